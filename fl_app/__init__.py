@@ -1,0 +1,1 @@
+"""Federated learning for text, tables and event logs."""

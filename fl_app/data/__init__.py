@@ -1,0 +1,1 @@
+"""Reading files, named and generated data sets, partitions and splits."""

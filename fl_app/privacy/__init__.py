@@ -1,0 +1,1 @@
+"""Masking, clipping, noise and accounting."""

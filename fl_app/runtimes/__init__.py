@@ -1,0 +1,1 @@
+"""What runs the two apps: this process, Flower's Simulation Runtime or a deployment."""
