@@ -1,0 +1,36 @@
+"""A model's state as one flat vector, the form in which it is sent, summed and optimised."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+
+class Layout:
+    """Where each tensor lies in the float32 vector. Tied weights appear once.
+
+    The first `trainable` entries are the trainable parameters; buffers and frozen ones follow.
+    """
+
+    def __init__(self, model: nn.Module) -> None:
+        state = model.state_dict(keep_vars=True)
+        names = {id(tensor): name for name, tensor in state.items() if isinstance(tensor, Tensor)}
+        self._names = sorted(names.values(), key=lambda name: not state[name].requires_grad)
+        tensors = self.tensors(model)
+        self._sizes = [tensor.numel() for tensor in tensors]
+        self.size = sum(self._sizes)
+        self.trainable = sum(tensor.numel() for tensor in tensors if tensor.requires_grad)
+
+    def tensors(self, model: nn.Module) -> list[Tensor]:
+        """The model's own tensors, in the vector's order."""
+        state = model.state_dict(keep_vars=True)
+        return [state[name] for name in self._names]
+
+    def flatten(self, model: nn.Module) -> np.ndarray:
+        pieces = [tensor.detach().reshape(-1).float() for tensor in self.tensors(model)]
+        return torch.cat(pieces).cpu().numpy()
+
+    def load(self, model: nn.Module, weights: np.ndarray) -> None:
+        pieces = torch.tensor(weights).split(self._sizes)
+        for tensor, piece in zip(self.tensors(model), pieces, strict=True):
+            values = piece if tensor.is_floating_point() else piece.round()
+            tensor.detach().copy_(values.view_as(tensor))
