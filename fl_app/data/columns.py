@@ -1,0 +1,28 @@
+"""Column names, however they are spelled."""
+
+import difflib
+import unicodedata
+from collections.abc import Iterable
+
+from fl_app.errors import UserError
+
+
+def column_key(name: str) -> str:
+    """What two spellings of one column have in common."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def find_column(columns: Iterable[str], wanted: str, setting: str, where: str) -> str:
+    """The real name of the column that `setting` asks for."""
+    names = list(columns)
+    if wanted in names:
+        return wanted
+    by_key = {column_key(name): name for name in reversed(names)}
+    key = column_key(wanted)
+    if key in by_key:
+        return by_key[key]
+    nearest = ", ".join(
+        f'"{by_key[match][:60]}"' for match in difflib.get_close_matches(key, by_key, cutoff=0)
+    )
+    hint = " (a file without column names needs data.header=false)" if key.isdigit() else ""
+    raise UserError(f'{setting}: {where} has no column "{wanted}"; nearest are {nearest}{hint}')
