@@ -1,58 +1,76 @@
 """Cells as text, numbers or dates."""
 
-from typing import Any
+import re
+from contextlib import suppress
+from decimal import Decimal
+from itertools import product
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from pandas.api import types
 
 from fl_app.data.engine import cursor
 from fl_app.errors import UserError
 from fl_app.settings import Reading
 
-MARKERS = [
-    *("na", "n/a", "n.a.", "nan", "nat", "null", "none", "nil", "missing", "<na>", "(null)", r"\n"),
-    *("?", "-", "--", "–", "—", ".", "#n/a", "#div/0!", "#value!", "#num!", "#ref!"),
-    *("inf", "-inf", "+inf", "infinity", "-infinity"),
-]
+MARKER = r"(?i:n/?a|n\.a\.|na[nt]|null|none|missing|<na>|\\n|[?.–—-]+|[+-]?inf(?:inity)?"
+MARKER += r"|#n/a|#div/0!|#value!|#num!|#ref!|#name\?)"
 LARGEST_EXACT = 2**53
-GLANCE = 50  # cells that are tried first, so that most columns are ruled out cheaply
+GLANCE = 20  # cells that are tried first, which rules most columns out at no cost
 
-SPACES = " \u00a0\u202f\u2009"
-CURRENCY = f"[{SPACES}]*(?:R\\$|US\\$|[$€£¥₹]|EUR|USD|GBP|CHF)[{SPACES}]*"
-NUMBER = {
-    mark: rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:(?:[{group}]\d\d)*[{group}]\d{{3}}"
-    rf"|(?:[{group}{SPACES}'’]\d{{3}})+))(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?"
+GAPS = " \u00a0\u202f\u2009'’"
+UNSIGNED = {
+    mark: rf"(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:(?:[{group}][0-9]{{2}})+[{group}][0-9]{{3}}"
+    rf"|(?:[{group}{GAPS}][0-9]{{3}})+))(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][+-]?[0-9]+)?"
     for mark, group in (".,", ",.")
 }
+UNIT = rf"[{GAPS}]?(?:R\$|US\$|[$€£¥₹%]|EUR|USD|GBP|CHF)[{GAPS}]?"
+NUMBER = {
+    mark: rf"(?:[+−-]?(?:{UNIT})?|{UNIT}[−-]){digits}(?:{UNIT})?|\((?:{UNIT})?{digits}\)"
+    for mark, digits in UNSIGNED.items()
+}
 
-DATE_SHAPE = r"(?:[A-Za-z]+,? ){0,2}\d{1,4}[-/., ]+\w+[-/., :]+\d.*|\d{4}-\d\d"
-YEAR_FIRST = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d"]
-NAMED = ["%d N Y", "%d-N-Y", "N %d, Y", "N %d Y", "%a, %d N Y", "%A, N %d, Y", "%A, %d N Y"]
-CLOCKS = [
-    *("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%n", " %H:%M:%S,%g", " %I:%M %p", " %I:%M:%S %p"),
-    *(" %H:%M:%S%z", " %H:%M%z", " %H:%M:%S.%n%z"),
-]
+WEEKDAY = r"(?:(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+PART = r"(\d{1,4}|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]*)[-/., ]+"
+DATE = WEEKDAY + PART + PART + r"(\d{1,4})(?:[T,: ]+(\d.*))?"
+VERSION = r"\d\.\d\d?\.\d\d?"
+CLOCKS = ["", "%H:%M:%S", "%H:%M", "%H:%M:%S.%n", "%H:%M:%S,%n", "%I:%M %p", "%I:%M:%S %p"]
+CLOCKS += ["%H:%M:%S%z", "%H:%M%z", "%H:%M:%S.%n%z"]
 
-# A column's values under each convention (a decimal mark, or day first or not) that fits it.
-Readings = dict[Any, pd.Series]
+# A column's values under each convention that fits all of it: a decimal mark, or whether the day
+# comes first. The key is None where the convention makes no difference.
+Convention = str | bool | None
+Readings = dict[Convention, np.ndarray | pd.api.extensions.ExtensionArray]
 
 
 def texts(column: pd.Series) -> pd.Series:
     """The cells as text, with NA for the blank ones."""
-    if column.dtype == object or isinstance(column.dtype, pd.CategoricalDtype):
-        column = column.astype(object).map(_text, na_action="ignore")
-    elif types.is_bool_dtype(column):
-        column = column.astype("str").str.lower()
-    elif types.is_float_dtype(column):
+    return pd.Series(as_text(_cells(column)), index=column.index, name=column.name, copy=False)
+
+
+def as_text(cells: pa.Array) -> pd.api.extensions.ExtensionArray:
+    """Arrow strings as the values of a `str` column."""
+    return pd.arrays.ArrowStringArray(cells, dtype=pd.StringDtype("pyarrow", np.nan))
+
+
+def without_blanks(cells: pa.Array) -> pa.Array:
+    blank = pc.or_(pc.utf8_is_space(cells), pc.invert(pc.binary_length(cells).cast("bool")))
+    return pc.if_else(blank, None, cells) if pc.any(blank).as_py() else cells
+
+
+def _cells(column: pd.Series) -> pa.Array:
+    if types.is_float_dtype(column):
         column = column.astype("str").str.removesuffix(".0")
-    column = column.astype("str")
-    blank = column.str.isspace() | (column == "")
-    return column.mask(blank) if blank.any() else column
+    elif not isinstance(column.dtype, pd.StringDtype):
+        spelled = map(_text, column.astype(object))
+        column = pd.Series(spelled, index=column.index, dtype="str").mask(column.isna().to_numpy())
+    return without_blanks(pa.array(column.array, pa.large_string()))
 
 
 def _text(cell: object) -> str:
-    if isinstance(cell, bool | np.bool_):
+    if types.is_bool(cell):
         return str(cell).lower()
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
@@ -61,110 +79,160 @@ def _text(cell: object) -> str:
 
 def typed(frame: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     """The frame with each column as float64, naive datetime64 or trimmed text."""
-    columns = [_readings(column.reset_index(drop=True), reading) for _, column in frame.items()]
-    evidence = {next(iter(readings)) for readings in columns if len(readings) == 1}
-    settled = [
-        _settle(readings, evidence, frame.iloc[:, place])
-        if len(readings) > 1
-        else [*readings.values()][0]
-        for place, readings in enumerate(columns)
-    ]
-    result = pd.DataFrame(dict(enumerate(settled)), index=range(len(frame)), copy=False)
-    return result.set_axis(frame.columns, axis=1).set_axis(frame.index)
+    columns = [(column, _readings(column, reading)) for _, column in frame.items()]
+    told: set[Convention] = {reading.decimal, reading.dayfirst}
+    shown = {key for _, readings in columns if len(readings) == 1 for key in readings}
+    settled = [_settle(column, readings, told, shown) for column, readings in columns]
+    result = pd.DataFrame(dict(enumerate(settled)), index=frame.index, copy=False)
+    return result.set_axis(frame.columns, axis=1)
 
 
 def _readings(column: pd.Series, reading: Reading) -> Readings:
-    if types.is_datetime64_any_dtype(column):
-        return {None: pd.to_datetime(column, utc=True).dt.tz_localize(None).dt.as_unit("us")}
-    if types.is_any_real_numeric_dtype(column):
-        numbers = column.astype("float64")
-        if types.is_float_dtype(column) or not (numbers.abs() >= LARGEST_EXACT).any():
-            return {None: numbers.where(np.isfinite(numbers))}
-    cells = texts(column).str.strip()
-    filled = cells.dropna()
-    if filled.empty:
-        return {None: pd.Series(np.nan, index=column.index)}
-    # A spreadsheet's real numbers are not subject to the decimal mark of the text beside them.
-    native = column[column.map(types.is_float)].dropna() if column.dtype == object else column[:0]
-    if len(native):
-        filled = filled.drop(native.index)
-    for parse in (_numbers,) if len(native) else (_numbers, _dates):
-        glance = _unmarked(filled[:GLANCE])
-        if len(glance) and not _looks_like(parse, glance):
-            continue
-        known = _unmarked(filled)
-        if (len(known) or len(native)) and (found := parse(known, reading)):
-            if len(native):
-                found = {k: pd.concat([v, native.astype("float64")]) for k, v in found.items()}
-            return {key: values.reindex(column.index) for key, values in found.items()}
-    return {None: cells}
-
-
-def _looks_like(parse: Any, cells: pd.Series) -> bool:
-    return bool(cells.str.contains(r"\d").all())
-
-
-def _unmarked(cells: pd.Series) -> pd.Series:
-    marked = cells.str.lower().isin(MARKERS)
-    return cells[~marked] if marked.any() else cells
-
-
-def _all_match(cells: pd.Series, pattern: str) -> bool:
-    return all(part.str.fullmatch(f"(?:{pattern})").all() for part in (cells[:GLANCE], cells))
-
-
-def _numbers(cells: pd.Series, reading: Reading) -> Readings:
-    marks = [reading.decimal] if reading.decimal else [".", ","]
-    found = {}
-    for mark in marks:
-        if _all_match(cells, NUMBER[mark]):
-            plain = cells.str.replace(rf"[^\deE+{mark}-]", "", regex=True).str.replace(",", ".")
-            found[mark] = plain.astype("float64[pyarrow]").astype("float64")
-    if found and cells.str.fullmatch(r"0\d+|[+-]?\d{16,}").any():
-        return {}
-    return _merged(found)
-
-
-def _dates(cells: pd.Series, reading: Reading) -> Readings:
-    if not _all_match(cells, DATE_SHAPE):
-        return {}
-    import pyarrow as pa
-
-    found = {}
-    plain = cells.str.replace(r"(\d)T(\d)", r"\1 \2", regex=True).str.replace(
-        "Z$", "+00", regex=True
-    )
-    for dayfirst in (True, False) if reading.dayfirst is None else (reading.dayfirst,):
-        order = "%d/%m/Y" if dayfirst else "%m/%d/Y"
-        days = [order.replace("/", s) for s in "/.-"] + [
-            d.replace("N", m) for d in NAMED for m in ("%b", "%B")
-        ]
-        days = YEAR_FIRST + [d.replace("Y", y) for d in days for y in ("%y", "%Y")]
-        formats = [d + c for d in days for c in CLOCKS]
-        table = cursor().from_arrow(pa.table({"cell": plain}))
-        dates = (
-            table.select(f"try_strptime(cell, {formats})::TIMESTAMP")
-            .to_arrow_table()[0]
-            .to_pandas()
+    if column.dtype.kind == "M":
+        return {None: pd.to_datetime(column, utc=True).to_numpy("datetime64[us]")}
+    if column.dtype.kind in "fiu":
+        numbers = column.to_numpy("float64", na_value=np.nan)
+        if column.dtype.kind == "f" or not (abs(numbers) >= LARGEST_EXACT).any():
+            return {None: _finite(numbers)}
+    cells = pc.utf8_trim_whitespace(_cells(column))
+    if cells.null_count == len(cells):
+        return {None: np.full(len(cells), np.nan)}
+    if column.dtype == object:
+        # A spreadsheet's own numbers are not subject to the decimal mark of the text among them.
+        native = np.array(
+            [c if isinstance(c, float | Decimal) else None for c in column], "float64"
         )
-        if dates.notna().all():
-            found[dayfirst] = dates.set_axis(cells.index)
-    return _merged(found)
+        if (known := ~np.isnan(native)).any():
+            found = _numbers(pc.if_else(known, "0", cells))
+            merged: Readings = {key: np.where(known, _finite(native), found[key]) for key in found}
+            return merged or {None: as_text(cells)}
+    return _numbers(cells) or _dates(cells, column.name, reading) or {None: as_text(cells)}
 
 
-def _merged(found: Readings) -> Readings:
-    values = list(found.values())
-    return {None: values[0]} if len(values) == 2 and values[0].equals(values[1]) else found
+def _numbers(cells: pa.Array) -> Readings:
+    found: Readings = {}
+    if _glance_fits(cells, r"[-+.eE0-9]+"):
+        with suppress(pa.ArrowInvalid):
+            found["."] = _floats(cells)
+    if found and not _any(pc.match_substring(cells, ".")):
+        found = {None: found["."]}
+    else:
+        for mark in NUMBER.keys() - found.keys():
+            if _fits(cells, NUMBER[mark]):
+                found[mark] = _spelled_numbers(_unmarked(cells), mark)
+    found = _distinct(found)
+    for values in found.values():
+        if np.isnan(values).all() or (None in found and _are_ids(cells, values)):
+            return {}
+    return found
 
 
-def _settle(readings: Readings, evidence: set[Any], column: pd.Series) -> pd.Series:
-    if len(backed := evidence & readings.keys()) == 1:
-        return readings[backed.pop()]
+def _are_ids(cells: pa.Array, values: np.ndarray) -> bool:
+    padded = cells.filter(pc.starts_with(cells, "0"))
+    long = cells.filter(abs(values) >= LARGEST_EXACT)
+    return _any(_match(padded, r"0\d[\d ]*")) or _any(_match(long, r"[+-]?[\d ]+"))
+
+
+def _spelled_numbers(cells: pa.Array, mark: str) -> np.ndarray:
+    digits = pc.replace_substring_regex(cells, rf"EUR|[^\deE+{mark}-]", "")
+    values = _floats(pc.replace_substring(digits, ",", "."))
+    values = np.where(_mask(pc.match_substring_regex(cells, "[(−]")), -values, values)
+    return np.where(_mask(pc.ends_with(cells, "%")), values / 100, values)
+
+
+def _dates(cells: pa.Array, name: object, reading: Reading) -> Readings:
+    if not _fits(cells, DATE) or _fits(cells, VERSION):
+        return {}
+    spaced = pc.replace_substring_regex(_unmarked(cells), f"^{DATE}$", r"\1 \2 \3 \4")
+    spaced = pc.replace_substring_regex(spaced, " ?(?:Z|UTC|GMT)$| ([+-])", r"\1")
+    if not _any(pc.match_substring_regex(spaced, r"^\d\d? \d")):
+        parsed: Readings = {None: _parse_dates(spaced, "%d %m")}
+    else:
+        parsed = {True: _parse_dates(spaced, "%d %m"), False: _parse_dates(spaced, "%m %d")}
+    unread = {key: np.isnat(dates) & _mask(spaced.is_valid()) for key, dates in parsed.items()}
+    if np.all(list(unread.values()), axis=0).any():
+        return {}
+    found = _distinct({key: dates for key, dates in parsed.items() if not unread[key].any()})
+    if not found or (reading.dayfirst in unread and unread[reading.dayfirst].any()):
+        dayfirst = reading.dayfirst is not False
+        raise UserError(
+            f'"{cells[unread[dayfirst].argmax()]}" in column "{name}" is no date with '
+            f"data.dayfirst={str(dayfirst).lower()}; give every date and the setting one order"
+        )
+    return found
+
+
+def _parse_dates(cells: pa.Array, order: str) -> np.ndarray:
+    starts = [order, "%d %b", "%b %d", "%d %B", "%B %d"]
+    days = [f"{start} {year}" for start, year in product(starts, ["%y", "%Y"])]
+    days = [*days[:2], "%Y %m %d", *days[2:], "%Y %b %d"]
+    formats = [f"{day} {clock}" for day, clock in product(days, CLOCKS)]
+    with cursor() as database:
+        parse = f"try_strptime(cell, {formats})::TIMESTAMP"
+        dates = database.from_arrow(pa.table({"cell": cells})).select(parse).to_arrow_table()[0]
+    values = dates.to_numpy()
+    # %Y also takes the two digits of a day, as the year 13.
+    return np.where(values >= np.datetime64("1000"), values, np.datetime64("NaT", "us"))
+
+
+def _settle(
+    column: pd.Series, readings: Readings, told: set[Convention], shown: set[Convention]
+) -> np.ndarray | pd.api.extensions.ExtensionArray:
+    for evidence in (readings.keys(), told, shown):
+        if len(backed := readings.keys() & evidence) == 1:
+            return readings[backed.pop()]
+    cells = pc.utf8_trim_whitespace(_cells(column))
     first, second = readings.values()
-    cell = str(column.iloc[(first.notna() & (first != second)).argmax()])
-    if "." in readings and "." in cell:
-        return first
-    choice = (
-        "data.decimal=, or data.decimal=." if "." in readings else "data.dayfirst=true or false"
+    cell = cells[(pd.notna(first) & (first != second)).argmax()].as_py()
+    # 93.994 is a plain number, but whoever writes 950 and 1.200 may well mean 1200.
+    grouped = _any(_match(cells, r"-?[1-9]\d*")) and _any(_match(cells, r".*\.\d\d0"))
+    if "." in readings and "." in cell and not grouped:
+        return readings["."]
+    choice = "data.decimal=, or data.decimal=."
+    if True in readings:
+        choice = "data.dayfirst=true or data.dayfirst=false"
+    raise UserError(f'"{cell}" in column "{column.name}" can be read in two ways, so set {choice}')
+
+
+def _distinct(found: Readings) -> Readings:
+    values = list(found.values())
+    same = len(values) == 2 and np.array_equal(values[0], values[1], equal_nan=True)
+    return {None: values[0]} if same else found
+
+
+def _glance_fits(cells: pa.Array, pattern: str) -> bool:
+    return all(re.fullmatch(pattern, cell) for cell in cells[:GLANCE].to_pylist() if cell)
+
+
+def _fits(cells: pa.Array, pattern: str) -> bool:
+    """Whether some cells match the pattern and the rest mark missing values."""
+    either = f"{pattern}|{MARKER}"
+    return (
+        _glance_fits(cells, either)
+        and pc.all(_match(cells, either)).as_py()
+        and _any(pc.match_substring_regex(cells, r"\d"))
     )
-    raise UserError(f'"{cell}" in column "{column.name}" can be read in two ways; set {choice}')
+
+
+def _unmarked(cells: pa.Array) -> pa.Array:
+    return pc.if_else(_match(cells, MARKER), None, cells)
+
+
+def _match(cells: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(cells, f"^(?:{pattern})$")
+
+
+def _any(flags: pa.Array) -> bool:
+    return bool(pc.any(flags).as_py())
+
+
+def _mask(flags: pa.Array) -> np.ndarray:
+    return flags.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def _floats(cells: pa.Array) -> np.ndarray:
+    return _finite(cells.cast("float64").to_numpy(zero_copy_only=False))
+
+
+def _finite(numbers: np.ndarray) -> np.ndarray:
+    return np.where(np.isinf(numbers), np.nan, numbers)
