@@ -206,6 +206,8 @@ def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in record.items():
         if isinstance(value, dict):
             flat |= _flat(value, f"{prefix}{key}.")
+        elif isinstance(value, str):  # a text that was cut short may end in half an emoji
+            flat[prefix + key] = value.encode(errors="replace").decode()
         else:
             flat[prefix + key] = value
     return flat

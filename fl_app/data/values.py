@@ -33,11 +33,13 @@ NUMBER = {
 }
 
 WEEKDAY = r"(?:(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-PART = r"(\d{1,4}|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]*)[-/., ]+"
+PART = r"(\d{1,4}|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))"
+PART += r"(?i:st|nd|rd|th|r?uary|ch|il|e|y|ust|t|t?ember|ober)?[-/., ]+"
 DATE = WEEKDAY + PART + PART + r"(\d{1,4})(?:[T,: ]+(\d.*))?"
-VERSION = r"\d\.\d\d?\.\d\d?"
-CLOCKS = ["", "%H:%M:%S", "%H:%M", "%H:%M:%S.%n", "%H:%M:%S,%n", "%I:%M %p", "%I:%M:%S %p"]
-CLOCKS += ["%H:%M:%S%z", "%H:%M%z", "%H:%M:%S.%n%z"]
+VERSION_OR_SCORES = r"\d\.\d\d?\.\d\d?|\d\d?\D\d+\D\d|\d\d? \d+ \d\d"
+ZONE_AND_NANOSECONDS = r" ?(?:Z|UTC|GMT)$| ([+-])|(\.\d{6})\d+"
+CLOCKS = ["", "%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%H:%M:%S,%f", "%I:%M %p", "%I:%M:%S %p"]
+CLOCKS += ["%H:%M:%S%z", "%H:%M%z", "%H:%M:%S.%f%z"]
 
 # A column's values under each convention that fits all of it: a decimal mark, or whether the day
 # comes first. The key is None where the convention makes no difference.
@@ -141,10 +143,10 @@ def _spelled_numbers(cells: pa.Array, mark: str) -> np.ndarray:
 
 
 def _dates(cells: pa.Array, name: object, reading: Reading) -> Readings:
-    if not _fits(cells, DATE) or _fits(cells, VERSION):
+    if not _fits(cells, DATE) or _fits(cells, VERSION_OR_SCORES):
         return {}
     spaced = pc.replace_substring_regex(_unmarked(cells), f"^{DATE}$", r"\1 \2 \3 \4")
-    spaced = pc.replace_substring_regex(spaced, " ?(?:Z|UTC|GMT)$| ([+-])", r"\1")
+    spaced = pc.replace_substring_regex(spaced, ZONE_AND_NANOSECONDS, r"\1\2")
     if not _any(pc.match_substring_regex(spaced, r"^\d\d? \d")):
         parsed: Readings = {None: _parse_dates(spaced, "%d %m")}
     else:
@@ -163,7 +165,7 @@ def _dates(cells: pa.Array, name: object, reading: Reading) -> Readings:
 
 
 def _parse_dates(cells: pa.Array, order: str) -> np.ndarray:
-    starts = [order, "%d %b", "%b %d", "%d %B", "%B %d"]
+    starts = [order, "%d %b", "%b %d"]
     days = [f"{start} {year}" for start, year in product(starts, ["%y", "%Y"])]
     days = [*days[:2], "%Y %m %d", *days[2:], "%Y %b %d"]
     formats = [f"{day} {clock}" for day, clock in product(days, CLOCKS)]

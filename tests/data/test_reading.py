@@ -231,6 +231,10 @@ def test_json_records_may_differ_and_nest(read):
     assert read(content, "a.jsonl") == [["a", "b.c"], ["true", None], ["false", "1"]]
 
 
+def test_half_an_emoji_in_json_is_replaced(read):
+    assert read('{"a": "hi \\ud83d"}', "a.jsonl") == [["a"], ["hi ?"]]
+
+
 def test_the_sheet_with_the_table_is_found_or_asked_for(tmp_path):
     path = tmp_path / "a.xlsx"
     with pd.ExcelWriter(path) as book:
