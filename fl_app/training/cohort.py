@@ -1,5 +1,6 @@
 """The clients of a round, and which of its rows each one trains on at each step."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,7 +8,17 @@ import numpy as np
 
 from fl_app.randomness import mix
 
-FEISTEL_ROUNDS = 2  # each changes both digits
+FEISTEL_ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Some consecutive steps of the first C clients. Short batches are filled with spare rows."""
+
+    rows: np.ndarray  # (steps, C, width) indices into the examples
+    real: np.ndarray  # (steps, C, width) False for a spare row
+    noise: np.ndarray  # (steps, C, width) uint32 hashes, from which dropout masks are made
+    active: list[int]  # for each step, how many of the clients still train
 
 
 @dataclass(frozen=True)
@@ -34,25 +45,39 @@ class Cohort:
         """(C,) hashes, the source of all that is random in a client's round."""
         return mix(seed, round, self.ids)
 
-    def batches(
-        self, keys: np.ndarray, batch_size: int, steps: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The rows of the given steps, and whether each is real or only fills a short batch.
+    def rows(self, block: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each row's client and index, `block` rows at a time."""
+        ends, total = self.sizes.cumsum(), self.sizes.sum()
+        for first in range(0, total, block):
+            places = np.arange(first, min(first + block, total))
+            owners = ends.searchsorted(places, side="right")
+            yield owners, places + (self.starts + self.sizes - ends)[owners]
 
-        Both have shape (steps, C, width), where width is that of the fullest batch.
-        """
-        sizes = self.sizes[:, None]
-        epoch, batch = np.divmod(steps[:, None, None], -(-sizes // batch_size))
-        places = batch * batch_size + np.arange(min(batch_size, sizes.max()))
-        real = places < sizes
+    def schedule(self, keys: np.ndarray, batch_size: int, block: int) -> Iterator[Batches]:
+        """The round, about `block` rows at a time. Clients with more steps must come first."""
+        steps = self.steps(batch_size)
+        width = min(batch_size, self.sizes.max())
+        first = 0
+        while count := np.count_nonzero(steps > first):
+            # Stopping once half have finished keeps spare rows from outnumbering the real ones.
+            last = int(min(steps[count // 2], first + max(1, block // (count * width))))
+            yield self[:count].batches(keys[:count], batch_size, np.arange(first, last))
+            first = last
+
+    def batches(self, keys: np.ndarray, batch_size: int, steps: np.ndarray) -> Batches:
+        sizes, steps = self.sizes[:, None], steps[:, None, None]
+        slots = np.arange(min(batch_size, sizes.max()))
+        epoch, batch = np.divmod(steps, -(-sizes // batch_size))  # (steps, C, 1)
+        running = epoch < self.epochs[:, None]
+        places = batch * batch_size + slots
+        real = running & (places < sizes)
         places *= real
         # The order within a client's only batch makes no difference.
         if (moved := real & (sizes > batch_size)).any():
-            epoch_keys = mix(keys[:, None], epoch)
-            places[moved] = _shuffle(
-                *(array[moved] for array in np.broadcast_arrays(places, sizes, epoch_keys))
-            )
-        return self.starts[:, None] + places, real
+            arguments = np.broadcast_arrays(places, sizes, mix(keys[:, None], epoch))
+            places[moved] = _shuffle(*(argument[moved] for argument in arguments))
+        noise = mix(keys[:, None], steps * batch_size + slots).astype(np.uint32)
+        return Batches(self.starts[:, None] + places, real, noise, running.sum((1, 2)).tolist())
 
 
 def _shuffle(places: np.ndarray, sizes: np.ndarray, keys: np.ndarray) -> np.ndarray:
@@ -63,8 +88,8 @@ def _shuffle(places: np.ndarray, sizes: np.ndarray, keys: np.ndarray) -> np.ndar
     """
     base = np.ceil(np.sqrt(sizes)).astype(np.int64)
     high, low = np.divmod(places, base)
-    for turn in range(2 * FEISTEL_ROUNDS):
-        offsets = mix(keys + (low + (turn << 32)).view(np.uint64)) >> np.uint64(2)
+    for turn in range(FEISTEL_ROUNDS):
+        offsets = mix(keys + (low + (turn << 32)).view(np.uint64)) >> np.uint64(32)
         high, low = low, (high + offsets.view(np.int64)) % base
     places = high * base + low
     if (outside := places >= sizes).any():

@@ -14,23 +14,25 @@ class Layout:
     def __init__(self, model: nn.Module) -> None:
         state = model.state_dict(keep_vars=True)
         names = {id(tensor): name for name, tensor in state.items() if isinstance(tensor, Tensor)}
-        self._names = sorted(names.values(), key=lambda name: not state[name].requires_grad)
-        tensors = self.tensors(model)
-        self._sizes = [tensor.numel() for tensor in tensors]
-        self.size = sum(self._sizes)
-        self.trainable = sum(tensor.numel() for tensor in tensors if tensor.requires_grad)
+        self.spans: dict[str, slice] = {}
+        self.size = self.trainable = 0
+        for name in sorted(names.values(), key=lambda name: not state[name].requires_grad):
+            self.spans[name] = slice(self.size, self.size + state[name].numel())
+            self.size = self.spans[name].stop
+            if state[name].requires_grad:
+                self.trainable = self.size
 
     def tensors(self, model: nn.Module) -> list[Tensor]:
         """The model's own tensors, in the vector's order."""
         state = model.state_dict(keep_vars=True)
-        return [state[name] for name in self._names]
+        return [state[name] for name in self.spans]
 
     def flatten(self, model: nn.Module) -> np.ndarray:
         pieces = [tensor.detach().reshape(-1).float() for tensor in self.tensors(model)]
         return torch.cat(pieces).cpu().numpy()
 
     def load(self, model: nn.Module, weights: np.ndarray) -> None:
-        pieces = torch.tensor(weights).split(self._sizes)
+        pieces = torch.tensor(weights).split([s.stop - s.start for s in self.spans.values()])
         for tensor, piece in zip(self.tensors(model), pieces, strict=True):
             values = piece if tensor.is_floating_point() else piece.round()
             tensor.detach().copy_(values.view_as(tensor))
