@@ -6,7 +6,7 @@ Each rule treats every entry alone, so one call steps any number of clients.
 import torch
 
 from fl_app import settings
-from fl_app.training.arrays import Array, library
+from fl_app.training.arrays import Array, computing, library
 
 # RMSprop is Adam without momentum, so late in a run that the bias correction has faded.
 DECAYS = {"adam": (0.9, 0.999), "rmsprop": (0.0, 0.99)}
@@ -31,6 +31,11 @@ class FlatOptimizer:
         self._moments = [moment[:count] for moment in self._moments]
 
     def step(self, gradient: Array) -> None:
+        with computing():
+            self.descend(gradient)
+
+    def descend(self, gradient: Array) -> None:
+        """`step` for a loop that has already chosen its threads."""
         gradient = torch.as_tensor(gradient, dtype=self._weights.dtype)
         if self._decays is None:
             self._weights.sub_(gradient, alpha=self._rate)

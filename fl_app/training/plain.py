@@ -110,7 +110,7 @@ class PlainEngine:
                 gradient.add_(current - start, alpha=mu)
             if client.clip:
                 gradient *= clip_factors(squared_norms(gradient), client.clip)
-            optimizer.step(gradient)
+            optimizer.descend(gradient)
             with torch.no_grad():
                 for parameter, view in zip(self._parameters, views, strict=True):
                     parameter.copy_(view)

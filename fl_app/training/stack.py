@@ -46,14 +46,14 @@ class Table:
 
     def step(self, gradient: Rows) -> None:
         if gradient.values is self._gradient:  # the proximal term has filled in every row
-            self._optimizer.step(gradient.values)
+            self._optimizer.descend(gradient.values)
             return
         slots = self.slots[gradient.owners, gradient.words]
         if self._client.optimizer == "sgd":  # which alone leaves a row without gradient in place
             add_at(self.values, slots, -self._client.lr * gradient.values)
         else:
             self._gradient[:] = 0
-            self._optimizer.step(add_at(self._gradient, slots, gradient.values))
+            self._optimizer.descend(add_at(self._gradient, slots, gradient.values))
 
     def change(self) -> Rows:
         self.values -= self._start
@@ -108,7 +108,7 @@ class Stack:
                 gradient *= factors
                 if table:
                     xp.multiply(rows.values, take(factors, rows.owners), out=rows.values)
-        self._optimizer.step(gradient)
+        self._optimizer.descend(gradient)
         if table:
             table.step(rows)
 

@@ -150,7 +150,7 @@ class Pooling:
             real[:-1] &= ~real[1:]
         self._candidates = values + beside(values, np.where(real, 0, np.float32(-np.inf)))
         self._pooled = library(values).amax(self._candidates, 0)
-        return self._pooled * 1
+        return self._pooled * 1  # a copy, since dropout overwrites it
 
     def backward(self, slopes: Array) -> Array:
         chosen = library(slopes).greater_equal(self._candidates, self._pooled, out=self._candidates)

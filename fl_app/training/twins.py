@@ -11,7 +11,7 @@ from fl_app.training.layers import Batch, Dropout, Layer, Linear, ReLU, SiLU
 from fl_app.training.text_layers import GRU, Embedding, Pooling
 from fl_app.training.weights import Layout
 
-ACTIVATIONS: dict[type, Any] = {nn.ReLU: ReLU, nn.SiLU: SiLU}
+ACTIVATIONS: dict[type, Any] = {nn.ReLU: ReLU, nn.SiLU: SiLU, nn.Identity: None}
 
 
 class Network:
@@ -92,7 +92,7 @@ class Twin:
             layers += [Embedding(self.table, table, slots, Linear(inner[0])), GRU(inner[1])]
             layers += [Pooling(model.pooling), *self._dropout(0)]
         else:
-            activation = ACTIVATIONS.get(type(model.activation))
+            activation = ACTIVATIONS[type(model.activation)]
             for depth, matrix in enumerate(inner):
                 layers.append(Linear(matrix, first=not layers))
                 layers += ([activation()] if activation else []) + self._dropout(depth)
