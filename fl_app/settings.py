@@ -15,8 +15,6 @@ Fraction = Annotated[float, Field(gt=0, lt=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
 Metric = Literal["loss", "accuracy", "macro_f1", "auc", "average_precision"]
 
-ROBUST = ("median", "trimmed_mean", "multikrum")
-
 
 class Frozen(BaseModel):
     model_config = ConfigDict(
@@ -39,6 +37,7 @@ class Reading(Frozen):
     header: bool = True
     encoding: str | None = None
     delimiter: str | None = None
+    quoted: bool | None = None
     decimal: Literal[".", ","] | None = None
     dayfirst: bool | None = None
     sheet: str | None = None
@@ -60,6 +59,7 @@ class Data(Reading):
     client: str | None = None
     time: str | None = None
     group: str | None = None
+    columns: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
 
 
@@ -116,6 +116,10 @@ class Strategy(Frozen):
     beta2: Decay
     tau: Positive
     bad_share: Annotated[float, Field(gt=0, lt=0.5)]
+
+    @property
+    def robust(self) -> bool:
+        return self.name in ("median", "trimmed_mean", "multikrum")
 
     @property
     def proximal(self) -> float:
@@ -182,11 +186,12 @@ class Settings(Frozen):
     init: str | None
     public_schema: str | None
     tracking: Literal["none", "tensorboard"]
+    overrides: tuple[str, ...]  # as the user typed them, for the command that reports show
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
         strategy, dp = self.strategy.name, self.dp
-        unsummed = strategy == "cyclic" or strategy in ROBUST
+        unsummed = strategy == "cyclic" or self.strategy.robust
         rules = {
             "split.validation and split.test leave no training rows; lower them": (
                 self.split.validation + self.split.test >= 1
@@ -196,8 +201,8 @@ class Settings(Frozen):
             ),
             f"strategy={strategy} needs each client's own update, which the secure sum hides; "
             "choose another strategy or secure_sum=false": self.secure_sum and unsummed,
-            "a secure sum covers every node, so dropouts need secure_sum=false": (
-                self.secure_sum and self.dropouts
+            "a secure sum covers every node, so dropping clients needs secure_sum=false": (
+                self.secure_sum and (self.dropouts or (self.stragglers and strategy != "fedprox"))
             ),
             "dp.epsilon protects nothing without dp=record or dp=client": dp.epsilon and not dp.on,
             f"dp={dp.name} needs a budget, such as dp.epsilon=2": dp.on and not dp.epsilon,

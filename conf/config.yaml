@@ -1,0 +1,108 @@
+# Later entries win: a task's defaults yield to a chosen group, and both to an explicit value.
+# docs/settings.md explains every key.
+defaults:
+  - _self_
+  - task: spam
+  - dataset: demo
+  - dp: none
+  - optional dp_defaults: ${dp}_${task}
+  - partition: null
+  - strategy: null
+  - experiment: null
+
+task:
+  min_count: 5
+
+data:
+  path: null
+  size: null
+  header: true
+  encoding: null
+  delimiter: null
+  quoted: null
+  decimal: null
+  dayfirst: null
+  sheet: null
+  label: null
+  positive: null
+  classes: []
+  text: null
+  case: null
+  activity: null
+  order: null
+  attributes: []
+  client: null
+  time: null
+  group: null
+  columns: []
+  drop: []
+
+split:
+  validation: 0.1
+  test: 0.2
+
+partition:
+  name: null
+  alpha: 0.5
+num_clients: null
+
+model:
+  hidden: 32
+  dropout: 0.0
+
+client:
+  epochs: 1
+  batch_size: 32
+  lr: 0.1
+  optimizer: sgd
+  clip: null
+
+strategy:
+  name: fedavg
+  mu: 0.01
+  lr: 1.0
+  momentum: 0.0
+  beta2: 0.99
+  tau: 0.001
+  bad_share: 0.25
+
+rounds: 20
+clients_per_round: null
+eval_every: 1
+select: loss
+patience: null
+target: null
+threshold:
+  alert_rate: null
+  false_positive_rate: null
+
+stragglers: 0.0
+dropouts: 0.0
+attack:
+  share: 0.0
+  kind: scale
+  scale: -10.0
+
+secure_sum: null
+dp:
+  epsilon: null
+  delta: 1.0e-5
+  clip: 1.0
+  sample_rate: 0.1
+  schema_share: 0.3
+
+runtime: local
+num_nodes: null
+connection: null
+timeout: 3600
+deadline: 600
+quorum: 0.5
+device: cpu
+
+seed: 0
+seeds: 5
+output: null
+resume: null
+init: null
+public_schema: null
+tracking: none

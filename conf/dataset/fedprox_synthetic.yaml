@@ -1,0 +1,3 @@
+# @package _global_
+dataset: fedprox_synthetic
+suits: fraud

@@ -1,0 +1,7 @@
+# @package _global_
+dataset: helpdesk
+suits: journey
+data:
+  case: CaseID
+  order: CompleteTimestamp
+  activity: ActivityID

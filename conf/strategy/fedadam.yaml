@@ -1,0 +1,3 @@
+name: fedadam
+lr: 0.03
+momentum: 0.9

@@ -1,0 +1,3 @@
+name: fedavgm
+lr: 1.0
+momentum: 0.5

@@ -1,0 +1,2 @@
+name: fedrmsprop
+lr: 0.01

@@ -1,0 +1,81 @@
+"""Class names: which spellings mean the same class, and in what order classes stand."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from fl_app.data.columns import column_key
+from fl_app.data.values import texts
+from fl_app.errors import UserError
+
+MAX_CLASSES = 1000
+TRUTH = dict.fromkeys(("1", "true", "yes"), True) | dict.fromkeys(("0", "false", "no"), False)
+_NO_LABEL = ("na", "n/a", "#n/a", "nan", "null", "none", "?", "-")
+
+
+def label_key(label: str) -> str:
+    """What two spellings of one class have in common: `Spam ` and `spam`, `1.0` and `1`."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", column_key(label))
+
+
+def categories(column: pd.Series) -> pd.Categorical:
+    """A column's trimmed texts, each stored once. A blank has the code -1."""
+    codes, distinct = pd.factorize(column)
+    trimmed = texts(pd.Series(distinct)).str.strip()
+    merged, names = pd.factorize(trimmed.mask(trimmed == ""))
+    return pd.Categorical.from_codes(np.append(merged, -1)[codes], names.astype("str"))
+
+
+def read_labels(column: pd.Series) -> pd.Categorical:
+    """Like `categories`; beside yes and no, a marker such as `null` is a blank, not a class."""
+    labels = categories(column)
+    if len(labels.categories) <= MAX_CLASSES:
+        others = [name for name in labels.categories if label_key(name) not in TRUTH]
+        few = len(others) < len(labels.categories) - 1
+        if few and all(label_key(name) in _NO_LABEL for name in others):
+            return labels.remove_categories(others)
+    return labels
+
+
+def merge_classes(spellings: Iterable[str]) -> tuple[str, ...]:
+    """One name per class, in an order that does not depend on who spelled it how."""
+    distinct = sorted(set(spellings))
+    names = dict(zip(_keys(distinct), distinct, strict=True))
+    return tuple(names[key] for key in sorted(names, key=natural))
+
+
+def class_indices(labels: pd.Categorical, classes: Sequence[str]) -> np.ndarray:
+    """Each label's place in `classes`, or -1."""
+    keys = _keys([*classes, *labels.categories], classes)
+    places = {key: place for place, key in enumerate(keys[: len(classes)])}
+    return np.array([places.get(key, -1) for key in keys[len(classes) :]] + [-1])[labels.codes]
+
+
+def is_yes_or_no(classes: Iterable[str]) -> bool:
+    return all(label_key(name) in TRUTH for name in classes)
+
+
+def check_classes(labels: pd.Categorical, column: str) -> None:
+    """Refuse a column that holds measurements or ids rather than classes."""
+    distinct = len(labels.categories)
+    numbers = pd.to_numeric(labels.categories[:MAX_CLASSES].str.replace(",", "."), errors="coerce")
+    measured = distinct > 10 and numbers.notna().all() and (numbers % 1 != 0).any()
+    if distinct > MAX_CLASSES or measured or distinct > max(20, len(labels) / 2):
+        raise UserError(
+            f'Column "{column}" has {distinct:,} different values, so it looks continuous or like '
+            f"an id; fl-app predicts classes (at most {MAX_CLASSES:,}), so group them first."
+        )
+
+
+def natural(text: str) -> list[str]:
+    """A sort key that puts `bank 2` before `bank 10`."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", text)]
+
+
+def _keys(labels: Sequence[str], classes: Sequence[str] | None = None) -> list[str]:
+    keys = [label_key(label) for label in labels]
+    if is_yes_or_no(classes or labels):
+        return [str(int(TRUTH[key])) if key in TRUTH else key for key in keys]
+    return keys

@@ -1,0 +1,32 @@
+"""Ways to cut one party's data into artificial clients. Each keeps every unit exactly once.
+
+The Dirichlet label skew follows Hsu et al., Measuring the Effects of Non-Identical Data
+Distribution for Federated Visual Classification (2019).
+"""
+
+import numpy as np
+
+from fl_app.errors import UserError
+from fl_app.randomness import generator
+from fl_app.settings import Partition
+
+
+def partition(labels: np.ndarray, clients: int, how: Partition, seed: int) -> np.ndarray:
+    """The client of each unit (a row, a case or a group), given one label code per unit."""
+    units = len(labels)
+    if clients > units:
+        raise UserError(
+            f"num_clients={clients} is more than the {units} rows or cases there are to share out."
+        )
+    rng = generator(seed, "partition")
+    if how.name == "dirichlet":
+        owners = np.empty(units, np.int64)
+        for label in np.unique(labels):
+            members = np.flatnonzero(labels == label)
+            sizes = rng.multinomial(len(members), rng.dirichlet(np.full(clients, how.alpha)))
+            owners[members] = rng.permutation(np.repeat(np.arange(clients), sizes))
+        return owners
+    if how.name == "quantity":
+        sizes = 1 + rng.multinomial(units - clients, rng.dirichlet(np.full(clients, how.alpha)))
+        return rng.permutation(np.repeat(np.arange(clients), sizes))
+    return rng.permutation(np.arange(units) % clients)

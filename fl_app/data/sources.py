@@ -1,0 +1,54 @@
+"""Where a run's tables come from: the user's files, a named set or a generated one."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from fl_app.data import generated, named
+from fl_app.data.reading import file_name, find_files, read_table
+from fl_app.settings import Data, Settings
+
+
+def is_generated(settings: Settings) -> bool:
+    return not settings.data.path and settings.dataset in ("demo", "fedprox_synthetic")
+
+
+def describe(settings: Settings) -> str:
+    """The data's name as users are shown it."""
+    if settings.data.path:
+        return Path(settings.data.path).name
+    return f"{settings.dataset} (generated data)" if is_generated(settings) else settings.dataset
+
+
+def identity(settings: Settings) -> object:
+    """Differs whenever `tables` would give something else."""
+    if is_generated(settings):
+        cut = bool(settings.num_clients or settings.partition.name)
+        return settings.data, settings.dataset, cut, settings.dataset == "demo" or settings.seed
+    stamps = [(file, file.stat().st_mtime_ns, file.stat().st_size) for file in _files(settings)]
+    return settings.data, stamps
+
+
+def tables(settings: Settings) -> Iterator[tuple[str, pd.DataFrame, Data]]:
+    """Each table with its name and the roles of its columns, read one at a time."""
+    data = settings.data
+    if not is_generated(settings):
+        files = _files(settings)
+        distinct = len({file_name(file) for file in files}) == len(files)
+        for file in files:
+            name = file_name(file) if distinct else f"{file.parent.name}/{file.name}"
+            yield name, read_table(file, data), data
+        return
+    if settings.dataset == "demo":
+        frame, roles = generated.demo(settings.task.name, data.size)
+    else:
+        frame, roles = generated.fedprox_synthetic(settings.seed)
+    if "client" in roles and (settings.num_clients or settings.partition.name):
+        frame = frame.drop(columns=roles.pop("client"))
+    roles = {role: name for role, name in roles.items() if not getattr(data, role)}
+    yield describe(settings), frame, Data(**data.model_dump() | roles)
+
+
+def _files(settings: Settings) -> list[Path]:
+    return find_files(settings.data.path) if settings.data.path else [named.fetch(settings.dataset)]

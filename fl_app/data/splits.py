@@ -1,0 +1,34 @@
+"""Which rows train, which validate and which test."""
+
+from enum import IntEnum
+
+import numpy as np
+
+from fl_app.randomness import mix, uniform
+from fl_app.settings import Split
+
+
+class Part(IntEnum):
+    TRAIN = 0
+    VALIDATION = 1
+    TEST = 2
+
+
+def split_by_hash(keys: np.ndarray, split: Split, seed: int) -> np.ndarray:
+    """A part per row. Equal keys land together, also at different sites."""
+    return _parts(uniform(mix(seed, keys)), split)
+
+
+def split_by_time(times: np.ndarray, keys: np.ndarray, split: Split) -> np.ndarray:
+    """A part per row, with the latest rows last. Equal keys go where the latest of them does."""
+    distinct, key = np.unique(keys, return_inverse=True)
+    latest = np.full(len(distinct), -np.inf)
+    np.maximum.at(latest, key, times)
+    _, moment, sizes = np.unique(latest[key], return_inverse=True, return_counts=True)
+    middles = (np.cumsum(sizes) - sizes / 2) / len(times)
+    return _parts(middles[moment], split)
+
+
+def _parts(places: np.ndarray, split: Split) -> np.ndarray:
+    edges = [1 - split.test - split.validation, 1 - split.test]
+    return np.searchsorted(edges, places, side="right").astype(np.uint8)

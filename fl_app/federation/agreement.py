@@ -1,0 +1,116 @@
+"""Everything that the parties settle before the first round."""
+
+import math
+from pathlib import Path
+
+import pandas as pd
+
+from fl_app.configuration import validate
+from fl_app.data.labels import MAX_CLASSES, class_indices, merge_classes
+from fl_app.errors import UserError
+from fl_app.federation import counting, schedule
+from fl_app.federation.model import Card
+from fl_app.federation.protocol import Ask, Census, Request
+from fl_app.federation.strategies import check_robust
+from fl_app.federation.summing import Federation
+from fl_app.privacy import accounting
+from fl_app.privacy.accounting import Noise, Release
+from fl_app.settings import Settings
+from fl_app.tasks.pool import check_columns
+from fl_app.tasks.task import Schema, Task
+
+
+def convene(federation: Federation) -> Census:
+    """Find the nodes, settle whether sums are masked, and count the rows."""
+    federation.gather()
+    plan, hellos = federation.plan, federation.hellos
+    settings, trainers = plan.settings, {name: hello.trainers for name, hello in hellos.items()}
+    if settings.secure_sum is None:
+        settings = validate(settings.model_dump() | {"secure_sum": federation.deployed})
+    if not sum(trainers.values()):
+        raise UserError("No client has a training row; the data is too small.")
+    if settings.secure_sum and sum(map(bool, trainers.values())) < 2:
+        raise UserError("A secure sum needs at least two nodes with training rows.")
+    if settings.strategy.robust:
+        check_robust(settings.strategy, schedule.answering(settings, sum(trainers.values())))
+    if federation.deployed:
+        _check_deployment(settings)
+    check_columns({name: hello.columns for name, hello in hellos.items()})
+    federation.announce(plan.but(settings=settings, trainers=trainers))
+    return Census(*federation.sum(Ask.CENSUS, Request(), len(Census._fields)).vector)
+
+
+def agree_schema(federation: Federation, task: Task) -> tuple[Schema, list[Release]]:
+    """The schema, and what counting for it has spent."""
+    plan = federation.plan
+    settings, columns = plan.settings, next(iter(federation.hellos.values())).columns
+    held = [name for hello in federation.hellos.values() for name in hello.classes]
+    classes = merge_classes([*(settings.data.classes or held), *task.own_classes])
+    if earlier := settings.init or settings.public_schema:
+        schema = Card.load(Path(earlier) / "model").agreed
+        check_columns({"the new data": columns, "the earlier run": schema.columns})
+        known = class_indices(pd.Categorical(classes), schema.classes) >= 0
+        if not known.all():
+            raise UserError(f'The earlier run has no class "{classes[known.argmin()]}".')
+        return schema, []
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        found = f'only the class "{classes[0]}"' if len(classes) == 1 else f"{len(classes)} classes"
+        raise UserError(f"The labels have {found}; training needs 2 to {MAX_CLASSES:,}.")
+
+    schema = Schema(columns=columns, classes=_positive_last(classes, settings), encoder={})
+    noise = accounting.schema_multiplier(settings.dp, task.steps) if settings.dp.on else None
+    asked_before = federation.attempts
+    for step in range(task.steps):
+        federation.announce(plan := plan.but(agreed=schema, schema_noise=noise))
+        counts = []
+        if sizes := counting.sizes(plan, task, step):
+            total = federation.sum(Ask.COUNT, Request(step=step), sum(sizes))
+            counts = counting.read_counts(plan, total.vector, sizes)
+        if counting.counts_classes(plan, step):
+            first, second = counts.pop()
+            # The rarer class is the positive one, unless the two are about level.
+            schema = schema.but(classes=classes[::-1] if first < 0.8 * second else classes)
+        min_count = 0 if noise else settings.task.min_count
+        schema = schema.but(encoder=task.agree(schema, step, counts, min_count))
+    if not task.features(schema):
+        remedy = (
+            "a larger dp.epsilon or more rows" if noise else "more rows or a lower task.min_count"
+        )
+        raise UserError(f"No column has values common enough to learn from; this takes {remedy}.")
+    return schema, [Release(noise, times=federation.attempts - asked_before)] if noise else []
+
+
+def calibrate(federation: Federation, spent: list[Release]) -> Noise | None:
+    """The noise of each round, from what the schema has left of the budget."""
+    settings, trainers = federation.plan.settings, federation.plan.trainers.values()
+    if not settings.dp.on:
+        return None
+    if settings.dp.name == "record":
+        rate = settings.dp.sample_rate
+        steps = math.ceil(settings.client.epochs / rate - 1e-6)
+    else:
+        # Whether a node's only client trained shows in how long the node takes.
+        rate = schedule.cohort_size(settings, sum(trainers)) / sum(trainers)
+        rate, steps = (rate if min(trainers) > 1 else 1.0), 0
+    return accounting.training_noise(settings.dp, tuple(spent), rate, steps, settings.rounds)
+
+
+def _positive_last(classes: tuple[str, ...], settings: Settings) -> tuple[str, ...]:
+    if (positive := settings.data.positive) is None:
+        return classes
+    place = class_indices(pd.Categorical([positive]), classes)[0]
+    if place < 0 or len(classes) != 2:
+        listed = ", ".join(f'"{name}"' for name in classes[:10])
+        raise UserError(
+            f'data.positive="{positive}" must be one of two classes; these are {listed}.'
+        )
+    return classes if place else classes[::-1]
+
+
+def _check_deployment(settings: Settings) -> None:
+    if settings.stragglers or settings.dropouts or settings.attack.share:
+        raise UserError("stragglers, dropouts and attack.share are for simulations only.")
+    if settings.dp.name == "client" and not settings.secure_sum:
+        raise UserError("In a deployment dp=client needs the secure sum.")
+    if settings.dp.on and not settings.data.classes:
+        raise UserError("Under dp the sites keep their labels secret; declare data.classes=a,b.")

@@ -1,0 +1,40 @@
+"""One message to each node and the wait for the replies."""
+
+import time
+from collections.abc import Iterable
+
+import numpy as np
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
+from flwr.serverapp import Grid
+
+from fl_app.federation.protocol import Ask, Request
+
+
+def exchange(
+    grid: Grid,
+    nodes: Iterable[int],
+    ask: Ask,
+    plan: str,
+    request: Request,
+    weights: np.ndarray | None,
+    timeout: float,
+) -> dict[int, Message]:
+    """The replies by node. Flower's own `send_and_receive` looks for them only every 3 s."""
+    content = RecordDict(
+        {"ask": ConfigRecord({"plan": plan, "request": request.model_dump_json()})}
+    )
+    if weights is not None:
+        content["model"] = ArrayRecord({"weights": Array(weights)})
+    nodes = list(nodes)
+    ids = grid.push_messages([Message(content, node, ask.value, ttl=timeout) for node in nodes])
+    # The reply for a lost node comes from the SuperLink, so only the message id tells whose it is.
+    waiting = {sent: node for sent, node in zip(ids, nodes, strict=False) if sent}
+    replies, started = {}, time.monotonic()
+    while waiting:
+        for reply in grid.pull_messages(list(waiting)):
+            replies[waiting.pop(reply.metadata.reply_to_message_id)] = reply
+        waited = time.monotonic() - started
+        if not waiting or waited > timeout:
+            break
+        time.sleep(min(0.002 + waited / 20, 0.25))
+    return replies

@@ -1,0 +1,119 @@
+"""How a node answers the server. Every number leaves through `_seal`."""
+
+import sys
+from typing import cast
+
+import numpy as np
+from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, RecordDict
+
+from fl_app.data.labels import class_indices
+from fl_app.errors import UserError
+from fl_app.federation.protocol import Ask, Fault, Hello, Plan, Request, parse_plan
+from fl_app.federation.shard import Shard
+from fl_app.federation.site import Site
+from fl_app.federation.work import work
+from fl_app.log import log, print_log
+from fl_app.privacy import masking
+from fl_app.tasks.population import load_population, remember
+
+IN_PROCESS = "in-process"  # a node config key that only our own grid sets
+
+
+def answer(message: Message, context: Context) -> Message:
+    config = context.node_config
+    if IN_PROCESS not in config:
+        print_log()
+    # The node config of a simulation can be imitated by a SuperNode, but Ray cannot.
+    if IN_PROCESS in config or ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
+        try:
+            return _answer(message, context, None)
+        except UserError as error:
+            return Message(Error(Fault.REFUSED, str(error)), reply_to=message)
+    name = config.get("name", f"node {context.node_id}")
+    try:
+        return _answer(message, context, Site.from_config(config, context.node_id))
+    except Exception as error:
+        # The text may quote the site's data, so it stays here.
+        log.error("%s", error, exc_info=not isinstance(error, UserError))
+        reason = f"{name} could not answer; its own log says why."
+        return Message(Error(Fault.REFUSED, reason), reply_to=message)
+
+
+def _answer(message: Message, context: Context, site: Site | None) -> Message:
+    ask, asked = Ask(message.metadata.message_type), message.content.config_records["ask"]
+    plan = parse_plan(cast(str, asked["plan"]))
+    request = Request.model_validate_json(cast(str, asked["request"]))
+    shard = _shard(plan, context, site, fresh=ask == Ask.HELLO)
+    if ask == Ask.HELLO:
+        hello = _hello(shard, context, site).model_dump_json()
+        return Message(RecordDict({"hello": ConfigRecord({"json": hello})}), reply_to=message)
+
+    if site and not request.roster and not site.allow_unmasked:
+        raise UserError("This site sends nothing unmasked unless its config has allow-unmasked.")
+    secrets = context.state.config_records.get("masks")
+    if request.roster and not (secrets and request.counter > cast(int, secrets["counter"])):
+        return Message(Error(Fault.NO_KEY, "no key for this sum"), reply_to=message)
+
+    arrays = ArrayRecord()
+    if ask == Ask.CENSUS:
+        values = np.array(shard.census(), float)
+    elif ask == Ask.COUNT:
+        values = shard.count(request.step)
+    else:
+        weights = message.content.array_records["model"]["weights"].numpy()
+        if ask == Ask.TRAIN:
+            done, each = work(shard, weights, request)
+            values = done.pack()
+            if each and not request.roster:
+                arrays["each"] = Array(np.concatenate(each))
+        else:
+            assert request.evaluate is not None
+            values = shard.score(weights, request.evaluate, request.sample).vector
+    arrays["sum"] = Array(_seal(values, request, context))
+    return Message(RecordDict({"arrays": arrays}), reply_to=message)
+
+
+def _shard(plan: Plan, context: Context, site: Site | None, fresh: bool) -> Shard:
+    if site:
+        classes = plan.agreed.classes if plan.agreed else ()
+        population = load_population(site.apply(plan.settings), site.name, classes)
+        return Shard(site.name, plan, population, range(population.clients))
+    index, nodes = (int(context.node_config[key]) for key in ("partition-id", "num-partitions"))
+    # A Ray worker serves any node, so it keeps them all for as long as the plan stays.
+    shards: dict[int, Shard] = remember("shards", (plan, nodes), dict)
+    if fresh or index not in shards:
+        population = load_population(plan.settings)
+        first, last = (-(-population.clients * i // nodes) for i in (index, index + 1))
+        shards[index] = Shard(f"node {index + 1}", plan, population, range(first, last))
+    return shards[index]
+
+
+def _hello(shard: Shard, context: Context, site: Site | None) -> Hello:
+    key = masking.new_key()
+    context.state["masks"] = ConfigRecord({"key": key, "counter": 0})
+    pool = shard.population.pool
+    classes = pool.classes
+    if site:
+        # A label that occurs once may be a stray value, and under DP even a name tells too much.
+        held = np.bincount(class_indices(pool.rows.labels, classes), minlength=len(classes))
+        public = not shard.plan.settings.dp.on and not shard.plan.settings.data.classes
+        classes = tuple(name for name, n in zip(classes, held, strict=True) if n > 1 and public)
+    return Hello(
+        name=shard.name,
+        nodes=None if site else int(context.node_config["num-partitions"]),
+        clients=len(shard.clients),
+        trainers=len(shard.trainers),
+        columns=pool.rows.columns,
+        classes=classes,
+        roles=pool.roles.but(path=None),
+        key=masking.public_key(key).hex(),
+    )
+
+
+def _seal(values: np.ndarray, request: Request, context: Context) -> np.ndarray:
+    if not request.roster:
+        return values
+    secrets = context.state.config_records["masks"]
+    secrets["counter"] = request.counter
+    roster = [bytes.fromhex(key) for key in request.roster]
+    return masking.mask(values, cast(bytes, secrets["key"]), roster, request.counter)

@@ -1,0 +1,111 @@
+"""What the server and its nodes say to each other."""
+
+from enum import IntEnum, StrEnum
+from functools import lru_cache
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fl_app.data.splits import Part
+from fl_app.privacy.accounting import Noise
+from fl_app.settings import Data, Frozen, Settings
+from fl_app.tasks.task import Schema
+
+
+class Ask(StrEnum):
+    """Flower message types. Every answer but that to HELLO is a part of a sum."""
+
+    HELLO = "query.hello"
+    CENSUS = "query.census"
+    COUNT = "query.count"
+    TRAIN = "train"
+    EVALUATE = "evaluate"
+
+
+class Fault(IntEnum):
+    """Our error codes, beyond Flower's own."""
+
+    REFUSED = 1001  # asking again would not help
+    NO_KEY = 1002  # the node has restarted, or has seen this counter before
+
+
+class Hello(Frozen):
+    """All that a node tells in the clear."""
+
+    name: str
+    nodes: int | None  # how many nodes a simulation has; None from a site with its own data
+    clients: int
+    trainers: int  # the clients that can be sampled
+    columns: tuple[str, ...]
+    classes: tuple[str, ...]
+    roles: Data
+    key: str  # public, in hex
+
+
+class Plan(Frozen):
+    """What stays the same from one message to the next. Nodes keep none of it."""
+
+    settings: Settings
+    run: str  # survives a resume, unlike Flower's run id
+    trainers: dict[str, int] = {}  # by node; clients are numbered in this order
+    agreed: Schema | None = None
+    schema_noise: float | None = None
+    noise: Noise | None = None
+
+    def first_trainer(self, node: str) -> int:
+        names = list(self.trainers)
+        return sum(self.trainers[name] for name in names[: names.index(node)])
+
+    @property
+    def noise_share(self) -> float:
+        """The part of the noise's variance that one node adds to a sum over clients.
+
+        Under the secure sum the others' shares add up to the whole, even for a curious site.
+        """
+        return 1 / (len(self.trainers) - 1) if self.settings.secure_sum else 1.0
+
+
+class Request(Frozen):
+    step: int = 0  # the round, or the step of the schema
+    evaluate: Part | None = None  # rows on which to score the incoming model
+    sample: float = 1.0  # the share of those rows to score
+    margin: float | None = None  # set when the incoming model is the final one
+    roster: tuple[str, ...] = ()  # the public keys of a secure sum
+    counter: int = 0
+
+
+class Census(NamedTuple):
+    read: float
+    train: float
+    validation: float
+    test: float
+    fingerprint: float  # changes with any row
+
+
+class Work(NamedTuple):
+    """One round's training, summed over clients."""
+
+    weight: float
+    loss: float  # times the weight, like the update
+    clients: float
+    diverged: float
+    scoring_seconds: float
+    update: np.ndarray
+    scores: np.ndarray  # of the incoming model, if asked for
+
+    def pack(self) -> np.ndarray:
+        return np.concatenate([self[:-2], self.update, self.scores])
+
+    @classmethod
+    def packed_size(cls, weights: int, scores: int) -> int:
+        return len(cls._fields) - 2 + weights + scores
+
+    @classmethod
+    def unpack(cls, vector: np.ndarray, weights: int) -> Self:
+        head = len(cls._fields) - 2
+        return cls._make([*vector[:head].tolist(), *np.split(vector[head:], [weights])])
+
+
+@lru_cache(maxsize=1)
+def parse_plan(text: str) -> Plan:
+    return Plan.model_validate_json(text)

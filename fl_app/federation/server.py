@@ -1,0 +1,127 @@
+"""A whole run, as the server sees it."""
+
+import secrets
+import time
+from pathlib import Path
+
+import numpy as np
+from flwr.serverapp import Grid
+from torch import nn
+
+from fl_app.data.splits import Part
+from fl_app.errors import UserError
+from fl_app.federation.agreement import agree_schema, calibrate, convene
+from fl_app.federation.folder import write_config, write_metrics
+from fl_app.federation.model import Card, Model, build_network
+from fl_app.federation.outcome import Outcome, summarise
+from fl_app.federation.protocol import Census, Plan, Request
+from fl_app.federation.rounds import Rounds, exhausted, skip_round
+from fl_app.federation.state import State, Terms
+from fl_app.federation.strategies import first_moments
+from fl_app.federation.summing import Federation
+from fl_app.log import log
+from fl_app.settings import Settings
+from fl_app.tasks.task import Task, build
+from fl_app.training.weights import Layout
+
+CHECKPOINT_SECONDS = 1.0
+PROGRESS_SECONDS = 0.1
+
+
+def coordinate(grid: Grid, settings: Settings) -> Outcome:
+    """Train over the grid's nodes. Files are written only if `settings.output` is set."""
+    resumed = State.load(Path(settings.resume)) if settings.resume else None
+    run = resumed[0].run if resumed else secrets.token_hex(8)
+    federation = Federation(grid, Plan(settings=settings, run=run))
+    task: Task = build(settings.task)
+    census = convene(federation)
+    hellos = list(federation.hellos.values())
+    if settings.runtime != "local":
+        clients = sum(hello.clients for hello in hellos)
+        log.info("%s clients run on %s SuperNodes.", f"{clients:,}", hellos[0].nodes or len(hellos))
+    terms, state = resumed or _start(federation, task, census)
+    if resumed:
+        _check_unchanged(federation, terms, census, state)
+    federation.announce(federation.plan.but(agreed=terms.agreed, noise=terms.noise))
+
+    rounds, folder = Rounds(federation, terms), settings.output and Path(settings.output)
+    if folder:
+        write_config(settings, folder)
+    state = _loop(rounds, state, folder or None)
+    if rounds.scored and not exhausted(state, settings):
+        state = rounds.validate(state)
+    weights, margin = (
+        (state.best_weights, state.best.margin) if state.best else (state.weights, 0.0)
+    )
+    test = rounds.evaluate(weights, Request(evaluate=Part.TEST, margin=margin))
+    model = Model(Card.of(settings, hellos[0].roles, terms.agreed, margin), weights)
+    outcome = Outcome(model, summarise(rounds, state, model, test), state.history, test)
+    if folder:
+        outcome.save(folder)
+    return outcome
+
+
+def _start(federation: Federation, task: Task, census: Census) -> tuple[Terms, State]:
+    settings = federation.plan.settings
+    schema, spent = agree_schema(federation, task)
+    network = build_network(task, settings.model, schema, settings.seed)
+    if settings.dp.on and any(
+        isinstance(m, nn.modules.batchnorm._BatchNorm) for m in network.modules()
+    ):
+        raise UserError("BatchNorm mixes rows, which voids dp; use LayerNorm or GroupNorm.")
+    layout = Layout(network)
+    weights: np.ndarray = layout.flatten(network)
+    if settings.init:
+        named = settings.task.target, settings.model.target
+        weights = Model.load(Path(settings.init) / "model", trusted=named).weights
+    terms = Terms(
+        run=federation.plan.run,
+        trainers=federation.plan.trainers,
+        census=census,
+        agreed=schema,
+        spent=tuple(spent),
+        noise=calibrate(federation, spent),
+    )
+    return terms, State(
+        weights, first_moments(settings.strategy, layout.trainable), (), None, weights
+    )
+
+
+def _check_unchanged(federation: Federation, terms: Terms, census: Census, state: State) -> None:
+    trainers, settings = federation.plan.trainers, federation.plan.settings
+    # A simulation may move to another number of nodes, unless masks or noise are dealt per node.
+    per_node = federation.deployed or settings.secure_sum or settings.dp.on
+    if per_node and trainers != terms.trainers:
+        raise UserError(f"The run to resume had other nodes: {', '.join(terms.trainers)}.")
+    if census != terms.census:
+        raise UserError(
+            "The data has changed since this run began; start anew, perhaps with init=."
+        )
+    if state.round > settings.rounds:
+        raise UserError(f"The run to resume has already done {state.round} rounds.")
+
+
+def _loop(rounds: Rounds, state: State, folder: Path | None) -> State:
+    settings, saved, shown = rounds.settings, -np.inf, -np.inf
+    # Under DP a round is charged before it is sent: if we die, it counts as done.
+    on_disk = skip_round if settings.dp.on else lambda state: state
+    safe = state
+    try:
+        while state.round < settings.rounds and not exhausted(state, settings):
+            safe = on_disk(state)
+            if folder and (settings.dp.on or time.monotonic() - saved > CHECKPOINT_SECONDS):
+                safe.save(rounds.terms, folder)
+                saved = time.monotonic()
+            safe = state = rounds.advance(state)
+            if time.monotonic() - shown > PROGRESS_SECONDS or state.round == settings.rounds:
+                log.info("round %s/%s", state.round, settings.rounds)
+                shown = time.monotonic()
+    except BaseException:
+        if folder:
+            log.warning("Stopped after round %s; go on with resume=%s", safe.round, folder)
+        raise
+    finally:
+        if folder:
+            safe.save(rounds.terms, folder)
+            write_metrics(safe.history, folder)
+    return state

@@ -1,0 +1,58 @@
+"""A run's result in a few readable lines."""
+
+from typing import Any
+
+_SHOWN = {
+    "auc": "AUC",
+    "average_precision": "average precision",
+    "accuracy": "accuracy",
+    "top3_accuracy": "top-3 accuracy",
+    "macro_f1": "macro-F1",
+    "loss": "loss",
+}
+
+
+def figure_lines(figures: dict[str, Any]) -> dict[str, str]:
+    lines = {
+        label: f"{figures[key]:.4f}"
+        for key, label in _SHOWN.items()
+        if figures.get(key) is not None
+    }
+    if figures.get("precision") is not None and figures.get("recall") is not None:
+        lines["alerts"] = (
+            f"{figures['alerts']:,.0f} in {figures['rows']:,.0f} rows: {figures['caught']:,.0f} "
+            f"caught, {figures['missed']:,.0f} missed (precision {figures['precision']:.3f}, "
+            f"recall {figures['recall']:.3f})"
+        )
+    return lines
+
+
+def summary(result: dict[str, Any]) -> dict[str, str]:
+    rows = "" if result["rows"] is None else f"{result['rows']:,} rows, "
+    lines = {"data": f"{result['data']}: {rows}{result['clients']:,} clients"}
+    lines["model"] = f"round {result['best_round']} of {result['rounds']}"
+    if result["threshold"] is not None:
+        lines["model"] += f'; "{result["classes"][1]}" from p = {result["threshold"]:.3f}'
+    if result["rounds_to_target"]:
+        lines["target"] = f"reached in round {result['rounds_to_target']}"
+    lines |= {f"test {name}": text for name, text in figure_lines(result["test"] or {}).items()}
+    if privacy := result["privacy"]:
+        lines["privacy"] = (
+            f"epsilon {privacy['epsilon']:.3g} at delta {privacy['delta']:g} for each "
+            f"{privacy['unit']}, in this run; "
+            + (
+                "row counts and test figures are exact and outside the budget"
+                if privacy["outside_budget"]
+                else "test figures stay at the sites"
+            )
+        )
+    elif not result["test"]:
+        lines["test"] = "no row fell into the test split"
+    if result["secure_sum"]:
+        lines["secure sum"] = "on"
+    sizes = {name: f"{count / 1e6:.3g} MB" for name, count in result["bytes_per_client"].items()}
+    lines["a client's traffic"] = (
+        "{sent_per_round} sent and {received_per_round} received a round; "
+        "{sent_in_total} and {received_in_total} in all".format(**sizes)
+    )
+    return lines

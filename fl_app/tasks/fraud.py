@@ -1,0 +1,35 @@
+"""The table task: one label per row, predicted from the other columns."""
+
+import numpy as np
+import pandas as pd
+
+from fl_app.data.columns import find_column
+from fl_app.errors import UserError
+from fl_app.settings import Data
+from fl_app.tasks.cells import hash_rows, read_cells
+from fl_app.tasks.table import TableTask
+from fl_app.tasks.task import Rows, column, labels_of
+
+
+class Fraud(TableTask):
+    def roles(self, frame: pd.DataFrame, data: Data, where: str) -> Data:
+        column(frame, data, "label", where)
+        roles = ("label", "client", "time", "group")
+        unused = {column(frame, data, role, where).name for role in roles if getattr(data, role)}
+        unused.update(*(_named(frame, name, "data.drop", where) for name in data.drop))
+        allowed = [c for name in data.columns for c in _named(frame, name, "data.columns", where)]
+        columns = tuple(name for name in allowed or frame.columns if name not in unused)
+        if not columns:
+            raise UserError(f"{where} has no column left to predict from.")
+        return data.but(columns=columns)
+
+    def rows(self, frame: pd.DataFrame, data: Data, where: str) -> Rows:
+        names, cells = read_cells(frame, list(data.columns), data, "features", where)
+        keys, positions = hash_rows(cells, len(frame)), np.arange(len(frame))
+        return Rows(cells, labels_of(frame, data, where), keys, positions, columns=names)
+
+
+def _named(frame: pd.DataFrame, name: str, setting: str, where: str) -> list[str]:
+    """The column of that name, or all that a vector column of that name became."""
+    vector = [part for part in frame.columns if part.startswith(f"{name}[")]
+    return vector or [find_column(frame.columns, name, setting, where)]

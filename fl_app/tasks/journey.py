@@ -1,0 +1,96 @@
+"""The event-log task: what follows each event, from that event and the ones before it."""
+
+import numpy as np
+import pandas as pd
+from pydantic.dataclasses import dataclass
+
+from fl_app.data.labels import categories, label_key
+from fl_app.errors import UserError
+from fl_app.log import log
+from fl_app.randomness import hash_texts
+from fl_app.settings import Count, Data
+from fl_app.tasks.cells import moments, read_cells
+from fl_app.tasks.examples import Features, Inputs
+from fl_app.tasks.table import TableTask, places
+from fl_app.tasks.task import Rows, Schema, column
+
+END = "<end>"
+# Capitals, because the attributes' keys beside them are in lower case.
+_HISTORY, _POSITION = "HISTORY", "POSITION"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Journey(TableTask):
+    history: Count
+
+    has_cases = True
+    own_classes = (END,)
+
+    def roles(self, frame: pd.DataFrame, data: Data, where: str) -> Data:
+        if data.label and not data.activity:
+            raise UserError(
+                "task=journey reads events (data.case, data.activity, data.order); for rows that "
+                "already have features and a label, use task=fraud with data.client."
+            )
+        if data.order or data.time:
+            return data.but(order=data.order or data.time, label=None)
+        log.warning("No data.order is given, so the events of %s count in file order.", where)
+        return data.but(label=None)
+
+    def rows(self, frame: pd.DataFrame, data: Data, where: str) -> Rows:
+        case = categories(column(frame, data, "case", where))
+        activity = categories(column(frame, data, "activity", where))
+        if END in activity.categories:
+            raise UserError(f'{where} has an activity "{END}", which stands for a journey\'s end.')
+        order = _order(frame, data, where)
+        events = np.flatnonzero((case.codes >= 0) & (activity.codes >= 0) & ~np.isnan(order))
+        events = events[np.lexsort((order[events], case.codes[events]))]
+        cases, activities = case.codes[events], activity.codes[events].astype(np.int32)
+
+        starts = np.diff(cases, prepend=-1) != 0
+        number = np.arange(len(events))
+        position = number - np.maximum.accumulate(number * starts)
+        following = np.where(np.roll(starts, -1), len(activity.categories), np.roll(activities, -1))
+        labels = pd.Categorical.from_codes(following, pd.Index([*activity.categories, END]))
+        hashes = _hashes(list(activity.categories))[activities]
+        history = np.stack(
+            [np.roll(hashes, back) * (position >= back) for back in range(self.history)], axis=1
+        )
+        names, cells = read_cells(frame, list(data.attributes), data, "data.attributes", where)
+        inputs = {key: values[events] for key, values in cells.items()}
+        inputs |= {_HISTORY: history, _POSITION: position.astype(np.float32)}
+        keys = hash_texts(case.categories.tolist())[cases]
+        return Rows(inputs, labels, keys, events, np.cumsum(starts) - 1, names)
+
+    def features(self, schema: Schema) -> int:
+        return super().features(schema) + 1 + self.history * len(_activities(schema))
+
+    def encode(self, rows: Rows, schema: Schema) -> Inputs:
+        table, known = self._features(rows, schema), _activities(schema)
+        indicators = table.indicators + self.history * len(known)
+        hot = [np.where(table.hot == table.indicators, np.int32(indicators), table.hot)]
+        for back, hashes in enumerate(rows[_HISTORY].T):
+            place, first = places(known, hashes), table.indicators + back * len(known)
+            hot.append(np.where(place < 0, indicators, first + place).astype(np.int32))
+        numbers = np.column_stack([table.numbers, np.log1p(rows[_POSITION]) - 1])
+        return Features(numbers, np.column_stack(hot), indicators)
+
+    def unseen(self, rows: Rows, schema: Schema) -> tuple[int, int]:
+        unseen, total = super().unseen(rows, schema)
+        unknown = places(_activities(schema), rows[_HISTORY][:, 0]) < 0
+        return unseen + int(unknown.sum()), total + len(rows)
+
+
+def _order(frame: pd.DataFrame, data: Data, where: str) -> np.ndarray:
+    if data.order is None:
+        return np.arange(len(frame), dtype=float)
+    return moments(column(frame, data, "order", where), data, where)
+
+
+def _hashes(activities: list[str]) -> np.ndarray:
+    """Odd, so that 0 can stand for "no event"."""
+    return hash_texts(map(label_key, activities)).astype(np.uint32) | np.uint32(1)
+
+
+def _activities(schema: Schema) -> np.ndarray:
+    return np.sort(_hashes([name for name in schema.classes if name != END]))

@@ -1,0 +1,139 @@
+"""The rows on this machine, dealt out to clients and to training, validation and test."""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fl_app.data import sources
+from fl_app.data.labels import class_indices, merge_classes
+from fl_app.data.partitions import partition
+from fl_app.data.splits import Part, split_by_hash, split_by_time
+from fl_app.log import log
+from fl_app.settings import Settings
+from fl_app.tasks.examples import Examples
+from fl_app.tasks.pool import Pool, read_pool
+from fl_app.tasks.task import Rows, Schema, Task, build
+
+T = TypeVar("T")
+_latest: dict[str, tuple[Any, Any]] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    task: Task
+    pool: Pool
+    rows: Rows  # sorted by part, then by client
+    bounds: np.ndarray  # (parts, clients + 1): where each client's rows of each part start
+    names: tuple[str, ...] | None  # None if the clients are cases, or our own cut
+    artificial: bool  # whether we cut one party's data into these clients
+
+    @property
+    def clients(self) -> int:
+        return self.bounds.shape[1] - 1
+
+    @property
+    def cases_are_clients(self) -> bool:
+        return self.names is None and not self.artificial
+
+    def name(self, client: int) -> str:
+        return self.names[client] if self.names else f"client {client + 1}"
+
+    def span(self, part: Part, clients: range | None = None) -> np.ndarray:
+        """The numbers of the rows that these clients (by default all) hold in a part."""
+        clients = range(self.clients) if clients is None else clients
+        return np.arange(self.bounds[part, clients.start], self.bounds[part, clients.stop])
+
+    @cached_property
+    def fingerprint(self) -> int:
+        """A checksum of every row and of where it was dealt."""
+        rows, checksum = self.pool.rows, zlib.crc32(str(self.pool.classes).encode())
+        for array in (*rows.inputs.values(), rows.labels.codes, self.rows.positions, self.bounds):
+            checksum = zlib.crc32(np.ascontiguousarray(array).view(np.uint8), checksum)
+        return checksum
+
+    def examples(self, schema: Schema) -> Examples:
+        """Every row, encoded."""
+        return remember(
+            "examples",
+            (self, schema),
+            lambda: Examples(
+                self.task.encode(self.rows, schema), class_indices(self.rows.labels, schema.classes)
+            ),
+        )
+
+
+def remember(slot: str, key: object, make: Callable[[], T]) -> T:
+    """Keep the latest value only: a worker reuses it between messages, and memory stays flat."""
+    if slot not in _latest or _latest[slot][0] != key:
+        _latest.pop(slot, None)
+        _latest[slot] = key, make()
+    return _latest[slot][1]
+
+
+def load_population(
+    settings: Settings, site: str | None = None, classes: tuple[str, ...] = ()
+) -> Population:
+    """With `site`, the data is that one client's unless it has a client column.
+
+    Rows outside `classes` (by default `data.classes`, if given) are left out.
+    """
+    source = sources.identity(settings), settings.task
+    task: Task = build(settings.task)
+    pool = remember("pool", source, lambda: read_pool(task, settings))
+    deal = settings.split, settings.partition, settings.num_clients, settings.seed, site, classes
+    return remember(
+        "population", (source, deal), lambda: _deal(task, pool, settings, site, classes)
+    )
+
+
+def _deal(
+    task: Task, pool: Pool, settings: Settings, site: str | None, classes: tuple[str, ...]
+) -> Population:
+    rows = pool.rows
+    if pool.times is None:
+        parts = split_by_hash(rows.keys, settings.split, settings.seed)
+    else:
+        parts = np.concatenate(
+            [split_by_time(pool.times[f], rows.keys[f], settings.split) for f in pool.files]
+        )
+    cut = bool(settings.num_clients or settings.partition.name)
+    names, artificial = None, False
+    if pool.clients is not None:
+        if cut and not site:
+            log.warning("The data names its clients, so num_clients and partition do not apply.")
+        names = merge_classes(pool.clients.categories)
+        owners, clients = class_indices(pool.clients, names), len(names)
+    elif site:
+        names, owners, clients = (site,), np.zeros(len(rows), np.int64), 1
+    elif rows.cases is not None and not cut:
+        owners, clients = rows.cases, int(rows.cases[-1]) + 1
+    else:
+        artificial, clients = True, settings.num_clients or 2
+        owners = _cut(pool, clients, settings)
+
+    slots = parts.astype(np.int64) * clients + owners
+    kept = np.arange(len(rows))
+    if declared := classes or settings.data.classes:
+        kept = kept[class_indices(rows.labels, merge_classes([*declared, *task.own_classes])) >= 0]
+        if dropped := len(rows) - len(kept):
+            log.warning(
+                "%s rows have a label that is not an agreed class and are left out.", dropped
+            )
+    starts = np.append(0, np.bincount(slots[kept], minlength=len(Part) * clients).cumsum())
+    bounds = np.stack([starts[part * clients : (part + 1) * clients + 1] for part in Part])
+    order = kept[np.argsort(slots[kept], kind="stable")]
+    return Population(task, pool, rows.take(order), bounds, names, artificial)
+
+
+def _cut(pool: Pool, clients: int, settings: Settings) -> np.ndarray:
+    rows = pool.rows
+    labels = class_indices(rows.labels, pool.classes)
+    together = rows.keys if settings.data.group else rows.cases
+    if together is None:
+        return partition(labels, clients, settings.partition, settings.seed)
+    _, firsts, unit = np.unique(together, return_index=True, return_inverse=True)
+    return partition(labels[firsts], clients, settings.partition, settings.seed)[unit]
