@@ -1,1 +1,13 @@
-"""Federated learning for text, tables and event logs."""
+"""Federated learning for text, tables and event logs. The Python API is that of `fl_app.api`."""
+
+from importlib import import_module
+from typing import Any
+
+__all__ = ["compare", "load", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    # On demand, so that `fl-app --help` does not wait for PyTorch.
+    if name not in __all__:
+        raise AttributeError(f"module 'fl_app' has no attribute '{name}'")
+    return getattr(import_module("fl_app.api"), name)

@@ -27,8 +27,10 @@ def show_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> 
     for row in cells:
         table.add_row(*row)
     console = Console()
-    # A file or a pipe has no width to fold at.
-    (console if console.is_terminal else Console(width=1000)).print(table)
+    if not console.is_terminal:
+        console.width = 1000  # a file or a pipe has no width to fold at
+    for line in console.render_lines(table, pad=False):
+        print("".join(piece.text for piece in line).rstrip())
 
 
 @contextmanager
@@ -42,11 +44,13 @@ def progress() -> Iterator[None]:
         handler, level = _Handler(bar), log.level
         log.addHandler(handler)
         log.setLevel(logging.INFO)
+        log.propagate = False  # some libraries give the root logger a handler of their own
         try:
             yield
         finally:
             log.removeHandler(handler)
             log.setLevel(level)
+            log.propagate = True
 
 
 class _Handler(logging.Handler):

@@ -88,6 +88,11 @@ def read_chunks(path: Path, reading: Reading, rows: int) -> Iterator[pd.DataFram
         yield _tidy(held)
 
 
+def tidy(frame: pd.DataFrame) -> pd.DataFrame:
+    """A caller's own frame in the form that a file's would have."""
+    return _tidy([_blanked(frame.rename(columns=str))])
+
+
 def _frames(path: Path, reading: Reading) -> Iterator[pd.DataFrame]:
     rows = 0
     try:

@@ -58,7 +58,8 @@ class Scores:
         used = np.flatnonzero(negatives + positives)[::-1]
         # Each margin lies midway between two occupied bins, the safest place for new rows.
         cuts = np.concatenate([[_BINS], (used[:-1] + 1 + used[1:]) // 2, used[-1:]])
-        return EDGES[cuts], *(np.append(0, n[used].cumsum()) for n in (negatives, positives))
+        false, true = (np.append(0, n[used].cumsum()) for n in (negatives, positives))
+        return EDGES[cuts], false, true
 
     def choose_margin(self, goal: Threshold) -> float:
         """The decision threshold that meets an alert budget or else maximises macro-F1."""

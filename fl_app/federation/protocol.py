@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
+from pydantic import Field
 
 from fl_app.data.splits import Part
 from fl_app.privacy.accounting import Noise
@@ -47,7 +48,7 @@ class Plan(Frozen):
 
     settings: Settings
     run: str  # survives a resume, unlike Flower's run id
-    trainers: dict[str, int] = {}  # by node; clients are numbered in this order
+    trainers: dict[str, int] = Field(default={})  # by node; clients are numbered in this order
     agreed: Schema | None = None
     schema_noise: float | None = None
     noise: Noise | None = None

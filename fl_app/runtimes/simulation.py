@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 import psutil
 
 from fl_app.errors import UserError
-from fl_app.runtimes import launcher
+from fl_app.runtimes import tether
 from fl_app.settings import Settings
 
 HOST = "127.0.0.1"
@@ -66,7 +66,7 @@ def own_superlink() -> Iterator[SuperLink]:
         )
         # Ray's workers prefer packages in their working directory to the bundle's, so it is empty.
         (home / "empty").mkdir()
-        command = [sys.executable, "-m", launcher.__name__, "--insecure", "--simulation"]
+        command = [sys.executable, "-m", tether.__name__, "--insecure", "--simulation"]
         command += [f"--host={HOST}", f"--port={port}", "--disable-runtime-dependency-installation"]
         with (
             (home / "superlink.log").open("w") as log,
@@ -89,7 +89,7 @@ def own_superlink() -> Iterator[SuperLink]:
                 _interrupt_runs(superexecs)
                 raise
             finally:
-                launcher.kill_sessions([process, *superexecs])
+                tether.kill_sessions([process, *superexecs])
 
 
 def _environment(home: Path) -> dict[str, str]:

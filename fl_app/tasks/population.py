@@ -52,7 +52,7 @@ class Population:
         """A checksum of every row and of where it was dealt."""
         rows, checksum = self.pool.rows, zlib.crc32(str(self.pool.classes).encode())
         for array in (*rows.inputs.values(), rows.labels.codes, self.rows.positions, self.bounds):
-            checksum = zlib.crc32(np.ascontiguousarray(array).view(np.uint8), checksum)
+            checksum = zlib.crc32(np.ascontiguousarray(array).view(np.uint8).data, checksum)
         return checksum
 
     def examples(self, schema: Schema) -> Examples:

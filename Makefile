@@ -1,0 +1,30 @@
+# Each target creates .venv if it is missing.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test test-deploy lint bench
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml constraints.txt
+	test -d .venv || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+demo: install
+	$(BIN)/fl-app compare
+
+test: install
+	$(BIN)/pytest --numprocesses auto --dist loadfile
+
+test-deploy: install
+	$(BIN)/pytest -m deploy
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python -m benchmarks
