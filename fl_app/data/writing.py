@@ -1,0 +1,30 @@
+"""Tables as CSV that is safe to open in a spreadsheet."""
+
+from typing import BinaryIO
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+_NUMBER = r"^[+-]?[\d.,]*([eE][+-]?\d+)?$"
+
+
+def write_csv(frame: pd.DataFrame, file: BinaryIO, header: bool = True) -> None:
+    """UTF-8, without the index. Text that would run as a formula gets an apostrophe before it."""
+    names = _inert(pa.array(map(str, frame.columns), pa.string())).to_pylist()
+    columns = [
+        _inert(pa.array(column.astype("str"), pa.string()))
+        if column.dtype.kind == "O"
+        else pa.array(column)
+        for _, column in frame.items()
+    ]
+    options = pyarrow.csv.WriteOptions(include_header=header)
+    pyarrow.csv.write_csv(pa.Table.from_arrays(columns, names), file, options)
+
+
+def _inert(cells: pa.Array) -> pa.Array:
+    formula = pc.match_substring_regex(cells, _FORMULA)
+    risky = pc.and_not(formula, pc.match_substring_regex(cells, _NUMBER))
+    return pc.if_else(risky, pc.binary_join_element_wise("'", cells, ""), cells)
