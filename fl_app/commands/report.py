@@ -1,0 +1,20 @@
+"""fl-app report run=FOLDER
+
+Write report.html into the folder of a run, a comparison, a sweep or an audit. It is one file
+that needs no network, so it can be mailed. Neither the data nor the model's code is needed.
+
+  fl-app train task=fraud output=outputs/fraud
+  fl-app report run=outputs/fraud
+"""
+
+from pathlib import Path
+
+from fl_app.commands import terminal
+from fl_app.commands.arguments import options
+
+
+def main(arguments: list[str]) -> None:
+    folder = Path(options(arguments, ["run"])["run"]).expanduser().absolute()
+    from fl_app.study.report import write_report
+
+    terminal.say(f"Report: {write_report(folder)}")
