@@ -49,9 +49,7 @@ class PlainEngine:
             )
             with self._turn(weights, keys[member], min(client.batch_size, one.sizes[0])):
                 loss = self._descend(examples, batches, client, mu)
-                trained = self._layout.flatten(self._model)
-                # An attention mask's infinities have not changed, though their difference is NaN.
-                change = np.where(trained == weights, 0, trained - weights)
+                change = self._layout.flatten(self._model) - weights
             parts = [Dense(slice(None), change[None])]
             yield Updates(member, loss / (one.sizes * one.epochs), len(weights), parts)
 

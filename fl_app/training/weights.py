@@ -9,11 +9,13 @@ class Layout:
     """Where each tensor lies in the float32 vector. Tied weights appear once.
 
     The first `trainable` entries are the trainable parameters; buffers and frozen ones follow.
+    A buffer that holds an infinity, such as a causal mask, cannot be averaged. It is left out,
+    and so stays as the model's constructor made it.
     """
 
     def __init__(self, model: nn.Module) -> None:
         state = model.state_dict(keep_vars=True)
-        names = {id(tensor): name for name, tensor in state.items() if isinstance(tensor, Tensor)}
+        names = {id(tensor): name for name, tensor in state.items() if _is_shared(tensor)}
         self.spans: dict[str, slice] = {}
         self.size = self.trainable = 0
         for name in sorted(names.values(), key=lambda name: not state[name].requires_grad):
@@ -36,3 +38,7 @@ class Layout:
         for tensor, piece in zip(self.tensors(model), pieces, strict=True):
             values = piece if tensor.is_floating_point() else piece.round()
             tensor.detach().copy_(values.view_as(tensor))
+
+
+def _is_shared(entry: object) -> bool:
+    return isinstance(entry, Tensor) and (entry.requires_grad or not entry.isinf().any())

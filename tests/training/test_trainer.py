@@ -254,7 +254,6 @@ def test_dropout_is_repeatable_and_leaves_global_state_alone(name):
 
 def test_own_model_with_batch_norm_survives_a_last_batch_of_one_row():
     model = nn.Sequential(nn.Linear(FEATURES, 4), nn.BatchNorm1d(4), nn.Linear(4, CLASSES))
-    model.register_buffer("mask", torch.tensor([0, -torch.inf]))
     layout = Layout(model)
     weights = layout.flatten(model)
     (change,), _ = collect(train(model, cohort_of([9], epochs=2)))
