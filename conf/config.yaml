@@ -90,6 +90,7 @@ dp:
   clip: 1.0
   sample_rate: 0.1
   schema_share: 0.3
+  floor: 4.5
 
 runtime: local
 num_nodes: null

@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import ConfigSearchPath
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import OmegaConf
@@ -16,6 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
 from fl_app.errors import UserError
+from fl_app.log import log
 from fl_app.settings import Settings
 
 _PACKAGE = Path(__file__).parent
@@ -92,6 +94,8 @@ def compose(
     settings = validate(values)
     if suits and not settings.data.path and suits != settings.task.name:
         raise UserError(f"dataset={settings.dataset} is for task={suits}.")
+    if not sweep and (idle := [key for key in given if settings.strategy.ignores(key)]):
+        log.warning("strategy=%s does not use %s.", settings.strategy.name, " or ".join(idle))
     return settings
 
 
@@ -118,6 +122,14 @@ def read_config(folder: Path) -> dict[str, Any]:
     return validate(values).model_dump(mode="json")
 
 
+def search_path(config_dir: str | None) -> ConfigSearchPath:
+    """Where Hydra looks: the user's folder, then conf/."""
+    path = create_config_search_path(f"file://{CONF}")
+    if config_dir:
+        path.prepend("command-line", f"file://{Path(config_dir).absolute()}")
+    return path
+
+
 def _absolute(key: str, text: str, base: Path | None) -> str:
     path = Path(text).expanduser()
     if base is None and not path.is_absolute():
@@ -137,11 +149,8 @@ def _implied_task(dataset: str | None, earlier: dict[str, Any] | None) -> str | 
 
 def _load(overrides: list[str], config_dir: str | None) -> dict[str, Any]:
     # Hydra's public `compose` needs global state, which a sweep or the caller's own app holds.
-    search_path = create_config_search_path(f"file://{CONF}")
-    if config_dir:
-        search_path.prepend("command-line", f"file://{Path(config_dir).absolute()}")
     try:
-        config = ConfigLoaderImpl(search_path).load_configuration(
+        config = ConfigLoaderImpl(search_path(config_dir)).load_configuration(
             "config", overrides, RunMode.RUN, from_shell=True
         )
         OmegaConf.set_struct(config, False)

@@ -98,6 +98,16 @@ class Client(Frozen):
     clip: Positive | None
 
 
+_STRATEGIES_USING = {
+    "strategy.mu": ["fedprox"],
+    "strategy.lr": ["fedavgm", "fedadam", "fedrmsprop"],
+    "strategy.momentum": ["fedavgm", "fedadam"],
+    "strategy.beta2": ["fedadam", "fedrmsprop"],
+    "strategy.tau": ["fedadam", "fedrmsprop"],
+    "strategy.bad_share": ["trimmed_mean", "multikrum"],
+}
+
+
 class Strategy(Frozen):
     name: Literal[
         "fedavg",
@@ -125,6 +135,10 @@ class Strategy(Frozen):
     def proximal(self) -> float:
         return self.mu if self.name == "fedprox" else 0.0
 
+    def ignores(self, key: str) -> bool:
+        """Whether a setting such as `strategy.mu` belongs to other strategies only."""
+        return self.name not in _STRATEGIES_USING.get(key, [self.name])
+
 
 class Attack(Frozen):
     share: Share
@@ -140,10 +154,11 @@ class Threshold(Frozen):
 class Dp(Frozen):
     name: Literal["none", "record", "client"]
     epsilon: Positive | None
-    delta: Fraction
+    delta: Annotated[float, Field(gt=0, le=0.01)]
     clip: Positive
     sample_rate: Annotated[float, Field(gt=0, le=1)]
     schema_share: Fraction
+    floor: Positive
 
     @property
     def on(self) -> bool:
@@ -221,8 +236,13 @@ class Settings(Frozen):
             "with data.time one row moves others between splits, which voids dp": (
                 dp.on and self.data.time
             ),
-            "init already brings a schema; leave out public_schema": self.init
-            and self.public_schema,
+            "init already brings a schema; leave out public_schema": (
+                self.init and self.public_schema not in (None, self.init)
+            ),
+            "dp does not cover what the model in init has learnt; if its data was public, say so "
+            "by giving the same folder as public_schema": (
+                dp.on and self.init and not self.public_schema
+            ),
         }
         if broken := [rule for rule, applies in rules.items() if applies]:
             raise ValueError("; ".join(broken))

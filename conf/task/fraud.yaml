@@ -11,5 +11,5 @@ model:
   activation: relu
   dropout: 0.1
 client:
-  lr: 0.1
-rounds: 30
+  lr: 0.25
+rounds: 40

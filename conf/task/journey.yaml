@@ -10,10 +10,10 @@ model:
   layers: 1
   activation: relu
 client:
-  lr: 0.1
+  lr: 0.5
 strategy:
   name: fedadam
-  lr: 0.03
-  momentum: 0.9
+  lr: 0.04
+  momentum: 0.7
 rounds: 100
 clients_per_round: 256

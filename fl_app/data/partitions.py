@@ -7,7 +7,7 @@ Distribution for Federated Visual Classification (2019).
 import numpy as np
 
 from fl_app.errors import UserError
-from fl_app.randomness import generator
+from fl_app.randomness import generator, mix, uniform
 from fl_app.settings import Partition
 
 
@@ -30,3 +30,17 @@ def partition(labels: np.ndarray, clients: int, how: Partition, seed: int) -> np
         sizes = 1 + rng.multinomial(units - clients, rng.dirichlet(np.full(clients, how.alpha)))
         return rng.permutation(np.repeat(np.arange(clients), sizes))
     return rng.permutation(np.arange(units) % clients)
+
+
+def partition_by_hash(
+    keys: np.ndarray, labels: np.ndarray, clients: int, how: Partition, seed: int
+) -> np.ndarray:
+    """Like `partition`, but no unit's client depends on another unit, as dp=record needs."""
+    rng, places = generator(seed, "partition"), uniform(mix(seed, clients, keys))
+    if how.name not in ("dirichlet", "quantity"):
+        return (places * clients).astype(np.int64)
+    groups, owners = labels * (how.name == "dirichlet"), np.empty(len(keys), np.int64)
+    for group in range(groups.max() + 1):
+        edges = rng.dirichlet(np.full(clients, how.alpha)).cumsum()[:-1]
+        owners[groups == group] = edges.searchsorted(places[groups == group])
+    return owners

@@ -10,7 +10,7 @@ import numpy as np
 
 from fl_app.data import sources
 from fl_app.data.labels import class_indices, merge_classes
-from fl_app.data.partitions import partition
+from fl_app.data.partitions import partition, partition_by_hash
 from fl_app.data.splits import Part, split_by_hash, split_by_time
 from fl_app.log import log
 from fl_app.settings import Settings
@@ -86,7 +86,9 @@ def load_population(
     pool = remember("pool", source, lambda: read_pool(task, settings))
     deal = settings.split, settings.partition, settings.num_clients, settings.seed, site, classes
     return remember(
-        "population", (source, deal), lambda: _deal(task, pool, settings, site, classes)
+        "population",
+        (source, deal, settings.dp.name == "record"),
+        lambda: _deal(task, pool, settings, site, classes),
     )
 
 
@@ -101,6 +103,8 @@ def _deal(
             [split_by_time(pool.times[f], rows.keys[f], settings.split) for f in pool.files]
         )
     cut = bool(settings.num_clients or settings.partition.name)
+    # DP-SGD inside one case learns nothing, and the number of clients would count the cases.
+    cases_apart = not cut and settings.dp.name != "record"
     names, artificial = None, False
     if pool.clients is not None:
         if cut and not site:
@@ -109,7 +113,7 @@ def _deal(
         owners, clients = class_indices(pool.clients, names), len(names)
     elif site:
         names, owners, clients = (site,), np.zeros(len(rows), np.int64), 1
-    elif rows.cases is not None and not cut:
+    elif rows.cases is not None and cases_apart:
         owners, clients = rows.cases, int(rows.cases[-1]) + 1
     else:
         artificial, clients = True, settings.num_clients or 2
@@ -132,6 +136,10 @@ def _deal(
 def _cut(pool: Pool, clients: int, settings: Settings) -> np.ndarray:
     rows = pool.rows
     labels = class_indices(rows.labels, pool.classes)
+    if settings.dp.name == "record":
+        if rows.cases is not None:
+            labels = labels[np.searchsorted(rows.cases, rows.cases)]
+        return partition_by_hash(rows.keys, labels, clients, settings.partition, settings.seed)
     together = rows.keys if settings.data.group else rows.cases
     if together is None:
         return partition(labels, clients, settings.partition, settings.seed)

@@ -126,6 +126,8 @@ class TableTask(Task):
                 yield np.cos(angle) * dated
 
     def _column(self, coarse: dict[str, Any], fine: np.ndarray, min_count: float) -> Column:
+        if not coarse["buckets"]:  # noise hid the column, but numbers can do without a scale
+            return Column((0.0, 1.0), None, 0, ())
         bits, shift = coarse["bits"], _FINE_BITS - coarse["bits"]
         fine = fine.reshape(-1, 1 << bits)
         bins = (np.array(coarse["buckets"], np.int64)[:, None] << bits) + np.arange(1 << bits)
