@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from fl_app.configuration import validate
@@ -11,13 +12,16 @@ from fl_app.errors import UserError
 from fl_app.federation import counting, schedule
 from fl_app.federation.model import Card
 from fl_app.federation.protocol import Ask, Census, Request
-from fl_app.federation.strategies import check_robust
 from fl_app.federation.summing import Federation
+from fl_app.log import log
 from fl_app.privacy import accounting
 from fl_app.privacy.accounting import Noise, Release
 from fl_app.settings import Settings
 from fl_app.tasks.pool import check_columns
 from fl_app.tasks.task import Schema, Task
+
+# Under dp=client, the deviations of noise by which the clients could move a weight over a run.
+_CLEAR_OF_NOISE = 50
 
 
 def convene(federation: Federation) -> Census:
@@ -31,8 +35,7 @@ def convene(federation: Federation) -> Census:
         raise UserError("No client has a training row; the data is too small.")
     if settings.secure_sum and sum(map(bool, trainers.values())) < 2:
         raise UserError("A secure sum needs at least two nodes with training rows.")
-    if settings.strategy.robust:
-        check_robust(settings.strategy, schedule.answering(settings, sum(trainers.values())))
+    schedule.check(settings, sum(trainers.values()))
     if federation.deployed:
         _check_deployment(settings)
     check_columns({name: hello.columns for name, hello in hellos.items()})
@@ -64,8 +67,10 @@ def agree_schema(federation: Federation, task: Task) -> tuple[Schema, list[Relea
         federation.announce(plan := plan.but(agreed=schema, schema_noise=noise))
         counts = []
         if sizes := counting.sizes(plan, task, step):
-            total = federation.sum(Ask.COUNT, Request(step=step), sum(sizes))
-            counts = counting.read_counts(plan, total.vector, sizes)
+            total = _count(federation, step, sum(sizes), asked_before, task.steps - step)
+            counts = counting.read_counts(plan, total, sizes)
+            if noise and not step and counting.drowned(plan, counts[: len(task.sizes(schema, 0))]):
+                _warn_of_noise(settings)
         if counting.counts_classes(plan, step):
             first, second = counts.pop()
             # The rarer class is the positive one, unless the two are about level.
@@ -73,11 +78,24 @@ def agree_schema(federation: Federation, task: Task) -> tuple[Schema, list[Relea
         min_count = 0 if noise else settings.task.min_count
         schema = schema.but(encoder=task.agree(schema, step, counts, min_count))
     if not task.features(schema):
-        remedy = (
-            "a larger dp.epsilon or more rows" if noise else "more rows or a lower task.min_count"
-        )
+        remedy = _remedy(settings) if noise else "more rows or a lower task.min_count"
         raise UserError(f"No column has values common enough to learn from; this takes {remedy}.")
     return schema, [Release(noise, times=federation.attempts - asked_before)] if noise else []
+
+
+def _count(
+    federation: Federation, step: int, size: int, asked_before: int, steps_left: int
+) -> np.ndarray:
+    """Under DP every attempt is charged, and none is made that the budget cannot pay for."""
+    noise, dp = federation.plan.schema_noise, federation.plan.settings.dp
+    if not (noise and dp.epsilon):
+        return federation.sum(Ask.COUNT, Request(step=step), size).vector
+    while not (total := federation.attempt(Ask.COUNT, Request(step=step), size)):
+        again = Release(noise, times=federation.attempts - asked_before + steps_left)
+        if accounting.epsilon([again], dp.delta) > dp.epsilon:
+            raise UserError("Sites failed so often that counting again would exceed dp.epsilon.")
+        federation.rejoin()
+    return total.vector
 
 
 def calibrate(federation: Federation, spent: list[Release]) -> Noise | None:
@@ -92,7 +110,21 @@ def calibrate(federation: Federation, spent: list[Release]) -> Noise | None:
         # Whether a node's only client trained shows in how long the node takes.
         rate = schedule.cohort_size(settings, sum(trainers)) / sum(trainers)
         rate, steps = (rate if min(trainers) > 1 else 1.0), 0
-    return accounting.training_noise(settings.dp, tuple(spent), rate, steps, settings.rounds)
+    noise = accounting.training_noise(settings.dp, tuple(spent), rate, steps, settings.rounds)
+    turns = rate * sum(trainers) * math.sqrt(settings.rounds)
+    if not steps and turns < _CLEAR_OF_NOISE * noise.multiplier:
+        _warn_of_noise(settings)
+    return noise
+
+
+def _warn_of_noise(settings: Settings) -> None:
+    log.warning("The noise drowns this data; a useful model takes %s.", _remedy(settings))
+
+
+def _remedy(settings: Settings) -> str:
+    if settings.dp.name == "client":
+        return "hundreds of clients, a larger dp.epsilon or dp=record"
+    return "more rows at each client or a larger dp.epsilon"
 
 
 def _positive_last(classes: tuple[str, ...], settings: Settings) -> tuple[str, ...]:

@@ -8,12 +8,12 @@ from fl_app.data.labels import class_indices, is_yes_or_no
 from fl_app.data.splits import Part
 from fl_app.federation.protocol import Plan
 from fl_app.privacy.mechanisms import bounded_histogram
-from fl_app.privacy.noise import gaussian
+from fl_app.privacy.noise import noised
 from fl_app.tasks.population import Population
 from fl_app.tasks.task import Task
 
 _CLASS_SHARE = 0.02  # of a unit's squared norm; telling the rarer of two classes takes little
-_NOISE_FLOOR = 3.75  # deviations that a noised count must reach to be believed
+_CLEAR = 8  # deviations
 
 
 def counts_classes(plan: Plan, step: int) -> bool:
@@ -50,15 +50,25 @@ def count(plan: Plan, population: Population, clients: range, step: int) -> np.n
         units = span if rows.cases is None else rows.cases
     triples = zip(cells, lengths, np.sqrt(shares / shares.sum()), strict=True)
     counts = np.concatenate([norm * bounded_histogram(c, units, n) for c, n, norm in triples])
-    return counts + gaussian(len(counts), plan.schema_noise * _variance(plan, len(clients)) ** 0.5)
+    return noised(counts, plan.schema_noise * _variance(plan, len(clients)) ** 0.5)
 
 
 def read_counts(plan: Plan, total: np.ndarray, lengths: list[int]) -> list[np.ndarray]:
     """The summed histograms, without the cells that noise alone could have filled."""
     if plan.schema_noise is not None:
-        variance = sum(_variance(plan, clients) for clients in plan.trainers.values())
-        total = total * (total > _NOISE_FLOOR * plan.schema_noise * variance**0.5)
+        total = total * (total > plan.settings.dp.floor * _deviation(plan))
     return np.split(total, np.cumsum(lengths)[:-1])
+
+
+def drowned(plan: Plan, counts: list[np.ndarray]) -> bool:
+    """Whether even the commonest word or value hardly stands out from the noise."""
+    return bool(counts) and max(map(np.max, counts)) < _CLEAR * _deviation(plan)
+
+
+def _deviation(plan: Plan) -> float:
+    """Of the noise in the federation's total."""
+    assert plan.schema_noise
+    return plan.schema_noise * sum(_variance(plan, n) for n in plan.trainers.values()) ** 0.5
 
 
 def _variance(plan: Plan, clients: int) -> float:

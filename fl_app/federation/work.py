@@ -11,7 +11,7 @@ from fl_app.federation.protocol import Request, Work
 from fl_app.federation.shard import Shard
 from fl_app.privacy.accounting import Noise
 from fl_app.privacy.mechanisms import clipped_sum, private_sgd
-from fl_app.privacy.noise import gaussian
+from fl_app.privacy.noise import noised, secret_seed
 from fl_app.randomness import mix, uniform
 from fl_app.tasks.examples import Examples
 from fl_app.training.cohort import Cohort
@@ -29,7 +29,7 @@ def work(shard: Shard, weights: np.ndarray, request: Request) -> tuple[Work, lis
     cohort, sizes = _cohort(shard, schedule.turns(plan, shard.name, round_))
     if plan.noise:
         private = _record_dp if plan.noise.steps else _client_dp
-        weight, update = private(shard, weights, cohort, plan.noise, round_)
+        weight, update = private(shard, weights, cohort, plan.noise)
         return Work(weight, 0, 0, 0, seconds, update, scores), []
 
     strategy, attack = plan.settings.strategy, plan.settings.attack
@@ -107,16 +107,26 @@ def _cycle(
 
 
 def _client_dp(
-    shard: Shard, weights: np.ndarray, cohort: Cohort, noise: Noise, round_: int
+    shard: Shard, weights: np.ndarray, cohort: Cohort, noise: Noise
 ) -> tuple[float, np.ndarray]:
-    clip = shard.plan.settings.dp.clip
-    total = clipped_sum((c for _, c in _train(shard, weights, cohort, round_)), clip, len(weights))
-    total += gaussian(len(weights), noise.multiplier * clip * shard.plan.noise_share**0.5)
+    settings, trainable = shard.plan.settings, shard.trainer.layout.trainable
+    chunks = shard.trainer.train(
+        weights,
+        shard.examples,
+        cohort[np.flatnonzero(cohort.sizes)],
+        settings.client,
+        seed=secret_seed(),
+        round=0,
+        mu=settings.strategy.proximal,
+    )
+    total = clipped_sum(chunks, settings.dp.clip, len(weights))
+    deviation = noise.multiplier * settings.dp.clip * shard.plan.noise_share**0.5
+    total[:trainable], total[trainable:] = noised(total[:trainable], deviation), 0
     return noise.rate * len(shard.trainers), total
 
 
 def _record_dp(
-    shard: Shard, weights: np.ndarray, cohort: Cohort, noise: Noise, round_: int
+    shard: Shard, weights: np.ndarray, cohort: Cohort, noise: Noise
 ) -> tuple[float, np.ndarray]:
     weight, total = 0.0, np.zeros(len(weights))
     settings, cases = shard.plan.settings, shard.population.rows.cases

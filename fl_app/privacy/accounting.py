@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
-
 from fl_app.errors import UserError
 from fl_app.settings import Dp, Frozen
 
-_ORDERS = (*np.arange(1.25, 4, 0.25), *range(4, 33), 40, 48, 64, 96, 128, 192, 256, 512, 1024)
-_MAX_MULTIPLIER = 1e5
+# Whole orders have a closed form. The series for the others is slow, and logs when it fails.
+_ORDERS = (*range(2, 17), 18, 20, 23, 26, 30, 35, 40, 48, 64, 96, 128, 256, 512)
+_MULTIPLIERS = 0.1, 1e4
 # A client's row count, which weighs its update, takes a hundredth of a round's budget.
 _SIZE_NOISE = 10
 
@@ -77,10 +76,10 @@ def training_noise(
 
 
 def _calibrate(releases: Callable[[float], list[Release]], budget: float, delta: float) -> float:
-    low, high = 0.1, _MAX_MULTIPLIER
-    if epsilon(releases(high), delta) > budget:
-        raise UserError("No amount of noise keeps this run within dp.epsilon; raise it.")
+    low, high = _MULTIPLIERS
     while high > 1.002 * low:
         middle = math.sqrt(low * high)
         low, high = (middle, high) if epsilon(releases(middle), delta) > budget else (low, middle)
+    if high == _MULTIPLIERS[1]:
+        raise UserError("No amount of noise keeps this run within dp.epsilon; raise it.")
     return high

@@ -4,13 +4,12 @@ Abadi et al., Deep Learning with Differential Privacy (CCS 2016); McMahan et al.
 Differentially Private Recurrent Language Models (ICLR 2018).
 """
 
-import secrets
 from collections.abc import Iterable
 
 import numpy as np
 
 from fl_app.privacy.accounting import Noise
-from fl_app.privacy.noise import gaussian, poisson_sample
+from fl_app.privacy.noise import noised, poisson_sample, secret_seed
 from fl_app.settings import Settings
 from fl_app.tasks.examples import Examples
 from fl_app.training.cohort import Cohort
@@ -19,10 +18,12 @@ from fl_app.training.trainer import Trainer, Updates
 
 
 def bounded_histogram(cells: np.ndarray, units: np.ndarray, size: int) -> np.ndarray:
-    """A histogram in which each unit's distinct cells together have an L2 norm of 1."""
-    cells = cells.reshape(len(units), -1) if len(units) else cells.reshape(0, 1)
-    unit, cell = np.divmod(np.unique((units[:, None] * size + cells)[cells >= 0]), size)
-    return np.bincount(cell, np.bincount(unit)[unit] ** -0.5, size)
+    """The sum of each unit's histogram, scaled to an L2 norm of 1. A row counts a cell once."""
+    cells = np.sort(cells[:, None] if cells.ndim == 1 else cells)
+    counted = (cells >= 0) & (np.diff(cells, prepend=-1) != 0)
+    pairs, counts = np.unique((units[:, None] * size + cells)[counted], return_counts=True)
+    unit, cell = np.divmod(pairs, max(size, 1))
+    return np.bincount(cell, counts / np.sqrt(np.bincount(unit, counts**2)[unit]), size)
 
 
 def clipped_sum(chunks: Iterable[Updates], clip: float, size: int) -> np.ndarray:
@@ -44,16 +45,15 @@ def private_sgd(
 ) -> tuple[np.ndarray, float]:
     """One client's update and its noised size. Unit i owns rows bounds[i] to bounds[i + 1]."""
     starts, sizes, clip = bounds[:-1], np.diff(bounds), settings.dp.clip
-    count = max(len(sizes) + gaussian(1, noise.size_multiplier)[0], noise.size_multiplier)
+    count = max(noised(np.array([len(sizes)]), noise.size_multiplier)[0], noise.size_multiplier)
     current, trainable = weights.copy(), trainer.layout.trainable
     optimizer = FlatOptimizer(current[:trainable], settings.client)
     for _ in range(noise.steps):
         units = poisson_sample(len(sizes), noise.rate)
         batch = Cohort(units, starts[units], sizes[units], np.ones_like(units))
-        # Dropout, too, is secret: a known mask would tie one unit's gradient to who else is there.
-        chunks = trainer.gradients(current, examples, batch, seed=secrets.randbits(32), round=0)
+        chunks = trainer.gradients(current, examples, batch, seed=secret_seed(), round=0)
         total = clipped_sum(chunks, clip, len(weights))[:trainable]
-        gradient = (total + gaussian(trainable, noise.multiplier * clip)) / (noise.rate * count)
+        gradient = noised(total, noise.multiplier * clip) / (noise.rate * count)
         gradient += settings.strategy.proximal * (current - weights)[:trainable]
         optimizer.step(gradient.astype(np.float32))
     return current - weights, count

@@ -1,0 +1,21 @@
+# @package _global_
+task:
+  buckets: 4096
+model:
+  embedding: 16
+  hidden: 16
+  dropout: 0.0
+  pooling: max
+client:
+  epochs: 1
+  optimizer: adam
+  lr: 0.03
+strategy:
+  name: fedavg
+rounds: 20
+clients_per_round: null
+dp:
+  clip: 1.0
+  sample_rate: 0.125
+  schema_share: 0.3
+  floor: 3.5
