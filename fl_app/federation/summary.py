@@ -2,7 +2,7 @@
 
 from typing import Any
 
-_SHOWN = {
+LABELS = {
     "auc": "AUC",
     "average_precision": "average precision",
     "accuracy": "accuracy",
@@ -12,10 +12,19 @@ _SHOWN = {
 }
 
 
+def shown_figures(result: dict[str, Any]) -> list[str]:
+    """The figures that say something about this run, the most telling first."""
+    classes = len(result["classes"])
+    if classes == 2:
+        return ["auc", "average_precision", "accuracy", "macro_f1", "loss"]
+    suggests = result["task"] == "journey" and classes > 3
+    return ["accuracy", *["top3_accuracy"] * suggests, "macro_f1", "loss"]
+
+
 def figure_lines(figures: dict[str, Any]) -> dict[str, str]:
     lines = {
         label: f"{figures[key]:.4f}"
-        for key, label in _SHOWN.items()
+        for key, label in LABELS.items()
         if figures.get(key) is not None
     }
     if figures.get("precision") is not None and figures.get("recall") is not None:
@@ -35,7 +44,9 @@ def summary(result: dict[str, Any]) -> dict[str, str]:
         lines["model"] += f'; "{result["classes"][1]}" from p = {result["threshold"]:.3f}'
     if result["rounds_to_target"]:
         lines["target"] = f"reached in round {result['rounds_to_target']}"
-    lines |= {f"test {name}": text for name, text in figure_lines(result["test"] or {}).items()}
+    hidden = LABELS.keys() - shown_figures(result)
+    test = {name: value for name, value in (result["test"] or {}).items() if name not in hidden}
+    lines |= {f"test {name}": text for name, text in figure_lines(test).items()}
     if privacy := result["privacy"]:
         lines["privacy"] = (
             f"epsilon {privacy['epsilon']:.3g} at delta {privacy['delta']:g} for each "
@@ -50,9 +61,17 @@ def summary(result: dict[str, Any]) -> dict[str, str]:
         lines["test"] = "no row fell into the test split"
     if result["secure_sum"]:
         lines["secure sum"] = "on"
-    sizes = {name: f"{count / 1e6:.3g} MB" for name, count in result["bytes_per_client"].items()}
+    sizes = {name: _size(count) for name, count in result["bytes_per_client"].items()}
     lines["a client's traffic"] = (
         "{sent_per_round} sent and {received_per_round} received a round; "
         "{sent_in_total} and {received_in_total} in all".format(**sizes)
     )
     return lines
+
+
+def _size(count: float) -> str:
+    for unit in ("bytes", "kB", "MB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.2f} GB"
