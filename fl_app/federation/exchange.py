@@ -7,7 +7,7 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
-from fl_app.federation.protocol import Ask, Request
+from fl_app.federation.protocol import Ask, Request, code_hash
 
 
 def exchange(
@@ -20,9 +20,8 @@ def exchange(
     timeout: float,
 ) -> dict[int, Message]:
     """The replies by node. Flower's own `send_and_receive` looks for them only every 3 s."""
-    content = RecordDict(
-        {"ask": ConfigRecord({"plan": plan, "request": request.model_dump_json()})}
-    )
+    asked = ConfigRecord({"code": code_hash(), "plan": plan, "request": request.model_dump_json()})
+    content = RecordDict({"ask": asked})
     if weights is not None:
         content["model"] = ArrayRecord({"weights": Array(weights)})
     nodes = list(nodes)

@@ -1,6 +1,7 @@
 """How a node answers the server. Every number leaves through `_seal`."""
 
 import sys
+import traceback
 from typing import cast
 
 import numpy as np
@@ -8,15 +9,29 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, 
 
 from fl_app.data.labels import class_indices
 from fl_app.errors import UserError
-from fl_app.federation.protocol import Ask, Fault, Hello, Plan, Request, parse_plan
+from fl_app.federation import ledger, records
+from fl_app.federation.metrics import Scores
+from fl_app.federation.protocol import (
+    Ask,
+    Census,
+    Fault,
+    Hello,
+    Plan,
+    Refusal,
+    Request,
+    code_hash,
+    parse_plan,
+)
 from fl_app.federation.shard import Shard
 from fl_app.federation.site import Site
 from fl_app.federation.work import work
 from fl_app.log import log, print_log
 from fl_app.privacy import masking
+from fl_app.settings import Data
 from fl_app.tasks.population import load_population, remember
 
 IN_PROCESS = "in-process"  # a node config key that only our own grid sets
+_MODEL_ROLES = {"label", "text", "case", "activity", "order", "attributes", "columns"}
 
 
 def answer(message: Message, context: Context) -> Message:
@@ -32,52 +47,84 @@ def answer(message: Message, context: Context) -> Message:
     name = config.get("name", f"node {context.node_id}")
     try:
         return _answer(message, context, Site.from_config(config, context.node_id))
+    except Refusal as refusal:
+        reason = f"{name} refuses: {refusal}."
+        log.error("%s", reason)
     except Exception as error:
-        # The text may quote the site's data, so it stays here.
-        log.error("%s", error, exc_info=not isinstance(error, UserError))
+        _log_failure(error)  # the text may quote the site's data, so it stays here
         reason = f"{name} could not answer; its own log says why."
-        return Message(Error(Fault.REFUSED, reason), reply_to=message)
+    return Message(Error(Fault.REFUSED, reason), reply_to=message)
 
 
 def _answer(message: Message, context: Context, site: Site | None) -> Message:
-    ask, asked = Ask(message.metadata.message_type), message.content.config_records["ask"]
-    plan = parse_plan(cast(str, asked["plan"]))
+    asked = message.content.config_records.get("ask", ConfigRecord())
+    if site and asked.get("code") != code_hash():
+        raise Refusal(f"it runs other code ({code_hash()}); install the server's fl-app there")
+    ask, plan = Ask(message.metadata.message_type), parse_plan(cast(str, asked["plan"]))
     request = Request.model_validate_json(cast(str, asked["request"]))
-    shard = _shard(plan, context, site, fresh=ask == Ask.HELLO)
+    shard = _own_shard(plan, site, ask) if site else _shard(plan, context, fresh=ask == Ask.HELLO)
     if ask == Ask.HELLO:
         hello = _hello(shard, context, site).model_dump_json()
         return Message(RecordDict({"hello": ConfigRecord({"json": hello})}), reply_to=message)
 
     if site and not request.roster and not site.allow_unmasked:
-        raise UserError("This site sends nothing unmasked unless its config has allow-unmasked.")
+        raise Refusal("it sends nothing unmasked unless its config has allow-unmasked = true")
     secrets = context.state.config_records.get("masks")
     if request.roster and not (secrets and request.counter > cast(int, secrets["counter"])):
         return Message(Error(Fault.NO_KEY, "no key for this sum"), reply_to=message)
+    if site and ask in (Ask.COUNT, Ask.TRAIN):
+        ledger.charge(site, plan, ask, request, len(shard.clients))
 
-    arrays = ArrayRecord()
+    # Under DP a site's exact figures stay there, and zeros take their place.
+    exact, arrays = not (site and plan.settings.dp.on), ArrayRecord()
     if ask == Ask.CENSUS:
-        values = np.array(shard.census(), float)
+        values = np.array(shard.census(), float) if exact else np.zeros(len(Census._fields))
     elif ask == Ask.COUNT:
         values = shard.count(request.step)
+    elif ask == Ask.TRAIN:
+        done, each = work(shard, _weights(message), request)
+        if not exact:
+            done = done._replace(scoring_seconds=0.0, scores=np.zeros_like(done.scores))
+        values = done.pack()
+        if each and not request.roster:
+            arrays["each"] = Array(np.concatenate(each))
     else:
-        weights = message.content.array_records["model"]["weights"].numpy()
-        if ask == Ask.TRAIN:
-            done, each = work(shard, weights, request)
-            values = done.pack()
-            if each and not request.roster:
-                arrays["each"] = Array(np.concatenate(each))
-        else:
-            assert request.evaluate is not None
-            values = shard.score(weights, request.evaluate, request.sample).vector
+        assert request.evaluate is not None
+        values = np.zeros(Scores.size(len(shard.schema.classes)))
+        if exact:
+            values = shard.score(_weights(message), request.evaluate, request.sample).vector
+        if site and request.margin is not None:
+            try:
+                records.finish(site, shard, _weights(message), request.margin)
+            except Exception as error:  # one site's trouble must not cost the others their run
+                _log_failure(error)
     arrays["sum"] = Array(_seal(values, request, context))
     return Message(RecordDict({"arrays": arrays}), reply_to=message)
 
 
-def _shard(plan: Plan, context: Context, site: Site | None, fresh: bool) -> Shard:
-    if site:
-        classes = plan.agreed.classes if plan.agreed else ()
-        population = load_population(site.apply(plan.settings), site.name, classes)
-        return Shard(site.name, plan, population, range(population.clients))
+def _weights(message: Message) -> np.ndarray:
+    return message.content.array_records["model"]["weights"].numpy()
+
+
+def _log_failure(error: Exception) -> None:
+    text = str(error) if isinstance(error, UserError) else traceback.format_exc()
+    for line in text.splitlines():
+        log.error("%s", line)
+
+
+def _own_shard(plan: Plan, site: Site, ask: Ask) -> Shard:
+    settings = site.apply(plan.settings)
+    if ask == Ask.HELLO:
+        ledger.check_affordable(site, plan)
+    else:  # by now the server has settled the settings
+        records.enter(site, plan, settings)
+    population = load_population(settings, site.name, plan.agreed.classes if plan.agreed else ())
+    if not site.data.text and (guessed := population.pool.roles.text):
+        site.check_columns([guessed])
+    return Shard(site.name, plan, population, range(population.clients))
+
+
+def _shard(plan: Plan, context: Context, fresh: bool) -> Shard:
     index, nodes = (int(context.node_config[key]) for key in ("partition-id", "num-partitions"))
     # A Ray worker serves any node, so it keeps them all for as long as the plan stays.
     shards: dict[int, Shard] = remember("shards", (plan, nodes), dict)
@@ -92,8 +139,9 @@ def _hello(shard: Shard, context: Context, site: Site | None) -> Hello:
     key = masking.new_key()
     context.state["masks"] = ConfigRecord({"key": key, "counter": 0})
     pool = shard.population.pool
-    classes = pool.classes
+    classes, roles = pool.classes, pool.roles.but(path=None)
     if site:
+        roles = Data(**roles.model_dump(include=_MODEL_ROLES))
         # A label that occurs once may be a stray value, and under DP even a name tells too much.
         held = np.bincount(class_indices(pool.rows.labels, classes), minlength=len(classes))
         public = not shard.plan.settings.dp.on and not shard.plan.settings.data.classes
@@ -105,7 +153,7 @@ def _hello(shard: Shard, context: Context, site: Site | None) -> Hello:
         trainers=len(shard.trainers),
         columns=pool.rows.columns,
         classes=classes,
-        roles=pool.roles.but(path=None),
+        roles=roles,
         key=masking.public_key(key).hex(),
     )
 

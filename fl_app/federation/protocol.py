@@ -1,13 +1,16 @@
 """What the server and its nodes say to each other."""
 
+import hashlib
 from enum import IntEnum, StrEnum
-from functools import lru_cache
+from functools import cache, lru_cache
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
 
 from fl_app.data.splits import Part
+from fl_app.errors import UserError
 from fl_app.privacy.accounting import Noise
 from fl_app.settings import Data, Frozen, Settings
 from fl_app.tasks.task import Schema
@@ -30,6 +33,10 @@ class Fault(IntEnum):
     NO_KEY = 1002  # the node has restarted, or has seen this counter before
 
 
+class Refusal(UserError):
+    """A site's rule stands against the run. Its text goes to the server, so it quotes no data."""
+
+
 class Hello(Frozen):
     """All that a node tells in the clear."""
 
@@ -47,11 +54,20 @@ class Plan(Frozen):
     """What stays the same from one message to the next. Nodes keep none of it."""
 
     settings: Settings
-    run: str  # survives a resume, unlike Flower's run id
+    run: str = Field(pattern=r"^\w[\w-]*$")  # names a folder at each site, and survives a resume
     trainers: dict[str, int] = Field(default={})  # by node; clients are numbered in this order
     agreed: Schema | None = None
     schema_noise: float | None = None
     noise: Noise | None = None
+
+    def for_nodes(self) -> str:
+        """As JSON, without what concerns the server alone."""
+        settings, data = self.settings, self.settings.data
+        if settings.runtime == "deployment":
+            asked = {"positive", "classes", "attributes", "columns", "drop"}
+            data = Data(**data.model_dump(include=asked))
+        private = dict.fromkeys(["output", "resume", "init", "public_schema", "connection"])
+        return self.but(settings=settings.but(data=data, overrides=(), **private)).model_dump_json()
 
     def first_trainer(self, node: str) -> int:
         names = list(self.trainers)
@@ -105,6 +121,15 @@ class Work(NamedTuple):
     def unpack(cls, vector: np.ndarray, weights: int) -> Self:
         head = len(cls._fields) - 2
         return cls._make([*vector[:head].tolist(), *np.split(vector[head:], [weights])])
+
+
+@cache
+def code_hash() -> str:
+    """Of the package's source, which must be the same on the server and at every site."""
+    package, digest = Path(__file__).parents[1], hashlib.sha256()
+    for path in sorted(package.rglob("*.py")):
+        digest.update(f"{path.relative_to(package).as_posix()}\0".encode() + path.read_bytes())
+    return digest.hexdigest()[:16]
 
 
 @lru_cache(maxsize=1)

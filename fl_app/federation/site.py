@@ -1,42 +1,89 @@
 """A node that holds its own data. Only its own config says what is read and what may leave."""
 
-from typing import Self
+import hashlib
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
 
-from flwr.app import UserConfig
 from pydantic import ValidationError
 
 from fl_app.configuration import names
+from fl_app.data.columns import column_key
 from fl_app.errors import UserError
-from fl_app.settings import Data, Frozen, Settings
+from fl_app.federation.model import BUILT_IN
+from fl_app.federation.protocol import Refusal
+from fl_app.settings import Data, Fraction, Frozen, Positive, Settings
 
-_LISTS = ("attributes", "columns", "drop")
+_LISTS = ("attributes", "columns", "drop", "trust")
+_SET_BY_SERVER = ("size", "positive", "classes")
 
 
 class Site(Frozen):
+    format: Literal[1] = 1
     name: str
+    server: str | None = None  # host:port, for `fl-app site`
+    folder: Path  # of the ledger and of each run's record, model and scorecard
+    task: str | None = None
     data: Data
+    trust: tuple[str, ...] = ()  # `_target_` classes beyond fl-app's own
     allow_unmasked: bool = False
+    require_dp: bool = False
+    max_epsilon: Positive | None = None  # over all runs
+    delta: Fraction = 1e-5  # at which the ledger states epsilon
 
     @classmethod
-    def from_config(cls, config: UserConfig, node_id: int) -> Self:
-        """From a SuperNode's `--node-config`, whose keys are those of `data.*` and our fields."""
-        values = {key.replace("-", "_"): value for key, value in config.items()}
-        values["path"] = values.pop("data_path", "")
-        if not values["path"]:
-            raise UserError("This node has no data-path in its node config.")
-        data = {
-            key: names(str(values.pop(key))) if key in _LISTS else values.pop(key)
-            for key in Data.model_fields
-            if key in values
-        }
+    def from_config(cls, config: Mapping[str, Any], node_id: int) -> Self:
+        """From a node config, whose keys are our fields and the `data.*` settings."""
+        values: dict[str, Any] = {"name": f"node {node_id}", "data": {}}
+        for key, value in config.items():
+            key = key.replace("-", "_").removeprefix("data.").removeprefix("data_")
+            own = key in Data.model_fields and key not in _SET_BY_SERVER
+            listed = key in _LISTS and isinstance(value, str)
+            (values["data"] if own else values)[key] = names(value) if listed else value
+        if not (path := values["data"].get("path")):
+            raise UserError("This node has no data.path in its config.")
+        values["data"]["path"] = path = str(Path(str(path)).expanduser().absolute())
+        values["folder"] = Path(str(values.get("folder") or _default_folder(path))).expanduser()
         try:
-            return cls.model_validate({"name": f"node {node_id}", **values, "data": data})
+            return cls.model_validate(values)
         except ValidationError as error:
-            raise UserError(f"This node's config is wrong: {error}") from None
+            problems = [f"{item['loc'][-1]}: {item['msg'].lower()}" for item in error.errors()]
+            raise UserError(f"This site's config is wrong: {'; '.join(problems)}.") from None
 
     def apply(self, settings: Settings) -> Settings:
         """The run's settings for this site's file. The server may only narrow what is used."""
+        self._check(settings)
         asked, own = settings.data, self.data
-        attributes = own.attributes or asked.attributes
-        data = own.but(classes=asked.classes, attributes=attributes, drop=own.drop + asked.drop)
+        self.check_columns(asked.columns)
+        self.check_columns(asked.attributes, own.attributes)
+        data = own.but(
+            classes=asked.classes,
+            columns=asked.columns or own.columns,
+            attributes=asked.attributes or own.attributes,
+            drop=own.drop + asked.drop,
+        )
         return settings.but(data=data)
+
+    def check_columns(self, used: Iterable[str], limit: tuple[str, ...] = ()) -> None:
+        allowed = set(map(column_key, (*self.data.columns, *limit)))
+        dropped = set(map(column_key, self.data.drop))
+        if any(key in dropped or (allowed and key not in allowed) for key in map(column_key, used)):
+            raise Refusal("the run needs a column that it does not share")
+
+    def _check(self, settings: Settings) -> None:
+        if self.task not in (None, settings.task.name):
+            raise Refusal(f"its file is for task={self.task}")
+        for target in (settings.task.target, settings.model.target):
+            if target not in BUILT_IN and target not in self.trust:
+                raise Refusal(f"its config does not trust the code {target}")
+        if not settings.dp.on and (self.require_dp or self.max_epsilon):
+            raise Refusal("it requires differential privacy; add dp=record and a dp.epsilon")
+        if settings.dp.on and self.data.time:
+            raise Refusal("it splits its rows by data.time, which would void dp")
+
+
+def _default_folder(path: str) -> Path:
+    """One per data file, wherever the node is started, so that the ledger is always found."""
+    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
+    return Path(state, "fl-app", hashlib.sha256(os.fsencode(path)).hexdigest()[:12])

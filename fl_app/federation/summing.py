@@ -41,7 +41,7 @@ class Federation:
 
     def announce(self, plan: Plan) -> None:
         """Send this plan with every message from now on."""
-        self.plan, self._plan_text = plan, plan.model_dump_json()
+        self.plan, self._plan_text = plan, plan.for_nodes()
 
     @property
     def deployed(self) -> bool:
