@@ -61,6 +61,7 @@ class Table:
 class Chart:
     title: str
     caption: str
+    figure: Figure = field(repr=False)
     axes: Axes = field(repr=False)
     svg: str = field(default="", repr=False)
 
@@ -68,8 +69,12 @@ class Chart:
     def address(self) -> str:
         return "data:image/svg+xml;base64," + base64.b64encode(self.svg.encode()).decode()
 
-    def _repr_svg_(self) -> str:
-        return self.svg
+    def _repr_png_(self) -> bytes:
+        """For notebooks, some of whose viewers show no SVG."""
+        with _styled():
+            self.axes.set_title(self.title, loc="left", fontsize=10)
+            self.figure.savefig(png := io.BytesIO(), format="png", dpi=120)
+        return png.getvalue()
 
 
 @dataclass(frozen=True)
@@ -109,18 +114,24 @@ class Page:
 @contextmanager
 def chart(title: str, caption: str = "", height: float = 3.0) -> Iterator[Chart]:
     """Draw on `.axes` inside the block. Lines that have a label get a legend below the axes."""
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with _styled():
         figure = Figure((4.4, height), layout="constrained")
-        drawn = Chart(title, caption, figure.subplots())
+        drawn = Chart(title, caption, figure, figure.subplots())
         yield drawn
         handles, names = drawn.axes.get_legend_handles_labels()
         if handles:
-            columns = 1 if max(map(len, names)) > _LONGEST_LABEL else 2
+            columns = max(1, min(3, 52 // max(map(len, names))))
             figure.legend(handles, names, loc="outside lower center", ncols=columns)
             figure.set_figheight(height + 0.18 * -(-len(names) // columns))
         figure.savefig(text := io.StringIO(), format="svg", metadata={"Date": None})
         drawn.svg = text.getvalue()
+
+
+@contextmanager
+def _styled() -> Iterator[None]:
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
 
 
 def label(name: object, longest: int = _LONGEST_LABEL) -> str:

@@ -1,0 +1,44 @@
+"""fl-app compare [--config-dir DIR] [setting=value ...]
+
+Would federating help? Train the federated model, the same model on pooled data and each client
+alone, over several seeds, and give a verdict and a report. It takes the settings of `train`
+(docs/settings.md) and needs all the data on this machine.
+
+  fl-app compare task=fraud data.path=payments.csv data.label=fraud data.client=bank
+  fl-app compare dataset=bank_marketing num_clients=20 threshold.alert_rate=0.05 seeds=10
+"""
+
+import shutil
+import sys
+import textwrap
+
+from fl_app.commands import terminal
+from fl_app.commands.arguments import parse
+from fl_app.errors import UserError
+
+
+def main(arguments: list[str]) -> None:
+    invocation = parse(arguments)
+    if invocation.multirun:
+        raise UserError("compare has no -m; sweep with `fl-app train -m`, then compare the best.")
+    with terminal.progress():
+        invocation.settings()  # a mistake is reported before the heavy imports
+        from fl_app.study.compare import compare
+        from fl_app.study.contest import Contest
+
+        folder, result = compare(Contest.of(invocation.overrides, invocation.config_dir))
+    from fl_app.study.compare_report import arms_table, subtitle
+    from fl_app.study.report import write_report
+
+    table = arms_table(result)
+    terminal.say(subtitle(result))
+    print()
+    terminal.show_table(table.rows, table.header)
+    print()
+    width = min(100, shutil.get_terminal_size().columns) if sys.stdout.isatty() else 10_000
+    headline, *sentences = result["verdict"]
+    for text in (f"Verdict: {headline}", *(f"- {sentence}" for sentence in sentences)):
+        for line in textwrap.wrap(text, width, subsequent_indent="  "):
+            terminal.say(line)
+    print()
+    terminal.say(f"Report: {write_report(folder)}")

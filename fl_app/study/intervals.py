@@ -1,0 +1,47 @@
+"""Intervals over seeds that share one data set.
+
+The variance is that of Nadeau and Bengio, Inference for the Generalization Error (2003).
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import stdtrit
+
+CONFIDENCE = 0.95
+NEGLIGIBLE = 0.005  # a smaller difference is not called a gain or a loss, however steady
+
+
+def interval(
+    values: ArrayLike, overlap: float, tests: int = 1, spread: ArrayLike | None = None
+) -> dict[str, Any]:
+    """Of a value per seed, NaN where it is undefined. `overlap` is test over training rows.
+
+    Bonferroni's rule widens it so that `tests` of them hold together. The deviation is that of
+    `spread`, if given.
+    """
+    defined, varied = _defined(values), _defined(values if spread is None else spread)
+    mean = float(defined.mean()) if len(defined) else None
+    if mean is None or min(len(defined), len(varied)) < 2:
+        return {"mean": mean, "std": None, "low": None, "high": None}
+    quantile = stdtrit(len(varied) - 1, 1 - (1 - CONFIDENCE) / (2 * tests))
+    reach = float(quantile * varied.std(ddof=1) * (1 / len(varied) + overlap) ** 0.5)
+    return {
+        "mean": mean,
+        "std": float(defined.std(ddof=1)),
+        "low": mean - reach,
+        "high": mean + reach,
+    }
+
+
+def direction(difference: dict[str, Any]) -> int:
+    """1 for a clear gain, -1 for a clear loss, and 0 otherwise."""
+    if difference["low"] is None or abs(difference["mean"]) < NEGLIGIBLE:
+        return 0
+    return (difference["low"] > 0) - (difference["high"] < 0)
+
+
+def _defined(values: ArrayLike) -> np.ndarray:
+    numbers = np.asarray(values, float)
+    return numbers[~np.isnan(numbers)]

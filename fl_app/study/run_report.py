@@ -1,0 +1,107 @@
+"""The report of one training run."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fl_app.configuration import read_config
+from fl_app.federation.metrics import Scores
+from fl_app.federation.summary import summary
+from fl_app.study.charts import COLOUR, learning_chart, score_charts
+from fl_app.study.curves import curves_of
+from fl_app.study.page import Chart, Page, Section, Table, chart, command
+from fl_app.study.wording import MEANINGS, METRICS, counted, heading, number
+
+_MAX_CLASSES_SHOWN = 30
+
+
+def page(folder: Path, result: dict[str, Any]) -> Page:
+    config, history = read_config(folder), pd.read_csv(folder / "metrics.csv")
+    classes, test = result["classes"], result["test"] or {}
+    sparse, vector = (
+        json.loads((folder / "scores.json").read_bytes()),
+        np.zeros(Scores.size(len(classes))),
+    )
+    vector[sparse["cells"]] = sparse["values"]
+    scores = Scores(vector, len(classes))
+    metric = "auc" if test.get("auc") is not None else "accuracy"
+    guess = _trivial(scores)
+
+    caption = "The trivial guess is that of the test rows."
+    charts = [
+        learning_chart(
+            name,
+            {"federated": [history[f"validation_{name}"].tolist()]}
+            | ({"majority": [[guess[name]]]} if guess else {}),
+            caption if guess else "",
+        )
+        for name in (metric, "loss")
+        if f"validation_{name}" in history
+    ]
+    if "train_loss" in history:
+        with chart("Training loss by round", "The mean over the clients' rows.") as loss:
+            loss.axes.plot(history["round"], history["train_loss"], ".-", color=COLOUR["federated"])
+            loss.axes.set(xlabel="Round", ylabel="Loss")
+        charts.append(loss)
+    if curves := curves_of(scores):
+        charts += score_charts({"federated": curves}, classes[-1])
+    sections = [
+        Section("The run", [Table([], [[heading(k), v] for k, v in summary(result).items()])]),
+        Section("Curves", charts),
+        Section("The classes", _classes(scores, classes)),
+    ]
+    subtitle = f"Task {result['task']} on {result['data']}: {counted(result['clients'], 'client')}"
+    verdict = _verdict(result, metric, guess)
+    return Page(
+        "A federated model", subtitle, verdict, sections, command("train", config["overrides"])
+    )
+
+
+def _verdict(result: dict[str, Any], metric: str, guess: dict[str, float]) -> list[str]:
+    if test := result["test"]:
+        sentences = [
+            f"The model reaches {METRICS[metric]} {test[metric]:.3f} on "
+            f"{counted(round(test['rows']), 'test row')}; the trivial guess gets "
+            f"{guess[metric]:.3f}.",
+            MEANINGS[metric],
+        ]
+    else:
+        sentences = [
+            f"The model trained for {counted(result['rounds'], 'round')}, and has no test figures."
+        ]
+    if not result["sites"]:
+        sentences.append(
+            "One run cannot say whether federating helps. For that, fl-app compare sets it against "
+            "pooled data and each client alone."
+        )
+    return sentences + ["The data is generated."] * result["generated"]
+
+
+def _actual(scores: Scores) -> np.ndarray:
+    """The test rows of each class."""
+    if scores.classes == 2:
+        return scores.vector[3:].reshape(2, -1).sum(1)
+    return scores.vector[3:].reshape(3, -1)[2]
+
+
+def _trivial(scores: Scores) -> dict[str, float]:
+    if not scores.rows:
+        return {}
+    shares = _actual(scores)[_actual(scores) > 0] / scores.rows
+    return {"auc": 0.5, "accuracy": shares.max(), "loss": -shares @ np.log(shares)}
+
+
+def _classes(scores: Scores, classes: list[str]) -> list[str | Table | Chart]:
+    if scores.classes == 2 or not scores.rows:
+        return []
+    hits, guessed, actual = scores.vector[3:].reshape(3, -1)
+    rows = [
+        [classes[c], f"{actual[c]:,.0f}"]
+        + [number(hits[c] / total[c] if total[c] else None) for total in (actual, guessed)]
+        for c in np.argsort(-actual, kind="stable")[:_MAX_CLASSES_SHOWN]
+    ]
+    caption = f"The {len(rows)} most frequent of {len(classes)}." * (len(rows) < len(classes))
+    return [Table(["Class", "Test rows", "Recall", "Precision"], rows, caption)]

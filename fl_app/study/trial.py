@@ -1,0 +1,103 @@
+"""One seed of a comparison: the split, schema, starting weights and test rows that arms share."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fl_app.data.splits import Part
+from fl_app.federation.agreement import agree_schema, convene
+from fl_app.federation.metrics import Scores
+from fl_app.federation.model import Model, build_network
+from fl_app.federation.protocol import Plan
+from fl_app.federation.summing import Federation
+from fl_app.randomness import generator
+from fl_app.runtimes.local import LocalGrid
+from fl_app.settings import Settings
+from fl_app.study.contest import Contest
+from fl_app.study.curves import curves_of
+from fl_app.study.entries import ALL, OWN, Entry
+from fl_app.tasks.examples import Examples
+from fl_app.tasks.population import Population, load_population
+from fl_app.tasks.task import Schema
+from fl_app.training.trainer import Trainer
+
+Logits = Callable[[np.ndarray], np.ndarray]  # of the rows with these numbers
+_SCORED_AT_ONCE = 2**21  # logits
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    contest: Contest
+    settings: Settings
+    population: Population = field(repr=False)
+    schema: Schema = field(repr=False)
+
+    @classmethod
+    def of(cls, contest: Contest) -> "Trial":
+        """With the schema that the federation agrees on when no noise is added."""
+        settings = contest.plain.but(secure_sum=False)
+        federation = Federation(LocalGrid(1), Plan(settings=settings, run="compare"))
+        population = load_population(settings)
+        convene(federation)
+        return cls(contest, settings, population, agree_schema(federation, population.task)[0])
+
+    @cached_property
+    def examples(self) -> Examples:
+        return self.population.examples(self.schema)
+
+    @cached_property
+    def trainer(self) -> Trainer:
+        network = build_network(self.population.task, self.settings.model, self.schema)
+        return Trainer(network, self.settings.device)
+
+    @cached_property
+    def start(self) -> np.ndarray:
+        settings, task = self.settings, self.population.task
+        if settings.init:
+            named = settings.task.target, settings.model.target
+            return Model.load(Path(settings.init) / "model", trusted=named).weights
+        return self.trainer.layout.flatten(
+            build_network(task, settings.model, self.schema, settings.seed)
+        )
+
+    def rows(self, part: Part, client: int | None = None) -> np.ndarray:
+        return self.population.span(part, None if client is None else range(client, client + 1))
+
+    def score(self, logits: Logits, rows: np.ndarray) -> Scores:
+        classes = len(self.schema.classes)
+        blocks = np.array_split(rows, 1 + len(rows) * classes // _SCORED_AT_ONCE)
+        vectors = [Scores.of(logits(b), self.examples.labels[b]).vector for b in blocks if len(b)]
+        return Scores(sum(vectors, np.zeros(Scores.size(classes))), classes)
+
+    def margin(self, logits: Logits, client: int | None = None) -> float:
+        """The decision threshold, from the validation rows that the model's owner has."""
+        scores = self.score(logits, self.rows(Part.VALIDATION, client))
+        return scores.choose_margin(self.settings.threshold)
+
+    def enter(
+        self, arm: str, logits: Logits, margin: float, client: int | None = None, **training: Any
+    ) -> Entry:
+        """Test a model on all test rows, and on those of its owner or else of each client."""
+        figures, curves = [], None
+        for holder in (None, *(self.contest.alone if client is None else [client])):
+            for resampled, rows in enumerate(self._test_rows(holder)):
+                scores = self.score(logits, rows)
+                place = {
+                    "client": client if holder is None else holder,
+                    "scored_on": ALL if holder is None else OWN,
+                    "resampled": bool(resampled),
+                }
+                figures.append(place | scores.figures(margin))
+                if holder is None and not resampled:
+                    curves = curves_of(scores)
+        return Entry(self.settings.seed, arm, client, figures, curves, **training)
+
+    def _test_rows(self, client: int | None) -> Iterator[np.ndarray]:
+        yield (rows := self.rows(Part.TEST, client))
+        if self.settings.data.time:
+            # Every seed has the same latest rows, so only a bootstrap shows the luck in them.
+            yield generator(self.settings.seed, "resample", len(rows)).choice(rows, len(rows))

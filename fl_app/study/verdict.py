@@ -1,0 +1,192 @@
+"""A comparison's result in plain words: a headline, then the sentences that support it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from fl_app.study.entries import ALL, ARMS, OWN
+from fl_app.study.intervals import NEGLIGIBLE, direction
+from fl_app.study.wording import METRICS, counted, difference, heading, listed, number
+
+Result = dict[str, Any]
+_NO_GAIN = "There is no clear gain from federating"
+# By how the federated model does against a client alone: on everyone's rows, and on its own.
+_HEADLINES: dict[tuple[int, ...], str] = {
+    (1, 1): "Federating helps: it beats training alone, even on a client's own rows.",
+    (1, 0): "Federating helps on everyone's rows; on a client's own, training alone keeps up.",
+    (0, 1): "Federating helps on a client's own rows.",
+    (1, -1): "Federating helps on everyone's rows, but on its own a client does better alone.",
+    (-1, 1): "Federating helps on a client's own rows, but does worse on everyone's.",
+}
+
+
+def verdict(result: Result) -> list[str]:
+    parts = [_overall, _gap, _clients, _budget, _limit, _caveats]
+    if len(result["seeds"]) > 1 and not _learned(
+        result
+    ):  # then nobody's edge over another means much
+        parts = [_overall, _budget, _limit, _caveats]
+    return [_headline(result), *(sentence for part in parts for sentence in part(result))]
+
+
+def _headline(result: Result) -> str:
+    if len(result["seeds"]) == 1:
+        return "One seed cannot tell a gain from noise, so there is no clear gain; use seeds=5."
+    directions: tuple[int, ...] = (0, 0)
+    if result["own_rows"]:
+        both = result, result["own_rows"]
+        directions = tuple(direction(_pair(result, "federated-local", rows)) for rows in both)
+    if max(directions) <= 0 and min(directions) < 0:
+        return "Federating does worse than training alone, with these settings."
+    if not _learned(result):
+        return f"{_NO_GAIN}: the model does not clearly beat the trivial guess."
+    if result["own_rows"]:
+        unclear = f"{_NO_GAIN}: the difference from training alone is"
+        if abs(_pair(result, "federated-local")["mean"]) < NEGLIGIBLE:
+            return _HEADLINES.get(directions, f"{unclear} too small to matter.")
+        return _HEADLINES.get(directions, f"{unclear} within noise.")
+    if direction(_pair(result, "federated-centralized")) < 0:
+        return "Federating beats the trivial guess, but falls short of pooling the data."
+    return "Federating works: it beats the trivial guess and is not clearly behind pooled data."
+
+
+def _overall(result: Result) -> Iterator[str]:
+    name, mean = METRICS[result["metric"]], _means(result)
+    alone = f"{mean['local']} for the average client alone, " if "local" in mean else ""
+    successor = (
+        f" and {mean['successor']} for the most frequent successor" if "successor" in mean else ""
+    )
+    yield (
+        f"{heading(name)} on everyone's test rows is {mean['federated']} federated, {alone}"
+        f"{mean['centralized']} with the data pooled{',' if successor else ' and'} "
+        f"{mean['majority']} for the trivial guess{successor}."
+    )
+    if result["own_rows"]:
+        yield (
+            f"Against training alone, federating changes {name} by "
+            f"{difference(_pair(result, 'federated-local'))} there, and by "
+            f"{difference(_pair(result, 'federated-local', result['own_rows']))} on a client's "
+            "own rows" + ("; brackets hold 95% intervals." if len(result["seeds"]) > 1 else ".")
+        )
+    else:
+        yield (
+            f"Against pooling, federating changes {name} by "
+            f"{difference(_pair(result, 'federated-centralized'))}. Each case is a client, with "
+            "too few events to train alone."
+        )
+
+
+def _gap(result: Result) -> Iterator[str]:
+    closed = result["gap_closed"]
+    if closed is not None:
+        share = "none" if closed < 0.005 else "all" if closed >= 0.995 else f"{closed:.0%}"
+        yield f"Federating closes {share} of the gap between training alone and pooling."
+
+
+def _clients(result: Result) -> Iterator[str]:
+    if len(result["per_client"]) < 2 or len(result["seeds"]) < 2:
+        return
+    everyone, own = (_winners(result, rows, "federated") for rows in (ALL, OWN))
+    if everyone == own:
+        yield f"Client by client, {own}."
+    else:
+        yield f"Client by client, on everyone's rows {everyone}. On their own rows {own}."
+    tuned = _pair(result, "fine_tuned-local", result["own_rows"])
+    untuned = _pair(result, "federated-local", result["own_rows"])
+    if direction(tuned) > direction(untuned):
+        yield (
+            "If each client then fine-tunes the federated model, the change on its own rows is "
+            f"{difference(tuned)}{', a clear gain' * (direction(tuned) > 0)}."
+        )
+
+
+def _winners(result: Result, rows: str, arm: str) -> str:
+    clients, claims = result["per_client"], []
+    signs = [direction(client[rows][f"{arm}-local"]) for client in clients]
+    for sign, verb in (1, "gain"), (-1, "lose"):
+        names = [c["name"] for c, found in zip(clients, signs, strict=True) if found == sign]
+        if len(names) == len(clients):
+            return f"all {len(names)} {verb}"
+        if names:
+            # An artificial client's name means nothing to the reader.
+            who = f"{len(names)} of {len(clients)}" if result["rehearsal"] else listed(names)
+            claims.append(f"{who} {verb}{'s' * (len(names) == 1)}")
+    if not claims:
+        return "nobody clearly gains or loses"
+    return ", ".join(claims) + " (the others show no clear change)" * (0 in signs)
+
+
+def _budget(result: Result) -> Iterator[str]:
+    if not result["budget"] or len(result["classes"]) != 2:
+        return
+    ((kind, rate),) = result["budget"].items()
+    target = "an alert rate" if kind == "alert_rate" else "a false-positive rate"
+
+    def counts(figures: Result, times: int = 1) -> str:
+        caught, missed, alerts = (
+            times * figures[n]["mean"] for n in ("caught", "missed", "alerts")
+        )
+        return (
+            f"{caught:,.0f} of {caught + missed:,.0f} with {alerts:,.0f} alerts (recall "
+            f"{number(caught / (caught + missed) if caught + missed else None)}, precision "
+            f"{number(caught / alerts if alerts else None)})"
+        )
+
+    start = f"Set for {target} of {100 * rate:g}%, the federated model catches"
+    if own := result["own_rows"]:
+        clients = len(result["per_client"])
+        yield (
+            f"{start} {counts(own['arms']['federated'], clients)}; the clients alone, each on its "
+            f"own rows, catch {counts(own['arms']['local'], clients)}."
+        )
+    else:
+        yield f"{start} {counts(result['arms']['federated'])}."
+
+
+def _limit(result: Result) -> Iterator[str]:
+    if (
+        "scikit_learn" in result["arms"]
+        and direction(_pair(result, "scikit_learn-centralized")) > 0
+    ):
+        method = next(iter(result["training"]["arms"]["scikit_learn"]["methods"]))
+        yield (
+            f"The network is a limit too: on pooled data scikit-learn reaches "
+            f"{_means(result)['scikit_learn']} with {method}."
+        )
+
+
+def _caveats(result: Result) -> Iterator[str]:
+    if result["handicaps"]:
+        yield f"Only the federated model was trained with {listed(result['handicaps'])}."
+    training, sampled = result["training"], len(result["per_client"])
+    capped = [
+        ARMS[arm].lower()
+        for arm, trained in training["arms"].items()
+        if arm != "fine_tuned" and 2 * trained["capped"] >= trained["models"]
+    ]
+    if capped:
+        yield (
+            f"Still improving at the cap of {counted(training['cap'], 'round')}: "
+            f"{listed(capped)}. A larger rounds= may change this verdict."
+        )
+    if 0 < sampled < result["clients"]:
+        yield f"A sample of {sampled} of the {result['clients']:,} clients trained alone."
+    if result["rehearsal"]:
+        yield (
+            f"This is a rehearsal: one data set was cut into "
+            f"{counted(result['clients'], 'artificial client')}, and real partners' data will "
+            "differ in ways that a cut cannot show."
+        )
+    if result["generated"]:
+        yield "The data is generated, so these figures say nothing about yours."
+
+
+def _learned(result: Result) -> bool:
+    return direction(_pair(result, "federated-majority")) > 0
+
+
+def _pair(result: Result, pair: str, rows: Result | None = None) -> Result:
+    return (rows or result)["differences"][pair][result["metric"]]
+
+
+def _means(result: Result) -> dict[str, str]:
+    return {arm: number(found[result["metric"]]["mean"]) for arm, found in result["arms"].items()}
