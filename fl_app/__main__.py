@@ -16,6 +16,8 @@ fl-app: federated learning for text, tables and event logs
   fl-app predict    score new rows with a trained model
   fl-app report     write report.html for a run or a sweep
   fl-app provision  write the kits for a deployment
+  fl-app serve      run a deployment's server from its kit
+  fl-app site       run one site from its kit, on its own file
 
 Each command has --help. For example:
   fl-app compare task=fraud data.path=payments.csv data.label=fraud data.client=bank"""

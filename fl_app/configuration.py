@@ -4,7 +4,7 @@ import csv
 import difflib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
@@ -18,7 +18,9 @@ from pydantic import ValidationError
 
 from fl_app.errors import UserError
 from fl_app.log import log
-from fl_app.settings import Settings
+from fl_app.settings import Frozen, Settings
+
+T = TypeVar("T", bound=Frozen)
 
 _PACKAGE = Path(__file__).parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
@@ -100,12 +102,16 @@ def compose(
 
 
 def validate(values: dict[str, Any]) -> Settings:
-    """Settings from plain values, or one sentence with every problem."""
+    return checked(Settings, values)
+
+
+def checked(kind: type[T], values: dict[str, Any], prefix: str = "") -> T:
+    """Settings of some kind from plain values, or one sentence with every problem."""
     try:
-        return Settings.model_validate(values)
+        return kind.model_validate(values)
     except ValidationError as error:
         problems = [
-            f"{'.'.join(map(str, item['loc']))}={item['input']}: {item['msg'].lower()}"
+            f"{prefix}{'.'.join(map(str, item['loc']))}={item['input']}: {item['msg'].lower()}"
             if item["loc"]
             else item["msg"].removeprefix("Value error, ")
             for item in error.errors()

@@ -76,11 +76,14 @@ def read_table(path: Path, reading: Reading) -> pd.DataFrame:
 
 
 def read_chunks(path: Path, reading: Reading, rows: int) -> Iterator[pd.DataFrame]:
-    """The file in pieces of `rows` rows, each indexed from 0; the last may be shorter."""
+    """The file in pieces of `rows` rows, each indexed from 0.
+
+    The last takes up the remainder: a few rows alone might not show their decimal mark.
+    """
     held: list[pd.DataFrame] = []
     for frame in _frames(path, reading):
         held.append(frame)
-        while sum(map(len, held)) >= rows:
+        while sum(map(len, held)) >= 2 * rows:
             whole = pd.concat(held)
             yield _tidy([whole[:rows]])
             held = [whole[rows:]]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from fl_app.data import generated, named
-from fl_app.data.reading import file_name, find_files, read_table
+from fl_app.data.reading import file_name, find_files, read_chunks, read_table
 from fl_app.settings import Data, Settings
 
 
@@ -30,15 +30,19 @@ def identity(settings: Settings) -> object:
     return settings.data, stamps
 
 
-def tables(settings: Settings) -> Iterator[tuple[str, pd.DataFrame, Data]]:
-    """Each table with its name and the roles of its columns, read one at a time."""
+def tables(settings: Settings, head: int | None = None) -> Iterator[tuple[str, pd.DataFrame, Data]]:
+    """Each table with its name and the roles of its columns; with `head`, only its first chunk."""
     data = settings.data
     if not is_generated(settings):
         files = _files(settings)
         distinct = len({file_name(file) for file in files}) == len(files)
         for file in files:
             name = file_name(file) if distinct else f"{file.parent.name}/{file.name}"
-            yield name, read_table(file, data), data
+            yield (
+                name,
+                next(read_chunks(file, data, head)) if head else read_table(file, data),
+                data,
+            )
         return
     if settings.dataset == "demo":
         frame, roles = generated.demo(settings.task.name, data.size)

@@ -89,6 +89,19 @@ def typed(frame: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     return result.set_axis(frame.columns, axis=1)
 
 
+def typed_among_text(cells: pd.Series, reading: Reading) -> pd.Series:
+    """The numbers, or the dates, in a text column, so that a stray word spoils only its cell."""
+    arrow = _cells(cells)
+    kinds = [_mask(_match(arrow, pattern)) for pattern in ("|".join(NUMBER.values()), DATE)]
+    found = cells[max(kinds, key=np.sum)]
+    try:
+        found = typed(found.to_frame(), reading).iloc[:, 0]
+    except UserError:
+        if 2 * len(found) > len(cells):
+            raise
+    return found if found.dtype.kind in "fM" else pd.Series(dtype=float)
+
+
 def _readings(column: pd.Series, reading: Reading) -> Readings:
     if column.dtype.kind == "M":
         return {None: pd.to_datetime(column, utc=True).to_numpy("datetime64[us]")}

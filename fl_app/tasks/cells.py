@@ -7,7 +7,7 @@ import pandas as pd
 
 from fl_app.data.columns import column_key, find_column
 from fl_app.data.labels import TRUTH
-from fl_app.data.values import typed
+from fl_app.data.values import typed, typed_among_text
 from fl_app.errors import UserError
 from fl_app.randomness import hash_texts, mix
 from fl_app.settings import Data
@@ -36,7 +36,7 @@ def read_cells(
     }
     names = sorted(found, key=column_key)
     table = typed(frame[names], data)
-    return tuple(names), {column_key(name): _cells(table.pop(name)) for name in names}
+    return tuple(names), {column_key(name): _cells(table.pop(name), data) for name in names}
 
 
 def hash_rows(columns: dict[str, np.ndarray], rows: int) -> np.ndarray:
@@ -85,11 +85,12 @@ def _as_numbers(column: pd.Series) -> np.ndarray:
     return column.to_numpy(np.float64, na_value=np.nan)
 
 
-def _cells(column: pd.Series) -> np.ndarray:
+def _cells(column: pd.Series, data: Data) -> np.ndarray:
     if column.dtype.kind in "fM":
         return _filled(_as_numbers(column), Kind.DATE if column.dtype.kind == "M" else Kind.NUMBER)
     index, distinct = pd.factorize(column)
-    words = pd.Series(distinct, dtype="str").str.normalize("NFKC").str.lower().str.strip()
+    distinct = pd.Series(distinct, dtype="str", name=column.name)
+    words = distinct.str.normalize("NFKC").str.lower().str.strip()
     words = words.str.replace(r"\s+", " ", regex=True)
     words = words.replace({word: str(int(truth)) for word, truth in TRUTH.items()})
     is_number = words.str.fullmatch(_PLAIN_NUMBER).to_numpy(bool)
@@ -97,6 +98,8 @@ def _cells(column: pd.Series) -> np.ndarray:
     text = np.flatnonzero(~is_number & (words != "").to_numpy(bool))
     cells["kind"][text] = Kind.TEXT
     cells["value"][text] = hash_texts(words.iloc[text].tolist()) >> np.uint64(32)
+    if len(found := typed_among_text(distinct, data)):
+        cells[found.index] = _cells(found, data)
     return cells[index]
 
 

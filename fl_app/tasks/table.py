@@ -108,6 +108,8 @@ class TableTask(Task):
                 next(number_slots)[:] = feature
             if column.levels:
                 level = column.level(cells)
+                if (column.number or column.date) and column.levels[0] == Kind.BLANK:
+                    level[(level < 0) & (cells["kind"] == Kind.TEXT)] = 0  # such as a lone "n/a"
                 next(hot_slots)[:] = np.where(level < 0, indicators, first + level)
                 first += len(column.levels)
         return Features(numbers, hot, indicators)

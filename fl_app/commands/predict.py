@@ -1,0 +1,96 @@
+"""fl-app predict run=RUN_DIR input=FILE output=FILE.csv [keep=COLUMN,...] [trust=CLASS,...]
+
+Score new rows. The output has a row for each input row: the columns in keep, then prediction and
+a p_<class> for each class. If the input has labels, the figures for them are shown. The input is
+read as the training file was; data.header= and the like (docs/files.md) change that.
+
+  fl-app predict run=outputs/fraud input=new.csv output=scored.csv keep=payment_id
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from fl_app.commands import terminal
+from fl_app.commands.arguments import options
+from fl_app.configuration import names
+from fl_app.errors import UserError
+from fl_app.log import log
+from fl_app.settings import Reading
+
+_SPELLING = [f"data.{key}" for key in Reading.model_fields]
+
+
+def main(arguments: list[str]) -> None:
+    given = options(arguments, ["run", "input", "output"], ["keep", "trust", *_SPELLING])
+    source, target = (Path(given[key]).expanduser().absolute() for key in ("input", "output"))
+    if not source.is_file():
+        raise UserError(f"There is no file {source}.")
+    _check_target(target, source)
+
+    import numpy as np
+
+    from fl_app.data.writing import write_csv
+    from fl_app.federation.metrics import Scores
+    from fl_app.federation.predictor import Predictor
+    from fl_app.federation.summary import figure_lines
+
+    predictor = Predictor.load(Path(given["run"]), names(given.get("trust", "")))
+    changes = {key.removeprefix("data."): given[key] or None for key in _SPELLING if key in given}
+    reading, classes = predictor.reading(changes), len(predictor.classes)
+    scores, counts = np.zeros(Scores.size(classes)), np.zeros(5, int)
+    with terminal.progress(), _drafted(target) as file:
+        for key, value in reading.model_dump(exclude_defaults=True, exclude=set(changes)).items():
+            log.info("Reading with data.%s=%s, as in training.", key, str(value).lower())
+        for block in predictor.score_file(source, reading, names(given.get("keep", ""))):
+            write_csv(block.table, file, header=not counts[0])
+            scores += block.scores.vector
+            blank = block.table.iloc[:, -1].isna().sum()
+            counts += len(block.table), blank, block.strange_labels, *block.unseen
+
+    rows, blank, strange, unseen, values = counts
+    lines = {"rows": f"{rows:,}"}
+    if blank:
+        lines["rows"] += (
+            f", of which {blank:,} lack a case, activity or order and get no prediction"
+        )
+    if values:
+        lines["unseen"] = f"{unseen / values:.1%} of the words or categories"
+    if figures := Scores(scores, classes).figures(predictor.model.card.margin):
+        lines["labelled rows"] = f"{figures['rows']:,.0f}"
+        if predictor.model.task.has_cases:
+            lines["labelled rows"] += ", taking each case's last event as its end"
+    if strange:
+        lines["other labels"] = f"{strange:,} rows have a label that is not one of the classes"
+    terminal.show_table((lines | figure_lines(figures)).items())
+    terminal.say(f"Predictions: {target}")
+
+
+def _check_target(target: Path, source: Path) -> None:
+    """Earlier predictions may be replaced, but no other file."""
+    if target.suffix.lower() != ".csv":
+        raise UserError(f"output must be a .csv file, not {target.name}.")
+    if target.is_file() and not target.samefile(source):
+        with target.open("rb") as file:
+            header = file.readline(2**20)
+        if not header or b'"prediction","p_' in header:
+            return
+    if target.exists():
+        raise UserError(f"{target} already exists; choose another output.")
+
+
+@contextmanager
+def _drafted(target: Path) -> Iterator[BinaryIO]:
+    """A failure half-way leaves no file that looks complete."""
+    draft = target.with_name(f".{target.name}.part")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as file:
+            yield file
+        draft.replace(target)
+    except OSError as error:
+        raise UserError(f"Cannot write {target}: {error.strerror}.") from None
+    finally:
+        if draft.exists():
+            draft.unlink()
