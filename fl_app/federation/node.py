@@ -74,6 +74,8 @@ def _answer(message: Message, context: Context, site: Site | None) -> Message:
         return Message(Error(Fault.NO_KEY, "no key for this sum"), reply_to=message)
     if site and ask in (Ask.COUNT, Ask.TRAIN):
         ledger.charge(site, plan, ask, request, len(shard.clients))
+    if site and ask == Ask.TRAIN:
+        log.info("Training round %s of %s.", request.step, plan.settings.rounds)
 
     # Under DP a site's exact figures stay there, and zeros take their place.
     exact, arrays = not (site and plan.settings.dp.on), ArrayRecord()

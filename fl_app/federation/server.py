@@ -2,14 +2,18 @@
 
 import secrets
 import time
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock, Timeout
 from flwr.serverapp import Grid
 from torch import nn
 
 from fl_app.data.splits import Part
 from fl_app.errors import UserError
+from fl_app.federation import tracking
 from fl_app.federation.agreement import agree_schema, calibrate, convene
 from fl_app.federation.folder import write_config, write_metrics
 from fl_app.federation.model import Card, Model, build_network
@@ -26,28 +30,52 @@ from fl_app.training.weights import Layout
 
 CHECKPOINT_SECONDS = 1.0
 PROGRESS_SECONDS = 0.1
+HANDOVER_SECONDS = 5  # a run that was just stopped may still be saving
 
 
-def coordinate(grid: Grid, settings: Settings) -> Outcome:
-    """Train over the grid's nodes. Files are written only if `settings.output` is set."""
+def coordinate(grid: Grid, settings: Settings, sites: Mapping[int, str] = {}) -> Outcome:
+    """Train over the grid's nodes, or over the registered `sites` (names by node id).
+
+    Files are written only if `settings.output` is set.
+    """
+    tracking.check(settings)
+    with ExitStack() as stack:
+        return _coordinate(grid, settings, sites, stack)
+
+
+def _coordinate(
+    grid: Grid, settings: Settings, sites: Mapping[int, str], held: ExitStack
+) -> Outcome:
+    folder = Path(settings.output) if settings.output else None
+    in_place = settings.resume == settings.output
+    if folder and in_place:
+        held.enter_context(_exclusive(folder))
     resumed = State.load(Path(settings.resume)) if settings.resume else None
-    run = resumed[0].run if resumed else secrets.token_hex(8)
-    federation = Federation(grid, Plan(settings=settings, run=run))
+    if resumed and resumed[0].trainers.keys() <= set(sites.values()):
+        sites = {node: name for node, name in sites.items() if name in resumed[0].trainers}
+    run = resumed[0].run if resumed else f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}"
+    federation = Federation(grid, Plan(settings=settings, run=run), sites)
     task: Task = build(settings.task)
     census = convene(federation)
     hellos = list(federation.hellos.values())
-    if settings.runtime != "local":
+    if federation.deployed:
+        log.info("Run %s with %s.", run, ", ".join(federation.hellos))
+    elif settings.runtime != "local":
         clients = sum(hello.clients for hello in hellos)
-        log.info("%s clients run on %s SuperNodes.", f"{clients:,}", hellos[0].nodes or len(hellos))
+        log.info("%s clients run on %s SuperNodes.", f"{clients:,}", hellos[0].nodes)
     terms, state = resumed or _start(federation, task, census)
     if resumed:
         _check_unchanged(federation, terms, census, state)
     federation.announce(federation.plan.but(agreed=terms.agreed, noise=terms.noise))
 
-    rounds, folder = Rounds(federation, terms), settings.output and Path(settings.output)
+    rounds = Rounds(federation, terms)
     if folder:
+        if not in_place:
+            held.enter_context(_exclusive(folder))
+        state.save(terms, folder)  # first, so that a folder with a config can always be resumed
         write_config(settings, folder)
-    state = _loop(rounds, state, folder or None)
+        (folder / "result.json").unlink(missing_ok=True)  # a finished run may be given more rounds
+    state = _loop(rounds, state, folder)
     if rounds.scored and not exhausted(state, settings):
         state = rounds.validate(state)
     weights, margin = (
@@ -57,8 +85,18 @@ def coordinate(grid: Grid, settings: Settings) -> Outcome:
     model = Model(Card.of(settings, hellos[0].roles, terms.agreed, margin), weights)
     outcome = Outcome(model, summarise(rounds, state, model, test), state.history, test)
     if folder:
+        tracking.write(settings, state.history, folder / "tensorboard")
         outcome.save(folder)
     return outcome
+
+
+def _exclusive(folder: Path) -> AbstractContextManager[object]:
+    try:
+        return FileLock(folder / ".lock").acquire(timeout=HANDOVER_SECONDS)
+    except Timeout:
+        raise UserError(f"A run is still going on in {folder}.") from None
+    except OSError as error:
+        raise UserError(f"Cannot write in {folder}: {error.strerror}.") from None
 
 
 def _start(federation: Federation, task: Task, census: Census) -> tuple[Terms, State]:
@@ -102,7 +140,7 @@ def _check_unchanged(federation: Federation, terms: Terms, census: Census, state
 
 
 def _loop(rounds: Rounds, state: State, folder: Path | None) -> State:
-    settings, saved, shown = rounds.settings, -np.inf, -np.inf
+    settings, saved, shown = rounds.settings, time.monotonic(), -np.inf
     # Under DP a round is charged before it is sent: if we die, it counts as done.
     on_disk = skip_round if settings.dp.on else lambda state: state
     safe = state

@@ -8,12 +8,14 @@ from typing import Any, Literal, Self
 
 from pydantic import ValidationError
 
-from fl_app.configuration import names
+from fl_app.configuration import CONF, compose, names
+from fl_app.data import sources
 from fl_app.data.columns import column_key
 from fl_app.errors import UserError
 from fl_app.federation.model import BUILT_IN
 from fl_app.federation.protocol import Refusal
 from fl_app.settings import Data, Fraction, Frozen, Positive, Settings
+from fl_app.tasks.population import load_population
 
 _LISTS = ("attributes", "columns", "drop", "trust")
 _SET_BY_SERVER = ("size", "positive", "classes")
@@ -50,6 +52,17 @@ class Site(Frozen):
         except ValidationError as error:
             problems = [f"{item['loc'][-1]}: {item['msg'].lower()}" for item in error.errors()]
             raise UserError(f"This site's config is wrong: {'; '.join(problems)}.") from None
+
+    def try_file(self) -> str:
+        """Read the file as a run would, and say what it holds."""
+        data = self.data
+        task = self.task or ("journey" if data.activity else "spam" if data.text else "fraud")
+        if self.trust and not (CONF / "task" / f"{task}.yaml").exists():
+            # A task of the user's own is known only once a run brings its settings.
+            tables = sources.tables(compose([]).but(data=data))
+            return f"{data.path} has {sum(len(frame) for _, frame, _ in tables):,} rows."
+        pool = load_population(compose([f"task={task}"]).but(data=data), self.name).pool
+        return f"{data.path} has {len(pool.rows):,} usable rows in {len(pool.classes)} classes."
 
     def apply(self, settings: Settings) -> Settings:
         """The run's settings for this site's file. The server may only narrow what is used."""

@@ -4,7 +4,7 @@ Ordering, validation, masking, deadlines and rejoining are handled here and nowh
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -31,8 +31,9 @@ class Total:
 
 
 class Federation:
-    def __init__(self, grid: Grid, plan: Plan) -> None:
-        self._grid = grid
+    def __init__(self, grid: Grid, plan: Plan, sites: Mapping[int, str] = {}) -> None:
+        """With `sites`, the registered nodes' names by id, no other node takes part."""
+        self._grid, self._sites = grid, sites
         self._ids: dict[str, int] = {}
         self._absence = ""
         self.attempts = 0  # at a sum; each has its own masks and spends its own budget
@@ -49,21 +50,23 @@ class Federation:
 
     def gather(self) -> None:
         """Wait for the nodes, and keep those that host a client."""
-        settings, started = self.plan.settings, time.monotonic()
-        expected, greeted = settings.num_nodes, dict[int, Hello]()
+        settings, started, told = self.plan.settings, time.monotonic(), ""
+        expected, greeted = settings.num_nodes or len(self._sites), dict[int, Hello]()
         while True:
-            online = set(self._grid.get_node_ids())
-            if len(online) >= (expected or 1):
+            if len(online := self._online()) >= (expected or 1):
                 greeted |= self._greet(online - greeted.keys())
             expected = max([hello.nodes or 0 for hello in greeted.values()] + [0]) or expected
             waited = time.monotonic() - started
             if len(greeted) >= (expected or 2) and (expected or waited > _SETTLE_SECONDS):
                 break
+            came = greeted.keys() or online
+            away = ", ".join(sorted(name for node, name in self._sites.items() if node not in came))
             if waited > settings.deadline:
-                raise UserError(
-                    f"Only {len(greeted) or len(online)} of {expected or 'at least 2'} nodes came "
-                    f"within deadline={settings.deadline:g} s."
-                )
+                few = f"Only {len(came)} of {expected or 'at least 2'} nodes came"
+                who = f"{away} did not come" if away else few
+                raise UserError(f"{who} within deadline={settings.deadline:g} s.")
+            if away != told and (told := away):
+                log.info("Waiting for %s.", away)
             time.sleep(0.05 + min(waited / 20, 1))
         for node, hello in sorted(greeted.items(), key=lambda item: natural(item[1].name)):
             if hello.name in self.hellos:
@@ -103,15 +106,18 @@ class Federation:
         # Sampling among sites that come and go is not what the masks or the accounting assume.
         everyone = settings.secure_sum or settings.dp.on or weights is None or not self.deployed
         needed = len(names) if everyone else max(1, settings.quorum * len(names))
-        online = set(self._grid.get_node_ids()) if self.deployed else set(self._ids.values())
+        online = self._online() if self.deployed else set(self._ids.values())
         present = [self._ids[name] for name in names if self._ids[name] in online]
         replies = self._exchange(present if len(present) >= needed else [], ask, request, weights)
 
-        parts, each, absent = [], [], []
+        parts, each, absent, refusals = [], [], [], []
         for name in names:
             reply = replies.get(self._ids[name])
-            if reply and reply.has_error() and (everyone or len(names) == 1):
-                self._raise_if_final(reply)
+            if reply and reply.has_error():
+                if everyone or len(names) == 1:
+                    self._raise_if_final(reply)
+                if reply.error.code == Fault.REFUSED:
+                    refusals.append(reply)
             if reply and (arrays := _checked(reply, size, bool(request.roster))):
                 parts.append(arrays[0])
                 each += arrays[1:]
@@ -123,8 +129,11 @@ class Federation:
                 f"No usable answer came from {self._absence}: training has diverged "
                 f"(lower client.lr) or takes longer than timeout={settings.timeout:g} s."
             )
+        if len(names) - len(refusals) < needed:
+            self._raise_if_final(refusals[0])
         if absent:
-            log.warning("No usable answer from %s.", self._absence)
+            reasons = "".join(f" {reply.error.reason}" for reply in refusals)
+            log.warning("No usable answer from %s.%s", self._absence, reasons)
         if len(parts) < needed:
             return None
         return Total(
@@ -138,8 +147,7 @@ class Federation:
         whole = settings.secure_sum or settings.dp.on or not self.plan.agreed
         needed = len(self._ids) if whole else max(1, settings.quorum * len(self._ids))
         while time.monotonic() < deadline:
-            online = set(self._grid.get_node_ids())
-            if len(online) >= needed:
+            if len(online := self._online()) >= needed:
                 back = {hello.name: (node, hello) for node, hello in self._greet(online).items()}
                 for name in back.keys() & self._ids.keys():
                     self._ids[name], self.hellos[name] = back[name]
@@ -149,6 +157,11 @@ class Federation:
             self._absence = ", ".join(away) or self._absence
             time.sleep(1)
         raise UserError(f"{self._absence} did not answer within deadline={settings.deadline:g} s.")
+
+    def _online(self) -> set[int]:
+        return {
+            node for node in self._grid.get_node_ids() if node in self._sites or not self._sites
+        }
 
     def _greet(self, nodes: set[int]) -> dict[int, Hello]:
         hellos = {}

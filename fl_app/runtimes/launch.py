@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fl_app.federation.folder import with_folder
-from fl_app.log import relay
+from fl_app.log import log, relay
 from fl_app.settings import Settings
 
 
@@ -18,8 +18,17 @@ def launch(settings: Settings) -> tuple[Path, dict[str, Any]]:
 
         local.run(settings)
     else:
-        from fl_app.runtimes import simulation
-
-        simulation.run(settings, relay)
+        _submit(settings)
     folder = Path(str(settings.output))
     return folder, json.loads((folder / "result.json").read_bytes())
+
+
+def _submit(settings: Settings) -> None:
+    from fl_app.runtimes import simulation, superlink
+
+    try:
+        (simulation.run if settings.runtime == "simulation" else superlink.deploy)(settings, relay)
+    except (KeyboardInterrupt, SystemExit, superlink.NoSuperLink):
+        if (Path(str(settings.output)) / "config.yaml").exists():
+            log.warning("Stopped; go on with resume=%s", settings.output)
+        raise

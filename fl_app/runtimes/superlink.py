@@ -11,9 +11,12 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from pathlib import Path
 from queue import Empty, SimpleQueue
 
 import httpx
+from click import ClickException
+from flwr.cli.flower_config import read_superlink_connection
 from flwr.cli.typing import SuperLinkConnection
 from flwr.common.serde import user_config_to_proto
 from flwr.proto.control_pb2 import (
@@ -28,13 +31,46 @@ from flwr.proto.run_pb2 import RunStatus
 from flwr.supercore.control import ControlHttpClient
 
 from fl_app.errors import UserError
-from fl_app.runtimes import bundle
+from fl_app.runtimes import bundle, services
 from fl_app.settings import Settings
 
+CONNECTION = "deployment"  # the name under which `fl-app serve` tells Flower of its SuperLink
 START_SECONDS = 120
 QUIET_SECONDS = 5
 MISTAKE = "Error: "  # how the ServerApp starts the line that reports a UserError
 COLOUR = re.compile(r"\x1b\[[\d;]*m")
+
+
+class NoSuperLink(UserError):
+    """The run, if it began, had no chance to say how to go on."""
+
+
+def deploy(settings: Settings, on_line: Callable[[str], None]) -> None:
+    """Run the app on the SuperLink that `settings.connection` names in Flower's config."""
+    name = settings.connection or CONNECTION
+    try:
+        connection = read_superlink_connection(name)
+    except ClickException as error:
+        raise UserError(
+            f"Flower has no usable connection named {name}; start the server's kit on this "
+            "machine as this user, or give connection=."
+        ) from error
+    if str(connection.address or ":").startswith(":"):
+        raise UserError(f"connection={name} is a simulation; use runtime=simulation for that.")
+    services.bypass_proxy()
+    with services.exit_on_sigterm():
+        submit(settings, connection, on_line)
+
+
+def control_client(connection: SuperLinkConnection) -> ControlHttpClient:
+    path = connection.root_certificates
+    try:
+        authority = Path(path).read_bytes() if path else None
+    except OSError as error:
+        raise UserError(f"Cannot read the connection's {path}: {error.strerror}.") from None
+    return ControlHttpClient.from_server_address(
+        str(connection.address), connection.insecure, authority, interceptors=[]
+    )
 
 
 def submit(
@@ -51,18 +87,15 @@ def submit(
         federation=connection.federation or "",
         override_federation_config=simulation,
     )
-    client = ControlHttpClient.from_server_address(
-        str(connection.address), connection.insecure, connection.root_certificates, interceptors=[]
-    )
     try:
-        with closing(client):
+        with closing(control_client(connection)) as client:
             _follow(client, client.StartRun(request).run_id, on_line)
     except httpx.HTTPStatusError as error:
         raise UserError(
             f"the SuperLink at {connection.address} refused: {error.response.text}"
         ) from error
     except httpx.HTTPError as error:
-        raise UserError(
+        raise NoSuperLink(
             f"no answer from the SuperLink at {connection.address} ({error}); is it running?"
         ) from error
 

@@ -1,9 +1,10 @@
-"""`flower-superlink`, except that it and all its descendants end when standard input closes.
+"""Run a program, and end it and all its descendants when standard input closes.
 
 The system closes that pipe even if the command that holds it is killed outright.
 """
 
 import os
+import subprocess
 import sys
 import threading
 import time
@@ -15,14 +16,14 @@ KILL_SECONDS = 10
 
 
 def kill_sessions(leaders: list[psutil.Process]) -> None:
-    """Kill every other process in the sessions of these processes and of their children.
+    """Kill every other process in the sessions of these processes and of their descendants.
 
     Flower and Ray leave processes behind when asked to stop, and an orphan keeps its session.
     """
     sessions = {leader.pid for leader in leaders}
     for leader in leaders:
         with suppress(psutil.NoSuchProcess):
-            sessions.update(child.pid for child in leader.children())
+            sessions.update(child.pid for child in leader.children(recursive=True))
     deadline, found = time.monotonic() + KILL_SECONDS, True
     while found and time.monotonic() < deadline:
         found = False
@@ -41,7 +42,5 @@ def _end_with_input() -> None:
 
 
 if __name__ == "__main__":
-    from flwr.superlink.cli import flower_superlink
-
     threading.Thread(target=_end_with_input, daemon=True).start()
-    flower_superlink()
+    sys.exit(subprocess.call(sys.argv[1:], stdin=subprocess.DEVNULL))

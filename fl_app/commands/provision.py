@@ -1,0 +1,46 @@
+"""fl-app provision server=HOST[:PORT] [sites=NAME,...] [output=kits] [task=...] [data.label=...]
+fl-app provision add=NAME [key=FILE.pub] [kit=kits/server]
+fl-app provision revoke=NAME [kit=kits/server]
+
+Write a kit for the server and one for each site, or add or revoke a site later. task and data.*
+go into each site's config. With key=, the site keeps its own private key. docs/deployment.md is
+the walk-through.
+
+  fl-app provision server=fl.example.org sites=alder,birch,cedar task=fraud data.label=fraud
+"""
+
+from pathlib import Path
+
+from fl_app.commands import terminal
+from fl_app.commands.arguments import options
+from fl_app.configuration import names
+from fl_app.runtimes import kits
+
+_ROLES = "label", "text", "case", "activity", "order", "attributes", "columns", "drop"
+_PRESET = "task", *(f"data.{role}" for role in _ROLES)
+
+
+def main(arguments: list[str]) -> None:
+    asked = {argument.partition("=")[0] for argument in arguments}
+    if "add" in asked:
+        given = options(arguments, ["add"], ["key", "kit"])
+        key = Path(given["key"]).expanduser() if "key" in given else None
+        kit = kits.add(_server_kit(given), given["add"], key)
+        missing = " It has no key: the site puts its own in it as site.key." if key else ""
+        terminal.say(f"Send {kit} to {given['add']}.{missing}")
+    elif "revoke" in asked:
+        given = options(arguments, ["revoke"], ["kit"])
+        kits.revoke(_server_kit(given), given["revoke"])
+        terminal.say(f"{given['revoke']} is revoked in {_server_kit(given).absolute()}.")
+    else:
+        given = options(arguments, ["server"], ["sites", "output", *_PRESET])
+        output = Path(given.get("output") or "kits").expanduser().absolute()
+        sites = names(given.get("sites", ""))
+        kits.provision(output, given["server"], sites, {k: given[k] for k in _PRESET if k in given})
+        terminal.say(f"The kits are in {output}. Each holds a private key, so send it securely.")
+        starts = [(f"{name}:", f"{name}/start FILE") for name in sites]
+        terminal.show_table([("server:", "server/start"), *starts])
+
+
+def _server_kit(given: dict[str, str]) -> Path:
+    return Path(given.get("kit") or "kits/server").expanduser()
