@@ -1,3 +1,3 @@
 name: fedavgm
 lr: 1.0
-momentum: 0.5
+momentum: 0.7

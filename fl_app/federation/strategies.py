@@ -44,7 +44,9 @@ def check_robust(strategy: Strategy, updates: int) -> None:
     """Refuse a round too small for the strategy to withstand even one bad client."""
     bad = int(strategy.bad_share * updates)
     if strategy.name == "median" and updates < 3:
-        raise UserError(f"strategy=median needs at least 3 updates a round, not {updates}.")
+        raise UserError(
+            f"strategy=median needs at least 3 updates a round, not {updates}; use more clients."
+        )
     if strategy.name != "median" and not bad:
         raise UserError(
             f"strategy.bad_share={strategy.bad_share} of {updates} updates a round removes nobody; "
@@ -53,7 +55,7 @@ def check_robust(strategy: Strategy, updates: int) -> None:
     if strategy.name == "multikrum" and updates <= 2 * bad + 2:
         raise UserError(
             f"Krum needs more than {2 * bad + 2} updates a round to withstand {bad} bad, but gets "
-            f"{updates}; use more clients or a lower strategy.bad_share."
+            f"{updates}; use more clients{' or a lower strategy.bad_share' * (bad > 1)}."
         )
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
@@ -56,7 +56,7 @@ class _Job:
     def __call__(self, _: DictConfig) -> float:
         """The validation figure that `select` names."""
         hydra = HydraConfig.get()
-        overrides = list(OmegaConf.to_container(hydra.overrides.task))  # type: ignore[arg-type]
+        overrides = cast(list[str], OmegaConf.to_container(hydra.overrides.task))
         folder, figure = self.folder / str(hydra.job.num), None
         values = {key_of(override): override.partition("=")[2] for override in overrides}
         record: dict[str, Any] = {"values": values, "error": None}
@@ -68,7 +68,7 @@ class _Job:
             select, split = point.settings.select, point.settings.split
             record["overlap"] = split.validation / (1 - split.validation - split.test)
             record |= {"values": point.values, "select": select, "budget": point.budget}
-            _, result = launch(point.settings.but(output=str(folder)))
+            result = launch(point.settings.but(output=str(folder)))[1]
             figure = (result["validation"] or {}).get(select)
             news = "done" if figure is None else f"validation {LABELS[select]} {figure:.4f}"
         except UserError as error:
@@ -79,7 +79,10 @@ class _Job:
         write_json(folder / POINT_FILE, record)
         name = self.space.name([f"{key}={value}" for key, value in record["values"].items()])
         count = f"{hydra.job.num + 1}/{self.total}" if self.total else hydra.job.num + 1
-        _tell(f"[{count}] {name}: " + (f"FAILED: {record['error']}" if record["error"] else news))
+        _tell(
+            f"[{count}] {name or 'run'}: "
+            + (f"FAILED: {record['error']}" if record["error"] else news)
+        )
         return self.worst if figure is None else figure
 
 

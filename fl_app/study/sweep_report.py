@@ -132,6 +132,6 @@ def _curves(folder: Path, ranking: Ranking) -> Chart:
         low, high = drawn.axes.get_ylim()
         if ranking.select == "loss" and high > 20 * max(low, 0):
             drawn.axes.set_yscale("log")
-        drawn.axes.xaxis.get_major_locator().set_params(integer=True)
+        drawn.axes.locator_params(axis="x", integer=True)
         drawn.axes.set(xlabel="round", ylabel=heading(ranking.column))
     return drawn
