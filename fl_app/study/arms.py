@@ -13,10 +13,10 @@ from fl_app.runtimes.local import grid_for
 from fl_app.settings import Client
 from fl_app.study.contest import PATIENCE, Contest
 from fl_app.study.entries import Entry
+from fl_app.study.familiar import familiar
 from fl_app.study.trial import Trial
 from fl_app.tasks.examples import Inputs
 from fl_app.tasks.population import load_population
-from fl_app.tasks.spam import UNKNOWN, Spam
 from fl_app.training.cohort import Cohort
 
 # What one party would try by itself, whatever the federation's settings are.
@@ -113,7 +113,7 @@ def fit(
 def _from_scratch(trial: Trial, arm: str, client: int | None) -> Entry:
     train, inputs = trial.rows(Part.TRAIN, client), trial.examples.inputs
     if client is not None:
-        inputs = Familiar.of(inputs, train, isinstance(trial.population.task, Spam))
+        inputs = familiar(trial.population.task, inputs, train)
     recipes = [trial.settings.client]
     if trial.population.clients > 1:  # client.* was chosen for a federation, not for this arm
         recipes.append(_usual(len(train)))
@@ -146,34 +146,3 @@ def _usual(rows: int) -> Client:
 
 def _describe(recipe: Client) -> str:
     return f"{recipe.optimizer} at {recipe.lr:g}"
-
-
-@dataclass(frozen=True, eq=False)
-class Familiar:
-    """Inputs as a client alone would read them: words and categories it never saw are unknown.
-
-    The shared schema has weights for those, which would only add their random start as noise.
-    """
-
-    inputs: Inputs
-    seen: np.ndarray  # a flag per word id, or per feature
-    words: bool
-
-    @classmethod
-    def of(cls, inputs: Inputs, train: np.ndarray, words: bool) -> "Familiar":
-        blocks = (inputs[rows] for rows in np.array_split(train, 1 + len(train) // 4096))
-        if words:
-            ids = np.unique(np.concatenate([np.unique(block) for block in blocks]))
-            seen = np.zeros(ids[-1] + 2, bool)  # the last stands for every later id
-            seen[ids] = seen[0] = True
-            return cls(inputs, seen, words)
-        return cls(inputs, np.any([block.any(0) for block in blocks], 0), words)
-
-    def __len__(self) -> int:
-        return len(self.inputs)
-
-    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray:
-        values = self.inputs[rows]
-        if self.words:
-            return np.where(self.seen.take(values, mode="clip"), values, UNKNOWN)
-        return values * self.seen

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
+from fl_app.federation.summary import LABELS
 from fl_app.study.curves import GRID
 from fl_app.study.entries import ARMS
 from fl_app.study.page import COLOURS, GREY, Chart, chart, label
-from fl_app.study.wording import METRICS, heading
+from fl_app.study.wording import heading
 
 COLOUR = dict.fromkeys(ARMS, GREY) | {
     "federated": COLOURS[0],
@@ -26,7 +27,7 @@ def learning_chart(
     metric: str, runs: Mapping[str, Sequence[Sequence[float | None]]], caption: str
 ) -> Chart:
     """For each arm, each seed's figure by round. An arm that does not train is a level line."""
-    with chart(f"Validation {METRICS[metric]} by round", caption) as drawn:
+    with chart(f"Validation {LABELS[metric]} by round", caption) as drawn:
         for arm, seeds in runs.items():
             values = [np.array(seed, float) for seed in seeds]
             if arm in ("majority", "successor"):
@@ -39,7 +40,7 @@ def learning_chart(
                 marker = "o" if len(rounds) == 1 else ""
                 drawn.axes.plot(rounds + 1, curve[rounds], marker, color=COLOUR[arm], **style)
         drawn.axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        drawn.axes.set(xlabel="Round", ylabel=heading(METRICS[metric]))
+        drawn.axes.set(xlabel="Round", ylabel=heading(LABELS[metric]))
     return drawn
 
 
@@ -49,7 +50,7 @@ def score_charts(curves: Mapping[str, Mapping[str, Any]], positive: str) -> list
         return []
     name, square = f'"{label(positive)}"', {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02)}
     guess: dict[str, Any] = {"color": GREY, "ls": "--", "lw": 1.2, "label": "Trivial guess"}
-    styles = {arm: {"color": COLOUR[arm], "label": ARMS[arm]} for arm in curves}
+    styles: dict[str, Any] = {arm: {"color": COLOUR[arm], "label": ARMS[arm]} for arm in curves}
     styles["federated"] |= {"zorder": 3}
     with chart("ROC curve", "Nearer the top left is better.") as roc:
         for arm, found in curves.items():

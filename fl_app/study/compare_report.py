@@ -8,11 +8,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
+from fl_app.federation.summary import LABELS
 from fl_app.study.charts import COLOUR, learning_chart, score_charts
 from fl_app.study.entries import ALL, ARMS, OWN
 from fl_app.study.intervals import NEGLIGIBLE, direction
 from fl_app.study.page import COLOURS, GREY, Chart, Page, Section, Table, chart, command, label
-from fl_app.study.wording import MEANINGS, METRICS, counted, difference, heading, number, spread
+from fl_app.study.wording import MEANINGS, counted, difference, heading, number, spread
 
 Result = dict[str, Any]
 _CURVED = ("federated", "centralized", "local", "scikit_learn")
@@ -41,9 +42,11 @@ def subtitle(result: Result) -> str:
 
 
 def arms_table(result: Result) -> Table:
-    metrics = [name for name in METRICS if name in result["arms"]["federated"]]
+    metrics = [name for name in LABELS if name in result["arms"]["federated"]]
+    if len(result["classes"]) == 3:
+        metrics.remove("top3_accuracy")
     return Table(
-        ["Model", *(heading(METRICS[name]) for name in metrics)],
+        ["Model", *(heading(LABELS[name]) for name in metrics)],
         [[ARMS[arm], *(spread(f[name]) for name in metrics)] for arm, f in result["arms"].items()],
         "Mean ± deviation over seeds, on everyone's test rows. " + MEANINGS[result["metric"]],
     )
@@ -51,7 +54,7 @@ def arms_table(result: Result) -> Table:
 
 def _bars(result: Result) -> Chart:
     metric, arms = result["metric"], result["arms"]
-    name, figures = heading(METRICS[metric]), [found[metric] for found in arms.values()]
+    name, figures = heading(LABELS[metric]), [found[metric] for found in arms.values()]
     with chart(
         f"{name} on everyone's test rows", "Higher is better; lines are 95% intervals."
     ) as bars:
@@ -84,7 +87,7 @@ def _gains(result: Result, rows: str) -> Chart:
             gains.axes.plot(mean, places, "o", ms=5, color=COLOUR[arm], label=ARMS[arm])
         gains.axes.axvline(0, color=COLOUR["local"], lw=1.2)
         _name_rows(gains.axes, [client["name"] for client in clients])
-        gains.axes.set(xlabel=f"Change in {METRICS[result['metric']]}")
+        gains.axes.set(xlabel=f"Change in {LABELS[result['metric']]}")
     return gains
 
 
@@ -95,7 +98,7 @@ def _differences(result: Result) -> Table:
         figures = [scope["differences"][pair][metric] for scope in (result, own) if scope]
         cells = [_marked(figure) for figure in figures]
         rows.append([f"{ARMS[first]} − {ARMS[second].lower()}", *cells])
-    header = [f"Difference in {METRICS[metric]}", "On everyone's rows", "On a client's own rows"]
+    header = [f"Difference in {LABELS[metric]}", "On everyone's rows", "On a client's own rows"]
     return Table(
         header[: len(rows[0])],
         rows,
@@ -151,7 +154,7 @@ def _clients(result: Result) -> list[str | Table | Chart]:
                 + [_marked(client[rows][f"{a}-local"]) for a in ("federated", "fine_tuned")]
                 for client in clients
             ],
-            f"{heading(METRICS[result['metric']])} by client. The 95% intervals are "
+            f"{heading(LABELS[result['metric']])} by client. The 95% intervals are "
             f"widened to hold for {counted(len(clients), 'client')} at once.",
         )
         for rows, whose in ((OWN, "their own"), (ALL, "everyone's"))
@@ -221,7 +224,7 @@ def _method(result: Result) -> list[str | Table | Chart]:
     )
     return [
         "Within a seed, every network has the same split and starting weights, and trains until "
-        f"its validation {METRICS[training['select']]} has not improved for "
+        f"its validation {LABELS[training['select']]} has not improved for "
         f"{counted(training['patience'], 'round')} (longer if a round has only some clients), or "
         f"for {training['cap']:,} at most. It keeps its best round, and is scored on test rows "
         f"that no model trained on.{private * bool(result['privacy'])}",

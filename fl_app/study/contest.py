@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from fl_app.configuration import compose
+from fl_app.data.labels import class_indices, is_yes_or_no
 from fl_app.data.splits import Part
 from fl_app.errors import UserError
 from fl_app.log import log
@@ -55,8 +56,9 @@ class Contest:
             if not len(population.span(part)):
                 raise UserError(f"The data is too small to compare: no {part.name.lower()} rows.")
         trainers = np.flatnonzero(np.diff(population.bounds[Part.TRAIN]))
+        plain = plain.but(data=plain.data.but(positive=plain.data.positive or _rarer(population)))
         if chosen.dp.on:
-            federated = chosen.but(**here)
+            federated = chosen.but(**here, data=plain.data)
         else:
             # A round of some clients is less than a pass over the data, and so is noisier.
             stretch = math.ceil(len(trainers) / (plain.clients_per_round or len(trainers)))
@@ -77,6 +79,15 @@ class Contest:
 
 def _key(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
+
+
+def _rarer(population: Population) -> str | None:
+    """The positive class, where counting in each seed could settle on different ones."""
+    classes = population.pool.classes
+    if len(classes) != 2 or population.task.own_classes or is_yes_or_no(classes):
+        return None
+    labels = class_indices(population.rows.labels[population.span(Part.TRAIN)], classes)
+    return classes[0] if (labels == 0).sum() < 0.8 * (labels == 1).sum() else classes[1]
 
 
 def _sample(population: Population, trainers: np.ndarray, seed: int) -> tuple[int, ...]:

@@ -9,11 +9,11 @@ import pandas as pd
 
 from fl_app.configuration import read_config
 from fl_app.federation.metrics import Scores
-from fl_app.federation.summary import summary
+from fl_app.federation.summary import LABELS, summary
 from fl_app.study.charts import COLOUR, learning_chart, score_charts
 from fl_app.study.curves import curves_of
 from fl_app.study.page import Chart, Page, Section, Table, chart, command
-from fl_app.study.wording import MEANINGS, METRICS, counted, heading, number
+from fl_app.study.wording import MEANINGS, counted, heading, number
 
 _MAX_CLASSES_SHOWN = 30
 
@@ -63,7 +63,7 @@ def page(folder: Path, result: dict[str, Any]) -> Page:
 def _verdict(result: dict[str, Any], metric: str, guess: dict[str, float]) -> list[str]:
     if test := result["test"]:
         sentences = [
-            f"The model reaches {METRICS[metric]} {test[metric]:.3f} on "
+            f"The model reaches {LABELS[metric]} {test[metric]:.3f} on "
             f"{counted(round(test['rows']), 'test row')}; the trivial guess gets "
             f"{guess[metric]:.3f}.",
             MEANINGS[metric],

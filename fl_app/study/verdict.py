@@ -3,16 +3,20 @@
 from collections.abc import Iterator
 from typing import Any
 
+from fl_app.federation.summary import LABELS
 from fl_app.study.entries import ALL, ARMS, OWN
 from fl_app.study.intervals import NEGLIGIBLE, direction
-from fl_app.study.wording import METRICS, counted, difference, heading, listed, number
+from fl_app.study.wording import counted, difference, heading, listed, number
 
 Result = dict[str, Any]
 _NO_GAIN = "There is no clear gain from federating"
 # By how the federated model does against a client alone: on everyone's rows, and on its own.
 _HEADLINES: dict[tuple[int, ...], str] = {
     (1, 1): "Federating helps: it beats training alone, even on a client's own rows.",
-    (1, 0): "Federating helps on everyone's rows; on a client's own, training alone keeps up.",
+    (
+        1,
+        0,
+    ): "Federating helps on everyone's rows; on a client's own rows it makes no clear difference.",
     (0, 1): "Federating helps on a client's own rows.",
     (1, -1): "Federating helps on everyone's rows, but on its own a client does better alone.",
     (-1, 1): "Federating helps on a client's own rows, but does worse on everyone's.",
@@ -20,10 +24,8 @@ _HEADLINES: dict[tuple[int, ...], str] = {
 
 
 def verdict(result: Result) -> list[str]:
-    parts = [_overall, _gap, _clients, _budget, _limit, _caveats]
-    if len(result["seeds"]) > 1 and not _learned(
-        result
-    ):  # then nobody's edge over another means much
+    parts = [_overall, _second_look, _gap, _clients, _budget, _limit, _caveats]
+    if not _learned(result):  # then nobody's edge over another means much
         parts = [_overall, _budget, _limit, _caveats]
     return [_headline(result), *(sentence for part in parts for sentence in part(result))]
 
@@ -50,7 +52,7 @@ def _headline(result: Result) -> str:
 
 
 def _overall(result: Result) -> Iterator[str]:
-    name, mean = METRICS[result["metric"]], _means(result)
+    name, mean = LABELS[result["metric"]], _means(result)
     alone = f"{mean['local']} for the average client alone, " if "local" in mean else ""
     successor = (
         f" and {mean['successor']} for the most frequent successor" if "successor" in mean else ""
@@ -73,6 +75,17 @@ def _overall(result: Result) -> Iterator[str]:
             f"{difference(_pair(result, 'federated-centralized'))}. Each case is a client, with "
             "too few events to train alone."
         )
+
+
+def _second_look(result: Result) -> Iterator[str]:
+    """What the headline alone would hide."""
+    differences, metric = result["differences"], result["metric"]
+    if "federated-successor" in differences and direction(_pair(result, "federated-successor")) < 1:
+        yield "The model is not clearly better than guessing each activity's usual successor."
+    if metric == "auc" and (gains := differences.get("federated-local")):
+        sharper = gains["average_precision"]  # AUC has little room near 1
+        if direction(sharper) and not direction(gains[metric]):
+            yield f"Average precision does change clearly, by {difference(sharper)}."
 
 
 def _gap(result: Result) -> Iterator[str]:
@@ -103,7 +116,7 @@ def _winners(result: Result, rows: str, arm: str) -> str:
     clients, claims = result["per_client"], []
     signs = [direction(client[rows][f"{arm}-local"]) for client in clients]
     for sign, verb in (1, "gain"), (-1, "lose"):
-        names = [c["name"] for c, found in zip(clients, signs, strict=True) if found == sign]
+        names = [_name(c) for c, found in zip(clients, signs, strict=True) if found == sign]
         if len(names) == len(clients):
             return f"all {len(names)} {verb}"
         if names:
@@ -113,6 +126,10 @@ def _winners(result: Result, rows: str, arm: str) -> str:
     if not claims:
         return "nobody clearly gains or loses"
     return ", ".join(claims) + " (the others show no clear change)" * (0 in signs)
+
+
+def _name(client: Result) -> str:
+    return f"client {client['name']}" if client["name"].isdigit() else client["name"]
 
 
 def _budget(result: Result) -> Iterator[str]:
@@ -134,9 +151,11 @@ def _budget(result: Result) -> Iterator[str]:
     start = f"Set for {target} of {100 * rate:g}%, the federated model catches"
     if own := result["own_rows"]:
         clients = len(result["per_client"])
+        clear = direction(own["differences"]["federated-local"]["recall"])
         yield (
             f"{start} {counts(own['arms']['federated'], clients)}; the clients alone, each on its "
-            f"own rows, catch {counts(own['arms']['local'], clients)}."
+            f"own rows, catch {counts(own['arms']['local'], clients)}. The difference in "
+            f"recall is {'clear' if clear else 'not clear'}."
         )
     else:
         yield f"{start} {counts(result['arms']['federated'])}."

@@ -3,14 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-METRICS = {
-    "auc": "AUC",
-    "average_precision": "average precision",
-    "accuracy": "accuracy",
-    "top3_accuracy": "top-3 accuracy",
-    "macro_f1": "macro-F1",
-    "loss": "loss",
-}
 MEANINGS = {
     "auc": "AUC is the chance that a positive row scores above a negative one: 0.5 is guessing "
     "and 1 is perfect.",
