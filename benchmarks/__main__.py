@@ -1,0 +1,32 @@
+"""Print the tables of docs/performance.md.
+
+python -m benchmarks                  the workloads A to E beside stock Flower and pfl
+python -m benchmarks A C local pfl    only some workloads or systems (local, flwr, flower, pfl)
+python -m benchmarks scale            a million clients, many rounds, one huge client
+python -m benchmarks width [WORD...]  every command, or the cases whose names hold a word
+"""
+
+import argparse
+import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks import race
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("only", nargs="*")
+    parser.add_argument("--repeats", type=int, default=3, help="runs of fl-app and of pfl")
+    parser.add_argument("--rounds", type=int, help="instead of each workload's own number")
+    arguments = parser.parse_args()
+    # Installed packages come compiled; without this, ours alone would be compiled at every start.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    with TemporaryDirectory(prefix="fl-app-benchmark-") as scratch:
+        race.main(Path(scratch), arguments.only, arguments.repeats, arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,191 @@
+"""The workloads on fl-app, stock Flower and pfl."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import median
+from tempfile import mkdtemp
+
+import numpy as np
+import torch
+from safetensors.numpy import load_file
+
+from benchmarks.measuring import BIN, ROOT, Cost, measure, milliseconds, note, round_seconds, show
+from benchmarks.workloads import WORKLOADS, Workload
+from fl_app.runtimes.simulation import own_superlink
+
+PEERS = ROOT / "benchmarks" / "peers"
+PFL = ROOT / "benchmarks" / ".venv"
+OURS, ON_RAY, FLOWER, APPLE = "fl-app", "fl-app by `flwr run`", "stock Flower", "pfl"
+SYSTEMS = {"local": OURS, "flwr": ON_RAY, "flower": FLOWER, "pfl": APPLE}
+
+# How many times faster we must be, and how many we aim for.
+ROUND_TARGETS = {"A": (10, 20), "B": (30, 50), "C": (2.5, 5), "D": (2, 5), "E": (3, 6)}
+RAY_TARGETS = {"A": (4, 6), "B": (40, 80)}
+PROCESS_TARGETS = {FLOWER: (3, 5), APPLE: (1, 2)}
+LEARNING_TOLERANCE = 0.1  # of the most that any system gains over guessing
+
+
+@dataclass(frozen=True)
+class Trial:
+    cost: Cost
+    rounds: list[float]  # seconds
+    parameters: int
+    loss: float  # on the test rows
+
+
+@dataclass(frozen=True)
+class Medians:
+    round: float  # milliseconds
+    process: float  # seconds
+    megabytes: float
+    loss: float
+
+
+def main(scratch: Path, only: list[str], repeats: int, rounds: int | None) -> None:
+    systems = [SYSTEMS[name] for name in only if name in SYSTEMS] or list(SYSTEMS.values())
+    results, guessing = {}, {}
+    for workload in [w for w in WORKLOADS if w.name in only] or WORKLOADS:
+        workload, folder = (
+            replace(workload, rounds=rounds or workload.rounds),
+            scratch / workload.name,
+        )
+        folder.mkdir()
+        workload.write(folder)
+        guessing[workload.name] = _guessing_loss(folder)
+        results[workload.name] = {
+            system: _medians(workload, system, _trials(workload, system, folder, repeats))
+            for system in systems
+            if system != ON_RAY or workload.name in RAY_TARGETS
+        }
+    show(
+        "Measurements",
+        ["workload", "system", "round, ms", "whole process, s", "peak memory, MB", "test loss"],
+        (
+            [name, system, found.round, found.process, found.megabytes, found.loss]
+            for name, result in results.items()
+            for system, found in result.items()
+        ),
+    )
+    show(
+        "Against the targets",
+        ["workload", "measure", "times faster", "must reach", "aim", "verdict"],
+        (row for name, result in results.items() for row in _ratios(name, result)),
+    )
+    print()
+    for name, result in results.items():
+        _check_learning(name, [guessing[name] - found.loss for found in result.values()])
+
+
+def _trials(workload: Workload, system: str, folder: Path, repeats: int) -> list[Trial]:
+    note(f"{workload.name} on {system}")
+    if system == FLOWER:
+        nodes = json.loads((folder / "plan.json").read_text())["cohort"]
+        return [_peer(_flwr_run(PEERS, {"folder": str(folder)}, nodes), folder)]
+    if system == APPLE:
+        command = [_pfl_python(), PEERS / "on_pfl.py", folder]
+
+        def pfl(*arguments: object) -> Trial:
+            cost = measure([*command, *arguments], os.environ | {"PYTHONPATH": str(ROOT)})
+            return _peer(cost, folder)
+
+        threads = min(
+            {1, torch.get_num_threads()}, key=lambda threads: median(pfl(threads, 3).rounds)
+        )
+        return [pfl(threads) for _ in range(repeats)]
+    trials = []
+    for _ in range(repeats if system == OURS else 1):
+        run = Path(mkdtemp(dir=folder))
+        overrides = [*workload.overrides(folder), f"output={run}"]
+        if system == OURS:
+            cost = measure([BIN / "fl-app", "train", *overrides])
+        else:
+            cost = _flwr_run(ROOT, {"overrides": shlex.join(overrides)}, nodes=2)
+        weights = load_file(run / "model" / "weights.safetensors").values()
+        loss = json.loads((run / "result.json").read_text())["test"]["loss"]
+        trials.append(Trial(cost, round_seconds(run), sum(w.size for w in weights), loss))
+    return trials
+
+
+def _flwr_run(app: Path, config: dict[str, str], nodes: int) -> Cost:
+    """On a SuperLink that is already up. One CPU a client gives Ray a worker on every core."""
+    values = " ".join(f"{key}={json.dumps(value)}" for key, value in config.items())
+    federation = f"num-supernodes={nodes} client-resources-num-cpus=1"
+    with own_superlink() as link:
+        command = [BIN / "flwr", "run", app, "--stream", "-c", values]
+        cost = measure([*command, "--federation-config", federation], link.environment)
+    # A run exits with 0 even if it failed, and Flower's FedAvg goes on without failed clients.
+    if "Traceback" in cost.output or "Error: " in cost.output:
+        raise SystemExit(f"flwr run {app} failed:\n{cost.output[-3000:]}")
+    return cost
+
+
+def _peer(cost: Cost, folder: Path) -> Trial:
+    result = json.loads((folder / "peer.json").read_text())
+    (folder / "peer.json").unlink()
+    return Trial(cost, **result)
+
+
+def _pfl_python() -> Path:
+    """pfl's pins conflict with ours, so it has an environment of its own, with the same PyTorch."""
+    if not (PFL / ".installed").exists():
+        note(f"Installing pfl in {PFL}")
+        subprocess.check_call([sys.executable, "-m", "venv", PFL])
+        pip = [PFL / "bin" / "pip", "install", "--quiet", "--constraint", ROOT / "constraints.txt"]
+        subprocess.check_call([*pip, "pfl[pytorch]==0.6.*"], stdout=sys.stderr)
+        (PFL / ".installed").touch()
+    return PFL / "bin" / "python"
+
+
+def _medians(workload: Workload, system: str, trials: list[Trial]) -> Medians:
+    for trial in trials:
+        if (trial.parameters, len(trial.rounds)) != (workload.parameters, workload.rounds):
+            raise SystemExit(
+                f"{system} trained {trial.parameters} parameters for {len(trial.rounds)} rounds, "
+                f"but workload {workload.name} has {workload.parameters} and {workload.rounds}."
+            )
+    return Medians(
+        milliseconds(seconds for trial in trials for seconds in trial.rounds),
+        median(trial.cost.seconds for trial in trials),
+        median(trial.cost.megabytes for trial in trials),
+        median(trial.loss for trial in trials),
+    )
+
+
+def _ratios(name: str, result: dict[str, Medians]) -> list[list[object]]:
+    ratios = []
+    peers = {peer: result[peer] for peer in PROCESS_TARGETS if peer in result}
+    if peers and (ours := result.get(OURS)):
+        best = min(peers, key=lambda peer: peers[peer].round)
+        ratios.append(
+            (f"round, against {best}", peers[best].round / ours.round, ROUND_TARGETS[name])
+        )
+        for peer, found in peers.items():
+            what = f"whole process, against {peer}"
+            ratios.append((what, found.process / ours.process, PROCESS_TARGETS[peer]))
+    if ON_RAY in result and FLOWER in result:
+        ratio = result[FLOWER].round / result[ON_RAY].round
+        ratios.append((f"round by `flwr run`, against {FLOWER}", ratio, RAY_TARGETS[name]))
+    verdicts = "**missed**", "reached", "aim reached"
+    return [
+        [name, what, ratio, str(must), str(aim), verdicts[(ratio >= must) + (ratio >= aim)]]
+        for what, ratio, (must, aim) in ratios
+    ]
+
+
+def _guessing_loss(folder: Path) -> float:
+    """The test loss of a model that knows only how common each class is."""
+    with np.load(folder / "rows.npz") as rows:
+        shares = np.bincount(rows["train_y"]) / len(rows["train_y"])
+        return -np.log(shares[rows["test_y"]]).mean()
+
+
+def _check_learning(name: str, gains: list[float]) -> None:
+    spread = f"{name}: the test loss is {min(gains):.3f} to {max(gains):.3f} below guessing"
+    if min(gains) <= max(0, (1 - LEARNING_TOLERANCE) * max(gains)):
+        raise SystemExit(f"{spread}, so the systems have not learned equally well.")
+    print(f"- {spread}.")
