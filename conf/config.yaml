@@ -2,7 +2,7 @@
 # docs/settings.md explains every key.
 defaults:
   - _self_
-  - task: spam
+  - task: fraud
   - dataset: demo
   - dp: none
   - optional dp_defaults: ${dp}_${task}

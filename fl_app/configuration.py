@@ -76,7 +76,7 @@ def compose(
 
     folder = literals.get("resume") or literals.get("init") or literals.get("public_schema")
     earlier = read_config(Path(folder)) if folder else None
-    if "task" not in given and (task := _implied_task(given.get("dataset"), earlier)):
+    if "task" not in given and (task := _implied_task(given.get("dataset"), literals, earlier)):
         others = [f"task={task}", *others]
     values = _load(others, config_dir)
     if literals.get("data.path") and values["dataset"] != "demo":
@@ -146,9 +146,13 @@ def _absolute(key: str, text: str, base: Path | None) -> str:
     return str(path if base is None else (base / path).absolute())
 
 
-def _implied_task(dataset: str | None, earlier: dict[str, Any] | None) -> str | None:
+def _implied_task(
+    dataset: str | None, literals: dict[str, Any], earlier: dict[str, Any] | None
+) -> str | None:
     if earlier:
         return earlier["task"]["name"]
+    if literals.get("data.text") or literals.get("data.activity"):
+        return "spam" if literals.get("data.text") else "journey"
     file = CONF / "dataset" / f"{dataset}.yaml"
     return yaml.safe_load(file.read_text("utf-8")).get("suits") if file.is_file() else None
 
@@ -196,6 +200,9 @@ def _holder(values: dict[str, Any], key: str) -> dict[str, Any]:
 
 def _resumed(stored: dict[str, Any], values: dict[str, Any], given: list[str]) -> dict[str, Any]:
     """The stored settings, which the command may repeat but hardly change."""
+    for part in ("task", "model"):
+        if (target := stored[part]["_target_"]) != values[part].get("_target_"):
+            raise UserError(f"The run to resume has {part}._target_={target}; give the same here.")
     for key in (f"{key}.name" if key in _GROUPS else key for key in given):
         if key == "experiment" or key.startswith("hydra"):
             continue

@@ -17,3 +17,38 @@ def real_data(monkeypatch):
         pytest.skip("the public data sets are absent; set FL_APP_DATA_DIR to their folder")
     monkeypatch.setenv("FL_APP_DATA_DIR", str(folder))
     return folder
+
+
+@pytest.fixture
+def samples():
+    """The generated sample files."""
+    return ROOT / "data"
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs `fl-app` in this process, in an empty folder, and checks whether it failed."""
+    from fl_app.__main__ import main
+
+    def run(*arguments, fails=False):
+        code = main([str(argument) for argument in arguments])
+        printed = "".join(capsys.readouterr())
+        assert bool(code) == fails, printed
+        return printed
+
+    monkeypatch.chdir(tmp_path)
+    return run
+
+
+@pytest.fixture
+def federate():
+    """Trains in this process and returns the outcome, without writing anything."""
+    from fl_app.configuration import compose
+    from fl_app.federation.server import coordinate
+    from fl_app.runtimes.local import grid_for
+
+    def run(*overrides, grid=None):
+        settings = compose(overrides)
+        return coordinate(grid or grid_for(settings), settings)
+
+    return run

@@ -193,9 +193,11 @@ def json_lines(path: Path, reading: Reading) -> Frames:
 
 
 def _records(path: Path, encoding: str) -> Iterator[dict[str, Any]]:
-    for number, line in enumerate(_lines(path, encoding), 1):
+    for number, line in enumerate(lines := _lines(path, encoding), 1):
         try:
-            if line.strip():
+            if number == 1 and line.lstrip().startswith("["):  # one array of all the records
+                yield from map(_flat, json.loads("".join([line, *lines])))
+            elif line.strip():
                 yield _flat(json.loads(line))
         except (ValueError, AttributeError):
             raise UserError(f"line {number} is not one JSON object, as JSON Lines needs") from None

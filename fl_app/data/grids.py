@@ -33,7 +33,7 @@ def table(rows: Iterator[Row], header: bool, file: str) -> Iterator[tuple[list[s
     numbered = (
         (number, row)
         for number, row in enumerate(rows, 1)
-        if row and (str(row[0]).strip() or any(map(_filled, row)))
+        if row and (str(row[0]).strip() or any(map(_filled, row)) or row == [""])
     )
     if not (top := list(islice(numbered, TOP))):
         return
@@ -49,6 +49,8 @@ def table(rows: Iterator[Row], header: bool, file: str) -> Iterator[tuple[list[s
     batch: list[Row] = []
     short = repeats = cells = 0
     for number, row in chain(top[start + header :], numbered):
+        if row == [""] and len(names) > 1:  # in a lone column it is an empty text
+            continue
         if (cells := len(row)) != len(names):
             if not header or any(map(_filled, row[len(names) :])):
                 raise UserError(

@@ -16,14 +16,15 @@ _NO_LABEL = ("na", "n/a", "#n/a", "nan", "null", "none", "?", "-")
 
 
 def label_key(label: str) -> str:
-    """What two spellings of one class have in common: `Spam ` and `spam`, `1.0` and `1`."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", column_key(label))
+    """What two spellings of one class have in common: `Spam.` and `spam`, `1.0` and `1`."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", column_key(label).removesuffix(".") or ".")
 
 
 def categories(column: pd.Series) -> pd.Categorical:
     """A column's trimmed texts, each stored once. A blank has the code -1."""
     codes, distinct = pd.factorize(column)
-    trimmed = texts(pd.Series(distinct)).str.strip()
+    trimmed = texts(pd.Series(distinct)).str.normalize("NFKC").str.strip()
+    trimmed = trimmed.str.replace(r"^(-?[0-9]+)\.0$", r"\1", regex=True)  # ids saved as floats
     merged, names = pd.factorize(trimmed.mask(trimmed == ""))
     return pd.Categorical.from_codes(np.append(merged, -1)[codes], names.astype("str"))
 
@@ -41,7 +42,7 @@ def read_labels(column: pd.Series) -> pd.Categorical:
 
 def merge_classes(spellings: Iterable[str]) -> tuple[str, ...]:
     """One name per class, in an order that does not depend on who spelled it how."""
-    distinct = sorted(set(spellings))
+    distinct = sorted(set(spellings), key=lambda name: (-len(name), name))
     names = dict(zip(_keys(distinct), distinct, strict=True))
     return tuple(names[key] for key in sorted(names, key=natural))
 

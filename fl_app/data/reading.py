@@ -107,7 +107,7 @@ def _frames(path: Path, reading: Reading) -> Iterator[pd.DataFrame]:
                 _check_size(sum(member.file_size for member in members), file)
             for frame in read(file, reading):
                 if read is not delimited:
-                    frame = _blanked(frame).dropna(how="all")
+                    frame = _blanked(frame)
                 rows += len(frame)
                 yield frame
     except Exception as error:  # each library fails on a damaged file with errors of its own

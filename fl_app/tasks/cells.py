@@ -91,7 +91,7 @@ def _cells(column: pd.Series, data: Data) -> np.ndarray:
     index, distinct = pd.factorize(column)
     distinct = pd.Series(distinct, dtype="str", name=column.name)
     words = distinct.str.normalize("NFKC").str.lower().str.strip()
-    words = words.str.replace(r"\s+", " ", regex=True)
+    words = words.str.replace(r"\s+", " ", regex=True).str.removesuffix(".")
     words = words.replace({word: str(int(truth)) for word, truth in TRUTH.items()})
     is_number = words.str.fullmatch(_PLAIN_NUMBER).to_numpy(bool)
     cells = _filled(np.append(words.where(is_number).astype(float), np.nan), Kind.NUMBER)

@@ -23,12 +23,18 @@ def suspects(rows: Rows, labels: np.ndarray) -> Iterator[str]:
         cells = rows[column_key(name)]
         if cells.dtype != CELL:
             continue
-        distinct, value = np.unique(cells["value"], return_inverse=True)
+        distinct, value, counts = np.unique(cells["value"], return_inverse=True, return_counts=True)
         whole = not (cells["kind"] == Kind.DATE).any() and not (distinct % 1).any()
-        if whole and len(distinct) > 0.99 * len(rows):
+        if (cells["kind"] == Kind.TEXT).mean() > 0.9 and len(distinct) > 0.7 * len(rows):
+            yield (
+                f'Column "{name}" looks like an id or free text, and its values are too rare to '
+                "learn from; leave it out with data.drop, or read it with task=spam."
+            )
+        elif whole and len(distinct) > 0.99 * len(rows):
             yield f'Column "{name}" looks like an id; if it is one, leave it out with data.drop.'
         if len(distinct) > _ENOUGH and not (cells["kind"] == Kind.TEXT).any():
-            value = value * _ENOUGH // len(distinct)
+            bands = min(_ENOUGH, len(rows) // 20)  # of about equally many rows
+            value = ((np.cumsum(counts) - counts) * bands // len(rows))[value]
         if _gives_away(value * len(Kind) + cells["kind"], labels):
             yield (
                 f'Column "{name}" alone gives the label away; if it is not known at prediction '

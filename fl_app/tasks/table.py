@@ -15,7 +15,7 @@ from pydantic.dataclasses import dataclass
 
 from fl_app.data.columns import column_key
 from fl_app.settings import Count
-from fl_app.tasks.cells import Kind, codes, values_of
+from fl_app.tasks.cells import CELL, Kind, codes, values_of
 from fl_app.tasks.examples import Features, Inputs
 from fl_app.tasks.task import Rows, Schema, Task
 
@@ -108,8 +108,9 @@ class TableTask(Task):
                 next(number_slots)[:] = feature
             if column.levels:
                 level = column.level(cells)
-                if (column.number or column.date) and column.levels[0] == Kind.BLANK:
-                    level[(level < 0) & (cells["kind"] == Kind.TEXT)] = 0  # such as a lone "n/a"
+                if column.numbers:  # among numbers an unknown word, such as "n/a", is a blank
+                    strange = (level < 0) & (cells["kind"] == Kind.TEXT)
+                    level[strange] = column.level(np.zeros(1, CELL))
                 next(hot_slots)[:] = np.where(level < 0, indicators, first + level)
                 first += len(column.levels)
         return Features(numbers, hot, indicators)

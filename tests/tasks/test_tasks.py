@@ -1,0 +1,111 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import fl_app
+from fl_app.configuration import compose
+from fl_app.data.splits import Part
+from fl_app.errors import UserError
+from fl_app.tasks.cells import Kind, read_cells
+from fl_app.tasks.population import load_population
+from fl_app.tasks.words import words
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(frame, *overrides):
+        frame.to_csv(tmp_path / "table.csv", index=False)
+        return load_population(compose([f"data.path={tmp_path / 'table.csv'}", *overrides]))
+
+    return load
+
+
+def positions(population, part):
+    return population.rows.positions[population.span(part)]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("WIN £1,000 at www.x.example/a !", ["win", "<amount>", "at", "<url>", "!"]),
+        ("call 09061701461 by 5", ["call", "<11 digits>", "by", "5"]),
+        ("Привет, мир", ["привет", "мир"]),
+        ("免费 नमस्ते", ["免", "费", "नमस्ते"]),
+    ],
+)
+def test_words(text, expected):
+    assert words(text) == expected
+
+
+def test_repeated_texts_share_a_split(load):
+    texts = [f"word{number // 10} {'x' * (number % 10)}x" for number in range(200)]
+    frame = pd.DataFrame({"text": texts + [f" {t.upper()}" for t in texts], "y": [0, 1] * 200})
+    population = load(frame, "data.text=text", "data.label=y")
+    for part in Part:
+        assert set(np.bincount(positions(population, part) % 200)) == {0, 2}
+
+
+def test_time_and_group_decide_the_split_and_are_not_features(load):
+    days = pd.date_range("2024-01-01", periods=200).strftime("%d.%m.%Y")
+    frame = pd.DataFrame({"day": days, "who": np.arange(200) % 40, "x": np.arange(200) / 7})
+    frame["y"] = np.arange(200) % 2
+    by_time = load(frame, "data.label=y", "data.time=day", "data.drop=who")
+    assert sorted(positions(by_time, Part.TEST)) == list(range(160, 200))
+    by_group = load(frame, "data.label=y", "data.group=who", "data.drop=day")
+    assert sum(len(set(positions(by_group, part) % 40)) for part in Part) == 40
+    assert by_time.rows.columns == by_group.rows.columns == ("x",)
+
+
+@pytest.mark.parametrize("steps", [["10", "9", "100"], ["2/1/2024", "31/12/2023", "1/2/2024"]])
+def test_events_are_ordered_by_value(load, steps):
+    frame = pd.DataFrame({"case": ["7", "7.0", "７"], "at": steps, "do": ["b", "a", "c"]})
+    rows = load(frame, "data.case=case", "data.activity=do", "data.order=at").rows
+    assert list(rows.labels) == ["b", "c", "<end>"]
+
+
+def test_a_journeys_prediction_ignores_later_events(samples, tmp_path):
+    model = fl_app.load(fl_app.train("task=journey", "rounds=3", f"output={tmp_path / 'run'}"))
+    events = pd.read_csv(samples / "journeys.csv")
+    early = events["step"] <= 2
+    changed = events.copy()
+    changed.loc[~early, ["activity", "income"]] = [1, "high"]
+    for other in events[early], changed:
+        pd.testing.assert_frame_equal(
+            model.predict(other).loc[events.index[early]], model.predict(events)[early], atol=1e-6
+        )
+
+
+def test_a_stray_word_spoils_only_its_own_cell():
+    frame = pd.DataFrame({"a": ["1.234,5", "ask Bo", "2,5"], "b": ["31.1.1970", "soon", None]})
+    _, cells = read_cells(frame, ["a", "b"], compose([]).data, "", "")
+    assert cells["a"]["kind"].tolist() == [Kind.NUMBER, Kind.TEXT, Kind.NUMBER]
+    assert cells["a"]["value"][[0, 2]].tolist() == [1234.5, 2.5]
+    assert cells["b"][[0, 2]].tolist() == [(Kind.DATE, 30), (Kind.BLANK, 0)]
+
+
+def test_dates_become_features(federate, tmp_path):
+    days = pd.date_range("2015-01-01", periods=2000)
+    pd.DataFrame({"day": days, "y": days.day_of_week >= 5}).to_csv(tmp_path / "a.csv", index=False)
+    outcome = federate(f"data.path={tmp_path / 'a.csv'}", "data.label=y", "rounds=5")
+    assert outcome.result["test"]["auc"] > 0.99
+
+
+def test_a_vector_column_works_as_features(federate, tmp_path):
+    x = np.random.default_rng(0).normal(size=(900, 3))
+    frame = pd.DataFrame({"client_id": np.arange(900) // 9, "x": list(x), "y": x.argmax(axis=1)})
+    frame.to_feather(tmp_path / "a.feather")
+    roles = "data.label=y", "data.client=client_id"
+    result = federate(f"data.path={tmp_path / 'a.feather'}", *roles).result
+    assert (result["clients"], result["classes"]) == (100, ["0", "1", "2"])
+    assert result["test"]["accuracy"] > 0.85
+
+
+def test_clients_may_differ_but_not_lack_a_column(federate, tmp_path):
+    (tmp_path / "north.csv").write_text("a,b,y\n" + "".join(f"{n},,Ham.\n" for n in range(40)))
+    south = "".join(f"{('ham', 'SPAM', 'scam')[n % 3]};k{n % 2};{n},5\n" for n in range(60))
+    (tmp_path / "south.csv").write_text("Y; B ;A\n" + south)
+    settings = f"data.path={tmp_path}", "data.label=y", "rounds=1"
+    assert federate(*settings).result["classes"] == ["ham", "scam", "SPAM"]
+    (tmp_path / "west.csv").write_text("a,y\n1,ham\n2,spam\n")
+    with pytest.raises(UserError, match=r'(?i)west lacks the column "b" that (north|south) has'):
+        federate(*settings)
