@@ -1,5 +1,6 @@
 """The `fl-app` command."""
 
+import gc
 import sys
 from importlib import import_module
 
@@ -45,5 +46,13 @@ def main(arguments: list[str] | None = None) -> int:
     return 0
 
 
+def program() -> None:
+    """`main` as a process of its own, which spends no time collecting what imports made."""
+    gc.set_threshold(100_000)
+    code = main()
+    gc.freeze()  # or the exit would walk every object once more
+    sys.exit(code)
+
+
 if __name__ == "__main__":
-    sys.exit(main())
+    program()

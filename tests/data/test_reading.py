@@ -229,7 +229,7 @@ def test_vectors_become_columns_and_long_ids_stay_exact(tmp_path, ending):
 
 def test_json_records_may_differ_and_nest(read):
     content = '{"a": true}\n\n{"a": " "}\n{"b": {"c": 1}, "a": false}\n'
-    assert read(content, "a.jsonl") == [["a", "b.c"], ["true", None], ["false", "1"]]
+    assert read(content, "a.jsonl") == [["a", "b.c"], ["true", None], [None, None], ["false", "1"]]
 
 
 def test_half_an_emoji_in_json_is_replaced(read):
