@@ -58,8 +58,8 @@ def answer(message: Message, context: Context) -> Message:
 
 def _answer(message: Message, context: Context, site: Site | None) -> Message:
     asked = message.content.config_records.get("ask", ConfigRecord())
-    if site and asked.get("code") != code_hash():
-        raise Refusal(f"it runs other code ({code_hash()}); install the server's fl-app there")
+    if asked.get("code") != code_hash():  # at a site, or on another machine of a Ray cluster
+        raise Refusal(f"this node's fl-app ({code_hash()}) is not the server's; install the same")
     ask, plan = Ask(message.metadata.message_type), parse_plan(cast(str, asked["plan"]))
     request = Request.model_validate_json(cast(str, asked["request"]))
     shard = _own_shard(plan, site, ask) if site else _shard(plan, context, fresh=ask == Ask.HELLO)

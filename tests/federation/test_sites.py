@@ -126,7 +126,7 @@ def test_a_site_s_rules_stop_a_run_before_it_spends(configs, rule, overrides, re
 
 def test_a_site_refuses_a_server_with_other_code(configs, monkeypatch):
     monkeypatch.setattr(exchange, "code_hash", lambda: "another")
-    with pytest.raises(UserError, match="alder refuses: it runs other code"):
+    with pytest.raises(UserError, match="alder refuses: this node's fl-app"):
         train(configs)
 
 

@@ -1,0 +1,146 @@
+"""Machines for the tests: network namespaces with no route out, or else this one's loopback."""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PATIENCE = 300
+LISTENING = """
+import json, psutil, sys
+sockets = psutil.Process(int(sys.argv[1])).net_connections()
+print(json.dumps([socket.laddr for socket in sockets if socket.status == "LISTEN"]))
+"""
+
+
+class Program:
+    """A process whose output is in a file."""
+
+    def __init__(self, command, folder, environment):
+        self.log = folder / f"{secrets.token_hex(4)}.log"
+        with self.log.open("w") as file:
+            self.process = psutil.Popen(
+                command, cwd=folder, env=environment, stdout=file, stderr=file
+            )
+
+    @property
+    def output(self):
+        return self.log.read_text()
+
+    def expect(self, text, after=0):
+        deadline = time.monotonic() + PATIENCE
+        while (running := self.process.poll() is None) and text not in self.output[after:]:
+            assert time.monotonic() < deadline, self.output
+            time.sleep(0.02)
+        assert running or text in self.output[after:], self.output
+        return self
+
+    def finish(self, status=0):
+        assert self.process.wait(PATIENCE) == status, self.output
+        return self.output
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self):
+        """Ask it to end. Returns the processes that it leaves behind."""
+        if self.process.poll() is not None:
+            return []
+        family = [self.process, *self.process.children(recursive=True)]
+        self.process.terminate()
+        with suppress(psutil.TimeoutExpired):
+            self.process.wait(30)
+        survivors = []
+        for member in family:
+            with suppress(psutil.NoSuchProcess):
+                if member.is_running() and member.status() != psutil.STATUS_ZOMBIE:
+                    survivors.append(member.cmdline())
+                    member.kill()
+        return survivors
+
+
+@dataclass
+class Machine:
+    address: str
+    folder: Path
+    prefix: list[str]
+    network: "Network"
+
+    def start(self, *command, **variables):
+        home = {"HOME": str(self.folder), "FLWR_HOME": str(self.folder / ".flwr")}
+        environment = self.network.environment | home | variables
+        program = Program([*self.prefix, *map(str, command)], self.folder, environment)
+        self.network.programs.append(program)
+        return program
+
+    def run(self, *command, status=0, **variables):
+        return self.start(*command, **variables).finish(status)
+
+    def listening(self, process):
+        return json.loads(self.run(sys.executable, "-c", LISTENING, process.pid))
+
+
+class Network:
+    def __init__(self, folder):
+        self.folder, self.programs, self.namespaces = folder, [], []
+        # A copy, so that an edit during the tests cannot make the machines' code differ.
+        self.app = folder / "app"
+        for part in ("fl_app", "conf"):
+            shutil.copytree(ROOT / part, self.app / part)
+        shutil.copy(ROOT / "pyproject.toml", self.app)
+        path = [str(Path(sys.executable).parent), *os.get_exec_path(), "/usr/sbin"]
+        self.environment = {
+            name: value for name, value in os.environ.items() if "proxy" not in name.lower()
+        } | {"PATH": os.pathsep.join(path), "PYTHONPATH": str(self.app), "OMP_NUM_THREADS": "1"}
+        try:
+            self._switch = self._namespace()
+            self._ip(self._switch, "link add switch up type bridge")
+            self.separate = True
+        except (OSError, subprocess.CalledProcessError):
+            self.separate = False
+
+    def machine(self, name):
+        (folder := self.folder / name).mkdir()
+        if not self.separate:
+            return Machine("127.0.0.1", folder, [], self)
+        own, number = self._namespace(), len(self.namespaces)
+        self._ip(self._switch, f"link add port{number} type veth peer name eth0 netns {own}")
+        self._ip(self._switch, f"link set port{number} master switch up")
+        self._ip(own, f"address add 10.77.0.{number}/24 dev eth0")
+        self._ip(own, "link set eth0 up")
+        return Machine(f"10.77.0.{number}", folder, ["ip", "netns", "exec", own], self)
+
+    def close(self):
+        for program in reversed(self.programs):
+            program.stop()
+        for name in self.namespaces:
+            self._ip(None, f"netns delete {name}")
+
+    def _namespace(self):
+        name = f"fl-app-{secrets.token_hex(4)}"
+        self._ip(None, f"netns add {name}")
+        self.namespaces.append(name)
+        self._ip(name, "link set lo up")
+        return name
+
+    def _ip(self, namespace, arguments):
+        command = ["ip", *(["-netns", namespace] if namespace else []), *arguments.split()]
+        subprocess.run(command, check=True, capture_output=True, env=self.environment)
+
+
+@pytest.fixture(scope="module")
+def network(tmp_path_factory):
+    network = Network(tmp_path_factory.mktemp("network"))
+    yield network
+    network.close()
