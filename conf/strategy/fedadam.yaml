@@ -1,3 +1,3 @@
 name: fedadam
-lr: 0.03
-momentum: 0.9
+lr: 0.02
+momentum: 0.7

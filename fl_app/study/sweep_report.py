@@ -120,8 +120,8 @@ def _dots(ranking: Ranking, column: str) -> Chart:
 
 def _curves(folder: Path, ranking: Ranking) -> Chart:
     groups = ranking.scored[: len(COLOURS)]
-    which = f"The best {len(groups)} settings" if len(groups) < len(ranking.scored) else "Settings"
-    with chart("Learning curves", f"{which}, each averaged over its seeds.") as drawn:
+    which = f" Only the best {len(groups)} are drawn." * (len(groups) < len(ranking.scored))
+    with chart("Learning curves", f"Each is the mean of its seeds.{which}") as drawn:
         for group in groups:
             rounds = pd.concat(
                 pd.read_csv(folder / str(int(run["folder"])) / "metrics.csv")

@@ -1,6 +1,7 @@
 """A sweep's runs, grouped over seeds and ranked on validation figures."""
 
 import json
+import re
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +18,8 @@ from fl_app.study.tables import write_table
 Run = dict[str, Any]
 
 # Runs that differ in these are scored on other rows or by another figure, so are ranked apart.
-_UNLIKE = ("task", "dataset", "experiment", "select", "data", "split")
+_UNLIKE = re.compile(r"task|dataset|experiment|select|(data|split)\..+")
+_FORMATS = {"epsilon": ".3g", "rounds_to_target": ".1f", "best_round": ".1f"}
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Group:
         if not (figures := self.figures(column)):
             return "-"
         mean, lacking = statistics.fmean(figures), len(figures) < len(self.finished)
-        spec = ".3g" if column == "epsilon" else ".1f" if column == "rounds_to_target" else ".4f"
+        spec = _FORMATS.get(column, ".4f")
         spread = len(figures) > 1 and column != "epsilon"
         text = f"{mean:{spec}}" + (f" ±{statistics.stdev(figures):{spec}}" if spread else "")
         return text + (f" ({len(figures)} of {len(self.finished)})" if lacking else "")
@@ -63,6 +65,16 @@ class Ranking:
     @property
     def scored(self) -> list[Group]:
         return [group for group in self.groups if group.figures(self.column)]
+
+    @property
+    def unstable(self) -> bool:
+        """Whether some run fell far from its best round, which that round's figures would hide."""
+        pairs = (
+            (run["figures"].get(f"late_{self.select}"), run["figures"].get(self.column))
+            for group in self.scored
+            for run in group.finished
+        )
+        return any(late and best and not 0.8 < late / best < 2 for late, best in pairs)
 
     @property
     def tests(self) -> list[str]:
@@ -106,7 +118,7 @@ def collect(sweep: Sweep) -> dict[str, Any] | None:
 
 def rankings(result: dict[str, Any]) -> list[Ranking]:
     axes = [axis for axis in result["swept"] if axis != "seed"]
-    unlike = [axis for axis in axes if axis.partition(".")[0] in _UNLIKE and axis[:5] != "task."]
+    unlike = [axis for axis in axes if _UNLIKE.fullmatch(axis)]
     apart: dict[str, dict[str, Group]] = {}
     for run in result["runs"]:
         values = _only(run["values"], axes)
@@ -131,6 +143,7 @@ def main_columns(result: dict[str, Any], tests: int) -> list[str]:
     ranked = rankings(result)
     return [
         *(ranking.column for ranking in ranked),
+        *(f"late_{ranking.select}" for ranking in ranked if ranking.unstable),
         *(column for ranking in ranked for column in ranking.tests[:tests]),
         *("rounds_to_target", "epsilon"),
     ]

@@ -16,7 +16,7 @@ from fl_app.federation.summary import shown_figures
 from fl_app.runtimes.launch import launch
 from fl_app.study.sweep import Sweep
 from fl_app.study.sweep_report import verdict
-from fl_app.study.sweep_results import rankings, table
+from fl_app.study.sweep_results import main_columns, rankings, table
 
 SMALL = ["task=fraud", "data.size=900", "rounds=2", "model.hidden=4"]
 
@@ -178,6 +178,13 @@ def test_the_verdict_tells_a_lead_from_noise(leads, sentence):
     best, certainty = verdict({"swept": ["rounds", "seed"], "runs": runs, "planned": None})
     assert "rounds=2" in best
     assert sentence in certainty
+
+
+def test_a_run_that_collapses_after_its_best_round_shows_in_the_table():
+    result = {"swept": [], "runs": [run := finished({}, 0.9)]}
+    for late, shown in (0.89, False), (0.5, True):
+        run["figures"]["late_auc"] = late
+        assert ("late AUC" in table(result, main_columns(result, tests=1))[0]) == shown
 
 
 def test_top3_accuracy_is_shown_for_journeys_only():
