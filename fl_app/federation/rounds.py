@@ -126,7 +126,9 @@ class Rounds:
         if not (figures := scores.figures(margin)):
             return state
         if (figures["loss"] or 0) > MAX_LOSS / 20 and not (settings.attack.share or settings.dp.on):
-            raise _diverged(state.round, f"the validation loss is {figures['loss']:.3g}")
+            if (figures["loss"] or 0) > MAX_LOSS / 2:
+                raise _diverged(state.round, f"the validation loss is {figures['loss']:.3g}")
+            log.warning("The validation loss is very large; lower client.lr or strategy.lr.")
         curves = {f"validation_{name}": figures[name] for name in _CURVES if name in figures}
         state = replace(state, history=(*state.history[:-1], state.history[-1] | curves))
         best, metric = state.best, settings.select

@@ -1,6 +1,6 @@
 """The clients that one node hosts, and what they add to each sum."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +25,7 @@ class Shard:
     plan: Plan
     population: Population
     clients: range
+    _samples: dict[tuple[Part, float], np.ndarray] = field(default_factory=dict, init=False)
 
     @cached_property
     def trainers(self) -> np.ndarray:
@@ -64,9 +65,11 @@ class Shard:
         return count(self.plan, self.population, self.clients, step)
 
     def score(self, weights: np.ndarray, part: Part, sample: float = 1.0) -> Scores:
-        rows = self.population.span(part, self.clients)
-        if sample < 1:
-            rows = rows[uniform(mix(self.population.rows.keys[rows])) < sample]
+        if (part, sample) not in self._samples:
+            rows = self.population.span(part, self.clients)
+            chosen = uniform(mix(self.population.rows.keys[rows])) < sample
+            self._samples[part, sample] = rows[chosen]
+        rows = self._samples[part, sample]
         return score(self.trainer, weights, self.examples, rows, len(self.schema.classes))
 
 

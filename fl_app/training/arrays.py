@@ -20,6 +20,10 @@ Array: TypeAlias = Any  # a NumPy array or a tensor
 # busy one their waiting for each other makes training ten times slower.
 PARALLEL_WORK = 10**9
 
+# glibc hands large freed blocks back to the system, and every round would fault them in again.
+# Once it has freed a block of this size, it keeps twice as much (mallopt(3), M_MMAP_THRESHOLD).
+np.empty(30 * 2**20, np.uint8)
+
 
 def library(array: Array) -> ModuleType:
     return np if isinstance(array, np.ndarray) else torch

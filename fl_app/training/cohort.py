@@ -41,6 +41,10 @@ class Cohort:
     def steps(self, batch_size: int) -> np.ndarray:
         return self.epochs * -(-self.sizes // batch_size)
 
+    def widths(self, batch_size: int) -> np.ndarray:
+        """The rows in each one's batches. BLAS multiplies eight rows faster than it does seven."""
+        return np.minimum(batch_size, np.where(self.sizes > 2, -(-self.sizes // 4) * 4, self.sizes))
+
     def keys(self, seed: int, round: int) -> np.ndarray:
         """(C,) hashes, the source of all that is random in a client's round."""
         return mix(seed, round, self.ids)
@@ -56,7 +60,7 @@ class Cohort:
     def schedule(self, keys: np.ndarray, batch_size: int, block: int) -> Iterator[Batches]:
         """The round, about `block` rows at a time. Clients with more steps must come first."""
         steps = self.steps(batch_size)
-        width = min(batch_size, self.sizes.max())
+        width = self.widths(batch_size).max()
         first = 0
         while count := np.count_nonzero(steps > first):
             # Stopping once half have finished keeps spare rows from outnumbering the real ones.
@@ -66,7 +70,7 @@ class Cohort:
 
     def batches(self, keys: np.ndarray, batch_size: int, steps: np.ndarray) -> Batches:
         sizes, steps = self.sizes[:, None], steps[:, None, None]
-        slots = np.arange(min(batch_size, sizes.max()))
+        slots = np.arange(self.widths(batch_size).max())
         epoch, batch = np.divmod(steps, -(-sizes // batch_size))  # (steps, C, 1)
         running = epoch < self.epochs[:, None]
         places = batch * batch_size + slots

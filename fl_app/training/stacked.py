@@ -40,7 +40,7 @@ class StackedEngine:
         columns = examples.inputs[cohort.starts[:1]].size
         tokens = columns if twin.vocabulary else 1
         block = max(1, INPUT_BLOCK // (columns + twin.classes))
-        widths = np.minimum(cohort.sizes, client.batch_size)
+        widths = cohort.widths(client.batch_size)
         words = np.minimum(cohort.sizes * tokens, twin.vocabulary)
         held = 4 * len(twin.places) + twin.vocabulary + words * twin.embedding
         for members in self._chunks(widths * twin.activations(tokens), held):
@@ -116,7 +116,10 @@ class StackedEngine:
             members = order[: 1 + self._budget // widest]
             fits = (widest + held[members]).cumsum() <= self._budget
             fits &= (widest - passing[members]).cumsum() <= self._budget // 16
-            chunk, order = np.split(order, [max(1, fits.sum())])
+            count = max(1, fits.sum())
+            if count < len(order):  # members as narrow as the next group go there unpadded
+                count = np.count_nonzero(passing[members] > passing[order[count]]) or count
+            chunk, order = order[:count], order[count:]
             yield chunk
 
     def _gather(self, examples: Examples, batches: Batches) -> tuple[np.ndarray, Array, Array]:
