@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-deploy lint bench
+.PHONY: install demo test test-deploy test-wheel lint bench
 
 install: .venv/.installed
 
@@ -19,6 +19,9 @@ test: install
 
 test-deploy: install
 	$(BIN)/pytest -m deploy
+
+test-wheel: install
+	.ci/wheel
 
 lint: install
 	$(BIN)/ruff check .
