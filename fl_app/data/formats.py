@@ -24,6 +24,7 @@ from fl_app.settings import Reading
 log = logging.getLogger(__name__)
 
 MAX_CELL = 1_000_000
+MAX_CELLS = 2_000_000_000
 MAX_LINE = 20_000_000
 SAMPLE_BYTES = 2**20
 # With more code pages to choose from, the detector mistakes Western files for them.
@@ -219,7 +220,11 @@ def parquet(path: Path, reading: Reading) -> Frames:
     from pyarrow.parquet import ParquetFile
 
     with path.open("rb") as file:
-        yield from map(_from_arrow, ParquetFile(file).iter_batches())
+        table = ParquetFile(file)
+        # Repeated values pack into almost nothing, so the file's size says little.
+        if (cells := table.metadata.num_rows * table.metadata.num_columns) > MAX_CELLS:
+            raise UserError(f"it has {cells:,} cells, and the limit is {MAX_CELLS:,}")
+        yield from map(_from_arrow, table.iter_batches())
 
 
 def feather(path: Path, reading: Reading) -> Frames:
