@@ -3,6 +3,7 @@
 import csv
 import difflib
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -30,6 +31,11 @@ _LISTS = ("data.attributes", "data.classes", "data.columns", "data.drop")
 _ROLES = ("label", "positive", "text", "case", "activity", "order", "client", "time", "group")
 _SPELLING = ("encoding", "delimiter", "decimal", "sheet")
 _LITERAL = (*PATHS, *_LISTS, "connection", *(f"data.{key}" for key in _ROLES + _SPELLING))
+_ROLES_OF = {
+    "spam": ("data.label", "data.text"),
+    "fraud": ("data.label", "data.columns"),
+    "journey": ("data.case", "data.activity", "data.order", "data.attributes"),
+}
 _GROUPS = ("task", "strategy", "partition", "dp")
 _FREE_ON_RESUME = (
     *("resume", "output", "data.path", "rounds", "target", "tracking", "device"),
@@ -96,8 +102,8 @@ def compose(
     settings = validate(values)
     if suits and not settings.data.path and suits != settings.task.name:
         raise UserError(f"dataset={settings.dataset} is for task={suits}.")
-    if not sweep and (idle := [key for key in given if settings.strategy.ignores(key)]):
-        log.warning("strategy=%s does not use %s.", settings.strategy.name, " or ".join(idle))
+    if not sweep:
+        _point_out_idle(settings, [*given, *filter(literals.get, literals)])
     return settings
 
 
@@ -111,7 +117,7 @@ def checked(kind: type[T], values: dict[str, Any], prefix: str = "") -> T:
         return kind.model_validate(values)
     except ValidationError as error:
         problems = [
-            f"{prefix}{'.'.join(map(str, item['loc']))}={item['input']}: {item['msg'].lower()}"
+            f"{prefix}{'.'.join(map(str, item['loc']))}={item['input']!s:.60}: {item['msg'].lower()}"
             if item["loc"]
             else item["msg"].removeprefix("Value error, ")
             for item in error.errors()
@@ -134,6 +140,17 @@ def search_path(config_dir: str | None) -> ConfigSearchPath:
     if config_dir:
         path.prepend("command-line", f"file://{Path(config_dir).absolute()}")
     return path
+
+
+def _point_out_idle(settings: Settings, given: list[str]) -> None:
+    task = settings.task.name
+    for key in given:
+        if settings.strategy.ignores(key):
+            log.warning("strategy=%s does not use %s.", settings.strategy.name, key)
+        if task in _ROLES_OF and key not in _ROLES_OF[task] and key in chain(*_ROLES_OF.values()):
+            log.warning("task=%s does not use %s.", task, key)
+        if key == "partition.alpha" and settings.partition.name in (None, "iid"):
+            log.warning("partition.alpha needs partition=dirichlet or partition=quantity.")
 
 
 def _absolute(key: str, text: str, base: Path | None) -> str:

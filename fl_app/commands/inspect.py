@@ -11,7 +11,8 @@ from fl_app.commands.arguments import parse
 
 
 def main(arguments: list[str]) -> None:
-    settings = parse(arguments).settings()
+    with terminal.progress():
+        settings = parse(arguments).settings()
 
     from fl_app.study import inspection
     from fl_app.tasks.population import load_population

@@ -5,10 +5,13 @@ import pandas as pd
 
 from fl_app.data.columns import find_column
 from fl_app.errors import UserError
+from fl_app.log import log
 from fl_app.settings import Data
 from fl_app.tasks.cells import hash_rows, read_cells
 from fl_app.tasks.table import TableTask
 from fl_app.tasks.task import Rows, column, labels_of
+
+_ROW_NAMES = "Unnamed: 0"  # as pandas and R save them; in a sorted file they give the label away
 
 
 class Fraud(TableTask):
@@ -17,6 +20,9 @@ class Fraud(TableTask):
         roles = ("label", "client", "time", "group")
         unused = {column(frame, data, role, where).name for role in roles if getattr(data, role)}
         unused.update(*(_named(frame, name, "data.drop", where) for name in data.drop))
+        if _ROW_NAMES in frame and _ROW_NAMES not in unused and not data.columns:
+            log.info("%s: the unnamed first column is taken for row names and left out.", where)
+            unused.add(_ROW_NAMES)
         allowed = [c for name in data.columns for c in _named(frame, name, "data.columns", where)]
         columns = tuple(name for name in allowed or frame.columns if name not in unused)
         if not columns:

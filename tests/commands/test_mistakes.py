@@ -84,3 +84,9 @@ def test_help_and_mistyped_settings_need_no_torch():
     script = f"import sys, fl_app.__main__ as m; [m.main(call) for call in {calls}]"
     script += "; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("idle", ["strategy.mu=1", "partition.alpha=1", "data.order=a"])
+def test_a_setting_without_effect_is_pointed_out(caplog, idle):
+    compose(["task=fraud", idle])
+    assert idle.partition("=")[0] in caplog.text

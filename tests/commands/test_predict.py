@@ -22,6 +22,7 @@ FORMS = {
     "titled.csv": lambda f, p: p.write_text(
         "Export\n\n" + f.rename(columns=lambda n: f" {n.upper()} ").to_csv(index=False) + "\n\n"
     ),
+    "indexed.csv": lambda f, p: f.to_csv(p),
     "packed.csv.gz": lambda f, p: f[f.columns[::-1]].to_csv(p, index=False),
     "sheet.xlsx": lambda f, p: f.to_excel(p, index=False, startrow=2),
     "table.parquet": lambda f, p: f.to_parquet(p),
