@@ -1,6 +1,6 @@
 # @package _global_
 task:
-  bins: 64
+  bins: 16
 model:
   hidden: 32
   layers: 1

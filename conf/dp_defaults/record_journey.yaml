@@ -1,6 +1,6 @@
 # @package _global_
 task:
-  bins: 64
+  bins: 16
   history: 4
 model:
   hidden: 32
@@ -9,7 +9,7 @@ model:
 client:
   epochs: 1
   optimizer: sgd
-  lr: 1.0
+  lr: 1.5
 strategy:
   name: fedavg
 rounds: 20

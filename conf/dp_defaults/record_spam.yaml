@@ -8,14 +8,14 @@ model:
   pooling: max
 client:
   epochs: 1
-  optimizer: adam
-  lr: 0.03
+  optimizer: sgd
+  lr: 2.5
 strategy:
   name: fedavg
-rounds: 20
+rounds: 16
 clients_per_round: null
 dp:
   clip: 1.0
   sample_rate: 0.125
   schema_share: 0.3
-  floor: 3.5
+  floor: 3.75

@@ -124,7 +124,7 @@ def _warn_of_noise(settings: Settings) -> None:
 def _remedy(settings: Settings) -> str:
     if settings.dp.name == "client":
         return "hundreds of clients, a larger dp.epsilon or dp=record"
-    return "more rows at each client or a larger dp.epsilon"
+    return "more rows at each client, a larger dp.epsilon or, for many small clients, dp=client"
 
 
 def _positive_last(classes: tuple[str, ...], settings: Settings) -> tuple[str, ...]:
