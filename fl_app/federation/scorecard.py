@@ -1,5 +1,6 @@
 """Did federating help this site? The final model against one trained alone, on its test rows."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from fl_app.federation.shard import Shard, score
 from fl_app.federation.summary import LABELS
 from fl_app.randomness import generator, mix
 from fl_app.settings import Settings
+from fl_app.tasks.task import build
 
 _GROUPS = 256
 _RESAMPLES = 400
@@ -23,7 +25,9 @@ def scorecard(shard: Shard, federated: Model) -> dict[str, Any]:
     population, settings = shard.population, shard.plan.settings
     rows = population.span(Part.TEST, shard.clients)
     card: dict[str, Any] = {"format": 1, "test_rows": len(rows), "figures": {}}
-    alone = train_alone(_without_dp(settings), population, shard.clients, shard.schema.classes)
+    plain = _without_dp(settings)
+    population = replace(population, task=build(plain.task))
+    alone = train_alone(plain, population, shard.clients, shard.schema.classes)
     if alone is None or not len(rows):
         return card
     # Scores add up, so random groups of rows are resampled, whatever the file's size.
@@ -69,7 +73,9 @@ def _without_dp(settings: Settings) -> Settings:
         return settings
     plain = compose([f"task={settings.task.name}"])
     model = plain.model if plain.model.target == settings.model.target else settings.model
-    return settings.but(client=plain.client, model=model)
+    # The rows stay as they were read, so of the task only its histograms' sizes can change.
+    task = settings.task.but(**plain.task.model_dump(include={"bins", "buckets"}))
+    return settings.but(task=task, client=plain.client, model=model)
 
 
 def _figures(
@@ -78,7 +84,8 @@ def _figures(
     """For each draw, which says how often each group counts."""
     from scipy import sparse  # slow to import, and only sites come here
 
-    examples, classes = shard.population.examples(model.card.agreed), len(shard.schema.classes)
+    examples = replace(shard.population, task=model.task).examples(model.card.agreed)
+    classes = len(shard.schema.classes)
     parts = (score(model.trainer, model.weights, examples, rows, classes) for rows in groups)
     vectors = sparse.vstack([sparse.csr_array(part.vector[None]) for part in parts])
     return [Scores(draw @ vectors, classes).figures(model.card.margin) for draw in draws]

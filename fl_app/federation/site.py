@@ -39,6 +39,8 @@ class Site(Frozen):
         """From a node config, whose keys are our fields and the `data.*` settings."""
         values: dict[str, Any] = {"name": f"node {node_id}", "data": {}}
         for key, value in config.items():
+            if key in ("partition-id", "num-partitions"):  # habits from Flower's tutorials
+                continue
             key = key.replace("-", "_").removeprefix("data.").removeprefix("data_")
             own = key in Data.model_fields and key not in _SET_BY_SERVER
             listed = key in _LISTS and isinstance(value, str)

@@ -94,8 +94,9 @@ def provision(output: Path, address: str, sites: Sequence[str], preset: dict[str
 
 def add(server: Path, name: str, own_key: Path | None = None) -> Path:
     """Admit a site, and write its kit beside the server's. With `own_key` the kit has no key."""
-    config, kit = read_config(server, "server"), server.resolve().with_name(name or "?")
+    config = read_config(server, "server")
     _check_new(server, [name])
+    kit = server.resolve().with_name(name)
     text = _SITE.format(
         format=FORMAT, name=name, address=config["address"], preset=_toml(config.get("site", {}))
     )

@@ -62,10 +62,6 @@ def serve(kit: Path) -> None:
     """Run until stopped, or until the SuperLink or the proxy ends."""
     listen = kits.read_config(kit, "server")["listen"]
     authority.check_certificate(kit / "server.crt")
-    if not (
-        nginx := shutil.which("nginx", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
-    ):
-        raise UserError("The server needs nginx; install it, as with: apt install nginx")
     with services.exit_on_sigterm(), kits.in_use(kit) as state:
         public, port = _claim(listen), services.free_port()
         link = SuperLinkConnection(CONNECTION, f"{HOST}:{port}", str(kit / "ca.crt"))
@@ -73,7 +69,7 @@ def serve(kit: Path) -> None:
         options = [f"--ssl-ca-certfile={kit}/ca.crt", f"--ssl-certfile={kit}/server.crt"]
         options += [f"--ssl-keyfile={kit}/server.key", "--enable-supernode-auth"]
         options += ["--database=superlink.db"]
-        proxy = [nginx, "-p", str(state), "-c", "nginx.conf", "-e", "stderr"]
+        proxy = [_nginx(), "-p", str(state), "-c", "nginx.conf", "-e", "stderr"]
         environment = services.flower_environment(state)
         with (
             services.superlink(options, port, environment, state / "superlink.log") as superlink,
@@ -91,6 +87,12 @@ def serve(kit: Path) -> None:
                     time.sleep(1)
                 ended = "superlink" if door.poll() is None else "nginx"
     raise UserError(f"The server has stopped, because {ended} ended; see {state / ended}.log")
+
+
+def _nginx() -> str:
+    if path := shutil.which("nginx", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])):
+        return path
+    raise UserError("The server needs nginx; install it, as with: apt install nginx")
 
 
 def _claim(listen: str) -> tuple[str, int]:

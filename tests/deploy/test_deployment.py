@@ -222,15 +222,15 @@ def test_under_dp_an_absent_site_stops_the_run_and_no_restart_forgets_budget(dep
 
 
 def test_a_bad_row_is_quoted_in_the_site_s_log_and_nowhere_on_the_server(deployment):
-    secret, file = "Jane Doe 4111-1111", deployment.machines["cedar"].folder / "own.csv"
-    good = file.read_text()
-    try:
-        file.write_text(f"{good}{secret},14,5.3,1128,1,shop,clothes,0,and,more\n")
-        output = deployment.train("output=failed").finish(1)
-    finally:
-        file.write_text(good)
+    secret, cedar = "Jane Doe 4111-1111", deployment.machines["cedar"]
+    file = Path(shutil.copy(cedar.folder / "own.csv", cedar.folder / "growing.csv"))
+    deployment.sites["cedar"].stop()
+    site = cedar.start("kit/start", file, "data.time=account_days").expect("waits for runs")
+    file.write_text(f"{file.read_text()}56.22,14,5.3,{secret},1,shop,clothes,0\n")
+    output = deployment.train("output=failed").finish(1)
+    site.stop()
     assert "cedar could not answer; its own log says why." in output
-    assert secret in deployment.sites["cedar"].output
+    assert secret in site.output
     files = [path for path in deployment.server.folder.rglob("*") if path.is_file()]
     assert "superlink.db" in [path.name for path in files]
     assert not [path for path in files if secret.encode() in path.read_bytes()]

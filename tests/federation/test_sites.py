@@ -156,6 +156,14 @@ def test_a_site_charges_the_noise_that_it_adds_not_the_stated_budget(configs, mo
     assert spent(configs["alder"]) == {}
 
 
+def test_the_lone_model_is_the_same_whether_or_not_the_run_had_dp(configs, tmp_path):
+    train(configs, "data.positive=1")
+    train(configs, *PRIVATE)
+    cards = (tmp_path / "alder" / "runs").glob("*/scorecard.json")
+    one, other = (json.loads(card.read_text())["figures"]["loss"] for card in cards)
+    assert one["alone"] == other["alone"] and one["federated"] != other["federated"]
+
+
 def test_under_dp_exact_figures_stay_at_the_site(configs, no_scorecard):
     model = train(configs, *PRIVATE).model
     plan = Plan(settings=settings(*PRIVATE, "secure_sum=true"), run="r", agreed=model.card.agreed)
