@@ -2,7 +2,7 @@
 
 python -m benchmarks                  the workloads A to E beside stock Flower and pfl
 python -m benchmarks A C local pfl    only some workloads or systems (local, flwr, flower, pfl)
-python -m benchmarks scale            a million clients, many rounds, one huge client
+python -m benchmarks scale [PART...]  all parts, or some of: clients, rounds, skew
 python -m benchmarks width [WORD...]  every command, or the cases whose names hold a word
 """
 
@@ -11,7 +11,7 @@ import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import race
+from benchmarks import race, scale, width
 
 
 def main() -> None:
@@ -25,7 +25,13 @@ def main() -> None:
     # Installed packages come compiled; without this, ours alone would be compiled at every start.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     with TemporaryDirectory(prefix="fl-app-benchmark-") as scratch:
-        race.main(Path(scratch), arguments.only, arguments.repeats, arguments.rounds)
+        match arguments.only:
+            case ["scale", *only]:
+                scale.main(Path(scratch), only)
+            case ["width", *only]:
+                width.main(Path(scratch), only)
+            case only:
+                race.main(Path(scratch), only, arguments.repeats, arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
 """The time and memory of a command, and tables of them."""
 
+import json
 import os
+import shlex
 import subprocess
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryFile
@@ -14,6 +16,8 @@ from threading import Event, Thread
 
 import pandas as pd
 import psutil
+
+from fl_app.runtimes.simulation import own_superlink
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -23,34 +27,49 @@ SAMPLE_SECONDS = 0.05
 @dataclass(frozen=True)
 class Cost:
     seconds: float
-    memory: list[int]  # bytes, sampled while the command ran
+    cpu_seconds: float | None  # unknown where others' processes do the work
+    megabytes: float
     output: str
 
-    @property
-    def megabytes(self) -> float:
-        return max(self.memory) / 1e6
 
-
-def measure(command: Sequence[object], environment: Mapping[str, str] = os.environ) -> Cost:
-    """Run a command. The memory is that of all our descendants, so a SuperLink's counts too."""
-    memory, done = [0], Event()
+def measure(
+    command: Sequence[object], environment: Mapping[str, str] = os.environ, code: int = 0
+) -> Cost:
+    """Run a command that must exit with `code`. Memory counts all our descendants."""
+    words, memory, done = list(map(str, command)), [0], Event()
 
     def watch() -> None:
         while not done.wait(SAMPLE_SECONDS):
             memory.append(_memory())
 
-    watcher = Thread(target=watch, daemon=True)
     with TemporaryFile("w+") as log:
-        watcher.start()
-        started = time.perf_counter()
-        code = subprocess.call(list(map(str, command)), env=environment, stdout=log, stderr=log)
+        Thread(target=watch, daemon=True).start()
+        started, cpu_before = time.perf_counter(), _children_cpu()
+        exited = subprocess.call(words, env=environment, stdout=log, stderr=log)
         seconds = time.perf_counter() - started
         done.set()
         log.seek(0)
         output = log.read()
-    if code:
-        raise SystemExit(f"{' '.join(map(str, command))} failed:\n{output[-3000:]}")
-    return Cost(seconds, memory, output)
+    if exited != code:
+        raise SystemExit(f"{shlex.join(words)} failed:\n{output[-3000:]}")
+    return Cost(seconds, _children_cpu() - cpu_before, max(memory) / 1e6, output)
+
+
+def flwr_run(app: Path, config: dict[str, str], nodes: int = 2) -> Cost:
+    """On a SuperLink that is already up. One CPU a client gives Ray a worker on every core."""
+    values = " ".join(f"{key}={json.dumps(value)}" for key, value in config.items())
+    federation = f"num-supernodes={nodes} client-resources-num-cpus=1"
+    with own_superlink() as link:
+        command = [BIN / "flwr", "run", app, "--stream", "-c", values]
+        cost = measure([*command, "--federation-config", federation], link.environment)
+    # A run exits with 0 even if it failed, and Flower's FedAvg goes on without failed clients.
+    if "Traceback" in cost.output or "Error: " in cost.output:
+        raise SystemExit(f"flwr run {app} failed:\n{cost.output[-3000:]}")
+    return replace(cost, cpu_seconds=None)
+
+
+def _children_cpu() -> float:
+    return os.times().children_user + os.times().children_system
 
 
 def _memory() -> int:

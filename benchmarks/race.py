@@ -14,9 +14,18 @@ import numpy as np
 import torch
 from safetensors.numpy import load_file
 
-from benchmarks.measuring import BIN, ROOT, Cost, measure, milliseconds, note, round_seconds, show
+from benchmarks.measuring import (
+    BIN,
+    ROOT,
+    Cost,
+    flwr_run,
+    measure,
+    milliseconds,
+    note,
+    round_seconds,
+    show,
+)
 from benchmarks.workloads import WORKLOADS, Workload
-from fl_app.runtimes.simulation import own_superlink
 
 PEERS = ROOT / "benchmarks" / "peers"
 PFL = ROOT / "benchmarks" / ".venv"
@@ -85,7 +94,7 @@ def _trials(workload: Workload, system: str, folder: Path, repeats: int) -> list
     note(f"{workload.name} on {system}")
     if system == FLOWER:
         nodes = json.loads((folder / "plan.json").read_text())["cohort"]
-        return [_peer(_flwr_run(PEERS, {"folder": str(folder)}, nodes), folder)]
+        return [_peer(flwr_run(PEERS, {"folder": str(folder)}, nodes), folder)]
     if system == APPLE:
         command = [_pfl_python(), PEERS / "on_pfl.py", folder]
 
@@ -104,24 +113,11 @@ def _trials(workload: Workload, system: str, folder: Path, repeats: int) -> list
         if system == OURS:
             cost = measure([BIN / "fl-app", "train", *overrides])
         else:
-            cost = _flwr_run(ROOT, {"overrides": shlex.join(overrides)}, nodes=2)
+            cost = flwr_run(ROOT, {"overrides": shlex.join(overrides)})
         weights = load_file(run / "model" / "weights.safetensors").values()
         loss = json.loads((run / "result.json").read_text())["test"]["loss"]
         trials.append(Trial(cost, round_seconds(run), sum(w.size for w in weights), loss))
     return trials
-
-
-def _flwr_run(app: Path, config: dict[str, str], nodes: int) -> Cost:
-    """On a SuperLink that is already up. One CPU a client gives Ray a worker on every core."""
-    values = " ".join(f"{key}={json.dumps(value)}" for key, value in config.items())
-    federation = f"num-supernodes={nodes} client-resources-num-cpus=1"
-    with own_superlink() as link:
-        command = [BIN / "flwr", "run", app, "--stream", "-c", values]
-        cost = measure([*command, "--federation-config", federation], link.environment)
-    # A run exits with 0 even if it failed, and Flower's FedAvg goes on without failed clients.
-    if "Traceback" in cost.output or "Error: " in cost.output:
-        raise SystemExit(f"flwr run {app} failed:\n{cost.output[-3000:]}")
-    return cost
 
 
 def _peer(cost: Cost, folder: Path) -> Trial:

@@ -1,0 +1,24 @@
+"""Train, and print the time and the memory at each round: `python -m benchmarks.clocked ...`.
+
+Unlike the `seconds` of metrics.csv, the time between two of these includes validation and saving.
+"""
+
+import sys
+import time
+
+import psutil
+from flwr.app import Message
+
+from fl_app.configuration import compose
+from fl_app.federation.protocol import Ask
+from fl_app.federation.server import coordinate
+from fl_app.runtimes.local import LocalGrid
+
+
+def tick(message: Message, reply: Message) -> None:
+    if message.metadata.message_type == Ask.TRAIN:
+        print("tick", time.perf_counter(), psutil.Process().memory_info().rss)
+
+
+if __name__ == "__main__":
+    coordinate(LocalGrid(1, tick), compose(sys.argv[1:]))
