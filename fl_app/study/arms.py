@@ -53,7 +53,7 @@ def federated(contest: Contest) -> list[Entry]:
         notes={name: result[name] for name in ("classes", "privacy")},
     )
     entries = [entry]
-    for client in _active(trial):
+    for client in trial.alone:
         recipe = _usual(len(trial.rows(Part.TRAIN, client)))
         tuned = fit(trial, client, model.weights, recipe, inputs, keep_start=True)
         entries.append(_enter(trial, "fine_tuned", client, tuned, inputs))
@@ -66,7 +66,7 @@ def centralized(contest: Contest) -> list[Entry]:
 
 def local(contest: Contest) -> list[Entry]:
     trial = Trial.of(contest)
-    return [_from_scratch(trial, "local", client) for client in _active(trial)]
+    return [_from_scratch(trial, "local", client) for client in trial.alone]
 
 
 def fit(
@@ -134,10 +134,6 @@ def _enter(trial: Trial, arm: str, client: int | None, found: Fit, inputs: Input
         best_round=found.best_round,
         capped=len(found.history) == plain.rounds and waited < (plain.patience or PATIENCE),
     )
-
-
-def _active(trial: Trial) -> list[int]:
-    return [client for client in trial.contest.alone if len(trial.rows(Part.TRAIN, client))]
 
 
 def _usual(rows: int) -> Client:

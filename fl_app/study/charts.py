@@ -70,7 +70,7 @@ def score_charts(curves: Mapping[str, Mapping[str, Any]], positive: str) -> list
             bins = np.array(found["calibration"])
             rows, predicted, positives = bins[:, bins[0] >= _MIN_ROWS]
             calibration.axes.plot(predicted / rows, positives / rows, "o-", ms=3, **styles[arm])
-        calibration.axes.plot([0, 1], [0, 1], **guess | {"label": "Perfect"})
+        calibration.axes.plot([0, 1], [0, 1], color=GREY, ls="--", lw=1.2, label="Perfect")
         calibration.axes.set(
             xlabel="Predicted probability", ylabel=f"Share that are {name}", **square
         )

@@ -115,6 +115,7 @@ def _result(
         **overall,
         "gap_closed": gap_closed(overall["differences"], metric),
         "own_rows": tally.overall(OWN) if contest.alone else None,
+        "own_alerts": tally.alerts() if contest.alone and len(classes) == 2 else None,
         "per_client": [
             _describe(population, client, classes) | found
             for client, found in zip(contest.alone, per_client, strict=True)
@@ -123,6 +124,7 @@ def _result(
             "cap": plain.rounds,
             "patience": plain.patience,
             "select": plain.select,
+            "init": bool(plain.init),
             "by_time": bool(plain.data.time),
             "arms": _training(entries),
         },

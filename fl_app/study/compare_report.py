@@ -13,7 +13,7 @@ from fl_app.study.charts import COLOUR, learning_chart, score_charts
 from fl_app.study.entries import ALL, ARMS, OWN
 from fl_app.study.intervals import NEGLIGIBLE, direction
 from fl_app.study.page import COLOURS, GREY, Chart, Page, Section, Table, chart, command, label
-from fl_app.study.wording import MEANINGS, counted, difference, heading, number, spread
+from fl_app.study.wording import MEANINGS, budget, counted, difference, heading, number, spread
 
 Result = dict[str, Any]
 _CURVED = ("federated", "centralized", "local", "scikit_learn")
@@ -25,8 +25,9 @@ def page(folder: Path, result: Result) -> Page:
     tested = {arm: curves["test"][arm] for arm in _CURVED if arm in curves["test"]}
     learning = [_learning(curves["learning"], name) for name in (metric, "loss")]
     first = _gains(result, ALL) if result["per_client"] else learning.pop(0)
+    tables = arms_table(result), _differences(result)
     sections = [
-        Section("The models", [_bars(result), first, arms_table(result), _differences(result)]),
+        Section("The models", [_bars(result), first, _terms(result), *tables]),
         Section("Alerts", _alerts(result)),
         Section("The clients", _clients(result)),
         Section("Curves", [*learning, *score_charts(tested, _class_names(result)[-1])]),
@@ -49,6 +50,17 @@ def arms_table(result: Result) -> Table:
         ["Model", *(heading(LABELS[name]) for name in metrics)],
         [[ARMS[arm], *(spread(f[name]) for name in metrics)] for arm, f in result["arms"].items()],
         "Mean ± deviation over seeds, on everyone's test rows. " + MEANINGS[result["metric"]],
+    )
+
+
+def _terms(result: Result) -> str:
+    terms = (
+        "A client is one owner of data. Federated, the clients train one model and keep their "
+        "data; pooled, they hand it all over. scikit-learn is another kind of model on pooled data."
+    )
+    return terms + bool(result["per_client"]) * (
+        " Fine-tuned is the federated model after a client trains it further. A client's own rows "
+        "are like what it sees today; everyone's rows add what the others see."
     )
 
 
@@ -109,11 +121,7 @@ def _differences(result: Result) -> Table:
 def _alerts(result: Result) -> list[str | Table | Chart]:
     if len(result["classes"]) != 2:
         return []
-    goal = "the best macro-F1"
-    for name, rate in (result["budget"] or {}).items():
-        goal = (
-            f"{'an alert' if name == 'alert_rate' else 'a false-positive'} rate of {100 * rate:g}%"
-        )
+    goal = budget(result["budget"]) if result["budget"] else "the best macro-F1"
     rates, counts = ("recall", "precision", "false_positive_rate"), ("alerts", "caught", "missed")
     rows = [
         [ARMS[arm]]

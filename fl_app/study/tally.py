@@ -48,6 +48,14 @@ class Tally:
             },
         }
 
+    def alerts(self) -> dict[str, Any]:
+        """As `overall`, of the clients' alerts on their own rows added up."""
+        own = self.figures[self.figures["scored_on"] == OWN]
+        sums = own.groupby(["seed", "arm", "resampled"])[["alerts", "caught", "missed"]].sum()
+        sums["recall"] = sums["caught"] / (sums["caught"] + sums["missed"])
+        sums["precision"] = sums["caught"] / sums["alerts"]
+        return Tally(sums.reset_index().assign(client=0, scored_on=OWN), self.overlap).overall(OWN)
+
     def per_client(self, clients: Sequence[int], metric: str) -> list[dict[str, Any]]:
         """One metric, with intervals that hold for all the clients together."""
         found: list[dict[str, Any]] = [{} for _ in clients]

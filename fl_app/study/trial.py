@@ -64,6 +64,11 @@ class Trial:
             build_network(task, settings.model, self.schema, settings.seed)
         )
 
+    @cached_property
+    def alone(self) -> list[int]:
+        """The clients that train alone and have rows to do so with in this seed."""
+        return [client for client in self.contest.alone if len(self.rows(Part.TRAIN, client))]
+
     def rows(self, part: Part, client: int | None = None) -> np.ndarray:
         return self.population.span(part, None if client is None else range(client, client + 1))
 
@@ -83,7 +88,7 @@ class Trial:
     ) -> Entry:
         """Test a model on all test rows, and on those of its owner or else of each client."""
         figures, curves = [], None
-        for holder in (None, *(self.contest.alone if client is None else [client])):
+        for holder in (None, *(self.alone if client is None else [client])):
             for resampled, rows in enumerate(self._test_rows(holder)):
                 scores = self.score(logits, rows)
                 place = {

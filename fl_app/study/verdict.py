@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from fl_app.federation.summary import LABELS
+from fl_app.study.contest import MAX_ALONE
 from fl_app.study.entries import ALL, ARMS, OWN
 from fl_app.study.intervals import NEGLIGIBLE, direction
-from fl_app.study.wording import counted, difference, heading, listed, number
+from fl_app.study.wording import budget, counted, difference, heading, listed, number
 
 Result = dict[str, Any]
 _NO_GAIN = "There is no clear gain from federating"
@@ -63,11 +64,13 @@ def _overall(result: Result) -> Iterator[str]:
         f"{mean['majority']} for the trivial guess{successor}."
     )
     if result["own_rows"]:
+        own = _pair(result, "federated-local", result["own_rows"])
         yield (
             f"Against training alone, federating changes {name} by "
-            f"{difference(_pair(result, 'federated-local'))} there, and by "
-            f"{difference(_pair(result, 'federated-local', result['own_rows']))} on a client's "
-            "own rows" + ("; brackets hold 95% intervals." if len(result["seeds"]) > 1 else ".")
+            f"{difference(_pair(result, 'federated-local'))} there"
+            + f", and by {difference(own)} on a client's own rows" * (own["mean"] is not None)
+            + "; brackets hold 95% intervals" * (len(result["seeds"]) > 1)
+            + "."
         )
     else:
         yield (
@@ -133,32 +136,30 @@ def _name(client: Result) -> str:
 
 
 def _budget(result: Result) -> Iterator[str]:
-    if not result["budget"] or len(result["classes"]) != 2:
+    if not result["budget"]:
         return
-    ((kind, rate),) = result["budget"].items()
-    target = "an alert rate" if kind == "alert_rate" else "a false-positive rate"
-
-    def counts(figures: Result, times: int = 1) -> str:
-        caught, missed, alerts = (
-            times * figures[n]["mean"] for n in ("caught", "missed", "alerts")
-        )
-        return (
-            f"{caught:,.0f} of {caught + missed:,.0f} with {alerts:,.0f} alerts (recall "
-            f"{number(caught / (caught + missed) if caught + missed else None)}, precision "
-            f"{number(caught / alerts if alerts else None)})"
-        )
-
-    start = f"Set for {target} of {100 * rate:g}%, the federated model catches"
-    if own := result["own_rows"]:
-        clients = len(result["per_client"])
+    if len(result["classes"]) != 2:
+        yield "The alert budget was not applied, as it needs two classes."
+        return
+    start = f"Set for {budget(result['budget'])}, the federated model catches"
+    if own := result["own_alerts"]:
         clear = direction(own["differences"]["federated-local"]["recall"])
         yield (
-            f"{start} {counts(own['arms']['federated'], clients)}; the clients alone, each on its "
-            f"own rows, catch {counts(own['arms']['local'], clients)}. The difference in "
-            f"recall is {'clear' if clear else 'not clear'}."
+            f"{start} {_counts(own['arms']['federated'])}; the clients alone, each on its own "
+            f"rows, catch {_counts(own['arms']['local'])}. The difference in recall is "
+            f"{'clear' if clear else 'not clear'}."
         )
     else:
-        yield f"{start} {counts(result['arms']['federated'])}."
+        yield f"{start} {_counts(result['arms']['federated'])}."
+
+
+def _counts(figures: Result) -> str:
+    mean = {name: figure["mean"] for name, figure in figures.items()}
+    return (
+        f"{mean['caught']:,.0f} of {mean['caught'] + mean['missed']:,.0f} with "
+        f"{mean['alerts']:,.0f} alerts (recall {number(mean['recall'])}, precision "
+        f"{number(mean['precision'])})"
+    )
 
 
 def _limit(result: Result) -> Iterator[str]:
@@ -188,7 +189,14 @@ def _caveats(result: Result) -> Iterator[str]:
             f"{listed(capped)}. A larger rounds= may change this verdict."
         )
     if 0 < sampled < result["clients"]:
-        yield f"A sample of {sampled} of the {result['clients']:,} clients trained alone."
+        some = f"{sampled} of the {result['clients']:,} clients"
+        yield (
+            f"A sample of {some} trained alone."
+            if sampled == MAX_ALONE
+            else f"Only {some} have training rows."
+        )
+    if training["init"]:
+        yield "Every network began as an earlier run; if that saw these rows, the figures flatter."
     if result["rehearsal"]:
         yield (
             f"This is a rehearsal: one data set was cut into "

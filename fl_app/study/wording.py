@@ -35,6 +35,11 @@ def difference(figure: dict[str, Any]) -> str:
     return number(figure["mean"], "+.3f") + ends
 
 
+def budget(goal: dict[str, float]) -> str:
+    ((kind, rate),) = goal.items()
+    return f"{'an alert' if kind == 'alert_rate' else 'a false-positive'} rate of {100 * rate:g}%"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 

@@ -204,6 +204,10 @@ def test_clients_that_each_see_half_the_pattern_gain(tmp_path, compare):
     assert verdict.startswith("Federating helps") and "all 2 gain" in verdict
     assert "rehearsal" not in verdict and "false-positive rate of 5%" in verdict
     assert result["gap_closed"] > 0.9
+    # The clients' own test rows are all the test rows.
+    caught = result["arms"]["federated"]["caught"]["mean"]
+    assert result["own_alerts"]["arms"]["federated"]["caught"]["mean"] == caught
+    assert f"catches {caught:.0f} of" in verdict
     assert result["arms"]["federated"]["false_positive_rate"]["mean"] < 0.1
 
 
@@ -298,6 +302,17 @@ def test_every_seed_has_the_same_positive_class(tmp_path):
 def test_real_messages(real_data, compare):
     result = compare("dataset=sms", "seeds=1", "rounds=1")
     assert all(result["arms"][arm]["auc"]["mean"] > 0.95 for arm in (*THREE, "scikit_learn"))
+
+
+@pytest.mark.parametrize(
+    ("task", "metric", "least"),
+    [("spam", "auc", 0.975), ("fraud", "macro_f1", 0.766), ("journey", "accuracy", 0.5)],
+)
+def test_a_reference_experiment_reaches_its_published_figure(
+    real_data, tmp_path, task, metric, least
+):
+    run = fl_app.train(f"experiment={task}_reference", f"output={tmp_path}")
+    assert run.result["test"][metric] >= least
 
 
 @pytest.mark.parametrize(
