@@ -12,7 +12,7 @@ client:
   lr: 0.5
 strategy:
   name: fedadam
-  lr: 0.04
+  lr: 0.03
   momentum: 0.7
   beta2: 0.99
   tau: 0.001
