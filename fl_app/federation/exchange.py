@@ -9,6 +9,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
 from fl_app.federation.protocol import Ask, Request, code_hash
+from fl_app.settings import Settings
 
 _CHECK_SECONDS = 2
 
@@ -20,13 +21,15 @@ def exchange(
     plan: str,
     request: Request,
     weights: np.ndarray | None,
-    timeout: float,
+    settings: Settings,
 ) -> dict[int, Message]:
     """The replies by node. Flower's own `send_and_receive` looks for them only every 3 s."""
     asked = ConfigRecord({"code": code_hash(), "plan": plan, "request": request.model_dump_json()})
     content = RecordDict({"ask": asked})
     if weights is not None:
         content["model"] = ArrayRecord({"weights": Array(weights)})
+    # A look costs nothing in a simulation, but keeps a deployment's SuperLink from its work.
+    pause, timeout = 0.25 if settings.runtime == "deployment" else 0.002, settings.timeout
     nodes, sent_at = list(nodes), datetime.now(UTC)
     ids = grid.push_messages([Message(content, node, ask.value, ttl=timeout) for node in nodes])
     # The reply for a lost node comes from the SuperLink, so only the message id tells whose it is.
@@ -41,7 +44,7 @@ def exchange(
             waiting = {sent: node for sent, node in waiting.items() if node not in lost}
         if not waiting or waited > timeout:
             break
-        time.sleep(min(0.002 + waited / 20, 0.25))
+        time.sleep(min(pause + waited / 20, 0.25))
     return replies
 
 

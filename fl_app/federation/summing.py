@@ -176,8 +176,9 @@ class Federation:
     def _exchange(
         self, nodes: list[int], ask: Ask, request: Request, weights: np.ndarray | None
     ) -> dict[int, Message]:
-        timeout = self.plan.settings.timeout
-        return exchange(self._grid, nodes, ask, self._plan_text, request, weights, timeout)
+        return exchange(
+            self._grid, nodes, ask, self._plan_text, request, weights, self.plan.settings
+        )
 
     @staticmethod
     def _raise_if_final(reply: Message) -> None:

@@ -39,6 +39,7 @@ from fl_app.log import log
 from fl_app.runtimes import authority
 
 HEARTBEAT_SECONDS = 15  # the SuperLink counts a node as gone after twice this
+POLL_SECONDS = 0.25  # looking more often only keeps the SuperLink from its work
 RETRY_SECONDS = 2
 
 
@@ -89,7 +90,7 @@ class FleetNode:
                 except (httpx.HTTPError, ObjectPullError) as error:
                     if _status(error) != httpx.codes.FORBIDDEN:  # which means the run has ended
                         self._rejoin()
-                time.sleep(min(0.05 + (time.monotonic() - busy) / 10, 1))
+                time.sleep(min(POLL_SECONDS + (time.monotonic() - busy) / 20, 1))
         finally:
             self._left.set()
             with self._joining:
@@ -108,7 +109,7 @@ class FleetNode:
                 client.ConfirmMessageReceived, node, run
             ),
             return_type=Message,
-            initial_backoff=0.05,  # a message is announced before its parts are there
+            initial_backoff=POLL_SECONDS / 2,  # a message is announced before its parts are there
         )
         message.metadata.__dict__["_message_id"] = tree.object_id  # as Flower's own node does
         return message

@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -141,6 +142,8 @@ class Network:
 
 @pytest.fixture(scope="module")
 def network(tmp_path_factory):
+    # In a background job Ctrl-C is ignored, and children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     network = Network(tmp_path_factory.mktemp("network"))
     yield network
     network.close()

@@ -71,6 +71,7 @@ def test_a_node_s_mistake_fails_the_run_with_its_sentence():
 
 
 def test_a_run_stays_on_loopback_and_ctrl_c_leaves_a_checkpoint_and_no_process(tmp_path):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     settings = ["task=fraud", "rounds=100000", "runtime=simulation", "num_nodes=1", "output=run"]
     with psutil.Popen(
         [sys.executable, "-m", "fl_app", "train", *settings], stderr=subprocess.PIPE, text=True
