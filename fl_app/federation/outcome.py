@@ -88,11 +88,14 @@ def _traffic(rounds: Rounds, state: State) -> dict[str, int]:
     settings, trainers = rounds.settings, sum(rounds.terms.trainers.values())
     scored = sum("validation_loss" in row for row in state.history) / state.round
     received = state.weights.nbytes
-    sent = 8 * (len(state.weights) + scored * Scores.size(len(rounds.terms.agreed.classes)))
-    turns = state.round * schedule.cohort_size(settings, trainers) / trainers
+    # A robust strategy gets the client's own update beside the sum.
+    updates = 1 + settings.strategy.robust * schedule.cohort_size(settings, trainers) / trainers
+    sent = 8 * (
+        updates * len(state.weights) + scored * Scores.size(len(rounds.terms.agreed.classes))
+    )
     return {
         "received_per_round": received,
         "sent_per_round": round(sent),
-        "received_in_total": round(received * turns),
-        "sent_in_total": round(sent * turns),
+        "received_in_total": round(received * state.round),
+        "sent_in_total": round(sent * state.round),
     }
