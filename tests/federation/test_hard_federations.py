@@ -92,7 +92,8 @@ def test_a_round_that_nobody_answers_changes_nothing():
     assert same == {(0, True), (1, False)}
 
 
-def test_traffic_is_that_of_the_messages():
+@pytest.mark.parametrize("extra", ["strategy=fedavg", "strategy=median clients_per_round=3"])
+def test_traffic_is_that_of_the_messages(extra):
     seen = {"received": 0, "sent": 0}
 
     def watch(message, reply):
@@ -101,7 +102,7 @@ def test_traffic_is_that_of_the_messages():
                 for record in carrier.content.array_records.values():
                     seen[way] += sum(array.numpy().nbytes for array in record.values())
 
-    settings = compose(["task=fraud", "data.size=1000", "rounds=40"])
+    settings = compose(f"task=journey data.size=200 num_clients=5 rounds=40 {extra}".split())
     result = coordinate(LocalGrid(5, watch), settings).result
     assert result["clients"] == 5
     for way, size in seen.items():
