@@ -16,8 +16,8 @@ from threadpoolctl import ThreadpoolController
 
 Array: TypeAlias = Any  # a NumPy array or a tensor
 
-# Multiplications in one pass. Below this, more threads gain little on an idle machine, and on a
-# busy one their waiting for each other makes training ten times slower.
+# A batch's rows times the model's weights. Below this, more threads gain little on an idle
+# machine, and on a busy one their waiting for each other makes training ten times slower.
 PARALLEL_WORK = 10**9
 
 # glibc hands large freed blocks back to the system, and every round would fault them in again.
@@ -73,12 +73,16 @@ def squared_norms(rows: Array) -> Array:
 
 
 @contextmanager
-def computing(work: float = 0) -> Iterator[None]:
-    """Use one thread unless the work is large, and let numbers overflow without a warning."""
+def computing(numpy_work: float = 0, torch_work: float = 0) -> Iterator[None]:
+    """Use one thread unless the work is large, and let numbers overflow without a warning.
+
+    Each library has threads of its own, which spin while idle and so hold up the other's.
+    """
     with ExitStack() as restore, np.errstate(all="ignore"):
-        if work < PARALLEL_WORK:
+        if torch_work < PARALLEL_WORK:
             restore.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)
+        if numpy_work < PARALLEL_WORK:
             restore.enter_context(_blas().limit(limits=1))
         yield
 

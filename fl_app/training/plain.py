@@ -85,7 +85,7 @@ class PlainEngine:
         state = generator.get_state()
         try:
             generator.manual_seed(key.item())
-            with computing(rows * self._row_work):
+            with computing(torch_work=rows * self._row_work):
                 self._layout.load(self._model, weights)
                 self._model.train()
                 yield

@@ -46,7 +46,7 @@ class StackedEngine:
         for members in self._chunks(widths * twin.activations(tokens), held):
             members = members[np.argsort(-cohort[members].steps(client.batch_size), kind="stable")]
             chunk, table = cohort[members], None
-            with computing(widths[members].max() * tokens * len(twin.places)):
+            with computing(numpy_work=widths[members].max() * len(twin.places)):
                 if twin.vocabulary:
                     used = _used_words(examples.inputs, chunk, twin.vocabulary)
                     table = Table(twin.table, embedding, used, client)
