@@ -91,7 +91,6 @@ def main(scratch: Path, only: list[str], repeats: int, rounds: int | None) -> No
 
 
 def _trials(workload: Workload, system: str, folder: Path, repeats: int) -> list[Trial]:
-    note(f"{workload.name} on {system}")
     if system == FLOWER:
         nodes = json.loads((folder / "plan.json").read_text())["cohort"]
         return [_peer(flwr_run(PEERS, {"folder": str(folder)}, nodes), folder)]
@@ -144,12 +143,14 @@ def _medians(workload: Workload, system: str, trials: list[Trial]) -> Medians:
                 f"{system} trained {trial.parameters} parameters for {len(trial.rounds)} rounds, "
                 f"but workload {workload.name} has {workload.parameters} and {workload.rounds}."
             )
-    return Medians(
+    found = Medians(
         milliseconds(seconds for trial in trials for seconds in trial.rounds),
         median(trial.cost.seconds for trial in trials),
         median(trial.cost.megabytes for trial in trials),
         median(trial.loss for trial in trials),
     )
+    note(f"{workload.name} on {system}: {found.round:.1f} ms a round, {found.process:.1f} s in all")
+    return found
 
 
 def _ratios(name: str, result: dict[str, Medians]) -> list[list[object]]:
