@@ -9,7 +9,6 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
 from fl_app.federation.protocol import Ask, Request, code_hash
-from fl_app.settings import Settings
 
 _CHECK_SECONDS = 2
 
@@ -21,15 +20,14 @@ def exchange(
     plan: str,
     request: Request,
     weights: np.ndarray | None,
-    settings: Settings,
+    timeout: float,
+    pause: float = 0.0,
 ) -> dict[int, Message]:
     """The replies by node. Flower's own `send_and_receive` looks for them only every 3 s."""
     asked = ConfigRecord({"code": code_hash(), "plan": plan, "request": request.model_dump_json()})
     content = RecordDict({"ask": asked})
     if weights is not None:
         content["model"] = ArrayRecord({"weights": Array(weights)})
-    # A look costs nothing in a simulation, but keeps a deployment's SuperLink from its work.
-    pause, timeout = 0.25 if settings.runtime == "deployment" else 0.002, settings.timeout
     nodes, sent_at = list(nodes), datetime.now(UTC)
     ids = grid.push_messages([Message(content, node, ask.value, ttl=timeout) for node in nodes])
     # The reply for a lost node comes from the SuperLink, so only the message id tells whose it is.

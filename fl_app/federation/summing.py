@@ -176,9 +176,10 @@ class Federation:
     def _exchange(
         self, nodes: list[int], ask: Ask, request: Request, weights: np.ndarray | None
     ) -> dict[int, Message]:
-        return exchange(
-            self._grid, nodes, ask, self._plan_text, request, weights, self.plan.settings
-        )
+        settings, plan = self.plan.settings, self._plan_text
+        # A look costs nothing in a simulation, but keeps a deployment's SuperLink from its work.
+        pause = 0.25 if settings.runtime == "deployment" else 0.002
+        return exchange(self._grid, nodes, ask, plan, request, weights, settings.timeout, pause)
 
     @staticmethod
     def _raise_if_final(reply: Message) -> None:
