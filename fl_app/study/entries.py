@@ -28,5 +28,5 @@ class Entry:
     method: str = ""
     history: list[dict[str, float | None]] = field(default_factory=list)  # a row per round
     best_round: int | None = None
-    capped: bool = False  # whether it was still improving at the cap
+    capped: bool = False  # whether the cap stopped it before patience ran out
     notes: dict[str, Any] = field(default_factory=dict)  # from a federated run's result.json

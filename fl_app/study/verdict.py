@@ -185,7 +185,7 @@ def _caveats(result: Result) -> Iterator[str]:
     ]
     if capped:
         yield (
-            f"Still improving at the cap of {counted(training['cap'], 'round')}: "
+            f"Stopped by the cap of {counted(training['cap'], 'round')}, perhaps too early: "
             f"{listed(capped)}. A larger rounds= may change this verdict."
         )
     if 0 < sampled < result["clients"]:
