@@ -48,7 +48,7 @@ def answer(message: Message, context: Context) -> Message:
     try:
         return _answer(message, context, Site.from_config(config, context.node_id))
     except Refusal as refusal:
-        reason = f"{name} refuses: {refusal}."
+        reason = f"{name} refuses: {str(refusal).removesuffix('.')}."
         log.error("%s", reason)
     except Exception as error:
         _log_failure(error)  # the text may quote the site's data, so it stays here
@@ -166,4 +166,7 @@ def _seal(values: np.ndarray, request: Request, context: Context) -> np.ndarray:
     secrets = context.state.config_records["masks"]
     secrets["counter"] = request.counter
     roster = [bytes.fromhex(key) for key in request.roster]
-    return masking.mask(values, cast(bytes, secrets["key"]), roster, request.counter)
+    try:
+        return masking.mask(values, cast(bytes, secrets["key"]), roster, request.counter)
+    except UserError as error:  # its wording is fixed, and the remedy is the server's
+        raise Refusal(str(error)) from None

@@ -124,6 +124,11 @@ def test_a_site_s_rules_stop_a_run_before_it_spends(configs, rule, overrides, re
     assert Ledger.load(Site.from_config(configs["alder"], 0)).runs == {}
 
 
+def test_the_server_hears_that_training_has_left_the_secure_sum_s_range(configs):
+    with pytest.raises(UserError, match=r"^alder refuses: .*lower client\.lr\.$"):
+        train(configs, "client.lr=1e12", "client.batch_size=1000")
+
+
 def test_a_site_refuses_a_server_with_other_code(configs, monkeypatch):
     monkeypatch.setattr(exchange, "code_hash", lambda: "another")
     with pytest.raises(UserError, match="alder refuses: this node's fl-app"):

@@ -10,6 +10,8 @@ from filelock import FileLock
 
 from fl_app import api
 from fl_app.errors import UserError
+from fl_app.federation.state import State
+from fl_app.runtimes.local import LocalGrid
 
 PAYMENTS = Path(__file__).parents[2] / "data" / "payments.csv"
 # Forks, so that PyTorch is imported once. Each kill comes at a random point of a round or a save.
@@ -87,3 +89,15 @@ def test_resume_refuses_a_run_that_is_still_going_on(run, monkeypatch):
     monkeypatch.setattr("fl_app.federation.server.HANDOVER_SECONDS", 0)
     with FileLock("run/.lock"), pytest.raises(UserError, match="still going on"):
         api.train("resume=run")
+
+
+def test_ctrl_c_leaves_the_last_finished_round(federate, tmp_path):
+    def interrupt(message, reply):
+        if '"step":3' in message.content["ask"]["request"]:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        federate("data.size=500", "rounds=5", "output=run", grid=LocalGrid(1, interrupt))
+    assert State.load(tmp_path / "run")[1].round == 2
+    resumed, whole = federate("resume=run"), federate("data.size=500", "rounds=5")
+    assert resumed.model.weights.tobytes() == whole.model.weights.tobytes()
