@@ -57,3 +57,8 @@ def private_sgd(
         gradient += settings.strategy.proximal * (current - weights)[:trainable]
         optimizer.step(gradient.astype(np.float32))
     return current - weights, count
+
+
+def tapered(before: np.ndarray, after: np.ndarray, round_: int, rounds: int) -> np.ndarray:
+    """The last round is the model, so the steps shrink over the second half and noise evens out."""
+    return before + min(1.0, 2 * (rounds - round_ + 1) / rounds) * (after - before)
