@@ -17,6 +17,7 @@ from fl_app.federation.state import Best, State, Terms
 from fl_app.federation.strategies import robust_update, server_step
 from fl_app.federation.summing import Federation
 from fl_app.log import log
+from fl_app.privacy.mechanisms import tapered
 from fl_app.settings import Settings
 
 VALIDATION_ROWS = 50_000  # more would slow every round and choose no better
@@ -59,6 +60,8 @@ class Rounds:
         if update is not None:
             with np.errstate(all="ignore"):
                 weights, moments = server_step(settings.strategy, weights, moments, update)
+                if settings.dp.on:
+                    weights = tapered(state.weights, weights, round_, settings.rounds)
         if not np.isfinite(weights).all():
             raise _diverged(round_, "the model's weights are not finite")
         exact = work.weight and not settings.dp.on
