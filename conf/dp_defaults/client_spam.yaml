@@ -17,7 +17,7 @@ strategy:
   momentum: 0.7
   beta2: 0.99
   tau: 0.001
-rounds: 40
+rounds: 50
 clients_per_round: 400
 dp:
   clip: 0.3

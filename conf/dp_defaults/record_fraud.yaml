@@ -8,7 +8,7 @@ model:
 client:
   epochs: 1
   optimizer: sgd
-  lr: 0.4
+  lr: 0.5
 strategy:
   name: fedavg
 rounds: 20

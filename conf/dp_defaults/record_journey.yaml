@@ -9,7 +9,7 @@ model:
 client:
   epochs: 1
   optimizer: sgd
-  lr: 1.5
+  lr: 2.0
 strategy:
   name: fedavg
 rounds: 20

@@ -9,13 +9,13 @@ model:
 client:
   epochs: 1
   optimizer: sgd
-  lr: 2.5
+  lr: 2.0
 strategy:
   name: fedavg
-rounds: 16
+rounds: 20
 clients_per_round: null
 dp:
-  clip: 1.0
+  clip: 2.0
   sample_rate: 0.125
   schema_share: 0.3
   floor: 3.75
