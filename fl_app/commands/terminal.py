@@ -2,6 +2,7 @@
 
 import logging
 import re
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -13,6 +14,7 @@ from rich.text import Text
 from fl_app.log import log, printable
 
 _STEP = re.compile(r"(\w+) (\d+)/(\d+)")  # a log line such as "round 3/20"
+_QUIET_SECONDS = 10  # between such lines where there is no terminal for a bar
 
 
 def say(text: str) -> None:
@@ -58,6 +60,7 @@ class _Handler(logging.Handler):
         super().__init__()
         self._bar, self._task = bar, bar.add_task("starting", total=None)
         self._shown: set[str] = set()
+        self._told = time.monotonic()
 
     def emit(self, record: logging.LogRecord) -> None:
         text = printable(record.getMessage())
@@ -65,6 +68,9 @@ class _Handler(logging.Handler):
             self._bar.update(
                 self._task, description=step[1], completed=int(step[2]), total=int(step[3])
             )
+            if self._bar.disable and time.monotonic() > self._told + _QUIET_SECONDS:
+                self._told = time.monotonic()
+                self._bar.console.print(Text(text))
         elif text not in self._shown:  # every worker that reads a file has the same remarks
             self._shown.add(text)
             prefix = "Warning: " if record.levelno >= logging.WARNING else ""
