@@ -1,7 +1,8 @@
 """The clients that one node hosts, and what they add to each sum."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -76,10 +77,15 @@ class Shard:
 def score(
     trainer: Trainer, weights: np.ndarray, examples: Examples, rows: np.ndarray, classes: int
 ) -> Scores:
+    logits = partial(trainer.logits, weights, examples.inputs)
+    return score_rows(logits, examples.labels, rows, classes)
+
+
+def score_rows(
+    logits: Callable[[np.ndarray], np.ndarray], labels: np.ndarray, rows: np.ndarray, classes: int
+) -> Scores:
     total, block = np.zeros(Scores.size(classes)), _SCORED_AT_ONCE // classes
     for start in range(0, len(rows), block):
         some = rows[start : start + block]
-        total += Scores.of(
-            trainer.logits(weights, examples.inputs, some), examples.labels[some]
-        ).vector
+        total += Scores.of(logits(some), labels[some]).vector
     return Scores(total, classes)
