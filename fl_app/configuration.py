@@ -2,7 +2,9 @@
 
 import csv
 import difflib
+import json
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
@@ -33,7 +35,7 @@ _SPELLING = ("encoding", "delimiter", "decimal", "sheet")
 _LITERAL = (*PATHS, *_LISTS, "connection", *(f"data.{key}" for key in _ROLES + _SPELLING))
 _ROLES_OF = {
     "spam": ("data.label", "data.text"),
-    "fraud": ("data.label", "data.columns"),
+    "fraud": ("data.label", "data.columns", "data.drop"),
     "journey": ("data.case", "data.activity", "data.order", "data.attributes"),
 }
 _GROUPS = ("task", "strategy", "partition", "dp")
@@ -89,7 +91,7 @@ def compose(
         # The user's file replaces an experiment's data set, and with it the column names.
         values |= {"dataset": "demo", "data": _load([*others, "dataset=demo"], config_dir)["data"]}
     suits = values.pop("suits", None)
-    values["overrides"] = list(overrides)
+    values["overrides"] = [*(["--config-dir", config_dir] if config_dir else []), *overrides]
     for key, value in literals.items():
         _holder(values, key)[key.rpartition(".")[2]] = value
     if sweep and values["dp"]["name"] == "none" and "dp" in given:
@@ -99,6 +101,10 @@ def compose(
         values = _resumed(earlier, values, [*given, *literals])
     elif earlier:
         _inherit(earlier, values, [*given, *literals], model=bool(literals.get("init")))
+    if literals.get("init") and values["task"]["name"] == "fraud" and not values["data"]["columns"]:
+        with suppress(OSError, ValueError, KeyError):  # loading the model says what is wrong
+            card = json.loads(Path(literals["init"], "model", "schema.json").read_bytes())
+            values["data"]["columns"] = card["agreed"]["columns"]  # so that extra ones do no harm
     settings = validate(values)
     if suits and not settings.data.path and suits != settings.task.name:
         raise UserError(f"dataset={settings.dataset} is for task={suits}.")
@@ -117,7 +123,8 @@ def checked(kind: type[T], values: dict[str, Any], prefix: str = "") -> T:
         return kind.model_validate(values)
     except ValidationError as error:
         problems = [
-            f"{prefix}{'.'.join(map(str, item['loc']))}={item['input']!s:.60}: {item['msg'].lower()}"
+            f"{prefix}{'.'.join(map(str, item['loc']))}={item['input']!s:.60}: "
+            + item["msg"].lower()
             if item["loc"]
             else item["msg"].removeprefix("Value error, ")
             for item in error.errors()
@@ -245,6 +252,7 @@ def _inherit(
                 raise UserError(f"The earlier run has {name}={old}; give the same here.")
             if name not in given:
                 values[part][key] = old
-    for key in ("label", "text", "case", "activity", "order", "attributes"):
+    roles = ["label", "text", "case", "activity", "order", "attributes"]
+    for key in roles + ["time", "group"] * model:
         if f"data.{key}" not in given and not values["data"][key]:
             values["data"][key] = earlier["data"][key]

@@ -39,6 +39,10 @@ Frames = Iterator[pd.DataFrame]
 def delimited(path: Path, reading: Reading) -> Frames:
     lines = _lines(path, reading.encoding or _encoding(path))
     sample = _sample(lines)
+    # With one column there is no tab to find, and the commas of its texts would pass for one.
+    lone = "\t" not in "".join(sample) and not all(map(SEPARATOR.search, filter(str.strip, sample)))
+    if lone and path.suffix.lower() == ".tsv" and not reading.delimiter:
+        reading = reading.but(delimiter="tab")
     dialect = _dialect(sample, reading)
     csv.field_size_limit(MAX_CELL)
     rows = _rows(chain(sample, lines), dialect, reading)
@@ -73,11 +77,12 @@ def _encoding(path: Path) -> str:
     return names[0]
 
 
-def _lines(path: Path, encoding: str) -> Iterator[str]:
+def _lines(path: Path, encoding: str, whole: bool = False) -> Iterator[str]:
+    """With `whole`, the caller joins the lines, so a long one may come in pieces."""
     try:
         with path.open(encoding=encoding) as file:
             while line := file.readline(MAX_LINE):
-                if len(line) == MAX_LINE:
+                if len(line) == MAX_LINE and not whole:
                     raise UserError(f"a line is longer than the limit of {MAX_LINE:,} characters")
                 yield line.removeprefix("\ufeff")
     except (UnicodeError, LookupError):
@@ -194,9 +199,10 @@ def json_lines(path: Path, reading: Reading) -> Frames:
 
 
 def _records(path: Path, encoding: str) -> Iterator[dict[str, Any]]:
-    for number, line in enumerate(lines := _lines(path, encoding), 1):
+    array = next(_lines(path, encoding, whole=True), "").lstrip().startswith("[")
+    for number, line in enumerate(lines := _lines(path, encoding, whole=array), 1):
         try:
-            if number == 1 and line.lstrip().startswith("["):  # one array of all the records
+            if array:
                 yield from map(_flat, json.loads("".join([line, *lines])))
             elif line.strip():
                 yield _flat(json.loads(line))

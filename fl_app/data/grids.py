@@ -42,7 +42,10 @@ def table(rows: Iterator[Row], header: bool, file: str) -> Iterator[tuple[list[s
     check_width(len(first))
     if start:
         log.warning("%s: took row %d as the header and left out what is above", file, top[start][0])
-    if header and _is_data(first, [row for _, row in top[start + 1 :]]):
+    below = [row for _, row in top[start + 1 :]]
+    if header and _has_row_numbers(first, below):
+        first = ["", *first]
+    if header and _is_data(first, below):
         raise UserError("its first row looks like data, not column names, so set data.header=false")
     names = [str(name).removesuffix(".0") for name in (first if header else range(len(first)))]
     size = batch_rows(len(names))
@@ -95,7 +98,14 @@ def _header_place(rows: Sequence[Row]) -> int:
         if (count > usual / 2 and len(row) >= min(usual, 3))
         # pandas and R leave the column of row names unnamed.
         or (count == usual - 1 and not _filled(row[0]) and len(row) == usual)
+        or _has_row_numbers(row, rows[place + 1 :])
     )
+
+
+def _has_row_numbers(first: Row, below: Sequence[Row]) -> bool:
+    """Whether the header is one cell short, as R's write.table leaves it."""
+    numbers = {row[0] for row in below if len(row) == len(first) + 1 and str(row[0]).isdigit()}
+    return len(first) > 1 and len(numbers) == len(below) and any(_filled(r[-1]) for r in below)
 
 
 def _is_data(first: Row, below: Sequence[Row]) -> bool:

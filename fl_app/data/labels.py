@@ -12,7 +12,8 @@ from fl_app.errors import UserError
 
 MAX_CLASSES = 1000
 TRUTH = dict.fromkeys(("1", "true", "yes"), True) | dict.fromkeys(("0", "false", "no"), False)
-_NO_LABEL = ("na", "n/a", "#n/a", "nan", "null", "none", "?", "-")
+_NEVER_A_CLASS = ("#n/a", "<na>", "\\n")
+MAYBE_BLANK = ("na", "n/a", "nan", "null")
 
 
 def label_key(label: str) -> str:
@@ -30,14 +31,18 @@ def categories(column: pd.Series) -> pd.Categorical:
 
 
 def read_labels(column: pd.Series) -> pd.Categorical:
-    """Like `categories`; beside yes and no, a marker such as `null` is a blank, not a class."""
+    """Like `categories`; beside numbers, or yes and no, a marker such as `null` is a blank."""
     labels = categories(column)
-    if len(labels.categories) <= MAX_CLASSES:
-        others = [name for name in labels.categories if label_key(name) not in TRUTH]
-        few = len(others) < len(labels.categories) - 1
-        if few and all(label_key(name) in _NO_LABEL for name in others):
-            return labels.remove_categories(others)
-    return labels
+    if len(labels.categories) > MAX_CLASSES:
+        return labels
+    keys = {name: label_key(name) for name in labels.categories}
+    blank = set(_NEVER_A_CLASS)
+    real = set(keys.values()) - {*blank, *MAYBE_BLANK, "none", "?", "-"}
+    if real and all(key in TRUTH or key.lstrip("-").isdigit() for key in real):
+        blank.update(MAYBE_BLANK)
+    if len(real) > 1 and real <= TRUTH.keys():
+        blank.update(("none", "?", "-"))
+    return labels.remove_categories([name for name in keys if keys[name] in blank])
 
 
 def merge_classes(spellings: Iterable[str]) -> tuple[str, ...]:

@@ -45,7 +45,8 @@ def find_files(path: str) -> list[Path]:
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
     if not files:
-        raise UserError(f"there is no data file at {path}")
+        hint = f"; for those in its subfolders, give {place / '**' / '*'}" if place.is_dir() else ""
+        raise UserError(f"there is no data file at {path}{hint}")
     return files
 
 

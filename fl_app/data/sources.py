@@ -1,5 +1,6 @@
 """Where a run's tables come from: the user's files, a named set or a generated one."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -36,13 +37,12 @@ def tables(settings: Settings, head: int | None = None) -> Iterator[tuple[str, p
     if not is_generated(settings):
         files = _files(settings)
         distinct = len({file_name(file) for file in files}) == len(files)
+        shared = os.path.commonpath(files)
         for file in files:
-            name = file_name(file) if distinct else f"{file.parent.name}/{file.name}"
-            yield (
-                name,
-                next(read_chunks(file, data, head)) if head else read_table(file, data),
-                data,
-            )
+            name = file_name(file) if distinct else file.relative_to(shared).as_posix()
+            frame = next(read_chunks(file, data, head)) if head else read_table(file, data)
+            yield name, frame, data
+            del frame  # before the next is read
         return
     if settings.dataset == "demo":
         frame, roles = generated.demo(settings.task.name, data.size)

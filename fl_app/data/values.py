@@ -33,13 +33,26 @@ NUMBER = {
 }
 
 WEEKDAY = r"(?:(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-PART = r"(\d{1,4}|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))"
+MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+PART = rf"(\d{{1,4}}|(?i:{MONTH}))"
 PART += r"(?i:st|nd|rd|th|r?uary|ch|il|e|y|ust|t|t?ember|ober)?[-/., ]+"
 DATE = WEEKDAY + PART + PART + r"(\d{1,4})(?:[T,: ]+(\d.*))?"
+# Other spellings of dates, and how each is put into one that DATE matches.
+OTHER_DATES = {
+    r"((?:19|20)\d\d)[-/](0[1-9]|1[0-2])": r"\1-\2-01",
+    rf"((?i:{MONTH})[A-Za-z]*)[ -]((?:19|20)\d\d)": r"1 \1 \2",
+    r"(\d{4})(\d\d)(\d\d)[T ](\d\d):?(\d\d):?(\d\d.*)": r"\1-\2-\3 \4:\5:\6",
+    r"(\d\d)([A-Za-z]{3})(\d{4}(?:[: ]\d.*)?)": r"\1 \2 \3",
+    r"[A-Za-z]{3} ([A-Za-z]{3} +\d\d?) (\d\d:.*) (\d{4})": r"\1 \3 \2",
+    r"(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일](.*)": r"\1-\2-\3\4",
+}
+ANY_DATE = "|".join([DATE, *OTHER_DATES])
+CLOCK = r"(?:(\d+) days?,? )?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?: ?(?i:([ap])m))?"
 VERSION_OR_SCORES = r"\d\.\d\d?\.\d\d?|\d\d?\D\d+\D\d|\d\d? \d+ \d\d"
-ZONE_AND_NANOSECONDS = r" ?(?:Z|UTC|GMT)$| ([+-])|(\.\d{6})\d+"
-CLOCKS = ["", "%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%H:%M:%S,%f", "%I:%M %p", "%I:%M:%S %p"]
-CLOCKS += ["%H:%M:%S%z", "%H:%M%z", "%H:%M:%S.%f%z"]
+# Drops a zone's name, digits beyond microseconds, and the space before an offset, AM or PM.
+CLOCK_EXTRAS = r" ?(?:Z|UTC|GMT)$| ([+-]|(?i:[ap]m))|(\.\d{6})\d+"
+CLOCKS = ["", "%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%H:%M:%S,%f", "%I:%M%p", "%I:%M:%S%p"]
+CLOCKS += ["%H:%M:%S%z", "%H:%M%z", "%H:%M:%S.%f%z", "%I:%M:%S.%f%p", "%I.%M.%S.%f%p"]
 
 # A column's values under each convention that fits all of it: a decimal mark, or whether the day
 # comes first. The key is None where the convention makes no difference.
@@ -92,7 +105,8 @@ def typed(frame: pd.DataFrame, reading: Reading) -> pd.DataFrame:
 def typed_among_text(cells: pd.Series, reading: Reading) -> pd.Series:
     """The numbers, or the dates, in a text column, so that a stray word spoils only its cell."""
     arrow = _cells(cells)
-    kinds = [_mask(_match(arrow, pattern)) for pattern in ("|".join(NUMBER.values()), DATE)]
+    patterns = "|".join(NUMBER.values()), ANY_DATE, CLOCK
+    kinds = [_mask(_match(arrow, pattern)) for pattern in patterns]
     found = cells[max(kinds, key=np.sum)]
     try:
         found = typed(found.to_frame(), reading).iloc[:, 0]
@@ -121,7 +135,8 @@ def _readings(column: pd.Series, reading: Reading) -> Readings:
             found = _numbers(pc.if_else(known, "0", cells))
             merged: Readings = {key: np.where(known, _finite(native), found[key]) for key in found}
             return merged or {None: as_text(cells)}
-    return _numbers(cells) or _dates(cells, column.name, reading) or {None: as_text(cells)}
+    parsed = _numbers(cells) or _dates(cells, column.name, reading) or _hours(cells)
+    return parsed or {None: as_text(cells)}
 
 
 def _numbers(cells: pa.Array) -> Readings:
@@ -155,11 +170,29 @@ def _spelled_numbers(cells: pa.Array, mark: str) -> np.ndarray:
     return np.where(_mask(pc.ends_with(cells, "%")), values / 100, values)
 
 
+def _hours(cells: pa.Array) -> Readings:
+    """Times of day and durations."""
+    if not _fits(cells, CLOCK):
+        return {}
+    clocks = _unmarked(cells)
+    days, hours, minutes, seconds = (
+        _floats(pc.replace_substring_regex(clocks, f"^{CLOCK}$", rf"0\{part}")) for part in "1234"
+    )
+    morning, evening = (_mask(pc.ends_with(clocks, end, ignore_case=True)) for end in ("am", "pm"))
+    hours = np.where(morning | evening, hours % 12 + 12 * evening, hours)
+    return {None: 24 * days + hours + minutes / 60 + seconds / 3600}
+
+
 def _dates(cells: pa.Array, name: object, reading: Reading) -> Readings:
-    if not _fits(cells, DATE) or _fits(cells, VERSION_OR_SCORES):
+    if not _fits(cells, ANY_DATE):
+        return {}
+    if _any(_match(cells, "|".join(OTHER_DATES))):
+        for other, usual in OTHER_DATES.items():
+            cells = pc.replace_substring_regex(cells, f"^{other}$", usual)
+    if _fits(cells, VERSION_OR_SCORES):
         return {}
     spaced = pc.replace_substring_regex(_unmarked(cells), f"^{DATE}$", r"\1 \2 \3 \4")
-    spaced = pc.replace_substring_regex(spaced, ZONE_AND_NANOSECONDS, r"\1\2")
+    spaced = pc.replace_substring_regex(spaced, CLOCK_EXTRAS, r"\1\2")
     if not _any(pc.match_substring_regex(spaced, r"^\d\d? \d")):
         parsed: Readings = {None: _parse_dates(spaced, "%d %m")}
     else:

@@ -12,8 +12,10 @@ from fl_app.configuration import checked
 from fl_app.data.columns import column_key, find_column
 from fl_app.data.labels import class_indices
 from fl_app.data.reading import read_chunks, tidy
+from fl_app.errors import UserError
 from fl_app.federation.metrics import Scores
 from fl_app.federation.model import Model
+from fl_app.log import log
 from fl_app.settings import Data, Reading
 from fl_app.tasks.task import Rows
 
@@ -48,7 +50,12 @@ class Predictor:
 
     def predict(self, rows: Any, **reading: Any) -> pd.DataFrame:
         """A row of results for each row of a DataFrame, a list of dicts or a list of texts."""
-        frame = pd.DataFrame(rows)
+        if isinstance(rows, dict) and not any(map(pd.api.types.is_list_like, rows.values())):
+            rows = [rows]
+        try:
+            frame = pd.DataFrame(rows)
+        except ValueError:
+            raise UserError("Give a DataFrame, a list of dicts or a list of texts.") from None
         if not len(frame):
             return self._table(np.empty((0, len(self.classes))))
         blocks = self._score(tidy(frame), self.reading(reading), "the input")
@@ -63,12 +70,15 @@ class Predictor:
         """In the file's order, with the `keep` columns before the results."""
         width = max(1, len(self.model.card.agreed.columns))
         frames = read_chunks(path, reading, min(_ROWS_AT_ONCE, max(1000, _CELLS_AT_ONCE // width)))
+        roles = self.model.card.roles
         if self.model.task.has_cases:  # a case's events may lie anywhere in the file
-            roles = self.model.card.roles
             names = filter(None, [roles.case, roles.activity, roles.order, *roles.attributes])
             used = {column_key(name) for name in (*names, *keep)}
-            frames = iter([pd.concat((_narrowed(f, used) for f in frames), ignore_index=True)])
-        for frame in frames:
+            narrowed = (_narrowed(frame, used, roles.client) for frame in frames)
+            frames = iter([pd.concat(narrowed, ignore_index=True)])
+        for number, frame in enumerate(frames):
+            if reading.header and not number:
+                _check_lone_header(list(frame.columns), roles, path.name)
             kept = frame[[find_column(frame.columns, name, "keep", path.name) for name in keep]]
             for block in self._score(frame, reading, path.name):
                 for place, (name, values) in enumerate(kept.iloc[block.table.index].items()):
@@ -76,10 +86,12 @@ class Predictor:
                 yield block
 
     def _score(self, frame: pd.DataFrame, reading: Reading, where: str) -> Iterator[Scored]:
+        frame = frame.set_axis(_names(list(frame.columns), self.model.card.roles), axis=1)
         roles = self.model.card.roles.but(**dict(reading))
-        frame = frame.set_axis(_names(list(frame.columns), roles), axis=1)
-        if column_key(roles.label or "") not in map(column_key, frame.columns):
-            roles = roles.but(label=None)
+        present = set(map(column_key, frame.columns))
+        for role in ("label", "client"):
+            if column_key(getattr(roles, role) or "") not in present:
+                roles = roles.but(**{role: None})
         rows = self.model.task.rows(frame, roles, where)
         order = np.argsort(rows.positions, kind="stable")
         size = min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // len(self.classes))
@@ -116,7 +128,7 @@ class Predictor:
 
 def _names(names: list[str], roles: Data) -> list[str]:
     """The columns' names in training, where the new rows do not say them."""
-    if roles.text and len(names) == 1:
+    if roles.text and len(names) == 1 and not (roles.header and names[0] == roles.label):
         return [roles.text]
     if roles.header or not roles.label:
         return names
@@ -127,7 +139,21 @@ def _names(names: list[str], roles: Data) -> list[str]:
     return names
 
 
-def _narrowed(frame: pd.DataFrame, keys: set[str]) -> pd.DataFrame:
+def _check_lone_header(names: list[str], roles: Data, where: str) -> None:
+    """A plain list of texts must not lose its first to the header."""
+    if roles.text and len(names) == 1 and column_key(names[0]) != column_key(roles.text):
+        doubt = (
+            f'The header of {where} is "{names[0][:40]}", not "{roles.text}"; for a plain list of '
+            "texts, set data.header=false data.delimiter=tab."
+        )
+        if len(names[0].split()) > 2:
+            raise UserError(doubt)
+        log.warning("%s", doubt)
+
+
+def _narrowed(frame: pd.DataFrame, keys: set[str], optional: str | None) -> pd.DataFrame:
     """Only these columns; but all if one is missing, so that the error can name the nearest."""
-    names = [name for name in frame.columns if column_key(name) in keys]
-    return frame[names].copy() if len(names) == len(keys) else frame
+    if keys - set(map(column_key, frame.columns)):
+        return frame
+    keys = keys | {column_key(optional or "")}
+    return frame[[name for name in frame.columns if column_key(name) in keys]].copy()

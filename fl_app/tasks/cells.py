@@ -35,7 +35,7 @@ def read_cells(
         for name in wanted
     }
     names = sorted(found, key=column_key)
-    table = typed(frame[names], data)
+    table = dict(typed(frame[names], data).items())  # a frame's own `pop` visits every column
     return tuple(names), {column_key(name): _cells(table.pop(name), data) for name in names}
 
 

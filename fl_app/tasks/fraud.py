@@ -1,5 +1,7 @@
 """The table task: one label per row, predicted from the other columns."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -11,7 +13,8 @@ from fl_app.tasks.cells import hash_rows, read_cells
 from fl_app.tasks.table import TableTask
 from fl_app.tasks.task import Rows, column, labels_of
 
-_ROW_NAMES = "Unnamed: 0"  # as pandas and R save them; in a sorted file they give the label away
+# As pandas and R save them, once or repeatedly. In a sorted file they give the label away.
+_ROW_NAMES = re.compile(r"Unnamed: 0(\.\d+| \(\d+\))?|\.\.\.1")
 
 
 class Fraud(TableTask):
@@ -20,9 +23,10 @@ class Fraud(TableTask):
         roles = ("label", "client", "time", "group")
         unused = {column(frame, data, role, where).name for role in roles if getattr(data, role)}
         unused.update(*(_named(frame, name, "data.drop", where) for name in data.drop))
-        if _ROW_NAMES in frame and _ROW_NAMES not in unused and not data.columns:
+        row_names = set(filter(_ROW_NAMES.fullmatch, frame.columns)) - unused
+        if row_names and not data.columns:
             log.info("%s: the unnamed first column is taken for row names and left out.", where)
-            unused.add(_ROW_NAMES)
+            unused |= row_names
         allowed = [c for name in data.columns for c in _named(frame, name, "data.columns", where)]
         columns = tuple(name for name in allowed or frame.columns if name not in unused)
         if not columns:
@@ -37,5 +41,7 @@ class Fraud(TableTask):
 
 def _named(frame: pd.DataFrame, name: str, setting: str, where: str) -> list[str]:
     """The column of that name, or all that a vector column of that name became."""
+    if name in frame:
+        return [name]
     vector = [part for part in frame.columns if part.startswith(f"{name}[")]
     return vector or [find_column(frame.columns, name, setting, where)]

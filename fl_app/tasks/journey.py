@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from pydantic.dataclasses import dataclass
 
-from fl_app.data.labels import categories, label_key
+from fl_app.data.labels import categories, class_indices, label_key, merge_classes
 from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.randomness import hash_texts
@@ -43,11 +43,15 @@ class Journey(TableTask):
         if END in activity.categories:
             raise UserError(f'{where} has an activity "{END}", which stands for a journey\'s end.')
         order = _order(frame, data, where)
+        owner = _owners(frame, data, where)
         events = np.flatnonzero((case.codes >= 0) & (activity.codes >= 0) & ~np.isnan(order))
-        events = events[np.lexsort((order[events], case.codes[events]))]
+        events = events[np.lexsort((order[events], owner[events], case.codes[events]))]
         cases, activities = case.codes[events], activity.codes[events].astype(np.int32)
 
-        starts = np.diff(cases, prepend=-1) != 0
+        new_case = np.diff(cases, prepend=-1) != 0
+        starts = new_case | (np.diff(owner[events], prepend=-1) != 0)
+        if shared := len(np.unique(cases[starts & ~new_case])):
+            log.warning("%s: %s case ids occur at several clients, as a case each.", where, shared)
         number = np.arange(len(events))
         position = number - np.maximum.accumulate(number * starts)
         following = np.where(np.roll(starts, -1), len(activity.categories), np.roll(activities, -1))
@@ -85,6 +89,14 @@ def _order(frame: pd.DataFrame, data: Data, where: str) -> np.ndarray:
     if data.order is None:
         return np.arange(len(frame), dtype=float)
     return moments(column(frame, data, "order", where), data, where)
+
+
+def _owners(frame: pd.DataFrame, data: Data, where: str) -> np.ndarray:
+    """A client sees only its own events, and may number its cases as another does."""
+    if data.client is None:
+        return np.zeros(len(frame), np.int8)
+    clients = categories(column(frame, data, "client", where))
+    return class_indices(clients, merge_classes(clients.categories))
 
 
 def _hashes(activities: list[str]) -> np.ndarray:

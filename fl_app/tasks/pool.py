@@ -8,7 +8,7 @@ from pandas.api.types import union_categoricals
 
 from fl_app.data import sources
 from fl_app.data.columns import column_key
-from fl_app.data.labels import categories, check_classes, class_indices, merge_classes
+from fl_app.data.labels import categories, check_classes, merge_classes
 from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.randomness import hash_texts
@@ -56,7 +56,7 @@ def read_pool(task: Task, settings: Settings) -> Pool:
         raise UserError(f"{first.name} has no row with a label.")
     check_classes(rows.labels, first.roles.label or first.roles.activity or "")
     classes = merge_classes(rows.labels.categories)
-    for suspect in suspects(rows, class_indices(rows.labels, classes)):
+    for suspect in suspects(rows, classes, first.roles):
         log.warning("%s", suspect)
     times = [table.times for table in tables if table.times is not None]
     return Pool(
@@ -104,8 +104,8 @@ def _table(task: Task, name: str, frame: pd.DataFrame, data: Data) -> Table:
         keys = hash_texts(map(column_key, groups.categories))[groups.codes]
         rows = replace(rows, keys=keys)
     if data.time:
-        _complete(frame, data, "time", name, origins)
         times = moments(column(frame, data, "time", name), data, name)[origins]
+        _refuse_blanks(np.isnan(times), data, "time", name)
     return Table(name, data, len(frame), rows, clients, times)
 
 
@@ -113,12 +113,16 @@ def _complete(
     frame: pd.DataFrame, data: Data, role: str, where: str, origins: np.ndarray
 ) -> pd.Categorical:
     values = categories(column(frame, data, role, where))[origins]
-    if blanks := int((values.codes < 0).sum()):
+    _refuse_blanks(values.codes < 0, data, role, where)
+    return values.remove_unused_categories()
+
+
+def _refuse_blanks(blank: np.ndarray, data: Data, role: str, where: str) -> None:
+    if blanks := int(blank.sum()):
         raise UserError(
             f'{where}: {blanks} rows are blank in the {role} column "{getattr(data, role)}"; '
             "fill them in or remove them."
         )
-    return values.remove_unused_categories()
 
 
 def _join(parts: list[Rows]) -> Rows:

@@ -99,8 +99,10 @@ def _deal(
     if pool.times is None:
         parts = split_by_hash(rows.keys, settings.split, settings.seed)
     else:
+        # A row that recurs at a later time is a new observation, and must not drag the old along.
+        together = rows.keys if settings.data.group else np.arange(len(rows))
         parts = np.concatenate(
-            [split_by_time(pool.times[f], rows.keys[f], settings.split) for f in pool.files]
+            [split_by_time(pool.times[f], together[f], settings.split) for f in pool.files]
         )
     cut = bool(settings.num_clients or settings.partition.name)
     # DP-SGD inside one case learns nothing, and the number of clients would count the cases.

@@ -18,6 +18,7 @@ from fl_app.tasks.task import Rows, Schema, Task, column, labels_of
 from fl_app.tasks.words import hashed_texts
 
 PADDING, UNKNOWN, FIRST_WORD = 0, 1, 2
+_SAMPLE = 300
 
 
 @dataclass(frozen=True)
@@ -28,17 +29,19 @@ class Spam(Task):
 
     def roles(self, frame: pd.DataFrame, data: Data, where: str) -> Data:
         label = column(frame, data, "label", where).name
-        if data.text:
-            if column(frame, data, "text", where).name == label:
-                raise UserError("data.text and data.label name the same column.")
-            return data
-        others = frame.drop(columns=label).head(1000)
-        if others.columns.empty:
-            raise UserError(f"{where} has only the label column, and no text.")
-        letters = others.apply(lambda cells: texts(cells).str.count(r"\p{L}").sum())
-        if len(others.columns) > 1:
-            log.info('Reading the text from "%s"; data.text chooses another.', letters.idxmax())
-        return data.but(text=letters.idxmax())
+        sample = frame[:: len(frame) // _SAMPLE + 1]
+        if not data.text:
+            data = data.but(text=_wordiest(sample.drop(columns=label), where))
+        text = column(sample, data, "text", where)
+        if text.name == label:
+            raise UserError("data.text and data.label name the same column.")
+        longer = hashed_texts(texts(text), self.max_words + 1)[:, -1] != 0
+        if longer.mean() > 0.25:
+            log.warning(
+                "%s: %.0f%% of the texts go on after task.max_words=%d; raise it to read on.",
+                *(where, 100 * longer.mean(), self.max_words),
+            )
+        return data
 
     def rows(self, frame: pd.DataFrame, data: Data, where: str) -> Rows:
         hashes = hashed_texts(texts(column(frame, data, "text", where)), self.max_words)
@@ -76,3 +79,12 @@ class Spam(Task):
         ids = lookup[hashes % self.buckets] * (hashes != 0)
         ids[ids[:, 0] == PADDING, 0] = UNKNOWN  # the model needs one word even of an empty text
         return ids
+
+
+def _wordiest(frame: pd.DataFrame, where: str) -> str:
+    if frame.columns.empty:
+        raise UserError(f"{where} has only the label column, and no text.")
+    name = frame.apply(lambda cells: texts(cells).str.count(r"\p{L}").sum()).idxmax()
+    if len(frame.columns) > 1:
+        log.info('Reading the text from "%s"; data.text chooses another.', name)
+    return name

@@ -1,11 +1,13 @@
-"""Columns that would flatter a model: ids, and those that give the label away."""
+"""What would mislead: odd classes, too few different rows, ids and columns that tell the label."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from fl_app.data.columns import column_key
+from fl_app.data.labels import MAYBE_BLANK, class_indices, label_key
 from fl_app.randomness import generator
+from fl_app.settings import Data
 from fl_app.tasks.cells import CELL, Kind
 from fl_app.tasks.task import Rows
 
@@ -13,12 +15,40 @@ _SAMPLE = 10_000
 _ENOUGH = 50
 
 
-def suspects(rows: Rows, labels: np.ndarray) -> Iterator[str]:
-    """One sentence for each such column, judged on a sample of the rows."""
+def suspects(rows: Rows, classes: tuple[str, ...], data: Data) -> Iterator[str]:
+    """One sentence for each, judged on a sample of the rows."""
+    if data.label and not data.classes:
+        yield from _odd_classes(classes)
     if len(rows) < _ENOUGH:
         return
     sample = generator(0, "suspects").choice(len(rows), min(len(rows), _SAMPLE), replace=False)
-    rows, labels = rows.take(sample), labels[sample]
+    rows = rows.take(sample)
+    units = len(np.unique(rows.keys))
+    if units < _ENOUGH // 2 and not data.time:
+        kind = "groups" if data.group else "different rows" if rows.cases is None else "cases"
+        yield (
+            f"There are only {units} {kind}, and each stays within one split, so the figures "
+            "depend much on the seed."
+        )
+    remedy = "with data.drop" if rows.cases is None else "of data.attributes"
+    yield from _odd_columns(rows, class_indices(rows.labels, classes), f"leave it out {remedy}")
+
+
+def _odd_classes(classes: tuple[str, ...]) -> Iterator[str]:
+    for name in classes:
+        if label_key(name) in MAYBE_BLANK:
+            yield (
+                f'"{name}" is taken for a class; if it stands for no label, list the real classes '
+                "in data.classes."
+            )
+    if len(classes) > _ENOUGH and all(label_key(name).lstrip("-").isdigit() for name in classes):
+        yield (
+            f"Each of the label's {len(classes)} numbers is taken for a class; if it is a "
+            "continuous quantity, group them first."
+        )
+
+
+def _odd_columns(rows: Rows, labels: np.ndarray, remedy: str) -> Iterator[str]:
     for name in rows.columns:
         cells = rows[column_key(name)]
         if cells.dtype != CELL:
@@ -28,17 +58,17 @@ def suspects(rows: Rows, labels: np.ndarray) -> Iterator[str]:
         if (cells["kind"] == Kind.TEXT).mean() > 0.9 and len(distinct) > 0.7 * len(rows):
             yield (
                 f'Column "{name}" looks like an id or free text, and its values are too rare to '
-                "learn from; leave it out with data.drop, or read it with task=spam."
+                f"learn from; {remedy}, or read it with task=spam."
             )
         elif whole and len(distinct) > 0.99 * len(rows):
-            yield f'Column "{name}" looks like an id; if it is one, leave it out with data.drop.'
+            yield f'Column "{name}" looks like an id; if it is one, {remedy}.'
         if len(distinct) > _ENOUGH and not (cells["kind"] == Kind.TEXT).any():
             bands = min(_ENOUGH, len(rows) // 20)  # of about equally many rows
             value = ((np.cumsum(counts) - counts) * bands // len(rows))[value]
         if _gives_away(value * len(Kind) + cells["kind"], labels):
             yield (
                 f'Column "{name}" alone gives the label away; if it is not known at prediction '
-                "time, leave it out with data.drop."
+                f"time, {remedy}."
             )
 
 

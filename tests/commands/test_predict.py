@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import fl_app
+from fl_app.errors import UserError
 from fl_app.federation import predictor
 
 DATA = Path(__file__).parents[2] / "data"
@@ -111,6 +112,24 @@ def test_texts_need_no_frame_and_may_be_empty(predict, runs):
     assert fl_app.load(run).predict([]).columns.tolist() == ["prediction", "p_ham", "p_spam"]
     pd.DataFrame({"message": texts}).to_csv("texts.csv", index=False)
     assert len(predict(run.folder, "texts.csv")[0]) == 3
+
+
+def test_a_plain_list_of_texts_does_not_lose_its_first(cli, predict, runs):
+    run = runs["messages.tsv"].folder
+    Path("list.txt").write_text("win a prize now\nsee you, then\nok\n")
+    files = f"run={run}", "input=list.txt", "output=out.csv"
+    assert "data.header=false" in cli("predict", *files, fails=True)
+    assert len(predict(run, "list.txt", "data.header=false", "data.delimiter=tab")[0]) == 3
+    Path("list.txt").write_text("a,b\nc,d\n")
+    assert 'no column "text"' in cli("predict", *files, "data.header=false", fails=True)
+
+
+def test_one_dict_is_a_row_and_other_inputs_are_refused(runs):
+    model = fl_app.load(runs["messages.tsv"])
+    pd.testing.assert_frame_equal(model.predict({"text": "hi"}), model.predict(["hi"]))
+    for rows in "messages.tsv", [{"label": "ham"}]:
+        with pytest.raises(UserError):
+            model.predict(rows)
 
 
 def test_without_a_header_the_label_may_be_absent(cli, predict):

@@ -86,6 +86,21 @@ def test_cells_come_back_verbatim(read, content, expected):
     assert [row[-1] for row in read(content)] == ["t", *expected]
 
 
+@pytest.mark.parametrize(("mark", "told"), [("\t", None), (",", None), (" ", " ")])
+def test_r_leaves_its_row_numbers_out_of_the_header(read, mark, told):
+    content = '"a"|"y"\n"1"|2.5|"x z"\n"2"|3|"no"\n'.replace("|", mark)
+    assert read(content, delimiter=told)[:2] == [["Unnamed: 0", "a", "y"], ["1", "2.5", "x z"]]
+
+
+def test_a_tsv_of_one_column_keeps_its_commas(read):
+    assert read("t\na, b\nc, d\n", "a.tsv") == [["t"], ["a, b"], ["c, d"]]
+
+
+def test_a_json_array_may_be_one_long_line(read, monkeypatch):
+    monkeypatch.setattr(formats, "MAX_LINE", 20)
+    assert read(FRAME.to_json(orient="records"), "a.json") == ROWS
+
+
 def test_without_a_header_columns_are_numbered(read):
     assert read("1,5;2,5\n3,5;4,5\n", header=False) == [["0", "1"], ["1,5", "2,5"], ["3,5", "4,5"]]
 

@@ -57,6 +57,8 @@ def test_texts(column, expected):
         ([1.0, np.inf], [1, None]),
         ([Decimal("1.234"), None], [1.234, None]),
         ([None, None], [None, None]),
+        (["14:30", "2:15:00 PM", "12:45 am", "NA"], [14.5, 14.25, 0.75, None]),
+        (pd.to_timedelta(["90min", "50h", None]), [1.5, 50, None]),
     ],
 )
 def test_numbers(column, expected):
@@ -122,6 +124,7 @@ def test_ambiguity_names_the_value_the_column_and_the_setting(column, message):
             for day in [
                 *("2024-01-31", "2024/1/31", "31/01/2024", "1/31/2024", "31.01.24", "31-Jan-24"),
                 *("31 January 2024", "Wednesday, January 31, 2024", "2024-Jan-31"),
+                *("31JAN2024", "2024年1月31日"),
                 date(2024, 1, 31),
             ]
         ),
@@ -131,6 +134,14 @@ def test_ambiguity_names_the_value_the_column_and_the_setting(column, message):
         ("2024-01-31 14:05:09 UTC", "2024-01-31 14:05:09"),
         ("2024-01-31 14:05:09.1234567", "2024-01-31 14:05:09.123456"),
         ("9999-12-31", "9999-12-31"),
+        *((month, "2024-02-01") for month in ["2024-02", "Feb 2024", "February 2024"]),
+        *(
+            (moment, "2024-01-31 14:05")
+            for moment in [
+                *("20240131T140500Z", "31JAN2024:14:05:00", "Jan 31 2024  2:05PM"),
+                *("31-JAN-24 02.05.00.000000 PM", "Wed Jan 31 15:05:00 +0100 2024"),
+            ]
+        ),
         ("Sept. 1st, 2024", "2024-09-01"),
         ("1/31/2024 2:05 PM", "2024-01-31 14:05"),
         ("31.01.2024, 14:05", "2024-01-31 14:05"),

@@ -109,3 +109,75 @@ def test_clients_may_differ_but_not_lack_a_column(federate, tmp_path):
     (tmp_path / "west.csv").write_text("a,y\n1,ham\n2,spam\n")
     with pytest.raises(UserError, match=r'(?i)west lacks the column "b" that (north|south) has'):
         federate(*settings)
+
+
+def test_repeats_do_not_drag_old_rows_into_a_test_by_time(load):
+    frame = pd.DataFrame({"day": range(200), "x": list("abcd") * 50, "y": [0, 1] * 100})
+    population = load(frame, "data.label=y", "data.time=day")
+    assert sorted(positions(population, Part.TEST)) == list(range(160, 200))
+    with pytest.raises(UserError, match='1 rows are blank in the time column "day"'):
+        load(frame.assign(day=["NA", *range(199)]), "data.label=y", "data.time=day")
+
+
+def test_clients_may_number_their_cases_alike(cli, load):
+    events = [(site, case, site + step) for site in "ab" for case in range(30) for step in "12"]
+    frame = pd.DataFrame(events, columns=["site", "case", "do"])
+    roles = "data.case=case", "data.activity=do", "data.client=site"
+    population = load(frame, *roles)
+    assert population.names == ("a", "b")
+    assert (population.rows.labels == "<end>").sum() == 60
+    cli("train", "data.path=table.csv", *roles, "rounds=20", "output=run")
+    cli("predict", "run=run", "input=table.csv", "output=out.csv")
+    alone = fl_app.load("run").predict(frame[60:].drop(columns="site"))
+    np.testing.assert_allclose(pd.read_csv("out.csv").iloc[60:, 1:], alone.iloc[:, 1:], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        (["1", "2", "3", "NA"], ("1", "2", "3")),
+        (["0", "NULL"], ("0",)),
+        (["ham", "spam", "\\N", "#N/A"], ("ham", "spam")),
+        (["EU", "NA"], ("EU", "NA")),
+        (["1", "2", "none"], ("1", "2", "none")),
+    ],
+)
+def test_a_marker_of_no_label_is_no_class(load, labels, classes):
+    assert load(pd.DataFrame({"x": 1, "y": labels * 3}), "data.label=y").pool.classes == classes
+
+
+@pytest.mark.parametrize(
+    ("columns", "setting", "warning"),
+    [
+        ({"y": ["ham", "spam", "NA"]}, "task=fraud", '"NA" is taken for a class'),
+        ({"y": range(60)}, "task=fraud", "60 numbers is taken for a class"),
+        ({"x": "ab"}, "task=fraud", "only 2 different rows"),
+        ({"x": ["word " * 49]}, "task=spam", "100% of the texts go on after task.max_words=48"),
+    ],
+)
+def test_what_would_mislead_is_pointed_out(cli, columns, setting, warning):
+    columns = {"x": np.arange(180) / 7, "y": [0, 0, 1]} | columns
+    frame = pd.DataFrame({name: np.resize(list(cells), 180) for name, cells in columns.items()})
+    frame.to_csv("a.csv", index=False)
+    assert warning in cli("inspect", "data.path=a.csv", "data.label=y", setting)
+
+
+def test_row_names_saved_twice_are_no_features(load):
+    frame = pd.DataFrame([[0, 0, 5, "a"], [1, 1, 6, "b"]], columns=["", "Unnamed: 0", "x", "y"])
+    assert load(frame, "data.label=y").rows.columns == ("x",)
+
+
+def test_files_of_one_name_are_told_apart_by_their_folders(tmp_path):
+    for site in "ab":
+        (tmp_path / site / "2024").mkdir(parents=True)
+        (tmp_path / site / "2024" / "t.csv").write_text("x,y\n1,no\n2,yes\n")
+    population = load_population(compose([f"data.path={tmp_path}/**/*", "data.label=y"]))
+    assert population.names == ("a/2024/t.csv", "b/2024/t.csv")
+
+
+def test_init_keeps_the_earlier_features_and_groups(cli, samples):
+    path = f"data.path={samples / 'payments.csv'}"
+    roles = "data.label=fraud", "data.drop=hour", "data.group=bank"
+    cli("train", path, *roles, "rounds=1", "output=a")
+    assert compose([path, "init=a"]).data.group == "bank"
+    cli("train", path, "init=a", "rounds=1", "output=b")
