@@ -198,8 +198,11 @@ def _dates(cells: pa.Array, name: object, reading: Reading) -> Readings:
     else:
         parsed = {True: _parse_dates(spaced, "%d %m"), False: _parse_dates(spaced, "%m %d")}
     unread = {key: np.isnat(dates) & _mask(spaced.is_valid()) for key, dates in parsed.items()}
-    if np.all(list(unread.values()), axis=0).any():
+    # A few impossible dates, such as 0000-00-00, are blanks.
+    impossible = np.all(list(unread.values()), axis=0)
+    if 2 * impossible.sum() >= len(spaced) - spaced.null_count:
         return {}
+    unread = {key: cells_unread & ~impossible for key, cells_unread in unread.items()}
     found = _distinct({key: dates for key, dates in parsed.items() if not unread[key].any()})
     if not found or (reading.dayfirst in unread and unread[reading.dayfirst].any()):
         dayfirst = reading.dayfirst is not False

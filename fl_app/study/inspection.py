@@ -75,7 +75,7 @@ def classes(population: Population) -> Listing:
 
 def clients(population: Population) -> Listing:
     sizes, names = np.diff(population.bounds).sum(axis=0), population.pool.classes
-    if population.clients > _LISTED * 4:
+    if population.cases_are_clients or population.clients > _LISTED * 4:
         quantiles = np.quantile(sizes, [0, 0.5, 1], method="nearest")
         return Listing(
             [[f"{size:,}" for size in quantiles]], ["smallest client", "median", "largest"]

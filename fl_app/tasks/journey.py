@@ -52,6 +52,7 @@ class Journey(TableTask):
         starts = new_case | (np.diff(owner[events], prepend=-1) != 0)
         if shared := len(np.unique(cases[starts & ~new_case])):
             log.warning("%s: %s case ids occur at several clients, as a case each.", where, shared)
+        _point_out_ties(events, order[events], starts, where)
         number = np.arange(len(events))
         position = number - np.maximum.accumulate(number * starts)
         following = np.where(np.roll(starts, -1), len(activity.categories), np.roll(activities, -1))
@@ -89,6 +90,17 @@ def _order(frame: pd.DataFrame, data: Data, where: str) -> np.ndarray:
     if data.order is None:
         return np.arange(len(frame), dtype=float)
     return moments(column(frame, data, "order", where), data, where)
+
+
+def _point_out_ties(events: np.ndarray, order: np.ndarray, starts: np.ndarray, where: str) -> None:
+    """The file's order settles ties, which is no help where it does not follow time."""
+    ties = int((np.diff(order) == 0)[~starts[1:]].sum())
+    if ties and (np.diff(events) < 0)[~starts[1:]].any():
+        log.warning(
+            "%s is not listed oldest first, yet %d events that tie in data.order keep its order; "
+            "sort it, or give a finer data.order.",
+            *(where, ties),
+        )
 
 
 def _owners(frame: pd.DataFrame, data: Data, where: str) -> np.ndarray:

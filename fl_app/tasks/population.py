@@ -12,6 +12,7 @@ from fl_app.data import sources
 from fl_app.data.labels import class_indices, merge_classes
 from fl_app.data.partitions import partition, partition_by_hash
 from fl_app.data.splits import Part, split_by_hash, split_by_time
+from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.settings import Settings
 from fl_app.tasks.examples import Examples
@@ -125,6 +126,9 @@ def _deal(
     kept = np.arange(len(rows))
     if declared := classes or settings.data.classes:
         kept = kept[class_indices(rows.labels, merge_classes([*declared, *task.own_classes])) >= 0]
+        if not (len(kept) or site or classes):
+            some = ", ".join(f'"{name}"' for name in pool.classes[:10])
+            raise UserError(f"No row has a label in data.classes; the data has {some}.")
         if dropped := len(rows) - len(kept):
             log.warning(
                 "%s rows have a label that is not an agreed class and are left out.", dropped

@@ -161,6 +161,11 @@ def test_day_and_month_are_settled_for_the_whole_column():
     assert read(["2024-02-01"], dayfirst=True) == [february]
 
 
+def test_an_impossible_date_spoils_only_its_cell():
+    days = ["13/02/2024", "01/02/2024", "02/02/2024", "32/02/2024", "0000-00-00 00:00:00"]
+    assert read(days)[1::2] == [pd.Timestamp("2024-02-01"), None]
+
+
 def test_a_date_that_contradicts_the_setting_is_refused():
     with pytest.raises(UserError, match=r'"13/02/2024".*data\.dayfirst=false'):
         read(["13/02/2024"], dayfirst=False)

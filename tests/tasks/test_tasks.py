@@ -181,3 +181,17 @@ def test_init_keeps_the_earlier_features_and_groups(cli, samples):
     cli("train", path, *roles, "rounds=1", "output=a")
     assert compose([path, "init=a"]).data.group == "bank"
     cli("train", path, "init=a", "rounds=1", "output=b")
+
+
+def test_ties_are_pointed_out_where_the_file_does_not_follow_time(cli):
+    events = pd.DataFrame({"case": 1, "day": [1, 1, 2], "do": list("abc")})
+    roles = "data.case=case", "data.activity=do", "data.order=day"
+    for name, frame in {"oldest.csv": events, "newest.csv": events[::-1]}.items():
+        frame.to_csv(name, index=False)
+        printed = cli("inspect", f"data.path={name}", *roles)
+        assert ("1 events that tie" in printed) == (name == "newest.csv")
+
+
+def test_classes_that_no_row_has_are_refused(load):
+    with pytest.raises(UserError, match=r'data\.classes; the data has "a", "b"'):
+        load(pd.DataFrame({"x": [1, 2], "y": ["a", "b"]}), "data.label=y", "data.classes=c,d")
