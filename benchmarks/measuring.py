@@ -40,7 +40,9 @@ def measure(
 
     def watch() -> None:
         while not done.wait(SAMPLE_SECONDS):
-            memory.append(_memory())
+            if len(memory) % 10 == 1:  # listing them is costly, and would slow what we measure
+                processes = psutil.Process().children(recursive=True)
+            memory.append(_memory(processes))
 
     with TemporaryFile("w+") as log:
         Thread(target=watch, daemon=True).start()
@@ -72,10 +74,10 @@ def _children_cpu() -> float:
     return os.times().children_user + os.times().children_system
 
 
-def _memory() -> int:
+def _memory(processes: list[psutil.Process]) -> int:
     """What each process holds alone, and the libraries that they share once."""
     own = shared = 0
-    for process in psutil.Process().children(recursive=True):
+    for process in processes:
         with suppress(psutil.NoSuchProcess):
             used = process.memory_info()
             own, shared = own + used.rss - used.shared, max(shared, used.shared)

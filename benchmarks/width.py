@@ -12,7 +12,10 @@ from fl_app.data.generated import demo
 
 _TABLE = "task=fraud data.label=fraud data.client=bank data.path="
 LARGE, HUGE = f"{_TABLE}payments-100000.csv", f"{_TABLE}payments-1000000.csv"
-TEXTS = "task=spam data.label=label data.client=client data.path=messages.csv"
+TEXTS = (
+    "task=spam data.label=label data.client=client data.path=messages.csv "
+    "task.min_count=1 task.max_vocabulary=50000"
+)
 EVENTS = "task=journey data.case=case data.activity=activity data.order=step data.path=events.csv"
 SWEEP = "train -m strategy=fedavg,fedprox seed=0,1,2"
 RECORD, CLIENT = "dp=record dp.epsilon=4", "dp=client dp.epsilon=4"
@@ -24,7 +27,7 @@ COMMANDS = {
     "train, spam demo": "train task=spam",
     "train, fraud demo": "train task=fraud",
     "train, journey demo": "train task=journey",
-    "train, 50,000 texts with over 50,000 words, Adam, 3 rounds": f"train {TEXTS} rounds=3",
+    "train, 50,000 texts, 50,000 words, Adam, 3 rounds": f"train {TEXTS} rounds=3",
     "train, a million rows, 3 rounds": f"train {HUGE} rounds=3",
     "train, a million events": f"train {EVENTS}",
     "train, 100,000 rows, 256 units, Adam": (
