@@ -36,6 +36,7 @@ data:
   group: null
   columns: []
   drop: []
+  categories: []
 
 split:
   validation: 0.1

@@ -61,6 +61,7 @@ class Data(Reading):
     group: str | None = None
     columns: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
 
 
 class Component(Frozen):
