@@ -10,6 +10,7 @@ import numpy as np
 
 from fl_app.data import sources
 from fl_app.federation import schedule
+from fl_app.federation.clients import describe_largest
 from fl_app.federation.folder import write_atomically, write_json, write_metrics
 from fl_app.federation.metrics import Scores
 from fl_app.federation.model import Model
@@ -17,6 +18,7 @@ from fl_app.federation.rounds import Rounds
 from fl_app.federation.state import Row, State
 from fl_app.privacy.accounting import epsilon
 from fl_app.settings import Settings
+from fl_app.tasks.population import load_population
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,17 @@ def summarise(rounds: Rounds, state: State, model: Model, test: Scores) -> dict[
         "secure_sum": settings.secure_sum,
         "privacy": _privacy(rounds, state, model),
         "bytes_per_client": _traffic(rounds, state),
+        "per_client": _per_client(rounds),
     }
+
+
+def _per_client(rounds: Rounds) -> list[dict[str, Any]]:
+    """Only where this process holds the data, and the run is not meant to hide who has what."""
+    settings = rounds.settings
+    hidden = rounds.federation.deployed or settings.secure_sum or settings.dp.on
+    if hidden or settings.runtime != "local":
+        return []
+    return describe_largest(load_population(settings), rounds.terms.agreed.classes)
 
 
 def _rounds_to_target(history: tuple[Row, ...], settings: Settings) -> int | None:

@@ -9,9 +9,10 @@ import numpy as np
 from fl_app.data.splits import Part
 from fl_app.federation.metrics import MAX_LOSS, merit
 from fl_app.federation.server import coordinate
+from fl_app.federation.summary import LABELS
 from fl_app.runtimes.local import grid_for
 from fl_app.settings import Client
-from fl_app.study.contest import PATIENCE, Contest
+from fl_app.study.contest import Contest
 from fl_app.study.entries import Entry
 from fl_app.study.familiar import familiar
 from fl_app.study.trial import Trial
@@ -22,7 +23,6 @@ from fl_app.training.cohort import Cohort
 # What one party would try by itself, whatever the federation's settings are.
 USUAL = Client(optimizer="adam", lr=0.003, batch_size=128, epochs=1, clip=5.0)
 _MIN_STEPS = 8  # between two validations; fewer would starve a small client under the cap
-_CURVES = ("loss", "accuracy", "macro_f1", "auc", "average_precision")
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +48,7 @@ def federated(contest: Contest) -> list[Entry]:
         method=f"{settings.strategy.name} with {_describe(settings.client)}",
         history=list(outcome.history),
         best_round=result["best_round"],
-        capped=bool(settings.patience)
-        and result["rounds"] - result["best_round"] < (settings.patience or 0),
+        capped=result["rounds"] - result["best_round"] < (settings.patience or 0),
         notes={name: result[name] for name in ("classes", "privacy")},
     )
     entries = [entry]
@@ -81,10 +80,12 @@ def fit(
     settings, plain = trial.settings, trial.contest.plain
     train, validation = trial.rows(Part.TRAIN, client), trial.rows(Part.VALIDATION, client)
     cohort = Cohort(*np.array([[client or 0], [train[0]], [len(train)], [recipe.epochs]]))
-    patience, history = plain.patience or PATIENCE, list[dict[str, float | None]]()
+    patience, history = trial.contest.patience, list[dict[str, float | None]]()
 
     def validate(weights: np.ndarray) -> dict[str, float | None]:
         scores = trial.score(partial(trial.trainer.logits, weights, inputs), validation)
+        if scores.rows and client is not None and plain.select == "loss":
+            return {"loss": scores.vector[1] / scores.rows}  # no chart shows a client's curves
         return scores.figures(scores.choose_margin(settings.threshold))
 
     best = Fit(weights, (-np.inf, -np.inf), 0, history, recipe)
@@ -101,7 +102,7 @@ def fit(
         figures = validate(weights)
         if not np.isfinite(weights).all() or (figures.get("loss") or 0) >= MAX_LOSS:
             break
-        history.append({"round": round_} | {f"validation_{n}": figures.get(n) for n in _CURVES})
+        history.append({"round": round_} | {f"validation_{n}": figures.get(n) for n in LABELS})
         found = merit(figures, plain.select) if figures else (0.0, round_)
         if found > best.merit:
             best = replace(best, weights=weights, merit=found, best_round=round_)
@@ -122,7 +123,7 @@ def _from_scratch(trial: Trial, arm: str, client: int | None) -> Entry:
 
 
 def _enter(trial: Trial, arm: str, client: int | None, found: Fit, inputs: Inputs) -> Entry:
-    logits, plain = partial(trial.trainer.logits, found.weights, inputs), trial.contest.plain
+    logits, contest = partial(trial.trainer.logits, found.weights, inputs), trial.contest
     waited = len(found.history) - found.best_round
     return trial.enter(
         arm,
@@ -132,7 +133,7 @@ def _enter(trial: Trial, arm: str, client: int | None, found: Fit, inputs: Input
         method=_describe(found.recipe),
         history=found.history,
         best_round=found.best_round,
-        capped=len(found.history) == plain.rounds and waited < (plain.patience or PATIENCE),
+        capped=len(found.history) == contest.plain.rounds and waited < contest.patience,
     )
 
 

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from fl_app.federation.summary import LABELS
 from fl_app.study.curves import GRID
@@ -75,3 +76,44 @@ def score_charts(curves: Mapping[str, Mapping[str, Any]], positive: str) -> list
             xlabel="Predicted probability", ylabel=f"Share that are {name}", **square
         )
     return [roc, precision, calibration]
+
+
+def mix_chart(clients: Sequence[Mapping[str, Any]], classes: Sequence[str]) -> Chart:
+    counts = np.array([client["labels"] for client in clients])
+    common = np.argsort(-counts.sum(0), kind="stable")
+    shown, rest = common[: len(COLOURS) - 1], common[len(COLOURS) - 1 :]
+    parts = [
+        (label(classes[c]), counts[:, c], colour) for c, colour in zip(shown, COLOURS, strict=False)
+    ]
+    parts += [("other classes", counts[:, rest].sum(1), GREY)] * bool(len(rest))
+    caption = "Rows by class."
+    if len(classes) == 2:
+        parts = [
+            (label(classes[1]), counts[:, 1], COLOURS[4]),
+            (label(classes[0]), counts[:, 0], "#c3cbd4"),
+        ]
+        caption = f'Rows by class, and the share that are "{label(classes[1])}".'
+    with chart("Each client's size and label mix", caption, height_for(clients)) as mix:
+        left = np.zeros(len(clients))
+        for name, rows, colour in parts:
+            last = mix.axes.barh(range(len(clients)), rows, 0.62, left, color=colour, label=name)
+            left = left + rows
+        if len(classes) == 2:
+            shares = map(PercentFormatter(1, 1).format_pct, counts[:, 1] / left.clip(1), left)
+            mix.axes.bar_label(last, list(shares), padding=3, fontsize=8)
+        name_rows(mix.axes, [client["name"] for client in clients])
+        mix.axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+        mix.axes.set(xlim=(0, 1.18 * left.max()), xlabel="Rows")
+    return mix
+
+
+def name_rows(axes: Axes, names: list[str], longest: int = 24) -> None:
+    axes.set_yticks(range(len(names)), [label(name, longest) for name in names])
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+    axes.tick_params(axis="y", length=0)
+    axes.grid(False, axis="y")
+
+
+def height_for(clients: Sequence[object]) -> float:
+    return max(2.8, 0.6 + 0.22 * len(clients))

@@ -1,20 +1,16 @@
 """Would federating help? Train every arm in every seed, and write down what came of it."""
 
 import json
-import logging
 from collections import Counter
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
-import joblib
 import numpy as np
 import pandas as pd
 
 from fl_app.data import sources
-from fl_app.data.labels import class_indices
-from fl_app.data.splits import Part
 from fl_app.federation import tracking
+from fl_app.federation.clients import describe
 from fl_app.federation.folder import choose_folder, write_atomically, write_config, write_json
 from fl_app.log import log
 from fl_app.study.contest import Contest
@@ -23,7 +19,8 @@ from fl_app.study.entries import ALL, ARMS, OWN, Entry
 from fl_app.study.tables import write_table
 from fl_app.study.tally import Tally, gap_closed
 from fl_app.study.verdict import verdict
-from fl_app.tasks.population import Population, load_population
+from fl_app.study.workers import side_by_side
+from fl_app.tasks.population import Population
 
 # By name, so that only the workers import PyTorch. The slowest come first.
 _JOBS = ("arms:federated", "arms:local", "arms:centralized", "baselines:baselines")
@@ -33,7 +30,7 @@ def compare(contest: Contest) -> tuple[Path, dict[str, Any]]:
     """The finished comparison's folder and its result.json."""
     folder = choose_folder(contest.output, f"compare-{contest.plain.task.name}")
     tracking.check(contest.plain)
-    population = load_population(contest.plain)
+    population = contest.population
     entries = play(contest)
     figures = pd.DataFrame(
         [{"seed": entry.seed, "arm": entry.arm} | row for entry in entries for row in entry.figures]
@@ -56,32 +53,20 @@ def compare(contest: Contest) -> tuple[Path, dict[str, Any]]:
 def play(contest: Contest) -> list[Entry]:
     """Every arm in every seed, on all cores."""
     jobs = [
-        (job, contest.seeded(seed))
+        (f"fl_app.study.{job}", contest.seeded(seed))
         for job in _JOBS
         for seed in contest.seeds
         if contest.alone or job != "arms:local"
     ]
     # A class that a notebook defines exists in no other process.
     targets = contest.plain.task.target, contest.plain.model.target
-    workers = 1 if any(t.startswith("__main__") for t in targets) else joblib.cpu_count()
-    parallel = joblib.Parallel(
-        min(workers, len(jobs)), return_as="generator_unordered", batch_size=1
-    )
+    here = any(target.startswith("__main__") for target in targets)
     entries = []
     log.info("training 0/%s", len(jobs))
-    for done, found in enumerate(parallel(joblib.delayed(_work)(*job) for job in jobs), 1):
+    for done, found in enumerate(side_by_side(jobs, here), 1):
         entries += found
         log.info("training %s/%s", done, len(jobs))
     return sorted(entries, key=lambda e: (contest.seeds.index(e.seed), list(ARMS).index(e.arm)))
-
-
-def _work(job: str, contest: Contest) -> list[Entry]:
-    level = log.level
-    log.setLevel(logging.ERROR)  # the remarks on the data have been made once already
-    try:
-        return resolve_name(f"fl_app.study.{job}")(contest)
-    finally:
-        log.setLevel(level)
 
 
 def _result(
@@ -117,7 +102,7 @@ def _result(
         "own_rows": tally.overall(OWN) if contest.alone else None,
         "own_alerts": tally.alerts() if contest.alone and len(classes) == 2 else None,
         "per_client": [
-            _describe(population, client, classes) | found
+            describe(population, client, tuple(classes)) | found
             for client, found in zip(contest.alone, per_client, strict=True)
         ],
         "training": {
@@ -128,7 +113,7 @@ def _result(
             "by_time": bool(plain.data.time),
             "arms": _training(entries),
         },
-        "arguments": list(contest.arguments),
+        "arguments": list(settings.overrides),
     }
     return {"verdict": verdict(result)} | result
 
@@ -142,14 +127,6 @@ def _handicaps(contest: Contest) -> list[str]:
         [f"dp={settings.dp.name} at epsilon {settings.dp.epsilon:g}"] if settings.dp.on else []
     )
     return private + [f"{name}={share:g}" for name, share in shares.items() if share]
-
-
-def _describe(population: Population, client: int, classes: list[str]) -> dict[str, Any]:
-    """A client's size and label mix, in the first seed."""
-    rows = np.concatenate([population.span(part, range(client, client + 1)) for part in Part])
-    labels = class_indices(population.rows.labels[rows], tuple(classes))
-    counts = np.bincount(labels[labels >= 0], minlength=len(classes))
-    return {"name": population.name(client), "rows": len(rows), "labels": counts.tolist()}
 
 
 def _training(entries: list[Entry]) -> dict[str, Any]:

@@ -5,14 +5,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from fl_app.federation.summary import LABELS
-from fl_app.study.charts import COLOUR, learning_chart, score_charts
+from fl_app.study.charts import (
+    COLOUR,
+    height_for,
+    learning_chart,
+    mix_chart,
+    name_rows,
+    score_charts,
+)
 from fl_app.study.entries import ALL, ARMS, OWN
 from fl_app.study.intervals import NEGLIGIBLE, direction
-from fl_app.study.page import COLOURS, GREY, Chart, Page, Section, Table, chart, command, label
+from fl_app.study.page import Chart, Page, Section, Table, chart, command
 from fl_app.study.wording import MEANINGS, budget, counted, difference, heading, number, spread
 
 Result = dict[str, Any]
@@ -77,7 +82,7 @@ def _bars(result: Result) -> Chart:
                 ends = np.clip([figure["low"], figure["high"]], 0, 1)
                 bars.axes.plot(ends, [place] * 2, "|-", color="#1d2733", lw=1.1, ms=5)
             bars.axes.text(1.03, place, number(figure["mean"]), va="center")
-        _name_rows(bars.axes, [ARMS[arm] for arm in arms])
+        name_rows(bars.axes, [ARMS[arm] for arm in arms])
         bars.axes.set(xlim=(0, 1.01), xlabel=name)
     return bars
 
@@ -87,7 +92,7 @@ def _gains(result: Result, rows: str) -> Chart:
     with chart(
         f"Each client's gain on {whose} test rows",
         "Right of the line is better than training alone.",
-        _height(clients, 2.8),
+        height_for(clients),
     ) as gains:
         for shift, arm in (-0.14, "federated"), (0.14, "fine_tuned"):
             figures = [client[rows][f"{arm}-local"] for client in clients]
@@ -98,7 +103,7 @@ def _gains(result: Result, rows: str) -> Chart:
             gains.axes.hlines(places, low.clip(-1), high.clip(max=1), COLOUR[arm], lw=1.4)
             gains.axes.plot(mean, places, "o", ms=5, color=COLOUR[arm], label=ARMS[arm])
         gains.axes.axvline(0, color=COLOUR["local"], lw=1.2)
-        _name_rows(gains.axes, [client["name"] for client in clients])
+        name_rows(gains.axes, [client["name"] for client in clients])
         gains.axes.set(xlabel=f"Change in {LABELS[result['metric']]}")
     return gains
 
@@ -168,37 +173,7 @@ def _clients(result: Result) -> list[str | Table | Chart]:
         for rows, whose in ((OWN, "their own"), (ALL, "everyone's"))
     ]
     cut = ["Each seed cuts the clients anew; sizes are the first seed's."] * result["rehearsal"]
-    return [*cut, _mix(result), _gains(result, OWN), *tables]
-
-
-def _mix(result: Result) -> Chart:
-    clients, classes = result["per_client"], _class_names(result)
-    counts = np.array([client["labels"] for client in clients])
-    common = np.argsort(-counts.sum(0), kind="stable")
-    shown, rest = common[: len(COLOURS) - 1], common[len(COLOURS) - 1 :]
-    parts = [
-        (label(classes[c]), counts[:, c], colour) for c, colour in zip(shown, COLOURS, strict=False)
-    ]
-    parts += [("other classes", counts[:, rest].sum(1), GREY)] * bool(len(rest))
-    caption = "Rows by class."
-    if len(classes) == 2:
-        parts = [
-            (label(classes[1]), counts[:, 1], COLOURS[4]),
-            (label(classes[0]), counts[:, 0], "#c3cbd4"),
-        ]
-        caption = f'Rows by class, and the share that are "{label(classes[1])}".'
-    with chart("Each client's size and label mix", caption, _height(clients, 2.8)) as mix:
-        left = np.zeros(len(clients))
-        for name, rows, colour in parts:
-            last = mix.axes.barh(range(len(clients)), rows, 0.62, left, color=colour, label=name)
-            left = left + rows
-        if len(classes) == 2:
-            shares = map(PercentFormatter(1, 1).format_pct, counts[:, 1] / left, left)
-            mix.axes.bar_label(last, list(shares), padding=3, fontsize=8)
-        _name_rows(mix.axes, [client["name"] for client in clients])
-        mix.axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-        mix.axes.set(xlim=(0, 1.18 * left.max()), xlabel="Rows")
-    return mix
+    return [*cut, mix_chart(clients, _class_names(result)), _gains(result, OWN), *tables]
 
 
 def _learning(histories: list[Result], metric: str) -> Chart:
@@ -253,15 +228,3 @@ def _class_names(result: Result) -> list[str]:
 
 def _marked(figure: Result) -> str:
     return _MARKS[direction(figure)] + difference(figure)
-
-
-def _name_rows(axes: Axes, names: list[str]) -> None:
-    axes.set_yticks(range(len(names)), [label(name) for name in names])
-    axes.set_ylim(len(names) - 0.5, -0.5)
-    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
-    axes.tick_params(axis="y", length=0)
-    axes.grid(False, axis="y")
-
-
-def _height(clients: list[Result], least: float) -> float:
-    return max(least, 0.6 + 0.22 * len(clients))

@@ -14,10 +14,12 @@ from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.randomness import generator
 from fl_app.settings import Settings
+from fl_app.study.sweep_points import key_of
 from fl_app.tasks.population import Population, load_population
 
 CAP = 300  # rounds, unless the user names another number
 PATIENCE = 10
+_MANY_ROWS = 10_000  # if every client trains on as many, half the patience finds as good a round
 MAX_ALONE = 20  # clients that train alone; of more, a sample does
 _MAX_STRETCH = 4
 
@@ -27,7 +29,6 @@ class Contest:
     federated: Settings  # as the user chose them, but trained until validation stops improving
     plain: Settings  # for the other arms, which need no privacy mechanism
     alone: tuple[int, ...]  # the clients that train alone
-    arguments: tuple[str, ...]  # of the command that repeats it
     output: str | None
 
     @classmethod
@@ -39,33 +40,39 @@ class Contest:
             raise UserError("A comparison cannot be resumed; leave out resume=.")
         if chosen.runtime != "local":
             log.info("Every runtime trains the same model, so compare uses runtime=local.")
+        plain = chosen
         if chosen.dp.on:
             # Composed anew, since dp brings defaults of its own and fixes the rounds.
-            kept = [o for o in overrides if _key(o).partition(".")[0] not in ("dp", "rounds")]
+            kept = [o for o in overrides if key_of(o).partition(".")[0] not in ("dp", "rounds")]
             plain = compose([*kept, "dp=none", "dp.epsilon=null"], config_dir)
-            plain = plain.but(rounds=max(CAP, chosen.rounds))
-        elif {"rounds", "experiment"} & set(map(_key, overrides)):
-            plain = chosen
-        else:
-            plain = chosen.but(rounds=max(CAP, chosen.rounds))
+        capped = not chosen.dp.on and {"rounds", "experiment"} & set(map(key_of, overrides))
         here = {"runtime": "local", "num_nodes": None, "output": None, "eval_every": 1}
-        plain = plain.but(**here, patience=plain.patience or PATIENCE)
+        plain = plain.but(**here, rounds=chosen.rounds if capped else max(CAP, chosen.rounds))
 
-        population = load_population(plain)
+        population = _dealt(plain, chosen)
         for part in Part:
             if not len(population.span(part)):
                 raise UserError(f"The data is too small to compare: no {part.name.lower()} rows.")
-        trainers = np.flatnonzero(np.diff(population.bounds[Part.TRAIN]))
-        plain = plain.but(data=plain.data.but(positive=plain.data.positive or _rarer(population)))
+        sizes = np.diff(population.bounds[Part.TRAIN])
+        trainers = np.flatnonzero(sizes)
+        long_rounds = not capped and sizes[trainers].min() >= _MANY_ROWS
+        patience = plain.patience or (PATIENCE // 2 if long_rounds else PATIENCE)
+        data = plain.data.but(positive=plain.data.positive or _rarer(population))
+        plain = plain.but(patience=patience, data=data)
         if chosen.dp.on:
             federated = chosen.but(**here, data=plain.data)
         else:
-            # A round of some clients is less than a pass over the data, and so is noisier.
-            stretch = math.ceil(len(trainers) / (plain.clients_per_round or len(trainers)))
-            federated = plain.but(patience=(plain.patience or 0) * min(stretch, _MAX_STRETCH))
-        folder = ["--config-dir", config_dir] if config_dir else []
-        alone = _sample(population, trainers, chosen.seed)
-        return cls(federated, plain, alone, (*folder, *overrides), chosen.output)
+            federated = plain.but(patience=patience * _stretch(plain, len(trainers)))
+        return cls(federated, plain, _sample(population, trainers, chosen.seed), chosen.output)
+
+    @property
+    def patience(self) -> int:
+        assert self.plain.patience
+        return self.plain.patience
+
+    @property
+    def population(self) -> Population:
+        return _dealt(self.plain, self.federated)
 
     @property
     def seeds(self) -> list[int]:
@@ -77,8 +84,16 @@ class Contest:
         )
 
 
-def _key(override: str) -> str:
-    return override.partition("=")[0].lstrip("+~")
+def _dealt(plain: Settings, federated: Settings) -> Population:
+    """dp=record cuts clients in a way of its own, and every arm must have the same ones."""
+    return load_population(plain.but(dp=federated.dp))
+
+
+def _stretch(settings: Settings, trainers: int) -> int:
+    """A round that hears from only some clients is less than a pass over the data, and noisier."""
+    late = settings.stragglers * (settings.strategy.name != "fedprox")
+    heard = min(settings.clients_per_round or trainers, trainers) * (1 - settings.dropouts)
+    return math.ceil(trainers / max(heard * (1 - late), trainers / _MAX_STRETCH))
 
 
 def _rarer(population: Population) -> str | None:

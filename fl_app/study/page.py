@@ -2,6 +2,7 @@
 
 import base64
 import io
+import os
 import shlex
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,6 +15,7 @@ import jinja2
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from fl_app.federation.folder import write_atomically
 from fl_app.log import printable
@@ -73,6 +75,7 @@ class Chart:
         """For notebooks, some of whose viewers show no SVG."""
         with _styled():
             self.axes.set_title(self.title, loc="left", fontsize=10)
+            ConstrainedLayoutEngine().execute(self.figure)
             self.figure.savefig(png := io.BytesIO(), format="png", dpi=120)
         return png.getvalue()
 
@@ -115,7 +118,7 @@ class Page:
 def chart(title: str, caption: str = "", height: float = 3.0) -> Iterator[Chart]:
     """Draw on `.axes` inside the block. Lines that have a label get a legend below the axes."""
     with _styled():
-        figure = Figure((4.4, height), layout="constrained")
+        figure = Figure((4.4, height))
         drawn = Chart(title, caption, figure, figure.subplots())
         yield drawn
         handles, names = drawn.axes.get_legend_handles_labels()
@@ -123,6 +126,7 @@ def chart(title: str, caption: str = "", height: float = 3.0) -> Iterator[Chart]
             columns = max(1, min(3, 52 // max(map(len, names))))
             figure.legend(handles, names, loc="outside lower center", ncols=columns)
             figure.set_figheight(height + 0.18 * -(-len(names) // columns))
+        ConstrainedLayoutEngine().execute(figure)  # as a layout engine it would draw twice
         figure.savefig(text := io.StringIO(), format="svg", metadata={"Date": None})
         drawn.svg = text.getvalue()
 
@@ -138,11 +142,19 @@ def label(name: object, longest: int = _LONGEST_LABEL) -> str:
     """A user's name as a chart can show it."""
     text = printable(str(name)).encode(errors="replace").decode()
     text = text.translate({0xFFFE: " ", 0xFFFF: " "})  # which XML forbids
-    text = text if len(text) <= longest else text[: longest - 1] + "…"
+    if len(text) > longest:  # names often differ only in how they end
+        text = f"{text[: longest // 2]}…{text[1 - (longest + 1) // 2 :]}"
     return " " + text if text.startswith("_") else text  # or a legend would leave it out
 
 
 def command(name: str, arguments: Iterable[str]) -> str:
     """The shell command that repeats a result, in a new folder."""
     kept = [argument for argument in arguments if not argument.startswith("output=")]
-    return shlex.join(["fl-app", name, *kept])
+    return " ".join(["fl-app", name, *map(_quoted, kept)])
+
+
+def _quoted(argument: str) -> str:
+    """A tab or a line break, which a page cannot show, is spelled out for the shell."""
+    if printable(argument) == argument:
+        return shlex.quote(argument)
+    return "$'" + repr(os.fsencode(argument) + b'"')[2:-2] + "'"  # the " makes repr escape each '

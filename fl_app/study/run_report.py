@@ -10,7 +10,7 @@ import pandas as pd
 from fl_app.configuration import read_config
 from fl_app.federation.metrics import Scores
 from fl_app.federation.summary import LABELS, summary
-from fl_app.study.charts import COLOUR, learning_chart, score_charts
+from fl_app.study.charts import COLOUR, learning_chart, mix_chart, score_charts
 from fl_app.study.curves import curves_of
 from fl_app.study.page import Chart, Page, Section, Table, chart, command
 from fl_app.study.wording import MEANINGS, counted, heading, number
@@ -21,10 +21,8 @@ _MAX_CLASSES_SHOWN = 30
 def page(folder: Path, result: dict[str, Any]) -> Page:
     config, history = read_config(folder), pd.read_csv(folder / "metrics.csv")
     classes, test = result["classes"], result["test"] or {}
-    sparse, vector = (
-        json.loads((folder / "scores.json").read_bytes()),
-        np.zeros(Scores.size(len(classes))),
-    )
+    sparse = json.loads((folder / "scores.json").read_bytes())
+    vector = np.zeros(Scores.size(len(classes)))
     vector[sparse["cells"]] = sparse["values"]
     scores = Scores(vector, len(classes))
     metric = "auc" if test.get("auc") is not None else "accuracy"
@@ -51,13 +49,14 @@ def page(folder: Path, result: dict[str, Any]) -> Page:
     sections = [
         Section("The run", [Table([], [[heading(k), v] for k, v in summary(result).items()])]),
         Section("Curves", charts),
+        Section("The clients", _clients(result)),
         Section("The classes", _classes(scores, classes)),
     ]
     subtitle = f"Task {result['task']} on {result['data']}: {counted(result['clients'], 'client')}"
     verdict = _verdict(result, metric, guess)
-    return Page(
-        "A federated model", subtitle, verdict, sections, command("train", config["overrides"])
-    )
+    # A resumed run keeps its first command, but may have been given more rounds.
+    arguments = config["overrides"] + [f"rounds={config['rounds']}"] * bool(config["resume"])
+    return Page("A federated model", subtitle, verdict, sections, command("train", arguments))
 
 
 def _verdict(result: dict[str, Any], metric: str, guess: dict[str, float]) -> list[str]:
@@ -78,6 +77,13 @@ def _verdict(result: dict[str, Any], metric: str, guess: dict[str, float]) -> li
             "pooled data and each client alone."
         )
     return sentences + ["The data is generated."] * result["generated"]
+
+
+def _clients(result: dict[str, Any]) -> list[str | Table | Chart]:
+    if not (shown := result["per_client"]):
+        return []
+    some = f"The {len(shown)} largest of {result['clients']:,} clients."
+    return [*[some] * (len(shown) < result["clients"]), mix_chart(shown, result["classes"])]
 
 
 def _actual(scores: Scores) -> np.ndarray:

@@ -66,7 +66,8 @@ class _Job:
         try:
             point = self.space.point(overrides)
             select, split = point.settings.select, point.settings.split
-            record["overlap"] = split.validation / (1 - split.validation - split.test)
+            overlap = split.validation / (1 - split.validation - split.test)
+            record["overlap"] = None if point.settings.data.time else overlap
             record |= {"values": point.values, "select": select, "budget": point.budget}
             result = launch(point.settings.but(output=str(folder)))[1]
             figure = (result["validation"] or {}).get(select)
@@ -100,7 +101,7 @@ class Sweep:
 
     def __init__(self, overrides: Sequence[str], config_dir: str | None = None) -> None:
         setup_globals()
-        self.overrides = overrides
+        self.command = [*(["--config-dir", config_dir] if config_dir else []), *overrides]
         others, literals = separate(overrides)
         if literals.get("resume"):
             raise UserError("A sweep cannot be resumed; resume one of its runs, without -m.")

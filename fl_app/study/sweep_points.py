@@ -38,7 +38,8 @@ class Space:
         )
         used = [override for override in overrides if not _idle(key_of(override), settings)]
         values = {key_of(override): override.partition("=")[2] for override in used}
-        return Point(settings.but(overrides=(*used, *self.literals)), values)
+        folder = ["--config-dir", self.config_dir] if self.config_dir else []
+        return Point(settings.but(overrides=(*folder, *used, *self.literals)), values)
 
     def name(self, overrides: Sequence[str]) -> str:
         return " ".join(override for override in overrides if key_of(override) in self.swept)

@@ -6,10 +6,12 @@ from typing import Any
 
 import pandas as pd
 
+from fl_app.study.charts import name_rows
 from fl_app.study.intervals import direction, interval
 from fl_app.study.page import COLOURS, GREY, Chart, Page, Section, Table, chart, command, label
 from fl_app.study.sweep_points import spending
-from fl_app.study.sweep_results import Group, Ranking, heading, main_columns, rankings, table
+from fl_app.study.sweep_results import Group, Ranking, main_columns, rankings, table, title
+from fl_app.study.wording import heading
 
 _DOTS = 15
 
@@ -70,7 +72,7 @@ def _winner(ranking: Ranking) -> list[str]:
         return []
     best, *others = ranking.scored
     figures = ", ".join(
-        f"{heading(column)} {best.cell(column)}" for column in [ranking.column, *ranking.tests[:1]]
+        f"{title(column)} {best.cell(column)}" for column in [ranking.column, *ranking.tests[:1]]
     )
     if not others:
         return [f"With {best.name}: {figures}."]
@@ -78,6 +80,9 @@ def _winner(ranking: Ranking) -> list[str]:
     if len(best.finished) < 2:
         return [*sentences, "One seed cannot tell a lead from luck; add seed=0,1,2."]
     if not (close := [group for group in others if not _beats(best, group, ranking)]):
+        if best.finished[0]["overlap"] is None:
+            luck = "but with data.time they share one set of validation rows, so it may be luck"
+            return [*sentences, f"It leads across the seeds, {luck}."]
         return [*sentences, "Its lead over every other setting is clear across the seeds."]
     more = f" and {len(close) - 1} more" if len(close) > 1 else ""
     return [*sentences, f"It has no clear lead over {close[0].name}{more}."]
@@ -95,25 +100,23 @@ def _beats(best: Group, other: Group, ranking: Ranking) -> bool:
         for seed, figure in ours.items()
         if figure is not None and theirs.get(seed) is not None
     ]
-    return direction(interval(gains, best.finished[0]["overlap"])) > 0
+    return direction(interval(gains, best.finished[0]["overlap"] or 0)) > 0
 
 
-def _short(group: Group, longest: int) -> str:
-    return label(", ".join(group.values.values()) or "all runs", longest)
+def _short(group: Group) -> str:
+    return ", ".join(group.values.values()) or "all runs"
 
 
 def _dots(ranking: Ranking, column: str) -> Chart:
     groups = [group for group in ranking.scored[:_DOTS] if group.figures(column)]
-    title = heading(column)
     keys = ", ".join(dict.fromkeys(key for group in groups for key in group.values))
     caption = "Grey dots are seeds, blue ones their means." + (f" Rows: {keys}." if keys else "")
-    with chart(title[0].upper() + title[1:], caption, 0.8 + 0.27 * len(groups)) as drawn:
+    with chart(heading(title(column)), caption, 0.8 + 0.27 * len(groups)) as drawn:
         for row, group in enumerate(groups):
             figures = group.figures(column)
             drawn.axes.plot(figures, [row] * len(figures), ".-", color=GREY, linewidth=0.8)
             drawn.axes.plot(statistics.fmean(figures), row, "o", color=COLOURS[0])
-        drawn.axes.set_yticks(range(len(groups)), [_short(group, 28) for group in groups])
-        drawn.axes.set_ylim(len(groups) - 0.5, -0.5)
+        name_rows(drawn.axes, [_short(group) for group in groups], 28)
         drawn.axes.locator_params(axis="x", nbins=4)
     return drawn
 
@@ -128,10 +131,11 @@ def _curves(folder: Path, ranking: Ranking) -> Chart:
                 for run in group.finished
             )
             curve = rounds.groupby("round")[ranking.column].mean().dropna()
-            drawn.axes.plot(curve, "o" if len(curve) == 1 else "-", label=_short(group, 40))
+            name = label(_short(group), 40)
+            drawn.axes.plot(curve, "o" if len(curve) == 1 else "-", label=name)
         low, high = drawn.axes.get_ylim()
         if ranking.select == "loss" and high > 20 * max(low, 0):
             drawn.axes.set_yscale("log")
         drawn.axes.locator_params(axis="x", integer=True)
-        drawn.axes.set(xlabel="round", ylabel=heading(ranking.column))
+        drawn.axes.set(xlabel="round", ylabel=title(ranking.column))
     return drawn

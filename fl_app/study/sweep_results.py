@@ -96,7 +96,7 @@ def collect(sweep: Sweep) -> dict[str, Any] | None:
     result = {
         "format": 1,
         "kind": "sweep",
-        "overrides": list(sweep.overrides),
+        "overrides": sweep.command,
         "swept": axes,
         "planned": sweep.total,
         "runs": runs,
@@ -136,7 +136,7 @@ def table(result: dict[str, Any], columns: Sequence[str]) -> tuple[list[str], li
         [*(group.values.get(axis, "-") for axis in axes), _count(group), *map(group.cell, columns)]
         for group in groups
     ]
-    return [*axes, "runs", *map(heading, columns)], rows
+    return [*axes, "runs", *map(title, columns)], rows
 
 
 def main_columns(result: dict[str, Any], tests: int) -> list[str]:
@@ -149,7 +149,7 @@ def main_columns(result: dict[str, Any], tests: int) -> list[str]:
     ]
 
 
-def heading(column: str) -> str:
+def title(column: str) -> str:
     part, _, name = column.partition("_")
     return f"{part} {LABELS[name]}" if name in LABELS else column.replace("_", " ")
 

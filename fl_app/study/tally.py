@@ -20,6 +20,7 @@ _PAIRS = (
     ("federated", "majority"),
 )
 _OWNED = ("local", "fine_tuned")  # the arms with a model per client
+_FEWEST_ROWS = 10  # on fewer, the seeds often agree exactly by luck, and an interval has no width
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,8 @@ class Tally:
         """One metric, with intervals that hold for all the clients together."""
         found: list[dict[str, Any]] = [{} for _ in clients]
         for scored_on in (ALL, OWN) if clients else ():
-            table = self._wide(scored_on).xs(metric, axis=1, level="metric")
+            wide = self._wide(scored_on)
+            table, rows = wide.xs(metric, axis=1, level="metric"), wide["federated", "rows"]
             for client, figures in zip(clients, found, strict=True):
                 own = table.xs(client, level="client")
                 arms = [arm for arm in ("federated", "centralized", *_OWNED) if arm in own]
@@ -68,6 +70,11 @@ class Tally:
                     f"{arm}-local": self._interval(own[arm] - own["local"], len(clients))
                     for arm in ("federated", "fine_tuned")
                 }
+                # A figure that some seeds lack rests on a row or two of the rarer class.
+                tiny = not rows.xs(client, level="client").fillna(0).mean() >= _FEWEST_ROWS
+                if tiny or own["federated"].isna().any():
+                    for figure in figures[scored_on].values():
+                        figure.update(low=None, high=None)
         return found
 
     def _wide(self, scored_on: str) -> pd.DataFrame:

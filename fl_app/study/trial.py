@@ -13,6 +13,7 @@ from fl_app.federation.agreement import agree_schema, convene
 from fl_app.federation.metrics import Scores
 from fl_app.federation.model import Model, build_network
 from fl_app.federation.protocol import Plan
+from fl_app.federation.shard import score_rows
 from fl_app.federation.summing import Federation
 from fl_app.randomness import generator
 from fl_app.runtimes.local import LocalGrid
@@ -21,12 +22,11 @@ from fl_app.study.contest import Contest
 from fl_app.study.curves import curves_of
 from fl_app.study.entries import ALL, OWN, Entry
 from fl_app.tasks.examples import Examples
-from fl_app.tasks.population import Population, load_population
-from fl_app.tasks.task import Schema
+from fl_app.tasks.population import Population
+from fl_app.tasks.task import Schema, build
 from fl_app.training.trainer import Trainer
 
 Logits = Callable[[np.ndarray], np.ndarray]  # of the rows with these numbers
-_SCORED_AT_ONCE = 2**21  # logits
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +41,9 @@ class Trial:
         """With the schema that the federation agrees on when no noise is added."""
         settings = contest.plain.but(secure_sum=False)
         federation = Federation(LocalGrid(1), Plan(settings=settings, run="compare"))
-        population = load_population(settings)
         convene(federation)
-        return cls(contest, settings, population, agree_schema(federation, population.task)[0])
+        schema, _ = agree_schema(federation, build(settings.task))
+        return cls(contest, settings, contest.population, schema)
 
     @cached_property
     def examples(self) -> Examples:
@@ -73,10 +73,7 @@ class Trial:
         return self.population.span(part, None if client is None else range(client, client + 1))
 
     def score(self, logits: Logits, rows: np.ndarray) -> Scores:
-        classes = len(self.schema.classes)
-        blocks = np.array_split(rows, 1 + len(rows) * classes // _SCORED_AT_ONCE)
-        vectors = [Scores.of(logits(b), self.examples.labels[b]).vector for b in blocks if len(b)]
-        return Scores(sum(vectors, np.zeros(Scores.size(classes))), classes)
+        return score_rows(logits, self.examples.labels, rows, len(self.schema.classes))
 
     def margin(self, logits: Logits, client: int | None = None) -> float:
         """The decision threshold, from the validation rows that the model's owner has."""

@@ -6,21 +6,23 @@ from typing import Any
 from fl_app.federation.summary import LABELS
 from fl_app.study.contest import MAX_ALONE
 from fl_app.study.entries import ALL, ARMS, OWN
-from fl_app.study.intervals import NEGLIGIBLE, direction
+from fl_app.study.intervals import direction
 from fl_app.study.wording import budget, counted, difference, heading, listed, number
 
 Result = dict[str, Any]
 _NO_GAIN = "There is no clear gain from federating"
+_ELSEWHERE = "Federating helps on everyone's rows"
+_WORSE = "Federating does worse than training alone"
 # By how the federated model does against a client alone: on everyone's rows, and on its own.
-_HEADLINES: dict[tuple[int, ...], str] = {
+_HEADLINES = {
     (1, 1): "Federating helps: it beats training alone, even on a client's own rows.",
-    (
-        1,
-        0,
-    ): "Federating helps on everyone's rows; on a client's own rows it makes no clear difference.",
+    (1, 0): f"{_ELSEWHERE}; on a client's own rows it makes no clear difference.",
+    (1, -1): f"{_ELSEWHERE}, but on its own a client does better alone.",
     (0, 1): "Federating helps on a client's own rows.",
-    (1, -1): "Federating helps on everyone's rows, but on its own a client does better alone.",
     (-1, 1): "Federating helps on a client's own rows, but does worse on everyone's.",
+    (0, -1): f"{_WORSE} on a client's own rows, with these settings.",
+    (-1, 0): f"{_WORSE} on everyone's rows, with these settings.",
+    (-1, -1): f"{_WORSE}, with these settings.",
 }
 
 
@@ -28,28 +30,30 @@ def verdict(result: Result) -> list[str]:
     parts = [_overall, _second_look, _gap, _clients, _budget, _limit, _caveats]
     if not _learned(result):  # then nobody's edge over another means much
         parts = [_overall, _budget, _limit, _caveats]
-    return [_headline(result), *(sentence for part in parts for sentence in part(result))]
+    return [headline(result), *(sentence for part in parts for sentence in part(result))]
 
 
-def _headline(result: Result) -> str:
+def headline(result: Result) -> str:
     if len(result["seeds"]) == 1:
-        return "One seed cannot tell a gain from noise, so there is no clear gain; use seeds=5."
-    directions: tuple[int, ...] = (0, 0)
-    if result["own_rows"]:
-        both = result, result["own_rows"]
-        directions = tuple(direction(_pair(result, "federated-local", rows)) for rows in both)
-    if max(directions) <= 0 and min(directions) < 0:
-        return "Federating does worse than training alone, with these settings."
-    if not _learned(result):
-        return f"{_NO_GAIN}: the model does not clearly beat the trivial guess."
-    if result["own_rows"]:
-        unclear = f"{_NO_GAIN}: the difference from training alone is"
-        if abs(_pair(result, "federated-local")["mean"]) < NEGLIGIBLE:
-            return _HEADLINES.get(directions, f"{unclear} too small to matter.")
-        return _HEADLINES.get(directions, f"{unclear} within noise.")
-    if direction(_pair(result, "federated-centralized")) < 0:
-        return "Federating beats the trivial guess, but falls short of pooling the data."
-    return "Federating works: it beats the trivial guess and is not clearly behind pooled data."
+        return "One seed cannot tell a gain from noise, so there is no verdict; use seeds=5."
+    unlearned = f"{_NO_GAIN}: the model does not clearly beat the trivial guess."
+    if not result["own_rows"]:
+        if not _learned(result):
+            return unlearned
+        if direction(_pair(result, "federated-centralized")) < 0:
+            return "Federating beats the trivial guess, but falls short of pooling the data."
+        return "Federating works: it beats the trivial guess and is not clearly behind pooled data."
+    everyone, own = (_pair(result, "federated-local", r) for r in (result, result["own_rows"]))
+    signs = direction(everyone), direction(own)
+    if not _learned(result) and (1 in signs or -1 not in signs):
+        return unlearned
+    if signs == (1, 0) and own["low"] is None:
+        return f"{_ELSEWHERE}; on a client's own rows it cannot be judged."
+    if any(signs):
+        return _HEADLINES[signs]
+    steady = everyone["low"] is not None and everyone["low"] * everyone["high"] > 0
+    size = "too small to matter" if steady else "within noise"
+    return f"{_NO_GAIN}: the difference from training alone is {size}."
 
 
 def _overall(result: Result) -> Iterator[str]:
@@ -187,6 +191,13 @@ def _caveats(result: Result) -> Iterator[str]:
         yield (
             f"Stopped by the cap of {counted(training['cap'], 'round')}, perhaps too early: "
             f"{listed(capped)}. A larger rounds= may change this verdict."
+        )
+    unjudged = [_name(c) for c in result["per_client"] if c[OWN]["federated-local"]["low"] is None]
+    if unjudged and len(result["seeds"]) > 1:
+        yield (
+            "Too few test rows, or too few of one class, for a verdict on their own rows: "
+            + (f"{len(unjudged)} of {sampled} clients" if result["rehearsal"] else listed(unjudged))
+            + "."
         )
     if 0 < sampled < result["clients"]:
         some = f"{sampled} of the {result['clients']:,} clients"

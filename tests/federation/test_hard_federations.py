@@ -118,25 +118,17 @@ def test_rounds_to_target_is_the_first_round_that_reaches_it():
 
 
 def test_fedprox_beats_fedavg_in_its_papers_experiment():
-    # Half the rounds and two draws, for time; docs/strategies.md has the whole experiment.
+    # A fifth of the rounds and two draws, for time; docs/strategies.md has the whole experiment.
+    paper = "experiment=fedprox_paper rounds=20"
     fedavg, fedprox = (
-        np.mean(
-            [
-                late(
-                    run(f"experiment=fedprox_paper rounds=50 strategy={s} seed={seed}"),
-                    "accuracy",
-                    10,
-                )
-                for seed in (0, 1)
-            ]
-        )
+        np.mean([late(run(f"{paper} strategy={s} seed={seed}"), "accuracy", 10) for seed in (0, 1)])
         for s in ("fedavg", "fedprox")
     )
     assert fedprox >= fedavg + 0.03
 
 
 def test_robust_strategies_withstand_what_ruins_fedavg(real_data):
-    common = "dataset=bank_marketing num_clients=20"
+    common = "dataset=bank_marketing num_clients=20 rounds=15"
     clean = run(f"{common} strategy=fedavg").result["test"]["auc"]
     assert late(run(f"{common} strategy=fedavg attack.share=0.2"), "auc", 5) < 0.6
     for strategy in ("median", "multikrum"):

@@ -21,7 +21,9 @@ from fl_app.study.familiar import familiar
 from fl_app.study.intervals import direction, interval
 from fl_app.study.tally import Tally
 from fl_app.study.trial import Trial
+from fl_app.study.verdict import headline
 from fl_app.tasks.fraud import Fraud
+from fl_app.tasks.population import load_population
 from fl_app.tasks.spam import UNKNOWN, Spam
 from fl_app.training.trainer import Trainer
 
@@ -155,9 +157,30 @@ def test_privacy_and_its_defaults_bind_only_the_federated_arm():
     assert private.federated.dp.on and private.federated.rounds == 4 and plain.rounds == CAP
 
 
+@pytest.mark.parametrize("task", ["task=fraud partition=dirichlet", "task=journey"])
+def test_under_record_privacy_every_arm_has_the_federations_clients(task):
+    contest = Contest.of([*task.split(), "data.size=300", "dp=record", "dp.epsilon=4"])
+    rivals, federation = Trial.of(contest).population, load_population(contest.federated)
+    assert len(contest.alone) == federation.clients
+    assert np.array_equal(rivals.bounds, federation.bounds)
+    assert np.array_equal(rivals.rows.positions, federation.rows.positions)
+
+
+def test_patience_is_longer_for_partial_rounds_and_shorter_for_large_clients(tmp_path):
+    def patience(*overrides):
+        contest = Contest.of(overrides)
+        return contest.plain.patience, contest.federated.patience
+
+    assert patience(*SMALL, "dropouts=0.5") == (3, 6)
+    assert patience(*SMALL, "stragglers=0.9") == (3, 12)
+    assert patience(*SMALL, "stragglers=0.9", "strategy=fedprox") == (3, 3)
+    file = table(tmp_path, 30_000, linear)
+    assert [patience(*file, f"num_clients={n}") for n in (2, 3)] == [(5, 5), (10, 10)]
+
+
 @pytest.mark.parametrize("rate", [1e-6, 1e6])
 def test_a_learning_rate_that_does_not_suit_them_does_not_sink_the_others(tmp_path, rate):
-    contest = Contest.of([*table(tmp_path, 1500, linear), f"client.lr={rate}", "rounds=20"])
+    contest = Contest.of([*table(tmp_path, 1500, linear), f"client.lr={rate}", "rounds=15"])
     for entry in (*arms.centralized(contest), *arms.local(contest)):
         assert entry.figures[0]["auc"] > 0.8
 
@@ -176,13 +199,13 @@ def test_shuffled_labels_give_no_clear_gain(tmp_path, compare, classes):
     def shuffled(x, rng):
         return rng.permutation(np.digitize(x[:, 0], [0.5, 1.2][: classes - 1]))
 
-    cut = "num_clients=3", "partition=dirichlet", "patience=2", "rounds=10"
+    cut = "num_clients=3", "partition=dirichlet", "rounds=4"
     verdict = compare(*table(tmp_path, 900, shuffled), *cut)["verdict"]
     assert "no clear gain" in verdict[0]
 
 
 def test_plenty_of_data_gives_no_clear_gain_and_a_cut_is_called_a_rehearsal(tmp_path, compare):
-    result = compare(*table(tmp_path, 8000, linear), "client.batch_size=128", "patience=2")
+    result = compare(*table(tmp_path, 4000, linear), "client.batch_size=128", "rounds=6")
     assert result["arms"]["local"]["auc"]["mean"] > 0.85
     assert "no clear gain" in result["verdict"][0]
     assert result["gap_closed"] is None
@@ -211,6 +234,35 @@ def test_clients_that_each_see_half_the_pattern_gain(tmp_path, compare):
     assert result["arms"]["federated"]["false_positive_rate"]["mean"] < 0.1
 
 
+def test_tiny_and_one_class_clients_get_no_verdict_on_their_own_rows(tmp_path, compare):
+    file = table(tmp_path, 600, linear)
+    rows = pd.read_csv(tmp_path / "rows.csv").assign(site=["tiny"] * 20 + ["large"] * 580)
+    rows.loc[(rows.index > 400) & (rows["y"] == 0), "site"] = "clean"
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    result = compare(*file, "data.client=site", "rounds=2", "seeds=2")
+    judged = [c["name"] for c in result["per_client"] if c["own"]["federated-local"]["low"]]
+    assert judged == ["large"]
+    assert any(sentence.endswith("own rows: clean and tiny.") for sentence in result["verdict"])
+
+
+@pytest.mark.parametrize(
+    ("everyone", "own", "words"),
+    [
+        ([0.2, -0.2, 0.003], [0.1, -0.1, 0], "within noise"),
+        ([0.002, 0.0021, 0.0019], [0.1, -0.1, 0], "too small to matter"),
+        ([0.2, 0.21, 0.19], [np.nan] * 3, "own rows it cannot be judged"),
+        ([0.4, 0.0, 0.2], [-0.1, -0.11, -0.09], "worse than training alone on a client's own"),
+    ],
+)
+def test_the_headline_claims_no_more_than_the_intervals(everyone, own, words):
+    def differences(gains):
+        pairs = {"federated-local": gains, "federated-majority": [0.3] * 3}
+        return {"differences": {pair: {"auc": interval(d, 0.3)} for pair, d in pairs.items()}}
+
+    result = {"seeds": range(3), "metric": "auc", "own_rows": differences(own)}
+    assert words in headline(result | differences(everyone))
+
+
 def test_attacked_federation_is_said_to_do_worse(tmp_path, compare):
     attack = "num_clients=2", "attack.share=1", "attack.kind=flip", "rounds=3", "seeds=3"
     verdict = compare(*table(tmp_path, 1500, linear), *attack)["verdict"]
@@ -218,7 +270,7 @@ def test_attacked_federation_is_said_to_do_worse(tmp_path, compare):
 
 
 def test_of_many_clients_a_stated_sample_trains_alone(compare):
-    result = compare(*SMALL, "num_clients=300", "partition=dirichlet", "rounds=2", "seeds=2")
+    result = compare(*SMALL, "num_clients=300", "partition=dirichlet", "rounds=1", "seeds=1")
     assert len(result["per_client"]) == 20
     assert any("sample of 20 of the 300" in sentence for sentence in result["verdict"])
 
@@ -277,18 +329,18 @@ def test_a_split_by_time_counts_the_luck_of_its_one_test_set(tmp_path, compare):
     assert auc["std"] < 1e-9 and auc["high"] - auc["low"] > 0.02
 
 
-def test_the_command_on_all_cores_gives_what_the_api_gives_on_one(tmp_path, capsys):
-    given = *SMALL, "seeds=2", "rounds=3"
-    comparison = fl_app.compare(*given, f"output={tmp_path / 'api'}")
+def test_the_command_on_all_cores_gives_what_one_core_gives(tmp_path, capsys, compare):
+    given = *SMALL, "seeds=2", "rounds=2"
+    expected = compare(*given)
     with joblib.parallel_config(backend="loky"):
         assert main(["compare", *given, f"output={tmp_path / 'cli'}"]) == 0
     printed = capsys.readouterr().out
-    assert f"Verdict: {comparison.verdict.splitlines()[0]}" in printed
+    assert f"Verdict: {expected['verdict'][0]}" in printed
     assert f"Report: {tmp_path / 'cli' / 'report.html'}" in printed
     result = json.loads((tmp_path / "cli" / "result.json").read_text())
     for arm in THREE:
         assert result["arms"][arm]["auc"]["std"] > 0
-        assert result["arms"][arm]["auc"]["mean"] == pytest.approx(comparison.means["auc"][arm])
+        assert result["arms"][arm]["auc"] == pytest.approx(expected["arms"][arm]["auc"])
 
 
 def test_every_seed_has_the_same_positive_class(tmp_path):

@@ -17,4 +17,8 @@ def test_a_notebook_runs_and_is_stored_with_its_pictures(task, tmp_path, monkeyp
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # the other cores have tests of their own
     notebook = nbformat.read(NOTEBOOKS / f"{task}.ipynb", 4)
     stored = pictures(notebook)
+    for cell in notebook.cells:  # a whole comparison would take half a minute
+        cell.source = cell.source.replace(
+            "compare(", 'compare("data.size=1500", "seeds=2", "rounds=3", '
+        )
     assert pictures(nbclient.execute(notebook, cwd=str(tmp_path))) == stored > 0

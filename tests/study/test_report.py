@@ -21,6 +21,7 @@ from fl_app.errors import UserError
 from fl_app.federation import tracking
 from fl_app.federation.metrics import Scores
 from fl_app.study.curves import GRID, curves_of
+from fl_app.study.page import command, label
 
 CLIENTS = ["<script>alert(1)</script>", "=1+cmd|x", "$\\frac{a$ 银行", "_[red]x\x1b[31m"]
 CLASSES = ["$a_$ & <b>", "@SUM(A1)"]
@@ -72,6 +73,7 @@ def test_a_comparisons_report_has_the_verdict_first_and_every_chart(comparison, 
         "Precision and recall",
         "Calibration",
     } <= set(page.pictures)
+    assert comparison.means["auc"]["majority"] == 0.5
     assert {"Federated", "Pooled data", "Majority class"} <= {
         *page.pictures["Validation AUC by round"]
     }
@@ -107,8 +109,8 @@ def test_a_report_fits_a_phone_and_its_pictures_load(comparison, tmp_path):
     flags = "--headless --disable-gpu --disable-background-networking --dump-dom"
     root = ["--no-sandbox"] * (probe.stat().st_uid == 0)
     local = ["--allow-file-access-from-files", f"--user-data-dir={tmp_path / 'profile'}"]
-    command = ["chromium", *flags.split(), *root, *local, probe.as_uri()]
-    shown = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
+    browser = ["chromium", *flags.split(), *root, *local, probe.as_uri()]
+    shown = subprocess.run(browser, capture_output=True, text=True, timeout=120).stdout
     assert "<title>true,true,9</title>" in shown
 
 
@@ -126,6 +128,27 @@ def test_a_runs_report_needs_neither_its_model_nor_its_code(awkward, tmp_path):
     page = Document(tmp_path / "report.html")
     assert any(f"AUC {run.result['test']['auc']:.3f}" in text for text in page.text)
     assert {"Validation loss by round", "ROC curve", "Calibration"} <= set(page.pictures)
+    assert "Majority class" in page.pictures["Validation AUC by round"]
+    assert {*CLIENTS[1:3], *CLASSES} <= set(page.pictures["Each client's size and label mix"])
+    assert [client["rows"] for client in run.result["per_client"]] == [200] * 4
+
+
+@pytest.mark.parametrize("hiding", ["secure_sum=true", "dp=record dp.epsilon=8"])
+def test_a_private_run_says_nothing_of_its_clients(awkward, federate, hiding):
+    assert federate(*awkward, "rounds=1", *hiding.split()).result["per_client"] == []
+
+
+def test_the_shown_command_gives_the_shell_every_name_as_it_was():
+    names = ["data.delimiter=\t", 'data.label=it\'s\n"Höhe" \\n $x', "data.client=a  b"]
+    shown = command("train", names)
+    assert shown.isprintable()
+    echo = ["bash", "-c", shown.replace("fl-app train", "printf '%s|'")]
+    assert subprocess.check_output(echo).decode().split("|")[:-1] == names
+
+
+def test_long_names_that_differ_at_the_end_stay_apart_in_charts():
+    north, south = (label(f"Savings bank of the coast, {end}") for end in ("north", "south"))
+    assert north != south and len(north) == 24
 
 
 def test_a_run_of_many_classes_is_reported_class_by_class(tmp_path):
@@ -171,6 +194,7 @@ def test_tensorboard_reads_a_runs_history_once_even_after_a_resume(awkward, tmp_
     assert len(list((tmp_path / "tensorboard").iterdir())) == 1
     found = scalars(tmp_path / "tensorboard", "validation/loss")
     assert found == pytest.approx(run.metrics["validation_loss"].to_dict())
+    assert Document(run.report()).text[-1].endswith(" rounds=5")
 
 
 def test_tensorboard_reads_a_comparisons_arms(comparison):

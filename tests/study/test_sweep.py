@@ -122,9 +122,9 @@ def test_joblib_workers_and_a_sweep_kept_in_a_file(here):
     (here / "conf/experiment/mine.yaml").write_text(
         "# @package _global_\nselect: auc\nhydra: {sweeper: {params: {client.lr: '0.1,0.3'}}}\n"
     )
-    command = [sys.executable, "-m", "fl_app", "train", "-m", *SMALL, "--config-dir", "conf"]
-    command += ["experiment=mine", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "output=out"]
-    subprocess.run(command, check=True)
+    launcher = "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"
+    assert sweep("--config-dir", "conf", "experiment=mine", *launcher, "output=out") == 0
+    assert "fl-app train -m --config-dir conf " in (here / "out/report.html").read_text()
     runs = pd.read_csv("out/runs.csv")
     assert list(runs["client.lr"]) == [0.1, 0.3]
     alone = launch(compose([*SMALL, "select=auc", "client.lr=0.3", "output=one"]))[1]
@@ -178,6 +178,15 @@ def test_the_verdict_tells_a_lead_from_noise(leads, sentence):
     best, certainty = verdict({"swept": ["rounds", "seed"], "runs": runs, "planned": None})
     assert "rounds=2" in best
     assert sentence in certainty
+
+
+def test_seeds_that_share_their_validation_rows_show_no_clear_lead(here):
+    days = pd.DataFrame({"x": range(300), "y": [0, 1, 0] * 100, "day": range(300)})
+    days.to_csv("days.csv", index=False)
+    Sweep(["data.path=days.csv", "data.label=y", "data.time=day", "rounds=1", "output=out"]).run()
+    shared = {"overlap": json.loads((here / "out/0/point.json").read_bytes())["overlap"]}
+    runs = [finished({"a": a, "seed": s}, int(a) / 4) | shared for s in "012" for a in "23"]
+    assert "may be luck" in verdict({"swept": ["a", "seed"], "runs": runs, "planned": None})[1]
 
 
 def test_a_run_that_collapses_after_its_best_round_shows_in_the_table():
