@@ -29,7 +29,7 @@ _PACKAGE = Path(__file__).parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 PATHS = ("data.path", "output", "resume", "init", "public_schema")
-_LISTS = ("data.attributes", "data.classes", "data.columns", "data.drop")
+_LISTS = ("data.attributes", "data.categories", "data.classes", "data.columns", "data.drop")
 _ROLES = ("label", "positive", "text", "case", "activity", "order", "client", "time", "group")
 _SPELLING = ("encoding", "delimiter", "decimal", "sheet")
 _LITERAL = (*PATHS, *_LISTS, "connection", *(f"data.{key}" for key in _ROLES + _SPELLING))
@@ -252,7 +252,7 @@ def _inherit(
                 raise UserError(f"The earlier run has {name}={old}; give the same here.")
             if name not in given:
                 values[part][key] = old
-    roles = ["label", "text", "case", "activity", "order", "attributes"]
+    roles = ["label", "text", "case", "activity", "order", "attributes", "categories"]
     for key in roles + ["time", "group"] * model:
         if f"data.{key}" not in given and not values["data"][key]:
             values["data"][key] = earlier["data"][key]

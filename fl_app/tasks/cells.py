@@ -36,7 +36,10 @@ def read_cells(
     }
     names = sorted(found, key=column_key)
     table = dict(typed(frame[names], data).items())  # a frame's own `pop` visits every column
-    return tuple(names), {column_key(name): _cells(table.pop(name), data) for name in names}
+    cells = {column_key(name): _cells(table.pop(name), data) for name in names}
+    for key in cells.keys() & map(column_key, data.categories):
+        _make_categories(cells[key])
+    return tuple(names), cells
 
 
 def hash_rows(columns: dict[str, np.ndarray], rows: int) -> np.ndarray:
@@ -101,6 +104,12 @@ def _cells(column: pd.Series, data: Data) -> np.ndarray:
     if len(found := typed_among_text(distinct, data)):
         cells[found.index] = _cells(found, data)
     return cells[index]
+
+
+def _make_categories(cells: np.ndarray) -> None:
+    numbers = cells["kind"] == Kind.NUMBER
+    cells["kind"][numbers] = Kind.TEXT
+    cells["value"][numbers] = mix((cells["value"][numbers] + 0.0).view(np.uint64)) >> np.uint64(32)
 
 
 def _filled(values: np.ndarray, kind: Kind) -> np.ndarray:

@@ -7,7 +7,7 @@ import pandas as pd
 from pandas.api.types import union_categoricals
 
 from fl_app.data import sources
-from fl_app.data.columns import column_key
+from fl_app.data.columns import column_key, find_column
 from fl_app.data.labels import categories, check_classes, merge_classes
 from fl_app.errors import UserError
 from fl_app.log import log
@@ -84,6 +84,8 @@ def check_columns(columns: dict[str, tuple[str, ...]]) -> None:
 
 def _table(task: Task, name: str, frame: pd.DataFrame, data: Data) -> Table:
     data = task.roles(frame, data, name)
+    for wanted in data.categories:
+        find_column(frame.columns, wanted, "data.categories", name)
     rows = task.rows(frame, data, name)
     if (rows.labels.codes < 0).any():
         rows = rows.take(np.flatnonzero(rows.labels.codes >= 0))

@@ -195,3 +195,16 @@ def test_ties_are_pointed_out_where_the_file_does_not_follow_time(cli):
 def test_classes_that_no_row_has_are_refused(load):
     with pytest.raises(UserError, match=r'data\.classes; the data has "a", "b"'):
         load(pd.DataFrame({"x": [1, 2], "y": ["a", "b"]}), "data.label=y", "data.classes=c,d")
+
+
+def test_numbers_can_be_categories(cli):
+    rng = np.random.default_rng(0)
+    code = 10**9 + rng.integers(0, 100, 3000)
+    frame = pd.DataFrame({"code": code, "x": rng.normal(size=3000), "y": code % 2})
+    frame.to_csv("a.csv", index=False)
+    settings = "data.path=a.csv", "data.label=y", "rounds=5", "output=run"
+    assert 'no column "cod"' in cli("inspect", *settings, "data.categories=cod", fails=True)
+    cli("train", *settings, "data.categories=Code")
+    model, new = fl_app.load("run"), frame.assign(x=-frame["x"])
+    for rows in new, new.astype({"code": float}), new.astype(str):
+        assert (model.predict(rows)["prediction"].astype(int) == frame["y"]).mean() > 0.95
