@@ -70,7 +70,8 @@ def serve(kit: Path) -> None:
         options += [f"--ssl-keyfile={kit}/server.key", "--enable-supernode-auth"]
         options += ["--database=superlink.db"]
         proxy = [_nginx(), "-p", str(state), "-c", "nginx.conf", "-e", "stderr"]
-        environment = services.flower_environment(state)
+        # At its usual level the SuperLink would log a line each time that we list the sites.
+        environment = {"FLWR_LOG_LEVEL": "WARNING"} | services.flower_environment(state)
         with (
             services.superlink(options, port, environment, state / "superlink.log") as superlink,
             closing(control_client(link)) as client,

@@ -117,7 +117,7 @@ def undisturbed(provisioned):
 
 def test_a_secure_run_equals_its_simulation_and_each_site_can_use_the_model(deployment, tmp_path):
     settings = "rounds=3", "model.dropout=0"
-    deployment.train(*settings, "output=first").finish()
+    assert "with alder, birch, cedar." in deployment.train(*settings, "output=first").finish()
     result = deployment.result("first")
     assert result["secure_sum"] and result["sites"] == list(NAMES)
     (tmp_path / "files").mkdir()
