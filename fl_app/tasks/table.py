@@ -22,7 +22,7 @@ from fl_app.tasks.task import Rows, Schema, Task
 _FINE_BITS = 23
 _BUCKETS = len(Kind) << (32 - _FINE_BITS)
 _MAX_BINS_IN_ALL = 2**22
-_MAX_LEVELS = 256
+_MIN_LEVELS, _LEVELS_IN_ALL = 256, 2**15  # the columns share the latter
 # The share of the rows that earns a value its own indicator, by kind. Ids stay below it, and
 # codes such as 999 for "never" rise above it.
 _LEVEL_SHARE = np.array([0.0005, 0.02, np.inf, 0.0005])
@@ -78,7 +78,8 @@ class TableTask(Task):
             bins = min(self.bins, _MAX_BINS_IN_ALL // max(1, len(counts)))
             return {"coarse": [_coarse(histogram, bins) for histogram in counts]}
         pairs = zip(schema.encoder["coarse"], counts, strict=True)
-        return {"columns": [asdict(self._column(*pair, min_count)) for pair in pairs]}
+        most = max(_MIN_LEVELS, _LEVELS_IN_ALL // max(1, len(counts)))
+        return {"columns": [asdict(self._column(*pair, min_count, most)) for pair in pairs]}
 
     def features(self, schema: Schema) -> int:
         return sum(column.numbers + len(column.levels) for _, column in _columns(schema))
@@ -128,7 +129,9 @@ class TableTask(Task):
                 yield np.sin(angle) * dated
                 yield np.cos(angle) * dated
 
-    def _column(self, coarse: dict[str, Any], fine: np.ndarray, min_count: float) -> Column:
+    def _column(
+        self, coarse: dict[str, Any], fine: np.ndarray, min_count: float, most: int
+    ) -> Column:
         if not coarse["buckets"]:  # noise hid the column, but numbers can do without a scale
             return Column((0.0, 1.0), None, 0, ())
         bits, shift = coarse["bits"], _FINE_BITS - coarse["bits"]
@@ -145,7 +148,7 @@ class TableTask(Task):
         common = (fine > 0) & (fine >= np.maximum(min_count, _LEVEL_SHARE[kinds] * mass.sum()))
         if not self.scale:
             common &= kinds != Kind.NUMBER
-        levels = bins[common][np.argsort(-fine[common], kind="stable")[:_MAX_LEVELS]]
+        levels = bins[common][np.argsort(-fine[common], kind="stable")[:most]]
         return Column(number, date, shift, tuple(np.sort(levels).tolist()))
 
 

@@ -208,3 +208,11 @@ def test_numbers_can_be_categories(cli):
     model, new = fl_app.load("run"), frame.assign(x=-frame["x"])
     for rows in new, new.astype({"code": float}), new.astype(str):
         assert (model.predict(rows)["prediction"].astype(int) == frame["y"]).mean() > 0.95
+
+
+def test_a_column_may_have_hundreds_of_categories(federate, tmp_path):
+    shops = np.arange(6000) % 400
+    frame = pd.DataFrame({"shop": [f"s{n}" for n in shops], "x": np.arange(6000), "y": shops % 2})
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    outcome = federate(f"data.path={tmp_path / 'a.csv'}", "data.label=y", "rounds=1")
+    assert len(outcome.model.card.agreed.encoder["columns"][0]["levels"]) > 380
