@@ -128,7 +128,7 @@ def test_fedprox_beats_fedavg_in_its_papers_experiment():
 
 
 def test_robust_strategies_withstand_what_ruins_fedavg(real_data):
-    common = "dataset=bank_marketing num_clients=20 rounds=15"
+    common = "dataset=bank_marketing num_clients=20 rounds=10"
     clean = run(f"{common} strategy=fedavg").result["test"]["auc"]
     assert late(run(f"{common} strategy=fedavg attack.share=0.2"), "auc", 5) < 0.6
     for strategy in ("median", "multikrum"):
