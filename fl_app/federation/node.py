@@ -31,7 +31,7 @@ from fl_app.settings import Data
 from fl_app.tasks.population import load_population, remember
 
 IN_PROCESS = "in-process"  # a node config key that only our own grid sets
-_MODEL_ROLES = {"label", "text", "case", "activity", "order", "attributes", "columns"}
+_MODEL_ROLES = {"label", "text", "case", "activity", "order", "attributes", "columns", "categories"}
 
 
 def answer(message: Message, context: Context) -> Message:

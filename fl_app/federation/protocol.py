@@ -64,7 +64,7 @@ class Plan(Frozen):
         """As JSON, without what concerns the server alone."""
         settings, data = self.settings, self.settings.data
         if settings.runtime == "deployment":
-            asked = {"positive", "classes", "attributes", "columns", "drop"}
+            asked = {"positive", "classes", "categories", "attributes", "columns", "drop"}
             data = Data(**data.model_dump(include=asked))
         private = dict.fromkeys(["output", "resume", "init", "public_schema", "connection"])
         return self.but(settings=settings.but(data=data, overrides=(), **private)).model_dump_json()

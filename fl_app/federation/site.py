@@ -18,7 +18,7 @@ from fl_app.settings import Data, Fraction, Frozen, Positive, Settings
 from fl_app.tasks.population import load_population
 
 _LISTS = ("attributes", "columns", "drop", "trust")
-_SET_BY_SERVER = ("size", "positive", "classes")
+_SET_BY_SERVER = ("size", "positive", "classes", "categories")
 
 
 class Site(Frozen):
@@ -74,6 +74,7 @@ class Site(Frozen):
         self.check_columns(asked.attributes, own.attributes)
         data = own.but(
             classes=asked.classes,
+            categories=asked.categories,
             columns=asked.columns or own.columns,
             attributes=asked.attributes or own.attributes,
             drop=own.drop + asked.drop,

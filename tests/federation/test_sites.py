@@ -129,6 +129,11 @@ def test_the_server_hears_that_training_has_left_the_secure_sum_s_range(configs)
         train(configs, "client.lr=1e12", "client.batch_size=1000")
 
 
+def test_the_run_says_which_numbers_are_categories(configs, no_scorecard):
+    plain, coded = (train(configs, *o).model.card for o in ([], ["data.categories=hour"]))
+    assert coded.roles.categories == ("hour",) and coded.agreed != plain.agreed
+
+
 def test_a_site_refuses_a_server_with_other_code(configs, monkeypatch):
     monkeypatch.setattr(exchange, "code_hash", lambda: "another")
     with pytest.raises(UserError, match="alder refuses: this node's fl-app"):
