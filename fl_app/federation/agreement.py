@@ -24,13 +24,21 @@ from fl_app.tasks.task import Schema, Task
 _CLEAR_OF_NOISE = 50
 
 
-def convene(federation: Federation) -> Census:
-    """Find the nodes, settle whether sums are masked, and count the rows."""
+def convene(federation: Federation, before: dict[str, int] | None = None) -> Census:
+    """Find the nodes, settle whether sums are masked, and count the rows.
+
+    A resumed run's nodes are checked against the trainers that it had `before`, ahead of any sum:
+    a total over other nodes would reveal the difference.
+    """
     federation.gather()
     plan, hellos = federation.plan, federation.hellos
     settings, trainers = plan.settings, {name: hello.trainers for name, hello in hellos.items()}
     if settings.secure_sum is None:
         settings = validate(settings.model_dump() | {"secure_sum": federation.deployed})
+    # A simulation may move to another number of nodes, unless masks or noise are dealt per node.
+    per_node = federation.deployed or settings.secure_sum or settings.dp.on
+    if before and per_node and trainers != before:
+        raise UserError(f"The run to resume had other nodes: {', '.join(before)}.")
     if not sum(trainers.values()):
         raise UserError("No client has a training row; the data is too small.")
     if settings.secure_sum and sum(map(bool, trainers.values())) < 2:

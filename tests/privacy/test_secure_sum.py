@@ -6,9 +6,12 @@ from flwr.app import Error, Message
 from scipy import stats
 
 from fl_app import client_app
+from fl_app.configuration import compose
 from fl_app.errors import UserError
+from fl_app.federation.agreement import convene
 from fl_app.federation.exchange import exchange
-from fl_app.federation.protocol import Ask, Fault
+from fl_app.federation.protocol import Ask, Fault, Plan
+from fl_app.federation.summing import Federation
 from fl_app.privacy import masking
 
 DEPLOYED = ("task=fraud", "runtime=deployment", "num_nodes=3", "rounds=2")
@@ -133,6 +136,13 @@ def test_after_a_lost_reply_everyone_is_rekeyed_and_asked_again(
     sums = [heard for heard in grid.heard if heard.ask != Ask.HELLO]
     assert all(len(heard.request.roster) == 3 for heard in sums)
     assert len({(heard.node, heard.request.counter) for heard in sums}) == len(sums)
+
+
+def test_a_resumed_run_sums_nothing_over_other_sites(recorder, banks):
+    plan, grid = Plan(settings=compose([*DEPLOYED, "num_nodes=2"]), run="r"), recorder(2, banks)
+    with pytest.raises(UserError, match="had other nodes"):
+        convene(Federation(grid, plan), {"alder": 1, "birch": 1, "cedar": 1})
+    assert {heard.ask for heard in grid.heard} == {Ask.HELLO}
 
 
 def test_every_node_adds_to_every_sum_however_few_clients_train(federate, recorder):
