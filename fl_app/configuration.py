@@ -5,7 +5,6 @@ import difflib
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
 from fl_app.errors import UserError
+from fl_app.idle import why_idle
 from fl_app.log import log
 from fl_app.settings import Frozen, Settings
 
@@ -33,11 +33,6 @@ _LISTS = ("data.attributes", "data.categories", "data.classes", "data.columns", 
 _ROLES = ("label", "positive", "text", "case", "activity", "order", "client", "time", "group")
 _SPELLING = ("encoding", "delimiter", "decimal", "sheet")
 _LITERAL = (*PATHS, *_LISTS, "connection", *(f"data.{key}" for key in _ROLES + _SPELLING))
-_ROLES_OF = {
-    "spam": ("data.label", "data.text"),
-    "fraud": ("data.label", "data.columns", "data.drop"),
-    "journey": ("data.case", "data.activity", "data.order", "data.attributes"),
-}
 _GROUPS = ("task", "strategy", "partition", "dp")
 _FREE_ON_RESUME = (
     *("resume", "output", "data.path", "rounds", "target", "tracking", "device"),
@@ -108,8 +103,9 @@ def compose(
     settings = validate(values)
     if suits and not settings.data.path and suits != settings.task.name:
         raise UserError(f"dataset={settings.dataset} is for task={suits}.")
-    if not sweep:
-        _point_out_idle(settings, [*given, *filter(literals.get, literals)])
+    for key in (*given, *filter(literals.get, literals)):
+        if not sweep and (choice := why_idle(key, settings)):
+            log.warning("%s does not use %s.", choice, key)
     return settings
 
 
@@ -147,17 +143,6 @@ def search_path(config_dir: str | None) -> ConfigSearchPath:
     if config_dir:
         path.prepend("command-line", f"file://{Path(config_dir).absolute()}")
     return path
-
-
-def _point_out_idle(settings: Settings, given: list[str]) -> None:
-    task = settings.task.name
-    for key in given:
-        if settings.strategy.ignores(key):
-            log.warning("strategy=%s does not use %s.", settings.strategy.name, key)
-        if task in _ROLES_OF and key not in _ROLES_OF[task] and key in chain(*_ROLES_OF.values()):
-            log.warning("task=%s does not use %s.", task, key)
-        if key == "partition.alpha" and settings.partition.name in (None, "iid"):
-            log.warning("partition.alpha needs partition=dirichlet or partition=quantity.")
 
 
 def _absolute(key: str, text: str, base: Path | None) -> str:

@@ -99,16 +99,6 @@ class Client(Frozen):
     clip: Positive | None
 
 
-_STRATEGIES_USING = {
-    "strategy.mu": ["fedprox"],
-    "strategy.lr": ["fedavgm", "fedadam", "fedrmsprop"],
-    "strategy.momentum": ["fedavgm", "fedadam"],
-    "strategy.beta2": ["fedadam", "fedrmsprop"],
-    "strategy.tau": ["fedadam", "fedrmsprop"],
-    "strategy.bad_share": ["trimmed_mean", "multikrum"],
-}
-
-
 class Strategy(Frozen):
     name: Literal[
         "fedavg",
@@ -135,10 +125,6 @@ class Strategy(Frozen):
     @property
     def proximal(self) -> float:
         return self.mu if self.name == "fedprox" else 0.0
-
-    def ignores(self, key: str) -> bool:
-        """Whether a setting such as `strategy.mu` belongs to other strategies only."""
-        return self.name not in _STRATEGIES_USING.get(key, [self.name])
 
 
 class Attack(Frozen):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fl_app.configuration import compose
 from fl_app.errors import UserError
+from fl_app.idle import why_idle
 from fl_app.settings import Settings
 
 _PROBLEMS_SHOWN = 5
@@ -36,7 +37,7 @@ class Space:
         settings = compose(
             [*overrides, *self.literals], self.config_dir, base=self.base, sweep=True
         )
-        used = [override for override in overrides if not _idle(key_of(override), settings)]
+        used = [override for override in overrides if not why_idle(key_of(override), settings)]
         values = {key_of(override): override.partition("=")[2] for override in used}
         folder = ["--config-dir", self.config_dir] if self.config_dir else []
         return Point(settings.but(overrides=(*folder, *used, *self.literals)), values)
@@ -83,16 +84,6 @@ def spending(budgets: Sequence[Sequence[float]]) -> str:
         return f"{sentence}."
     epsilon, delta = map(sum, zip(*budgets, strict=True))
     return f"{sentence}: these {len(budgets)} cost up to epsilon {epsilon:g} at delta {delta:g}."
-
-
-def _idle(key: str, settings: Settings) -> bool:
-    unused = {
-        "partition.alpha": settings.partition.name in (None, "iid"),
-        "attack.kind": not settings.attack.share,
-        "attack.scale": not settings.attack.share or settings.attack.kind != "scale",
-    }
-    without_dp = key.startswith("dp.") and key != "dp.name" and not settings.dp.on
-    return unused.get(key) or without_dp or settings.strategy.ignores(key)
 
 
 def _listed(names: list[str]) -> str:
