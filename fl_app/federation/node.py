@@ -7,7 +7,6 @@ from typing import cast
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, RecordDict
 
-from fl_app.data.labels import class_indices
 from fl_app.errors import UserError
 from fl_app.federation import ledger, records
 from fl_app.federation.metrics import Scores
@@ -23,7 +22,7 @@ from fl_app.federation.protocol import (
     parse_plan,
 )
 from fl_app.federation.shard import Shard
-from fl_app.federation.site import Site
+from fl_app.federation.site import Site, shared_classes
 from fl_app.federation.work import work
 from fl_app.log import log, print_log
 from fl_app.privacy import masking
@@ -144,10 +143,9 @@ def _hello(shard: Shard, context: Context, site: Site | None) -> Hello:
     classes, roles = pool.classes, pool.roles.but(path=None)
     if site:
         roles = Data(**roles.model_dump(include=_MODEL_ROLES))
-        # A label that occurs once may be a stray value, and under DP even a name tells too much.
-        held = np.bincount(class_indices(pool.rows.labels, classes), minlength=len(classes))
+        # Under DP even a name tells too much.
         public = not shard.plan.settings.dp.on and not shard.plan.settings.data.classes
-        classes = tuple(name for name, n in zip(classes, held, strict=True) if n > 1 and public)
+        classes = shared_classes(shard.population) if public else ()
     return Hello(
         name=shard.name,
         nodes=None if site else int(context.node_config["num-partitions"]),

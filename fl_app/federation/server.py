@@ -56,7 +56,7 @@ def _coordinate(
     run = resumed[0].run if resumed else f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}"
     federation = Federation(grid, Plan(settings=settings, run=run), sites)
     task: Task = build(settings.task)
-    census = convene(federation)
+    census = convene(federation, resumed[0].trainers if resumed else None)
     hellos = list(federation.hellos.values())
     if federation.deployed:
         log.info("Run %s with %s.", run, ", ".join(federation.hellos))
@@ -65,7 +65,7 @@ def _coordinate(
         log.info("%s clients run on %s SuperNodes.", f"{clients:,}", hellos[0].nodes)
     terms, state = resumed or _start(federation, task, census)
     if resumed:
-        _check_unchanged(federation, terms, census, state)
+        _check_unchanged(settings, terms, census, state)
     federation.announce(federation.plan.but(agreed=terms.agreed, noise=terms.noise))
 
     rounds = Rounds(federation, terms)
@@ -125,12 +125,7 @@ def _start(federation: Federation, task: Task, census: Census) -> tuple[Terms, S
     )
 
 
-def _check_unchanged(federation: Federation, terms: Terms, census: Census, state: State) -> None:
-    trainers, settings = federation.plan.trainers, federation.plan.settings
-    # A simulation may move to another number of nodes, unless masks or noise are dealt per node.
-    per_node = federation.deployed or settings.secure_sum or settings.dp.on
-    if per_node and trainers != terms.trainers:
-        raise UserError(f"The run to resume had other nodes: {', '.join(terms.trainers)}.")
+def _check_unchanged(settings: Settings, terms: Terms, census: Census, state: State) -> None:
     if census != terms.census:
         raise UserError(
             "The data has changed since this run began; start anew, perhaps with init=."

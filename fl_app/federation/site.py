@@ -15,7 +15,7 @@ from fl_app.errors import UserError
 from fl_app.federation.model import BUILT_IN
 from fl_app.federation.protocol import Refusal
 from fl_app.settings import Data, Fraction, Frozen, Positive, Settings
-from fl_app.tasks.population import load_population
+from fl_app.tasks.population import Population, load_population
 
 _LISTS = ("attributes", "columns", "drop", "trust")
 _SET_BY_SERVER = ("size", "positive", "classes", "categories")
@@ -63,8 +63,13 @@ class Site(Frozen):
             # A task of the user's own is known only once a run brings its settings.
             tables = sources.tables(compose([]).but(data=data))
             return f"{data.path} has {sum(len(frame) for _, frame, _ in tables):,} rows."
-        pool = load_population(compose([f"task={task}"]).but(data=data), self.name).pool
-        return f"{data.path} has {len(pool.rows):,} usable rows in {len(pool.classes)} classes."
+        population = load_population(compose([f"task={task}"]).but(data=data), self.name)
+        told = shared_classes(population)
+        listed = ", ".join(f'"{name}"' for name in told[:20]) + ", ..." * (len(told) > 20)
+        return (
+            f"{data.path} has {len(population.rows):,} usable rows. A run without dp or "
+            f"data.classes tells the server these classes: {listed or 'none'}."
+        )
 
     def apply(self, settings: Settings) -> Settings:
         """The run's settings for this site's file. The server may only narrow what is used."""
@@ -97,6 +102,13 @@ class Site(Frozen):
             raise Refusal("it requires differential privacy; add dp=record and a dp.epsilon")
         if settings.dp.on and self.data.time:
             raise Refusal("it splits its rows by data.time, which would void dp")
+
+
+def shared_classes(population: Population) -> tuple[str, ...]:
+    """A label that occurs once may be a stray value, so its name stays here."""
+    pool = population.pool
+    held = population.task.occurrences(pool.rows, pool.classes)
+    return tuple(name for name, n in zip(pool.classes, held, strict=True) if n > 1)
 
 
 def _default_folder(path: str) -> Path:

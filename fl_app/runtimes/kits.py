@@ -108,7 +108,8 @@ def add(server: Path, name: str, own_key: Path | None = None) -> Path:
     else:
         files["site.key"], public = authority.new_node_key()
     _write_kit(kit, "site", files)
-    _write(server / "sites" / f".{name}", authority.openssh(public))
+    # Readable by the server's user even if root adds it, or no later revocation would be seen.
+    _write(server / "sites" / f".{name}", authority.openssh(public), 0o644)
     (server / "sites" / f".{name}").rename(server / "sites" / f"{name}.pub")  # the server watches
     return kit
 
@@ -122,10 +123,15 @@ def revoke(server: Path, name: str) -> None:
     (server / "sites" / f"{name}.pub").rename(server / "sites" / f"{name}.pub.{number}.revoked")
 
 
-def site_keys(server: Path) -> dict[str, EllipticCurvePublicKey]:
-    return {
-        file.stem: authority.read_public_key(file) for file in sorted(server.glob("sites/*.pub"))
-    }
+def site_keys(server: Path) -> dict[str, EllipticCurvePublicKey | None]:
+    """None for a damaged file, which must not keep any other site from being revoked."""
+    keys: dict[str, EllipticCurvePublicKey | None] = {}
+    for file in sorted(server.glob("sites/*.pub")):
+        try:
+            keys[file.stem] = authority.read_public_key(file)
+        except UserError:
+            keys[file.stem] = None
+    return keys
 
 
 def read_config(kit: Path, role: str) -> dict[str, Any]:

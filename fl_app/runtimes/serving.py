@@ -118,14 +118,21 @@ class _Roll:
     def update(self) -> None:
         try:
             self._update()
-        except (httpx.HTTPError, UserError) as error:
+        except httpx.HTTPError as error:
             self._tell("", f"Cannot update the list of sites: {error}")
 
     def _update(self) -> None:
-        names = {public_key_to_bytes(key): name for name, key in kits.site_keys(self._kit).items()}
+        keys = kits.site_keys(self._kit)
+        names = {public_key_to_bytes(key): name for name, key in keys.items() if key}
+        spared = set()
+        for name in keys.keys() - names.values():
+            self._tell(name, f"Cannot read the key in sites/{name}.pub; restore it or revoke it.")
+            # Unregistering is for ever, so damage alone is no reason for it.
+            if not any(self._kit.glob(f"sites/{name}.pub.*.revoked")):
+                spared.add(name)
         nodes = {n.public_key: n for n in self._client.ListNodes(ListNodesRequest()).nodes_info}
         for key, node in nodes.items():
-            if key not in names and node.status != "unregistered":
+            if key not in names and node.name not in spared and node.status != "unregistered":
                 self._client.UnregisterNode(UnregisterNodeRequest(node_id=node.node_id))
                 self._tell(node.name, f"{node.name or node.node_id} is revoked.")
         for key, name in names.items():

@@ -80,6 +80,11 @@ class Journey(TableTask):
         numbers = np.column_stack([table.numbers, np.log1p(rows[_POSITION]) - 1])
         return Features(numbers, np.column_stack(hot), indicators)
 
+    def occurrences(self, rows: Rows, classes: tuple[str, ...]) -> np.ndarray:
+        """An activity that only ever opens a case is no row's label, but is still an input."""
+        counts = pd.Series(rows[_HISTORY][:, 0]).value_counts()
+        return counts.reindex(_hashes(list(classes)), fill_value=0).to_numpy()
+
     def unseen(self, rows: Rows, schema: Schema) -> tuple[int, int]:
         unseen, total = super().unseen(rows, schema)
         unknown = places(_activities(schema), rows[_HISTORY][:, 0]) < 0

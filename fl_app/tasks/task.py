@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fl_app.data.columns import find_column
-from fl_app.data.labels import read_labels
+from fl_app.data.labels import class_indices, read_labels
 from fl_app.errors import UserError
 from fl_app.settings import Component, Data, Frozen
 from fl_app.tasks.examples import Inputs
@@ -89,6 +89,10 @@ class Task(ABC):
 
     @abstractmethod
     def encode(self, rows: Rows, schema: Schema) -> Inputs: ...
+
+    def occurrences(self, rows: Rows, classes: tuple[str, ...]) -> np.ndarray:
+        """How often the table spells out each class."""
+        return np.bincount(class_indices(rows.labels, classes), minlength=len(classes))
 
     def unseen(self, rows: Rows, schema: Schema) -> tuple[int, int]:
         """How many words or categories the schema lacks, and how many there are in all."""

@@ -171,8 +171,13 @@ def test_a_site_joins_with_its_own_key_and_wrong_keys_and_certificates_are_refus
 
     shutil.copy(deployment.server.folder / "kits" / "server" / "ca.crt", kit)
     site = elm.start("kit/start", "own.csv").expect("waits for runs")
+    other = deployment.server.folder / "kits" / "server" / "sites" / "alder.pub"
+    intact = other.read_text()
+    other.write_text("damaged")
     deployment.provision("revoke=elm")
     assert "does not accept this site's key" in site.finish(1)
+    other.write_text(intact)
+    assert "alder is revoked" not in deployment.service.output
     assert "does not accept this site's key" in elm.run("kit/start", "own.csv", status=1)
 
 

@@ -134,6 +134,16 @@ def test_the_run_says_which_numbers_are_categories(configs, no_scorecard):
     assert coded.roles.categories == ("hour",) and coded.agreed != plain.agreed
 
 
+def test_an_activity_that_only_opens_cases_is_known_to_the_model(tmp_path, no_scorecard):
+    paths = [("web", "pay"), ("phone", "call")] * 50 + [("stray", "pay")]
+    events = [(case, activity) for case, path in enumerate(paths) for activity in path]
+    pd.DataFrame(events, columns=["case", "activity"]).to_csv(tmp_path / "log.csv", index=False)
+    own = {"path": str(tmp_path / "log.csv"), "case": "case", "activity": "activity"}
+    configs = {name: {"name": name, "folder": str(tmp_path / name), **own} for name in NAMES}
+    classes = train(configs, "task=journey").result["classes"]
+    assert classes == ["<end>", "call", "pay", "phone", "web"]
+
+
 def test_a_site_refuses_a_server_with_other_code(configs, monkeypatch):
     monkeypatch.setattr(exchange, "code_hash", lambda: "another")
     with pytest.raises(UserError, match="alder refuses: this node's fl-app"):

@@ -31,7 +31,8 @@ def contents():
 
 def test_only_its_owner_can_read_a_kit_and_no_key_is_in_two(port):
     for kit in Path("kits").iterdir():
-        assert not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in [kit, *kit.rglob("*")])
+        private = [path for path in [kit, *kit.rglob("*")] if path.suffix != ".pub"]
+        assert not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in private)
     private = {str(path): text for path, text in contents().items() if b"PRIVATE KEY" in text}
     assert set(private) == {"kits/server/server.key", "kits/alder/site.key", "kits/birch/site.key"}
     assert len(set(private.values())) == 3
