@@ -33,10 +33,12 @@ def mix(first: ArrayLike, *others: ArrayLike) -> np.ndarray:
 
 
 def hash_texts(texts: Iterable[str]) -> np.ndarray:
-    """A uint64 per text that is the same on every machine."""
-    return mix(
-        np.fromiter((zlib.crc32(text.encode(errors="replace")) for text in texts), np.uint64)
-    )
+    return hash_bytes(text.encode(errors="replace") for text in texts)
+
+
+def hash_bytes(strings: Iterable[bytes]) -> np.ndarray:
+    """A uint64 per string that is the same on every machine."""
+    return mix(np.fromiter(map(zlib.crc32, strings), np.uint64))
 
 
 def uniform(hashes: np.ndarray) -> np.ndarray:

@@ -73,8 +73,8 @@ def _without_dp(settings: Settings) -> Settings:
         return settings
     plain = compose([f"task={settings.task.name}"])
     model = plain.model if plain.model.target == settings.model.target else settings.model
-    # The rows stay as they were read, so of the task only its histograms' sizes can change.
-    task = settings.task.but(**plain.task.model_dump(include={"bins", "buckets"}))
+    # The rows stay as they were read, so of the task only what the schema takes in can change.
+    task = settings.task.but(**plain.task.model_dump(include={"bins", "buckets", "max_words"}))
     return settings.but(task=task, client=plain.client, model=model)
 
 

@@ -139,7 +139,8 @@ def recoveries(tap: Wiretap, model: Model, population: Population) -> list[dict[
 
     The attacker has a dictionary, and knows how common words are from texts outside training.
     """
-    task, texts = cast(Spam, model.task), population.rows["words"]
+    task = cast(Spam, model.task)
+    texts = task.hashes(population.rows, model.card.agreed)
     dictionary, ids = np.unique(texts, return_inverse=True)
     outside = ids[len(population.span(Part.TRAIN)) :]
     commonness = np.bincount(outside.ravel(), minlength=len(dictionary)) * (dictionary != 0)

@@ -14,6 +14,7 @@ from fl_app.data.partitions import partition, partition_by_hash
 from fl_app.data.splits import Part, split_by_hash, split_by_time
 from fl_app.errors import UserError
 from fl_app.log import log
+from fl_app.randomness import hash_texts
 from fl_app.settings import Settings
 from fl_app.tasks.examples import Examples
 from fl_app.tasks.pool import Pool, read_pool
@@ -53,7 +54,9 @@ class Population:
         """A checksum of every row and of where it was dealt."""
         rows, checksum = self.pool.rows, zlib.crc32(str(self.pool.classes).encode())
         for array in (*rows.inputs.values(), rows.labels.codes, self.rows.positions, self.bounds):
-            checksum = zlib.crc32(np.ascontiguousarray(array).view(np.uint8).data, checksum)
+            # The memory of an object array holds addresses, which differ between processes.
+            values = hash_texts(map(str, array.flat)) if array.dtype == object else array
+            checksum = zlib.crc32(np.ascontiguousarray(values).view(np.uint8).data, checksum)
         return checksum
 
     def examples(self, schema: Schema) -> Examples:

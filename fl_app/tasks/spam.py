@@ -11,21 +11,29 @@ from pydantic.dataclasses import dataclass
 from fl_app.data.values import texts
 from fl_app.errors import UserError
 from fl_app.log import log
-from fl_app.randomness import mix
+from fl_app.randomness import hash_bytes
 from fl_app.settings import Count, Data
 from fl_app.tasks.examples import Inputs
 from fl_app.tasks.task import Rows, Schema, Task, column, labels_of
-from fl_app.tasks.words import hashed_texts
+from fl_app.tasks.words import hashed_texts, lengths, padded
 
 PADDING, UNKNOWN, FIRST_WORD = 0, 1, 2
+# Time grows with the words read, so the parties take the first of these that holds most texts.
+LENGTHS = (48, 96, 192, 384, 768)
+_WHOLE = 0.75
 _SAMPLE = 300
 
 
 @dataclass(frozen=True)
 class Spam(Task):
-    max_words: Annotated[int, Field(ge=1, le=4096)]
+    max_words: Annotated[int, Field(ge=1, le=4096)] | None
     buckets: Annotated[int, Field(ge=2, le=2**24)]
     max_vocabulary: Count
+
+    @property
+    def steps(self) -> int:
+        """The texts' lengths are counted, unless `max_words` settles them, and then the words."""
+        return 1 if self.max_words else 2
 
     def roles(self, frame: pd.DataFrame, data: Data, where: str) -> Data:
         label = column(frame, data, "label", where).name
@@ -35,32 +43,43 @@ class Spam(Task):
         text = column(sample, data, "text", where)
         if text.name == label:
             raise UserError("data.text and data.label name the same column.")
-        longer = hashed_texts(texts(text), self.max_words + 1)[:, -1] != 0
-        if longer.mean() > 0.25:
+        most = self.max_words or LENGTHS[-1]
+        whole = np.mean(lengths(hashed_texts(texts(text), most + 1)) <= most)
+        if whole < _WHOLE:
             log.warning(
-                "%s: %.0f%% of the texts go on after task.max_words=%d; raise it to read on.",
-                *(where, 100 * longer.mean(), self.max_words),
+                "%s: %.0f%% of the texts go on after %d words; raise task.max_words to read on.",
+                *(where, 100 * (1 - whole), most),
             )
         return data
 
     def rows(self, frame: pd.DataFrame, data: Data, where: str) -> Rows:
-        hashes = hashed_texts(texts(column(frame, data, "text", where)), self.max_words)
-        keys = mix(hashes @ mix(np.arange(self.max_words)))
-        return Rows({"words": hashes}, labels_of(frame, data, where), keys, np.arange(len(frame)))
+        most = max(self.max_words or 0, LENGTHS[-1])
+        hashed = hashed_texts(texts(column(frame, data, "text", where)), most)
+        labels = labels_of(frame, data, where)
+        return Rows({"words": hashed}, labels, hash_bytes(hashed), np.arange(len(frame)))
 
     def sizes(self, schema: Schema, step: int) -> list[int]:
-        return [self.buckets]
+        return [len(LENGTHS) if step < self.steps - 1 else self.buckets]
 
     def cells(self, rows: Rows, schema: Schema, step: int) -> Iterator[np.ndarray]:
-        hashes = rows["words"]
-        yield np.where(hashes == 0, -1, (hashes % self.buckets).astype(np.int32))
+        if step < self.steps - 1:
+            yield np.searchsorted(LENGTHS[:-1], lengths(rows["words"]))
+        else:
+            hashes = self.hashes(rows, schema)
+            yield np.where(hashes == 0, -1, (hashes % self.buckets).astype(np.int32))
 
     def agree(
         self, schema: Schema, step: int, counts: list[np.ndarray], min_count: float
     ) -> dict[str, Any]:
+        if step < self.steps - 1:
+            return {"length": LENGTHS[np.argmax(counts[0].cumsum() >= _WHOLE * counts[0].sum())]}
         common = np.flatnonzero((counts[0] > 0) & (counts[0] >= min_count))
         kept = common[np.argsort(-counts[0][common], kind="stable")[: self.max_vocabulary]]
-        return {"vocabulary": np.sort(kept).tolist()}
+        return {"length": self._length(schema), "vocabulary": np.sort(kept).tolist()}
+
+    def hashes(self, rows: Rows, schema: Schema) -> np.ndarray:
+        """(N, length): the words that the model reads."""
+        return padded(rows["words"], self._length(schema))
 
     def features(self, schema: Schema) -> int:
         return FIRST_WORD + len(schema.encoder["vocabulary"])
@@ -72,10 +91,13 @@ class Spam(Task):
         ids = self._ids(rows, schema)
         return int((ids == UNKNOWN).sum()), int((ids != PADDING).sum())
 
+    def _length(self, schema: Schema) -> int:
+        return self.max_words or schema.encoder["length"]
+
     def _ids(self, rows: Rows, schema: Schema) -> np.ndarray:
         lookup = np.full(self.buckets, UNKNOWN, np.int32)
         lookup[schema.encoder["vocabulary"]] = np.arange(FIRST_WORD, self.features(schema))
-        hashes = rows["words"]
+        hashes = self.hashes(rows, schema)
         ids = lookup[hashes % self.buckets] * (hashes != 0)
         ids[ids[:, 0] == PADDING, 0] = UNKNOWN  # the model needs one word even of an empty text
         return ids

@@ -53,7 +53,9 @@ class TableTask(Task):
     bins: Count
     scale: bool = True
 
-    steps = 2
+    @property
+    def steps(self) -> int:
+        return 2
 
     def sizes(self, schema: Schema, step: int) -> list[int]:
         if step == 0:

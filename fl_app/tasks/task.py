@@ -57,9 +57,13 @@ class Rows:
 class Task(ABC):
     """Turns one kind of table into a model's input, from counts that add up across parties."""
 
-    steps: ClassVar[int] = 1  # how many times the parties count, each time knowing the last
     has_cases: ClassVar[bool] = False  # whether a row depends on others of its case
     own_classes: ClassVar[tuple[str, ...]] = ()  # classes that no file spells out
+
+    @property
+    def steps(self) -> int:
+        """How many times the parties count, each time knowing the last."""
+        return 1
 
     @abstractmethod
     def roles(self, frame: pd.DataFrame, data: Data, where: str) -> Data:

@@ -1,6 +1,7 @@
 """Texts as hashed words."""
 
 import unicodedata
+from itertools import accumulate, pairwise
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import regex
 
 from fl_app.randomness import hash_texts
 
+WORD_BYTES = 4
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _WORD = regex.compile(
     rf"""(?V1x)
@@ -45,25 +47,24 @@ def hash_words(found: list[str]) -> np.ndarray:
 
 
 def hashed_texts(texts: pd.Series, max_words: int) -> np.ndarray:
-    """The first words of each text, (N, max_words), padded with 0 on the right."""
+    """For each text, the hashes of its first words as `bytes`, so that none needs padding."""
     # Only distinct runs between spaces meet the regular expression, and they repeat a lot.
     array = pa.chunked_array([pa.array(texts.fillna(""), pa.large_string())]).combine_chunks()
     runs = pc.list_slice(pc.utf8_split_whitespace(array), 0, max_words + 1)
     encoded = pc.list_flatten(runs).dictionary_encode()
     split = [words(run)[:max_words] for run in encoded.dictionary.to_pylist()]
-    hashes = hash_words([word for run in split for word in run])
-    sizes = np.array([len(run) for run in split], np.int64)
-
-    run = encoded.indices.to_numpy()
-    owner = np.repeat(pc.list_parent_indices(runs).to_numpy(), sizes[run])
-    word = np.repeat((np.cumsum(sizes) - sizes)[run], sizes[run]) + _count_within(sizes[run])
-    place = _count_within(np.bincount(owner, minlength=len(texts)))
-    matrix = np.zeros((len(texts), max_words), np.uint32)
-    kept = place < max_words
-    matrix[owner[kept], place[kept]] = hashes[word[kept]]
-    return matrix
+    hashes = hash_words([word for run in split for word in run]).tobytes()
+    ends = accumulate((WORD_BYTES * len(run) for run in split), initial=0)
+    pieces = pa.array([hashes[start:end] for start, end in pairwise(ends)], pa.large_binary())
+    by_text = pa.LargeListArray.from_arrays(runs.offsets, pieces.take(encoded.indices))
+    joined = pc.binary_join(by_text, pa.scalar(b"", pa.large_binary()))
+    return pc.binary_slice(joined, 0, WORD_BYTES * max_words).to_numpy(zero_copy_only=False)
 
 
-def _count_within(sizes: np.ndarray) -> np.ndarray:
-    """0 1 2 0 1 for the sizes 3 and 2."""
-    return np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+def lengths(hashed: np.ndarray) -> np.ndarray:
+    return np.fromiter(map(len, hashed), np.int64, len(hashed)) // WORD_BYTES
+
+
+def padded(hashed: np.ndarray, length: int) -> np.ndarray:
+    """(N, length) hashes, cut or filled up with 0 on the right."""
+    return hashed.astype(f"S{WORD_BYTES * length}").view(np.uint32).reshape(-1, length)

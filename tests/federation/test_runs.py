@@ -34,7 +34,7 @@ def test_saved_weights_give_the_reported_figures_in_the_plain_module(cli, tmp_pa
     cli("train", f"task={task}", *SMALL, "output=run")
     state = safetensors.torch.load_file("run/model/weights.safetensors")
     if task == "spam":
-        network = TextGRU(len(state["embedding.weight"]), 2, 16, 0.0, 32)
+        network = TextGRU(len(state["embedding.weight"]), 2, 32, 0.0, 32)
     else:
         network = MLP(state["hidden.0.weight"].shape[1], 2, 64, 0.0)
     network.load_state_dict(state)

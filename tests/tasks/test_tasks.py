@@ -8,7 +8,7 @@ from fl_app.data.splits import Part
 from fl_app.errors import UserError
 from fl_app.tasks.cells import Kind, read_cells
 from fl_app.tasks.population import load_population
-from fl_app.tasks.words import words
+from fl_app.tasks.words import hash_words, hashed_texts, padded, words
 
 
 @pytest.fixture
@@ -43,6 +43,24 @@ def test_repeated_texts_share_a_split(load):
     population = load(frame, "data.text=text", "data.label=y")
     for part in Part:
         assert set(np.bincount(positions(population, part) % 200)) == {0, 2}
+
+
+@pytest.mark.parametrize(("setting", "length"), [("seed=0", 96), ("task.max_words=60", 60)])
+def test_long_texts_are_read_as_far_as_most_of_them_go(federate, tmp_path, setting, length):
+    opening = "dear sir or madam " * 20
+    texts = [f"{opening} {('thanks', 'pay')[n % 2]} {n % 97} {n // 97}" for n in range(800)]
+    texts[:40] = [f"{text} {opening * 5}" for text in texts[:40]]
+    pd.DataFrame({"text": texts, "y": [0, 1] * 400}).to_csv(tmp_path / "a.csv", index=False)
+    outcome = federate(f"data.path={tmp_path}/a.csv", "task=spam", "data.label=y", setting)
+    assert outcome.model.card.agreed.encoder["length"] == length
+    assert (outcome.result["test"]["auc"] > 0.99) == (length == 96)
+
+
+def test_hashed_texts_equal_their_words_hashed_one_by_one():
+    texts = ["", " a,b  c ", None, "...", "免费 x " * 4, "one two three four five six seven"]
+    found = padded(hashed_texts(pd.Series(texts, dtype="str"), 6), 5)
+    for row, text in zip(found, texts, strict=True):
+        assert row.tolist() == [*hash_words(words(text or "")), 0, 0, 0, 0, 0][:5]
 
 
 def test_time_and_group_decide_the_split_and_are_not_features(load):
@@ -152,7 +170,7 @@ def test_a_marker_of_no_label_is_no_class(load, labels, classes):
         ({"y": ["ham", "spam", "NA"]}, "task=fraud", '"NA" is taken for a class'),
         ({"y": range(60)}, "task=fraud", "60 numbers is taken for a class"),
         ({"x": "ab"}, "task=fraud", "only 2 different rows"),
-        ({"x": ["word " * 49]}, "task=spam", "100% of the texts go on after task.max_words=48"),
+        ({"x": ["word " * 769]}, "task=spam", "100% of the texts go on after 768 words"),
     ],
 )
 def test_what_would_mislead_is_pointed_out(cli, columns, setting, warning):

@@ -2,7 +2,7 @@ task:
   _target_: fl_app.tasks.spam.Spam
   name: spam
   min_count: 2
-  max_words: 48
+  max_words: null
   buckets: 1048576
   max_vocabulary: 100000
 dataset: demo
