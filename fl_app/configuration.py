@@ -137,6 +137,10 @@ def read_config(folder: Path) -> dict[str, Any]:
     return validate(values).model_dump(mode="json")
 
 
+def task_of_roles(text: str | None, activity: str | None) -> str | None:
+    return "spam" if text else "journey" if activity else None
+
+
 def search_path(config_dir: str | None) -> ConfigSearchPath:
     """Where Hydra looks: the user's folder, then conf/."""
     path = create_config_search_path(f"file://{CONF}")
@@ -160,8 +164,8 @@ def _implied_task(
 ) -> str | None:
     if earlier:
         return earlier["task"]["name"]
-    if literals.get("data.text") or literals.get("data.activity"):
-        return "spam" if literals.get("data.text") else "journey"
+    if task := task_of_roles(literals.get("data.text"), literals.get("data.activity")):
+        return task
     file = CONF / "dataset" / f"{dataset}.yaml"
     return yaml.safe_load(file.read_text("utf-8")).get("suits") if file.is_file() else None
 

@@ -59,6 +59,11 @@ def class_indices(labels: pd.Categorical, classes: Sequence[str]) -> np.ndarray:
     return np.array([places.get(key, -1) for key in keys[len(classes) :]] + [-1])[labels.codes]
 
 
+def rarer_last(classes: tuple[str, ...], counts: np.ndarray) -> tuple[str, ...]:
+    """Of two classes the rarer is the positive one, unless they are about level."""
+    return classes[::-1] if counts[0] < 0.8 * counts[1] else classes
+
+
 def is_yes_or_no(classes: Iterable[str]) -> bool:
     return all(label_key(name) in TRUTH for name in classes)
 

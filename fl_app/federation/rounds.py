@@ -124,9 +124,8 @@ class Rounds:
     def _judge(self, state: State, scores: Scores) -> State:
         """Record the validation figures of the state's own weights."""
         settings = self.settings
-        # Under DP nothing exact may shape the model: neither its threshold nor its round.
-        margin = 0.0 if settings.dp.on else scores.choose_margin(settings.threshold)
-        if not (figures := scores.figures(margin)):
+        found = self._candidate(state.round, scores)
+        if not (figures := found.figures):
             return state
         if (figures["loss"] or 0) > MAX_LOSS / 20 and not (settings.attack.share or settings.dp.on):
             if (figures["loss"] or 0) > MAX_LOSS / 2:
@@ -134,11 +133,21 @@ class Rounds:
             log.warning("The validation loss is very large; lower client.lr or strategy.lr.")
         curves = {f"validation_{name}": figures[name] for name in _CURVES if name in figures}
         state = replace(state, history=(*state.history[:-1], state.history[-1] | curves))
-        best, metric = state.best, settings.select
-        if settings.dp.on or not best or merit(figures, metric) > merit(best.figures, metric):
-            best = Best(round=state.round, margin=margin, figures=figures)
-            return replace(state, best=best, best_weights=state.weights)
-        return state
+        if (best := state.best) and not settings.dp.on:
+            if best.figures["rows"] != scores.rows:
+                # A site has left or come back, and only figures of the same rows compare.
+                again = self.evaluate(state.best_weights, self._validation)
+                if again.rows != scores.rows:
+                    return state
+                best = self._candidate(best.round, again)
+            if merit(figures, settings.select) <= merit(best.figures, settings.select):
+                return replace(state, best=best)
+        return replace(state, best=found, best_weights=state.weights)
+
+    def _candidate(self, round_: int, scores: Scores) -> Best:
+        # Under DP nothing exact may shape the model: neither its threshold nor its round.
+        margin = 0.0 if self.settings.dp.on else scores.choose_margin(self.settings.threshold)
+        return Best(round=round_, margin=margin, figures=scores.figures(margin))
 
 
 def skip_round(state: State) -> State:

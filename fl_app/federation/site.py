@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 from pydantic import ValidationError
 
-from fl_app.configuration import CONF, compose, names
+from fl_app.configuration import CONF, compose, names, task_of_roles
 from fl_app.data import sources
 from fl_app.data.columns import column_key
 from fl_app.errors import UserError
@@ -49,6 +49,8 @@ class Site(Frozen):
             raise UserError("This node has no data.path in its config.")
         values["data"]["path"] = path = str(Path(str(path)).expanduser().absolute())
         values["folder"] = Path(str(values.get("folder") or _default_folder(path))).expanduser()
+        if not values.get("trust"):  # a task of the user's own may use these roles too
+            values.setdefault("task", task_of_roles(*map(values["data"].get, ("text", "activity"))))
         try:
             return cls.model_validate(values)
         except ValidationError as error:
@@ -58,7 +60,7 @@ class Site(Frozen):
     def try_file(self) -> str:
         """Read the file as a run would, and say what it holds."""
         data = self.data
-        task = self.task or ("journey" if data.activity else "spam" if data.text else "fraud")
+        task = self.task or task_of_roles(data.text, data.activity) or "fraud"
         if self.trust and not (CONF / "task" / f"{task}.yaml").exists():
             # A task of the user's own is known only once a run brings its settings.
             tables = sources.tables(compose([]).but(data=data))
@@ -76,7 +78,8 @@ class Site(Frozen):
         self._check(settings)
         asked, own = settings.data, self.data
         self.check_columns(asked.columns)
-        self.check_columns(asked.attributes, own.attributes)
+        # A table offers all its columns unless the site lists some, but an event log none.
+        self.check_columns(asked.attributes, listed=(*own.attributes, *own.columns))
         data = own.but(
             classes=asked.classes,
             categories=asked.categories,
@@ -86,10 +89,10 @@ class Site(Frozen):
         )
         return settings.but(data=data)
 
-    def check_columns(self, used: Iterable[str], limit: tuple[str, ...] = ()) -> None:
-        allowed = set(map(column_key, (*self.data.columns, *limit)))
-        dropped = set(map(column_key, self.data.drop))
-        if any(key in dropped or (allowed and key not in allowed) for key in map(column_key, used)):
+    def check_columns(self, used: Iterable[str], listed: Iterable[str] | None = None) -> None:
+        keys = set(map(column_key, used))
+        allowed = (self.data.columns or keys) if listed is None else listed
+        if keys - (set(map(column_key, allowed)) - set(map(column_key, self.data.drop))):
             raise Refusal("the run needs a column that it does not share")
 
     def _check(self, settings: Settings) -> None:

@@ -10,9 +10,10 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 
 from fl_app.data.splits import Part
+from fl_app.federation.alone import PATIENCE
 from fl_app.federation.metrics import merit
 from fl_app.randomness import generator, mix, uniform
-from fl_app.study.contest import PATIENCE, Contest
+from fl_app.study.contest import Contest
 from fl_app.study.entries import Entry
 from fl_app.study.trial import Logits, Trial
 from fl_app.tasks.journey import Journey

@@ -8,17 +8,16 @@ from typing import Self
 import numpy as np
 
 from fl_app.configuration import compose
-from fl_app.data.labels import class_indices, is_yes_or_no
+from fl_app.data.labels import class_indices, is_yes_or_no, rarer_last
 from fl_app.data.splits import Part
 from fl_app.errors import UserError
+from fl_app.federation.alone import CAP, PATIENCE
 from fl_app.log import log
 from fl_app.randomness import generator
 from fl_app.settings import Settings
 from fl_app.study.sweep_points import key_of
 from fl_app.tasks.population import Population, load_population
 
-CAP = 300  # rounds, unless the user names another number
-PATIENCE = 10
 _MANY_ROWS = 10_000  # if every client trains on as many, half the patience finds as good a round
 MAX_ALONE = 20  # clients that train alone; of more, a sample does
 _MAX_STRETCH = 4
@@ -44,7 +43,7 @@ class Contest:
         if chosen.dp.on:
             # Composed anew, since dp brings defaults of its own and fixes the rounds.
             kept = [o for o in overrides if key_of(o).partition(".")[0] not in ("dp", "rounds")]
-            plain = compose([*kept, "dp=none", "dp.epsilon=null"], config_dir)
+            plain = compose([*kept, "dp=none"], config_dir, sweep=True)
         capped = not chosen.dp.on and {"rounds", "experiment"} & set(map(key_of, overrides))
         here = {"runtime": "local", "num_nodes": None, "output": None, "eval_every": 1}
         plain = plain.but(**here, rounds=chosen.rounds if capped else max(CAP, chosen.rounds))
@@ -102,7 +101,7 @@ def _rarer(population: Population) -> str | None:
     if len(classes) != 2 or population.task.own_classes or is_yes_or_no(classes):
         return None
     labels = class_indices(population.rows.labels[population.span(Part.TRAIN)], classes)
-    return classes[0] if (labels == 0).sum() < 0.8 * (labels == 1).sum() else classes[1]
+    return rarer_last(classes, np.bincount(labels[labels >= 0], minlength=2))[1]
 
 
 def _sample(population: Population, trainers: np.ndarray, seed: int) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from flwr.app import Error, Message
 from sklearn.metrics import roc_auc_score
 
 from fl_app.configuration import compose
@@ -14,6 +15,7 @@ from fl_app.data.splits import Part
 from fl_app.errors import UserError
 from fl_app.federation import exchange
 from fl_app.federation.ledger import Ledger
+from fl_app.federation.node import answer
 from fl_app.federation.predictor import Predictor
 from fl_app.federation.protocol import Ask, Plan, Request, code_hash
 from fl_app.federation.server import coordinate
@@ -88,6 +90,30 @@ def test_a_site_ends_with_the_model_its_record_and_a_scorecard_of_its_own_rows(c
     assert auc["interval"][0] < auc["difference"] < auc["interval"][1]
 
 
+def test_poor_settings_of_the_federation_do_not_weaken_the_lone_model(configs, tmp_path):
+    train(configs, "client.lr=1e-6")
+    (file,) = (tmp_path / "alder" / "runs").glob("*/scorecard.json")
+    assert json.loads(file.read_text())["figures"]["auc"]["alone"] > 0.6
+
+
+@pytest.mark.parametrize("absent", NAMES)
+@pytest.mark.parametrize("returns", [True, False])
+def test_rounds_are_compared_on_the_same_sites(configs, monkeypatch, no_scorecard, absent, returns):
+    def app(message, context):
+        steps.append(Request.model_validate_json(message.content["ask"]["request"]).step)
+        away = steps[-1] == 3 if returns else max(steps) >= 3
+        if away and context.node_config["name"] == absent:
+            return Message(Error(0, "lost"), reply_to=message)
+        return answer(message, context)
+
+    steps = []
+    monkeypatch.setattr("fl_app.client_app.app", app)
+    configs = {name: config | {"allow-unmasked": True} for name, config in configs.items()}
+    # Steps so small that every round is better than the last, at either site.
+    outcome = train(configs, "secure_sum=false", "rounds=5", "client.lr=0.002")
+    assert outcome.result["best_round"] == 5
+
+
 def test_neither_side_learns_the_other_s_paths(configs, tmp_path, no_scorecard):
     texts = []
 
@@ -113,6 +139,8 @@ def test_neither_side_learns_the_other_s_paths(configs, tmp_path, no_scorecard):
         ({"data.columns": "amount,hour"}, ["data.columns=amount,merchant"], "a column"),
         ({"data.columns": "amount,hour"}, ["task=spam"], "a column"),
         ({"data.attributes": "age"}, ["task=journey", "data.attributes=Income"], "a column"),
+        ({}, ["task=journey", "data.attributes=Income"], "a column"),
+        ({"data.text": "merchant"}, [], "for task=spam"),
         ({"data.drop": "income"}, ["task=journey", "data.attributes=Income"], "a column"),
         ({}, ["model._target_=torch.nn.Identity"], "does not trust"),
     ],

@@ -14,9 +14,10 @@ import fl_app
 from fl_app.__main__ import main
 from fl_app.data.splits import Part
 from fl_app.errors import UserError
+from fl_app.federation.alone import CAP
 from fl_app.study import arms
 from fl_app.study.compare import play
-from fl_app.study.contest import CAP, Contest
+from fl_app.study.contest import Contest
 from fl_app.study.familiar import familiar
 from fl_app.study.intervals import direction, interval
 from fl_app.study.tally import Tally
