@@ -18,6 +18,12 @@ _USED_BY = {
         **{f"data.{key}": ["journey"] for key in ("case", "activity", "order", "attributes")},
     },
     "partition": {"partition.alpha": ["dirichlet", "quantity"]},
+    "dp": {
+        "dp.sample_rate": ["record"],
+        "client.batch_size": ["none", "client"],
+        "client.clip": ["none", "client"],
+        "task.min_count": ["none"],
+    },
 }
 
 

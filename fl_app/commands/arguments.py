@@ -16,6 +16,8 @@ class Invocation:
     config_dir: str | None
 
     def settings(self) -> Settings:
+        if self.multirun:
+            raise UserError("Only train sweeps with -m; give this command one value per setting.")
         return compose(self.overrides, self.config_dir)
 
 

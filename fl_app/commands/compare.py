@@ -14,13 +14,10 @@ import textwrap
 
 from fl_app.commands import terminal
 from fl_app.commands.arguments import parse
-from fl_app.errors import UserError
 
 
 def main(arguments: list[str]) -> None:
     invocation = parse(arguments)
-    if invocation.multirun:
-        raise UserError("compare has no -m; sweep with `fl-app train -m`, then compare the best.")
     with terminal.progress():
         invocation.settings()  # a mistake is reported before the heavy imports
         from fl_app.study.compare import compare

@@ -7,10 +7,7 @@ read as the training file was; data.header= and the like (docs/files.md) change 
   fl-app predict run=outputs/fraud input=new.csv output=scored.csv keep=payment_id
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
 from fl_app.commands import terminal
 from fl_app.commands.arguments import options
@@ -32,6 +29,7 @@ def main(arguments: list[str]) -> None:
     import numpy as np
 
     from fl_app.data.writing import write_csv
+    from fl_app.federation.folder import drafted
     from fl_app.federation.metrics import Scores
     from fl_app.federation.predictor import Predictor
     from fl_app.federation.summary import figure_lines
@@ -40,7 +38,7 @@ def main(arguments: list[str]) -> None:
     changes = {key.removeprefix("data."): given[key] or None for key in _SPELLING if key in given}
     reading, classes = predictor.reading(changes), len(predictor.classes)
     scores, counts = np.zeros(Scores.size(classes)), np.zeros(5, int)
-    with terminal.progress(), _drafted(target) as file:
+    with terminal.progress(), drafted(target) as file:
         for key, value in reading.model_dump(exclude_defaults=True, exclude=set(changes)).items():
             log.info("Reading with data.%s=%s, as in training.", key, str(value).lower())
         for block in predictor.score_file(source, reading, names(given.get("keep", ""))):
@@ -78,19 +76,3 @@ def _check_target(target: Path, source: Path) -> None:
             return
     if target.exists():
         raise UserError(f"{target} already exists; choose another output.")
-
-
-@contextmanager
-def _drafted(target: Path) -> Iterator[BinaryIO]:
-    """A failure half-way leaves no file that looks complete."""
-    draft = target.with_name(f".{target.name}.part")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("wb") as file:
-            yield file
-        draft.replace(target)
-    except OSError as error:
-        raise UserError(f"Cannot write {target}: {error.strerror}.") from None
-    finally:
-        if draft.exists():
-            draft.unlink()

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fl_app.configuration import validate
-from fl_app.data.labels import MAX_CLASSES, class_indices, merge_classes
+from fl_app.data.labels import MAX_CLASSES, class_indices, merge_classes, rarer_last
 from fl_app.errors import UserError
 from fl_app.federation import counting, schedule
 from fl_app.federation.model import Card
@@ -44,6 +44,8 @@ def convene(federation: Federation, before: dict[str, int] | None = None) -> Cen
     if settings.secure_sum and sum(map(bool, trainers.values())) < 2:
         raise UserError("A secure sum needs at least two nodes with training rows.")
     schedule.check(settings, sum(trainers.values()))
+    if settings.secure_sum and (settings.clients_per_round or math.inf) < len(trainers):
+        log.warning("Under the secure sum each of the %s nodes trains every round.", len(trainers))
     if federation.deployed:
         _check_deployment(settings)
     check_columns({name: hello.columns for name, hello in hellos.items()})
@@ -80,9 +82,7 @@ def agree_schema(federation: Federation, task: Task) -> tuple[Schema, list[Relea
             if noise and not step and counting.drowned(plan, counts[: len(task.sizes(schema, 0))]):
                 _warn_of_noise(settings)
         if counting.counts_classes(plan, step):
-            first, second = counts.pop()
-            # The rarer class is the positive one, unless the two are about level.
-            schema = schema.but(classes=classes[::-1] if first < 0.8 * second else classes)
+            schema = schema.but(classes=rarer_last(classes, counts.pop()))
         min_count = 0 if noise else settings.task.min_count
         schema = schema.but(encoder=task.agree(schema, step, counts, min_count))
     if not task.features(schema):

@@ -6,9 +6,10 @@ import json
 import os
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import yaml
 
@@ -51,14 +52,23 @@ def write_metrics(history: Sequence[dict[str, float | None]], folder: Path) -> N
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """A crash leaves the old file or the new one, never a part."""
+    with drafted(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def drafted(path: Path) -> Iterator[BinaryIO]:
+    """A failure or a crash leaves the old file or the new one, never a part."""
     draft = path.with_name(f".{path.name}.part")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        if draft.exists():
+            draft.unlink()

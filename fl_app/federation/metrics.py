@@ -51,10 +51,23 @@ class Scores:
     def rows(self) -> int:
         return round(self.vector[0])
 
+    @property
+    def histograms(self) -> np.ndarray:
+        """With two classes, the margins of the negatives and of the positives."""
+        return self.vector[3:].reshape(2, _BINS)
+
+    def counts(self, margin: float = 0.0) -> np.ndarray:
+        """For each class, the rows that it was rightly guessed for, was guessed for, and has."""
+        if self.classes > 2:
+            return self.vector[3:].reshape(3, -1)
+        sides = np.hsplit(self.histograms, [np.searchsorted(EDGES, margin)])
+        confusion = np.stack([side.sum(1) for side in sides], axis=1)
+        return np.stack([confusion.diagonal(), confusion.sum(0), confusion.sum(1)])
+
     @cached_property
     def curve(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Falling margins, with how many negatives and positives lie at or above each."""
-        negatives, positives = self.vector[3:].reshape(2, _BINS)
+        negatives, positives = self.histograms
         used = np.flatnonzero(negatives + positives)[::-1]
         # Each margin lies midway between two occupied bins, the safest place for new rows.
         cuts = np.concatenate([[_BINS], (used[:-1] + 1 + used[1:]) // 2, used[-1:]])
@@ -80,12 +93,7 @@ class Scores:
         """Empty without rows. `margin` is the threshold between two classes."""
         if not self.rows:
             return {}
-        if self.classes == 2:
-            histograms, cut = self.vector[3:].reshape(2, _BINS), np.searchsorted(EDGES, margin)
-            confusion = np.stack([histograms[:, :cut].sum(1), histograms[:, cut:].sum(1)], axis=1)
-            hits, guessed, actual = confusion.diagonal(), confusion.sum(0), confusion.sum(1)
-        else:
-            hits, guessed, actual = self.vector[3:].reshape(3, -1)
+        hits, guessed, actual = self.counts(margin)
         seen = guessed + actual > 0
         figures = {
             "loss": self.vector[1] / self.rows,

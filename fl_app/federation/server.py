@@ -102,6 +102,10 @@ def _exclusive(folder: Path) -> AbstractContextManager[object]:
 def _start(federation: Federation, task: Task, census: Census) -> tuple[Terms, State]:
     settings = federation.plan.settings
     schema, spent = agree_schema(federation, task)
+    ranked = settings.select in ("auc", "average_precision")
+    if len(schema.classes) > 2 and (ranked or any(dict(settings.threshold).values())):
+        idle = f"select={settings.select}" if ranked else "an alert budget"
+        raise UserError(f"There are {len(schema.classes)} classes, but {idle} needs two.")
     network = build_network(task, settings.model, schema, settings.seed)
     if settings.dp.on and any(
         isinstance(m, nn.modules.batchnorm._BatchNorm) for m in network.modules()

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from rich.filesize import decimal
+
 LABELS = {
     "auc": "AUC",
     "average_precision": "average precision",
@@ -61,17 +63,9 @@ def summary(result: dict[str, Any]) -> dict[str, str]:
         lines["test"] = "no row fell into the test split"
     if result["secure_sum"]:
         lines["secure sum"] = "on"
-    sizes = {name: _size(count) for name, count in result["bytes_per_client"].items()}
+    sizes = {name: decimal(count) for name, count in result["bytes_per_client"].items()}
     lines["a client's traffic"] = (
         "{sent_per_round} sent and {received_per_round} received a round; "
         "{sent_in_total} and {received_in_total} in all".format(**sizes)
     )
     return lines
-
-
-def _size(count: float) -> str:
-    for unit in ("bytes", "kB", "MB"):
-        if count < 999.5:
-            return f"{count:.3g} {unit}"
-        count /= 1000
-    return f"{count:,.2f} GB"

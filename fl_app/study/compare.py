@@ -113,7 +113,7 @@ def _result(
             "by_time": bool(plain.data.time),
             "arms": _training(entries),
         },
-        "arguments": list(settings.overrides),
+        "overrides": list(settings.overrides),
     }
     return {"verdict": verdict(result)} | result
 

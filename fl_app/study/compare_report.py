@@ -38,7 +38,7 @@ def page(folder: Path, result: Result) -> Page:
         Section("Curves", [*learning, *score_charts(tested, _class_names(result)[-1])]),
         Section("How this was measured", _method(result)),
     ]
-    repeat = command("compare", result["arguments"])
+    repeat = command("compare", result["overrides"])
     return Page("Would federating help?", subtitle(result), result["verdict"], sections, repeat)
 
 

@@ -20,7 +20,7 @@ def curves_of(scores: Scores) -> dict[str, list[Any]] | None:
     if not (false[-1] and true[-1]):
         return None
     recall, precision = true / true[-1], true[1:] / (true + false)[1:]
-    negatives, positives = scores.vector[3:].reshape(2, -1)
+    negatives, positives = scores.histograms
     used = np.flatnonzero(negatives + positives)
     rows, predicted = (negatives + positives)[used], expit((EDGES[used] + EDGES[used + 1]) / 2)
     bins = np.minimum(predicted * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)

@@ -12,6 +12,7 @@ from fl_app.data.labels import class_indices
 from fl_app.data.splits import Part
 from fl_app.data.values import texts
 from fl_app.errors import UserError
+from fl_app.federation.clients import describe
 from fl_app.settings import Data, Settings
 from fl_app.tasks.cells import Kind, read_cells
 from fl_app.tasks.population import Population
@@ -80,10 +81,9 @@ def clients(population: Population) -> Listing:
         return Listing(
             [[f"{size:,}" for size in quantiles]], ["smallest client", "median", "largest"]
         )
-    labels, rows = class_indices(population.rows.labels, names), list[Sequence[str]]()
+    rows = list[Sequence[str]]()
     for client, size in enumerate(sizes):
-        own = np.concatenate([population.span(part, range(client, client + 1)) for part in Part])
-        counts = np.bincount(labels[own], minlength=len(names))
+        counts = np.array(describe(population, client, names)["labels"])
         common = [place for place in np.argsort(-counts, kind="stable")[:5] if counts[place]]
         mix = ", ".join(f'"{names[place]}" {counts[place] / size:.1%}' for place in common)
         rows.append([population.name(client), f"{size:,}", mix])

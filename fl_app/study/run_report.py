@@ -86,24 +86,18 @@ def _clients(result: dict[str, Any]) -> list[str | Table | Chart]:
     return [*[some] * (len(shown) < result["clients"]), mix_chart(shown, result["classes"])]
 
 
-def _actual(scores: Scores) -> np.ndarray:
-    """The test rows of each class."""
-    if scores.classes == 2:
-        return scores.vector[3:].reshape(2, -1).sum(1)
-    return scores.vector[3:].reshape(3, -1)[2]
-
-
 def _trivial(scores: Scores) -> dict[str, float]:
     if not scores.rows:
         return {}
-    shares = _actual(scores)[_actual(scores) > 0] / scores.rows
+    _, _, actual = scores.counts()
+    shares = actual[actual > 0] / scores.rows
     return {"auc": 0.5, "accuracy": shares.max(), "loss": -shares @ np.log(shares)}
 
 
 def _classes(scores: Scores, classes: list[str]) -> list[str | Table | Chart]:
     if scores.classes == 2 or not scores.rows:
         return []
-    hits, guessed, actual = scores.vector[3:].reshape(3, -1)
+    hits, guessed, actual = scores.counts()
     rows = [
         [classes[c], f"{actual[c]:,.0f}"]
         + [number(hits[c] / total[c] if total[c] else None) for total in (actual, guessed)]

@@ -19,6 +19,7 @@ from fl_app.configuration import compose
         ("rounds=0 client.lr=fast", "client.lr=fast"),
         ("rounds=1,2", "add -m"),
         ("task=spam dataset=eshop", "is for task=journey"),
+        ("task=journey data.size=50 threshold.alert_rate=0.1", "alert budget needs two"),
         ("data.path=absent.csv", "no data file"),
         ("data.path=table.csv", "data.label="),
         ("data.path=table.csv data.label=frad", 'nearest are "fraud"'),
