@@ -2,7 +2,8 @@
 
 Train in simulation with no protection, with the secure sum and with differential privacy at each
 epsilon, and attack every run with what the server, another site and a holder of the model see.
-Writes result.json and report.html. docs/privacy.md explains the attacks.
+dp is record by default, or client where each case is a client. Writes result.json and report.html.
+docs/privacy.md explains the attacks.
 
   fl-app audit dataset=sms num_clients=5
   fl-app audit task=fraud data.path=payments.csv data.label=fraud dp.epsilon=0.5,2
@@ -15,19 +16,23 @@ from fl_app.errors import UserError
 from fl_app.federation.folder import choose_folder
 from fl_app.settings import Settings
 
-DEFAULTS = {"dp": "record", "dp.epsilon": "1,4,16", "secure_sum": "false"}
+DEFAULTS = {"dp": "", "dp.epsilon": "1,4,16", "secure_sum": "false"}
 
 
 def main(arguments: list[str]) -> None:
     invocation = parse(arguments)
-    runs = protections(invocation)
+    if invocation.multirun:
+        raise UserError("audit has no -m; it takes a list of budgets, as in dp.epsilon=1,4.")
+    with terminal.progress():
+        runs = protections(invocation)
     folder = choose_folder(runs[0].output, f"audit-{runs[0].task.name}")
 
     from fl_app.study import audit, audit_report
     from fl_app.study.report import write_report
 
+    options = ["--config-dir", invocation.config_dir] if invocation.config_dir else []
     with terminal.progress():
-        result = audit.run(runs, folder, invocation.overrides)
+        result = audit.run(runs, folder, [*options, *invocation.overrides])
     table = audit_report.overview(result)
     terminal.show_table(table.rows, table.header)
     terminal.say(audit_report.NO_PROOF)
@@ -44,25 +49,34 @@ def protections(invocation: Invocation) -> list[Settings]:
         else:
             shared.append(override)
     kinds = [kind for kind in names(chosen["dp"]) if kind != "none"]
-    if len(kinds) != 1 or not names(chosen["dp.epsilon"]):
+    epsilons = names(chosen["dp.epsilon"])
+    if (chosen["dp"] and len(kinds) != 1) or not epsilons:
         raise UserError("An audit takes dp=record or dp=client, and a list like dp.epsilon=1,4.")
 
-    def settings(*protection: str) -> Settings:
-        return compose([*shared, *protection], invocation.config_dir)
+    def settings(*protection: str, quiet: bool = True) -> Settings:
+        return compose([*shared, *protection], invocation.config_dir, sweep=quiet)
 
     plain = settings("secure_sum=false")
     if plain.runtime != "local" or plain.resume or plain.num_nodes:
         raise UserError(
             "An audit runs its own simulations; leave out runtime, resume and num_nodes."
         )
+    kind = kinds[0] if kinds else _default_dp(plain)
     # A deployment insists on the secure sum under dp=client.
-    masked = "true" if kinds == ["client"] else chosen["secure_sum"]
-    private = {
-        settings(f"dp={kinds[0]}", f"dp.epsilon={epsilon}", f"secure_sum={masked}")
-        for epsilon in set(names(chosen["dp.epsilon"]))
+    masked = "true" if kind == "client" else chosen["secure_sum"]
+    private = {  # the first alone points out idle settings
+        settings(f"dp={kind}", f"dp.epsilon={epsilon}", f"secure_sum={masked}", quiet=place > 0)
+        for place, epsilon in enumerate(epsilons)
     }
     return [
         plain,
         settings("secure_sum=true"),
         *sorted(private, key=lambda s: -(s.dp.epsilon or 0)),
     ]
+
+
+def _default_dp(plain: Settings) -> str:
+    """dp=record would deal the cases out to two clients, which is another federation."""
+    from fl_app.tasks.population import load_population
+
+    return "client" if load_population(plain).cases_are_clients else "record"
