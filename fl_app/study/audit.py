@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from fl_app.data import sources
 from fl_app.errors import UserError
 from fl_app.federation.folder import write_config, write_json
 from fl_app.federation.model import Model
@@ -24,13 +25,19 @@ def run(runs: Sequence[Settings], folder: Path, overrides: Sequence[str]) -> dic
     """`runs` differ only in protection. The first of each kind of dp sets its references."""
     if load_population(runs[0]).clients < 2:
         raise UserError("An audit needs at least two clients, as the secure sum does.")
+    if sources.identity(runs[0]) != sources.identity(runs[0].but(seed=runs[0].seed + 1)):
+        raise UserError(
+            f"dataset={runs[0].dataset} is drawn anew for each seed, so an audit's reference "
+            "models would train on unrelated data; choose another."
+        )
     references: dict[str, list[Model]] = {}
-    arms = []
+    arms: list[dict[str, Any]] = []
     for settings in (settings.but(output=None, tracking="none") for settings in runs):
         log.info("Attacking %s.", protection(settings))
         if settings.dp.name not in references:
             references[settings.dp.name] = _references(settings)
-        arms.append(_arm(settings, references[settings.dp.name]))
+        length = arms[0]["words_per_text"] if arms else None
+        arms.append(_arm(settings, references[settings.dp.name], length))
     shared = {key: arms[0]["run"][key] for key in ("task", "data", "generated", "rows", "clients")}
     result = {"format": 1, "kind": "audit", **shared, "overrides": list(overrides), "arms": arms}
     write_config(runs[0], folder)
@@ -53,17 +60,21 @@ def _references(settings: Settings) -> list[Model]:
     return models
 
 
-def _arm(settings: Settings, references: list[Model]) -> dict[str, Any]:
+def _arm(settings: Settings, references: list[Model], length: int | None) -> dict[str, Any]:
+    """Word attacks are scored on each text's first `length` words; by default on those read."""
     population = load_population(settings)
     sites = min(population.clients, MAX_SITES)
     tap = Wiretap(sites) if isinstance(population.task, Spam) else None
     outcome = coordinate(tap.grid if tap else grid_for(settings), settings)
+    length = length or (outcome.model.card.agreed.encoder["length"] if tap else None)
     return {
         "protection": protection(settings),
         "epsilon": settings.dp.epsilon,
         "unit": "row" if population.rows.cases is None else "case",
+        "cases_are_clients": population.cases_are_clients,
         "sites": sites if tap else None,
+        "words_per_text": length,
         "run": outcome.result,
-        "words": recoveries(tap, outcome.model, population) if tap else [],
+        "words": recoveries(tap, outcome.model, population, length) if tap and length else [],
         "membership": memberships(outcome.model, references, population),
     }

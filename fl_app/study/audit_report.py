@@ -4,13 +4,14 @@ import math
 from pathlib import Path
 from typing import Any
 
+from fl_app.federation.summary import LABELS
 from fl_app.study.page import GREY, Chart, Page, Section, Table, chart, command
+from fl_app.study.wording import number
 
 Arm = dict[str, Any]
 NO_PROOF = (
     "A failed attack proves nothing: a better one may succeed. Only epsilon bounds every attack."
 )
-_QUALITY = {"accuracy": "accuracy", "auc": "AUC", "macro_f1": "macro-F1"}
 
 
 def page(folder: Path, result: dict[str, Any]) -> Page:
@@ -20,15 +21,22 @@ def page(folder: Path, result: dict[str, Any]) -> Page:
     if arms[0]["words"]:
         charts.insert(1, _words_chart(arms))
         sections.insert(0, Section("Recovery of a site's words", _words(arms)))
+    confounded = (
+        "DP also brings its own defaults, such as a smaller model, clipped SGD and, for text, "
+        "fewer hash buckets. These alone can defeat a membership attack, so a fall in leakage or "
+        "quality is not all due to the noise, and does not show that the noise works."
+    )
     once = (
         "Each protection was trained once, and the noise of DP is new in every run. An audit "
         "trains many models on exact data, so its own figures are outside every budget."
     )
+    clients = "" if _clients_differ(arms) else f", {result['clients']:,} clients"
+    cost = Section("Cost and leakage", [overview(result), confounded, *charts, once])
     return Page(
         title="Privacy audit",
-        subtitle=f"{result['data']}: {result['rows']:,} rows, {result['clients']:,} clients",
+        subtitle=f"{result['data']}: {result['rows']:,} rows{clients}",
         verdict=[*_verdict(arms), NO_PROOF],
-        sections=[Section("Cost and leakage", [overview(result), *charts, once]), *sections],
+        sections=[cost, *sections],
         command=command("audit", result["overrides"]),
     )
 
@@ -39,13 +47,15 @@ def overview(result: dict[str, Any]) -> Table:
     for arm in arms:
         attacks, test = arm["membership"], arm["run"]["test"]
         row = {"protection": arm["protection"]}
-        row |= {f"test {_QUALITY[key]}": _number(test[key]) for key in _qualities(arms)}
+        if _clients_differ(arms):
+            row["clients"] = f"{arm['run']['clients']:,}"
+        row |= {f"test {LABELS[key]}": number(test[key]) for key in _qualities(arms)}
         if arm["words"]:
             best = _strongest(arm, "server")
             row["site's words found by server"] = _percent(best["recall_of_all_words"])
             row["by guessing"] = _percent(best["guessing"]["recall_of_all_words"])
             row["server's precision"] = _percent(best["precision"])
-        row["membership AUC"] = _number(attacks[0]["auc"])
+        row["membership AUC"] = number(attacks[0]["auc"])
         row["found at 1% false"] = _percent(max(a["tpr_at_1_percent_fpr"] for a in attacks))
         rows.append(row)
     return Table(list(rows[0]), [list(row.values()) for row in rows])
@@ -63,19 +73,24 @@ def _verdict(arms: list[Arm]) -> list[str]:
         f"DP (AUC {attack['auc']:.3f}; chance is 0.5)."
     ]
     if plain["words"]:
-        bare, hidden = _strongest(plain, "server"), _strongest(masked, "server")
         sentences[:0] = [
-            f"With no protection, the server recovers {_percent(bare['recall_of_all_words'])} of a "
-            f"site's words, at a precision of {_percent(bare['precision'])}.",
+            f"With no protection, the server recovers {_recovered(plain)}.",
             "Under the secure sum it still learns which words the federation uses, but not who "
-            "uses them. Its best attack then finds "
-            f"{_percent(hidden['recall_of_all_words'])} of a site's words at a precision of "
-            f"{_percent(hidden['precision'])}.",
+            f"uses them. Its best attack then finds {_recovered(masked)}.",
         ]
     key = "auc" if "auc" in _qualities(arms) else "accuracy"
-    costs = (f"{_number(a['run']['test'][key])} at epsilon {a['epsilon']:g}" for a in private)
-    exact = _number(plain["run"]["test"][key])
-    return [*sentences, f"The test {_QUALITY[key]} is {exact} without DP, {', '.join(costs)}."]
+    costs = (f"{number(a['run']['test'][key])} at epsilon {a['epsilon']:g}" for a in private)
+    exact = number(plain["run"]["test"][key])
+    return [*sentences, f"The test {LABELS[key]} is {exact} without DP, {', '.join(costs)}."]
+
+
+def _recovered(arm: Arm) -> str:
+    best = _strongest(arm, "server")
+    return (
+        f"{_percent(best['recall_of_all_words'])} of a site's words at a precision of "
+        f"{_percent(best['precision'])}; guessing as many common words finds "
+        f"{_percent(best['guessing']['recall_of_all_words'])}"
+    )
 
 
 def _words(arms: list[Arm]) -> list[str | Table]:
@@ -91,12 +106,15 @@ def _words(arms: list[Arm]) -> list[str | Table]:
         for found in arm["words"]
     ]
     method = (
-        f"Each of the {arms[0]['sites']} sites is attacked in turn. The server sees the site's "
+        f"Each of the {arms[0]['sites']} sites is attacked in turn, and every protection is scored "
+        f"on the first {arms[0]['words_per_text']} words of each text. The server sees the site's "
         "hashed word counts and which embedding rows its updates change; under the secure sum, "
         "only the totals. Another site takes its own update out of each round's change of the "
-        "model, which leaves the words of all the others; with two sites those are one site's. A "
-        "holder of the model has its vocabulary. Every attacker has a dictionary that covers the "
-        "data, and texts from outside training that show which words are common."
+        "model, which leaves the words of all the others; with two sites those are one site's. "
+        "That assumes plain averaging: a server optimiser such as fedadam weakens this attack, "
+        "which does not make the run safer. A holder of the model has its vocabulary. Every "
+        "attacker has a dictionary that covers the data, and texts from outside training that "
+        "show which words are common."
     )
     caption = "In brackets: guessing as many of the commonest words, without seeing anything."
     return [method, Table(header, rows, caption)]
@@ -107,7 +125,7 @@ def _membership(arms: list[Arm]) -> list[str | Table]:
         [
             arm["protection"],
             attack["attack"],
-            _number(attack["auc"]),
+            number(attack["auc"]),
             _percent(attack["tpr_at_1_percent_fpr"]),
             _percent(_bound(arm)),
         ]
@@ -119,19 +137,19 @@ def _membership(arms: list[Arm]) -> list[str | Table]:
         f"A holder of the final model has to tell {first['members']:,} training {unit}s from "
         f"{first['non_members']:,} test {unit}s. The loss attack bets on those that the model "
         "predicts best. The other two compare it with reference models that the attacker "
-        "trains on random halves of the data. The secure sum does not change the model, so it is "
-        "no defence here."
+        "trains on random halves of the data. The secure sum is no defence here: it changes the "
+        "model only by rounding and, when clients are sampled, by drawing other cohorts."
     )
     caption = (
         f"Blind guessing has an AUC of 0.5 ± {2 * first['chance_deviation']:.3f} (two deviations) "
-        "and finds 1%."
+        f"and finds 1%. DP's limit is for a {unit} that occurs once."
     )
     header = ["protection", "attack", "AUC", "found at 1% false positives", "most that DP allows"]
     return [method, Table(header, rows, caption)]
 
 
 def _quality_chart(arms: list[Arm]) -> Chart:
-    lines = {_QUALITY[key]: [arm["run"]["test"][key] for arm in arms] for key in _qualities(arms)}
+    lines = {LABELS[key]: [arm["run"]["test"][key] for arm in arms] for key in _qualities(arms)}
     return _against_epsilon("Test quality", "Higher is better.", arms, lines)
 
 
@@ -164,8 +182,8 @@ def _against_epsilon(
     """From the smallest epsilon on the left to no protection on the right."""
     private = len(arms) - 2
     with chart(title, caption) as drawn:
-        for number, (name, values) in enumerate(lines.items()):
-            aside = 0.08 * (number - (len(lines) - 1) / 2)  # equal values must not hide each other
+        for order, (name, values) in enumerate(lines.items()):
+            aside = 0.08 * (order - (len(lines) - 1) / 2)  # equal values must not hide each other
             places, values = [place + aside for place in range(len(arms))], values[::-1]
             (line,) = drawn.axes.plot(places[:private], values[:private], "o-", label=name)
             drawn.axes.plot(places[private:], values[private:], "s", color=line.get_color())
@@ -177,7 +195,12 @@ def _against_epsilon(
 
 
 def _qualities(arms: list[Arm]) -> list[str]:
-    return [key for key in _QUALITY if all(arm["run"]["test"].get(key) is not None for arm in arms)]
+    keys = "accuracy", "auc", "macro_f1"
+    return [key for key in keys if all(arm["run"]["test"].get(key) is not None for arm in arms)]
+
+
+def _clients_differ(arms: list[Arm]) -> bool:
+    return len({arm["run"]["clients"] for arm in arms}) > 1
 
 
 def _strongest(arm: Arm, observer: str) -> dict[str, Any]:
@@ -200,12 +223,11 @@ def _bound(arm: Arm) -> float | None:
     if not (privacy := arm["run"]["privacy"]):
         return None
     odds, delta = math.exp(min(privacy["epsilon"], 50)), privacy["delta"]
-    return min(0.01 * odds + delta, 1 - (0.99 - delta) / odds)
-
-
-def _number(value: float | None) -> str:
-    return "–" if value is None else f"{value:.3f}"
+    if privacy["unit"] == "client" and not arm["cases_are_clients"]:
+        # One row more replaces its client, which is a removal and an addition.
+        odds, delta = odds**2, (1 + odds) * delta
+    return min(0.01 * odds + delta, 1 - (0.99 - delta) / odds, 1)
 
 
 def _percent(value: float | None) -> str:
-    return "–" if value is None else f"{value:.1%}"
+    return number(value, ".1%")

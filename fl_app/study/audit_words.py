@@ -16,10 +16,12 @@ from fl_app.data.splits import Part
 from fl_app.federation.model import Model, build_network
 from fl_app.federation.protocol import Ask, Plan, Request, Work, parse_plan
 from fl_app.privacy import masking
+from fl_app.randomness import generator
 from fl_app.runtimes.local import LocalGrid
 from fl_app.tasks.population import Population
 from fl_app.tasks.spam import FIRST_WORD, PADDING, Spam
 from fl_app.tasks.task import build
+from fl_app.tasks.words import padded
 from fl_app.training.weights import Layout
 
 _DEVIATIONS = 3  # of the noise, that a count must reach
@@ -72,8 +74,11 @@ class Wiretap:
             dict.fromkeys(replies, masking.unmask(replies.values())) if request.roster else replies
         )
         if ask == Ask.COUNT:
-            buckets, sites = build(plan.settings.task).buckets, len(seen) if request.roster else 1
-            self._counted = {node: _used(counts[:buckets], sites) for node, counts in seen.items()}
+            task = build(plan.settings.task)
+            if request.step == task.steps - 1:  # an earlier step counts the texts' lengths
+                # DP scales counts down, so they no longer say how many sites may share a word.
+                sites = len(seen) if request.roster and not plan.settings.dp.on else 1
+                self._counted = {n: _used(sums[: task.buckets], sites) for n, sums in seen.items()}
             return
         if request.step == 1:
             self._rows = _embedding(plan)
@@ -119,8 +124,8 @@ def _used(counts: np.ndarray, sites: int) -> np.ndarray:
     """The buckets that a site has more likely used than not, given the total of some sites."""
     below = counts[counts < 0]  # which only noise can be
     noise = np.sqrt((below**2).mean()) if len(below) else 0.0
-    likely = 1 if sites == 1 else np.log(0.5) / np.log(1 - 1 / sites)
-    return np.flatnonzero(counts >= max(likely - 1e-6, _DEVIATIONS * noise))
+    least = 1e-6 if sites == 1 else np.log(0.5) / np.log(1 - 1 / sites) - 1e-6
+    return np.flatnonzero(counts > max(least, _DEVIATIONS * noise))
 
 
 def _moved(squares: np.ndarray, least: float) -> np.ndarray:
@@ -134,19 +139,20 @@ def _apart(change: np.ndarray, own: np.ndarray) -> np.ndarray:
     return ((change - along[:, None] * own) ** 2).sum(1)
 
 
-def recoveries(tap: Wiretap, model: Model, population: Population) -> list[dict[str, Any]]:
-    """How each attack does, over all sites, beside guessing as many common words.
+def recoveries(
+    tap: Wiretap, model: Model, population: Population, length: int
+) -> list[dict[str, Any]]:
+    """How each attack does on the texts' first `length` words, beside guessing as many words.
 
     The attacker has a dictionary, and knows how common words are from texts outside training.
     """
-    task = cast(Spam, model.task)
-    texts = task.hashes(population.rows, model.card.agreed)
+    task, texts = cast(Spam, model.task), padded(population.rows["words"], length)
     dictionary, ids = np.unique(texts, return_inverse=True)
     outside = ids[len(population.span(Part.TRAIN)) :]
-    commonness = np.bincount(outside.ravel(), minlength=len(dictionary)) * (dictionary != 0)
-    ranked = np.argsort(-commonness, kind="stable")
+    commonness = np.bincount(outside.ravel(), minlength=len(dictionary))
+    ranked = np.lexsort((generator(0, "ties").random(len(dictionary)), -commonness))
     ranked = ranked[dictionary[ranked] != 0]
-    common, buckets = ranked[commonness[ranked] > 0], dictionary % task.buckets
+    buckets = dictionary % task.buckets
     occupied, first = np.unique(buckets[ranked], return_index=True)
     known = np.isin(buckets, model.card.agreed.encoder["vocabulary"])
 
@@ -160,7 +166,7 @@ def recoveries(tap: Wiretap, model: Model, population: Population) -> list[dict[
             used &= dictionary != 0
             named = ranked[first[np.isin(occupied, claim)]]  # each bucket's commonest word
             held += used.sum(), (used & known).sum()
-            for tally, words in (attack, named), (guess, common[: len(named)]):
+            for tally, words in (attack, named), (guess, ranked[: len(named)]):
                 tally += len(words), used[words].sum(), (used & known)[words].sum()
         found.append(
             {"observer": observer, "evidence": evidence}

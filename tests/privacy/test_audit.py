@@ -1,4 +1,6 @@
 import json
+import math
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -6,7 +8,8 @@ import pytest
 
 from fl_app.configuration import compose
 from fl_app.data.splits import Part
-from fl_app.study import audit
+from fl_app.privacy import noise
+from fl_app.study import audit, audit_report
 from fl_app.study.audit_words import Wiretap, recoveries
 from fl_app.tasks.population import load_population
 
@@ -24,9 +27,17 @@ def dialects(tmp_path):
     return "task=spam", f"data.path={path}", *roles, "task.buckets=65536"
 
 
+def remove_noise(monkeypatch):
+    monkeypatch.setattr(noise, "gaussian", lambda size, deviation: np.zeros(size))
+
+
+def arms_in(folder):
+    return json.loads(Path(folder, "result.json").read_text())["arms"]
+
+
 def attacked(federate, sites, *overrides):
     model = federate(*overrides, grid=(tap := Wiretap(sites)).grid).model
-    found = recoveries(tap, model, load_population(compose(overrides)))
+    found = recoveries(tap, model, load_population(compose(overrides)), 48)
     return {(one["observer"], one["evidence"]): one for one in found}
 
 
@@ -46,20 +57,57 @@ def test_updates_give_away_nearly_all_of_a_client_s_words(federate, real_data):
     assert found["guessing"]["recall"] < 0.8
 
 
-def test_an_audit_finds_memorised_rows_that_dp_hides(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(audit, "REFERENCES", 2)
+def test_only_the_noise_of_dp_hides_rare_words(cli, monkeypatch):
+    monkeypatch.setattr(audit, "REFERENCES", 1)
+    rng = np.random.default_rng(0)
+    texts = [" ".join(map("".join, text)) for text in rng.choice(list("abcdefgh"), (60, 60, 10))]
+    pd.DataFrame({"label": rng.integers(2, size=60), "text": texts}).to_csv("t.csv", index=False)
+    run = "task=spam", "data.path=t.csv", "data.label=label", "task.buckets=65536", "rounds=1"
+
+    def counted(output):
+        cli("audit", *run, "dp.epsilon=4", f"output={output}")
+        words = (one for arm in arms_in(output) for one in arm["words"])
+        return [one for one in words if one["evidence"] == "word counts"]
+
+    plain, _, private = counted("noised")
+    assert plain["recall_of_all_words"] > 0.9 and private["recall_of_all_words"] < 0.05
+    remove_noise(monkeypatch)
+    exposed = counted("bare")[-1]
+    # DP reads 48 of each text's 60 words, and is scored on all that the other arms read.
+    assert exposed["recall_of_all_words"] == pytest.approx(48 / 60, abs=0.05)
+    assert exposed["precision"] > 0.9 and exposed["guessing"]["precision"] < 0.5
+    assert all(one["guessing"]["named"] == one["named"] for one in (plain, private, exposed))
+
+
+def test_an_audit_finds_memorised_rows_that_dp_hides(cli, monkeypatch):
+    monkeypatch.setattr(audit, "REFERENCES", 1)
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(1500, 30))).add_prefix("x")
     frame.assign(y=rng.integers(2, size=1500)).to_csv("noise.csv", index=False)
     run = "task=fraud", "data.path=noise.csv", "data.label=y", "rounds=3", "task.bins=256"
-    cli("audit", *run, "client.epochs=10", "dp.sample_rate=1", "dp.epsilon=0.2", "output=a")
-    arms = json.loads((tmp_path / "a" / "result.json").read_text())["arms"]
+    training = "client.epochs=10", "client.optimizer=adam", "client.lr=0.03"
+    dp = "dp.epsilon=0.2", "dp.sample_rate=1", "dp.floor=0.001"
+    cli("audit", *run, *training, *dp, "output=a")
+    arms = arms_in("a")
     assert [arm["epsilon"] for arm in arms] == [None, None, 0.2]
     plain, masked, private = (arm["membership"][0] for arm in arms)
     assert plain["auc"] > 0.56 and masked["auc"] == pytest.approx(plain["auc"], abs=0.02)
-    assert private["auc"] < 0.5 + 5 * private["chance_deviation"]
+    assert private["auc"] < 0.5 + 7 * private["chance_deviation"] < 0.65
     population = load_population(compose(run))
     assert plain["non_members"] == len(population.span(Part.TEST))
+    remove_noise(monkeypatch)
+    cli("audit", *run, *training, *dp, "output=bare")
+    assert arms_in("bare")[-1]["membership"][0]["auc"] > 0.7
+
+
+@pytest.mark.parametrize(
+    ("unit", "cases_are_clients", "epsilons"),
+    [("record", False, 1), ("client", True, 1), ("client", False, 2)],
+)
+def test_a_row_within_a_protected_client_has_twice_the_epsilon(unit, cases_are_clients, epsilons):
+    privacy = {"epsilon": 1.0, "delta": 0.0, "unit": unit}
+    arm = {"run": {"privacy": privacy}, "cases_are_clients": cases_are_clients}
+    assert audit_report._bound(arm) == pytest.approx(0.01 * math.exp(epsilons))
 
 
 @pytest.mark.parametrize("kind", ["record", "client"])
@@ -67,20 +115,27 @@ def test_the_report_shows_every_protection_and_can_be_rebuilt(
     cli, tmp_path, dialects, monkeypatch, kind
 ):
     monkeypatch.setattr(audit, "REFERENCES", 1)
-    printed = cli("audit", *dialects, "rounds=1", f"dp={kind}", "dp.epsilon=1,8", "output=a")
+    (tmp_path / "mine").mkdir()
+    run = *dialects, "--config-dir", "mine", "rounds=1", "strategy.mu=1"
+    printed = cli("audit", *run, f"dp={kind}", "dp.epsilon=1,8", "dp.clip=2", "output=a")
+    assert printed.count("does not use") == printed.count("does not use strategy.mu") == 1
     html = (report := tmp_path / "a" / "report.html").read_text()
     for text in ("no protection", "secure sum", "epsilon 8", "epsilon 1", "proves nothing"):
         assert text in html and text in printed
     assert html.count("<img") == 4 and "<b>texts" not in html
+    assert "audit --config-dir mine" in html and html.count("as many common words finds") == 2
     report.unlink()
     cli("report", "run=a")
     assert report.read_text() == html
 
 
-def test_journeys_are_attacked_case_by_case(cli, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("dp", "clients"), [((), 200), (("dp=record",), 2)])
+def test_journeys_are_attacked_case_by_case(cli, monkeypatch, dp, clients):
     monkeypatch.setattr(audit, "REFERENCES", 1)
-    cli("audit", "task=journey", "data.size=200", "rounds=1", "dp.epsilon=4", "output=a")
-    for arm in json.loads((tmp_path / "a" / "result.json").read_text())["arms"]:
+    cli("audit", "task=journey", "data.size=200", "rounds=1", *dp, "dp.epsilon=4", "output=a")
+    assert [arm["run"]["clients"] for arm in arms_in("a")] == [200, 200, clients]
+    assert ("200 clients" in Path("a/report.html").read_text()) == (clients == 200)
+    for arm in arms_in("a"):
         attack = arm["membership"][0]
         assert arm["unit"] == "case" and 160 < attack["members"] + attack["non_members"] < 200
 
@@ -93,8 +148,10 @@ def test_journeys_are_attacked_case_by_case(cli, tmp_path, monkeypatch):
         ("runtime=simulation", "its own simulations"),
         ("strategy=cyclic", "does not cover"),
         ("num_clients=1", "at least two"),
+        ("-m", "has no -m"),
+        ("task=fraud dataset=fedprox_synthetic", "drawn anew"),
     ],
 )
 def test_an_audit_that_cannot_run_says_why_and_writes_nothing(cli, tmp_path, setting, reason):
-    assert reason in cli("audit", "task=spam", "data.size=100", setting, fails=True)
+    assert reason in cli("audit", "task=spam", "data.size=100", *setting.split(), fails=True)
     assert not list(tmp_path.iterdir())
