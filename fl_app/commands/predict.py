@@ -26,40 +26,35 @@ def main(arguments: list[str]) -> None:
         raise UserError(f"There is no file {source}.")
     _check_target(target, source)
 
-    import numpy as np
-
     from fl_app.data.writing import write_csv
     from fl_app.federation.folder import drafted
     from fl_app.federation.metrics import Scores
-    from fl_app.federation.predictor import Predictor
+    from fl_app.federation.predictor import Predictor, Tally
     from fl_app.federation.summary import figure_lines
 
     predictor = Predictor.load(Path(given["run"]), names(given.get("trust", "")))
     changes = {key.removeprefix("data."): given[key] or None for key in _SPELLING if key in given}
     reading, classes = predictor.reading(changes), len(predictor.classes)
-    scores, counts = np.zeros(Scores.size(classes)), np.zeros(5, int)
+    tally, rows, blank = Tally(), 0, 0
     with terminal.progress(), drafted(target) as file:
         for key, value in reading.model_dump(exclude_defaults=True, exclude=set(changes)).items():
             log.info("Reading with data.%s=%s, as in training.", key, str(value).lower())
-        for block in predictor.score_file(source, reading, names(given.get("keep", ""))):
-            write_csv(block.table, file, header=not counts[0])
-            scores += block.scores.vector
-            blank = block.table.iloc[:, -1].isna().sum()
-            counts += len(block.table), blank, block.strange_labels, *block.unseen
+        for table in predictor.score_file(source, reading, names(given.get("keep", "")), tally):
+            write_csv(table, file, header=not rows)
+            rows, blank = rows + len(table), blank + table.iloc[:, -1].isna().sum()
 
-    rows, blank, strange, unseen, values = counts
     lines = {"rows": f"{rows:,}"}
     if blank:
         lines["rows"] += (
             f", of which {blank:,} lack a case, activity or order and get no prediction"
         )
-    if values:
-        lines["unseen"] = f"{unseen / values:.1%} of the words or categories"
-    if figures := Scores(scores, classes).figures(predictor.model.card.margin):
+    if tally.values:
+        lines["unseen"] = f"{tally.unseen / tally.values:.1%} of the words or categories"
+    if figures := Scores(tally.scores, classes).figures(predictor.model.card.margin):
         lines["labelled rows"] = f"{figures['rows']:,.0f}"
         if predictor.model.task.has_cases:
             lines["labelled rows"] += ", taking each case's last event as its end"
-    if strange:
+    if strange := tally.strange_labels:
         lines["other labels"] = f"{strange:,} rows have a label that is not one of the classes"
     terminal.show_table((lines | figure_lines(figures)).items())
     terminal.say(f"Predictions: {target}")

@@ -1,7 +1,8 @@
 """Scoring raw rows with a trained model."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,27 +11,31 @@ import pandas as pd
 
 from fl_app.configuration import checked
 from fl_app.data.columns import column_key, find_column
-from fl_app.data.labels import class_indices
+from fl_app.data.labels import categories, class_indices
+from fl_app.data.piles import regrouped
 from fl_app.data.reading import read_chunks, tidy
 from fl_app.errors import UserError
 from fl_app.federation.metrics import Scores
 from fl_app.federation.model import Model
 from fl_app.log import log
+from fl_app.randomness import hash_texts
 from fl_app.settings import Data, Reading
-from fl_app.tasks.task import Rows
+from fl_app.tasks.task import Rows, column
 
 _CELLS_AT_ONCE = 2**21  # of the input or the output
 _ROWS_AT_ONCE = 100_000
+_EVENTS_AT_ONCE = 400_000
+_PILES = 64  # of cases; one must fit in memory
 
 
-@dataclass(frozen=True)
-class Scored:
-    """The results for a stretch of the input's rows."""
+@dataclass
+class Tally:
+    """What the rows scored so far add up to."""
 
-    table: pd.DataFrame  # `prediction` and a `p_<class>` per class; blank for an unusable row
-    scores: Scores  # of the rows whose label is one of the classes
-    strange_labels: int  # rows whose label is not
-    unseen: tuple[int, int]  # words or categories that the schema lacks, and all of them
+    scores: Any = 0  # the vector of `Scores`, over the rows whose label is one of the classes
+    strange_labels: int = 0  # rows whose label is not
+    unseen: int = 0  # words or categories that the schema lacks
+    values: int = 0  # all words or categories
 
 
 @dataclass(frozen=True)
@@ -58,34 +63,54 @@ class Predictor:
             raise UserError("Give a DataFrame, a list of dicts or a list of texts.") from None
         if not len(frame):
             return self._table(np.empty((0, len(self.classes))))
-        blocks = self._score(tidy(frame), self.reading(reading), "the input")
-        return pd.concat([block.table for block in blocks]).set_axis(frame.index)
+        tables = self._score(tidy(frame), self.reading(reading), "the input", Tally())
+        return pd.concat(tables).set_axis(frame.index)
 
     def reading(self, changes: dict[str, Any]) -> Reading:
         """New files are taken to be spelled as the training file was."""
         trained = self.model.card.roles.model_dump(include=Reading.model_fields.keys() - {"sheet"})
         return checked(Reading, trained | changes, prefix="data.")
 
-    def score_file(self, path: Path, reading: Reading, keep: Sequence[str]) -> Iterator[Scored]:
+    def score_file(
+        self, path: Path, reading: Reading, keep: Sequence[str], tally: Tally
+    ) -> Iterator[pd.DataFrame]:
         """In the file's order, with the `keep` columns before the results."""
         width = max(1, len(self.model.card.agreed.columns))
         frames = read_chunks(path, reading, min(_ROWS_AT_ONCE, max(1000, _CELLS_AT_ONCE // width)))
-        roles = self.model.card.roles
-        if self.model.task.has_cases:  # a case's events may lie anywhere in the file
-            names = filter(None, [roles.case, roles.activity, roles.order, *roles.attributes])
-            used = {column_key(name) for name in (*names, *keep)}
-            narrowed = (_narrowed(frame, used, roles.client) for frame in frames)
-            frames = iter([pd.concat(narrowed, ignore_index=True)])
+        if not self.model.task.has_cases:
+            return self._score_frames(frames, reading, path.name, keep, tally)
+        # A case's events may lie anywhere in the file.
+        roles, size = self.model.card.roles, self._block
+        case = partial(column, data=roles, role="case", where=path.name)
+        cases = regrouped(_events(frames, roles, keep), lambda f: _piles(case(f)), _EVENTS_AT_ONCE)
+        tables = self._score_frames(cases, reading, path.name, keep, tally)
+        return regrouped(tables, lambda table: table.index // size, size)
+
+    @property
+    def _block(self) -> int:
+        return min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // len(self.classes))
+
+    def _score_frames(
+        self,
+        frames: Iterable[pd.DataFrame],
+        reading: Reading,
+        where: str,
+        keep: Sequence[str],
+        tally: Tally,
+    ) -> Iterator[pd.DataFrame]:
+        """The results have the index of their frame."""
         for number, frame in enumerate(frames):
             if reading.header and not number:
-                _check_lone_header(list(frame.columns), roles, path.name)
-            kept = frame[[find_column(frame.columns, name, "keep", path.name) for name in keep]]
-            for block in self._score(frame, reading, path.name):
-                for place, (name, values) in enumerate(kept.iloc[block.table.index].items()):
-                    block.table.insert(place, name, values, allow_duplicates=True)
-                yield block
+                _check_lone_header(list(frame.columns), self.model.card.roles, where)
+            kept = frame[[find_column(frame.columns, name, "keep", where) for name in keep]]
+            for table in self._score(frame.reset_index(drop=True), reading, where, tally):
+                own = kept.iloc[table.index]
+                yield pd.concat([own, table.set_axis(own.index)], axis=1)
 
-    def _score(self, frame: pd.DataFrame, reading: Reading, where: str) -> Iterator[Scored]:
+    def _score(
+        self, frame: pd.DataFrame, reading: Reading, where: str, tally: Tally
+    ) -> Iterator[pd.DataFrame]:
+        """`prediction` and a `p_<class>` per class, by position; blank for an unusable row."""
         frame = frame.set_axis(_names(list(frame.columns), self.model.card.roles), axis=1)
         roles = self.model.card.roles.but(**dict(reading))
         present = set(map(column_key, frame.columns))
@@ -94,25 +119,25 @@ class Predictor:
                 roles = roles.but(**{role: None})
         rows = self.model.task.rows(frame, roles, where)
         order = np.argsort(rows.positions, kind="stable")
-        size = min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // len(self.classes))
-        starts = range(0, len(frame), size)
+        starts = range(0, len(frame), self._block)
         pieces = np.split(order, np.searchsorted(rows.positions[order], starts[1:]))
         for start, piece in zip(starts, pieces, strict=True):
-            yield self._score_rows(rows.take(piece), range(len(frame))[start : start + size])
+            table = self._score_rows(rows.take(piece), tally)
+            yield table.reindex(range(len(frame))[start : start + self._block])
 
-    def _score_rows(self, rows: Rows, positions: range) -> Scored:
+    def _score_rows(self, rows: Rows, tally: Tally) -> pd.DataFrame:
         model, schema = self.model, self.model.card.agreed
         logits = np.empty((0, len(self.classes)), np.float32)
         if len(rows):
             inputs = model.task.encode(rows, schema)
             logits = model.trainer.logits(model.weights, inputs, np.arange(len(rows)))
         labels = class_indices(rows.labels, self.classes)
-        return Scored(
-            self._table(logits).set_axis(rows.positions).reindex(positions),
-            Scores.of(logits[labels >= 0], labels[labels >= 0]),
-            int(((labels < 0) & (rows.labels.codes >= 0)).sum()),
-            model.task.unseen(rows, schema),
-        )
+        unseen, values = model.task.unseen(rows, schema)
+        tally.scores += Scores.of(logits[labels >= 0], labels[labels >= 0]).vector
+        tally.strange_labels += int(((labels < 0) & (rows.labels.codes >= 0)).sum())
+        tally.unseen += unseen
+        tally.values += values
+        return self._table(logits).set_axis(rows.positions)
 
     def _table(self, logits: np.ndarray) -> pd.DataFrame:
         wide = logits.astype(np.float64)
@@ -151,9 +176,20 @@ def _check_lone_header(names: list[str], roles: Data, where: str) -> None:
         log.warning("%s", doubt)
 
 
-def _narrowed(frame: pd.DataFrame, keys: set[str], optional: str | None) -> pd.DataFrame:
-    """Only these columns; but all if one is missing, so that the error can name the nearest."""
-    if keys - set(map(column_key, frame.columns)):
-        return frame
-    keys = keys | {column_key(optional or "")}
-    return frame[[name for name in frame.columns if column_key(name) in keys]].copy()
+def _events(
+    frames: Iterable[pd.DataFrame], roles: Data, keep: Sequence[str]
+) -> Iterator[pd.DataFrame]:
+    """The columns in use, indexed by the place in the file."""
+    names = filter(None, [roles.case, roles.activity, roles.order, *roles.attributes, *keep])
+    needed, start = set(map(column_key, names)), 0
+    used = needed | {column_key(roles.client or "")}
+    for frame in frames:
+        # If one is missing all stay, so that the error can name the nearest.
+        if needed <= set(map(column_key, frame.columns)):
+            frame = frame[[name for name in frame.columns if column_key(name) in used]]
+        yield frame.set_axis(range(start, start := start + len(frame)))
+
+
+def _piles(cases: pd.Series) -> np.ndarray:
+    ids = categories(cases)
+    return np.append(hash_texts(ids.categories.tolist()), np.uint64(0))[ids.codes] % _PILES

@@ -77,6 +77,7 @@ def test_results_follow_the_input_order_in_any_chunks(predict, runs, monkeypatch
     order = np.random.default_rng(0).permutation(len(frame))
     frame.iloc[order].to_csv("shuffled.csv", index=False)
     monkeypatch.setattr(predictor, "_ROWS_AT_ONCE", 111)
+    monkeypatch.setattr(predictor, "_EVENTS_AT_ONCE", 200)
     scored, _ = predict(runs[file].folder, "shuffled.csv", "keep=id")
     assert scored["id"].tolist() == frame["id"].iloc[order].tolist()
     assert list(scored)[1:] == ["prediction", *(f"p_{c}" for c in runs[file].result["classes"])]
