@@ -131,8 +131,7 @@ def _shard(plan: Plan, context: Context, fresh: bool) -> Shard:
     shards: dict[int, Shard] = remember("shards", (plan, nodes), dict)
     if fresh or index not in shards:
         population = load_population(plan.settings)
-        first, last = (-(-population.clients * i // nodes) for i in (index, index + 1))
-        shards[index] = Shard(f"node {index + 1}", plan, population, range(first, last))
+        shards[index] = Shard(f"node {index + 1}", plan, population, population.hosted(index, nodes))
     return shards[index]
 
 

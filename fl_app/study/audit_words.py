@@ -158,11 +158,10 @@ def recoveries(
 
     found = []
     for observer, evidence, claims in tap.attacks(model):
-        edges = -(-population.clients * np.arange(len(claims) + 1) // len(claims))
         held, attack, guess = np.zeros(2), np.zeros(3), np.zeros(3)
-        for claim, start, stop in zip(claims, edges, edges[1:], strict=False):
+        for node, claim in enumerate(claims):
             used = np.zeros(len(dictionary), bool)
-            used[ids[population.span(Part.TRAIN, range(start, stop))]] = True
+            used[ids[population.span(Part.TRAIN, population.hosted(node, len(claims)))]] = True
             used &= dictionary != 0
             named = ranked[first[np.isin(occupied, claim)]]  # each bucket's commonest word
             held += used.sum(), (used & known).sum()

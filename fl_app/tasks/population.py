@@ -44,6 +44,10 @@ class Population:
     def name(self, client: int) -> str:
         return self.names[client] if self.names else f"client {client + 1}"
 
+    def hosted(self, node: int, nodes: int) -> range:
+        """The clients on one of several simulated nodes."""
+        return range(-(-self.clients * node // nodes), -(-self.clients * (node + 1) // nodes))
+
     def span(self, part: Part, clients: range | None = None) -> np.ndarray:
         """The numbers of the rows that these clients (by default all) hold in a part."""
         clients = range(self.clients) if clients is None else clients
