@@ -30,6 +30,9 @@ def main(arguments: list[str] | None = None) -> int:
     if name in ("-h", "--help"):
         print(HELP)
         return 0
+    if name == "--version":
+        print("fl-app", import_module("importlib.metadata").version("fl-app"))
+        return 0
     try:
         if name not in COMMANDS:
             raise UserError(f'There is no command "{name}"; choose from {", ".join(COMMANDS)}.')

@@ -3,6 +3,7 @@
 import csv
 import difflib
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -34,6 +35,8 @@ _ROLES = ("label", "positive", "text", "case", "activity", "order", "client", "t
 _SPELLING = ("encoding", "delimiter", "decimal", "sheet")
 _LITERAL = (*PATHS, *_LISTS, "connection", *(f"data.{key}" for key in _ROLES + _SPELLING))
 _GROUPS = ("task", "strategy", "partition", "dp")
+# Quoted, because Hydra crashes where a group's option reads as a number, a truth value or null.
+_UNNAMED_OPTION = re.compile(rf"^({'|'.join(_GROUPS)}|dataset)=([\w.+-]+)$")
 _FREE_ON_RESUME = (
     *("resume", "output", "data.path", "rounds", "target", "tracking", "device"),
     *("runtime", "num_nodes", "connection", "timeout", "deadline", "quorum"),
@@ -51,11 +54,19 @@ def separate(overrides: Iterable[str]) -> tuple[list[str], dict[str, Any]]:
     others: list[str] = []
     literals: dict[str, Any] = {}
     for override in overrides:
+        if not isinstance(override, str):
+            raise UserError(
+                f'Give each setting as a text, such as "data.path=rows.parquet", not as a '
+                f"{type(override).__name__}."
+            )
         key, equals, value = override.partition("=")
         if not equals and not key.startswith("~"):
             raise UserError(f'"{override}" is not a setting; write name=value.')
-        if (key := key.lstrip("+")) in _LITERAL:
-            literals[key] = names(value) if key in _LISTS else value or None
+        if (key := key.lstrip("+")) in _LISTS:  # a second data.drop must not undo the first
+            earlier = literals.get(key, ()) if names(value) else ()
+            literals[key] = tuple(dict.fromkeys((*earlier, *names(value))))
+        elif key in _LITERAL:
+            literals[key] = value or None
         else:
             others.append(override)
     return others, literals
@@ -171,6 +182,7 @@ def _implied_task(
 
 
 def _load(overrides: list[str], config_dir: str | None) -> dict[str, Any]:
+    overrides = [_UNNAMED_OPTION.sub(r"\1='\2'", override) for override in overrides]
     # Hydra's public `compose` needs global state, which a sweep or the caller's own app holds.
     try:
         config = ConfigLoaderImpl(search_path(config_dir)).load_configuration(
@@ -241,6 +253,8 @@ def _inherit(
                 raise UserError(f"The earlier run has {name}={old}; give the same here.")
             if name not in given:
                 values[part][key] = old
+    if model and (client := earlier["data"]["client"]) and "data.client" not in given:
+        log.warning('If the new data names its clients too, add "data.client=%s".', client)
     roles = ["label", "text", "case", "activity", "order", "attributes", "categories"]
     for key in roles + ["time", "group"] * model:
         if f"data.{key}" not in given and not values["data"][key]:

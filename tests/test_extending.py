@@ -38,7 +38,8 @@ class Transformer(nn.Module):
 
 @pytest.fixture
 def examples(cli, tmp_path, monkeypatch, samples):
-    for name, content in re.findall(r"```(?:python|yaml)\n# (\S+)\n(.*?)```", PAGE, re.DOTALL):
+    for content in re.findall(r"```(?:python|yaml)\n(.*?)```", PAGE, re.DOTALL):
+        name = re.search(r"^# (\S+)$", content, re.MULTILINE)[1]
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
     (tmp_path / "my_text.py").write_text(TEXT_MODELS)

@@ -2,7 +2,7 @@
 
 Score new rows. The output has a row for each input row: the columns in keep, then prediction and
 a p_<class> for each class. If the input has labels, the figures for them are shown. The input is
-read as the training file was; data.header= and the like (docs/files.md) change that.
+read with the training run's data.header= and the like (docs/files.md), unless you give others.
 
   fl-app predict run=outputs/fraud input=new.csv output=scored.csv keep=payment_id
 """
@@ -53,7 +53,7 @@ def main(arguments: list[str]) -> None:
     if figures := Scores(tally.scores, classes).figures(predictor.model.card.margin):
         lines["labelled rows"] = f"{figures['rows']:,.0f}"
         if predictor.model.task.has_cases:
-            lines["labelled rows"] += ", taking each case's last event as its end"
+            lines["labelled rows"] += ", taking every case as ended; open cases spoil the figures"
     if strange := tally.strange_labels:
         lines["other labels"] = f"{strange:,} rows have a label that is not one of the classes"
     terminal.show_table((lines | figure_lines(figures)).items())

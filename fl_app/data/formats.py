@@ -207,7 +207,9 @@ def _records(path: Path, encoding: str) -> Iterator[dict[str, Any]]:
             elif line.strip():
                 yield _flat(json.loads(line))
         except (ValueError, AttributeError):
-            raise UserError(f"line {number} is not one JSON object, as JSON Lines needs") from None
+            raise UserError(
+                f"line {number} is not one JSON object; save an object a line, or one array of them"
+            ) from None
 
 
 def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -11,7 +11,10 @@ from fl_app.data.values import texts
 from fl_app.errors import UserError
 
 MAX_CLASSES = 1000
-TRUTH = dict.fromkeys(("1", "true", "yes"), True) | dict.fromkeys(("0", "false", "no"), False)
+# A spreadsheet saves TRUE and FALSE in its user's language.
+_YES = "1 true yes wahr ja vrai oui verdadero sí vero sì verdadeiro sim waar"
+_NO = "0 false no falsch nein faux non falso não onwaar nee"
+TRUTH = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
 _NEVER_A_CLASS = ("#n/a", "<na>", "\\n")
 MAYBE_BLANK = ("na", "n/a", "nan", "null")
 

@@ -29,6 +29,8 @@ UNSIGNED = {
 UNIT = rf"[{GAPS}]?(?:R\$|US\$|[$€£¥₹%]|EUR|USD|GBP|CHF)[{GAPS}]?"
 NUMBER = {
     mark: rf"(?:[+−-]?(?:{UNIT})?|{UNIT}[−-]){digits}(?:{UNIT})?|\((?:{UNIT})?{digits}\)"
+    # A dash for no cents, as in 12,- and the minus that SAP puts last.
+    rf"|(?:{UNIT})?-?[0-9][0-9{'.,'.replace(mark, '')}{GAPS}]*[{mark}](?:[–-]+|[0-9]+-)(?:{UNIT})?"
     for mark, digits in UNSIGNED.items()
 }
 
@@ -165,6 +167,9 @@ def _are_ids(cells: pa.Array, values: np.ndarray) -> bool:
 
 def _spelled_numbers(cells: pa.Array, mark: str) -> np.ndarray:
     digits = pc.replace_substring_regex(cells, rf"EUR|[^\deE+{mark}-]", "")
+    if _any(pc.ends_with(digits, "-")):
+        digits = pc.replace_substring_regex(digits, rf"[{mark}]-+$", "")
+        digits = pc.replace_substring_regex(digits, r"^-?(.*)-$", r"-\1")
     values = _floats(pc.replace_substring(digits, ",", "."))
     values = np.where(_mask(pc.match_substring_regex(cells, "[(−]")), -values, values)
     return np.where(_mask(pc.ends_with(cells, "%")), values / 100, values)
@@ -239,6 +244,8 @@ def _settle(
     grouped = _any(_match(cells, r"-?[1-9]\d*")) and _any(_match(cells, r".*\.\d\d0"))
     if "." in readings and "." in cell and not grouped:
         return readings["."]
+    if True in readings and re.match(r"\d+\.\d+\.", cell):  # those who write dots put the day first
+        return readings[True]
     choice = "data.decimal=, or data.decimal=."
     if True in readings:
         choice = "data.dayfirst=true or data.dayfirst=false"

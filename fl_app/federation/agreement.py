@@ -82,7 +82,13 @@ def agree_schema(federation: Federation, task: Task) -> tuple[Schema, list[Relea
             if noise and not step and counting.drowned(plan, counts[: len(task.sizes(schema, 0))]):
                 _warn_of_noise(settings)
         if counting.counts_classes(plan, step):
-            schema = schema.but(classes=rarer_last(classes, counts.pop()))
+            schema = schema.but(classes=rarer_last(classes, held_by_class := counts.pop()))
+            if not held_by_class.any():
+                log.warning(
+                    "The noise hides which class is rarer, so alerts and average precision are "
+                    'those of "%s"; data.positive chooses the other.',
+                    classes[1],
+                )
         min_count = 0 if noise else settings.task.min_count
         schema = schema.but(encoder=task.agree(schema, step, counts, min_count))
     if not task.features(schema):

@@ -50,7 +50,7 @@ class Card(Frozen):
             return cls.model_validate_json((folder / "schema.json").read_bytes())
         except (OSError, ValueError):
             raise UserError(
-                f"{folder} holds no model that this version can read; give a finished run's folder."
+                f"{folder} holds no model that can be read; give the folder of a finished `train`."
             ) from None
 
 

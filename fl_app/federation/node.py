@@ -131,7 +131,9 @@ def _shard(plan: Plan, context: Context, fresh: bool) -> Shard:
     shards: dict[int, Shard] = remember("shards", (plan, nodes), dict)
     if fresh or index not in shards:
         population = load_population(plan.settings)
-        shards[index] = Shard(f"node {index + 1}", plan, population, population.hosted(index, nodes))
+        shards[index] = Shard(
+            f"node {index + 1}", plan, population, population.hosted(index, nodes)
+        )
     return shards[index]
 
 

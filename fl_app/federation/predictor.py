@@ -1,7 +1,7 @@
 """Scoring raw rows with a trained model."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -25,6 +25,7 @@ from fl_app.tasks.task import Rows, column
 _CELLS_AT_ONCE = 2**21  # of the input or the output
 _ROWS_AT_ONCE = 100_000
 _EVENTS_AT_ONCE = 400_000
+_STRANGE = 20  # a column is, if the model knows less than one cell in so many
 _PILES = 64  # of cases; one must fit in memory
 
 
@@ -36,6 +37,7 @@ class Tally:
     strange_labels: int = 0  # rows whose label is not
     unseen: int = 0  # words or categories that the schema lacks
     values: int = 0  # all words or categories
+    strange_columns: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ class Predictor:
 
     def predict(self, rows: Any, **reading: Any) -> pd.DataFrame:
         """A row of results for each row of a DataFrame, a list of dicts or a list of texts."""
+        rows = dict(rows) if isinstance(rows, pd.Series) and self._is_row(rows) else rows
         if isinstance(rows, dict) and not any(map(pd.api.types.is_list_like, rows.values())):
             rows = [rows]
         try:
@@ -65,6 +68,11 @@ class Predictor:
             return self._table(np.empty((0, len(self.classes))))
         tables = self._score(tidy(frame), self.reading(reading), "the input", Tally())
         return pd.concat(tables).set_axis(frame.index)
+
+    def _is_row(self, cells: pd.Series) -> bool:
+        """As against a column of texts."""
+        text = self.model.card.roles.text
+        return not text or text in cells.index
 
     def reading(self, changes: dict[str, Any]) -> Reading:
         """New files are taken to be spelled as the training file was."""
@@ -137,6 +145,14 @@ class Predictor:
         tally.strange_labels += int(((labels < 0) & (rows.labels.codes >= 0)).sum())
         tally.unseen += unseen
         tally.values += values
+        for name, known in model.task.recognised(rows, schema).items():
+            if (known + 1) * _STRANGE <= len(rows) and name not in tally.strange_columns:
+                tally.strange_columns.add(name)
+                log.warning(
+                    'Hardly any cell of "%s" is like those in training, so the model cannot use '
+                    "it; is it blank, or spelled differently?",
+                    name,
+                )
         return self._table(logits).set_axis(rows.positions)
 
     def _table(self, logits: np.ndarray) -> pd.DataFrame:

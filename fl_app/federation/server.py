@@ -154,7 +154,7 @@ def _loop(rounds: Rounds, state: State, folder: Path | None) -> State:
                 log.info("round %s/%s", state.round, settings.rounds)
                 shown = time.monotonic()
     except BaseException:
-        if folder:
+        if folder and safe.round:
             log.warning("Stopped after round %s; go on with resume=%s", safe.round, folder)
         raise
     finally:

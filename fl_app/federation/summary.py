@@ -29,11 +29,11 @@ def figure_lines(figures: dict[str, Any]) -> dict[str, str]:
         for key, label in LABELS.items()
         if figures.get(key) is not None
     }
-    if figures.get("precision") is not None and figures.get("recall") is not None:
+    if figures.get("recall") is not None:
+        precision = f"precision {figures['precision']:.3f}, " if figures["alerts"] else ""
         lines["alerts"] = (
             f"{figures['alerts']:,.0f} in {figures['rows']:,.0f} rows: {figures['caught']:,.0f} "
-            f"caught, {figures['missed']:,.0f} missed (precision {figures['precision']:.3f}, "
-            f"recall {figures['recall']:.3f})"
+            f"caught, {figures['missed']:,.0f} missed ({precision}recall {figures['recall']:.3f})"
         )
     return lines
 

@@ -19,6 +19,7 @@ from fl_app.study.sweep_points import key_of
 from fl_app.tasks.population import Population, load_population
 
 _MANY_ROWS = 10_000  # if every client trains on as many, half the patience finds as good a round
+_FEW_ROWS = 1000  # in all; rounds are then a few steps, and the first may lead by luck for long
 MAX_ALONE = 20  # clients that train alone; of more, a sample does
 _MAX_STRETCH = 4
 
@@ -55,7 +56,8 @@ class Contest:
         sizes = np.diff(population.bounds[Part.TRAIN])
         trainers = np.flatnonzero(sizes)
         long_rounds = not capped and sizes[trainers].min() >= _MANY_ROWS
-        patience = plain.patience or (PATIENCE // 2 if long_rounds else PATIENCE)
+        usual = PATIENCE * 4 if sizes.sum() < _FEW_ROWS and not capped else PATIENCE
+        patience = plain.patience or (PATIENCE // 2 if long_rounds else usual)
         data = plain.data.but(positive=plain.data.positive or _rarer(population))
         plain = plain.but(patience=patience, data=data)
         if chosen.dp.on:

@@ -179,6 +179,8 @@ def _limit(result: Result) -> Iterator[str]:
 
 
 def _caveats(result: Result) -> Iterator[str]:
+    if len(result["seeds"]) in (2, 3):
+        yield "So few seeds give wide intervals, which hide real differences; use seeds=5 or more."
     if result["handicaps"]:
         yield f"Only the federated model was trained with {listed(result['handicaps'])}."
     training, sampled = result["training"], len(result["per_client"])

@@ -14,7 +14,7 @@ from fl_app.log import log
 from fl_app.randomness import hash_texts
 from fl_app.settings import Data, Settings
 from fl_app.tasks.cells import moments
-from fl_app.tasks.suspects import suspects
+from fl_app.tasks.suspects import misread, suspects
 from fl_app.tasks.task import Rows, Task, column
 
 
@@ -94,6 +94,8 @@ def _table(task: Task, name: str, frame: pd.DataFrame, data: Data) -> Table:
         log.warning(
             "%s: %s of %s rows have no %s and are left out.", name, dropped, len(frame), lack
         )
+    for doubt in misread(frame, rows, data):
+        log.warning("%s: %s", name, doubt)
     # A case belongs where, and when, its first event does.
     origins = rows.positions
     if rows.cases is not None:

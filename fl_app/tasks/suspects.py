@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
 from fl_app.data.columns import column_key
 from fl_app.data.labels import MAYBE_BLANK, class_indices, label_key
+from fl_app.data.values import texts
 from fl_app.randomness import generator
 from fl_app.settings import Data
 from fl_app.tasks.cells import CELL, Kind
@@ -13,6 +15,8 @@ from fl_app.tasks.task import Rows
 
 _SAMPLE = 10_000
 _ENOUGH = 50
+_GLANCE = 1000
+_NUMERIC = r"(?:\S{1,3} )?[-+]?\d[\d\W]*(?:\pL{1,9}[\d\W]*)?"  # digits and at most one word
 
 
 def suspects(rows: Rows, classes: tuple[str, ...], data: Data) -> Iterator[str]:
@@ -32,6 +36,25 @@ def suspects(rows: Rows, classes: tuple[str, ...], data: Data) -> Iterator[str]:
         )
     remedy = "with data.drop" if rows.cases is None else "of data.attributes"
     yield from _odd_columns(rows, class_indices(rows.labels, classes), f"leave it out {remedy}")
+
+
+def misread(frame: pd.DataFrame, rows: Rows, data: Data) -> Iterator[str]:
+    """Columns of numbers or dates in a spelling that the reader does not know."""
+    rows = rows.take(np.arange(0, len(rows), len(rows) // _GLANCE + 1))
+    codes = set(map(column_key, data.categories))
+    for name in rows.columns:
+        cells = rows[column_key(name)]
+        if cells.dtype != CELL or name not in frame or column_key(name) in codes:
+            continue
+        if (text := cells["kind"] == Kind.TEXT).sum() < max(_ENOUGH // 2, len(rows) / 10):
+            continue
+        spelled = texts(frame[name].iloc[rows.positions[text]])
+        numeric = spelled[spelled.str.fullmatch(_NUMERIC) & ~spelled.str.isdigit()]
+        if 2 * len(numeric) > len(spelled) and numeric.nunique() > _ENOUGH // 2:
+            yield (
+                f'Column "{name}" has cells such as "{numeric.iloc[0][:40]}" that are read as '
+                "text; save numbers and dates plainly, or list the column in data.categories."
+            )
 
 
 def _odd_classes(classes: tuple[str, ...]) -> Iterator[str]:

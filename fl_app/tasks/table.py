@@ -99,6 +99,16 @@ class TableTask(Task):
             total += len(cells)
         return unseen, total
 
+    def recognised(self, rows: Rows, schema: Schema) -> dict[str, int]:
+        found = {}
+        for name, (key, column) in zip(schema.columns, _columns(schema), strict=True):
+            cells, scaled = rows[key], np.zeros(len(Kind), bool)
+            scaled[[Kind.NUMBER, Kind.DATE]] = bool(column.number), bool(column.date)
+            if column.numbers or column.levels:
+                others = cells[~scaled[cells["kind"]]]
+                found[name] = len(cells) - int((column.level(others) < 0).sum())
+        return found
+
     def _features(self, rows: Rows, schema: Schema) -> Features:
         columns = _columns(schema)
         indicators = sum(len(column.levels) for _, column in columns)

@@ -102,6 +102,10 @@ class Task(ABC):
         """How many words or categories the schema lacks, and how many there are in all."""
         return 0, 0
 
+    def recognised(self, rows: Rows, schema: Schema) -> dict[str, int]:
+        """For each column that the model uses, how many cells are of a kind or value it knows."""
+        return {}
+
 
 def column(frame: pd.DataFrame, data: Data, role: str, where: str) -> pd.Series:
     """The column that plays a role such as `label`."""

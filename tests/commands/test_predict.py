@@ -1,4 +1,5 @@
 import csv
+import re
 from pathlib import Path
 
 import numpy as np
@@ -96,6 +97,21 @@ def test_figures_are_shown_only_with_labels(predict, runs):
     _, printed = predict(run.folder, "new.csv")
     assert "AUC" not in printed
     assert "100.0% of the words or categories" in printed
+
+
+def test_a_column_that_is_unlike_in_training_is_named(predict, runs):
+    frame, run = sample("payments.csv"), runs["payments.csv"].folder
+    assert "Warning" not in predict(run, DATA / "payments.csv")[1]
+    frame.assign(amount=None, channel=frame["channel"] + "s").to_csv("changed.csv", index=False)
+    printed = predict(run, "changed.csv")[1]
+    assert re.findall(r'Hardly any cell of "(\w+)"', printed) == ["amount", "channel"]
+
+
+def test_a_frames_row_is_a_row(runs):
+    for file in "payments.csv", "messages.tsv":
+        model, frame = fl_app.load(runs[file]), sample(file)
+        pd.testing.assert_frame_equal(model.predict(frame.iloc[0]), model.predict(frame[:1]))
+    assert len(model.predict(frame["text"])) == len(frame)
 
 
 def test_one_row_scores_as_it_does_among_others(runs):

@@ -101,6 +101,12 @@ def test_a_stray_word_spoils_only_its_own_cell():
     assert cells["b"][[0, 2]].tolist() == [(Kind.DATE, 30), (Kind.BLANK, 0)]
 
 
+def test_a_spreadsheet_s_truth_values_are_the_same_in_any_language():
+    frame = pd.DataFrame({"a": ["WAHR", "FALSCH"], "b": [True, False], "c": ["Oui", "non"]})
+    _, cells = read_cells(frame, list("abc"), compose([]).data, "", "")
+    assert cells["a"].tolist() == cells["b"].tolist() == cells["c"].tolist()
+
+
 def test_dates_become_features(federate, tmp_path):
     days = pd.date_range("2015-01-01", periods=2000)
     pd.DataFrame({"day": days, "y": days.day_of_week >= 5}).to_csv(tmp_path / "a.csv", index=False)
@@ -169,6 +175,7 @@ def test_a_marker_of_no_label_is_no_class(load, labels, classes):
     [
         ({"y": ["ham", "spam", "NA"]}, "task=fraud", '"NA" is taken for a class'),
         ({"y": range(60)}, "task=fraud", "60 numbers is taken for a class"),
+        ({"x": [f"{n}70 km" for n in range(60)]}, "task=fraud", 'such as "070 km" that are read'),
         ({"x": "ab"}, "task=fraud", "only 2 different rows"),
         ({"x": ["word " * 769]}, "task=spam", "100% of the texts go on after 768 words"),
     ],
