@@ -181,7 +181,7 @@ class Sweep:
         firsts = [_first(override) for override in given]
         try:
             config = self._loader.load_configuration("config", firsts, RunMode.MULTIRUN)
-        except HydraException:
+        except (HydraException, ValueError):
             compose(firsts, config_dir, sweep=True)  # which says the same in one sentence
             raise
         hydra = config.hydra
