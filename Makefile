@@ -14,8 +14,9 @@ install: .venv/.installed
 demo: install
 	$(BIN)/fl-app compare
 
+# In file order, so that the few slow tests on Ray do not come last.
 test: install
-	$(BIN)/pytest --numprocesses auto --dist loadfile
+	$(BIN)/pytest --numprocesses auto --dist loadfile --no-loadscope-reorder
 
 test-deploy: install
 	$(BIN)/pytest -m deploy

@@ -78,7 +78,7 @@ def test_paths_and_names_stay_literal(here):
         ("rond=1,2", "did you mean rounds"),
         ("strategy=fedavg,median strategy.mu=0.1,1", "No point of this sweep uses strategy.mu"),
         ("dp=none,record", "needs a budget"),
-        ("dp=true,false", "There is no dp=true"),
+        ("dp=true,false", "choose from client, none, record"),
         ("client.lr=interval(0.1,1)", "optimising sweeper"),
         ("seed=range(0", "Cannot read"),
         ("seed=range(0)", "has no values"),
