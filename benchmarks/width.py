@@ -54,6 +54,7 @@ COMMANDS = {
     "predict, 1,000 rows": "predict run=run input=payments-1000.csv output=1.csv",
     "predict, 100,000 rows": "predict run=run input=payments-100000.csv output=2.csv",
     "predict, a million rows": "predict run=run input=payments-1000000.csv output=3.csv",
+    "predict, a million events": "predict run=journeys input=events.csv output=4.csv",
     "report": "report run=run",
     "runtime=simulation, fraud demo": "train task=fraud runtime=simulation",
 }
@@ -95,6 +96,7 @@ def _write_inputs() -> None:
     demo("journey", 210_000)[0].to_csv("events.csv", index=False)
     messages(10, 3500, words=400_000).to_csv("messages.csv", index=False)
     measure([BIN / "fl-app", "train", "task=fraud", "output=run"])
+    measure([BIN / "fl-app", "train", "task=journey", "output=journeys"])
 
 
 def _run(name: str) -> Cost:

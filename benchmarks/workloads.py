@@ -150,7 +150,8 @@ WORKLOADS = [
         "E",
         "as D, 200 clients of 22 messages, 50 a round",
         partial(messages, 200, 22),
-        f"{_SPAM} client.lr=2 clients_per_round=50",
+        # At a rate of 2 the loss swings with the dropout masks, which differ between systems.
+        f"{_SPAM} client.lr=1.5 clients_per_round=50",
         rounds=15,
         parameters=_GRU,
     ),
