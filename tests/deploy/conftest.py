@@ -11,6 +11,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psutil
 import pytest
@@ -104,6 +105,9 @@ class Network:
         self.environment = {
             name: value for name, value in os.environ.items() if "proxy" not in name.lower()
         } | {"PATH": os.pathsep.join(path), "PYTHONPATH": str(self.app), "OMP_NUM_THREADS": "1"}
+        # Ray notes its cluster's address here, and any later `flwr run` would try to join it.
+        self._ray = TemporaryDirectory(prefix="fl-app-", dir="/tmp")
+        self.environment["RAY_TMPDIR"] = self._ray.name
         try:
             self._switch = self._namespace()
             self._ip(self._switch, "link add switch up type bridge")
@@ -127,6 +131,7 @@ class Network:
             program.stop()
         for name in self.namespaces:
             self._ip(None, f"netns delete {name}")
+        self._ray.cleanup()
 
     def _namespace(self):
         name = f"fl-app-{secrets.token_hex(4)}"

@@ -1,6 +1,7 @@
 """`runtime=simulation` on an existing Ray cluster of two machines."""
 
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -39,6 +40,7 @@ def test_both_machines_of_a_ray_cluster_train_and_give_the_local_weights(network
     cluster = "runtime=simulation", "model._target_=marking.MLP", "output=run"
     head.run("fl-app", "train", *settings, *cluster, RAY_ADDRESS=address)
     assert (head.folder / "worked").exists() and (other.folder / "worked").exists()
+    assert list(Path(network.environment["RAY_TMPDIR"]).glob("ray/ray_current_cluster"))
     local = api.train(*settings, f"output={tmp_path}/run")
     ours, theirs = (State.load(run)[1].weights for run in (head.folder / "run", local.folder))
     assert np.abs(ours - theirs).max() < 1e-4
