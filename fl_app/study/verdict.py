@@ -142,9 +142,6 @@ def _name(client: Result) -> str:
 def _budget(result: Result) -> Iterator[str]:
     if not result["budget"]:
         return
-    if len(result["classes"]) != 2:
-        yield "The alert budget was not applied, as it needs two classes."
-        return
     start = f"Set for {budget(result['budget'])}, the federated model catches"
     if own := result["own_alerts"]:
         clear = direction(own["differences"]["federated-local"]["recall"])
