@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-deploy test-wheel lint bench
+.PHONY: install demo test test-slow test-deploy test-wheel lint bench
 
 install: .venv/.installed
 
@@ -17,6 +17,9 @@ demo: install
 # In file order, so that the few slow tests on Ray do not come last.
 test: install
 	$(BIN)/pytest --numprocesses auto --dist loadfile --no-loadscope-reorder
+
+test-slow: install
+	$(BIN)/pytest --numprocesses auto -m slow
 
 test-deploy: install
 	$(BIN)/pytest -m deploy

@@ -9,10 +9,10 @@ import time
 import psutil
 from flwr.app import Message
 
-from fl_app.configuration import compose
-from fl_app.federation.protocol import Ask
-from fl_app.federation.server import coordinate
+from fl_app.config.compose import compose
+from fl_app.protocol.messages import Ask
 from fl_app.runtimes.local import LocalGrid
+from fl_app.server.run import coordinate
 
 
 def tick(message: Message, reply: Message) -> None:

@@ -16,7 +16,8 @@ from itertools import islice, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from fl_app.runtimes import kits, services
+from fl_app.deployment import kits
+from fl_app.runtimes import services
 
 HERE = Path(__file__).parent
 BANKS = HERE.parent / "data" / "banks"

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 
 import fl_app
-from fl_app.configuration import compose
-from fl_app.data.splits import Part
-from fl_app.federation.model import Card
-from fl_app.federation.protocol import Plan
-from fl_app.federation.schedule import turns
+from fl_app.config.compose import compose
+from fl_app.data.splits import Split
+from fl_app.inference.model import ModelSpec
+from fl_app.learners.network.schedule import turns
+from fl_app.protocol.messages import Plan
 from fl_app.tasks.population import load_population
 
 TRAINING_SHARE = 0.7  # of a file's rows, under the default split
@@ -78,13 +78,16 @@ class Workload:
         """Our file, and for the peers our very cohorts and rows, ready encoded."""
         self.table().to_parquet(folder / "data.parquet")
         run = fl_app.train(*replace(self, rounds=1).overrides(folder), f"output={folder / 'probe'}")
-        settings, schema = compose(self.overrides(folder)), Card.load(run.folder / "model").agreed
+        settings, schema = (
+            compose(self.overrides(folder)),
+            ModelSpec.load(run.folder / "model").agreed,
+        )
         population = load_population(settings)
         examples, arrays = population.examples(schema), {}
-        for name, part in ("train", Part.TRAIN), ("test", Part.TEST):
+        for name, part in ("train", Split.TRAIN), ("test", Split.TEST):
             rows = population.span(part)
             arrays |= {f"{name}_x": examples.inputs[rows], f"{name}_y": examples.labels[rows]}
-        bounds = np.unique(population.bounds[Part.TRAIN])
+        bounds = np.unique(population.bounds[Split.TRAIN])
         ours = Plan(settings=settings, run="peers", trainers={"all": len(bounds) - 1})
         cohorts = [turns(ours, "all", 1 + done).ids for done in range(self.rounds)]
         np.savez(folder / "rows.npz", bounds=bounds, cohorts=cohorts, **arrays)

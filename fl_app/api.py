@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from fl_app.configuration import compose
-from fl_app.federation.predictor import Predictor
+from fl_app.config.compose import compose
+from fl_app.inference.predictor import Predictor
 from fl_app.log import printable
 from fl_app.runtimes.launch import launch
 
 if TYPE_CHECKING:
-    from fl_app.study.page import Chart, Page
+    from fl_app.reports.page import Chart, Page
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,9 @@ class Results:
 
     @cached_property
     def _page(self) -> "Page":
-        from fl_app.study.report import page_of  # on demand: training need not wait for matplotlib
+        from fl_app.reports.report import (
+            page_of,  # on demand: training need not wait for matplotlib
+        )
 
         return page_of(self.folder)
 
@@ -65,10 +67,10 @@ def train(*overrides: str, config_dir: str | None = None) -> Run:
 
 def compare(*overrides: str, config_dir: str | None = None) -> Comparison:
     """Set the federated model against pooled data and each client alone, and write the report."""
-    from fl_app.study.compare import compare
-    from fl_app.study.contest import Contest
+    from fl_app.studies.compare.run import compare
+    from fl_app.studies.compare.setup import Setup
 
-    comparison = Comparison(*compare(Contest.of(overrides, config_dir)))
+    comparison = Comparison(*compare(Setup.of(overrides, config_dir)))
     comparison.report()
     return comparison
 

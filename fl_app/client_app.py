@@ -2,8 +2,8 @@
 
 from flwr.clientapp import ClientApp
 
-from fl_app.federation.node import answer
-from fl_app.federation.protocol import Ask
+from fl_app.node.handler import answer
+from fl_app.protocol.messages import Ask
 
 app = ClientApp()
 for ask in Ask:

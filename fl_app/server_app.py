@@ -7,14 +7,14 @@ from contextlib import closing, contextmanager
 from flwr.app import Context, UserConfig
 from flwr.serverapp import Grid, ServerApp
 
-from fl_app.configuration import compose
+from fl_app.config.compose import compose
+from fl_app.config.settings import Settings
 from fl_app.errors import UserError
-from fl_app.federation.folder import with_folder
-from fl_app.federation.outcome import Outcome
-from fl_app.federation.server import coordinate
-from fl_app.federation.summary import summary
+from fl_app.folder import with_folder
 from fl_app.log import log, print_log, printable
-from fl_app.settings import Settings
+from fl_app.server.outcome import Outcome
+from fl_app.server.run import coordinate
+from fl_app.server.summary import summary
 
 # Run-config keys that stand for a Hydra setting.
 _SHORTCUTS = {

@@ -43,9 +43,9 @@ def cli(tmp_path, monkeypatch, capsys):
 @pytest.fixture
 def federate():
     """Trains in this process and returns the outcome, without writing anything."""
-    from fl_app.configuration import compose
-    from fl_app.federation.server import coordinate
+    from fl_app.config.compose import compose
     from fl_app.runtimes.local import grid_for
+    from fl_app.server.run import coordinate
 
     def run(*overrides, grid=None):
         settings = compose(overrides)

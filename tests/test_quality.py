@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fl_app.configuration import compose
-from fl_app.data.splits import Part
+from fl_app.config.compose import compose
+from fl_app.data.splits import Split
 from fl_app.tasks.population import load_population
 
+pytestmark = pytest.mark.slow
 SEEDS = [f"seed={seed}" for seed in range(3)]
 
 
@@ -28,9 +29,9 @@ def mean_figures(federate, *overrides):
     ],
 )
 def test_texts_and_tables(federate, real_data, overrides, floors):
-    figures = mean_figures(federate, *(item.format(real_data) for item in overrides.split()))
+    metrics = mean_figures(federate, *(item.format(real_data) for item in overrides.split()))
     for metric, floor in floors.items():
-        assert figures[metric] >= floor
+        assert metrics[metric] >= floor
 
 
 def successor_loss(*overrides):
@@ -38,7 +39,7 @@ def successor_loss(*overrides):
     population = load_population(compose(overrides))
     _, current = np.unique(population.rows["HISTORY"][:, 0], return_inverse=True)
     following = population.rows.labels.remove_unused_categories().codes
-    train, test = population.span(Part.TRAIN), population.span(Part.TEST)
+    train, test = population.span(Split.TRAIN), population.span(Split.TEST)
     table = np.ones((current.max() + 1, following.max() + 1))
     np.add.at(table, (current[train], following[train]), 1)
     return -np.log(table / table.sum(axis=1, keepdims=True))[current[test], following[test]].mean()
@@ -46,9 +47,9 @@ def successor_loss(*overrides):
 
 @pytest.mark.parametrize(("name", "floor"), [("helpdesk", 0.82), ("eshop", 0.68)])
 def test_journeys(federate, real_data, name, floor):
-    figures = mean_figures(federate, f"dataset={name}")
-    assert figures["accuracy"] >= floor
-    assert figures["loss"] < np.mean([successor_loss(f"dataset={name}", seed) for seed in SEEDS])
+    metrics = mean_figures(federate, f"dataset={name}")
+    assert metrics["accuracy"] >= floor
+    assert metrics["loss"] < np.mean([successor_loss(f"dataset={name}", seed) for seed in SEEDS])
 
 
 def test_small_cohorts_come_close_to_pooled_data_and_never_collapse(federate):

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fl_app.configuration import compose
+from fl_app.config.compose import compose
+from fl_app.config.settings import Settings
 from fl_app.errors import UserError
-from fl_app.settings import Settings
 
 
 @dataclass(frozen=True)

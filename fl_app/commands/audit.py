@@ -11,10 +11,10 @@ docs/privacy.md explains the attacks.
 
 from fl_app.commands import terminal
 from fl_app.commands.arguments import Invocation, parse
-from fl_app.configuration import compose, names
+from fl_app.config.compose import compose, names
+from fl_app.config.settings import Settings
 from fl_app.errors import UserError
-from fl_app.federation.folder import choose_folder
-from fl_app.settings import Settings
+from fl_app.folder import choose_folder
 
 DEFAULTS = {"dp": "", "dp.epsilon": "1,4,16", "secure_sum": "false"}
 
@@ -27,8 +27,9 @@ def main(arguments: list[str]) -> None:
         runs = protections(invocation)
     folder = choose_folder(runs[0].output, f"audit-{runs[0].task.name}")
 
-    from fl_app.study import audit, audit_report
-    from fl_app.study.report import write_report
+    from fl_app.reports import audit as audit_report
+    from fl_app.reports.report import write_report
+    from fl_app.studies.audit import run as audit
 
     options = ["--config-dir", invocation.config_dir] if invocation.config_dir else []
     with terminal.progress():

@@ -20,12 +20,12 @@ def main(arguments: list[str]) -> None:
     invocation = parse(arguments)
     with terminal.progress():
         invocation.settings()  # a mistake is reported before the heavy imports
-        from fl_app.study.compare import compare
-        from fl_app.study.contest import Contest
+        from fl_app.studies.compare.run import compare
+        from fl_app.studies.compare.setup import Setup
 
-        folder, result = compare(Contest.of(invocation.overrides, invocation.config_dir))
-    from fl_app.study.compare_report import arms_table, subtitle
-    from fl_app.study.report import write_report
+        folder, result = compare(Setup.of(invocation.overrides, invocation.config_dir))
+    from fl_app.reports.compare import arms_table, subtitle
+    from fl_app.reports.report import write_report
 
     table = arms_table(result)
     terminal.say(subtitle(result))

@@ -14,7 +14,7 @@ def main(arguments: list[str]) -> None:
     with terminal.progress():
         settings = parse(arguments).settings()
 
-    from fl_app.study import inspection
+    from fl_app.studies import inspection
     from fl_app.tasks.population import load_population
 
     with terminal.progress():
@@ -25,7 +25,7 @@ def main(arguments: list[str]) -> None:
         population = load_population(settings)
         tables = [
             inspection.overview(settings, population),
-            inspection.columns(settings, population.pool.roles),
+            inspection.columns(settings, population.dataset.roles),
             inspection.classes(population),
             inspection.clients(population),
         ]

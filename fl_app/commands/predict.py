@@ -11,10 +11,10 @@ from pathlib import Path
 
 from fl_app.commands import terminal
 from fl_app.commands.arguments import options
-from fl_app.configuration import names
+from fl_app.config.compose import names
+from fl_app.config.settings import Reading
 from fl_app.errors import UserError
 from fl_app.log import log
-from fl_app.settings import Reading
 
 _SPELLING = [f"data.{key}" for key in Reading.model_fields]
 
@@ -27,19 +27,19 @@ def main(arguments: list[str]) -> None:
     _check_target(target, source)
 
     from fl_app.data.writing import write_csv
-    from fl_app.federation.folder import drafted
-    from fl_app.federation.metrics import Scores
-    from fl_app.federation.predictor import Predictor, Tally
-    from fl_app.federation.summary import figure_lines
+    from fl_app.folder import drafted
+    from fl_app.inference.predictor import Predictor, ScoringTotals
+    from fl_app.protocol.metrics import Scores
+    from fl_app.server.summary import metric_lines
 
     predictor = Predictor.load(Path(given["run"]), names(given.get("trust", "")))
     changes = {key.removeprefix("data."): given[key] or None for key in _SPELLING if key in given}
     reading, classes = predictor.reading(changes), len(predictor.classes)
-    tally, rows, blank = Tally(), 0, 0
+    totals, rows, blank = ScoringTotals(), 0, 0
     with terminal.progress(), drafted(target) as file:
         for key, value in reading.model_dump(exclude_defaults=True, exclude=set(changes)).items():
             log.info("Reading with data.%s=%s, as in training.", key, str(value).lower())
-        for table in predictor.score_file(source, reading, names(given.get("keep", "")), tally):
+        for table in predictor.score_file(source, reading, names(given.get("keep", "")), totals):
             write_csv(table, file, header=not rows)
             rows, blank = rows + len(table), blank + table.iloc[:, -1].isna().sum()
 
@@ -48,15 +48,15 @@ def main(arguments: list[str]) -> None:
         lines["rows"] += (
             f", of which {blank:,} lack a case, activity or order and get no prediction"
         )
-    if tally.values:
-        lines["unseen"] = f"{tally.unseen / tally.values:.1%} of the words or categories"
-    if figures := Scores(tally.scores, classes).figures(predictor.model.card.margin):
-        lines["labelled rows"] = f"{figures['rows']:,.0f}"
+    if totals.values:
+        lines["unseen"] = f"{totals.unseen / totals.values:.1%} of the words or categories"
+    if metrics := Scores(totals.scores, classes).metrics(predictor.model.spec.margin):
+        lines["labelled rows"] = f"{metrics['rows']:,.0f}"
         if predictor.model.task.has_cases:
             lines["labelled rows"] += ", taking every case as ended; open cases spoil the figures"
-    if strange := tally.strange_labels:
+    if strange := totals.strange_labels:
         lines["other labels"] = f"{strange:,} rows have a label that is not one of the classes"
-    terminal.show_table((lines | figure_lines(figures)).items())
+    terminal.show_table((lines | metric_lines(metrics)).items())
     terminal.say(f"Predictions: {target}")
 
 

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from fl_app.commands import terminal
 from fl_app.commands.arguments import options
-from fl_app.configuration import names
-from fl_app.runtimes import kits
+from fl_app.config.compose import names
+from fl_app.deployment import kits
 
 _ROLES = "label", "text", "case", "activity", "order", "attributes", "columns", "drop"
 _PRESET = "task", *(f"data.{role}" for role in _ROLES)

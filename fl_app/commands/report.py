@@ -15,6 +15,6 @@ from fl_app.commands.arguments import options
 
 def main(arguments: list[str]) -> None:
     folder = Path(options(arguments, ["run"])["run"]).expanduser().absolute()
-    from fl_app.study.report import write_report
+    from fl_app.reports.report import write_report
 
     terminal.say(f"Report: {write_report(folder)}")

@@ -15,7 +15,7 @@ from fl_app.log import print_log
 def main(arguments: list[str]) -> None:
     if len(arguments) != 1:
         raise UserError("Give the folder of the server's kit, as in: fl-app serve kits/server")
-    from fl_app.runtimes.serving import serve
+    from fl_app.deployment.serving import serve
 
     print_log()
     serve(Path(arguments[0]).expanduser().resolve())

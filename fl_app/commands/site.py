@@ -11,9 +11,10 @@ import re
 from pathlib import Path
 from typing import Any
 
+from fl_app.deployment import kits
 from fl_app.errors import UserError
 from fl_app.log import log, print_log
-from fl_app.runtimes import kits, services
+from fl_app.runtimes import services
 
 
 def main(arguments: list[str]) -> None:
@@ -21,10 +22,10 @@ def main(arguments: list[str]) -> None:
         raise UserError("Give the site's kit and file, as in: fl-app site kits/alder payments.csv")
     kit = Path(arguments[0]).expanduser().resolve()
     config = _config(kit, arguments[1:])
-    from fl_app.federation.ledger import Ledger
-    from fl_app.federation.protocol import code_hash
-    from fl_app.federation.site import Site
-    from fl_app.runtimes.fleet import FleetNode
+    from fl_app.node.site.ledger import Ledger
+    from fl_app.node.site.policy import Site
+    from fl_app.protocol.messages import code_hash
+    from fl_app.runtimes.flower.fleet import FleetNode
 
     print_log()
     site, code = Site.from_config(config, 0), code_hash()

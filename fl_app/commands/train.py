@@ -10,8 +10,8 @@ commas separate (docs/sweeps.md). docs/settings.md lists every setting.
 from fl_app.commands import terminal
 from fl_app.commands.arguments import Invocation, parse
 from fl_app.errors import UserError
-from fl_app.federation.summary import summary
 from fl_app.runtimes.launch import launch
+from fl_app.server.summary import summary
 
 
 def main(arguments: list[str]) -> None:
@@ -25,13 +25,13 @@ def main(arguments: list[str]) -> None:
 
 
 def _sweep(invocation: Invocation) -> None:
-    from fl_app.study.sweep import Sweep
+    from fl_app.studies.sweep.run import Sweep
 
     sweep = Sweep(invocation.overrides, invocation.config_dir)
 
-    from fl_app.study.report import write_report
-    from fl_app.study.sweep_report import verdict
-    from fl_app.study.sweep_results import collect, main_columns, table
+    from fl_app.reports.report import write_report
+    from fl_app.reports.sweep import verdict
+    from fl_app.studies.sweep.results import collect, main_columns, table
 
     try:
         sweep.run(terminal.progress)

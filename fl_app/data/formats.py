@@ -15,11 +15,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from fl_app.config.settings import Reading
 from fl_app.data import grids
 from fl_app.data.engine import cursor
 from fl_app.data.values import as_text, without_blanks
 from fl_app.errors import UserError
-from fl_app.settings import Reading
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ Distribution for Federated Visual Classification (2019).
 
 import numpy as np
 
+from fl_app.config.settings import Partition
 from fl_app.errors import UserError
 from fl_app.randomness import generator, mix, uniform
-from fl_app.settings import Partition
 
 
 def partition(labels: np.ndarray, clients: int, how: Partition, seed: int) -> np.ndarray:

@@ -16,12 +16,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from fl_app.config.settings import Reading
 from fl_app.data.columns import column_key
 from fl_app.data.formats import FORMATS, delimited, excel
 from fl_app.data.grids import check_width
 from fl_app.data.values import texts
 from fl_app.errors import UserError
-from fl_app.settings import Reading
 
 MAX_BYTES = 16 * 2**30
 MAX_RATIO = 200  # of unpacked to packed size, for files that unpack to more than SMALL_BYTES

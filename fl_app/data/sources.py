@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from fl_app.config.settings import Data, Settings
 from fl_app.data import generated, named
 from fl_app.data.reading import file_name, find_files, read_chunks, read_table
-from fl_app.settings import Data, Settings
 
 
 def is_generated(settings: Settings) -> bool:

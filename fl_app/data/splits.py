@@ -4,22 +4,22 @@ from enum import IntEnum
 
 import numpy as np
 
+from fl_app.config.settings import SplitShares
 from fl_app.randomness import mix, uniform
-from fl_app.settings import Split
 
 
-class Part(IntEnum):
+class Split(IntEnum):
     TRAIN = 0
     VALIDATION = 1
     TEST = 2
 
 
-def split_by_hash(keys: np.ndarray, split: Split, seed: int) -> np.ndarray:
+def split_by_hash(keys: np.ndarray, split: SplitShares, seed: int) -> np.ndarray:
     """A part per row. Equal keys land together, also at different sites."""
     return _parts(uniform(mix(seed, keys)), split)
 
 
-def split_by_time(times: np.ndarray, keys: np.ndarray, split: Split) -> np.ndarray:
+def split_by_time(times: np.ndarray, keys: np.ndarray, split: SplitShares) -> np.ndarray:
     """A part per row, with the latest rows last. Equal keys go where the latest of them does."""
     distinct, key = np.unique(keys, return_inverse=True)
     latest = np.full(len(distinct), -np.inf)
@@ -29,6 +29,6 @@ def split_by_time(times: np.ndarray, keys: np.ndarray, split: Split) -> np.ndarr
     return _parts(middles[moment], split)
 
 
-def _parts(places: np.ndarray, split: Split) -> np.ndarray:
+def _parts(places: np.ndarray, split: SplitShares) -> np.ndarray:
     edges = [1 - split.test - split.validation, 1 - split.test]
     return np.searchsorted(edges, places, side="right").astype(np.uint8)

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api import types
 
+from fl_app.config.settings import Reading
 from fl_app.data.engine import cursor
 from fl_app.errors import UserError
-from fl_app.settings import Reading
 
 MARKER = r"(?i:n/?a|n\.a\.|na[nt]|null|none|missing|<na>|\\n|[?.–—-]+|[+-]?inf(?:inity)?"
 MARKER += r"|#n/a|#div/0!|#value!|#num!|#ref!|#name\?)"

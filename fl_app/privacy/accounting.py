@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
+from fl_app.config.settings import Dp, Frozen
 from fl_app.errors import UserError
-from fl_app.settings import Dp, Frozen
 
 # Whole orders have a closed form. The series for the others is slow, and logs when it fails.
 _ORDERS = (*range(2, 17), 18, 20, 23, 26, 30, 35, 40, 48, 64, 96, 128, 256, 512)

@@ -8,13 +8,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from fl_app.config.settings import Settings
+from fl_app.learners.network.cohort import Cohort
+from fl_app.learners.network.optimizers import FlatOptimizer
+from fl_app.learners.network.trainer import Trainer, Updates
 from fl_app.privacy.accounting import Noise
 from fl_app.privacy.noise import noised, poisson_sample, secret_seed
-from fl_app.settings import Settings
 from fl_app.tasks.examples import Examples
-from fl_app.training.cohort import Cohort
-from fl_app.training.optimizers import FlatOptimizer
-from fl_app.training.trainer import Trainer, Updates
 
 
 def bounded_histogram(cells: np.ndarray, units: np.ndarray, size: int) -> np.ndarray:

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from fl_app.federation.folder import with_folder
+from fl_app.config.settings import Settings
+from fl_app.folder import with_folder
 from fl_app.log import log, relay
-from fl_app.settings import Settings
 
 
 def launch(settings: Settings) -> tuple[Path, dict[str, Any]]:
@@ -24,7 +24,8 @@ def launch(settings: Settings) -> tuple[Path, dict[str, Any]]:
 
 
 def _submit(settings: Settings) -> None:
-    from fl_app.runtimes import simulation, superlink
+    from fl_app.runtimes import simulation
+    from fl_app.runtimes.flower import superlink
 
     try:
         (simulation.run if settings.runtime == "simulation" else superlink.deploy)(settings, relay)

@@ -9,8 +9,8 @@ from flwr.serverapp import Grid
 from flwr.supercore.task_identity import TaskIdentity
 
 from fl_app import client_app, server_app
-from fl_app.federation.node import IN_PROCESS
-from fl_app.settings import Settings
+from fl_app.config.settings import Settings
+from fl_app.node.handler import IN_PROCESS
 from fl_app.tasks.population import load_population
 
 MAX_SITES = 64  # masking costs the square of the number of nodes

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from fl_app.errors import UserError
-from fl_app.runtimes import tether
+from fl_app.runtimes import supervisor
 
 HOST = "127.0.0.1"
 START_SECONDS = 120
@@ -36,7 +36,7 @@ def service(
     with (
         log.open("a") as output,
         psutil.Popen(
-            [sys.executable, "-P", tether.__file__, *command],
+            [sys.executable, "-P", supervisor.__file__, *command],
             cwd=log.parent,
             env=environment,
             stdin=subprocess.PIPE,
@@ -53,7 +53,7 @@ def service(
             members += process.children(recursive=True)  # known now, in case it crashes
             yield process
         finally:
-            tether.kill_sessions(members)
+            supervisor.kill_sessions(members)
 
 
 def flower_environment(home: Path) -> dict[str, str]:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from fl_app.config.settings import Settings
 from fl_app.runtimes import services
-from fl_app.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ def run(settings: Settings, on_line: Callable[[str], None]) -> None:
         from flwr.cli.typing import SuperLinkConnection
         from flwr.proto.federation_config_pb2 import SimulationConfig
 
-        from fl_app.runtimes.superlink import submit
+        from fl_app.runtimes.flower.superlink import submit
 
         nodes = settings.num_nodes or 2
         simulation = SimulationConfig(num_supernodes=nodes, client_resources_num_cpus=1)

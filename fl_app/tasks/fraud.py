@@ -5,12 +5,12 @@ import re
 import numpy as np
 import pandas as pd
 
+from fl_app.config.settings import Data
 from fl_app.data.columns import find_column
 from fl_app.errors import UserError
 from fl_app.log import log
-from fl_app.settings import Data
-from fl_app.tasks.cells import hash_rows, read_cells
-from fl_app.tasks.table import TableTask
+from fl_app.tasks.encoders.cells import hash_rows, read_cells
+from fl_app.tasks.encoders.table import TableTask
 from fl_app.tasks.task import Rows, column, labels_of
 
 # As pandas and R save them, once or repeatedly. In a sorted file they give the label away.

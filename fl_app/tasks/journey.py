@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 from pydantic.dataclasses import dataclass
 
+from fl_app.config.settings import Count, Data
 from fl_app.data.labels import categories, class_indices, label_key, merge_classes
 from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.randomness import hash_texts
-from fl_app.settings import Count, Data
-from fl_app.tasks.cells import moments, read_cells
+from fl_app.tasks.encoders.cells import moments, read_cells
+from fl_app.tasks.encoders.table import TableTask, places
 from fl_app.tasks.examples import Features, Inputs
-from fl_app.tasks.table import TableTask, places
 from fl_app.tasks.task import Rows, Schema, column
 
 END = "<end>"

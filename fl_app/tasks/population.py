@@ -8,16 +8,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fl_app.config.settings import Settings
 from fl_app.data import sources
 from fl_app.data.labels import class_indices, merge_classes
 from fl_app.data.partitions import partition, partition_by_hash
-from fl_app.data.splits import Part, split_by_hash, split_by_time
+from fl_app.data.splits import Split, split_by_hash, split_by_time
 from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.randomness import hash_texts
-from fl_app.settings import Settings
+from fl_app.tasks.dataset import Dataset, read_dataset
 from fl_app.tasks.examples import Examples
-from fl_app.tasks.pool import Pool, read_pool
 from fl_app.tasks.task import Rows, Schema, Task, build
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ _latest: dict[str, tuple[Any, Any]] = {}
 @dataclass(frozen=True, eq=False)
 class Population:
     task: Task
-    pool: Pool
+    dataset: Dataset
     rows: Rows  # sorted by part, then by client
     bounds: np.ndarray  # (parts, clients + 1): where each client's rows of each part start
     names: tuple[str, ...] | None  # None if the clients are cases, or our own cut
@@ -48,7 +48,7 @@ class Population:
         """The clients on one of several simulated nodes."""
         return range(-(-self.clients * node // nodes), -(-self.clients * (node + 1) // nodes))
 
-    def span(self, part: Part, clients: range | None = None) -> np.ndarray:
+    def span(self, part: Split, clients: range | None = None) -> np.ndarray:
         """The numbers of the rows that these clients (by default all) hold in a part."""
         clients = range(self.clients) if clients is None else clients
         return np.arange(self.bounds[part, clients.start], self.bounds[part, clients.stop])
@@ -56,7 +56,7 @@ class Population:
     @cached_property
     def fingerprint(self) -> int:
         """A checksum of every row and of where it was dealt."""
-        rows, checksum = self.pool.rows, zlib.crc32(str(self.pool.classes).encode())
+        rows, checksum = self.dataset.rows, zlib.crc32(str(self.dataset.classes).encode())
         for array in (*rows.inputs.values(), rows.labels.codes, self.rows.positions, self.bounds):
             # The memory of an object array holds addresses, which differ between processes.
             values = hash_texts(map(str, array.flat)) if array.dtype == object else array
@@ -91,64 +91,64 @@ def load_population(
     """
     source = sources.identity(settings), settings.task
     task: Task = build(settings.task)
-    pool = remember("pool", source, lambda: read_pool(task, settings))
+    dataset = remember("pool", source, lambda: read_dataset(task, settings))
     deal = settings.split, settings.partition, settings.num_clients, settings.seed, site, classes
     return remember(
         "population",
         (source, deal, settings.dp.name == "record"),
-        lambda: _deal(task, pool, settings, site, classes),
+        lambda: _deal(task, dataset, settings, site, classes),
     )
 
 
 def _deal(
-    task: Task, pool: Pool, settings: Settings, site: str | None, classes: tuple[str, ...]
+    task: Task, dataset: Dataset, settings: Settings, site: str | None, classes: tuple[str, ...]
 ) -> Population:
-    rows = pool.rows
-    if pool.times is None:
+    rows = dataset.rows
+    if dataset.times is None:
         parts = split_by_hash(rows.keys, settings.split, settings.seed)
     else:
         # A row that recurs at a later time is a new observation, and must not drag the old along.
         together = rows.keys if settings.data.group else np.arange(len(rows))
         parts = np.concatenate(
-            [split_by_time(pool.times[f], together[f], settings.split) for f in pool.files]
+            [split_by_time(dataset.times[f], together[f], settings.split) for f in dataset.files]
         )
     cut = bool(settings.num_clients or settings.partition.name)
     # DP-SGD inside one case learns nothing, and the number of clients would count the cases.
     cases_apart = not cut and settings.dp.name != "record"
     names, artificial = None, False
-    if pool.clients is not None:
+    if dataset.clients is not None:
         if cut and not site:
             log.warning("The data names its clients, so num_clients and partition do not apply.")
-        names = merge_classes(pool.clients.categories)
-        owners, clients = class_indices(pool.clients, names), len(names)
+        names = merge_classes(dataset.clients.categories)
+        owners, clients = class_indices(dataset.clients, names), len(names)
     elif site:
         names, owners, clients = (site,), np.zeros(len(rows), np.int64), 1
     elif rows.cases is not None and cases_apart:
         owners, clients = rows.cases, int(rows.cases[-1]) + 1
     else:
         artificial, clients = True, settings.num_clients or 2
-        owners = _cut(pool, clients, settings)
+        owners = _cut(dataset, clients, settings)
 
     slots = parts.astype(np.int64) * clients + owners
     kept = np.arange(len(rows))
     if declared := classes or settings.data.classes:
         kept = kept[class_indices(rows.labels, merge_classes([*declared, *task.own_classes])) >= 0]
         if not (len(kept) or site or classes):
-            some = ", ".join(f'"{name}"' for name in pool.classes[:10])
+            some = ", ".join(f'"{name}"' for name in dataset.classes[:10])
             raise UserError(f"No row has a label in data.classes; the data has {some}.")
         if dropped := len(rows) - len(kept):
             log.warning(
                 "%s rows have a label that is not an agreed class and are left out.", dropped
             )
-    starts = np.append(0, np.bincount(slots[kept], minlength=len(Part) * clients).cumsum())
-    bounds = np.stack([starts[part * clients : (part + 1) * clients + 1] for part in Part])
+    starts = np.append(0, np.bincount(slots[kept], minlength=len(Split) * clients).cumsum())
+    bounds = np.stack([starts[part * clients : (part + 1) * clients + 1] for part in Split])
     order = kept[np.argsort(slots[kept], kind="stable")]
-    return Population(task, pool, rows.take(order), bounds, names, artificial)
+    return Population(task, dataset, rows.take(order), bounds, names, artificial)
 
 
-def _cut(pool: Pool, clients: int, settings: Settings) -> np.ndarray:
-    rows = pool.rows
-    labels = class_indices(rows.labels, pool.classes)
+def _cut(dataset: Dataset, clients: int, settings: Settings) -> np.ndarray:
+    rows = dataset.rows
+    labels = class_indices(rows.labels, dataset.classes)
     if settings.dp.name == "record":
         if rows.cases is not None:
             labels = labels[np.searchsorted(rows.cases, rows.cases)]

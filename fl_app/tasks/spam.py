@@ -8,14 +8,14 @@ import pandas as pd
 from pydantic import Field
 from pydantic.dataclasses import dataclass
 
+from fl_app.config.settings import Count, Data
 from fl_app.data.values import texts
 from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.randomness import hash_bytes
-from fl_app.settings import Count, Data
+from fl_app.tasks.encoders.words import hashed_texts, lengths, padded
 from fl_app.tasks.examples import Inputs
 from fl_app.tasks.task import Rows, Schema, Task, column, labels_of
-from fl_app.tasks.words import hashed_texts, lengths, padded
 
 PADDING, UNKNOWN, FIRST_WORD = 0, 1, 2
 # Time grows with the words read, so the parties take the first of these that holds most texts.

@@ -10,10 +10,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
+from fl_app.config.settings import Component, Data, Frozen
 from fl_app.data.columns import find_column
 from fl_app.data.labels import class_indices, read_labels
 from fl_app.errors import UserError
-from fl_app.settings import Component, Data, Frozen
 from fl_app.tasks.examples import Inputs
 
 

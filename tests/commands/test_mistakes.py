@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from fl_app.__main__ import COMMANDS
-from fl_app.configuration import compose
+from fl_app.config.compose import compose
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 
 import fl_app
 from fl_app.errors import UserError
-from fl_app.federation import predictor
+from fl_app.inference import predictor
 
 DATA = Path(__file__).parents[2] / "data"
 TASKS = {

@@ -8,9 +8,9 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
+from fl_app.config.settings import Data
 from fl_app.data.generated import PATHS, demo, fedprox_synthetic
 from fl_app.errors import UserError
-from fl_app.settings import Data
 
 SAMPLES = Path(__file__).parents[2] / "data"
 

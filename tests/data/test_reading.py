@@ -8,11 +8,11 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from fl_app.config.settings import Reading
 from fl_app.data import formats, grids, reading
 from fl_app.data.reading import file_name, find_files, read_chunks, read_table
 from fl_app.data.values import texts, typed
 from fl_app.errors import UserError
-from fl_app.settings import Reading
 
 CLEAN = "id,text,y\n007,café £5,NA\n8,null,\n9,ok,1\n"
 ROWS = [["id", "text", "y"], ["007", "café £5", "NA"], ["8", "null", None], ["9", "ok", "1"]]

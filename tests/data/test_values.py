@@ -5,9 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fl_app.config.settings import Reading
 from fl_app.data.values import texts, typed
 from fl_app.errors import UserError
-from fl_app.settings import Reading
 
 
 def cells(series):

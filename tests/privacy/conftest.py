@@ -3,7 +3,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from fl_app.federation.protocol import Ask, Plan, Request, parse_plan
+from fl_app.protocol.messages import Ask, Plan, Request, parse_plan
 from fl_app.runtimes.local import LocalGrid
 
 
@@ -54,8 +54,8 @@ def recorder():
 @pytest.fixture
 def banks(tmp_path, samples, monkeypatch):
     """The node configs of three sites with their own files."""
-    monkeypatch.setattr("fl_app.federation.node.print_log", lambda: None)
-    monkeypatch.setattr("fl_app.federation.scorecard.train_alone", lambda *_: None)
+    monkeypatch.setattr("fl_app.node.handler.print_log", lambda: None)
+    monkeypatch.setattr("fl_app.node.site.scorecard.train_alone", lambda *_: None)
     return [
         {
             "name": name,

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fl_app.configuration import compose
-from fl_app.data.splits import Part
+from fl_app.config.compose import compose
+from fl_app.data.splits import Split
 from fl_app.privacy import noise
-from fl_app.study import audit, audit_report
-from fl_app.study.audit_words import Wiretap, recoveries
+from fl_app.reports import audit as audit_report
+from fl_app.studies.audit import run as audit
+from fl_app.studies.audit.words import Wiretap, recoveries
 from fl_app.tasks.population import load_population
 
 
@@ -94,7 +95,7 @@ def test_an_audit_finds_memorised_rows_that_dp_hides(cli, monkeypatch):
     assert plain["auc"] > 0.56 and masked["auc"] == pytest.approx(plain["auc"], abs=0.02)
     assert private["auc"] < 0.5 + 7 * private["chance_deviation"] < 0.65
     population = load_population(compose(run))
-    assert plain["non_members"] == len(population.span(Part.TEST))
+    assert plain["non_members"] == len(population.span(Split.TEST))
     remove_noise(monkeypatch)
     cli("audit", *run, *training, *dp, "output=bare")
     assert arms_in("bare")[-1]["membership"][0]["auc"] > 0.7

@@ -10,13 +10,13 @@ from opacus.optimizers import DPOptimizer
 from scipy import stats
 from torch import nn
 
-from fl_app.configuration import compose
+from fl_app.config.compose import compose
 from fl_app.errors import UserError
+from fl_app.learners.network.trainer import Trainer
 from fl_app.privacy import accounting, mechanisms, noise
 from fl_app.privacy.accounting import Noise
 from fl_app.tasks.examples import Examples
 from fl_app.tasks.models import MLP, TextGRU
-from fl_app.training.trainer import Trainer
 
 ROWS = 24
 
@@ -56,9 +56,9 @@ def opacus_sum(model, examples):
     """A clipping norm that cuts half of the rows, and Opacus's sum of the clipped gradients."""
     names = [name for name, _ in model.named_parameters()]
     if isinstance(model, TextGRU):
-        twin = DPGRU(4, 5, batch_first=True)
-        twin.load_state_dict(model.gru.state_dict(), strict=False)
-        model.gru = twin
+        stacked = DPGRU(4, 5, batch_first=True)
+        stacked.load_state_dict(model.gru.state_dict(), strict=False)
+        model.gru = stacked
     parameters = [model.get_parameter(name) for name in names]
     logits = GradSampleModule(model, loss_reduction="sum")(torch.as_tensor(examples.inputs))
     nn.functional.cross_entropy(

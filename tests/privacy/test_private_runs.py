@@ -7,14 +7,15 @@ from flwr.app import Error, Message
 from torch import nn
 
 from fl_app import client_app
-from fl_app.configuration import compose
+from fl_app.config.compose import compose
 from fl_app.data import generated
 from fl_app.errors import UserError
-from fl_app.federation import counting, schedule, work
-from fl_app.federation.protocol import Ask, Work
+from fl_app.learners.network import schedule, work
 from fl_app.log import log
 from fl_app.privacy import masking, mechanisms
 from fl_app.privacy.accounting import Release, epsilon
+from fl_app.protocol import counting
+from fl_app.protocol.messages import Ask, TrainSums
 from fl_app.tasks.models import MLP
 from fl_app.tasks.population import load_population
 
@@ -116,7 +117,9 @@ def test_updates_carry_the_stated_noise_over_a_fixed_denominator(
     outcome = federate(*run, *CLIENT, grid=(grid := recorder(3)))
     stated = outcome.result["privacy"]["releases"][-1]
     assert (stated["rate"], stated["times"]) == (0.2, 3)
-    sums = [Work.unpack(total, len(outcome.model.weights)) for total in totals(grid, Ask.TRAIN)]
+    sums = [
+        TrainSums.unpack(total, len(outcome.model.weights)) for total in totals(grid, Ask.TRAIN)
+    ]
     assert [total[:4] for total in sums] == [pytest.approx((60, 0, 0, 0))] * 3
     deviation = np.std([total.update for total in sums])
     assert deviation == pytest.approx(0.7 * stated["multiplier"] * variance**0.5, rel=0.025)
@@ -126,7 +129,7 @@ def test_a_client_s_update_is_clipped(federate, recorder, monkeypatch):
     monkeypatch.setattr(work, "noised", lambda values, _: values)
     run = "task=fraud", "data.size=600", "rounds=1", "client.lr=5", "dp.clip=0.01"
     size = len(federate(*run, *CLIENT, grid=(grid := recorder(5))).model.weights)
-    norms = [np.linalg.norm(Work.unpack(h.sent, size).update) for h in grid.of(Ask.TRAIN)]
+    norms = [np.linalg.norm(TrainSums.unpack(h.sent, size).update) for h in grid.of(Ask.TRAIN)]
     assert norms == pytest.approx([0.01] * 5, rel=1e-4)
 
 
@@ -171,7 +174,7 @@ def test_a_schema_supplied_as_public_costs_nothing(federate, recorder, tmp_path)
     run = "task=fraud", "data.size=600", "rounds=1"
     public = federate(*run, f"output={tmp_path}")
     outcome = federate(*run, *RECORD, f"public_schema={tmp_path}", grid=(grid := recorder(1)))
-    assert outcome.model.card.agreed.model_dump_json() == public.model.card.agreed.model_dump_json()
+    assert outcome.model.spec.agreed.model_dump_json() == public.model.spec.agreed.model_dump_json()
     assert not grid.of(Ask.COUNT)
     assert len(outcome.result["privacy"]["releases"]) == 2
     with pytest.raises(UserError, match="does not cover what the model in init"):

@@ -6,13 +6,13 @@ from flwr.app import Error, Message
 from scipy import stats
 
 from fl_app import client_app
-from fl_app.configuration import compose
+from fl_app.config.compose import compose
 from fl_app.errors import UserError
-from fl_app.federation.agreement import convene
-from fl_app.federation.exchange import exchange
-from fl_app.federation.protocol import Ask, Fault, Plan
-from fl_app.federation.summing import Federation
 from fl_app.privacy import masking
+from fl_app.protocol.messages import Ask, Fault, Plan
+from fl_app.server.agreement import handshake
+from fl_app.server.exchange import exchange
+from fl_app.server.federation import Federation
 
 DEPLOYED = ("task=fraud", "runtime=deployment", "num_nodes=3", "rounds=2")
 PRIVATE = ("dp=record", "dp.epsilon=4", "data.classes=0,1")
@@ -72,7 +72,7 @@ def test_a_roster_whose_masks_would_not_hide_the_node_is_refused(listed):
 def test_a_secure_run_gives_the_model_of_a_plain_one(federate, task):
     run = f"task={task}", "data.size=600", "rounds=2", "clients_per_round=null"
     plain, secure = federate(*run), federate(*run, "secure_sum=true")
-    assert secure.model.card == plain.model.card.but(margin=secure.model.card.margin)
+    assert secure.model.spec == plain.model.spec.but(margin=secure.model.spec.margin)
     assert secure.model.weights == pytest.approx(plain.model.weights, abs=1e-4)
     assert secure.result["test"]["loss"] == pytest.approx(plain.result["test"]["loss"], abs=1e-4)
 
@@ -141,7 +141,7 @@ def test_after_a_lost_reply_everyone_is_rekeyed_and_asked_again(
 def test_a_resumed_run_sums_nothing_over_other_sites(recorder, banks):
     plan, grid = Plan(settings=compose([*DEPLOYED, "num_nodes=2"]), run="r"), recorder(2, banks)
     with pytest.raises(UserError, match="had other nodes"):
-        convene(Federation(grid, plan), {"alder": 1, "birch": 1, "cedar": 1})
+        handshake(Federation(grid, plan), {"alder": 1, "birch": 1, "cedar": 1})
     assert {heard.ask for heard in grid.heard} == {Ask.HELLO}
 
 

@@ -3,7 +3,7 @@ import tomllib
 import zipfile
 from pathlib import Path
 
-from fl_app.runtimes import bundle
+from fl_app.runtimes.flower import bundle
 
 ROOT = Path(__file__).parents[2]
 

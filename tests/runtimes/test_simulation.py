@@ -16,7 +16,7 @@ import pytest
 
 from fl_app import api
 from fl_app.errors import UserError
-from fl_app.federation.state import CHECKPOINT, State
+from fl_app.server.checkpoint import CHECKPOINT, State
 
 BANKS = Path(__file__).parents[2] / "data" / "banks"
 IDLE_COMMAND = """

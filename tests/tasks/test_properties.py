@@ -6,16 +6,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fl_app.config.settings import Partition, SplitShares
 from fl_app.data.partitions import partition, partition_by_hash
-from fl_app.data.splits import Part, split_by_hash, split_by_time
-from fl_app.settings import Partition, Split
+from fl_app.data.splits import Split, split_by_hash, split_by_time
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 seeds = st.integers(0, 2**32 - 1)
 cuts = st.builds(
     Partition, name=st.sampled_from(["iid", "dirichlet", "quantity"]), alpha=st.floats(1e-3, 1e3)
 )
-SPLIT = Split(validation=0.1, test=0.2)
+SPLIT = SplitShares(validation=0.1, test=0.2)
 
 
 @seeded
@@ -65,7 +65,7 @@ def test_a_split_by_time_keeps_keys_together_and_the_latest_last(rows):
     assert (frame.groupby("key")["part"].nunique() == 1).all()
     latest = frame.groupby("key").max().groupby("part")["time"]
     assert (latest.max().to_numpy()[:-1] < latest.min().to_numpy()[1:]).all()
-    assert set(frame["part"]) <= set(Part)
+    assert set(frame["part"]) <= set(Split)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -90,4 +90,4 @@ def test_the_schema_is_the_same_however_rows_are_spread(
     common += ("data.attributes=age,owner",) * ("case" in frame)
     whole = federate(f"data.path={samples / file}", "num_clients=1", *common)
     spread = federate(f"data.path={tmp_path}", f"num_nodes={seed + 1}", *common)
-    assert spread.model.card.agreed == whole.model.card.agreed
+    assert spread.model.spec.agreed == whole.model.spec.agreed

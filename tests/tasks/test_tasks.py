@@ -3,12 +3,12 @@ import pandas as pd
 import pytest
 
 import fl_app
-from fl_app.configuration import compose
-from fl_app.data.splits import Part
+from fl_app.config.compose import compose
+from fl_app.data.splits import Split
 from fl_app.errors import UserError
-from fl_app.tasks.cells import Kind, read_cells
+from fl_app.tasks.encoders.cells import Kind, read_cells
+from fl_app.tasks.encoders.words import hash_words, hashed_texts, padded, words
 from fl_app.tasks.population import load_population
-from fl_app.tasks.words import hash_words, hashed_texts, padded, words
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def test_repeated_texts_share_a_split(load):
     texts = [f"word{number // 10} {'x' * (number % 10)}x" for number in range(200)]
     frame = pd.DataFrame({"text": texts + [f" {t.upper()}" for t in texts], "y": [0, 1] * 200})
     population = load(frame, "data.text=text", "data.label=y")
-    for part in Part:
+    for part in Split:
         assert set(np.bincount(positions(population, part) % 200)) == {0, 2}
 
 
@@ -52,7 +52,7 @@ def test_long_texts_are_read_as_far_as_most_of_them_go(federate, tmp_path, setti
     texts[:40] = [f"{text} {opening * 5}" for text in texts[:40]]
     pd.DataFrame({"text": texts, "y": [0, 1] * 400}).to_csv(tmp_path / "a.csv", index=False)
     outcome = federate(f"data.path={tmp_path}/a.csv", "task=spam", "data.label=y", setting)
-    assert outcome.model.card.agreed.encoder["length"] == length
+    assert outcome.model.spec.agreed.encoder["length"] == length
     assert (outcome.result["test"]["auc"] > 0.99) == (length == 96)
 
 
@@ -68,9 +68,9 @@ def test_time_and_group_decide_the_split_and_are_not_features(load):
     frame = pd.DataFrame({"day": days, "who": np.arange(200) % 40, "x": np.arange(200) / 7})
     frame["y"] = np.arange(200) % 2
     by_time = load(frame, "data.label=y", "data.time=day", "data.drop=who")
-    assert sorted(positions(by_time, Part.TEST)) == list(range(160, 200))
+    assert sorted(positions(by_time, Split.TEST)) == list(range(160, 200))
     by_group = load(frame, "data.label=y", "data.group=who", "data.drop=day")
-    assert sum(len(set(positions(by_group, part) % 40)) for part in Part) == 40
+    assert sum(len(set(positions(by_group, part) % 40)) for part in Split) == 40
     assert by_time.rows.columns == by_group.rows.columns == ("x",)
 
 
@@ -138,7 +138,7 @@ def test_clients_may_differ_but_not_lack_a_column(federate, tmp_path):
 def test_repeats_do_not_drag_old_rows_into_a_test_by_time(load):
     frame = pd.DataFrame({"day": range(200), "x": list("abcd") * 50, "y": [0, 1] * 100})
     population = load(frame, "data.label=y", "data.time=day")
-    assert sorted(positions(population, Part.TEST)) == list(range(160, 200))
+    assert sorted(positions(population, Split.TEST)) == list(range(160, 200))
     with pytest.raises(UserError, match='1 rows are blank in the time column "day"'):
         load(frame.assign(day=["NA", *range(199)]), "data.label=y", "data.time=day")
 
@@ -167,7 +167,7 @@ def test_clients_may_number_their_cases_alike(cli, load):
     ],
 )
 def test_a_marker_of_no_label_is_no_class(load, labels, classes):
-    assert load(pd.DataFrame({"x": 1, "y": labels * 3}), "data.label=y").pool.classes == classes
+    assert load(pd.DataFrame({"x": 1, "y": labels * 3}), "data.label=y").dataset.classes == classes
 
 
 @pytest.mark.parametrize(
@@ -240,4 +240,4 @@ def test_a_column_may_have_hundreds_of_categories(federate, tmp_path):
     frame = pd.DataFrame({"shop": [f"s{n}" for n in shops], "x": np.arange(6000), "y": shops % 2})
     frame.to_csv(tmp_path / "a.csv", index=False)
     outcome = federate(f"data.path={tmp_path / 'a.csv'}", "data.label=y", "rounds=1")
-    assert len(outcome.model.card.agreed.encoder["columns"][0]["levels"]) > 380
+    assert len(outcome.model.spec.agreed.encoder["columns"][0]["levels"]) > 380

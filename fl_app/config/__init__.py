@@ -1,0 +1,1 @@
+"""The settings of a run: composed by Hydra, then validated and frozen."""

@@ -1,0 +1,1 @@
+"""Kits, certificates, and the processes of the server and the sites."""

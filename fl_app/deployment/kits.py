@@ -1,0 +1,201 @@
+"""The folders that set up a deployment: one for the server and one for each site."""
+
+import json
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
+from filelock import FileLock, Timeout
+
+from fl_app.deployment import authority
+from fl_app.errors import UserError
+
+FORMAT = 1
+PORT = 8443
+_ADDRESS = re.compile(r"(?P<host>[a-z\d][a-z\d.-]*|\[[a-f\d:]+\])(:(?P<port>\d{1,5}))?", re.A)
+
+_SERVER = """\
+format = {format}
+address = "{address}"  # as the sites know it; the certificate names its host
+listen = "{listen}"  # where the proxy accepts them
+
+# What a new site's config starts with.
+[site]
+{preset}"""
+
+_SITE = """\
+format = {format}
+name = "{name}"
+server = "{address}"
+
+# What this site's file holds. Its path goes after `start`, or here as data.path.
+{preset}
+# Limits that the server cannot lift. docs/deployment.md explains every key.
+# data.columns = "amount,hour"
+# require-dp = true
+# max-epsilon = 8
+"""
+
+_START = """\
+#!/bin/sh
+exec fl-app {command} "$(dirname "$0")" "$@"
+"""
+
+_UNIT = """\
+[Unit]
+Description=fl-app {name}
+After=network-online.target
+Wants=network-online.target
+
+[Service]
+User=fl-app
+Environment=PATH=/opt/fl-app/bin:/usr/sbin:/usr/bin:/bin
+ExecStart=/var/lib/fl-app/{name}/start
+Restart=always
+RestartSec=10
+KillMode=mixed
+SuccessExitStatus=143
+NoNewPrivileges=true
+ProtectSystem=full
+
+[Install]
+WantedBy=multi-user.target
+"""
+
+
+def provision(output: Path, address: str, sites: Sequence[str], preset: dict[str, str]) -> None:
+    """Write all kits. `preset` holds the keys that each site's config starts with."""
+    parts = _ADDRESS.fullmatch(address.lower())
+    if not parts or not 0 < (port := int(parts["port"] or PORT)) < 2**16:
+        raise UserError(
+            f'server="{address}" is not a host name or address, such as fl.example.org.'
+        )
+    host, server = parts["host"], output / "server"
+    _check_new(server, sites)
+    if server.exists():
+        raise UserError(f"{server} already exists; use add= for a new site, or another output.")
+    everywhere = "[::]" if host.startswith("[") else "0.0.0.0"
+    private = host in ("localhost", "[::1]") or host.startswith("127.")
+    listen = host.replace("localhost", "127.0.0.1") if private else everywhere
+    config = _SERVER.format(
+        format=FORMAT, address=f"{host}:{port}", listen=f"{listen}:{port}", preset=_toml(preset)
+    )
+    files = zip(
+        ("ca.crt", "server.crt", "server.key"), authority.certify(host.strip("[]")), strict=True
+    )
+    _write_kit(server, "serve", {"server.toml": config.encode(), **dict(files)})
+    for name in sites:
+        add(server, name)
+
+
+def add(server: Path, name: str, own_key: Path | None = None) -> Path:
+    """Admit a site, and write its kit beside the server's. With `own_key` the kit has no key."""
+    config = read_config(server, "server")
+    _check_new(server, [name])
+    kit = server.resolve().with_name(name)
+    text = _SITE.format(
+        format=FORMAT, name=name, address=config["address"], preset=_toml(config.get("site", {}))
+    )
+    files = {"site.toml": text.encode(), "ca.crt": (server / "ca.crt").read_bytes()}
+    if own_key:
+        public = authority.read_public_key(own_key)
+        if public in map(authority.read_public_key, server.glob("sites/*.pub*")):
+            raise UserError(f"{own_key} is another site's key or was revoked; ask for a new one.")
+    else:
+        files["site.key"], public = authority.new_node_key()
+    _write_kit(kit, "site", files)
+    # Readable by the server's user even if root adds it, or no later revocation would be seen.
+    _write(server / "sites" / f".{name}", authority.openssh(public), 0o644)
+    (server / "sites" / f".{name}").rename(server / "sites" / f"{name}.pub")  # the server watches
+    return kit
+
+
+def revoke(server: Path, name: str) -> None:
+    read_config(server, "server")
+    if name not in (admitted := site_keys(server)):
+        raise UserError(f"There is no site {name}; these are {', '.join(admitted) or 'none'}.")
+    # Kept, because Flower never takes a revoked key again.
+    number = len(list(server.glob("sites/*.revoked"))) + 1
+    (server / "sites" / f"{name}.pub").rename(server / "sites" / f"{name}.pub.{number}.revoked")
+
+
+def site_keys(server: Path) -> dict[str, EllipticCurvePublicKey | None]:
+    """None for a damaged file, which must not keep any other site from being revoked."""
+    keys: dict[str, EllipticCurvePublicKey | None] = {}
+    for file in sorted(server.glob("sites/*.pub")):
+        try:
+            keys[file.stem] = authority.read_public_key(file)
+        except UserError:
+            keys[file.stem] = None
+    return keys
+
+
+def read_config(kit: Path, role: str) -> dict[str, Any]:
+    """The content of server.toml or site.toml."""
+    path = kit / f"{role}.toml"
+    try:
+        config = tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise UserError(f"{kit} is not a {role}'s kit ({path.name}: {error.strerror}).") from None
+    except ValueError as error:
+        raise UserError(f"Cannot read {path}: {error}.") from None
+    if config.get("format") != FORMAT:
+        raise UserError(f"{path} has format {config.get('format')}; this version reads {FORMAT}.")
+    for key in ("address", "listen") if role == "server" else ("server",):
+        if not ((parts := _ADDRESS.fullmatch(str(config.get(key, "")).lower())) and parts["port"]):
+            raise UserError(f'{path} needs a line such as {key} = "host:{PORT}".')
+    return config
+
+
+@contextmanager
+def in_use(kit: Path) -> Iterator[Path]:
+    """The kit's folder for working files, which one process at a time may hold."""
+    try:
+        held = FileLock(kit / "state" / "lock").acquire(timeout=0)
+    except Timeout:
+        raise UserError(f"{kit} is already running.") from None
+    except OSError as error:
+        raise UserError(f"Cannot write in {kit}: {error.strerror}.") from None
+    with held:
+        yield kit / "state"
+
+
+def _check_new(server: Path, names: Sequence[str]) -> None:
+    taken = {"server", *map(str.casefold, site_keys(server))}
+    for name in names:
+        if not re.fullmatch(r"\w[\w-]{0,63}", name):
+            raise UserError(f'"{name}" cannot name a site; use letters, digits, - and _.')
+        if name.casefold() in taken:
+            raise UserError(f"The name {name} is taken.")
+        if (kit := server.resolve().with_name(name)).exists():
+            raise UserError(f"{kit} already exists; move it away first.")
+        taken.add(name.casefold())
+
+
+def _toml(values: dict[str, Any], prefix: str = "") -> str:
+    return "".join(
+        _toml(value, f"{prefix}{key}.")
+        if isinstance(value, dict)
+        else f"{prefix}{key} = {json.dumps(value, ensure_ascii=False)}\n"
+        for key, value in values.items()
+    )
+
+
+def _write_kit(kit: Path, command: str, files: dict[str, bytes]) -> None:
+    _write(kit / "start", _START.format(command=command).encode(), 0o700)
+    _write(kit / "fl-app.service", _UNIT.format(name=kit.name).encode())
+    for name, content in files.items():
+        _write(kit / name, content)
+
+
+def _write(path: Path, content: bytes, mode: int = 0o600) -> None:
+    try:
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        path.touch(mode)
+        path.write_bytes(content)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from None

@@ -1,0 +1,74 @@
+"""The run folder."""
+
+import csv
+import io
+import json
+import os
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import yaml
+
+from fl_app.config.settings import Settings
+from fl_app.errors import UserError
+
+
+def choose_folder(output: str | None, name: str) -> Path:
+    """The folder for new results, which must not hold anything yet. It is not made here."""
+    stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{name}-{secrets.token_hex(2)}"
+    folder = Path(output or f"outputs/{stamp}").absolute()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(f"{folder} already exists; choose another output, or go on with resume=.")
+    return folder
+
+
+def with_folder(settings: Settings) -> Settings:
+    if settings.resume and settings.resume == settings.output:
+        return settings
+    return settings.but(output=str(choose_folder(settings.output, settings.task.name)))
+
+
+def write_config(settings: Settings, folder: Path) -> None:
+    text = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+    write_atomically(folder / "config.yaml", text.encode())
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_atomically(path, json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")
+
+
+def write_metrics(history: Sequence[dict[str, float | None]], folder: Path) -> None:
+    text = io.StringIO()
+    columns = dict.fromkeys(["round", "seconds", *(name for row in history for name in row)])
+    writer = csv.DictWriter(text, list(columns), lineterminator="\n")
+    writer.writeheader()
+    for row in history:
+        writer.writerow({name: f"{value:.8g}" for name, value in row.items() if value is not None})
+    write_atomically(folder / "metrics.csv", text.getvalue().encode())
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with drafted(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def drafted(path: Path) -> Iterator[BinaryIO]:
+    """A failure or a crash leaves the old file or the new one, never a part."""
+    draft = path.with_name(f".{path.name}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        if draft.exists():
+            draft.unlink()

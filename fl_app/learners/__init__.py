@@ -1,0 +1,1 @@
+"""The ways to train a model from sums."""

@@ -1,0 +1,1 @@
+"""PyTorch networks, trained at the clients and averaged by a strategy."""

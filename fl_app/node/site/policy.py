@@ -1,0 +1,120 @@
+"""A node that holds its own data. Only its own config says what is read and what may leave."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import ValidationError
+
+from fl_app.config.compose import CONF, compose, names, task_of_roles
+from fl_app.config.settings import Data, Fraction, Frozen, Positive, Settings
+from fl_app.data import sources
+from fl_app.data.columns import column_key
+from fl_app.errors import UserError
+from fl_app.inference.model import BUILT_IN
+from fl_app.protocol.messages import Refusal
+from fl_app.tasks.population import Population, load_population
+
+_LISTS = ("attributes", "columns", "drop", "trust")
+_SET_BY_SERVER = ("size", "positive", "classes", "categories")
+
+
+class Site(Frozen):
+    format: Literal[1] = 1
+    name: str
+    server: str | None = None  # host:port, for `fl-app site`
+    folder: Path  # of the ledger and of each run's record, model and scorecard
+    task: str | None = None
+    data: Data
+    trust: tuple[str, ...] = ()  # `_target_` classes beyond fl-app's own
+    allow_unmasked: bool = False
+    require_dp: bool = False
+    max_epsilon: Positive | None = None  # over all runs
+    delta: Fraction = 1e-5  # at which the ledger states epsilon
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any], node_id: int) -> Self:
+        """From a node config, whose keys are our fields and the `data.*` settings."""
+        values: dict[str, Any] = {"name": f"node {node_id}", "data": {}}
+        for key, value in config.items():
+            if key in ("partition-id", "num-partitions"):  # habits from Flower's tutorials
+                continue
+            key = key.replace("-", "_").removeprefix("data.").removeprefix("data_")
+            own = key in Data.model_fields and key not in _SET_BY_SERVER
+            listed = key in _LISTS and isinstance(value, str)
+            (values["data"] if own else values)[key] = names(value) if listed else value
+        if not (path := values["data"].get("path")):
+            raise UserError("This node has no data.path in its config.")
+        values["data"]["path"] = path = str(Path(str(path)).expanduser().absolute())
+        values["folder"] = Path(str(values.get("folder") or _default_folder(path))).expanduser()
+        if not values.get("trust"):  # a task of the user's own may use these roles too
+            values.setdefault("task", task_of_roles(*map(values["data"].get, ("text", "activity"))))
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problems = [f"{item['loc'][-1]}: {item['msg'].lower()}" for item in error.errors()]
+            raise UserError(f"This site's config is wrong: {'; '.join(problems)}.") from None
+
+    def try_file(self) -> str:
+        """Read the file as a run would, and say what it holds."""
+        data = self.data
+        task = self.task or task_of_roles(data.text, data.activity) or "fraud"
+        if self.trust and not (CONF / "task" / f"{task}.yaml").exists():
+            # A task of the user's own is known only once a run brings its settings.
+            tables = sources.tables(compose([]).but(data=data))
+            return f"{data.path} has {sum(len(frame) for _, frame, _ in tables):,} rows."
+        population = load_population(compose([f"task={task}"]).but(data=data), self.name)
+        told = shared_classes(population)
+        listed = ", ".join(f'"{name}"' for name in told[:20]) + ", ..." * (len(told) > 20)
+        return (
+            f"{data.path} has {len(population.rows):,} usable rows. A run without dp or "
+            f"data.classes tells the server these classes: {listed or 'none'}."
+        )
+
+    def apply(self, settings: Settings) -> Settings:
+        """The run's settings for this site's file. The server may only narrow what is used."""
+        self._check(settings)
+        asked, own = settings.data, self.data
+        self.check_columns(asked.columns)
+        # A table offers all its columns unless the site lists some, but an event log none.
+        self.check_columns(asked.attributes, listed=(*own.attributes, *own.columns))
+        data = own.but(
+            classes=asked.classes,
+            categories=asked.categories,
+            columns=asked.columns or own.columns,
+            attributes=asked.attributes or own.attributes,
+            drop=own.drop + asked.drop,
+        )
+        return settings.but(data=data)
+
+    def check_columns(self, used: Iterable[str], listed: Iterable[str] | None = None) -> None:
+        keys = set(map(column_key, used))
+        allowed = (self.data.columns or keys) if listed is None else listed
+        if keys - (set(map(column_key, allowed)) - set(map(column_key, self.data.drop))):
+            raise Refusal("the run needs a column that it does not share")
+
+    def _check(self, settings: Settings) -> None:
+        if self.task not in (None, settings.task.name):
+            raise Refusal(f"its file is for task={self.task}")
+        for target in (settings.task.target, settings.model.target):
+            if target not in BUILT_IN and target not in self.trust:
+                raise Refusal(f"its config does not trust the code {target}")
+        if not settings.dp.on and (self.require_dp or self.max_epsilon):
+            raise Refusal("it requires differential privacy; add dp=record and a dp.epsilon")
+        if settings.dp.on and self.data.time:
+            raise Refusal("it splits its rows by data.time, which would void dp")
+
+
+def shared_classes(population: Population) -> tuple[str, ...]:
+    """A label that occurs once may be a stray value, so its name stays here."""
+    dataset = population.dataset
+    held = population.task.occurrences(dataset.rows, dataset.classes)
+    return tuple(name for name, n in zip(dataset.classes, held, strict=True) if n > 1)
+
+
+def _default_folder(path: str) -> Path:
+    """One per data file, wherever the node is started, so that the ledger is always found."""
+    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
+    return Path(state, "fl-app", hashlib.sha256(os.fsencode(path)).hexdigest()[:12])

@@ -1,0 +1,1 @@
+"""What the server asks and what nodes answer: messages, queries and summable metrics."""

@@ -1,0 +1,35 @@
+"""report.html for any folder of results, from its JSON and CSV files alone."""
+
+import json
+from importlib import import_module
+from pathlib import Path
+
+from fl_app.errors import UserError
+from fl_app.reports.page import Page
+
+# By the "kind" in result.json. Each module has `page(folder, result) -> Page`.
+_PAGES = {
+    "run": "fl_app.reports.run",
+    "comparison": "fl_app.reports.compare",
+    "sweep": "fl_app.reports.sweep",
+    "audit": "fl_app.reports.audit",
+}
+
+
+def page_of(folder: Path) -> Page:
+    try:
+        result = json.loads((folder / "result.json").read_bytes())
+        module = _PAGES[result.get("kind", "run")]
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        raise UserError(
+            f"{folder} has no readable result.json; give the folder of a finished run, "
+            "comparison, sweep or audit."
+        ) from None
+    try:
+        return import_module(module).page(folder, result)
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise UserError(f"The results in {folder} are incomplete or damaged ({error}).") from error
+
+
+def write_report(folder: Path) -> Path:
+    return page_of(folder).write(folder)

@@ -1,0 +1,1 @@
+"""A run as the server sees it: the handshake, the schema, the rounds and the checkpoints."""

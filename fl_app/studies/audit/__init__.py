@@ -1,0 +1,1 @@
+"""Attacks on a simulated run, with and without each protection."""

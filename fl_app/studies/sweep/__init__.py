@@ -1,0 +1,1 @@
+"""Hydra multirun: its points, its runs and their ranking."""

@@ -1,0 +1,90 @@
+"""A sweep's points: from Hydra's sweep grammar to validated settings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fl_app.config.applicability import why_unused
+from fl_app.config.compose import compose
+from fl_app.config.settings import Settings
+from fl_app.errors import UserError
+
+_PROBLEMS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Point:
+    settings: Settings
+    values: dict[str, str]  # what the sweep set, without the keys that do nothing at this point
+
+    @property
+    def budget(self) -> tuple[float, float] | None:
+        """Epsilon and delta."""
+        dp = self.settings.dp
+        return (dp.epsilon, dp.delta) if dp.epsilon else None
+
+
+@dataclass(frozen=True)
+class Space:
+    """What the points of one sweep share."""
+
+    literals: tuple[str, ...]  # the paths, column names and labels, which Hydra never sees
+    swept: tuple[str, ...]
+    config_dir: str | None
+    base: Path
+
+    def point(self, overrides: Sequence[str]) -> Point:
+        settings = compose(
+            [*overrides, *self.literals], self.config_dir, base=self.base, sweep=True
+        )
+        used = [override for override in overrides if not why_unused(key_of(override), settings)]
+        values = {key_of(override): override.partition("=")[2] for override in used}
+        folder = ["--config-dir", self.config_dir] if self.config_dir else []
+        return Point(settings.but(overrides=(*folder, *used, *self.literals)), values)
+
+    def name(self, overrides: Sequence[str]) -> str:
+        return " ".join(override for override in overrides if key_of(override) in self.swept)
+
+    def check(self, grid: Sequence[Sequence[str]]) -> list[tuple[Sequence[str], Point]]:
+        """Each distinct point with its overrides, or an error that lists the faults."""
+        points: dict[tuple[str, ...], tuple[Sequence[str], Point]] = {}
+        problems: dict[str, list[str]] = {}
+        for overrides in grid:
+            try:
+                point = self.point(overrides)
+                points.setdefault(point.settings.overrides, (overrides, point))
+            except UserError as error:
+                problems.setdefault(str(error), []).append(self.name(overrides))
+        if problems:
+            lines = [
+                problem if len(names) == len(grid) else f"At {_listed(names)}: {problem}"
+                for problem, names in problems.items()
+            ]
+            raise UserError("\n".join(lines[:_PROBLEMS_SHOWN]))
+        return list(points.values())
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def refuse_idle(overrides: Sequence[str], points: Sequence[Point]) -> None:
+    for key in map(key_of, overrides):
+        if not any(key in point.values for point in points):
+            raise UserError(
+                f"No point of this sweep uses {key}; choose a {key.partition('.')[0]} that does, "
+                "or leave it out."
+            )
+
+
+def spending(budgets: Sequence[Sequence[float]]) -> str:
+    """What DP runs on the same data cost together, by basic composition."""
+    sentence = "Each run with dp spends its epsilon again"
+    if len(budgets) < 2:
+        return f"{sentence}."
+    epsilon, delta = map(sum, zip(*budgets, strict=True))
+    return f"{sentence}: these {len(budgets)} cost up to epsilon {epsilon:g} at delta {delta:g}."
+
+
+def _listed(names: list[str]) -> str:
+    return names[0] + (f" and {len(names) - 1} more" if len(names) > 1 else "")

@@ -1,0 +1,15 @@
+"""A study's CSV files."""
+
+import io
+from pathlib import Path
+
+import pandas as pd
+
+from fl_app.data.writing import write_csv
+from fl_app.folder import write_atomically
+
+
+def write_table(path: Path, frame: pd.DataFrame) -> None:
+    """Without the index. Cells that a spreadsheet would run stay text."""
+    write_csv(frame, content := io.BytesIO())
+    write_atomically(path, content.getvalue())

@@ -1,1 +1,0 @@
-"""Questions that take several runs: comparisons, sweeps, audits and their reports."""

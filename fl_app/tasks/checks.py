@@ -1,0 +1,107 @@
+"""What would mislead: odd classes, too few different rows, ids and columns that tell the label."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from fl_app.config.settings import Data
+from fl_app.data.columns import column_key
+from fl_app.data.labels import MAYBE_BLANK, class_indices, label_key
+from fl_app.data.values import texts
+from fl_app.randomness import generator
+from fl_app.tasks.encoders.cells import CELL, Kind
+from fl_app.tasks.task import Rows
+
+_SAMPLE = 10_000
+_ENOUGH = 50
+_GLANCE = 1000
+_NUMERIC = r"(?:\S{1,3} )?[-+]?\d[\d\W]*(?:\pL{1,9}[\d\W]*)?"  # digits and at most one word
+
+
+def data_warnings(rows: Rows, classes: tuple[str, ...], data: Data) -> Iterator[str]:
+    """One sentence for each, judged on a sample of the rows."""
+    if data.label and not data.classes:
+        yield from _odd_classes(classes)
+    if len(rows) < _ENOUGH:
+        return
+    sample = generator(0, "suspects").choice(len(rows), min(len(rows), _SAMPLE), replace=False)
+    rows = rows.take(sample)
+    units = len(np.unique(rows.keys))
+    if units < _ENOUGH // 2 and not data.time:
+        kind = "groups" if data.group else "different rows" if rows.cases is None else "cases"
+        yield (
+            f"There are only {units} {kind}, and each stays within one split, so the figures "
+            "depend much on the seed."
+        )
+    remedy = "with data.drop" if rows.cases is None else "of data.attributes"
+    yield from _odd_columns(rows, class_indices(rows.labels, classes), f"leave it out {remedy}")
+
+
+def misread(frame: pd.DataFrame, rows: Rows, data: Data) -> Iterator[str]:
+    """Columns of numbers or dates in a spelling that the reader does not know."""
+    rows = rows.take(np.arange(0, len(rows), len(rows) // _GLANCE + 1))
+    codes = set(map(column_key, data.categories))
+    for name in rows.columns:
+        cells = rows[column_key(name)]
+        if cells.dtype != CELL or name not in frame or column_key(name) in codes:
+            continue
+        if (text := cells["kind"] == Kind.TEXT).sum() < max(_ENOUGH // 2, len(rows) / 10):
+            continue
+        spelled = texts(frame[name].iloc[rows.positions[text]])
+        numeric = spelled[spelled.str.fullmatch(_NUMERIC) & ~spelled.str.isdigit()]
+        if 2 * len(numeric) > len(spelled) and numeric.nunique() > _ENOUGH // 2:
+            yield (
+                f'Column "{name}" has cells such as "{numeric.iloc[0][:40]}" that are read as '
+                "text; save numbers and dates plainly, or list the column in data.categories."
+            )
+
+
+def _odd_classes(classes: tuple[str, ...]) -> Iterator[str]:
+    for name in classes:
+        if label_key(name) in MAYBE_BLANK:
+            yield (
+                f'"{name}" is taken for a class; if it stands for no label, list the real classes '
+                "in data.classes."
+            )
+    if len(classes) > _ENOUGH and all(label_key(name).lstrip("-").isdigit() for name in classes):
+        yield (
+            f"Each of the label's {len(classes)} numbers is taken for a class; if it is a "
+            "continuous quantity, group them first."
+        )
+
+
+def _odd_columns(rows: Rows, labels: np.ndarray, remedy: str) -> Iterator[str]:
+    for name in rows.columns:
+        cells = rows[column_key(name)]
+        if cells.dtype != CELL:
+            continue
+        distinct, value, counts = np.unique(cells["value"], return_inverse=True, return_counts=True)
+        whole = not (cells["kind"] == Kind.DATE).any() and not (distinct % 1).any()
+        if (cells["kind"] == Kind.TEXT).mean() > 0.9 and len(distinct) > 0.7 * len(rows):
+            yield (
+                f'Column "{name}" looks like an id or free text, and its values are too rare to '
+                f"learn from; {remedy}, or read it with task=spam."
+            )
+        elif whole and len(distinct) > 0.99 * len(rows):
+            yield f'Column "{name}" looks like an id; if it is one, {remedy}.'
+        if len(distinct) > _ENOUGH and not (cells["kind"] == Kind.TEXT).any():
+            bands = min(_ENOUGH, len(rows) // 20)  # of about equally many rows
+            value = ((np.cumsum(counts) - counts) * bands // len(rows))[value]
+        if _gives_away(value * len(Kind) + cells["kind"], labels):
+            yield (
+                f'Column "{name}" alone gives the label away; if it is not known at prediction '
+                f"time, {remedy}."
+            )
+
+
+def _gives_away(groups: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether a look-up table from one half of the rows avoids most errors on the other half."""
+    half, classes = len(labels) // 2, labels.max() + 1
+    table = np.bincount(
+        groups[:half] * classes + labels[:half], minlength=(groups.max() + 1) * classes
+    ).reshape(-1, classes)
+    prior = table.sum(axis=0) / half
+    errors = ((table + prior).argmax(axis=1)[groups[half:]] != labels[half:]).sum()
+    guessing = (prior.argmax() != labels[half:]).sum()
+    return bool(guessing >= 5 and errors <= 0.15 * guessing)

@@ -1,0 +1,26 @@
+"""Clients' sizes and label mixes, which only a machine with all the data can know."""
+
+from typing import Any
+
+import numpy as np
+
+from fl_app.data.labels import class_indices
+from fl_app.data.splits import Split
+from fl_app.tasks.population import Population
+
+MOST_SHOWN = 20
+
+
+def describe(population: Population, client: int, classes: tuple[str, ...]) -> dict[str, Any]:
+    rows = np.concatenate([population.span(part, range(client, client + 1)) for part in Split])
+    labels = class_indices(population.rows.labels[rows], classes)
+    counts = np.bincount(labels[labels >= 0], minlength=len(classes))
+    return {"name": population.name(client), "rows": len(rows), "labels": counts.tolist()}
+
+
+def describe_largest(population: Population, classes: tuple[str, ...]) -> list[dict[str, Any]]:
+    """None of them where each is one case, and so perhaps one person."""
+    if population.cases_are_clients:
+        return []
+    largest = np.argsort(-np.diff(population.bounds).sum(0), kind="stable")[:MOST_SHOWN]
+    return [describe(population, client, classes) for client in sorted(largest.tolist())]

@@ -1,0 +1,1 @@
+"""From normalised rows to a model's input, by way of counts that add up."""

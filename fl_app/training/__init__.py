@@ -1,1 +1,0 @@
-"""Local training of a cohort of clients."""

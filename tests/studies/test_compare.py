@@ -1,0 +1,380 @@
+"""A comparison is fair, and its verdict follows the data."""
+
+import json
+from types import SimpleNamespace
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from sklearn import metrics as sklearn_metrics
+
+import fl_app
+from fl_app.__main__ import main
+from fl_app.data.splits import Split
+from fl_app.errors import UserError
+from fl_app.learners.network.trainer import Trainer
+from fl_app.reports.verdict import headline
+from fl_app.server.alone import CAP
+from fl_app.studies.compare import arms
+from fl_app.studies.compare.familiar import familiar
+from fl_app.studies.compare.run import play
+from fl_app.studies.compare.setup import Setup
+from fl_app.studies.compare.statistics import Statistics
+from fl_app.studies.compare.trial import Trial
+from fl_app.studies.intervals import direction, interval
+from fl_app.tasks.fraud import Fraud
+from fl_app.tasks.population import load_population
+from fl_app.tasks.spam import UNKNOWN, Spam
+
+SMALL = "task=fraud", "data.size=1500", "model.hidden=8", "patience=3"
+THREE = "federated", "centralized", "local"
+
+
+@pytest.fixture(autouse=True)
+def in_this_process():
+    with joblib.parallel_config(backend="sequential"):
+        yield
+
+
+@pytest.fixture
+def compare(tmp_path):
+    """The result, without the time that drawing a report takes."""
+    from fl_app.studies.compare.run import compare
+
+    return lambda *given: compare(Setup.of([*given, f"output={tmp_path / 'out'}"]))[1]
+
+
+def table(folder, rows, label, **columns):
+    """Settings for a file of three numbers a row, whose label is `label(x, rng)`."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows, 3))
+    frame = pd.DataFrame(x, columns=list("abc")).assign(y=label(x, rng).astype(int), **columns)
+    frame.to_csv(folder / "rows.csv", index=False)
+    return "task=fraud", f"data.path={folder / 'rows.csv'}", "data.label=y", "model.hidden=8"
+
+
+def linear(x, rng):
+    return x[:, 0] - x[:, 1] + rng.normal(size=len(x)) > 1
+
+
+@pytest.fixture(scope="module")
+def watched():
+    """One seed, with every call that trained and every model that was tested."""
+    calls, tested = [], []
+    train, enter = Trainer.train, Trial.enter
+
+    def watch_train(self, weights, examples, cohort, client, **more):
+        spans = zip(cohort.starts, cohort.starts + cohort.sizes, strict=True)
+        rows = np.concatenate([np.arange(*span) for span in spans])
+        calls.append(SimpleNamespace(weights=weights.copy(), rows=rows, round=more["round"]))
+        return train(self, weights, examples, cohort, client, **more)
+
+    def watch_enter(self, arm, logits, margin, client=None, **more):
+        entry = enter(self, arm, logits, margin, client, **more)
+        everything = logits(np.arange(len(self.examples.labels)))
+        model = {"trial": self, "logits": everything, "margin": margin, "calls": calls[:]}
+        tested.append(SimpleNamespace(entry=entry, **model))
+        calls.clear()
+        return entry
+
+    with pytest.MonkeyPatch.context() as patch, joblib.parallel_config(backend="sequential"):
+        patch.setattr(Trainer, "train", watch_train)
+        patch.setattr(Trial, "enter", watch_enter)
+        play(Setup.of([*SMALL, "seeds=1", "seed=7", "threshold.alert_rate=0.1"]))
+    return tested
+
+
+def test_the_arms_share_split_schema_and_starting_weights(watched):
+    first = watched[0]
+    assert {model.entry.arm for model in watched} >= {*THREE, "fine_tuned", "scikit_learn"}
+    for model in watched:
+        assert model.trial.population.fingerprint == first.trial.population.fingerprint
+        assert model.trial.schema == first.trial.schema
+        if model.entry.arm in THREE:
+            starts = [call.weights for call in model.calls if call.round == 1]
+            assert starts and all(np.array_equal(s, first.calls[0].weights) for s in starts)
+
+
+def test_each_arm_trains_on_its_owners_training_rows_and_no_others(watched):
+    for model in watched:
+        for call in model.calls:
+            assert np.array_equal(call.rows, model.trial.rows(Split.TRAIN, model.entry.client))
+    trial = watched[0].trial
+    trained, test = (trial.population.rows.keys[trial.rows(p)] for p in (Split.TRAIN, Split.TEST))
+    assert not set(trained) & set(test)
+
+
+def test_every_arm_is_scored_on_the_same_test_rows(watched):
+    for model in watched:
+        for metrics in model.entry.metrics:
+            holder = metrics["client"] if metrics["scored_on"] == "own" else None
+            rows = model.trial.rows(Split.TEST, holder)
+            truth, margins = model.trial.examples.labels[rows], np.diff(model.logits[rows])[:, 0]
+            assert metrics["rows"] == len(rows)
+            assert metrics["caught"] == truth[margins >= model.margin].sum()
+            if truth.any():
+                expected = sklearn_metrics.roc_auc_score(truth, margins)
+                assert metrics["auc"] == pytest.approx(expected, abs=0.01)
+
+
+def test_round_and_threshold_come_from_the_owners_validation_rows(watched):
+    for model in (m for m in watched if m.entry.arm in THREE):
+        entry, rows = model.entry, model.trial.rows(Split.VALIDATION, model.entry.client)
+        losses = [row["validation_loss"] for row in entry.history]
+        assert entry.best_round == 1 + np.argmin(losses)
+        assert len(losses) == entry.best_round + 3 or entry.capped
+
+        margins = np.diff(model.logits[rows].astype(float))[:, 0]
+        truth = model.trial.examples.labels[rows]
+        kept = sklearn_metrics.log_loss(truth, 1 / (1 + np.exp(-margins)), labels=[0, 1])
+        assert kept == pytest.approx(min(losses), rel=1e-4)
+        assert (margins >= model.margin).sum() == pytest.approx(0.1 * len(rows), abs=1.5)
+
+
+def test_with_one_client_and_sgd_the_three_arms_agree(compare):
+    result = compare(*SMALL, "num_clients=1", "client.optimizer=sgd", "seeds=2")
+    for metric in ("loss", "auc", "macro_f1"):
+        federated, *others = (result["arms"][arm][metric]["mean"] for arm in THREE)
+        assert others == pytest.approx([federated] * 2, abs=1e-4)
+
+
+def rivals(*overrides):
+    setup = Setup.of([*SMALL, "rounds=3", *overrides])
+    return [entry.metrics for job in (arms.centralized, arms.local) for entry in job(setup)]
+
+
+def test_the_federations_burdens_do_not_touch_the_other_arms():
+    unburdened = rivals()
+    assert rivals("strategy=fedadam", "clients_per_round=2", "dropouts=0.5") == unburdened
+    assert rivals("strategy=fedprox", "stragglers=0.5", "attack.share=0.4") == unburdened
+
+
+def test_privacy_and_its_defaults_bind_only_the_federated_arm():
+    plain = Setup.of(["task=fraud"]).plain
+    private = Setup.of(["task=fraud", "dp=record", "dp.epsilon=1", "rounds=4"])
+    assert private.plain.but(overrides=()) == plain.but(overrides=())
+    assert private.federated.dp.on and private.federated.rounds == 4 and plain.rounds == CAP
+
+
+@pytest.mark.parametrize("task", ["task=fraud partition=dirichlet", "task=journey"])
+def test_under_record_privacy_every_arm_has_the_federations_clients(task):
+    setup = Setup.of([*task.split(), "data.size=300", "dp=record", "dp.epsilon=4"])
+    rivals, federation = Trial.of(setup).population, load_population(setup.federated)
+    assert len(setup.alone) == federation.clients
+    assert np.array_equal(rivals.bounds, federation.bounds)
+    assert np.array_equal(rivals.rows.positions, federation.rows.positions)
+
+
+def test_patience_is_longer_for_partial_rounds_and_shorter_for_large_clients(tmp_path):
+    def patience(*overrides):
+        setup = Setup.of(overrides)
+        return setup.plain.patience, setup.federated.patience
+
+    assert patience(*SMALL, "dropouts=0.5") == (3, 6)
+    assert patience(*SMALL, "stragglers=0.9") == (3, 12)
+    assert patience(*SMALL, "stragglers=0.9", "strategy=fedprox") == (3, 3)
+    file = table(tmp_path, 30_000, linear)
+    assert [patience(*file, f"num_clients={n}") for n in (2, 3)] == [(5, 5), (10, 10)]
+
+
+@pytest.mark.parametrize("rate", [1e-6, 1e6])
+def test_a_learning_rate_that_does_not_suit_them_does_not_sink_the_others(tmp_path, rate):
+    setup = Setup.of([*table(tmp_path, 1500, linear), f"client.lr={rate}", "rounds=15"])
+    for entry in (*arms.centralized(setup), *arms.local(setup)):
+        assert entry.metrics[0]["auc"] > 0.8
+
+
+def test_a_client_alone_reads_words_and_categories_it_never_saw_as_unknown():
+    texts, rows = np.array([[2, 5, 0], [5, 3, 9]]), np.array([[0.5, 1, 0], [0.7, 1, 0], [2, 0, 1]])
+    assert familiar(Spam(3, 16, 16), texts, np.arange(1))[np.array(1)].tolist() == [
+        5,
+        *[UNKNOWN] * 2,
+    ]
+    assert familiar(Fraud(16), rows, np.arange(2))[np.array(2)].tolist() == [2, 1, 0]
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_shuffled_labels_give_no_clear_gain(tmp_path, compare, classes):
+    def shuffled(x, rng):
+        return rng.permutation(np.digitize(x[:, 0], [0.5, 1.2][: classes - 1]))
+
+    cut = "num_clients=3", "partition=dirichlet", "rounds=4"
+    verdict = compare(*table(tmp_path, 900, shuffled), *cut)["verdict"]
+    assert "no clear gain" in verdict[0]
+
+
+def test_plenty_of_data_gives_no_clear_gain_and_a_cut_is_called_a_rehearsal(tmp_path, compare):
+    result = compare(*table(tmp_path, 4000, linear), "client.batch_size=128", "rounds=6")
+    assert result["arms"]["local"]["auc"]["mean"] > 0.85
+    assert "no clear gain" in result["verdict"][0]
+    assert result["gap_closed"] is None
+    assert any("rehearsal" in sentence for sentence in result["verdict"])
+
+
+def test_clients_that_each_see_half_the_pattern_gain(tmp_path, compare):
+    half = np.arange(1500) % 2
+
+    def label(x, rng):
+        x[np.arange(len(x)), half] = 0
+        return x[:, 0] + x[:, 1] > 0.5
+
+    file = table(tmp_path, 1500, label)
+    x = pd.read_csv(tmp_path / "rows.csv").assign(site=np.array(["east", "west"])[half])
+    x.assign(a=x["a"] * half, b=x["b"] * (1 - half)).to_csv(tmp_path / "rows.csv", index=False)
+    result = compare(*file, "data.client=site", "rounds=12", "threshold.false_positive_rate=0.05")
+    verdict = " ".join(result["verdict"])
+    assert verdict.startswith("Federating helps") and "all 2 gain" in verdict
+    assert "rehearsal" not in verdict and "false-positive rate of 5%" in verdict
+    assert result["gap_closed"] > 0.9
+    # The clients' own test rows are all the test rows.
+    caught = result["arms"]["federated"]["caught"]["mean"]
+    assert result["own_alerts"]["arms"]["federated"]["caught"]["mean"] == caught
+    assert f"catches {caught:.0f} of" in verdict
+    assert result["arms"]["federated"]["false_positive_rate"]["mean"] < 0.1
+
+
+def test_tiny_and_one_class_clients_get_no_verdict_on_their_own_rows(tmp_path, compare):
+    file = table(tmp_path, 600, linear)
+    rows = pd.read_csv(tmp_path / "rows.csv").assign(site=["tiny"] * 20 + ["large"] * 580)
+    rows.loc[(rows.index > 400) & (rows["y"] == 0), "site"] = "clean"
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    result = compare(*file, "data.client=site", "rounds=2", "seeds=2")
+    judged = [c["name"] for c in result["per_client"] if c["own"]["federated-local"]["low"]]
+    assert judged == ["large"]
+    assert any(sentence.endswith("own rows: clean and tiny.") for sentence in result["verdict"])
+
+
+@pytest.mark.parametrize(
+    ("everyone", "own", "words"),
+    [
+        ([0.2, -0.2, 0.003], [0.1, -0.1, 0], "within noise"),
+        ([0.002, 0.0021, 0.0019], [0.1, -0.1, 0], "too small to matter"),
+        ([0.2, 0.21, 0.19], [np.nan] * 3, "own rows it cannot be judged"),
+        ([0.4, 0.0, 0.2], [-0.1, -0.11, -0.09], "worse than training alone on a client's own"),
+    ],
+)
+def test_the_headline_claims_no_more_than_the_intervals(everyone, own, words):
+    def differences(gains):
+        pairs = {"federated-local": gains, "federated-majority": [0.3] * 3}
+        return {"differences": {pair: {"auc": interval(d, 0.3)} for pair, d in pairs.items()}}
+
+    result = {"seeds": range(3), "metric": "auc", "own_rows": differences(own)}
+    assert words in headline(result | differences(everyone))
+
+
+def test_attacked_federation_is_said_to_do_worse(tmp_path, compare):
+    attack = "num_clients=2", "attack.share=1", "attack.kind=flip", "rounds=3", "seeds=3"
+    verdict = compare(*table(tmp_path, 1500, linear), *attack)["verdict"]
+    assert "worse" in verdict[0] and any("attack.share=1" in sentence for sentence in verdict)
+
+
+def test_of_many_clients_a_stated_sample_trains_alone(compare):
+    result = compare(*SMALL, "num_clients=300", "partition=dirichlet", "rounds=1", "seeds=1")
+    assert len(result["per_client"]) == 20
+    assert any("sample of 20 of the 300" in sentence for sentence in result["verdict"])
+
+
+def test_journeys_have_no_lone_arm_but_chance_and_the_most_frequent_successor(tmp_path, compare):
+    # After b comes c in two cases of three; everything else is certain.
+    events = [
+        (case, step, name)
+        for case in range(600)
+        for step, name in enumerate("ab" + "ccd"[case % 3])
+    ]
+    pd.DataFrame(events, columns=["c", "o", "a"]).to_csv(file := tmp_path / "log.csv", index=False)
+    roles = "data.case=c", "data.order=o", "data.activity=a"
+    result = compare("task=journey", f"data.path={file}", *roles, "rounds=5", "seeds=2")
+    accuracy = {arm: metrics["accuracy"]["mean"] for arm, metrics in result["arms"].items()}
+    assert "local" not in accuracy and result["per_client"] == []
+    assert accuracy["successor"] == pytest.approx(8 / 9, abs=0.03)
+    assert accuracy["majority"] == pytest.approx(1 / 3)
+    assert accuracy["chance"] == pytest.approx(1 / 5, abs=0.05)
+
+
+def test_an_interval_is_students_widened_by_nadeau_and_bengio():
+    values = np.array([0.02, 0.05, 0.01, 0.04, 0.03])
+    students = stats.ttest_1samp(values, 0).confidence_interval(0.95)
+    found = interval([*values, np.nan], overlap=0)
+    assert (found["low"], found["high"]) == pytest.approx(tuple(students))
+    assert found["std"] == pytest.approx(values.std(ddof=1))
+    # The variance grows from 1/5 to 1/5 + 2/7, and ten tests leave each 0.5%.
+    strict = stats.ttest_1samp(values, 0).confidence_interval(0.995).high - 0.03
+    assert interval(values, 2 / 7, tests=10)["high"] - 0.03 == pytest.approx(
+        strict * (17 / 7) ** 0.5
+    )
+
+
+def test_a_steady_but_tiny_difference_is_no_gain():
+    steady = np.array([1.0, 1.1, 0.9])
+    assert [direction(interval(steady * size, 0.3)) for size in (0.1, 0.001, -0.1)] == [1, 0, -1]
+    assert direction(interval([0.5], 0.3)) == 0
+
+
+def test_differences_are_paired_by_seed():
+    luck = [0.6, 0.9, 0.7]
+    rows = [
+        {"seed": seed, "arm": arm, "client": client, "auc": level + edge}
+        for seed, level in enumerate(luck)
+        for arm, client, edge in [("federated", None, 0.03), ("local", 0, 0), ("local", 1, 0.02)]
+    ]
+    metrics = pd.DataFrame(rows).assign(scored_on="all", resampled=False)
+    gain = Statistics(metrics, 2 / 7).overall("all")["differences"]["federated-local"]["auc"]
+    assert [gain["low"], gain["high"]] == pytest.approx([0.02, 0.02])
+
+
+def test_a_split_by_time_counts_the_luck_of_its_one_test_set(tmp_path, compare):
+    file = table(tmp_path, 600, linear, day=np.arange(600))
+    auc = compare(*file, "data.time=day", "rounds=2", "seeds=3")["arms"]["scikit_learn"]["auc"]
+    assert auc["std"] < 1e-9 and auc["high"] - auc["low"] > 0.02
+
+
+def test_the_command_on_all_cores_gives_what_one_core_gives(tmp_path, capsys, compare):
+    given = *SMALL, "seeds=2", "rounds=2"
+    expected = compare(*given)
+    with joblib.parallel_config(backend="loky"):
+        assert main(["compare", *given, f"output={tmp_path / 'cli'}"]) == 0
+    printed = capsys.readouterr().out
+    assert f"Verdict: {expected['verdict'][0]}" in printed
+    assert f"Report: {tmp_path / 'cli' / 'report.html'}" in printed
+    result = json.loads((tmp_path / "cli" / "result.json").read_text())
+    for arm in THREE:
+        assert result["arms"][arm]["auc"]["std"] > 0
+        assert result["arms"][arm]["auc"] == pytest.approx(expected["arms"][arm]["auc"])
+
+
+def test_every_seed_has_the_same_positive_class(tmp_path):
+    file = table(tmp_path, 180, linear)
+    rows = pd.read_csv(tmp_path / "rows.csv").assign(y=["cat"] * 80 + ["dog"] * 100)
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    setup = Setup.of([*file, "seeds=8"])
+    assert len({Trial.of(setup.seeded(seed)).schema.classes for seed in setup.seeds}) == 1
+
+
+def test_real_messages(real_data, compare):
+    result = compare("dataset=sms", "seeds=1", "rounds=1")
+    assert all(result["arms"][arm]["auc"]["mean"] > 0.95 for arm in (*THREE, "scikit_learn"))
+
+
+@pytest.mark.parametrize(
+    ("task", "metric", "published"), [("spam", "auc", 0.975), ("fraud", "macro_f1", 0.766)]
+)
+def test_a_reference_reaches_its_published_figure(real_data, tmp_path, task, metric, published):
+    run = fl_app.train(f"experiment={task}_reference", f"output={tmp_path}")
+    assert run.result["test"][metric] >= published
+
+
+def test_the_journey_reference_swings_between_a_half_and_chance_as_published(tmp_path):
+    run = fl_app.train("experiment=journey_reference", f"output={tmp_path}")
+    assert run.metrics["validation_accuracy"].max() > 0.5
+    assert run.metrics["validation_accuracy"].min() < 0.2
+
+
+@pytest.mark.parametrize(
+    ("override", "complaint"),
+    [("runtime=deployment", "one machine"), ("data.size=2", "too small|only the class")],
+)
+def test_what_cannot_be_compared_is_refused(compare, override, complaint):
+    with pytest.raises(UserError, match=complaint):
+        compare("task=fraud", override)
