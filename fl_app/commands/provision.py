@@ -14,9 +14,10 @@ from pathlib import Path
 from fl_app.commands import terminal
 from fl_app.commands.arguments import options
 from fl_app.config.compose import names
+from fl_app.config.data import Tag, tagged
 from fl_app.deployment import kits
 
-_ROLES = "label", "text", "case", "activity", "order", "attributes", "columns", "drop"
+_ROLES = [key for key in tagged(Tag.MODEL, Tag.NARROWS) if key not in tagged(Tag.SERVER)]
 _PRESET = "task", *(f"data.{role}" for role in _ROLES)
 
 

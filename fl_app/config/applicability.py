@@ -1,5 +1,6 @@
 """Settings that do nothing beside the others. A run points them out; a sweep leaves them out."""
 
+from fl_app.config.data import used_by
 from fl_app.config.settings import Settings
 
 _USED_BY = {
@@ -10,12 +11,6 @@ _USED_BY = {
         "strategy.beta2": ["fedadam", "fedrmsprop"],
         "strategy.tau": ["fedadam", "fedrmsprop"],
         "strategy.bad_share": ["trimmed_mean", "multikrum"],
-    },
-    "task": {
-        "data.label": ["spam", "fraud"],
-        "data.text": ["spam"],
-        **{f"data.{key}": ["fraud"] for key in ("columns", "drop")},
-        **{f"data.{key}": ["journey"] for key in ("case", "activity", "order", "attributes")},
     },
     "partition": {"partition.alpha": ["dirichlet", "quantity"]},
     "dp": {
@@ -29,10 +24,11 @@ _USED_BY = {
 
 def why_unused(key: str, settings: Settings) -> str | None:
     """The choice, such as `strategy=fedavg`, that has no use for a setting."""
+    if key.startswith("data.") and not used_by(key.removeprefix("data."), settings.task.name):
+        return f"task={settings.task.name}"
     for group, users in _USED_BY.items():
         chosen = getattr(settings, group).name or "iid"
-        own_task = group == "task" and chosen not in ("spam", "fraud", "journey")
-        if chosen not in users.get(key, [chosen]) and not own_task:
+        if chosen not in users.get(key, [chosen]):
             return f"{group}={chosen}"
     if key in ("attack.kind", "attack.scale") and not settings.attack.share:
         return "attack.share=0"

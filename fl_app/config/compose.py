@@ -20,6 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
 from fl_app.config.applicability import why_unused
+from fl_app.config.data import LISTS, TEXTS, Tag, tagged
 from fl_app.config.settings import Frozen, Settings
 from fl_app.errors import UserError
 from fl_app.log import log
@@ -30,10 +31,8 @@ _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 PATHS = ("data.path", "output", "resume", "init", "public_schema")
-_LISTS = ("data.attributes", "data.categories", "data.classes", "data.columns", "data.drop")
-_ROLES = ("label", "positive", "text", "case", "activity", "order", "client", "time", "group")
-_SPELLING = ("encoding", "delimiter", "decimal", "sheet")
-_LITERAL = (*PATHS, *_LISTS, "connection", *(f"data.{key}" for key in _ROLES + _SPELLING))
+_LISTS = tuple(f"data.{key}" for key in LISTS)
+_LITERAL = (*PATHS, *_LISTS, "connection", *(f"data.{key}" for key in TEXTS))
 _GROUPS = ("task", "strategy", "partition", "dp")
 # Quoted, because Hydra crashes where a group's option reads as a number, a truth value or null.
 _UNNAMED_OPTION = re.compile(rf"^({'|'.join(_GROUPS)}|dataset)=([\w.+-]+)$")
@@ -255,7 +254,8 @@ def _inherit(
                 values[part][key] = old
     if model and (client := earlier["data"]["client"]) and "data.client" not in given:
         log.warning('If the new data names its clients too, add "data.client=%s".', client)
-    roles = ["label", "text", "case", "activity", "order", "attributes", "categories"]
-    for key in roles + ["time", "group"] * model:
+    for key in tagged(Tag.MODEL, Tag.SPLIT) if model else tagged(Tag.MODEL):
+        if key == "columns":  # the agreed schema has them
+            continue
         if f"data.{key}" not in given and not values["data"][key]:
             values["data"][key] = earlier["data"][key]

@@ -3,65 +3,28 @@
 They share one light module so that a mistake is reported before PyTorch is imported.
 """
 
+from pkgutil import resolve_name
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
-Count = Annotated[int, Field(ge=1, strict=True)]
-Whole = Annotated[int, Field(ge=0, strict=True)]
-Positive = Annotated[float, Field(gt=0)]
-Share = Annotated[float, Field(ge=0, le=1)]
-Fraction = Annotated[float, Field(gt=0, lt=1)]
-Decay = Annotated[float, Field(ge=0, lt=1)]
+from fl_app.config.data import Data
+from fl_app.config.data import Reading as Reading
+from fl_app.config.frozen import Count, Decay, Fraction, Frozen, Positive, Share, Whole
+from fl_app.errors import UserError
+
 Metric = Literal["loss", "accuracy", "macro_f1", "auc", "average_precision"]
 
 
-class Frozen(BaseModel):
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        allow_inf_nan=False,
-        coerce_numbers_to_str=True,
-        serialize_by_alias=True,
-        defer_build=True,
-    )
-
-    def but(self, **changes: Any) -> Self:
-        """A copy with some values changed."""
-        return self.model_copy(update=changes)
-
-
-class Reading(Frozen):
-    """How a file is spelled. None leaves the matter to the reader."""
-
-    header: bool = True
-    encoding: str | None = None
-    delimiter: str | None = None
-    quoted: bool | None = None
-    decimal: Literal[".", ","] | None = None
-    dayfirst: bool | None = None
-    sheet: str | None = None
-
-
-class Data(Reading):
-    """Which file is read and what its columns mean."""
-
-    path: str | None = None
-    size: Count | None = None
-    label: str | None = None
-    positive: str | None = None
-    classes: tuple[str, ...] = ()
-    text: str | None = None
-    case: str | None = None
-    activity: str | None = None
-    order: str | None = None
-    attributes: tuple[str, ...] = ()
-    client: str | None = None
-    time: str | None = None
-    group: str | None = None
-    columns: tuple[str, ...] = ()
-    drop: tuple[str, ...] = ()
-    categories: tuple[str, ...] = ()
+def resolve(target: str) -> Any:
+    """The class or function that a dotted name such as a `_target_` stands for."""
+    try:
+        return resolve_name(target)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(
+            f"Cannot import {target} ({error}); its package must be installed on the "
+            "server and on every node."
+        ) from None
 
 
 class Component(Frozen):

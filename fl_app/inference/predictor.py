@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fl_app.config.compose import checked
-from fl_app.config.settings import Data, Reading
+from fl_app.config.data import ROLES, Data, Reading
 from fl_app.data.columns import column_key, find_column
 from fl_app.data.labels import categories, class_indices
 from fl_app.data.reading import read_chunks, tidy
@@ -173,7 +173,7 @@ def _names(names: list[str], roles: Data) -> list[str]:
         return [roles.text]
     if roles.header or not roles.label:
         return names
-    named = (roles.label, roles.text, roles.client, roles.time, roles.group, *roles.drop)
+    named = (*(getattr(roles, role) for role in ROLES), *roles.drop)
     last = max(int(name) for name in (*named, *roles.columns) if name and name.isdigit())
     if names == [str(place) for place in range(last)]:  # one column short: the label is absent
         return [str(place) for place in range(last + 1) if place != int(roles.label)]

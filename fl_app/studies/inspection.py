@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from fl_app.config.settings import Data, Settings
+from fl_app.config.data import ROLES, Data
+from fl_app.config.settings import Settings
 from fl_app.data import sources
 from fl_app.data.columns import column_key
 from fl_app.data.labels import class_indices
@@ -19,7 +20,6 @@ from fl_app.tasks.population import Population
 
 _SAMPLE = 100_000
 _LISTED = 25
-_ROLES = ("label", "text", "case", "activity", "order", "client", "time", "group")
 
 
 class Listing(NamedTuple):
@@ -28,7 +28,7 @@ class Listing(NamedTuple):
 
 
 def names_its_roles(settings: Settings) -> bool:
-    return not settings.data.path or any(getattr(settings.data, role) for role in _ROLES)
+    return not settings.data.path or any(getattr(settings.data, role) for role in ROLES)
 
 
 def overview(settings: Settings, population: Population) -> Listing:
@@ -50,7 +50,7 @@ def columns(settings: Settings, roles: Data | None) -> Listing:
     kinds, uses = _kinds(frame, data, name), {}
     if roles:
         uses = {column_key(name): "feature" for name in (*roles.columns, *roles.attributes)}
-        uses |= {column_key(getattr(roles, r) or ""): r for r in reversed(_ROLES)}
+        uses |= {column_key(getattr(roles, r) or ""): r for r in reversed(ROLES)}
     rows: list[Sequence[str]] = []
     for column, cells in frame.items():
         values = texts(cells).dropna().unique()

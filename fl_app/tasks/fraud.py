@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from fl_app.config.settings import Data
+from fl_app.config.data import ROLES, Data, Tag, tagged, used_by
 from fl_app.data.columns import find_column
 from fl_app.errors import UserError
 from fl_app.log import log
@@ -15,13 +15,15 @@ from fl_app.tasks.task import Rows, column, labels_of
 
 # As pandas and R save them, once or repeatedly. In a sorted file they give the label away.
 _ROW_NAMES = re.compile(r"Unnamed: 0(\.\d+| \(\d+\))?|\.\.\.1")
+_NO_FEATURES = [r for r in ROLES if used_by(r, "fraud") and r not in tagged(Tag.FEATURE)]
 
 
 class Fraud(TableTask):
     def roles(self, frame: pd.DataFrame, data: Data, where: str) -> Data:
         column(frame, data, "label", where)
-        roles = ("label", "client", "time", "group")
-        unused = {column(frame, data, role, where).name for role in roles if getattr(data, role)}
+        unused = {
+            column(frame, data, role, where).name for role in _NO_FEATURES if getattr(data, role)
+        }
         unused.update(*(_named(frame, name, "data.drop", where) for name in data.drop))
         row_names = set(filter(_ROW_NAMES.fullmatch, frame.columns)) - unused
         if row_names and not data.columns:

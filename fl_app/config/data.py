@@ -1,0 +1,86 @@
+"""The `data.*` settings. Each is declared once, with the tags that say how it is treated.
+
+A new column role is one line in `Data`, and its default in conf/config.yaml.
+"""
+
+from enum import Enum, auto
+from typing import Annotated, Literal
+
+from fl_app.config.frozen import Count, Frozen
+
+
+class Tag(Enum):
+    """What the rest of the package needs to know about a `data.*` setting."""
+
+    ROLE = auto()  # names one column, which is no feature of a table
+    FEATURE = auto()  # a role whose column is a feature all the same
+    MODEL = auto()  # scoring needs it, so a site tells the server and a later run inherits it
+    SPLIT = auto()  # decides the split, so `init=` inherits it
+    SERVER = auto()  # in a deployment only the server sets it
+    NARROWS = auto()  # a site sets it, and the server may narrow it
+    # The built-in tasks that use it. A setting with none of these is used by all.
+    SPAM = auto()
+    FRAUD = auto()
+    JOURNEY = auto()
+
+
+Text = str | None
+Names = tuple[str, ...]
+
+
+class Reading(Frozen):
+    """How a file is spelled. None leaves the matter to the reader."""
+
+    header: bool = True
+    encoding: Text = None
+    delimiter: Text = None
+    quoted: bool | None = None
+    decimal: Literal[".", ","] | None = None
+    dayfirst: bool | None = None
+    sheet: Text = None
+
+
+class Data(Reading):
+    """Which file is read and what its columns mean."""
+
+    path: Text = None
+    size: Annotated[Count | None, Tag.SERVER] = None
+    label: Annotated[Text, Tag.ROLE, Tag.MODEL, Tag.SPAM, Tag.FRAUD] = None
+    positive: Annotated[Text, Tag.SERVER] = None
+    classes: Annotated[Names, Tag.SERVER] = ()
+    text: Annotated[Text, Tag.ROLE, Tag.MODEL, Tag.SPAM] = None
+    case: Annotated[Text, Tag.ROLE, Tag.MODEL, Tag.JOURNEY] = None
+    activity: Annotated[Text, Tag.ROLE, Tag.MODEL, Tag.JOURNEY] = None
+    order: Annotated[Text, Tag.ROLE, Tag.MODEL, Tag.JOURNEY] = None
+    attributes: Annotated[Names, Tag.MODEL, Tag.NARROWS, Tag.JOURNEY] = ()
+    client: Annotated[Text, Tag.ROLE] = None
+    time: Annotated[Text, Tag.ROLE, Tag.SPLIT] = None
+    group: Annotated[Text, Tag.ROLE, Tag.SPLIT] = None
+    split: Annotated[Text, Tag.ROLE] = None
+    columns: Annotated[Names, Tag.MODEL, Tag.NARROWS, Tag.FRAUD] = ()
+    drop: Annotated[Names, Tag.NARROWS, Tag.FRAUD] = ()
+    categories: Annotated[Names, Tag.MODEL, Tag.SERVER] = ()
+
+
+def tagged(*tags: Tag) -> Names:
+    """The settings that carry any of the tags."""
+    fields = Data.model_fields
+    return tuple(name for name in fields if any(tag in fields[name].metadata for tag in tags))
+
+
+def used_by(name: str, task: str) -> bool:
+    """Whether a task has a use for `data.<name>`. A user's own task may use any."""
+    tasks = {"spam": Tag.SPAM, "fraud": Tag.FRAUD, "journey": Tag.JOURNEY}
+    if task not in tasks or name not in tagged(*tasks.values()):
+        return True
+    return name in tagged(tasks[task])
+
+
+def _of_type(annotation: object) -> Names:
+    fields = Data.model_fields
+    return tuple(name for name in fields if fields[name].annotation == annotation)
+
+
+ROLES = tagged(Tag.ROLE)
+LISTS = _of_type(Names)  # typed as `a,b`
+TEXTS = (*_of_type(Text), "decimal")  # taken as typed, without Hydra's grammar

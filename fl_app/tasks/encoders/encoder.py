@@ -1,0 +1,65 @@
+"""What an encoder is: counts -> schema -> the model's input."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fl_app.config.frozen import Frozen
+from fl_app.config.settings import ModelSettings, resolve
+from fl_app.tasks.examples import Inputs
+from fl_app.tasks.rows import Rows
+
+
+class Schema(Frozen):
+    """What the parties agree on before training. With two classes the second is the positive."""
+
+    columns: tuple[str, ...]
+    classes: tuple[str, ...]
+    encoder: dict[str, Any]
+
+
+class Encoder(ABC):
+    """Turns a task's rows into a model's input, from counts that add up across parties."""
+
+    @property
+    def steps(self) -> int:
+        """How many times the parties count, each time knowing the last."""
+        return 1
+
+    @abstractmethod
+    def sizes(self, schema: Schema, step: int) -> list[int]:
+        """The length of each histogram that this step counts."""
+
+    @abstractmethod
+    def cells(self, rows: Rows, schema: Schema, step: int) -> Iterator[np.ndarray]:
+        """For each histogram, the cell (N,) or cells (N, k) that each row counts in; -1 is none."""
+
+    @abstractmethod
+    def agree(
+        self, schema: Schema, step: int, counts: list[np.ndarray], min_count: float
+    ) -> dict[str, Any]:
+        """The next `Schema.encoder`, as JSON values, from the federation's histograms."""
+
+    @abstractmethod
+    def features(self, schema: Schema) -> int:
+        """The width of the model's input, or the size of its vocabulary."""
+
+    @abstractmethod
+    def encode(self, rows: Rows, schema: Schema) -> Inputs:
+        """The model's input for the N rows: an array (N, ...), `Inputs` or a SciPy CSR matrix."""
+
+    def unseen(self, rows: Rows, schema: Schema) -> tuple[int, int]:
+        """How many words or categories the schema lacks, and how many there are in all."""
+        return 0, 0
+
+    def recognised(self, rows: Rows, schema: Schema) -> dict[str, int]:
+        """For each column that the model uses, how many cells are of a kind or value it knows."""
+        return {}
+
+
+def encoder_for(task: Encoder, model: ModelSettings) -> Encoder:
+    """The encoder that the model's class asks for with `make_encoder`, or else the task itself."""
+    make_encoder = getattr(resolve(model.target), "make_encoder", None)
+    return make_encoder(task, model) if make_encoder else task

@@ -1,0 +1,37 @@
+"""A table's rows between reading and encoding."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A table's rows as a task has normalised them. Every array has one entry per row."""
+
+    inputs: dict[str, np.ndarray]
+    labels: pd.Categorical  # blank where the table gives none
+    keys: np.ndarray  # uint64; rows with equal keys share a split
+    positions: np.ndarray  # where each row stands in the table
+    cases: np.ndarray | None = None  # ascending case numbers, if rows belong together
+    columns: tuple[str, ...] = ()  # the names that every party must have
+    picked: np.ndarray | None = None  # set by `take`, so that large inputs are not copied
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.inputs[name] if self.picked is None else self.inputs[name][self.picked]
+
+    def take(self, index: np.ndarray) -> Self:
+        """The rows at these places."""
+        return replace(
+            self,
+            labels=self.labels[index],
+            keys=self.keys[index],
+            positions=self.positions[index],
+            cases=None if self.cases is None else self.cases[index],
+            picked=index if self.picked is None else self.picked[index],
+        )
