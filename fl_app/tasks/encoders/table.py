@@ -146,13 +146,8 @@ class TableTask(Task):
     ) -> Column:
         if not coarse["buckets"]:  # noise hid the column, but numbers can do without a scale
             return Column((0.0, 1.0), None, 0, ())
-        bits, shift = coarse["bits"], _FINE_BITS - coarse["bits"]
-        fine = fine.reshape(-1, 1 << bits)
-        bins = (np.array(coarse["buckets"], np.int64)[:, None] << bits) + np.arange(1 << bits)
+        bins, mass, shift = fine_bins(coarse, fine)
         kinds = bins >> (32 - shift)
-        # Noise can empty a bucket's bins; its coarse count is then spread evenly.
-        shape = fine + (fine.sum(axis=1, keepdims=True) == 0)
-        mass = shape * (np.array(coarse["counts"]) / shape.sum(axis=1))[:, None]
         number, date = (
             _centre_and_scale(bins[kinds == kind] << shift, mass[kinds == kind], shift)
             for kind in (Kind.NUMBER, Kind.DATE)
@@ -162,6 +157,17 @@ class TableTask(Task):
             common &= kinds != Kind.NUMBER
         levels = bins[common][np.argsort(-fine[common], kind="stable")[:most]]
         return Column(number, date, shift, tuple(np.sort(levels).tolist()))
+
+
+def fine_bins(coarse: dict[str, Any], fine: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+    """A column's fine bins as ascending `codes(cells) >> shift`, the rows in each, and `shift`."""
+    bits = coarse["bits"]
+    fine = fine.reshape(-1, 1 << bits)
+    bins = (np.array(coarse["buckets"], np.int64)[:, None] << bits) + np.arange(1 << bits)
+    # Noise can empty a bucket's bins; its coarse count is then spread evenly.
+    shape = fine + (fine.sum(axis=1, keepdims=True) == 0)
+    mass = shape * (np.array(coarse["counts"]) / shape.sum(axis=1))[:, None]
+    return bins.ravel(), mass.ravel(), _FINE_BITS - bits
 
 
 def places(known: Any, values: np.ndarray) -> np.ndarray:
