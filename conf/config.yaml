@@ -17,6 +17,7 @@ data:
   path: null
   size: null
   header: true
+  header_row: null
   encoding: null
   delimiter: null
   quoted: null
@@ -30,6 +31,7 @@ data:
   case: null
   activity: null
   order: null
+  lifecycle: null
   attributes: []
   client: null
   time: null

@@ -32,6 +32,7 @@ class Reading(Frozen):
     """How a file is spelled. None leaves the matter to the reader."""
 
     header: bool = True
+    header_row: Count | None = None
     encoding: Text = None
     delimiter: Text = None
     quoted: bool | None = None
@@ -52,6 +53,7 @@ class Data(Reading):
     case: Annotated[Text, Tag.ROLE, Tag.MODEL, Tag.JOURNEY] = None
     activity: Annotated[Text, Tag.ROLE, Tag.MODEL, Tag.JOURNEY] = None
     order: Annotated[Text, Tag.ROLE, Tag.MODEL, Tag.JOURNEY] = None
+    lifecycle: Annotated[Literal["complete", "all"] | None, Tag.MODEL, Tag.JOURNEY] = None
     attributes: Annotated[Names, Tag.MODEL, Tag.NARROWS, Tag.JOURNEY] = ()
     client: Annotated[Text, Tag.ROLE] = None
     time: Annotated[Text, Tag.ROLE, Tag.SPLIT] = None

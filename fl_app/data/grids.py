@@ -1,14 +1,15 @@
-"""The table within the rows of a sheet or a text file."""
+"""The table within the rows of a sheet or a text file: its header, and what is not its data."""
 
-import logging
 import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
-from fl_app.errors import UserError
+import pandas as pd
 
-log = logging.getLogger(__name__)
+from fl_app.config.settings import Reading
+from fl_app.errors import UserError
+from fl_app.log import log
 
 TOP = 100  # rows in which the header is looked for
 MAX_COLUMNS = 20_000
@@ -19,6 +20,7 @@ Row = list[Any]
 
 
 def check_width(columns: int) -> None:
+    """Refuse a table that is too wide to work with."""
     if columns > MAX_COLUMNS:
         raise UserError(f"it has {columns:,} columns, and the limit is {MAX_COLUMNS:,}")
 
@@ -28,51 +30,46 @@ def batch_rows(columns: int) -> int:
     return min(BATCH_ROWS, max(200, 300_000 // columns))
 
 
-def table(rows: Iterator[Row], header: bool, file: str) -> Iterator[tuple[list[str], list[Row]]]:
+def table(
+    rows: Iterator[Row], reading: Reading, file: str
+) -> Iterator[tuple[list[str], list[Row]]]:
     """The column names with each batch of the rows below them, all of one length."""
-    numbered = (
-        (number, row)
-        for number, row in enumerate(rows, 1)
-        if row and (str(row[0]).strip() or any(map(_filled, row)) or row == [""])
-    )
-    if not (top := list(islice(numbered, TOP))):
+    wanted = islice(enumerate(rows, 1), (reading.header_row or 1) - 1, None)
+    numbered = (pair for pair in wanted if _is_row(pair[1]))
+    top = list(islice(numbered, TOP))
+    if not top:
         return
-    start = _header_place([row for _, row in top]) if header else 0
-    first = top[start][1]
-    check_width(len(first))
-    if start:
-        log.warning("%s: took row %d as the header and left out what is above", file, top[start][0])
-    below = [row for _, row in top[start + 1 :]]
-    if header and _has_row_numbers(first, below):
-        first = ["", *first]
-    if header and _is_data(first, below):
-        raise UserError("its first row looks like data, not column names, so set data.header=false")
-    names = [str(name).removesuffix(".0") for name in (first if header else range(len(first)))]
-    size = batch_rows(len(names))
+    check_width(len(top[0][1]))
+    header: Row | None = None
+    if reading.header:
+        header, top = _split_header(top, reading, file)
+    names = list(map(_name, header or range(len(top[0][1]))))
+    width, size = len(names), batch_rows(len(names))
     batch: list[Row] = []
     short = repeats = cells = 0
-    for number, row in chain(top[start + header :], numbered):
-        if row == [""] and len(names) > 1:  # in a lone column it is an empty text
+    for number, row in chain(top, numbered):
+        if len(row) != width and row == [""]:  # only in a lone column is this an empty text
             continue
-        if (cells := len(row)) != len(names):
-            if not header or any(map(_filled, row[len(names) :])):
+        cells = len(row)
+        if cells != width:
+            if header is None or any(map(_filled, row[width:])):
                 raise UserError(
-                    f"row {number} has {len(row)} cells instead of {len(names)}, so put cells "
-                    "that hold the separator in quotes, or set data.delimiter"
+                    f"row {number} has {cells} cells instead of {width}, so put cells that hold "
+                    "the separator in quotes, or set data.delimiter or data.header_row"
                 )
-            short += any(map(_filled, first[len(row) :]))
-            row = (row + [""] * len(names))[: len(names)]
-        if header and row == first and len(row) > 1:
+            short += any(map(_filled, header[cells:]))
+            row = (row + [""] * width)[:width]
+        if row == header and width > 1:
             repeats += 1
             continue
         if len(batch) == size:
             yield names, batch
             batch = []
         batch.append(row)
-    if len(batch) > 1 and (cells == 1 < len(names) or _is_total(batch[-1])):
+    if len(batch) > 1 and (cells == 1 < width or _is_total(batch[-1])):
         log.warning("%s: left out the last row, which is a note or holds totals", file)
         batch.pop()
-        short -= cells < len(names)
+        short -= cells < width
     if short > 0:
         log.warning("%s: %d rows end early; their last cells are taken as blank", file, short)
     if repeats:
@@ -80,26 +77,60 @@ def table(rows: Iterator[Row], header: bool, file: str) -> Iterator[tuple[list[s
     yield names, batch
 
 
-def _filled(cell: object) -> bool:
-    return bool(str(cell).strip())
+def without_second_header(frame: pd.DataFrame, reading: Reading, file: str) -> pd.DataFrame:
+    """The frame without a first row of units, or of other names for its columns."""
+    top = frame.iloc[:TOP, :TOP].astype(object)
+    first, *below = top.where(top.notna(), "").to_numpy().tolist()
+    if len(below) < 5 or any(_are_values(first, below)):
+        return frame
+    words_above_numbers = [
+        cell
+        for place, cell in enumerate(first)
+        if _filled(cell) and all(_is_number(row[place]) for row in below[:5])
+    ]
+    if len(set(map(str, words_above_numbers))) < 2:
+        return frame
+    if reading.header_row is None and all(map(_filled, first)) and pd.Series(first).is_unique:
+        raise UserError(
+            f'{file} has a second row of column names, with "{words_above_numbers[0]}"; set '
+            "data.header_row to the number of the row whose names you use, such as 2"
+        )
+    log.warning("%s: left out the row below the header, which holds units or names", file)
+    return frame[1:].reset_index(drop=True)
 
 
-def _is_number(cell: object) -> bool:
-    return bool(re.fullmatch(r"[-+$€£]?\d[-\d.,e ]*", str(cell).strip()))
+def _split_header(
+    top: list[tuple[int, Row]], reading: Reading, file: str
+) -> tuple[Row, list[tuple[int, Row]]]:
+    """The header, and the numbered rows below it."""
+    rows = [row for _, row in top]
+    place = 0 if reading.header_row else _header_place(rows)
+    number, header = top[place]
+    below = rows[place + 1 :]
+    check_width(len(header))
+    if place:
+        log.warning("%s: took row %d as the header and left out what is above", file, number)
+    if _has_row_numbers(header, below):
+        header = ["", *header]
+    if not reading.header_row and _is_data(header, below):
+        raise UserError(
+            "its first row looks like data, not column names, so set data.header=false, or "
+            f"data.header_row={number} if they are names"
+        )
+    return header, top[place + 1 :]
 
 
 def _header_place(rows: Sequence[Row]) -> int:
     """The first row that fills enough cells to be no title or note."""
     counts = [sum(map(_filled, row)) for row in rows]
     usual = sorted(counts)[(len(counts) - 1) * 3 // 4]
-    return next(
-        place
-        for place, (row, count) in enumerate(zip(rows, counts, strict=True))
-        if (count > usual / 2 and len(row) >= min(usual, 3))
+    for place, (row, count) in enumerate(zip(rows, counts, strict=True)):
+        is_full = count > usual / 2 and len(row) >= min(usual, 3)
         # pandas and R leave the column of row names unnamed.
-        or (count == usual - 1 and not _filled(row[0]) and len(row) == usual)
-        or _has_row_numbers(row, rows[place + 1 :])
-    )
+        only_first_unnamed = count == usual - 1 and len(row) == usual and not _filled(row[0])
+        if is_full or only_first_unnamed or _has_row_numbers(row, rows[place + 1 :]):
+            return place
+    return 0
 
 
 def _has_row_numbers(first: Row, below: Sequence[Row]) -> bool:
@@ -109,17 +140,40 @@ def _has_row_numbers(first: Row, below: Sequence[Row]) -> bool:
 
 
 def _is_data(first: Row, below: Sequence[Row]) -> bool:
-    """Whether each supposed name is a number, a sentence or a value of its own column."""
-    if [str(name).removesuffix(".0") for name in first] == list(map(str, range(len(first)))):
+    """Whether each supposed name is a value or a sentence. pandas' 0, 1, 2 ... are names."""
+    if list(map(_name, first)) == list(map(str, range(len(first)))):
         return False
-    values = [
-        _is_number(name) or any(row[place : place + 1] == [name] for row in below if row != first)
-        for place, name in enumerate(first)
-    ]
-    others = [name for name, value in zip(first, values, strict=True) if not value]
+    values = _are_values(first, [row for row in below if row != first])
+    others = [name for name, is_value in zip(first, values, strict=True) if not is_value]
     return any(values) and all(len(str(name).split()) > 5 for name in others)
 
 
+def _are_values(row: Row, below: Sequence[Row]) -> list[bool]:
+    """For each cell, whether it is a number or recurs in its column."""
+    return [
+        _is_number(cell) or (_filled(cell) and any(r[place : place + 1] == [cell] for r in below))
+        for place, cell in enumerate(row)
+    ]
+
+
+def _is_row(row: Row) -> bool:
+    """As against an empty line, or one of separators only."""
+    return bool(row and (str(row[0]).strip() or any(map(_filled, row)) or row == [""]))
+
+
 def _is_total(row: Row) -> bool:
-    title, *sums = filter(_filled, row)
+    title, *sums = list(filter(_filled, row)) or [""]
     return str(title).strip().lower() in TOTALS and bool(sums) and all(map(_is_number, sums))
+
+
+def _name(cell: object) -> str:
+    """A sheet gives the name 2024 as the number 2024.0."""
+    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+
+
+def _filled(cell: object) -> bool:
+    return bool(str(cell).strip())
+
+
+def _is_number(cell: object) -> bool:
+    return bool(re.fullmatch(r"[-+$€£]?\d[-\d.,e ]*", str(cell).strip()))

@@ -8,10 +8,12 @@ import pandas as pd
 
 from fl_app.config.settings import Data, Settings
 from fl_app.data import generated, named
-from fl_app.data.reading import file_name, find_files, read_chunks, read_table
+from fl_app.data.files import file_name, find_files, group_partitions
+from fl_app.data.reading import read_chunks, read_table
 
 
 def is_generated(settings: Settings) -> bool:
+    """Whether the rows are made up here, and come from no file."""
     return not settings.data.path and settings.dataset in ("demo", "fedprox_synthetic")
 
 
@@ -35,12 +37,15 @@ def tables(settings: Settings, head: int | None = None) -> Iterator[tuple[str, p
     """Each table with its name and the roles of its columns; with `head`, only its first chunk."""
     data = settings.data
     if not is_generated(settings):
-        files = _files(settings)
+        files = group_partitions(_files(settings))
         distinct = len({file_name(file) for file in files}) == len(files)
-        shared = os.path.commonpath(files)
-        for file in files:
+        shared = os.path.commonpath(list(files))
+        for file, parts in files.items():
             name = file_name(file) if distinct else file.relative_to(shared).as_posix()
-            frame = next(read_chunks(file, data, head)) if head else read_table(file, data)
+            if head:
+                frame = next(read_chunks(file, data, head, parts))
+            else:
+                frame = read_table(file, data, parts)
             yield name, frame, data
             del frame  # before the next is read
         return

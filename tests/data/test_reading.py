@@ -9,8 +9,9 @@ import pyarrow as pa
 import pytest
 
 from fl_app.config.settings import Reading
-from fl_app.data import formats, grids, reading
-from fl_app.data.reading import file_name, find_files, read_chunks, read_table
+from fl_app.data import delimited, files, grids
+from fl_app.data.files import file_name, find_files
+from fl_app.data.reading import read_chunks, read_table
 from fl_app.data.values import texts, typed
 from fl_app.errors import UserError
 
@@ -97,7 +98,7 @@ def test_a_tsv_of_one_column_keeps_its_commas(read):
 
 
 def test_a_json_array_may_be_one_long_line(read, monkeypatch):
-    monkeypatch.setattr(formats, "MAX_LINE", 20)
+    monkeypatch.setattr(delimited, "MAX_LINE", 20)
     assert read(FRAME.to_json(orient="records"), "a.json") == ROWS
 
 
@@ -110,7 +111,7 @@ def test_the_sample_does_not_end_within_a_quoted_cell(read):
 
 
 def test_the_encoding_is_judged_where_the_letters_are(read, monkeypatch):
-    monkeypatch.setattr(formats, "SAMPLE_BYTES", 50)
+    monkeypatch.setattr(delimited, "SAMPLE_BYTES", 50)
     content = "y,t\n" + "a,b\n" * 50 + "a,café\n"
     assert read(content.encode("cp1252"))[-1] == read(content.encode("utf-16"))[-1] == ["a", "café"]
 
@@ -185,7 +186,7 @@ def test_an_unusable_file_gets_one_line(read, name, content, message):
 )
 def test_compressed_files(read, monkeypatch, ending, pack):
     assert read(pack(CLEAN.encode()), f"a.csv.{ending}") == ROWS
-    monkeypatch.setattr(reading, "SMALL_BYTES", 1000)
+    monkeypatch.setattr(files, "SMALL_BYTES", 1000)
     with pytest.raises(UserError, match="larger than the limit"):
         read(pack(b"a" * 10**6), f"a.csv.{ending}")
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fl_app.config.settings import Settings
 from fl_app.data import sources
-from fl_app.data.reading import find_files
+from fl_app.data.files import find_files
 from fl_app.folder import write_json
 from fl_app.inference.model import Model, ModelSpec
 from fl_app.log import log

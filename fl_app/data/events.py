@@ -1,0 +1,90 @@
+"""The columns that the XES standard names, in logs and in their exports to tables."""
+
+import numpy as np
+import pandas as pd
+
+from fl_app.config.settings import Data
+from fl_app.data.columns import column_key, find_column
+from fl_app.data.labels import categories
+from fl_app.errors import UserError
+from fl_app.log import log
+
+# As XES and pm4py name them, and as ProM exports them.
+STANDARD_NAMES = {
+    "case": ("case:concept:name", "case concept:name"),
+    "activity": ("concept:name", "event concept:name"),
+    "order": ("time:timestamp", "event time:timestamp"),
+    "transition": ("lifecycle:transition", "event lifecycle:transition"),
+}
+COMPLETE = "complete"
+
+
+def standard_roles(frame: pd.DataFrame, data: Data, where: str) -> Data:
+    """`data` with the standard's columns in the roles left open, and `lifecycle` settled."""
+    data = data.but(
+        case=data.case or _standard_column(frame, "case"),
+        activity=data.activity or _standard_column(frame, "activity"),
+    )
+    if not (data.order or data.time):
+        data = data.but(order=_standard_column(frame, "order"))
+    transitions = _transitions(frame)
+    if transitions is None:
+        return data
+    if data.lifecycle is None:
+        completes = COMPLETE in transitions.categories or transitions.categories.empty
+        data = data.but(lifecycle="complete" if completes else "all")
+    left_out = int(passed_over(frame, data).sum())
+    if left_out == len(frame):
+        raise UserError(f'No event of {where} is "complete"; set data.lifecycle=all.')
+    if left_out:
+        log.warning(
+            "%s: only complete events are used, and %s others left out; data.lifecycle=all "
+            "keeps them.",
+            where,
+            f"{left_out:,}",
+        )
+    elif data.lifecycle == "all":
+        log.info("%s: each activity is named with its lifecycle transition.", where)
+    return data
+
+
+def transition_column(frame: pd.DataFrame) -> str | None:
+    """The name of the column that says whether an event starts or completes its activity."""
+    return _standard_column(frame, "transition")
+
+
+def passed_over(frame: pd.DataFrame, data: Data) -> np.ndarray:
+    """(rows,): whether `data.lifecycle` leaves the event out. One with no transition stays."""
+    transitions = _transitions(frame) if data.lifecycle == "complete" else None
+    if transitions is None:
+        return np.zeros(len(frame), bool)
+    return transitions.notna() & (transitions != COMPLETE)
+
+
+def activities(frame: pd.DataFrame, data: Data, where: str) -> pd.Categorical:
+    """Each event's activity under `data.lifecycle`, or a blank if the event is left out."""
+    if data.activity is None:
+        some = ", ".join(f'"{name}"' for name in frame.columns[:12])
+        raise UserError(f"Name the activity column with data.activity=; {where} has {some}.")
+    column = find_column(frame.columns, data.activity, "data.activity", where)
+    names = categories(frame[column])
+    if data.lifecycle != "all":
+        names[passed_over(frame, data)] = None
+        return names.remove_unused_categories()
+    transitions = _transitions(frame)
+    if transitions is None:
+        raise UserError(f'data.lifecycle=all: {where} has no column "lifecycle:transition".')
+    endings = pd.Series(transitions).astype("str").fillna(COMPLETE)
+    return categories(pd.Series(names).astype("str") + "+" + endings)
+
+
+def _standard_column(frame: pd.DataFrame, role: str) -> str | None:
+    found = (name for name in frame.columns if column_key(name) in STANDARD_NAMES[role])
+    return next(found, None)
+
+
+def _transitions(frame: pd.DataFrame) -> pd.Categorical | None:
+    column = transition_column(frame)
+    if column is None:
+        return None
+    return pd.Categorical(pd.Series(categories(frame[column])).astype("str").str.lower())

@@ -1,0 +1,196 @@
+import gzip
+from datetime import datetime
+
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from fl_app.config.compose import compose
+from fl_app.config.settings import Data, Reading
+from fl_app.data import events, sources
+from fl_app.data.files import find_files
+from fl_app.data.reading import read_chunks, read_table
+from fl_app.errors import UserError
+
+XES = """<?xml version="1.0" encoding="UTF-8"?>
+<log xmlns="http://www.xes-standard.org/">
+<global scope="event"><string key="concept:name" value="name"/></global>
+<trace><string key="concept:name" value="007"/><float key="sum" value="1.5"/>
+ <event><string key="concept:name" value="open"/><string key="lifecycle:transition" value="start"/>
+  <date key="time:timestamp" value="2024-03-01T09:00:00.000+01:00"/></event>
+ <event><string key="concept:name" value="open"><int key="note" value="1"/></string>
+  <string key="lifecycle:transition" value="COMPLETE"/><string key="org:resource" value="11180"/>
+  <date key="time:timestamp" value="2024-03-01T09:00:00Z"/><int key="items" value="3"/></event>
+</trace>
+<trace><event><string key="concept:name" value="pay"/></event></trace>
+</log>"""
+
+
+def read(path, content=None, **settings):
+    if content is not None:
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_table(path, Reading(**settings))
+
+
+@pytest.fixture
+def log(tmp_path):
+    return read(tmp_path / "log.xes.gz", gzip.compress(XES.encode()))
+
+
+def test_xes_keeps_its_declared_types(log):
+    assert list(log["case:concept:name"]) == ["007", "007", "trace 2"]
+    assert list(log["org:resource"].cat.categories) == ["11180"]
+    assert list(log["time:timestamp"].dt.hour[:2]) == [8, 9]
+    assert (log["items"][1], log["case:sum"][0]) == (3, 1.5)
+    assert "note" not in log
+
+
+@pytest.mark.parametrize(
+    ("lifecycle", "expected"),
+    [
+        (None, ["", "open", "pay"]),
+        ("all", ["open+start", "open+complete", "pay+complete"]),
+    ],
+)
+@pytest.mark.parametrize("exported", [False, True])
+def test_the_standard_columns_get_their_roles(log, tmp_path, caplog, exported, lifecycle, expected):
+    if exported:
+        log = read(tmp_path / "log.csv", log.to_csv(index=False))
+    roles = events.standard_roles(log, Data(lifecycle=lifecycle), "log")
+    assert (roles.case, roles.order) == ("case:concept:name", "time:timestamp")
+    assert (
+        list(pd.Series(events.activities(log, roles, "log")).astype("str").fillna("")) == expected
+    )
+    assert ("only complete events" in caplog.text) == (lifecycle is None)
+
+
+def test_transitions_of_a_logs_own_name_the_activity():
+    log = pd.DataFrame({"concept:name": ["a", "a"], "lifecycle:transition": ["Wait", "Busy"]})
+    assert events.standard_roles(log, Data(), "log").lifecycle == "all"
+    with pytest.raises(UserError, match=r"data\.lifecycle=all"):
+        events.standard_roles(log, Data(lifecycle="complete"), "log")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "count", "cases"),
+    [
+        ("Helpdesk*", 21_348, 4_580),
+        ("bpi_challenge_2013*", 65_533, 7_554),
+        ("BPI_Challenge_2012*", 164_506, 13_087),
+        ("BPIC15_1*", 52_217, 1_199),
+        ("municipalities/*", 148_240, None),
+    ],
+)
+def test_published_logs(real_data, name, count, cases):
+    logs = [read(file) for file in (real_data / "logs").glob(name)]
+    used = [events.activities(log, events.standard_roles(log, Data(), ""), "") for log in logs]
+    assert sum(activities.notna().sum() for activities in used) == count
+    assert cases in (None, logs[0]["case:concept:name"].nunique())
+
+
+def test_a_merged_cell_holds_for_all_its_rows(tmp_path):
+    book = openpyxl.Workbook()
+    rows = [["Report"], ["branch", "n", "m"], ["north", 1, 1], [None, 2, 1], [None, 3, 1]]
+    for row in [[], *rows]:
+        book.active.append([None, *row])
+    book.active.merge_cells("B2:D2")
+    book.active.merge_cells("B4:B5")
+    book.save(tmp_path / "a.xlsx")
+    for header_row in (None, 3):
+        table = read(tmp_path / "a.xlsx", header_row=header_row)
+        assert list(table["branch"].fillna("")) == ["north", "north", ""]
+
+
+def test_a_second_header_asks_for_the_row(tmp_path):
+    content = ",X1,Y\nID,limit,default\n" + "".join(f"{n},{n}00,{n % 2}\n" for n in range(9))
+    with pytest.raises(UserError, match=r"data\.header_row"):
+        read(tmp_path / "a.csv", content)
+    for row, label in ((1, "Y"), (2, "default")):
+        assert list(read(tmp_path / "a.csv", header_row=row)[label]) == list("010101010")
+
+
+def test_a_row_of_units_is_left_out_of_training_only(tmp_path, caplog):
+    table = read(tmp_path / "a.csv", "a,b,y\nEUR,kg,\n" + "1,2,no\n" * 6)
+    assert len(table) == 6
+    assert "units" in caplog.text
+    assert len(next(read_chunks(tmp_path / "a.csv", Reading(), 100))) == 7
+
+
+@pytest.mark.parametrize("ending", ["", "/**/*"])
+def test_a_hive_table_is_one_table_with_its_partitions_as_columns(tmp_path, ending):
+    written = pd.DataFrame({"n": [1, 2, 3], "channel": ["a/b", "web", None], "year": [7, 8, 8]})
+    written.to_parquet(tmp_path / "payments", partition_cols=["channel", "year"])
+    [(name, frame, _)] = sources.tables(compose([f"data.path={tmp_path}/payments{ending}"]))
+    frame = frame.sort_values("n").fillna("")
+    assert name == "payments"
+    assert (list(frame["channel"]), list(frame["year"])) == (["a/b", "web", ""], list("788"))
+
+
+def test_parquet_keeps_far_dates_deep_structs_and_codes(tmp_path):
+    codes = pa.array(["01", "2"]).dictionary_encode()
+    columns = {"end": [datetime(9999, 12, 31)] * 2, "a": [{"b": {"c": {"d": 1}}}] * 2, "k": codes}
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table(columns), path, use_deprecated_int96_timestamps=True, row_group_size=1)
+    table = read(path)
+    assert (table["end"][0].year, table["a.b.c.d"][0], table["k"].dtype) == (9999, 1, "category")
+
+
+def test_stata_gives_its_value_labels(tmp_path):
+    frame = pd.DataFrame({"amount": [1.5, 2.0], "channel": pd.Categorical(["web", "shop"])})
+    frame.to_stata(tmp_path / "a.dta", write_index=False)
+    assert read(tmp_path / "a.dta").to_dict("list") == frame.to_dict("list")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "kind"),
+    [
+        ("a.arff", b"@relation a", "ARFF"),
+        ("a.sav", b"", "SPSS"),
+        ("a.csv", b"%PDF-1.4\n\xe2", "pdf"),
+    ],
+)
+def test_other_formats_are_refused_by_name(tmp_path, name, content, kind):
+    with pytest.raises(UserError, match=kind):
+        read(tmp_path / name, content)
+
+
+@pytest.mark.parametrize("ending", ["", "/**/*"])
+def test_a_file_for_each_message_is_refused_by_name(tmp_path, ending):
+    for name in ("ham/1.txt", "ham/2.txt", "spam/1.txt"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("Subject: hi\n\nhello, this is a note\nbye\n")
+    with pytest.raises(UserError, match="a file for each message"):
+        find_files(f"{tmp_path}{ending}")
+
+
+def test_a_name_keeps_its_point_zero(tmp_path):
+    assert list(read(tmp_path / "a.csv", "score v2.0,fraud_1.0\n1,0\n")) == [
+        "score v2.0",
+        "fraud_1.0",
+    ]
+
+
+@pytest.mark.parametrize("before", [0, 30_000])
+def test_a_backslash_escapes_a_quote_wherever_it_comes_and_nothing_else(tmp_path, before):
+    last = ['a,"say \\"yes\\", ok"', "b,CORP\\anna", 'c,"C:\\new\\"']
+    table = read(tmp_path / "a.csv", "\n".join(["y,t", *['a,"b, c"'] * before, *last]))
+    assert list(table["t"][-3:]) == ['say "yes", ok', "CORP\\anna", "C:\\new\\"]
+
+
+def test_a_windows_byte_in_utf8_is_read_and_its_line_named(tmp_path, caplog):
+    table = read(tmp_path / "a.csv", "y,t\na,we’ll\n".encode() + "b,it’s\n".encode("cp1252"))
+    assert list(table["t"]) == ["we’ll", "it’s"]
+    assert "line 3" in caplog.text
+
+
+@pytest.mark.parametrize("word", ["déjà payé", "à côté", "été", "España", "Øre", "£5"])
+def test_a_small_western_file_is_not_taken_for_another_script(tmp_path, word):
+    assert read(tmp_path / "a.csv", f"n,t\n1,{word}\n".encode("cp1252"))["t"][0] == word
+
+
+def test_spaces_separate_the_cells_of_a_data_file(tmp_path):
+    table = read(tmp_path / "t.data", "amount channel\n2.5  shop\n3 web\n4 web\n")
+    assert list(table["channel"]) == ["shop", "web", "web"]
