@@ -1,6 +1,7 @@
 """The `fl-app` command."""
 
 import gc
+import os
 import sys
 from importlib import import_module
 
@@ -52,7 +53,12 @@ def main(arguments: list[str] | None = None) -> int:
 def program() -> None:
     """`main` as a process of its own, which spends no time collecting what imports made."""
     gc.set_threshold(100_000)
-    code = main()
+    try:
+        code = main()
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader has gone, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # the exit flushes again
+        code = 141
     gc.freeze()  # or the exit would walk every object once more
     sys.exit(code)
 

@@ -1,7 +1,7 @@
 """Public data sets that are known by name and downloaded once. data/README.md gives the credit."""
 
 import hashlib
-import io
+import logging
 import os
 import zipfile
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from fl_app.errors import UserError
 
 @dataclass(frozen=True)
 class Source:
+    """Where a data set is published."""
+
     file: str
     url: str  # of the file itself, or of a zip that holds it
     sha256: str  # of the file
@@ -59,7 +61,7 @@ def fetch(name: str) -> Path:
                 f"from {source.url} and put it in {path.parent}, or name its folder in "
                 "FL_APP_DATA_DIR"
             ) from error
-    elif not _is_intact(path.read_bytes(), source):
+    elif not _is_intact(path, source):
         raise UserError(
             f"{path} differs from the published file; delete it to download it again, "
             "or read it as your own file with data.path"
@@ -72,37 +74,28 @@ def _folder() -> Path:
     return Path(os.environ.get("FL_APP_DATA_DIR") or cache).expanduser().absolute()
 
 
-def _is_intact(content: bytes, source: Source) -> bool:
-    return hashlib.sha256(content).hexdigest() == source.sha256
+def _is_intact(file: Path, source: Source) -> bool:
+    return hashlib.sha256(file.read_bytes()).hexdigest() == source.sha256
 
 
 def _download(source: Source, path: Path) -> None:
     import pooch  # slow to import, and seldom needed
 
+    pooch.get_logger().setLevel(logging.WARNING)
     path.parent.mkdir(parents=True, exist_ok=True)
     # The file appears in one step, since several nodes may be fetching it at once.
     with TemporaryDirectory(dir=path.parent) as folder:
-        download = Path(folder) / "download"
+        download = Path(folder, PurePosixPath(source.url).name)
         pooch.HTTPDownloader(timeout=30)(source.url, download, None)
-        content = download.read_bytes()
-        member = _find(source.file, content) if source.url.endswith(".zip") else content
-        if member is None or not _is_intact(member, source):
+        files = [download]
+        for file in files:  # the list grows, since a zip may hold further zips
+            # Archives made on macOS hold a "._" file of metadata for each real one.
+            if file.suffix == ".zip" and not file.name.startswith("._"):
+                files += map(Path, pooch.Unzip()(str(file), "download", None))
+        found = next((file for file in files if _is_intact(file, source)), None)
+        if found is None:
             raise UserError(
                 f"{source.url} no longer holds the expected '{source.file}'; "
                 f"put a copy with the SHA-256 {source.sha256} in {path.parent}"
             )
-        download.write_bytes(member)
-        download.replace(path)
-
-
-def _find(file: str, zipped: bytes) -> bytes | None:
-    """The member with this file name, in any folder of the zip or of a zip inside it."""
-    with zipfile.ZipFile(io.BytesIO(zipped)) as archive:
-        for member in map(PurePosixPath, archive.namelist()):
-            if member.name == file:
-                return archive.read(str(member))
-            # Archives made on macOS hold a "._" file of metadata for each real one.
-            nested = member.suffix == ".zip" and not member.name.startswith("._")
-            if nested and (found := _find(file, archive.read(str(member)))):
-                return found
-    return None
+        found.replace(path)

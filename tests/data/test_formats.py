@@ -1,4 +1,7 @@
 import gzip
+import os
+import subprocess
+import sys
 from datetime import datetime
 
 import openpyxl
@@ -194,3 +197,12 @@ def test_a_small_western_file_is_not_taken_for_another_script(tmp_path, word):
 def test_spaces_separate_the_cells_of_a_data_file(tmp_path):
     table = read(tmp_path / "t.data", "amount channel\n2.5  shop\n3 web\n4 web\n")
     assert list(table["channel"]) == ["shop", "web", "web"]
+
+
+def test_a_closed_pipe_gives_no_traceback():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "fl_app", "--help"]
+    ended = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, check=False)
+    os.close(writer)
+    assert ended.stderr == b""
