@@ -92,8 +92,8 @@ def _download(source: Source, path: Path) -> None:
             # Archives made on macOS hold a "._" file of metadata for each real one.
             if file.suffix == ".zip" and not file.name.startswith("._"):
                 files += map(Path, pooch.Unzip()(str(file), "download", None))
-        found = next((file for file in files if _is_intact(file, source)), None)
-        if found is None:
+        found = next((file for file in files if file.name == source.file), download)
+        if not _is_intact(found, source):
             raise UserError(
                 f"{source.url} no longer holds the expected '{source.file}'; "
                 f"put a copy with the SHA-256 {source.sha256} in {path.parent}"
