@@ -3,8 +3,10 @@
 from enum import IntEnum
 
 import numpy as np
+import pandas as pd
 
 from fl_app.config.settings import SplitShares
+from fl_app.errors import UserError
 from fl_app.randomness import mix, uniform
 
 
@@ -12,6 +14,26 @@ class Split(IntEnum):
     TRAIN = 0
     VALIDATION = 1
     TEST = 2
+
+
+_SPELLINGS = {
+    **dict.fromkeys(["train", "training"], Split.TRAIN),
+    **dict.fromkeys(["validation", "valid", "val", "dev"], Split.VALIDATION),
+    **dict.fromkeys(["test", "testing"], Split.TEST),
+}
+
+
+def split_by_name(names: pd.Categorical, where: str) -> np.ndarray:
+    """A part per row, from the column that `data.split` names. It has no blanks."""
+    parts = []
+    for name in names.categories:
+        if name.casefold() not in _SPELLINGS:
+            raise UserError(
+                f'{where}: the data.split column says "{name[:40]}"; it may only say train, '
+                "validation or test."
+            )
+        parts.append(_SPELLINGS[name.casefold()])
+    return np.array(parts, np.uint8)[names.codes]
 
 
 def split_by_hash(keys: np.ndarray, split: SplitShares, seed: int) -> np.ndarray:

@@ -10,6 +10,7 @@ from fl_app.config.settings import Data, Settings
 from fl_app.data import sources
 from fl_app.data.columns import column_key, find_column
 from fl_app.data.labels import categories, check_classes, merge_classes
+from fl_app.data.splits import split_by_name
 from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.randomness import hash_texts
@@ -28,6 +29,7 @@ class SourceFile:
     rows: Rows
     clients: pd.Categorical | None
     times: np.ndarray | None
+    splits: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Dataset:
     clients: pd.Categorical | None  # None if the data does not say who owns a row
     times: np.ndarray | None
     files: list[slice]  # each file's rows
+    splits: np.ndarray | None = None  # each row's `Split`, if the data says
 
 
 def read_dataset(task: Task, settings: Settings) -> Dataset:
@@ -59,6 +62,7 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
     for suspect in data_warnings(rows, classes, first.roles):
         log.warning("%s", suspect)
     times = [table.times for table in tables if table.times is not None]
+    splits = [table.splits for table in tables if table.splits is not None]
     return Dataset(
         rows,
         first.roles,
@@ -67,6 +71,7 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
         clients,
         np.concatenate(times) if times else None,
         [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)],
+        np.concatenate(splits) if splits else None,
     )
 
 
@@ -100,7 +105,7 @@ def _table(task: Task, name: str, frame: pd.DataFrame, data: Data) -> SourceFile
     origins = rows.positions
     if rows.cases is not None:
         origins = origins[np.searchsorted(rows.cases, rows.cases)]
-    clients = times = None
+    clients = times = splits = None
     if data.client:
         clients = _complete(frame, data, "client", name, origins)
     if data.group:
@@ -110,7 +115,9 @@ def _table(task: Task, name: str, frame: pd.DataFrame, data: Data) -> SourceFile
     if data.time:
         times = moments(column(frame, data, "time", name), data, name)[origins]
         _refuse_blanks(np.isnan(times), data, "time", name)
-    return SourceFile(name, data, len(frame), rows, clients, times)
+    if data.split:
+        splits = split_by_name(_complete(frame, data, "split", name, origins), name)
+    return SourceFile(name, data, len(frame), rows, clients, times, splits)
 
 
 def _complete(

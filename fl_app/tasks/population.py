@@ -12,12 +12,13 @@ from fl_app.config.settings import Settings
 from fl_app.data import sources
 from fl_app.data.labels import class_indices, merge_classes
 from fl_app.data.partitions import partition, partition_by_hash
-from fl_app.data.splits import Split, split_by_hash, split_by_time
+from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.randomness import hash_texts
 from fl_app.tasks.dataset import Dataset, read_dataset
 from fl_app.tasks.examples import Examples
+from fl_app.tasks.splitting import split_rows
 from fl_app.tasks.task import Rows, Schema, Task, build
 
 T = TypeVar("T")
@@ -95,7 +96,7 @@ def load_population(
     deal = settings.split, settings.partition, settings.num_clients, settings.seed, site, classes
     return remember(
         "population",
-        (source, deal, settings.dp.name == "record"),
+        (source, deal, settings.dp.name),
         lambda: _deal(task, dataset, settings, site, classes),
     )
 
@@ -104,14 +105,7 @@ def _deal(
     task: Task, dataset: Dataset, settings: Settings, site: str | None, classes: tuple[str, ...]
 ) -> Population:
     rows = dataset.rows
-    if dataset.times is None:
-        parts = split_by_hash(rows.keys, settings.split, settings.seed)
-    else:
-        # A row that recurs at a later time is a new observation, and must not drag the old along.
-        together = rows.keys if settings.data.group else np.arange(len(rows))
-        parts = np.concatenate(
-            [split_by_time(dataset.times[f], together[f], settings.split) for f in dataset.files]
-        )
+    parts = split_rows(dataset, settings)
     cut = bool(settings.num_clients or settings.partition.name)
     # DP-SGD inside one case learns nothing, and the number of clients would count the cases.
     cases_apart = not cut and settings.dp.name != "record"
