@@ -36,6 +36,7 @@ data:
   client: null
   time: null
   group: null
+  split: null
   columns: []
   drop: []
   categories: []
@@ -47,6 +48,7 @@ split:
 partition:
   name: null
   alpha: 0.5
+  _target_: null
 num_clients: null
 
 model:
@@ -59,6 +61,10 @@ client:
   lr: 0.1
   optimizer: sgd
   clip: null
+  momentum: 0.0
+  weight_decay: 0.0
+  schedule: constant
+  loss: null
 
 strategy:
   name: fedavg

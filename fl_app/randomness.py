@@ -33,14 +33,16 @@ def mix(first: ArrayLike, *others: ArrayLike) -> np.ndarray:
 
 
 def hash_texts(texts: Iterable[str]) -> np.ndarray:
+    """(len(texts),) uint64 hashes that are the same on every machine."""
     return hash_bytes(text.encode(errors="replace") for text in texts)
 
 
 def hash_bytes(strings: Iterable[bytes]) -> np.ndarray:
-    """A uint64 per string that is the same on every machine."""
-    return mix(np.fromiter(map(zlib.crc32, strings), np.uint64))
+    """As `hash_texts`, for encoded texts."""
+    checksums = np.fromiter(map(zlib.crc32, strings), np.uint64)
+    return mix(checksums)
 
 
 def uniform(hashes: np.ndarray) -> np.ndarray:
-    """Hashes as numbers in [0, 1)."""
+    """uint64 hashes as float64 numbers in [0, 1), from their top 53 bits."""
     return (hashes >> np.uint64(11)) * 2.0**-53

@@ -50,16 +50,37 @@ class SplitShares(Frozen):
 
 
 class Partition(Frozen):
-    name: Literal["iid", "dirichlet", "quantity"] | None
+    """How to cut one party's data into clients. Further keys are for the `_target_`."""
+
+    model_config = ConfigDict(extra="allow")
+    name: Literal["iid", "dirichlet", "quantity", "custom"] | None
     alpha: Positive
+    target: str | None = Field(None, alias="_target_")  # a partitioner of flwr-datasets
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_target(cls, values: Any) -> Any:
+        return values | {"name": "custom"} if values.get("_target_") else values
+
+    @model_validator(mode="after")
+    def _needs_target(self) -> Self:
+        if not self.target and (self.model_extra or self.name == "custom"):
+            raise ValueError("these settings need a partition._target_")
+        return self
 
 
 class Client(Frozen):
+    """How each client trains a network."""
+
     epochs: Count
     batch_size: Count
     lr: Positive
-    optimizer: Literal["sgd", "adam", "rmsprop"]
+    optimizer: Literal["sgd", "adam", "adamw", "rmsprop"]
     clip: Positive | None
+    momentum: Decay = 0.0
+    weight_decay: Annotated[float, Field(ge=0)] = 0.0
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    loss: str | None = None  # the dotted name of a function of logits and labels
 
 
 class Strategy(Frozen):
@@ -182,6 +203,12 @@ class Settings(Frozen):
                 and (
                     self.patience or self.threshold.alert_rate or self.threshold.false_positive_rate
                 )
+            ),
+            "with partition._target_ one row moves others between clients, which voids dp": (
+                dp.on and self.partition.target
+            ),
+            "client.momentum is for client.optimizer=sgd; the others have their own": (
+                self.client.momentum and self.client.optimizer != "sgd"
             ),
             "with data.time one row moves others between splits, which voids dp": (
                 dp.on and self.data.time

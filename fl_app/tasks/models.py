@@ -26,15 +26,18 @@ class MLP(nn.Module):
             raise UserError(
                 f"model.activation must be one of {', '.join(ACTIVATIONS)}, not {activation!r}"
             )
-        widths = [features] + [hidden] * (layers if hidden else 0)
+        depth = layers if hidden else 0
+        widths = [features] + [hidden] * depth
         self.hidden = nn.ModuleList(nn.Linear(width, hidden) for width in widths[:-1])
         self.activation = ACTIVATIONS[activation]()
         self.dropout = nn.Dropout(dropout)
         self.output = nn.Linear(widths[-1], classes)
 
     def forward(self, rows: Tensor) -> Tensor:
+        """From (rows, features) to (rows, classes)."""
         for layer in self.hidden:
-            rows = self.dropout(self.activation(layer(rows)))
+            rows = self.activation(layer(rows))
+            rows = self.dropout(rows)
         return self.output(rows)
 
 
@@ -68,11 +71,14 @@ class TextGRU(nn.Module):
             self.embedding.weight *= 0.1
 
     def forward(self, ids: Tensor) -> Tensor:
+        """From word ids (rows, length) to (rows, classes)."""
         lengths = (ids != 0).sum(1)
         ids = ids[:, : int(lengths.max())]
         states, _ = self.gru(self.embedding(ids))  # (rows, length, hidden)
         if self.pooling == "max":
-            pooled = states.masked_fill((ids == 0)[..., None], -torch.inf).amax(1)
+            padding = (ids == 0)[..., None]
+            pooled = states.masked_fill(padding, -torch.inf).amax(1)
         else:
-            pooled = states[torch.arange(len(ids), device=ids.device), lengths - 1]
+            rows = torch.arange(len(ids), device=ids.device)
+            pooled = states[rows, lengths - 1]
         return self.output(self.dropout(pooled))

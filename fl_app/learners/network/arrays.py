@@ -16,60 +16,68 @@ from threadpoolctl import ThreadpoolController
 
 Array: TypeAlias = Any  # a NumPy array or a tensor
 
-# A batch's rows times the model's weights. Below this, more threads gain little on an idle
-# machine, and on a busy one their waiting for each other makes training ten times slower.
+# Work is a batch's rows times the model's weights. Below this much, more threads gain little on an
+# idle machine, and on a busy one their waiting for each other makes training ten times slower.
 PARALLEL_WORK = 10**9
 
-# glibc hands large freed blocks back to the system, and every round would fault them in again.
-# Once it has freed a block of this size, it keeps twice as much (mallopt(3), M_MMAP_THRESHOLD).
+# glibc hands large freed blocks back to the system, so every round would have to map them again.
+# After it has freed one block of this size it keeps such blocks (mallopt(3), M_MMAP_THRESHOLD).
 np.empty(30 * 2**20, np.uint8)
 
 
-def library(array: Array) -> ModuleType:
+def namespace(array: Array) -> ModuleType:
+    """`numpy` or `torch`, whichever the array belongs to. Callers name it `xp`."""
     return np if isinstance(array, np.ndarray) else torch
 
 
 def to_device(values: np.ndarray, device: torch.device) -> Array:
+    """The same array for the CPU, and a tensor for a GPU."""
     return values if device.type == "cpu" else torch.tensor(values, device=device)
 
 
 def to_numpy(array: Array) -> np.ndarray:
+    """The array on the CPU, copied only if it is on a GPU."""
     return array if isinstance(array, np.ndarray) else array.cpu().numpy()
 
 
-def beside(like: Array, values: np.ndarray) -> Array:
+def convert(values: np.ndarray, like: Array) -> Array:
     """The values in the library and on the device of `like`."""
     return values if isinstance(like, np.ndarray) else torch.tensor(values, device=like.device)
 
 
 def empty(like: Array, *shape: int) -> Array:
-    return library(like).empty(shape, dtype=like.dtype, device=like.device)
+    """An uninitialised array with the library, type and device of `like`."""
+    return namespace(like).empty(shape, dtype=like.dtype, device=like.device)
 
 
 def zeros(like: Array, *shape: int) -> Array:
-    return library(like).zeros(shape, dtype=like.dtype, device=like.device)
+    """Zeros with the library, type and device of `like`."""
+    return namespace(like).zeros(shape, dtype=like.dtype, device=like.device)
 
 
 def permuted(array: Array, *axes: int) -> Array:
+    """A view with the axes in this order."""
     return array.transpose(axes) if isinstance(array, np.ndarray) else array.permute(axes)
 
 
 def take(array: Array, indices: np.ndarray, axis: int = 0) -> Array:
+    """As `np.take`: a copy in which the shape of `indices` replaces the axis."""
     if isinstance(array, np.ndarray):
         return array.take(indices, axis)
-    return array.index_select(axis, beside(array, indices.ravel())).unflatten(axis, indices.shape)
+    selected = array.index_select(axis, convert(indices.ravel(), like=array))
+    return selected.unflatten(axis, indices.shape)
 
 
-def add_at(array: Array, indices: np.ndarray, values: Array, axis: int = 0) -> Array:
+def add_at(array: Array, indices: np.ndarray, values: Array, axis: int = 0) -> None:
     """Add in place at indices that may repeat. PyTorch does so far faster than NumPy."""
-    target, source = torch.as_tensor(array), torch.as_tensor(values)
+    target = torch.as_tensor(array)
     index = torch.as_tensor(indices, device=target.device)
-    target.index_add_(axis, index, source)
-    return array
+    target.index_add_(axis, index, torch.as_tensor(values))
 
 
 def squared_norms(rows: Array) -> Array:
-    return library(rows).linalg.vecdot(rows, rows)
+    """From (..., n) to (...)."""
+    return namespace(rows).linalg.vecdot(rows, rows)
 
 
 @contextmanager

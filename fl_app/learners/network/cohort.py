@@ -13,11 +13,11 @@ FEISTEL_ROUNDS = 4
 
 @dataclass(frozen=True)
 class Batches:
-    """Some consecutive steps of the first C clients. Short batches are filled with spare rows."""
+    """Some consecutive steps of C clients. Short batches are padded to one width."""
 
     rows: np.ndarray  # (steps, C, width) indices into the examples
-    real: np.ndarray  # (steps, C, width) False for a spare row
-    noise: np.ndarray  # (steps, C, width) uint32 hashes, from which dropout masks are made
+    mask: np.ndarray  # (steps, C, width) False for padding
+    dropout_keys: np.ndarray  # (steps, C, width) uint32 hashes, from which dropout masks are made
     active: list[int]  # for each step, how many of the clients still train
 
 
@@ -39,63 +39,93 @@ class Cohort:
         )
 
     def steps(self, batch_size: int) -> np.ndarray:
-        return self.epochs * -(-self.sizes // batch_size)
+        """(C,) how many batches each client trains on in the round."""
+        return self.epochs * _divide_up(self.sizes, batch_size)
 
     def widths(self, batch_size: int) -> np.ndarray:
-        """The rows in each one's batches. BLAS multiplies eight rows faster than it does seven."""
-        return np.minimum(batch_size, np.where(self.sizes > 2, -(-self.sizes // 4) * 4, self.sizes))
+        """(C,) the rows in each client's batches, padding included."""
+        # BLAS multiplies eight rows faster than it does seven.
+        multiples_of_four = 4 * _divide_up(self.sizes, 4)
+        padded = np.where(self.sizes > 2, multiples_of_four, self.sizes)
+        return np.minimum(batch_size, padded)
 
     def keys(self, seed: int, round: int) -> np.ndarray:
         """(C,) hashes, the source of all that is random in a client's round."""
         return mix(seed, round, self.ids)
 
     def rows(self, block: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Each row's client and index, `block` rows at a time."""
-        ends, total = self.sizes.cumsum(), self.sizes.sum()
+        """All the clients' rows, `block` at a time: each row's member and its index."""
+        ends = self.sizes.cumsum()
+        shifts = self.starts - (ends - self.sizes)
+        total = self.sizes.sum()
         for first in range(0, total, block):
-            places = np.arange(first, min(first + block, total))
-            owners = ends.searchsorted(places, side="right")
-            yield owners, places + (self.starts + self.sizes - ends)[owners]
+            positions = np.arange(first, min(first + block, total))
+            members = ends.searchsorted(positions, side="right")
+            yield members, positions + shifts[members]
 
     def schedule(self, keys: np.ndarray, batch_size: int, block: int) -> Iterator[Batches]:
-        """The round, about `block` rows at a time. Clients with more steps must come first."""
+        """The whole round, about `block` rows at a time. Clients with more steps must be first."""
         steps = self.steps(batch_size)
         width = self.widths(batch_size).max()
         first = 0
-        while count := np.count_nonzero(steps > first):
-            # Stopping once half have finished keeps spare rows from outnumbering the real ones.
-            last = int(min(steps[count // 2], first + max(1, block // (count * width))))
-            yield self[:count].batches(keys[:count], batch_size, np.arange(first, last))
-            first = last
+        while (steps > first).any():
+            active = np.count_nonzero(steps > first)
+            block_is_full = first + max(1, block // (active * width))
+            # Stopping once half have finished keeps padding from outnumbering the real rows.
+            half_have_finished = steps[active // 2]
+            stop = int(min(block_is_full, half_have_finished))
+            yield self[:active].batches(keys[:active], batch_size, np.arange(first, stop))
+            first = stop
 
     def batches(self, keys: np.ndarray, batch_size: int, steps: np.ndarray) -> Batches:
-        sizes, steps = self.sizes[:, None], steps[:, None, None]
+        """Every client's batch at each of these steps, which count on through the epochs."""
+        # Everything below broadcasts to (steps, C, width).
+        steps = steps[:, None, None]
+        sizes = self.sizes[:, None]
+        keys = keys[:, None]
         slots = np.arange(self.widths(batch_size).max())
-        epoch, batch = np.divmod(steps, -(-sizes // batch_size))  # (steps, C, 1)
+
+        epoch, batch = np.divmod(steps, _divide_up(sizes, batch_size))
         running = epoch < self.epochs[:, None]
-        places = batch * batch_size + slots
-        real = running & (places < sizes)
-        places *= real
+        positions = batch * batch_size + slots
+        mask = running & (positions < sizes)
+        positions *= mask  # padding repeats the client's first row
+
         # The order within a client's only batch makes no difference.
-        if (moved := real & (sizes > batch_size)).any():
-            arguments = np.broadcast_arrays(places, sizes, mix(keys[:, None], epoch))
-            places[moved] = _shuffle(*(argument[moved] for argument in arguments))
-        noise = mix(keys[:, None], steps * batch_size + slots).astype(np.uint32)
-        return Batches(self.starts[:, None] + places, real, noise, running.sum((1, 2)).tolist())
+        shuffled = mask & (sizes > batch_size)
+        if shuffled.any():
+            _, row_sizes, epoch_keys = np.broadcast_arrays(positions, sizes, mix(keys, epoch))
+            positions[shuffled] = _shuffle(
+                positions[shuffled], row_sizes[shuffled], epoch_keys[shuffled]
+            )
+        return Batches(
+            rows=self.starts[:, None] + positions,
+            mask=mask,
+            dropout_keys=mix(keys, steps * batch_size + slots).astype(np.uint32),
+            active=running.sum((1, 2)).tolist(),
+        )
 
 
-def _shuffle(places: np.ndarray, sizes: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Where each place goes under the permutation of range(size) that its key chooses.
+def _divide_up(numbers: np.ndarray, divisor: int) -> np.ndarray:
+    return (numbers + (divisor - 1)) // divisor
+
+
+def _shuffle(positions: np.ndarray, sizes: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Where each position goes under the permutation of range(size) that its key chooses.
 
     A Feistel network with cycle walking (Black and Rogaway, "Ciphers with Arbitrary Finite
     Domains", 2002) permutes without ever holding a client's whole order.
     """
     base = np.ceil(np.sqrt(sizes)).astype(np.int64)
-    high, low = np.divmod(places, base)
+    high, low = np.divmod(positions, base)
     for turn in range(FEISTEL_ROUNDS):
-        offsets = mix(keys + (low + (turn << 32)).view(np.uint64)) >> np.uint64(32)
-        high, low = low, (high + offsets.view(np.int64)) % base
-    places = high * base + low
-    if (outside := places >= sizes).any():
-        places[outside] = _shuffle(places[outside], sizes[outside], keys[outside])
-    return places
+        tagged = (low + (turn << 32)).view(np.uint64)
+        offsets = (mix(keys + tagged) >> np.uint64(32)).view(np.int64)
+        high, low = low, (high + offsets) % base
+    positions = high * base + low
+
+    # The network permutes range(base ** 2). What lands beyond the size goes through it again.
+    outside = positions >= sizes
+    if outside.any():
+        positions[outside] = _shuffle(positions[outside], sizes[outside], keys[outside])
+    return positions

@@ -1,17 +1,20 @@
-"""SGD, RMSprop (Tieleman and Hinton, 2012) and Adam (Kingma and Ba, 2015), as in torch.optim.
+"""SGD, RMSprop, Adam and AdamW as in torch.optim, and schedules for their rate.
 
-Each rule treats every entry alone, so one call steps any number of clients.
+Tieleman and Hinton (2012); Kingma and Ba (2015); Loshchilov and Hutter (2019). Each rule treats
+every entry alone, so one call steps any number of clients.
 """
+
+import math
 
 import torch
 
 from fl_app.config import settings
-from fl_app.learners.network.arrays import Array, computing, library
+from fl_app.learners.network.arrays import Array, computing, namespace
 
-# RMSprop is Adam without momentum, so late in a run that the bias correction has faded.
-DECAYS = {"adam": (0.9, 0.999), "rmsprop": (0.0, 0.99)}
-STEPS_BEFORE = {"adam": 0, "rmsprop": 1_000_000}
+BETAS = {"adam": (0.9, 0.999), "adamw": (0.9, 0.999), "rmsprop": (0.0, 0.99)}
 EPSILON = 1e-8
+# RMSprop is Adam without momentum and without bias correction, which has faded by this step.
+RMSPROP_FIRST_STEP = 1_000_000
 
 
 class FlatOptimizer:
@@ -19,11 +22,14 @@ class FlatOptimizer:
 
     def __init__(self, weights: Array, client: settings.Client) -> None:
         self._weights = torch.as_tensor(weights)
-        self._rate = client.lr
-        self._decays = DECAYS.get(client.optimizer)
-        self._moments = [torch.zeros_like(self._weights) for _ in self._decays or ()]
-        self._steps = STEPS_BEFORE.get(client.optimizer, 0)
-        self._counter = self._weights.new_empty(())
+        self._client = client
+        if client.optimizer == "sgd":
+            moments = 1 if client.momentum else 0
+        else:
+            moments = 2
+        self._moments = [torch.zeros_like(self._weights) for _ in range(moments)]
+        self._steps = RMSPROP_FIRST_STEP if client.optimizer == "rmsprop" else 0
+        self._steps_tensor = self._weights.new_empty(())
 
     def keep_first(self, count: int) -> None:
         """From now on, step only `weights[:count]`."""
@@ -31,34 +37,64 @@ class FlatOptimizer:
         self._moments = [moment[:count] for moment in self._moments]
 
     def step(self, gradient: Array) -> None:
+        """Take one step. The gradient has the shape of the weights, and is not changed."""
         with computing():
             self.descend(gradient)
 
     def descend(self, gradient: Array) -> None:
         """`step` for a loop that has already chosen its threads."""
         gradient = torch.as_tensor(gradient, dtype=self._weights.dtype)
-        if self._decays is None:
-            self._weights.sub_(gradient, alpha=self._rate)
-            return
+        if self._client.optimizer == "sgd":
+            self._sgd(gradient)
+        else:
+            self._adam(gradient)
+
+    def _sgd(self, gradient: torch.Tensor) -> None:
+        client = self._client
+        if client.weight_decay:
+            gradient = gradient.add(self._weights, alpha=client.weight_decay)
+        if client.momentum:
+            (velocity,) = self._moments
+            gradient = velocity.mul_(client.momentum).add_(gradient)
+        self._weights.sub_(gradient, alpha=client.lr)
+
+    def _adam(self, gradient: torch.Tensor) -> None:
+        client = self._client
+        beta1, beta2 = BETAS[client.optimizer]
+        mean, mean_square = self._moments
         self._steps += 1
-        # The kernel of torch.optim.Adam(fused=True), whose constructor costs seconds of imports.
-        torch._fused_adam_(
+        # The kernels of torch.optim's fused optimisers, whose constructors import for seconds.
+        kernel = torch._fused_adamw_ if client.optimizer == "adamw" else torch._fused_adam_
+        kernel(
             [self._weights],
             [gradient.view_as(self._weights).contiguous()],
-            self._moments[:1],
-            self._moments[1:],
+            [mean],
+            [mean_square],
             [],
-            [self._counter.fill_(self._steps)],
-            lr=self._rate,
-            beta1=self._decays[0],
-            beta2=self._decays[1],
-            weight_decay=0.0,
+            [self._steps_tensor.fill_(self._steps)],
+            lr=client.lr,
+            beta1=beta1,
+            beta2=beta2,
+            weight_decay=client.weight_decay,
             eps=EPSILON,
             amsgrad=False,
             maximize=False,
         )
 
 
+def scheduled(client: settings.Client, round: int, rounds: int) -> settings.Client:
+    """The client settings with the rate of this round, which counts from 1."""
+    if client.schedule == "constant":
+        return client
+    done = (round - 1) / rounds
+    if client.schedule == "linear":
+        factor = 1 - done
+    else:
+        factor = (1 + math.cos(math.pi * done)) / 2
+    return client.but(lr=client.lr * factor)
+
+
 def clip_factors(squared_norms: Array, limit: float) -> Array:
     """What `clip_grad_norm_` would multiply each gradient by."""
-    return (limit / (library(squared_norms).sqrt(squared_norms) + 1e-6)).clip(max=1)
+    norms = namespace(squared_norms).sqrt(squared_norms)
+    return (limit / (norms + 1e-6)).clip(max=1)

@@ -1,4 +1,8 @@
-"""What training hands back: a vector per client, each stretch of it in its most compact form."""
+"""What training hands back: a vector for each of c clients, in parts that are stored compactly.
+
+Every part can give the clients' squared norms, add their weighted sum to a flat vector, and write
+itself into a (c, size) matrix.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,8 +12,8 @@ import numpy as np
 from fl_app.learners.network.arrays import (
     Array,
     add_at,
-    beside,
     computing,
+    convert,
     squared_norms,
     to_numpy,
 )
@@ -17,15 +21,20 @@ from fl_app.learners.network.arrays import (
 
 @dataclass(frozen=True)
 class Dense:
-    places: np.ndarray | slice  # the n positions in the flat vector
+    """A part with every value spelled out."""
+
+    indices: np.ndarray | slice  # its n positions in the flat vector
     values: Array  # (c, n)
 
     def squared_norms(self, clients: int) -> Array:
         return squared_norms(self.values)
 
     def add_to(self, total: np.ndarray, factors: np.ndarray) -> None:
-        factors, values = _nonzero(factors, self.values)
-        total[self.places] += to_numpy(factors @ values)
+        factors, values = _without_zero_factors(factors, self.values)
+        total[self.indices] += to_numpy(factors @ values)
+
+    def write_to(self, matrix: np.ndarray) -> None:
+        matrix[:, self.indices] = to_numpy(self.values)
 
 
 @dataclass(frozen=True)
@@ -35,7 +44,7 @@ class Outer:
     Goodfellow, "Efficient Per-Example Gradient Computations", 2015.
     """
 
-    places: np.ndarray  # (outputs * inputs,)
+    indices: np.ndarray  # (outputs * inputs,) positions in the flat vector
     left: Array  # (c, outputs)
     right: Array  # (c, inputs)
 
@@ -43,28 +52,38 @@ class Outer:
         return (self.left * self.left).sum(1) * (self.right * self.right).sum(1)
 
     def add_to(self, total: np.ndarray, factors: np.ndarray) -> None:
-        factors, left, right = _nonzero(factors, self.left, self.right)
-        total[self.places] += to_numpy((left.mT * factors) @ right).ravel()
+        factors, left, right = _without_zero_factors(factors, self.left, self.right)
+        total[self.indices] += to_numpy((left.mT * factors) @ right).ravel()
+
+    def write_to(self, matrix: np.ndarray) -> None:
+        products = self.left[:, :, None] * self.right[:, None, :]
+        matrix[:, self.indices] = to_numpy(products).reshape(len(matrix), -1)
 
 
 @dataclass(frozen=True)
 class SparseRows:
-    """Some rows of an embedding; the others are zero. No (owner, word) pair repeats."""
+    """Some rows of an embedding; the others are zero. No (client, word) pair repeats."""
 
-    places: slice
-    owners: np.ndarray  # (rows,)
+    indices: slice  # the whole embedding's positions in the flat vector
+    clients: np.ndarray  # (rows,)
     words: np.ndarray  # (rows,)
     values: Array  # (rows, embedding)
 
     def squared_norms(self, clients: int) -> Array:
-        sums = np.bincount(self.owners, to_numpy(squared_norms(self.values)), clients)
-        return beside(self.values, sums.astype(np.float32))
+        by_row = to_numpy(squared_norms(self.values))
+        by_client = np.bincount(self.clients, by_row, clients)
+        return convert(by_client.astype(np.float32), like=self.values)
 
     def add_to(self, total: np.ndarray, factors: np.ndarray) -> None:
-        factors = factors[self.owners]
-        kept, values = _nonzero(factors, self.values)
-        table = total[self.places].reshape(-1, values.shape[1])
-        add_at(table, self.words[factors != 0], to_numpy(values * kept[:, None]))
+        row_factors = factors[self.clients]
+        words = self.words[row_factors != 0]
+        row_factors, values = _without_zero_factors(row_factors, self.values)
+        embedding = total[self.indices].reshape(-1, values.shape[1])
+        add_at(embedding, words, to_numpy(values * row_factors[:, None]))
+
+    def write_to(self, matrix: np.ndarray) -> None:
+        embeddings = matrix[:, self.indices].reshape(len(matrix), -1, self.values.shape[1])
+        embeddings[self.clients, self.words] = to_numpy(self.values)
 
 
 @dataclass(frozen=True)
@@ -73,7 +92,7 @@ class Updates:
 
     members: np.ndarray  # (c,) positions in the cohort
     losses: np.ndarray  # (c,) mean loss over the rows trained on
-    size: int
+    size: int  # of the flat vector
     parts: Sequence[Dense | Outer | SparseRows]
 
     def norms(self) -> np.ndarray:
@@ -83,7 +102,7 @@ class Updates:
             return np.sqrt(to_numpy(squares))
 
     def weighted_sum(self, factors: np.ndarray) -> np.ndarray:
-        """(size,) sum of factor * update. A factor of 0 keeps out even a NaN."""
+        """(size,) sum of factor * update, for (c,) factors. A factor of 0 keeps out even a NaN."""
         total = np.zeros(self.size, np.float32)
         with computing():
             for part in self.parts:
@@ -91,13 +110,19 @@ class Updates:
         return total
 
     def dense(self) -> np.ndarray:
-        """(c, size)"""
-        return np.stack([self.weighted_sum(self.members == member) for member in self.members])
+        """(c, size) every client's whole vector."""
+        matrix = np.zeros((len(self.members), self.size), np.float32)
+        with computing():
+            for part in self.parts:
+                part.write_to(matrix)
+        return matrix
 
 
-def _nonzero(factors: np.ndarray, *arrays: Array) -> list[Array]:
+def _without_zero_factors(factors: np.ndarray, *arrays: Array) -> list[Array]:
     """The factors that are not 0, and those rows of each array."""
+    like = arrays[0]
     if factors.all():
-        return [beside(arrays[0], factors), *arrays]
+        return [convert(factors, like), *arrays]
     kept = np.flatnonzero(factors)
-    return [beside(arrays[0], factors[kept]), *(array[beside(array, kept)] for array in arrays)]
+    rows = convert(kept, like)
+    return [convert(factors[kept], like), *(array[rows] for array in arrays)]

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from fl_app.learners.network.stacked import engine as stacked
+from fl_app.learners.network.stacked import engine, stack
 
 
 @pytest.fixture(autouse=True)
@@ -17,5 +17,6 @@ def _seeded_on_one_thread():
 def library(request, monkeypatch):
     """Runs the stacked engine on tensors too, which as on a GPU cannot be mixed with arrays."""
     if request.param == "torch":
-        monkeypatch.setattr(stacked, "to_device", lambda values, device: torch.tensor(values))
+        for module in engine, stack:
+            monkeypatch.setattr(module, "to_device", lambda values, device: torch.tensor(values))
         monkeypatch.setattr(torch.Tensor, "__array__", None)

@@ -12,7 +12,7 @@ def batches_of(cohort, member=0, batch_size=8, block=64, seed=0, round=1):
     return [
         rows[member][real[member]].tolist()
         for batches in cohort.schedule(cohort.keys(seed, round), batch_size, block)
-        for rows, real, active in zip(batches.rows, batches.real, batches.active, strict=True)
+        for rows, real, active in zip(batches.rows, batches.mask, batches.active, strict=True)
         if member < active
     ]
 

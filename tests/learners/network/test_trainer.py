@@ -26,7 +26,12 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 FEATURES, WORDS, CLASSES = 6, 40, 3
 ROUND = {"seed": 3, "round": 2}
-OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "rmsprop": torch.optim.RMSprop}
+OPTIMIZERS = {
+    "sgd": torch.optim.SGD,
+    "adam": torch.optim.Adam,
+    "adamw": torch.optim.AdamW,
+    "rmsprop": torch.optim.RMSprop,
+}
 
 
 class OwnText(nn.Module):
@@ -120,15 +125,21 @@ def tensors(examples, rows):
     )
 
 
-def torch_loop(start, one, client, mu):
+def torch_loop(start, one, client, mu, correction=None, loss_function=cross_entropy):
     model, examples, total = copy.deepcopy(start), examples_for(start), 0.0
-    optimizer = OPTIMIZERS[client.optimizer](model.parameters(), lr=client.lr)
+    options = {"lr": client.lr, "weight_decay": client.weight_decay}
+    if client.momentum:
+        options["momentum"] = client.momentum
+    optimizer = OPTIMIZERS[client.optimizer](model.parameters(), **options)
+    trainable = [tensor for tensor in Layout(model).tensors(model) if tensor.requires_grad]
     steps = np.arange(one.steps(client.batch_size)[0])
     batches = one.batches(one.keys(**ROUND), client.batch_size, steps)
-    for rows, real in zip(batches.rows, batches.real, strict=True):
+    for rows, real in zip(batches.rows, batches.mask, strict=True):
         inputs, labels = tensors(examples, rows[real])
-        loss = cross_entropy(model(inputs), labels)
+        loss = loss_function(model(inputs), labels)
         total += loss.item() * len(labels)
+        if correction is not None:
+            loss = loss + nn.utils.parameters_to_vector(trainable) @ torch.tensor(correction)
         for now, before in zip(model.parameters(), start.parameters(), strict=True):
             loss = loss + mu / 2 * (now - before.detach()).square().sum()
         optimizer.zero_grad()
@@ -137,11 +148,11 @@ def torch_loop(start, one, client, mu):
             nn.utils.clip_grad_norm_(model.parameters(), client.clip)
         optimizer.step()
     layout = Layout(model)
-    return layout.flatten(model) - layout.flatten(start), total / batches.real.sum()
+    return layout.flatten(model) - layout.flatten(start), total / batches.mask.sum()
 
 
 @pytest.mark.parametrize(("clip", "mu"), [(None, 0), (0.6, 0), (0.6, 0.5)])
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("optimizer", ["sgd", "adam", "rmsprop"])
 @pytest.mark.parametrize(
     ("name", "library"),
     [(name, "numpy") for name in MODELS] + [("relu", "torch"), ("text_max", "torch")],
@@ -156,11 +167,78 @@ def test_training_equals_a_torch_optim_loop(name, optimizer, clip, mu, library):
         assert losses[member] == pytest.approx(loss, rel=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("optimizer", "options"),
+    [
+        ("sgd", {"momentum": 0.9}),
+        ("sgd", {"weight_decay": 0.1}),
+        ("sgd", {"momentum": 0.5, "weight_decay": 0.1, "clip": 0.6}),
+        ("adam", {"weight_decay": 0.1}),
+        ("adamw", {"weight_decay": 0.5}),
+        ("rmsprop", {"weight_decay": 0.1}),
+    ],
+)
+@pytest.mark.parametrize("name", ["relu", "text_max", "own_text"])
+def test_momentum_and_weight_decay_equal_those_of_torch_optim(name, optimizer, options):
+    model, client = MODELS[name](), client_with(optimizer).but(**options)
+    changes, _ = collect(train(model, client=client))
+    for member in range(len(UNEQUAL)):
+        change, _ = torch_loop(model, UNEQUAL[member : member + 1], client, mu=0)
+        np.testing.assert_allclose(changes[member], change, atol=5e-5)
+
+
+@pytest.mark.parametrize(("clip", "mu"), [(None, 0), (0.6, 0.5)])
+@pytest.mark.parametrize("name", ["relu", "text_max", "frozen"])
+def test_each_client_has_its_own_start_and_correction(name, clip, mu, library):
+    model, client = MODELS[name](), client_with(clip=clip)
+    trainer, random = Trainer(model), np.random.default_rng(1)
+    layout = trainer.layout
+    starts, corrections = random.normal(0, 0.2, (2, len(UNEQUAL), layout.size)).astype(np.float32)
+    corrections = corrections[:, : layout.trainable]
+    changes, _ = collect(
+        trainer.train(
+            starts, examples_for(model), UNEQUAL, client, **ROUND, mu=mu, corrections=corrections
+        )
+    )
+    for member, correction in enumerate(corrections):
+        layout.load(model, starts[member])
+        change, _ = torch_loop(model, UNEQUAL[member : member + 1], client, mu, correction)
+        np.testing.assert_allclose(changes[member], change, atol=5e-5)
+
+
+@pytest.mark.parametrize(
+    "loss", ["torch.nn.functional.multi_margin_loss", "torch.nn.MultiMarginLoss"]
+)
+def test_a_loss_of_ones_own_replaces_cross_entropy(loss):
+    model, client = MODELS["relu"](), client_with().but(loss=loss)
+    changes, losses = collect(train(model, client=client))
+    change, mean = torch_loop(model, UNEQUAL[:1], client, 0, loss_function=nn.MultiMarginLoss())
+    np.testing.assert_allclose(changes[0], change, atol=5e-5)
+    assert losses[0] == pytest.approx(mean, rel=1e-4)
+
+    trainer, examples = Trainer(model), examples_for(model)
+    weights = trainer.layout.flatten(model)
+    (found,), _ = collect(trainer.gradients(weights, examples, cohort_of([5]), **ROUND, loss=loss))
+    inputs, labels = tensors(examples, np.arange(5))
+    parts = torch.autograd.grad(nn.MultiMarginLoss()(model(inputs), labels), model.parameters())
+    np.testing.assert_allclose(found, nn.utils.parameters_to_vector(parts), atol=1e-6)
+
+
+def unreduced(logits, labels):
+    return cross_entropy(logits, labels, reduction="none")
+
+
+@pytest.mark.parametrize("loss", [f"{__name__}:unreduced", "math.pi", "absent.loss"])
+def test_a_loss_that_is_none_is_refused(loss):
+    with pytest.raises(UserError, match="loss"):
+        list(train(MODELS["relu"](), client=client_with().but(loss=loss)))
+
+
 @pytest.mark.parametrize("name", ["relu", "text_max"])
 def test_results_depend_on_neither_chunks_nor_other_members(name, monkeypatch):
     model, client = MODELS[name](dropout=0.3), client_with("adam", clip=0.6)
     together, _ = collect(train(model, client=client))
-    grad_output, _ = collect(gradients(model, UNEQUAL))
+    expected, _ = collect(gradients(model, UNEQUAL))
     chosen = np.array([4, 0])
     fewer, _ = collect(train(model, UNEQUAL[chosen], client))
     np.testing.assert_allclose(fewer, together[chosen], atol=1e-5)
@@ -170,7 +248,7 @@ def test_results_depend_on_neither_chunks_nor_other_members(name, monkeypatch):
     chunks = list(train(model, client=client))
     assert len(chunks) == len(UNEQUAL)
     np.testing.assert_allclose(collect(chunks)[0], together, atol=1e-5)
-    np.testing.assert_allclose(collect(gradients(model, UNEQUAL))[0], grad_output, atol=1e-6)
+    np.testing.assert_allclose(collect(gradients(model, UNEQUAL))[0], expected, atol=1e-6)
 
 
 @pytest.mark.filterwarnings("ignore:Full backward hook")

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from fl_app.config.settings import Client
-from fl_app.learners.network.optimizers import FlatOptimizer
+from fl_app.learners.network.optimizers import FlatOptimizer, scheduled
 from fl_app.learners.network.weights import Layout
 
 
@@ -46,3 +46,20 @@ def test_flat_optimizer_steps_a_vector_as_torch_optim_does(name):
         expected.grad = torch.tensor(gradient, dtype=torch.float32)
         theirs.step()
     np.testing.assert_allclose(weights, expected.detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "scheduler"),
+    [
+        ("cosine", lambda sgd: torch.optim.lr_scheduler.CosineAnnealingLR(sgd, 8)),
+        ("linear", lambda sgd: torch.optim.lr_scheduler.LinearLR(sgd, 1, 0, total_iters=8)),
+    ],
+)
+def test_the_rate_follows_torchs_scheduler_from_round_to_round(schedule, scheduler):
+    client = Client(epochs=1, batch_size=1, lr=0.3, optimizer="sgd", clip=None, schedule=schedule)
+    sgd = torch.optim.SGD([torch.zeros(1)], lr=0.3)
+    theirs = scheduler(sgd)
+    for number in range(1, 9):
+        assert scheduled(client, number, 8).lr == pytest.approx(theirs.get_last_lr()[0])
+        sgd.step()
+        theirs.step()

@@ -2,164 +2,178 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from fl_app.config import settings
 from fl_app.learners.network.arrays import Array, computing, to_device, to_numpy, zeros
 from fl_app.learners.network.cohort import Batches, Cohort
+from fl_app.learners.network.job import Job
 from fl_app.learners.network.stacked.layers import Linear, cross_entropy
-from fl_app.learners.network.stacked.network import StackedNetwork
-from fl_app.learners.network.stacked.stack import ClientEmbeddings, Stack
+from fl_app.learners.network.stacked.network import BoundLayers, StackedNetwork
+from fl_app.learners.network.stacked.stack import TEXT_BLOCK, Stack
 from fl_app.learners.network.stacked.text_layers import GRU
-from fl_app.learners.network.updates import Dense, Outer, Updates
+from fl_app.learners.network.updates import Dense, Outer, SparseRows, Updates
 from fl_app.tasks.examples import Examples, Inputs
 
-# In float32 numbers. On a CPU it is the cache, more than the memory, that limits a chunk.
+# The float32 numbers that a chunk of clients may hold. On a CPU the cache sets this limit.
 CHUNK = {"cpu": 2**22, "cuda": 2**27}
-INPUT_BLOCK = 2**19
-TEXT_BLOCK = 4096  # texts
+INPUT_BLOCK = 2**19  # the numbers in the inputs and targets that are gathered at a time
+
+
+class Gathered(NamedTuple):
+    """The rows of some `Batches`, ready for the layers."""
+
+    inputs: np.ndarray  # (steps, C, width, features or tokens)
+    targets: Array  # (steps, classes, C, width) one-hot
+    shares: Array  # (steps, C, width) each row's weight in its batch's mean; 0 for padding
 
 
 class StackedEngine:
-    def __init__(self, stacked: StackedNetwork, size: int, device: torch.device) -> None:
-        self._twin, self._size, self._device = stacked, size, device
+    """Cuts a cohort into chunks that fit the cache. `Trainer` describes the public methods."""
+
+    def __init__(self, network: StackedNetwork, device: torch.device) -> None:
+        self._network = network
+        self._device = device
         self._budget = CHUNK[device.type]
 
-    def train(
-        self,
-        weights: np.ndarray,
-        examples: Examples,
-        cohort: Cohort,
-        keys: np.ndarray,
-        client: settings.Client,
-        mu: float,
-    ) -> Iterator[Updates]:
-        stacked, (matrices, embedding) = self._twin, self._unpack(weights)
-        columns = examples.inputs[cohort.starts[:1]].size
-        tokens = columns if stacked.vocabulary else 1
-        block = max(1, INPUT_BLOCK // (columns + stacked.classes))
-        widths = cohort.widths(client.batch_size)
-        words = np.minimum(cohort.sizes * tokens, stacked.vocabulary)
-        held = 4 * len(stacked.places) + stacked.vocabulary + words * stacked.embedding
-        for members in self._chunks(widths * stacked.activations(tokens), held):
-            members = members[np.argsort(-cohort[members].steps(client.batch_size), kind="stable")]
-            chunk, table = cohort[members], None
-            with computing(numpy_work=widths[members].max() * len(stacked.places)):
-                if stacked.vocabulary:
-                    used = _used_words(examples.inputs, chunk, stacked.vocabulary)
-                    table = ClientEmbeddings(stacked.table, embedding, used, client)
-                stack = Stack(stacked, matrices, table, len(chunk), client, mu)
-                losses = np.zeros(len(chunk))
-                for batches in chunk.schedule(keys[members], client.batch_size, block):
-                    sums = self._descend(stack, examples, batches)
+    def train(self, job: Job) -> Iterator[Updates]:
+        """One `Updates` for each chunk."""
+        network = self._network
+        cohort = job.cohort
+        columns = job.examples.inputs[cohort.starts[:1]].size
+        block = max(1, INPUT_BLOCK // (columns + network.classes))
+        widths = cohort.widths(job.client.batch_size)
+        steps = cohort.steps(job.client.batch_size)
+
+        tokens = columns if network.vocabulary else 1
+        activations = widths * network.activations(tokens)
+        for members in self._chunks(activations, self._training_state(job, tokens)):
+            members = members[np.argsort(-steps[members], kind="stable")]
+            chunk = job[members]
+            losses = np.zeros(len(members))
+            with computing(numpy_work=widths[members].max() * network.matrix_size):
+                stack = Stack(network, chunk, self._device)
+                for batches in chunk.cohort.schedule(chunk.keys, job.client.batch_size, block):
+                    sums = self._take_steps(stack, job.examples, batches)
                     losses[: len(sums)] += sums
                 changes = stack.changes()
-            yield Updates(members, losses / (chunk.sizes * chunk.epochs), self._size, changes)
+            rows_seen = chunk.cohort.sizes * chunk.cohort.epochs
+            yield Updates(members, losses / rows_seen, network.size, changes)
 
     def gradients(
         self, weights: np.ndarray, examples: Examples, cohort: Cohort, keys: np.ndarray
     ) -> Iterator[Updates]:
-        stacked, network = self._twin, self._twin.network(*self._unpack(weights))
+        """One `Updates` for each chunk, in which all of a member's rows are one batch."""
+        network = self._network
+        layers = self._shared_layers(weights)
         cohort = replace(cohort, epochs=np.ones_like(cohort.sizes))
-        tokens = self._tokens(examples.inputs, cohort)
+        tokens = self._longest(examples.inputs, cohort)
         # The gradient of a single row stays an outer product, and takes no room of its own.
-        held = np.where(cohort.sizes * tokens > 1, len(stacked.places), 0)
-        passing = cohort.sizes * stacked.activations(tokens)
-        for members in self._chunks(passing, held):
+        state = np.where(cohort.sizes * tokens > 1, network.matrix_size, 0)
+        for members in self._chunks(cohort.sizes * network.activations(tokens), state):
             chunk = cohort[members]
-            batches = chunk.batches(keys[members], chunk.sizes.max(), np.arange(1))
+            batches = chunk.batches(keys[members], chunk.sizes.max(), steps=np.arange(1))
             with computing():
-                inputs, targets, shares = self._gather(examples, batches)
-                logits = network.forward(inputs[0], batches.noise[0])
-                losses, grad_output = cross_entropy(logits, targets[0])
-                rows = network.backward(grad_output * shares[0])
-                matrices = list(map(_gradient, stacked.matrices, network.weighted))
-                losses = to_numpy((losses * shares[0]).sum(1))
-            yield Updates(members, losses, self._size, [*matrices, rows] if rows else matrices)
+                (inputs,), (targets,), (shares,) = self._gather(examples, batches)
+                logits = layers.forward(inputs, batches.dropout_keys[0])
+                row_losses, grad_logits = cross_entropy(logits, targets)
+                embedding_gradient = layers.backward(grad_logits * shares)
+                parts: list[Dense | Outer | SparseRows] = []
+                parts += map(_matrix_gradient, network.matrices, layers.with_matrix)
+                if embedding_gradient:
+                    parts.append(embedding_gradient)
+                losses = to_numpy((row_losses * shares).sum(1))
+            yield Updates(members, losses, network.size, parts)
 
     def logits(self, weights: np.ndarray, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
-        stacked, network = self._twin, self._twin.network(*self._unpack(weights))
+        """(len(rows), classes). Rows of like length are scored together, as one client's batch."""
+        layers = self._shared_layers(weights)
         ones = np.ones_like(rows)
-        passing = stacked.activations(self._tokens(inputs, Cohort(rows, rows, ones, ones)))
-        logits = np.empty((len(rows), stacked.classes), np.float32)
+        each_row_alone = Cohort(ids=rows, starts=rows, sizes=ones, epochs=ones)
+        activations = self._network.activations(self._longest(inputs, each_row_alone))
+        logits = np.empty((len(rows), self._network.classes), np.float32)
         with computing():
-            for members in self._chunks(passing, np.zeros_like(passing)):
-                found = network.forward(inputs[rows[members][None]], noise=None)
+            for members in self._chunks(activations, np.zeros_like(activations)):
+                found = layers.forward(inputs[rows[members][None]], dropout_keys=None)
                 logits[members] = to_numpy(found)[:, 0].T
         return logits
 
-    def _unpack(self, weights: np.ndarray) -> tuple[Array, Array]:
-        """The matrices (1, len(places)) and the embedding, which may be empty."""
-        stacked, weights = self._twin, weights.astype(np.float32, copy=False)
-        table = weights[stacked.table].reshape(stacked.vocabulary, stacked.embedding)
-        return to_device(weights[stacked.places][None], self._device), to_device(
-            table, self._device
-        )
+    def _shared_layers(self, weights: np.ndarray) -> BoundLayers:
+        """Layers through which every client uses the same (size,) weights."""
+        matrices = to_device(self._network.matrices_of(weights), self._device)
+        embedding = to_device(self._network.embedding_of(weights), self._device)
+        return self._network.bind(matrices, embedding)
 
-    def _tokens(self, inputs: Inputs, cohort: Cohort) -> np.ndarray:
-        """The length of each member's longest text; a row of numbers is one token."""
+    def _training_state(self, job: Job, tokens: int) -> np.ndarray:
+        """(C,) roughly how many numbers each member holds throughout its training."""
+        network = self._network
+        words = np.minimum(job.cohort.sizes * tokens, network.vocabulary)
+        if job.moves_every_weight:
+            words[:] = network.vocabulary
+        matrices = 4 * network.matrix_size  # the weights, their gradient and two moments
+        return matrices + network.vocabulary + words * network.embedding_width
+
+    def _longest(self, inputs: Inputs, cohort: Cohort) -> np.ndarray:
+        """(C,) the tokens in each member's longest text. A row of numbers is one token."""
         tokens = np.ones(len(cohort), np.int64)
-        if self._twin.vocabulary:
-            for owners, rows in cohort.rows(TEXT_BLOCK):
-                np.maximum.at(tokens, owners, np.count_nonzero(inputs[rows], axis=1))
+        if self._network.vocabulary:
+            for members, rows in cohort.rows(TEXT_BLOCK):
+                np.maximum.at(tokens, members, np.count_nonzero(inputs[rows], axis=1))
         return tokens
 
-    def _chunks(self, passing: np.ndarray, held: np.ndarray) -> Iterator[np.ndarray]:
+    def _chunks(self, activations: np.ndarray, state: np.ndarray) -> Iterator[np.ndarray]:
         """Group members of like size, so that each group fits the budget.
 
-        A member needs `held` numbers of its own and `passing` activations, which are padded to
-        the largest in its group. Much padding costs more than the calls of another group.
+        Both arguments are (C,) counts of numbers. A member's activations are padded to the
+        largest in its group, and much padding costs more than the calls of another group.
         """
-        order = np.argsort(-passing, kind="stable")
-        while len(order):
-            widest = passing[order[0]]
-            members = order[: 1 + self._budget // widest]
-            fits = (widest + held[members]).cumsum() <= self._budget
-            fits &= (widest - passing[members]).cumsum() <= self._budget // 16
+        waiting = np.argsort(-activations, kind="stable")
+        while len(waiting):
+            widest = activations[waiting[0]]
+            candidates = waiting[: 1 + self._budget // widest]
+            needed = (widest + state[candidates]).cumsum()
+            padding = (widest - activations[candidates]).cumsum()
+            fits = (needed <= self._budget) & (padding <= self._budget // 16)
             count = max(1, fits.sum())
-            if count < len(order):  # members as narrow as the next group go there unpadded
-                count = np.count_nonzero(passing[members] > passing[order[count]]) or count
-            chunk, order = order[:count], order[count:]
-            yield chunk
+            if count < len(waiting):
+                # Members as narrow as the next group's first need no padding there.
+                wider = np.count_nonzero(activations[candidates] > activations[waiting[count]])
+                count = wider or count
+            yield waiting[:count]
+            waiting = waiting[count:]
 
-    def _gather(self, examples: Examples, batches: Batches) -> tuple[np.ndarray, Array, Array]:
-        """Inputs, one-hot targets (steps, classes, C, width), and each row's share of its batch."""
+    def _gather(self, examples: Examples, batches: Batches) -> Gathered:
         labels = examples.labels.take(batches.rows)[:, None]
-        targets = labels == np.arange(self._twin.classes)[:, None, None]
-        shares = batches.real / np.maximum(1, batches.real.sum(2, keepdims=True))
-        return (
+        targets = labels == np.arange(self._network.classes)[:, None, None]
+        shares = batches.mask / np.maximum(1, batches.mask.sum(2, keepdims=True))
+        return Gathered(
             examples.inputs[batches.rows],
             to_device(targets.astype(np.float32), self._device),
             to_device(shares.astype(np.float32), self._device),
         )
 
-    def _descend(self, stack: Stack, examples: Examples, batches: Batches) -> np.ndarray:
-        """Take the steps, and return each client's summed loss."""
+    def _take_steps(self, stack: Stack, examples: Examples, batches: Batches) -> np.ndarray:
+        """Train on the batches, and return each client's summed loss."""
         inputs, targets, shares = self._gather(examples, batches)
         losses = zeros(shares, *shares.shape)
         for step, active in enumerate(batches.active):
             if active != stack.active:
                 stack.keep_first(active)
-            logits = stack.network.forward(inputs[step, :active], batches.noise[step, :active])
-            losses[step, :active], grad_output = cross_entropy(logits, targets[step, :, :active])
-            grad_output *= shares[step, :active]
-            stack.step(grad_output)
-        return (to_numpy(losses) * batches.real).sum((0, 2))
+            dropout_keys = batches.dropout_keys[step, :active]
+            logits = stack.layers.forward(inputs[step, :active], dropout_keys)
+            losses[step, :active], grad_logits = cross_entropy(logits, targets[step, :, :active])
+            grad_logits *= shares[step, :active]
+            stack.step(grad_logits)
+        return (to_numpy(losses) * batches.mask).sum((0, 2))
 
 
-def _used_words(inputs: Inputs, cohort: Cohort, vocabulary: int) -> np.ndarray:
-    """(C, vocabulary): which words each client looks up. All do the padding word."""
-    used = np.zeros((len(cohort), vocabulary), bool)
-    used[:, 0] = True
-    for owners, rows in cohort.rows(TEXT_BLOCK):
-        used[owners[:, None], inputs[rows]] = True
-    return used
-
-
-def _gradient(places: np.ndarray, layer: Linear | GRU) -> Dense | Outer:
-    grad_output, inputs = layer.grad_output.swapaxes(0, 1), layer.inputs.swapaxes(0, 1)
-    if grad_output.shape[2] == 1:
-        return Outer(places.ravel(), grad_output[..., 0], inputs[..., 0])
-    return Dense(places.ravel(), (grad_output @ inputs.mT).reshape(len(grad_output), -1))
+def _matrix_gradient(indices: np.ndarray, layer: Linear | GRU) -> Dense | Outer:
+    """Each client's gradient for the layer's matrix, after a backward pass."""
+    grad_output = layer.grad_output.swapaxes(0, 1)  # (C, outputs, rows)
+    inputs = layer.inputs.swapaxes(0, 1)  # (C, inputs + 1, rows)
+    clients, _, rows = grad_output.shape
+    if rows == 1:
+        return Outer(indices.ravel(), grad_output[..., 0], inputs[..., 0])
+    return Dense(indices.ravel(), (grad_output @ inputs.mT).reshape(clients, -1))

@@ -13,38 +13,49 @@ from typing import Protocol
 
 import numpy as np
 
-from fl_app.learners.network.arrays import Array, beside, empty, library
+from fl_app.learners.network.arrays import Array, convert, empty, namespace
 from fl_app.randomness import mix
 
 
 @dataclass(frozen=True)
 class Batch:
+    """What every layer may know of the rows that pass through it."""
+
     inputs: np.ndarray  # (C, rows, features or tokens)
-    noise: np.ndarray | None  # (C, rows) uint32; None turns dropout off
+    dropout_keys: np.ndarray | None  # (C, rows) uint32; None turns dropout off
 
 
 class Layer(Protocol):
-    def forward(self, values: Array, batch: Batch) -> Array: ...
+    """A layer remembers of its last forward pass what the backward pass needs."""
+
+    def forward(self, values: Array, batch: Batch) -> Array:
+        """From the layer's input to its output."""
 
     def backward(self, grad_output: Array) -> Array:
-        """From the loss's gradient for the last output to that for the last input."""
+        """From the loss's gradient for the output to that for the input."""
 
 
 def by_client(values: Array, matrix: Array) -> Array:
-    """View (..., features, C, rows) as the (..., len(matrix), features, columns) it multiplies."""
-    return values.reshape(*values.shape[:-2], len(matrix), -1).swapaxes(-2, -3)
+    """View (..., features, C, rows) as the operand of `matrix @`.
+
+    That is (..., C, features, rows), or (..., 1, features, C * rows) if the matrix is shared.
+    """
+    grouped = values.reshape(*values.shape[:-2], len(matrix), -1)
+    return grouped.swapaxes(-2, -3)
 
 
 class Linear:
     """After `backward`, a client's gradient is its `grad_output` times `inputs` transposed."""
 
     def __init__(self, matrix: Array, first: bool = False) -> None:
+        """The `first` layer of a network computes no gradient for its input."""
         self.matrix = matrix
         self._first = first
 
     def forward(self, values: Array, batch: Batch) -> Array:
-        xp, matrix = library(values), self.matrix
-        self.inputs = xp.concatenate([values, xp.ones_like(values[:1])])
+        xp = namespace(values)
+        matrix = self.matrix
+        self.inputs = xp.concatenate([values, xp.ones_like(values[:1])])  # a 1 for the bias
         outputs = empty(values, matrix.shape[1], *values.shape[1:])
         xp.matmul(matrix, by_client(self.inputs, matrix), out=by_client(outputs, matrix))
         return outputs
@@ -53,15 +64,17 @@ class Linear:
         self.grad_output = grad_output
         if self._first:
             return None
-        xp, matrix = library(grad_output), self.matrix
-        before = xp.empty_like(self.inputs[:-1])
-        xp.matmul(
-            matrix[..., :-1].mT, by_client(grad_output, matrix), out=by_client(before, matrix)
-        )
-        return before
+        xp = namespace(grad_output)
+        transposed = self.matrix[..., :-1].mT
+        grad_input = xp.empty_like(self.inputs[:-1])
+        out = by_client(grad_input, transposed)
+        xp.matmul(transposed, by_client(grad_output, transposed), out=out)
+        return grad_input
 
 
 class Elementwise:
+    """A layer whose forward pass leaves the derivative of each output by its input."""
+
     _derivative: Array
 
     def backward(self, grad_output: Array) -> Array:
@@ -70,44 +83,54 @@ class Elementwise:
 
 
 class ReLU(Elementwise):
+    """As `nn.ReLU`."""
+
     def forward(self, values: Array, batch: Batch) -> Array:
-        xp = library(values)
+        xp = namespace(values)
         self._derivative = xp.greater(values, 0, out=xp.empty_like(values))
         values *= self._derivative
         return values
 
 
 class SiLU(Elementwise):
+    """As `nn.SiLU`."""
+
     def forward(self, values: Array, batch: Batch) -> Array:
-        sigmoid = 1 / (1 + library(values).exp(-values))
+        sigmoid = 1 / (1 + namespace(values).exp(-values))
         values *= sigmoid
         self._derivative = sigmoid + values * (1 - sigmoid)
         return values
 
 
 class Dropout(Elementwise):
-    """Multiplying a row's hash by a unit's odd hash gives the pair a uniform number."""
+    """As `nn.Dropout`, with masks that follow from the batch's keys.
+
+    A row's key times a unit's odd hash, modulo 2^32, is a uniform number for that row and unit.
+    """
 
     def __init__(self, rate: float, units: np.ndarray) -> None:
-        self._hashes = (mix(units).astype(np.uint32) | 1)[:, None, None]
+        """`units` numbers this layer's features, differently from every other layer's."""
+        odd_hashes = mix(units).astype(np.uint32) | 1
+        self._hashes = odd_hashes[:, None, None]
         self._threshold = np.uint32(rate * 2**32)
         self._scale = np.float32(1 / (1 - rate))
 
     def forward(self, values: Array, batch: Batch) -> Array:
-        if batch.noise is not None:
-            kept = self._hashes * batch.noise >= self._threshold
-            self._derivative = beside(values, kept * self._scale)
+        if batch.dropout_keys is not None:
+            kept = self._hashes * batch.dropout_keys >= self._threshold
+            self._derivative = convert(kept * self._scale, like=values)
             values *= self._derivative
         return values
 
 
 def cross_entropy(logits: Array, targets: Array) -> tuple[Array, Array]:
     """Each row's loss (C, rows) and its gradient, for one-hot targets (classes, C, rows)."""
-    xp = library(logits)
+    xp = namespace(logits)
     logits -= xp.amax(logits, 0)
-    grad_output = xp.exp(logits)
-    totals = grad_output.sum(0)
-    grad_output /= totals
-    grad_output -= targets
+    grad_logits = xp.exp(logits)
+    totals = grad_logits.sum(0)
+    grad_logits /= totals
+    grad_logits -= targets
     logits *= targets
-    return xp.log(totals) - logits.sum(0), grad_output
+    losses = xp.log(totals) - logits.sum(0)
+    return losses, grad_logits

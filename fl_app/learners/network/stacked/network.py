@@ -1,11 +1,11 @@
 """The built-in models, rebuilt from stacked layers."""
 
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from torch import nn
 
-from fl_app.learners.network.arrays import Array, beside, permuted
+from fl_app.learners.network.arrays import Array, convert, permuted
 from fl_app.learners.network.stacked.layers import Batch, Dropout, Layer, Linear, ReLU, SiLU
 from fl_app.learners.network.stacked.text_layers import GRU, Embedding, Pooling
 from fl_app.learners.network.weights import Layout
@@ -14,90 +14,121 @@ from fl_app.tasks.models import MLP, TextGRU
 ACTIVATIONS: dict[type, Any] = {nn.ReLU: ReLU, nn.SiLU: SiLU, nn.Identity: None}
 
 
+def can_stack(model: nn.Module, layout: Layout) -> TypeGuard[MLP | TextGRU]:
+    """Whether the model is exactly one of ours, with nothing frozen or tied."""
+    built_in = type(model) in (MLP, TextGRU)
+    all_trainable = layout.trainable == layout.size
+    return built_in and all_trainable and len(layout.spans) == len(model.state_dict())
+
+
 class BoundLayers:
-    """The layers of a model, bound to some clients' weights."""
+    """The layers of a model, bound to the weights of C clients."""
 
     def __init__(self, layers: list[Layer]) -> None:
         self._layers = layers
-        self.weighted = [
-            layer.projection if isinstance(layer, Embedding) else layer
-            for layer in layers
-            if isinstance(layer, Embedding | Linear | GRU)
-        ]
+        self.with_matrix: list[Linear | GRU] = []  # in the order of `StackedNetwork.matrices`
+        for layer in layers:
+            if isinstance(layer, Embedding):
+                self.with_matrix.append(layer.projection)
+            elif isinstance(layer, Linear | GRU):
+                self.with_matrix.append(layer)
 
-    def forward(self, inputs: np.ndarray, noise: np.ndarray | None) -> Array:
-        """From inputs (C, rows, ...) to logits (classes, C, rows)."""
+    def forward(self, inputs: np.ndarray, dropout_keys: np.ndarray | None) -> Array:
+        """From inputs (C, rows, features or tokens) to logits (classes, C, rows)."""
         if isinstance(self._layers[0], Embedding):
-            inputs, values = inputs[..., : np.count_nonzero(inputs.any((0, 1)))], None
+            longest = np.count_nonzero(inputs.any((0, 1)))
+            inputs = inputs[..., :longest]
+            values = None  # the embedding reads the batch's word ids
         else:
-            values = permuted(beside(self.weighted[0].matrix, inputs), 2, 0, 1)
-        batch = Batch(inputs, noise)
+            on_device = convert(inputs, like=self.with_matrix[0].matrix)
+            values = permuted(on_device, 2, 0, 1)
+        batch = Batch(inputs, dropout_keys)
         for layer in self._layers:
             values = layer.forward(values, batch)
         return values
 
     def backward(self, grad_output: Array) -> Any:
-        """Leave its gradient in each weighted layer, and return the embedding's, if any."""
+        """Leave its gradient in each layer with a matrix, and return the embedding's, if any."""
         for layer in reversed(self._layers):
             grad_output = layer.backward(grad_output)
         return grad_output
 
 
 class StackedNetwork:
-    """How a built-in model's flat weights become a `Network`.
+    """Where a built-in model's matrices lie in its flat weights, and which layers use them.
 
-    The matrices are gathered from the flat vector, each with its bias, by the indices `places`.
-    An embedding stays apart, at `table`, since a client needs few of its rows.
+    The embedding of a text model is kept apart from the matrices, since a client needs few of its
+    rows. For a table's model it has the shape (0, 0).
     """
 
     def __init__(self, model: MLP | TextGRU, layout: Layout) -> None:
         self._model = model
+        self.size = layout.size
         self.classes = model.output.out_features
-        self.vocabulary, self.embedding = 0, 0
+        self.vocabulary, self.embedding_width = 0, 0
         if isinstance(model, TextGRU):
-            self.vocabulary, self.embedding = model.embedding.weight.shape
-        self.table = layout.spans.get("embedding.weight", slice(0))
-        self.matrices = []
-        for name, span in layout.spans.items():
-            if "bias" in name:
-                bias, weight = np.r_[span], np.r_[layout.spans[name.replace("bias", "weight")]]
-                self.matrices.append(np.column_stack([weight.reshape(len(bias), -1), bias]))
-        self.places = np.concatenate([matrix.ravel() for matrix in self.matrices])
+            self.vocabulary, self.embedding_width = model.embedding.weight.shape
+        self.embedding_indices = layout.spans.get("embedding.weight", slice(0))
 
-    @classmethod
-    def of(cls, model: nn.Module, layout: Layout) -> "StackedNetwork | None":
-        """None unless the model is exactly one of ours, with nothing frozen or tied."""
-        if (type(model) is MLP or type(model) is TextGRU) and (
-            layout.trainable == layout.size and len(layout.spans) == len(model.state_dict())
-        ):
-            return cls(model, layout)
-        return None
+        # For each matrix, (outputs, inputs + 1) positions in the flat weights, the bias last.
+        self.matrices = []
+        for name in layout.spans:
+            if "bias" in name:
+                bias = np.r_[layout.spans[name]]
+                weight = np.r_[layout.spans[name.replace("bias", "weight")]]
+                self.matrices.append(np.column_stack([weight.reshape(len(bias), -1), bias]))
+        self.matrix_indices = np.concatenate([matrix.ravel() for matrix in self.matrices])
+        self.matrix_size = len(self.matrix_indices)
 
     def activations(self, tokens: Array) -> Array:
-        """Roughly how many numbers a row leaves in memory on its way through."""
+        """Roughly how many numbers a row of this many tokens keeps for the backward pass."""
         return tokens * 2 * sum(sum(matrix.shape) for matrix in self.matrices)
 
-    def split(self, weights: Array) -> list[Array]:
-        """View (C, len(places)) as one (C, outputs, inputs + 1) array per matrix."""
-        views, first = [], 0
+    def matrices_of(self, vectors: np.ndarray) -> np.ndarray:
+        """From (size,) or (C, size) to (1 or C, matrix_size)."""
+        gathered = np.atleast_2d(vectors).take(self.matrix_indices, axis=1)
+        return gathered.astype(np.float32, copy=False)
+
+    def embedding_of(self, vectors: np.ndarray) -> np.ndarray:
+        """From (..., size) to (..., vocabulary, embedding_width)."""
+        flat = vectors[..., self.embedding_indices].astype(np.float32, copy=False)
+        return flat.reshape(*vectors.shape[:-1], self.vocabulary, self.embedding_width)
+
+    def split(self, matrices: Array) -> list[Array]:
+        """View (C, matrix_size) as one (C, outputs, inputs + 1) array for each matrix."""
+        views = []
+        first = 0
         for matrix in self.matrices:
-            views.append(weights[:, first : first + matrix.size].reshape(-1, *matrix.shape))
+            values = matrices[:, first : first + matrix.size]
+            views.append(values.reshape(-1, *matrix.shape))
             first += matrix.size
         return views
 
-    def network(self, weights: Array, table: Array, slots: np.ndarray | None = None) -> BoundLayers:
-        model, (*inner, output) = self._model, self.split(weights)
+    def bind(
+        self, matrices: Array, embedding: Array = None, slots: np.ndarray | None = None
+    ) -> BoundLayers:
+        """Layers over (1 or C, matrix_size) weights. `Embedding` explains the other two."""
+        *inner, output = self.split(matrices)
         layers: list[Layer] = []
-        if isinstance(model, TextGRU):
-            layers += [Embedding(self.table, table, slots, Linear(inner[0])), GRU(inner[1])]
-            layers += [Pooling(model.pooling), *self._dropout(0)]
+        if isinstance(self._model, TextGRU):
+            input_matrix, recurrent_matrix = inner
+            layers.append(Embedding(self.embedding_indices, embedding, slots, Linear(input_matrix)))
+            layers.append(GRU(recurrent_matrix))
+            layers.append(Pooling(self._model.pooling))
+            layers += self._dropout(depth=0)
         else:
-            activation = ACTIVATIONS[type(model.activation)]
+            activation = ACTIVATIONS[type(self._model.activation)]
             for depth, matrix in enumerate(inner):
-                layers.append(Linear(matrix, first=not layers))
-                layers += ([activation()] if activation else []) + self._dropout(depth)
-        return BoundLayers([*layers, Linear(output, first=not layers)])
+                layers.append(Linear(matrix, first=depth == 0))
+                if activation:
+                    layers.append(activation())
+                layers += self._dropout(depth)
+        layers.append(Linear(output, first=not inner))
+        return BoundLayers(layers)
 
     def _dropout(self, depth: int) -> list[Layer]:
-        rate, width = self._model.dropout.p, self.matrices[-1].shape[1] - 1
-        return [Dropout(rate, depth * width + np.arange(width))] if rate else []
+        rate = self._model.dropout.p
+        if not rate:
+            return []
+        width = self._model.output.in_features
+        return [Dropout(rate, units=depth * width + np.arange(width))]

@@ -1,119 +1,183 @@
-"""The weights of some clients while they train side by side, with their optimiser state.
+"""The weights of C clients while they train side by side, with their optimiser state.
 
-Clients finish from the back, so those that still train are always a prefix of every array.
+Clients with more steps come first, so those that still train are always a prefix of every array.
 """
 
 import numpy as np
+import torch
 
-from fl_app.config import settings
-from fl_app.learners.network.arrays import Array, add_at, empty, library, squared_norms, take
+from fl_app.learners.network.arrays import (
+    Array,
+    add_at,
+    empty,
+    namespace,
+    squared_norms,
+    take,
+    to_device,
+)
+from fl_app.learners.network.job import Job
 from fl_app.learners.network.optimizers import FlatOptimizer, clip_factors
 from fl_app.learners.network.stacked.network import StackedNetwork
 from fl_app.learners.network.updates import Dense, SparseRows
 
+TEXT_BLOCK = 4096  # texts that are scanned at a time
+
 
 class ClientEmbeddings:
-    """Each client's copy of only the embedding rows that its texts use.
+    """Each client's copy of those embedding rows that can change: usually its own words' only.
 
-    The other rows never get a gradient, so no optimiser and no proximal term would move them.
+    All the copies lie in one (rows, embedding_width) array, in the order of the clients.
     """
 
-    def __init__(
-        self, places: slice, start: Array, used: np.ndarray, client: settings.Client
-    ) -> None:
-        """`start` is (vocabulary, embedding), and `used` a (C, vocabulary) mask."""
-        pairs = np.flatnonzero(used)
-        self._places, self._client = places, client
-        self._owners, self._words = np.divmod(pairs, used.shape[1])
-        self.slots = np.empty(used.shape, np.int64)
+    def __init__(self, network: StackedNetwork, job: Job, device: torch.device) -> None:
+        self._indices = network.embedding_indices
+        self._job = job
+        held = _held_words(job, network.vocabulary)
+        pairs = np.flatnonzero(held)
+        self._clients, self._words = np.divmod(pairs, network.vocabulary)
+        self.slots = np.empty(held.shape, np.int64)  # (C, vocabulary): where each row lies
         self.slots.put(pairs, np.arange(len(pairs)))
-        self._start = take(start, self._words)
-        self.values = take(start, self._words)
-        self._optimizer = FlatOptimizer(self.values, client)
-        self._gradient = empty(start, *self.values.shape)
+
+        self._start = to_device(self._held_rows(network.embedding_of(job.start)), device)
+        self._corrections = None
+        if job.corrections is not None:
+            corrections = self._held_rows(network.embedding_of(job.corrections))
+            self._corrections = to_device(corrections, device)
+        self.values = empty(self._start, *self._start.shape)
+        self.values[:] = self._start
+        self._gradient = empty(self._start, *self._start.shape)
+        self._optimizer = FlatOptimizer(self.values, job.client)
 
     def keep_first(self, clients: int) -> None:
-        count = int(self._owners.searchsorted(clients))
+        """From now on, train only the first so many clients."""
+        count = int(self._clients.searchsorted(clients))
         self._optimizer.keep_first(count)
         self._gradient = self._gradient[:count]
 
-    def with_proximal_term(self, gradient: SparseRows, mu: float) -> SparseRows:
-        count = len(pull := self._gradient)
-        library(pull).subtract(self.values[:count], self._start[:count], out=pull)
-        pull *= mu
-        add_at(pull, self.slots[gradient.owners, gradient.words], gradient.values)
-        return SparseRows(self._places, self._owners[:count], self._words[:count], pull)
+    def corrected(self, gradient: SparseRows) -> SparseRows:
+        """The loss's gradient plus the proximal term and the correction, for every held row."""
+        mu = self._job.mu
+        if not mu and self._corrections is None:
+            return gradient
+        total = self._gradient
+        count = len(total)
+        namespace(total).subtract(self.values[:count], self._start[:count], out=total)
+        total *= mu
+        if self._corrections is not None:
+            total += self._corrections[:count]
+        add_at(total, self.slots[gradient.clients, gradient.words], gradient.values)
+        return SparseRows(self._indices, self._clients[:count], self._words[:count], total)
 
     def step(self, gradient: SparseRows) -> None:
-        if gradient.values is self._gradient:  # the proximal term has filled in every row
-            self._optimizer.descend(gradient.values)
+        """Descend along what `corrected` gave."""
+        if gradient.values is self._gradient:  # it already covers every held row
+            self._optimizer.descend(self._gradient)
             return
-        slots = self.slots[gradient.owners, gradient.words]
-        if self._client.optimizer == "sgd":  # which alone leaves a row without gradient in place
-            add_at(self.values, slots, -self._client.lr * gradient.values)
-        else:
-            self._gradient[:] = 0
-            self._optimizer.descend(add_at(self._gradient, slots, gradient.values))
+        client = self._job.client
+        slots = self.slots[gradient.clients, gradient.words]
+        if client.optimizer == "sgd" and not (client.momentum or client.weight_decay):
+            # Plain SGD leaves a row without a gradient where it is.
+            add_at(self.values, slots, -client.lr * gradient.values)
+            return
+        self._gradient[:] = 0
+        add_at(self._gradient, slots, gradient.values)
+        self._optimizer.descend(self._gradient)
 
-    def change(self) -> SparseRows:
+    def changes(self) -> SparseRows:
+        """Trained minus starting rows. This ends the training."""
         self.values -= self._start
-        return SparseRows(self._places, self._owners, self._words, self.values)
+        return SparseRows(self._indices, self._clients, self._words, self.values)
+
+    def _held_rows(self, embedding: np.ndarray) -> np.ndarray:
+        """From one embedding for all the clients, or from one for each."""
+        if embedding.ndim == 2:
+            return embedding.take(self._words, axis=0)
+        return embedding[self._clients, self._words]
+
+
+def _held_words(job: Job, vocabulary: int) -> np.ndarray:
+    """(C, vocabulary) mask of the embedding rows that each client needs a copy of."""
+    if job.moves_every_weight:
+        return np.ones((len(job.cohort), vocabulary), bool)
+    held = np.zeros((len(job.cohort), vocabulary), bool)
+    held[:, 0] = True  # padding
+    for members, rows in job.cohort.rows(TEXT_BLOCK):
+        held[members[:, None], job.examples.inputs[rows]] = True
+    return held
 
 
 class Stack:
-    """C copies of a model. A step is `network.forward`, then `step`."""
+    """C copies of a model. One step of training is `layers.forward`, then `step`."""
 
-    def __init__(
-        self,
-        stacked: StackedNetwork,
-        start: Array,
-        table: ClientEmbeddings | None,
-        clients: int,
-        client: settings.Client,
-        mu: float,
-    ) -> None:
-        """`start` holds the matrices, as (1, len(twin.places))."""
-        self._twin, self._start, self._table = stacked, start, table
-        self._clip, self._mu = client.clip, mu
-        self._weights = library(start).tile(start, (clients, 1))
-        self._gradient = empty(start, *self._weights.shape)
-        self._optimizer = FlatOptimizer(self._weights, client)
+    def __init__(self, network: StackedNetwork, job: Job, device: torch.device) -> None:
+        clients = len(job.cohort)
+        self._network = network
+        self._job = job
+        self._embeddings = ClientEmbeddings(network, job, device) if network.vocabulary else None
+
+        # The matrices. Each array is (C, matrix_size), but a shared start has only one row.
+        self._start = to_device(network.matrices_of(job.start), device)
+        self._corrections = None
+        if job.corrections is not None:
+            self._corrections = to_device(network.matrices_of(job.corrections), device)
+        self._weights = empty(self._start, clients, network.matrix_size)
+        self._weights[:] = self._start
+        self._gradient = empty(self._start, clients, network.matrix_size)
+        self._optimizer = FlatOptimizer(self._weights, job.client)
         self.keep_first(clients)
 
     def keep_first(self, clients: int) -> None:
+        """From now on, train only the first so many clients."""
         self.active = clients
         self._optimizer.keep_first(clients)
         self._gradient = self._gradient[:clients]
-        self._gradients = self._twin.split(self._gradient)
-        if table := self._table:
-            table.keep_first(clients)
-            self.network = self._twin.network(self._weights[:clients], table.values, table.slots)
+        self._matrix_gradients = self._network.split(self._gradient)
+        weights = self._weights[:clients]
+        embeddings = self._embeddings
+        if embeddings:
+            embeddings.keep_first(clients)
+            self.layers = self._network.bind(weights, embeddings.values, embeddings.slots)
         else:
-            self.network = self._twin.network(self._weights[:clients], None)
+            self.layers = self._network.bind(weights)
 
-    def step(self, grad_output: Array) -> None:
-        """Descend from the loss's gradient for the logits of the network's last pass."""
-        xp, gradient, table = library(grad_output), self._gradient, self._table
-        rows = self.network.backward(grad_output)
-        for layer, out in zip(self.network.weighted, self._gradients, strict=True):
+    def step(self, grad_logits: Array) -> None:
+        """Descend from the loss's gradient (classes, active, rows) for the last pass's logits."""
+        xp = namespace(grad_logits)
+        job = self._job
+        active = self.active
+
+        embedding_gradient = self.layers.backward(grad_logits)
+        for layer, out in zip(self.layers.with_matrix, self._matrix_gradients, strict=True):
             xp.matmul(layer.grad_output.swapaxes(0, 1), layer.inputs.swapaxes(0, 1).mT, out=out)
-        if self._mu:
-            gradient += self._mu * (self._weights[: self.active] - self._start)
-            if table:
-                rows = table.with_proximal_term(rows, self._mu)
-        if self._clip:
-            squares = squared_norms(gradient) + (rows.squared_norms(self.active) if table else 0)
-            if not (squares <= self._clip**2).all():
-                factors = clip_factors(squares, self._clip)[:, None]
-                gradient *= factors
-                if table:
-                    xp.multiply(rows.values, take(factors, rows.owners), out=rows.values)
-        self._optimizer.descend(gradient)
-        if table:
-            table.step(rows)
+
+        if job.mu:
+            self._gradient += job.mu * (self._weights[:active] - self._start[:active])
+        if self._corrections is not None:
+            self._gradient += self._corrections[:active]
+        if self._embeddings:
+            embedding_gradient = self._embeddings.corrected(embedding_gradient)
+        if job.client.clip:
+            self._clip(embedding_gradient, job.client.clip)
+
+        self._optimizer.descend(self._gradient)
+        if self._embeddings:
+            self._embeddings.step(embedding_gradient)
 
     def changes(self) -> list[Dense | SparseRows]:
         """Trained minus starting weights. This ends the training."""
         self._weights -= self._start
-        matrices = Dense(self._twin.places, self._weights)
-        return [matrices, self._table.change()] if self._table else [matrices]
+        matrices = Dense(self._network.matrix_indices, self._weights)
+        return [matrices, self._embeddings.changes()] if self._embeddings else [matrices]
+
+    def _clip(self, embedding_gradient: SparseRows | None, limit: float) -> None:
+        """Shorten each client's whole gradient, in place, to a norm of at most `limit`."""
+        squares = squared_norms(self._gradient)
+        if embedding_gradient:
+            squares += embedding_gradient.squared_norms(self.active)
+        if (squares <= limit**2).all():
+            return
+        factors = clip_factors(squares, limit)[:, None]
+        self._gradient *= factors
+        if embedding_gradient:
+            rows = embedding_gradient.values
+            rows *= take(factors, embedding_gradient.clients)

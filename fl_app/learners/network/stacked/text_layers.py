@@ -1,6 +1,7 @@
 """The text model's stacked layers, with the GRU of Cho et al. (2014) in PyTorch's variant.
 
-Shapes follow `layers`. Outside the GRU, the L tokens of B texts lie flat as L * B rows.
+Shapes follow `layers`. Each of C clients has B texts of L tokens, and the GRU has H units. Outside
+the GRU a client's tokens lie flat, as L * B rows.
 """
 
 import numpy as np
@@ -8,9 +9,9 @@ import numpy as np
 from fl_app.learners.network.arrays import (
     Array,
     add_at,
-    beside,
+    convert,
     empty,
-    library,
+    namespace,
     permuted,
     take,
     zeros,
@@ -23,119 +24,163 @@ class Embedding:
     """Looks up words and projects them for the GRU, each distinct word of a client only once.
 
     Client c's vector for a word is `table[slots[c, word]]`; without slots, `table[word]`.
+    `indices` is where the embedding lies in the flat weights.
     """
 
     def __init__(
-        self, places: slice, table: Array, slots: np.ndarray | None, projection: Linear
+        self, indices: slice, table: Array, slots: np.ndarray | None, projection: Linear
     ) -> None:
-        self._places, self._table, self._slots = places, table, slots
+        self._indices = indices
+        self._table = table
+        self._slots = slots
         self.projection = projection
 
     def forward(self, values: None, batch: Batch) -> Array:
-        """(3 * H, C, L * B)"""
-        self._words, self._columns = _distinct(batch.inputs.mT.reshape(len(batch.inputs), -1))
-        rows = self._words
+        """From the batch's word ids to (3 * H, C, L * B)."""
+        clients = len(batch.inputs)
+        self._words, self._inverse = _distinct_words(batch.inputs.mT.reshape(clients, -1))
+        table_rows = self._words
         if self._slots is not None:
-            rows = self._slots[np.arange(len(rows))[:, None], rows]
-        projected = self.projection.forward(permuted(take(self._table, rows), 2, 0, 1), batch)
-        return take(projected.reshape(len(projected), -1), self._columns, axis=1)
+            table_rows = self._slots[np.arange(clients)[:, None], self._words]
+        vectors = permuted(take(self._table, table_rows), 2, 0, 1)
+        projected = self.projection.forward(vectors, batch)  # (3 * H, C, distinct words)
+        return take(projected.reshape(len(projected), -1), self._inverse, axis=1)
 
     def backward(self, grad_output: Array) -> SparseRows:
-        sums = zeros(grad_output, len(grad_output), self._words.size)
-        add_at(sums, self._columns.ravel(), grad_output.reshape(len(grad_output), -1), axis=1)
-        vectors = self.projection.backward(sums.reshape(len(sums), *self._words.shape))
-        vectors = permuted(vectors, 1, 2, 0).reshape(self._words.size, -1)
-        real = np.flatnonzero(self._words)
-        owners = real // self._words.shape[1]
-        return SparseRows(self._places, owners, self._words.take(real), take(vectors, real))
+        """The gradient for the embedding's rows, since word ids have none."""
+        features = len(grad_output)
+        clients, distinct = self._words.shape
+        by_word = zeros(grad_output, features, clients * distinct)
+        add_at(by_word, self._inverse.ravel(), grad_output.reshape(features, -1), axis=1)
+        grad_vectors = self.projection.backward(by_word.reshape(features, clients, distinct))
+        grad_vectors = permuted(grad_vectors, 1, 2, 0).reshape(clients * distinct, -1)
+        real = np.flatnonzero(self._words)  # the padding word does not learn
+        return SparseRows(
+            self._indices, real // distinct, self._words.take(real), take(grad_vectors, real)
+        )
 
 
-def _distinct(tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each client's distinct words (C, most), padded with 0, and every token's flat index there."""
+def _distinct_words(tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Like `np.unique` with `return_inverse`, for each row of (C, tokens).
+
+    Returns the words (C, most distinct), padded with 0, and each token's flat index in them.
+    """
     # Sorting words with their positions in the low bits is several times faster than argsort.
-    pairs = np.sort(tokens.astype(np.int64) << 32 | np.arange(tokens.size).reshape(tokens.shape))
-    ordered, ranks = pairs >> 32, np.zeros_like(pairs)
-    np.cumsum(ordered[:, 1:] != ordered[:, :-1], axis=1, out=ranks[:, 1:])
-    words = np.zeros((len(tokens), ranks[:, -1].max() + 1), np.int64)
-    ranks += words.shape[1] * np.arange(len(tokens))[:, None]
-    words.ravel()[ranks] = ordered
-    columns = np.empty_like(ranks)
-    columns.ravel()[pairs & 0xFFFFFFFF] = ranks
-    return words, columns
+    positions = np.arange(tokens.size).reshape(tokens.shape)
+    packed = np.sort(tokens.astype(np.int64) << 32 | positions)
+    sorted_words = packed >> 32
+    sorted_positions = packed & 0xFFFFFFFF
+
+    ranks = np.zeros_like(packed)
+    is_new_word = sorted_words[:, 1:] != sorted_words[:, :-1]
+    np.cumsum(is_new_word, axis=1, out=ranks[:, 1:])
+    most = ranks[:, -1].max() + 1
+    ranks += most * np.arange(len(tokens))[:, None]  # now they index the flattened words
+
+    words = np.zeros((len(tokens), most), np.int64)
+    words.ravel()[ranks] = sorted_words
+    inverse = np.empty_like(ranks)
+    inverse.ravel()[sorted_positions] = ranks
+    return words, inverse
 
 
 class GRU:
     """From projected inputs (3 * H, C, L * B) to states (L, H, C, B).
 
-    The loops over time hold as few calls as can be; all else is done for every token at once.
-    Like `Linear`, it leaves the two factors of its matrix's gradient in `grad_output` and `inputs`.
+    With x the projected input, h the last state and u = matrix @ h, each in three parts:
+
+        reset = sigmoid(x_r + u_r)          new = tanh(x_n + reset * u_n)
+        update = sigmoid(x_z + u_z)         state = new + update * (h - new)
+
+    The loops over time make as few calls as they can, and work in place. Like `Linear`, the layer
+    leaves the two factors of its matrix's gradient in `grad_output` and `inputs`.
     """
 
     def __init__(self, matrix: Array) -> None:
         self.matrix = matrix
 
     def forward(self, values: Array, batch: Batch) -> Array:
-        xp, (clients, texts, length) = library(values), batch.inputs.shape
+        xp = namespace(values)
+        clients, texts, length = batch.inputs.shape
         size = len(values) // 3
-        projected = empty(values, length, 3 * size, clients, texts)
-        projected[:] = permuted(values.reshape(3 * size, clients, length, texts), 2, 0, 1, 3)
-        recurrent = xp.empty_like(projected)
+        x = empty(values, length, 3 * size, clients, texts)
+        x[:] = permuted(values.reshape(3 * size, clients, length, texts), 2, 0, 1, 3)
+        u = xp.empty_like(x)
         states = empty(values, length + 1, size + 1, clients, texts)
-        states[0], states[:, -1] = 0, 1
-        # A gate is kept as its reciprocal, 1 + exp(-x), and applied by dividing.
+        states[0] = 0
+        states[:, -1] = 1  # for the bias
+
+        # To save calls, a gate is kept as its reciprocal, 1 + exp(-x - u), and applied by dividing.
+        # So the gates' rows of the matrix are negated.
         matrix = xp.concatenate([-self.matrix[:, : 2 * size], self.matrix[:, 2 * size :]], 1)
-        one = xp.ones_like(recurrent[0, : 2 * size])
-        state = states[0, :-1]
-        for operand, product, gates, gate_inputs, reset, update, recalled, new, after in zip(
+        ones = xp.ones_like(u[0, : 2 * size])
+
+        # Views of one time step each, as slicing inside the loop would cost as much as the sums.
+        time_steps = zip(
             by_client(states[:-1], matrix),
-            by_client(recurrent, matrix),
-            recurrent[:, : 2 * size],
-            projected[:, : 2 * size],
-            recurrent[:, :size],
-            recurrent[:, size : 2 * size],
-            recurrent[:, 2 * size :],
-            projected[:, 2 * size :],
+            by_client(u, matrix),
+            u[:, : 2 * size],
+            x[:, : 2 * size],
+            u[:, :size],
+            u[:, size : 2 * size],
+            u[:, 2 * size :],
+            x[:, 2 * size :],
             states[1:, :-1],
             strict=True,
-        ):
-            xp.matmul(matrix, operand, out=product)
-            gates -= gate_inputs
+        )
+        previous = states[0, :-1]
+        for h, product, gates, x_gates, reset, update, u_new, new, state in time_steps:
+            xp.matmul(matrix, h, out=product)
+            gates -= x_gates
             xp.exp(gates, out=gates)
-            gates += one
-            recalled /= reset
-            new += recalled
+            gates += ones  # `reset` and `update` are its halves
+            u_new /= reset
+            new += u_new
             xp.tanh(new, out=new)
-            state = xp.subtract(state, new, out=after)
+            xp.subtract(previous, new, out=state)
             state /= update
             state += new
-        self._projected, self._recurrent, self._states = projected, recurrent, states
+            previous = state
+
+        self._gates = u  # now 1 / reset, 1 / update and reset * u_n
+        self._new = x[:, 2 * size :]
+        self._states = states
         return states[1:, :-1]
 
     def backward(self, grad_output: Array) -> Array:
-        xp, (length, size, clients, texts) = library(grad_output), grad_output.shape
-        gates = self._recurrent.reshape(length, 3, size, clients, texts)
-        reset, update, recalled = gates.swapaxes(0, 1)
-        new = self._projected[:, 2 * size :]
-        # Each gate's place now receives the state's derivative by that gate's recurrent term.
-        resets, updates = 1 / reset, 1 / update
-        by_new = (1 - updates) * (1 - new * new)
-        xp.multiply(1 - updates, self._states[1:, :-1] - new, out=update)
-        xp.multiply(by_new * recalled, 1 - resets, out=reset)
-        xp.multiply(by_new, resets, out=recalled)
+        xp = namespace(grad_output)
+        length, size, clients, texts = grad_output.shape
+        new = self._new
+        grad_u = self._gates  # overwritten below
+        parts = grad_u.reshape(length, 3, size, clients, texts)
+        reset_part, update_part, new_part = parts.swapaxes(0, 1)
+        reset = 1 / reset_part
+        update = 1 / update_part
 
-        matrix = self.matrix[..., :-1].mT
+        # First, for all the time steps at once, the state's derivative by each part of u.
+        by_x_new = (1 - update) * (1 - new * new)
+        xp.multiply(1 - update, self._states[1:, :-1] - new, out=update_part)
+        xp.multiply(by_x_new * new_part, 1 - reset, out=reset_part)
+        xp.multiply(by_x_new, reset, out=new_part)
+
+        # Then back through time. A state's gradient reaches the one before it through u, and
+        # directly through the update gate.
+        transposed = self.matrix[..., :-1].mT
         carried = zeros(grad_output, size, clients, texts)
-        product = by_client(carried, matrix)
-        steps = zip(grad_output, gates, by_client(self._recurrent, matrix), updates, strict=True)
-        for slope, gate, operand, direct in reversed(list(steps)):
-            slope += carried
-            gate *= slope
-            xp.matmul(matrix, operand, out=product)
-            direct *= slope
+        out = by_client(carried, transposed)
+        time_steps = zip(grad_output, parts, by_client(grad_u, transposed), update, strict=True)
+        for grad_state, derivatives, operand, direct in reversed(list(time_steps)):
+            grad_state += carried
+            derivatives *= grad_state
+            xp.matmul(transposed, operand, out=out)
+            direct *= grad_state
             carried += direct
 
-        self.grad_output, self.inputs = _flat(self._recurrent), _flat(self._states[:-1])
-        return xp.concatenate([self.grad_output[: 2 * size], _flat(by_new * grad_output)])
+        self.grad_output = _flatten_time(grad_u)
+        self.inputs = _flatten_time(self._states[:-1])
+        grad_x_gates = self.grad_output[: 2 * size]  # x and u enter a gate alike
+        grad_x_new = _flatten_time(by_x_new * grad_output)
+        return xp.concatenate([grad_x_gates, grad_x_new])
 
 
 class Pooling:
@@ -145,21 +190,21 @@ class Pooling:
         self._kind = kind
 
     def forward(self, values: Array, batch: Batch) -> Array:
-        real = np.ascontiguousarray(batch.inputs.transpose(2, 0, 1) != 0)[:, None]
+        eligible = np.ascontiguousarray(batch.inputs.transpose(2, 0, 1) != 0)[:, None]
         if self._kind == "last":
-            real[:-1] &= ~real[1:]
-        self._candidates = values + beside(values, np.where(real, 0, np.float32(-np.inf)))
-        self._pooled = library(values).amax(self._candidates, 0)
+            eligible[:-1] &= ~eligible[1:]
+        penalty = np.where(eligible, 0, np.float32(-np.inf))
+        self._candidates = values + convert(penalty, like=values)
+        self._pooled = namespace(values).amax(self._candidates, 0)
         return self._pooled * 1  # a copy, since dropout overwrites it
 
     def backward(self, grad_output: Array) -> Array:
-        chosen = library(grad_output).greater_equal(
-            self._candidates, self._pooled, out=self._candidates
-        )
+        xp = namespace(grad_output)
+        chosen = xp.greater_equal(self._candidates, self._pooled, out=self._candidates)
         chosen *= grad_output / chosen.sum(0)  # ties share the gradient, as in PyTorch
         return chosen
 
 
-def _flat(steps: Array) -> Array:
+def _flatten_time(steps: Array) -> Array:
     """From (L, features, C, B) to (features, C, L * B)."""
     return permuted(steps, 1, 2, 0, 3).reshape(*steps.shape[1:3], -1)
