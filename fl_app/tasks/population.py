@@ -18,6 +18,7 @@ from fl_app.log import log
 from fl_app.randomness import hash_texts
 from fl_app.tasks.dataset import Dataset, read_dataset
 from fl_app.tasks.examples import Examples
+from fl_app.tasks.partitioners import NO_CLIENT, run_partitioner
 from fl_app.tasks.splitting import split_rows
 from fl_app.tasks.task import Rows, Schema, Task, build
 
@@ -120,17 +121,20 @@ def _deal(
     elif rows.cases is not None and cases_apart:
         owners, clients = rows.cases, int(rows.cases[-1]) + 1
     else:
-        artificial, clients = True, settings.num_clients or 2
-        owners = _cut(dataset, clients, settings)
+        artificial = True
+        owners, clients = _cut(dataset, settings)
 
     slots = parts.astype(np.int64) * clients + owners
-    kept = np.arange(len(rows))
+    kept = np.flatnonzero(owners != NO_CLIENT)
+    if len(kept) < len(rows):
+        log.warning("The partitioner gives %s rows to no client.", len(rows) - len(kept))
     if declared := classes or settings.data.classes:
-        kept = kept[class_indices(rows.labels, merge_classes([*declared, *task.own_classes])) >= 0]
+        known = class_indices(rows.labels, merge_classes([*declared, *task.own_classes])) >= 0
+        kept = kept[known[kept]]
         if not (len(kept) or site or classes):
             some = ", ".join(f'"{name}"' for name in dataset.classes[:10])
             raise UserError(f"No row has a label in data.classes; the data has {some}.")
-        if dropped := len(rows) - len(kept):
+        if dropped := np.count_nonzero(~known):
             log.warning(
                 "%s rows have a label that is not an agreed class and are left out.", dropped
             )
@@ -140,15 +144,24 @@ def _deal(
     return Population(task, dataset, rows.take(order), bounds, names, artificial)
 
 
-def _cut(dataset: Dataset, clients: int, settings: Settings) -> np.ndarray:
-    rows = dataset.rows
+def _cut(dataset: Dataset, settings: Settings) -> tuple[np.ndarray, int]:
+    """Each row's client, and the number of clients."""
+    rows, how, seed = dataset.rows, settings.partition, settings.seed
+    clients = settings.num_clients or 2
     labels = class_indices(rows.labels, dataset.classes)
     if settings.dp.name == "record":
         if rows.cases is not None:
             labels = labels[np.searchsorted(rows.cases, rows.cases)]
-        return partition_by_hash(rows.keys, labels, clients, settings.partition, settings.seed)
+        return partition_by_hash(rows.keys, labels, clients, how, seed), clients
+
+    # A group or a case stays whole, and goes by the label of its first row.
     together = rows.keys if settings.data.group else rows.cases
-    if together is None:
-        return partition(labels, clients, settings.partition, settings.seed)
-    _, firsts, unit = np.unique(together, return_index=True, return_inverse=True)
-    return partition(labels[firsts], clients, settings.partition, settings.seed)[unit]
+    units = np.arange(len(rows))
+    if together is not None:
+        _, firsts, units = np.unique(together, return_index=True, return_inverse=True)
+        labels = labels[firsts]
+    if how.target:
+        owners, clients = run_partitioner(labels, settings)
+    else:
+        owners = partition(labels, clients, how, seed)
+    return owners[units], clients
