@@ -23,10 +23,9 @@ class FlatOptimizer:
     def __init__(self, weights: Array, client: settings.Client) -> None:
         self._weights = torch.as_tensor(weights)
         self._client = client
+        moments = 2
         if client.optimizer == "sgd":
             moments = 1 if client.momentum else 0
-        else:
-            moments = 2
         self._moments = [torch.zeros_like(self._weights) for _ in range(moments)]
         self._steps = RMSPROP_FIRST_STEP if client.optimizer == "rmsprop" else 0
         self._steps_tensor = self._weights.new_empty(())
@@ -84,14 +83,9 @@ class FlatOptimizer:
 
 def scheduled(client: settings.Client, round: int, rounds: int) -> settings.Client:
     """The client settings with the rate of this round, which counts from 1."""
-    if client.schedule == "constant":
-        return client
     done = (round - 1) / rounds
-    if client.schedule == "linear":
-        factor = 1 - done
-    else:
-        factor = (1 + math.cos(math.pi * done)) / 2
-    return client.but(lr=client.lr * factor)
+    factors = {"constant": 1, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
+    return client.but(lr=client.lr * factors[client.schedule])
 
 
 def clip_factors(squared_norms: Array, limit: float) -> Array:
