@@ -4,7 +4,8 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import dropwhile, islice
+from io import StringIO
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any
 
@@ -39,9 +40,9 @@ def read_delimited(path: Path, reading: Reading) -> Iterator[pd.DataFrame]:
     csv.field_size_limit(MAX_CELL)
     encoding = reading.encoding or detect_encoding(path)
     dialect = _dialect(path, encoding, reading)
-    lines = read_lines(path, encoding)
-    if dialect["quoting"] != csv.QUOTE_NONE:
-        lines = (_doubled_quotes(line, dialect) if '\\"' in line else line for line in lines)
+    lines = chain.from_iterable(
+        _standard_quotes(block, dialect) for block in _blocks(path, encoding)
+    )
     for names, batch in grids.table(_rows(lines, dialect, reading), reading, path.name):
         cells = pa.array(batch, pa.list_(pa.large_string())).flatten()
         places = np.arange(len(cells)).reshape(-1, len(names)).T
@@ -66,26 +67,36 @@ def detect_encoding(path: Path) -> str | None:
 
 
 def read_lines(
-    path: Path, encoding: str | None, quiet: bool = False, pieces: bool = False
+    path: Path, encoding: str | None, quiet: bool = False, longest: int = MAX_LINE
 ) -> Iterator[str]:
-    """The lines without byte-order marks. With `pieces`, a long one may come in several."""
+    """The lines without byte-order marks. `encoding` is what `detect_encoding` gave."""
+    return chain.from_iterable(map(StringIO, _blocks(path, encoding, quiet, longest)))
+
+
+def _blocks(
+    path: Path, encoding: str | None, quiet: bool = False, longest: int = MAX_LINE
+) -> Iterator[str]:
+    """The text, many whole lines at a time."""
     errors = "strict" if encoding else "surrogateescape"
+    line = 1
     try:
         with path.open(encoding=encoding or "utf-8", errors=errors) as file:
-            for number, line in enumerate(iter(partial(file.readline, MAX_LINE), ""), 1):
-                if len(line) == MAX_LINE and not pieces:
-                    raise UserError(f"a line is longer than the limit of {MAX_LINE:,} characters")
-                if not line.isascii() and _STRAY_BYTE.search(line):
-                    line = line.translate(_AS_WESTERN)
-                    if not quiet:
-                        quiet = True
-                        log.warning(
-                            "%s: line %d is not UTF-8, so its bytes and others like them are read "
-                            "as Windows-1252; if letters look wrong, set data.encoding",
-                            path.name,
-                            number,
-                        )
-                yield line.removeprefix("\ufeff")
+            while block := file.read(SAMPLE_BYTES) + file.readline(longest):
+                if len(block) == SAMPLE_BYTES + longest:
+                    raise UserError(f"a line is longer than the limit of {longest:,} characters")
+                stray = not block.isascii() and _STRAY_BYTE.search(block)
+                if stray and not quiet:
+                    quiet = True
+                    log.warning(
+                        "%s: line %d is not UTF-8, so its bytes and others like them are read as "
+                        "Windows-1252; if letters look wrong, set data.encoding",
+                        path.name,
+                        line + block.count("\n", 0, stray.start()),
+                    )
+                if stray:
+                    block = block.translate(_AS_WESTERN)
+                line += block.count("\n")
+                yield block.removeprefix("\ufeff").replace("\n\ufeff", "\n")
     except (UnicodeError, LookupError):
         raise UserError(f"it is not {encoding} text, so set data.encoding to what it is") from None
 
@@ -135,6 +146,13 @@ def _parses(lines: Iterable[str], dialect: dict[str, Any]) -> bool:
     except csv.Error:
         return False
     return True
+
+
+def _standard_quotes(block: str, dialect: dict[str, Any]) -> Iterable[str]:
+    """The lines of a block, with quotes escaped as `csv` expects."""
+    if dialect["quoting"] == csv.QUOTE_NONE or '\\"' not in block:
+        return StringIO(block)
+    return [_doubled_quotes(line, dialect) for line in StringIO(block)]
 
 
 def _doubled_quotes(line: str, dialect: dict[str, Any]) -> str:

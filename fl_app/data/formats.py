@@ -1,6 +1,7 @@
 """Each file format as a stream of frames with the same columns."""
 
 import json
+import sys
 from collections.abc import Callable, Iterator
 from datetime import date
 from itertools import chain, islice
@@ -76,12 +77,10 @@ def read_json(path: Path, reading: Reading) -> Frames:
 
 
 def _records(path: Path, encoding: str | None, quiet: bool) -> Iterator[dict[str, Any]]:
-    start = next(read_lines(path, encoding, quiet=True, pieces=True), "")
-    is_array = start.lstrip().startswith("[")
-    lines = read_lines(path, encoding, quiet, pieces=is_array)
+    lines = read_lines(path, encoding, quiet, longest=sys.maxsize)  # an array may be one line
     for number, line in enumerate(lines, 1):
         try:
-            if is_array:
+            if number == 1 and line.lstrip().startswith("["):
                 yield from map(_flat, json.loads("".join([line, *lines])))
             elif line.strip():
                 yield _flat(json.loads(line))

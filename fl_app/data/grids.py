@@ -34,9 +34,8 @@ def table(
     rows: Iterator[Row], reading: Reading, file: str
 ) -> Iterator[tuple[list[str], list[Row]]]:
     """The column names with each batch of the rows below them, all of one length."""
-    wanted = islice(enumerate(rows, 1), (reading.header_row or 1) - 1, None)
-    numbered = (pair for pair in wanted if _is_row(pair[1]))
-    top = list(islice(numbered, TOP))
+    numbered = islice(enumerate(rows, 1), (reading.header_row or 1) - 1, None)
+    top = list(islice((pair for pair in numbered if _is_row(pair[1])), TOP))
     if not top:
         return
     check_width(len(top[0][1]))
@@ -48,7 +47,9 @@ def table(
     batch: list[Row] = []
     short = repeats = cells = 0
     for number, row in chain(top, numbered):
-        if len(row) != width and row == [""]:  # only in a lone column is this an empty text
+        is_usual = len(row) == width and str(row[0]).strip()
+        # Only in a lone column is a row of one empty cell an empty text.
+        if not is_usual and (not _is_row(row) or (row == [""] and width > 1)):
             continue
         cells = len(row)
         if cells != width:
