@@ -59,6 +59,7 @@ class Data(Reading):
     time: Annotated[Text, Tag.ROLE, Tag.SPLIT] = None
     group: Annotated[Text, Tag.ROLE, Tag.SPLIT] = None
     split: Annotated[Text, Tag.ROLE] = None
+    weight: Annotated[Text, Tag.ROLE, Tag.SPAM, Tag.FRAUD] = None
     columns: Annotated[Names, Tag.MODEL, Tag.NARROWS, Tag.FRAUD] = ()
     drop: Annotated[Names, Tag.NARROWS, Tag.FRAUD] = ()
     categories: Annotated[Names, Tag.MODEL, Tag.SERVER] = ()

@@ -15,7 +15,7 @@ from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.randomness import hash_texts
 from fl_app.tasks.checks import data_warnings, misread
-from fl_app.tasks.encoders.cells import moments
+from fl_app.tasks.encoders.cells import Kind, moments, read_cells
 from fl_app.tasks.task import Rows, Task, column
 
 
@@ -117,6 +117,8 @@ def _table(task: Task, name: str, frame: pd.DataFrame, data: Data) -> SourceFile
         _refuse_blanks(np.isnan(times), data, "time", name)
     if data.split:
         splits = split_by_name(_complete(frame, data, "split", name, origins), name)
+    if data.weight:
+        rows = replace(rows, weights=_weights(frame, data, name, origins))
     return SourceFile(name, data, len(frame), rows, clients, times, splits)
 
 
@@ -126,6 +128,17 @@ def _complete(
     values = categories(column(frame, data, role, where))[origins]
     _refuse_blanks(values.codes < 0, data, role, where)
     return values.remove_unused_categories()
+
+
+def _weights(frame: pd.DataFrame, data: Data, where: str, origins: np.ndarray) -> np.ndarray:
+    _, by_column = read_cells(frame, [data.weight or ""], data, "data.weight", where)
+    cells = by_column.popitem()[1][origins]
+    if wrong := int(((cells["kind"] != Kind.NUMBER) | (cells["value"] < 0)).sum()):
+        raise UserError(
+            f"{where}: {wrong} rows have no number of 0 or more in the weight column "
+            f'"{data.weight}"; correct or remove them.'
+        )
+    return cells["value"]
 
 
 def _refuse_blanks(blank: np.ndarray, data: Data, role: str, where: str) -> None:
@@ -140,6 +153,7 @@ def _join(parts: list[Rows]) -> Rows:
     cases = None
     if numbers := [part.cases for part in parts if part.cases is not None]:
         cases = np.cumsum(np.concatenate([np.diff(own, prepend=-1) != 0 for own in numbers])) - 1
+    weights = [part.weights for part in parts if part.weights is not None]
     return Rows(
         {name: np.concatenate([part[name] for part in parts]) for name in parts[0].inputs},
         union_categoricals([part.labels for part in parts]),
@@ -147,4 +161,5 @@ def _join(parts: list[Rows]) -> Rows:
         np.concatenate([part.positions for part in parts]),
         cases,
         parts[0].columns,
+        weights=np.concatenate(weights) if weights else None,
     )

@@ -18,6 +18,7 @@ class Rows:
     cases: np.ndarray | None = None  # ascending case numbers, if rows belong together
     columns: tuple[str, ...] = ()  # the names that every party must have
     picked: np.ndarray | None = None  # set by `take`, so that large inputs are not copied
+    weights: np.ndarray | None = None  # float64, from `data.weight`
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -34,4 +35,5 @@ class Rows:
             positions=self.positions[index],
             cases=None if self.cases is None else self.cases[index],
             picked=index if self.picked is None else self.picked[index],
+            weights=None if self.weights is None else self.weights[index],
         )
