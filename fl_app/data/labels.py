@@ -11,6 +11,7 @@ from fl_app.data.values import texts
 from fl_app.errors import UserError
 
 MAX_CLASSES = 1000
+OTHER = "<other>"  # a class that takes every label without a class of its own
 # A spreadsheet saves TRUE and FALSE in its user's language.
 _YES = "1 true yes wahr ja vrai oui verdadero sí vero sì verdadeiro sim waar"
 _NO = "0 false no falsch nein faux non falso não onwaar nee"
@@ -59,7 +60,8 @@ def class_indices(labels: pd.Categorical, classes: Sequence[str]) -> np.ndarray:
     """Each label's place in `classes`, or -1."""
     keys = _keys([*classes, *labels.categories], classes)
     places = {key: place for place, key in enumerate(keys[: len(classes)])}
-    return np.array([places.get(key, -1) for key in keys[len(classes) :]] + [-1])[labels.codes]
+    other = places.get(OTHER, -1)
+    return np.array([places.get(key, other) for key in keys[len(classes) :]] + [-1])[labels.codes]
 
 
 def rarer_last(classes: tuple[str, ...], counts: np.ndarray) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from fl_app.config.settings import Data
 from fl_app.data.columns import column_key
-from fl_app.data.labels import MAYBE_BLANK, class_indices, label_key
+from fl_app.data.labels import MAX_CLASSES, MAYBE_BLANK, class_indices, label_key
 from fl_app.data.values import texts
 from fl_app.randomness import generator
 from fl_app.tasks.encoders.cells import CELL, Kind
@@ -35,7 +35,9 @@ def data_warnings(rows: Rows, classes: tuple[str, ...], data: Data) -> Iterator[
             "depend much on the seed."
         )
     remedy = "with data.drop" if rows.cases is None else "of data.attributes"
-    yield from _odd_columns(rows, class_indices(rows.labels, classes), f"leave it out {remedy}")
+    # A log may have thousands of activities, too many for a look-up table.
+    labels = class_indices(rows.labels, classes) % MAX_CLASSES
+    yield from _odd_columns(rows, labels, f"leave it out {remedy}")
 
 
 def misread(frame: pd.DataFrame, rows: Rows, data: Data) -> Iterator[str]:

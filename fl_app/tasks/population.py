@@ -71,7 +71,7 @@ class Population:
             "examples",
             (self, schema),
             lambda: Examples(
-                self.task.encode(self.rows, schema), class_indices(self.rows.labels, schema.classes)
+                self.task.encode(self.rows, schema), self.task.targets(self.rows, schema)
             ),
         )
 

@@ -22,7 +22,11 @@ class Task(Encoder):
     """Reads one kind of table. It is also the encoder of any model that names no other."""
 
     has_cases: ClassVar[bool] = False  # whether a row depends on others of its case
-    own_classes: ClassVar[tuple[str, ...]] = ()  # classes that no file spells out
+
+    @property
+    def own_classes(self) -> tuple[str, ...]:
+        """The classes that no file spells out."""
+        return ()
 
     @abstractmethod
     def roles(self, frame: pd.DataFrame, data: Data, where: str) -> Data:
@@ -31,6 +35,14 @@ class Task(Encoder):
     @abstractmethod
     def rows(self, frame: pd.DataFrame, data: Data, where: str) -> Rows:
         """Normalise a table. `data.label` is None when there is only something to predict."""
+
+    def final_classes(self, schema: Schema) -> tuple[str, ...]:
+        """The model's classes, once a step's counts are in `schema.encoder`."""
+        return schema.classes
+
+    def targets(self, rows: Rows, schema: Schema) -> np.ndarray:
+        """(N,): each row's place among the final classes, or -1."""
+        return class_indices(rows.labels, schema.classes)
 
     def occurrences(self, rows: Rows, classes: tuple[str, ...]) -> np.ndarray:
         """How often the table spells out each class."""
