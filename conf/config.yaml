@@ -1,11 +1,15 @@
-# Later entries win: a task's defaults yield to a chosen group, and both to an explicit value.
+# Later entries win: a task's and a model's defaults yield to a chosen group, and both to an explicit value.
 # docs/settings.md explains every key.
 defaults:
   - _self_
   - task: fraud
+  - model: null # if none is given, the task's default_model names it
+  - optional model_defaults: ${model}_${task}
   - dataset: demo
   - dp: none
   - optional dp_defaults: ${dp}_${task}
+  - optional dp_defaults/model: ${dp}_${model}
+  - optional dp_defaults/model_task: ${dp}_${model}_${task}
   - partition: null
   - strategy: null
   - experiment: null
@@ -37,6 +41,7 @@ data:
   time: null
   group: null
   split: null
+  weight: null
   columns: []
   drop: []
   categories: []
@@ -52,6 +57,8 @@ partition:
 num_clients: null
 
 model:
+  name: network
+  learner: fl_app.learners.network.learner.NetworkLearner
   hidden: 32
   dropout: 0.0
 

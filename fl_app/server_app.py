@@ -19,6 +19,7 @@ from fl_app.server.summary import summary
 # Run-config keys that stand for a Hydra setting.
 _SHORTCUTS = {
     "task": "task",
+    "model": "model",
     "dataset": "dataset",
     "strategy": "strategy",
     "num-clients": "num_clients",

@@ -1,1 +1,4 @@
-name: client
+# @package _global_
+dp:
+  name: client
+patience: null # stopping early would need exact validation metrics

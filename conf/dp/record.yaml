@@ -1,1 +1,4 @@
-name: record
+# @package _global_
+dp:
+  name: record
+patience: null # stopping early would need exact validation metrics

@@ -1,24 +1,6 @@
 # @package _global_
 task:
   bins: 16
-model:
-  hidden: 16
-  layers: 1
-  dropout: 0.0
-client:
-  epochs: 1
-  batch_size: 32
-  optimizer: sgd
-  lr: 0.5
-strategy:
-  name: fedadam
-  lr: 0.04
-  momentum: 0.7
-  beta2: 0.99
-  tau: 0.001
-rounds: 50
-clients_per_round: 400
 dp:
-  clip: 0.3
   schema_share: 0.3
   floor: 4.5

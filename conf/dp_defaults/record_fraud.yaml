@@ -1,20 +1,6 @@
 # @package _global_
 task:
   bins: 16
-model:
-  hidden: 16
-  layers: 1
-  dropout: 0.0
-client:
-  epochs: 1
-  optimizer: sgd
-  lr: 0.5
-strategy:
-  name: fedavg
-rounds: 20
-clients_per_round: null
 dp:
-  clip: 4.0
-  sample_rate: 0.1
   schema_share: 0.3
   floor: 4.5

@@ -4,12 +4,8 @@ task:
   _target_: fl_app.tasks.fraud.Fraud
   bins: 32768
   scale: true
-model:
-  _target_: fl_app.tasks.models.MLP
-  hidden: 64
-  layers: 1
-  activation: relu
-  dropout: 0.1
-client:
-  lr: 0.25
-rounds: 40
+default_model:
+  plain: mlp
+  dp_record: mlp
+  dp_client: mlp
+  network: mlp # for a setting that only a network uses

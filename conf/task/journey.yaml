@@ -4,16 +4,8 @@ task:
   _target_: fl_app.tasks.journey.Journey
   history: 4
   bins: 32768
-model:
-  _target_: fl_app.tasks.models.MLP
-  hidden: 48
-  layers: 1
-  activation: relu
-client:
-  lr: 0.5
-strategy:
-  name: fedadam
-  lr: 0.04
-  momentum: 0.7
-rounds: 100
-clients_per_round: 256
+default_model:
+  plain: mlp
+  dp_record: mlp
+  dp_client: mlp
+  network: mlp # for a setting that only a network uses

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from fl_app.config.compose import separate
+from fl_app.config.overrides import separate
 
 _NEEDS_NO_QUOTES = re.compile(r"[\w.:/+-]+")
 

@@ -14,6 +14,12 @@ from fl_app.config.frozen import Count, Decay, Fraction, Frozen, Positive, Share
 from fl_app.errors import UserError
 
 Metric = Literal["loss", "accuracy", "macro_f1", "auc", "average_precision"]
+NETWORK_LEARNER = "fl_app.learners.network.learner.NetworkLearner"
+
+
+def is_built_in(target: str) -> bool:
+    """Whether a dotted name points into this package. This is no check of trust."""
+    return target.startswith("fl_app.")
 
 
 def resolve(target: str) -> Any:
@@ -40,8 +46,17 @@ class TaskSettings(Component):
 
 
 class ModelSettings(Component):
-    hidden: Whole
-    dropout: Decay
+    """The model's module and its learner. The other keys are those of its file in conf/model/."""
+
+    name: str = "network"  # the file's name; a task's own file and older runs have none
+    learner: str = NETWORK_LEARNER
+    hidden: Whole | None = Field(None, exclude_if=lambda value: value is None)
+    dropout: Decay | None = Field(None, exclude_if=lambda value: value is None)
+
+    @property
+    def is_network(self) -> bool:
+        """Whether clients train it locally, under a strategy."""
+        return self.learner == NETWORK_LEARNER
 
 
 class SplitShares(Frozen):
@@ -144,6 +159,7 @@ class Settings(Frozen):
     partition: Partition
     num_clients: Count | None
     model: ModelSettings
+    model_by_default: bool = False  # nothing that the user gave asked for this model
     client: Client
     strategy: Strategy
     rounds: Count

@@ -105,7 +105,7 @@ def test_ctrl_c_keeps_the_runs_that_have_ended(here, monkeypatch, capsys):
             raise KeyboardInterrupt
         return launch(settings)
 
-    monkeypatch.setattr("fl_app.studies.sweep.run.launch", interrupted)
+    monkeypatch.setattr("fl_app.studies.sweep.job.launch", interrupted)
     assert sweep("seed=0,1,2", "output=out") == 130
     assert "stopped after 1 of 3 runs" in capsys.readouterr().out
     assert (here / "out/report.html").exists()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fl_app.config.applicability import why_unused
 from fl_app.config.compose import compose
+from fl_app.config.overrides import by_key, key_of
 from fl_app.config.settings import Settings
 from fl_app.errors import UserError
 
@@ -14,6 +15,8 @@ _PROBLEMS_SHOWN = 5
 
 @dataclass(frozen=True)
 class Point:
+    """One combination of a sweep's values."""
+
     settings: Settings
     values: dict[str, str]  # what the sweep set, without the keys that do nothing at this point
 
@@ -34,15 +37,16 @@ class Space:
     base: Path
 
     def point(self, overrides: Sequence[str]) -> Point:
+        """The point that these plain overrides describe."""
         settings = compose(
             [*overrides, *self.literals], self.config_dir, base=self.base, sweep=True
         )
         used = [override for override in overrides if not why_unused(key_of(override), settings)]
-        values = {key_of(override): override.partition("=")[2] for override in used}
         folder = ["--config-dir", self.config_dir] if self.config_dir else []
-        return Point(settings.but(overrides=(*folder, *used, *self.literals)), values)
+        return Point(settings.but(overrides=(*folder, *used, *self.literals)), by_key(used))
 
     def name(self, overrides: Sequence[str]) -> str:
+        """The overrides that tell a point from the others."""
         return " ".join(override for override in overrides if key_of(override) in self.swept)
 
     def check(self, grid: Sequence[Sequence[str]]) -> list[tuple[Sequence[str], Point]]:
@@ -64,11 +68,8 @@ class Space:
         return list(points.values())
 
 
-def key_of(override: str) -> str:
-    return override.partition("=")[0].lstrip("+~")
-
-
-def refuse_idle(overrides: Sequence[str], points: Sequence[Point]) -> None:
+def refuse_unused(overrides: Sequence[str], points: Sequence[Point]) -> None:
+    """Refuse a setting that does nothing at any point."""
     for key in map(key_of, overrides):
         if not any(key in point.values for point in points):
             raise UserError(

@@ -12,7 +12,8 @@ import pandas as pd
 
 from fl_app.folder import write_json
 from fl_app.server.summary import LABELS, shown_metrics
-from fl_app.studies.sweep.run import POINT_FILE, Sweep
+from fl_app.studies.sweep.job import POINT_FILE
+from fl_app.studies.sweep.run import Sweep
 from fl_app.studies.tables import write_table
 
 Run = dict[str, Any]

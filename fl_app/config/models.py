@@ -1,0 +1,115 @@
+"""Which file of conf/model/ a run uses, and which settings that model has no use for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from fl_app.config import nested
+from fl_app.config.applicability import NETWORK_ONLY
+from fl_app.config.files import read_base, read_group
+from fl_app.config.loading import chooses_option, load_with_hydra_node
+from fl_app.config.nested import Values
+from fl_app.config.overrides import by_key, is_within, key_of
+from fl_app.config.settings import NETWORK_LEARNER
+from fl_app.errors import UserError
+
+_SELECT_THE_NETWORK = (*NETWORK_ONLY, "experiment", "model._target_", "model.learner")
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    """The model of a run. `name` is None where the task's own file defines it."""
+
+    name: str | None
+    by_default: bool  # whether nothing that the user gave has asked for it
+    files: dict[str, Values]  # the content of every model's file
+
+    @classmethod
+    def of(cls, overrides: Sequence[str], config_dir: str | None, earlier: Values | None) -> Self:
+        """The user's choice, else that of the `earlier` run, else the task's default.
+
+        A setting that only a network uses turns the task's default into its network.
+        """
+        given = by_key(overrides)
+        if "model.name" in given:
+            raise UserError(f"Write model={given['model.name']}, without .name.")
+        files = read_group("model", config_dir)
+        options, defaults = _options_and_default_models(overrides, config_dir)
+        network = defaults.get("network")
+        if options.get("model"):
+            return cls(options["model"], False, files)
+        if earlier:
+            stored = earlier["model"]["name"]
+            return cls(stored if stored in files else network, False, files)
+
+        dp = given.get("dp.name") or options.get("dp", "none")
+        default = defaults.get("plain" if dp == "none" else f"dp_{dp}", network)
+        network_keys = _model_keys(files.get(network, {})) - _model_keys(files.get(default, {}))
+        if any(is_within(key, [*_SELECT_THE_NETWORK, *network_keys]) for key in given):
+            return cls(network, False, files)
+        return cls(default, True, files)
+
+    @property
+    def about(self) -> dict[str, Any]:
+        """The `about_model` section of the model's file."""
+        return self._file.get("about_model", {})
+
+    def applied_to(self, overrides: Sequence[str]) -> list[str]:
+        """The overrides that Hydra gets: with the model named, and without other models' keys."""
+        if self.name is None:
+            return list(overrides)
+        foreign = self._foreign_keys
+        kept = [o for o in overrides if o.startswith("+") or key_of(o) not in foreign]
+        is_named = any(key_of(o) == "model" and chooses_option(o) for o in kept)
+        return kept if is_named else [f"model={self.name}", *kept]
+
+    def clear_unused(self, values: Values) -> None:
+        """Undo what only networks use, in place, so that it cannot affect another model's run."""
+        if self._file.get("model", {}).get("learner", NETWORK_LEARNER) == NETWORK_LEARNER:
+            return
+        base = read_base()
+        for key in NETWORK_ONLY:
+            if key.partition(".")[0] != "task":  # a task's own keys have no value there
+                nested.put(values, key, nested.get(base, key))
+        for key in self._foreign_keys:
+            values["model"].pop(key.removeprefix("model."), None)
+
+    def check_suits(self, task: str) -> None:
+        """Refuse a model that cannot read the input of a built-in task."""
+        if task in read_group("task") and task not in self.about.get("tasks", [task]):
+            suited = [
+                name
+                for name, file in self.files.items()
+                if task in file.get("about_model", {}).get("tasks", [])
+            ]
+            raise UserError(
+                f"model={self.name} does not suit task={task}; choose from {', '.join(suited)}."
+            )
+
+    @property
+    def _file(self) -> Values:
+        return self.files.get(self.name or "", {})
+
+    @property
+    def _foreign_keys(self) -> set[str]:
+        """The `model.*` keys of other models that this one lacks."""
+        every = {key for file in self.files.values() for key in _model_keys(file)}
+        return every - _model_keys(self._file) - {"model.learner"}
+
+
+def _model_keys(file: Values) -> set[str]:
+    return {f"model.{key}" for key in file.get("model", {})}
+
+
+def _options_and_default_models(
+    overrides: Sequence[str], config_dir: str | None
+) -> tuple[dict[str, str], dict[str, Any]]:
+    """The option chosen in each group, and the `default_model` section of the task's file."""
+    choosing = [override for override in overrides if chooses_option(override)]
+    options = {group: option.strip("'\"") for group, option in by_key(choosing).items()}
+    if config_dir or "experiment" in options:
+        # Such files may choose options themselves, which only a composition shows.
+        config = load_with_hydra_node(choosing, config_dir)
+        return dict(config.hydra.runtime.choices), dict(config.get("default_model", {}))
+    task = read_group("task").get(options.get("task", "fraud"), {})
+    return options, task.get("default_model", {})

@@ -1,0 +1,77 @@
+"""Settings as the user types them: `name=value` texts."""
+
+import csv
+from collections.abc import Iterable
+from typing import Any
+
+from fl_app.config.data import LISTS, TEXTS
+from fl_app.errors import UserError
+
+PATHS = ("data.path", "output", "resume", "init", "public_schema")
+_LISTS = ("task.ends", *(f"data.{key}" for key in LISTS))
+_TEXTS = (*PATHS, "connection", "task.outcome", *(f"data.{key}" for key in TEXTS))
+
+
+def key_of(override: str) -> str:
+    """The setting's name, without Hydra's `+` or `~` before it."""
+    return override.partition("=")[0].lstrip("+~")
+
+
+def value_of(override: str) -> str:
+    """The text after the first `=`."""
+    return override.partition("=")[2]
+
+
+def by_key(overrides: Iterable[str]) -> dict[str, str]:
+    """Each setting's last value, as typed."""
+    return {key_of(override): value_of(override) for override in overrides}
+
+
+def is_within(key: str, parents: Iterable[str]) -> bool:
+    """Whether a key is one of `parents` or lies below one, as `client.lr` does below `client`."""
+    return any(key == parent or key.startswith(f"{parent}.") for parent in parents)
+
+
+def names(text: str) -> tuple[str, ...]:
+    """The items of `a,b` or `[a,b]`. Double quotes protect a comma inside one."""
+    bracketed = text.startswith("[") and text.endswith("]")
+    inner = text[1:-1] if bracketed else text
+    rows = csv.reader([inner], skipinitialspace=True)
+    return tuple(item for row in rows for item in row if item)
+
+
+def separate(overrides: Iterable[str]) -> tuple[list[str], dict[str, Any]]:
+    """The overrides for Hydra, and the literal values that its grammar would reject or retype.
+
+    Paths, column names and labels are literal.
+    """
+    for_hydra: list[str] = []
+    literals: dict[str, Any] = {}
+    for override in overrides:
+        _check_form(override)
+        key = override.partition("=")[0].lstrip("+")
+        value = value_of(override)
+        if key in _LISTS:
+            literals[key] = _extended(literals.get(key, ()), names(value))
+        elif key in _TEXTS:
+            literals[key] = value or None
+        else:
+            for_hydra.append(override)
+    return for_hydra, literals
+
+
+def _check_form(override: object) -> None:
+    if not isinstance(override, str):
+        raise UserError(
+            f'Give each setting as a text, such as "data.path=rows.parquet", not as a '
+            f"{type(override).__name__}."
+        )
+    if "=" not in override and not override.startswith("~"):
+        raise UserError(f'"{override}" is not a setting; write name=value.')
+
+
+def _extended(earlier: tuple[str, ...], items: tuple[str, ...]) -> tuple[str, ...]:
+    """A second `data.drop` adds to the first, and an empty one clears it."""
+    if not items:
+        return ()
+    return tuple(dict.fromkeys((*earlier, *items)))
