@@ -2,51 +2,50 @@
 
 import gc
 import os
+import signal
 import sys
 from importlib import import_module
 
 from fl_app.errors import UserError
 from fl_app.log import printable
+from fl_app.runtimes.signals import exit_on_sigterm
 
-HELP = """\
+# Each is a module of fl_app.commands, whose docstring is its --help.
+COMMANDS = {
+    "train": "train one federated model, or a sweep with -m",
+    "compare": "federated against pooled data and each client alone",
+    "audit": "measure what leaks, and what privacy costs",
+    "inspect": "show how a file is read, without training",
+    "predict": "score new rows with a trained model",
+    "report": "write report.html for a run or a sweep",
+    "provision": "write the kits for a deployment",
+    "serve": "run a deployment's server from its kit",
+    "site": "run one site from its kit, on its own file",
+}
+
+_HELP = """\
 fl-app: federated learning for text, tables and event logs
 
-  fl-app train      train one federated model, or a sweep with -m
-  fl-app compare    federated against pooled data and each client alone
-  fl-app audit      measure what leaks, and what privacy costs
-  fl-app inspect    show how a file is read, without training
-  fl-app predict    score new rows with a trained model
-  fl-app report     write report.html for a run or a sweep
-  fl-app provision  write the kits for a deployment
-  fl-app serve      run a deployment's server from its kit
-  fl-app site       run one site from its kit, on its own file
+{commands}
 
 Each command has --help. For example:
   fl-app compare task=fraud data.path=payments.csv data.label=fraud data.client=bank"""
-COMMANDS = [line.split()[1] for line in HELP.splitlines()[2:-3]]
 
 
 def main(arguments: list[str] | None = None) -> int:
-    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    if name in ("-h", "--help"):
-        print(HELP)
-        return 0
-    if name == "--version":
-        print("fl-app", import_module("importlib.metadata").version("fl-app"))
-        return 0
+    """Run a command line, and return its exit status."""
+    if arguments is None:
+        arguments = sys.argv[1:]
+    name, *rest = arguments or ["--help"]
     try:
-        if name not in COMMANDS:
-            raise UserError(f'There is no command "{name}"; choose from {", ".join(COMMANDS)}.')
-        command = import_module(f"fl_app.commands.{name}")
-        if {"-h", "--help"} & set(rest):
-            print(str(command.__doc__).strip())
-        else:
-            command.main(rest)
+        with exit_on_sigterm():
+            _run(name, rest)
     except UserError as error:
-        print("Error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        lines = [printable(line) for line in str(error).split("\n")]
+        print("Error:", "\n".join(lines), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        return 130
+        return 128 + signal.SIGINT
     return 0
 
 
@@ -61,6 +60,24 @@ def program() -> None:
         code = 141
     gc.freeze()  # or the exit would walk every object once more
     sys.exit(code)
+
+
+def _run(name: str, arguments: list[str]) -> None:
+    if name in ("-h", "--help"):
+        lines = [f"  fl-app {command:<10} {purpose}" for command, purpose in COMMANDS.items()]
+        print(_HELP.format(commands="\n".join(lines)))
+    elif name == "--version":
+        from importlib.metadata import version
+
+        print("fl-app", version("fl-app"))
+    elif name in COMMANDS:
+        command = import_module(f"fl_app.commands.{name}")
+        if "-h" in arguments or "--help" in arguments:
+            print(str(command.__doc__).strip())
+        else:
+            command.main(arguments)
+    else:
+        raise UserError(f'There is no command "{name}"; choose from {", ".join(COMMANDS)}.')
 
 
 if __name__ == "__main__":

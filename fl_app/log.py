@@ -1,36 +1,102 @@
-"""The package's log, and how it travels through the output of Flower's processes."""
+"""The package's log, and how its records travel through the output of Flower's processes."""
 
+import json
 import logging
 import re
 import sys
+import time
+from typing import Any
 
-MARK = "fl-app: "
+# Starts each record in a stream of other output, as in RFC 7464.
+_RECORD_SEPARATOR = "\x1e"
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 log = logging.getLogger("fl_app")
 
 
 def printable(text: str) -> str:
     """Users' text on one line, without the control characters that a terminal would obey."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", " ", text)
+    return _CONTROL_CHARACTERS.sub(" ", text)
 
 
-class _Marked(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        warning = "Warning: " if record.levelno >= logging.WARNING else ""
-        print(MARK + warning + printable(record.getMessage()), file=sys.stdout, flush=True)
+def log_progress(what: str, done: int, total: int) -> None:
+    """Log a counted step, such as round 3 of 20. A terminal shows it as a bar."""
+    log.info("%s %s/%s", what, done, total, extra={"facts": {"progress": [what, done, total]}})
+
+
+def log_event(text: str, level: int = logging.INFO, **known: Any) -> None:
+    """Log something that has just happened. A terminal shows it with its time, and every time."""
+    log.log(level, "%s", text, extra={"facts": {"event": True, **known}})
+
+
+def facts(record: logging.LogRecord) -> dict[str, Any]:
+    """What a record says in a form for programs, given as `extra={"facts": ...}`."""
+    return getattr(record, "facts", {})
+
+
+def console_line(record: logging.LogRecord, timed: bool = True) -> str:
+    """A record as people read it."""
+    text = printable(record.getMessage())
+    if facts(record).get("fatal"):
+        text = f"Error: {text}"
+    elif record.levelno >= logging.WARNING:
+        text = f"Warning: {text}"
+    if not timed:
+        return text
+    moment = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record.created))
+    return f"{moment} {text}"
 
 
 def print_log() -> None:
-    """Write the log to standard output, marked so that `relay` can pick it out again."""
-    if not log.handlers:
-        log.addHandler(_Marked())
-        log.setLevel(logging.INFO)
-        log.propagate = False
+    """Write the log to standard output for people, unless it already goes somewhere."""
+    _print_with(_ForPeople())
 
 
-def relay(line: str) -> None:
-    """Log a line of another process's output here, if `print_log` wrote it."""
-    _, marked, text = line.rstrip().partition(MARK)
-    if marked:
-        level = logging.WARNING if text.startswith("Warning: ") else logging.INFO
-        log.log(level, "%s", text.removeprefix("Warning: "))
+def print_records() -> None:
+    """Write the log to standard output for `read_record`, unless it already goes somewhere."""
+    _print_with(_ForPrograms())
+
+
+def read_record(line: str) -> logging.LogRecord | None:
+    """The record that `print_records` wrote in a line of another process's output, if any."""
+    _, _, text = line.partition(_RECORD_SEPARATOR)
+    try:
+        fields, _ = json.JSONDecoder().raw_decode(text)  # Ray may append to the line
+    except ValueError:
+        return None
+    return logging.makeLogRecord(fields)
+
+
+def _print_with(handler: logging.Handler) -> None:
+    if log.handlers:
+        return
+    handler.setLevel(logging.INFO)
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+
+
+def _print(line: str) -> None:
+    """One write, so that no other thread's output lands inside the line."""
+    try:
+        sys.stdout.write(line + "\n")
+        sys.stdout.flush()
+    except OSError:
+        pass  # a log on a full disk must not stop the work
+
+
+class _ForPeople(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _print(console_line(record))
+
+
+class _ForPrograms(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        fields = {
+            "name": record.name,
+            "levelno": record.levelno,
+            "levelname": record.levelname,
+            "msg": record.getMessage(),
+            "facts": facts(record),
+        }
+        _print(_RECORD_SEPARATOR + json.dumps(fields))

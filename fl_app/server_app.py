@@ -1,8 +1,10 @@
 """The Flower ServerApp."""
 
+import logging
+import os
 import shlex
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 from flwr.app import Context, UserConfig
 from flwr.serverapp import Grid, ServerApp
@@ -11,7 +13,7 @@ from fl_app.config.compose import compose
 from fl_app.config.settings import Settings
 from fl_app.errors import UserError
 from fl_app.folder import with_folder
-from fl_app.log import log, print_log, printable
+from fl_app.log import log, log_event, print_log, print_records
 from fl_app.server.outcome import Outcome
 from fl_app.server.run import coordinate
 from fl_app.server.summary import summary
@@ -32,59 +34,59 @@ app = ServerApp()
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
-    if "settings" in context.run_config:  # our own commands have composed them already
-        settings = Settings.model_validate_json(str(context.run_config["settings"]))
-        if settings.runtime == "local":
-            coordinate(grid, settings)
-        else:
-            with _printing():
-                _run(grid, settings)
+    """Run what `fl-app train` has composed, or else what `flwr run` was given."""
+    if "settings" not in context.run_config:
+        _for_flwr_run(grid, context)
         return
-    with _printing():
-        settings = with_folder(_from_flwr_run(context.run_config))
-        for name, value in summary(_run(grid, settings).result).items():
-            log.info("%s: %s", name, value)
-        log.info("run folder: %s", settings.output)
+    settings = Settings.model_validate_json(str(context.run_config["settings"]))
+    if settings.runtime == "local":
+        coordinate(grid, settings)
+        return
+    print_records()
+    with _logging_mistakes():
+        _under_superlink(grid, context, settings)
 
 
-def _run(grid: Grid, settings: Settings) -> Outcome:
-    """Under a SuperLink, whose kind settles the runtime."""
-    from flwr.proto.control_pb2 import ListNodesRequest
-    from flwr.supercore.control import ControlHttpClient
-    from flwr.superlink.grid import HttpGrid
+def _for_flwr_run(grid: Grid, context: Context) -> None:
+    print_log()
+    with _logging_mistakes():
+        settings = with_folder(_compose(context.run_config))
+        outcome = _under_superlink(grid, context, settings)
+    for name, value in summary(outcome.result).items():
+        log.info("%s: %s", name, value)
+    log.info("run folder: %s", settings.output)
 
-    if not isinstance(grid, HttpGrid):
+
+def _under_superlink(grid: Grid, context: Context, settings: Settings) -> Outcome:
+    """The kind of SuperLink settles the runtime."""
+    from fl_app.runtimes.flower import deployed  # slow to import, and no local run needs it
+
+    if not deployed.is_deployment(grid):
         if settings.runtime == "deployment":
             raise UserError("This SuperLink only simulates; name another with connection=.")
         return coordinate(grid, settings.but(runtime="simulation"))
+    command = int(context.run_config.get("command", 0))
+    sites = deployed.open_grid(grid, command)
+    folder = settings.output
+    log_event(f"The run has started; its folder is {folder}", folder=folder, process=os.getpid())
     if settings.data.path or settings.dataset != "demo":
         log.warning("Each site reads its own file, so data.path and dataset do not apply.")
-    registered = {}
-    if not grid._insecure:  # without TLS nodes register themselves, and may never come back
-        # A grid shows only the nodes that are online.
-        control = ControlHttpClient.from_server_address(grid._addr, False, grid._cert, [])
-        with closing(control):
-            nodes = control.ListNodes(ListNodesRequest()).nodes_info
-        registered = {
-            node.node_id: node.name or f"node {node.node_id}"
-            for node in nodes
-            if node.status != "unregistered"
-        }
-    return coordinate(grid, settings.but(runtime="deployment"), registered)
+    outcome = coordinate(sites, settings.but(runtime="deployment"), sites.registered())
+    log_event("The run has completed.")
+    return outcome
 
 
 @contextmanager
-def _printing() -> Iterator[None]:
-    """Under a SuperLink, standard output is the only way to the user."""
-    print_log()
+def _logging_mistakes() -> Iterator[None]:
+    """Under a SuperLink, the log is the only way to the user."""
     try:
         yield
     except UserError as error:
-        print(f"Error: {printable(str(error))}", flush=True)
+        log_event(str(error), logging.ERROR, fatal=str(error))
         raise
 
 
-def _from_flwr_run(config: UserConfig) -> Settings:
+def _compose(config: UserConfig) -> Settings:
     overrides = [f"{name}={config[key]}" for key, name in _SHORTCUTS.items() if config[key] != ""]
     try:
         overrides += shlex.split(str(config["overrides"]))

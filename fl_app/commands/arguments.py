@@ -11,11 +11,14 @@ from fl_app.errors import UserError
 
 @dataclass(frozen=True)
 class Invocation:
+    """A command line of Hydra overrides."""
+
     overrides: list[str]
     multirun: bool
     config_dir: str | None
 
     def settings(self) -> Settings:
+        """The settings of the one run that it describes."""
         if self.multirun:
             raise UserError("Only train sweeps with -m; give this command one value per setting.")
         return compose(self.overrides, self.config_dir)
@@ -23,7 +26,9 @@ class Invocation:
 
 def parse(arguments: Sequence[str]) -> Invocation:
     """`-m` and `--config-dir` may stand anywhere among the overrides."""
-    overrides, multirun, config_dir = [], False, None
+    overrides = []
+    multirun = False
+    config_dir = None
     remaining = iter(arguments)
     for argument in remaining:
         flag, _, value = argument.partition("=")
@@ -44,10 +49,15 @@ def options(
     arguments: Sequence[str], required: Sequence[str], optional: Sequence[str] = ()
 ) -> dict[str, str]:
     """Values exactly as the shell passed them."""
-    given = {name: value for name, _, value in (a.partition("=") for a in arguments)}
-    if unknown := [name for name in given if name not in (*required, *optional)]:
-        known = ", ".join(f"{name}=" for name in (*required, *optional))
-        raise UserError(f'There is no option "{unknown[0]}"; this command takes {known}.')
-    if missing := [name for name in required if not given.get(name)]:
-        raise UserError(f"This command needs {' and '.join(f'{name}=' for name in missing)}.")
+    known = [*required, *optional]
+    given = {}
+    for argument in arguments:
+        name, _, value = argument.partition("=")
+        if name not in known:
+            listed = ", ".join(f"{option}=" for option in known)
+            raise UserError(f'There is no option "{name}"; this command takes {listed}.')
+        given[name] = value
+    missing = [f"{name}=" for name in required if not given.get(name)]
+    if missing:
+        raise UserError(f"This command needs {' and '.join(missing)}.")
     return given

@@ -22,25 +22,37 @@ _PRESET = "task", *(f"data.{role}" for role in _ROLES)
 
 
 def main(arguments: list[str]) -> None:
+    """Do the one of the three things that the options ask for."""
     asked = {argument.partition("=")[0] for argument in arguments}
     if "add" in asked:
-        given = options(arguments, ["add"], ["key", "kit"])
-        key = Path(given["key"]).expanduser() if "key" in given else None
-        kit = kits.add(_server_kit(given), given["add"], key)
-        missing = " It has no key: the site puts its own in it as site.key." if key else ""
-        terminal.say(f"Send {kit} to {given['add']}.{missing}")
+        _add(options(arguments, ["add"], ["key", "kit"]))
     elif "revoke" in asked:
-        given = options(arguments, ["revoke"], ["kit"])
-        kits.revoke(_server_kit(given), given["revoke"])
-        terminal.say(f"{given['revoke']} is revoked in {_server_kit(given).absolute()}.")
+        _revoke(options(arguments, ["revoke"], ["kit"]))
     else:
-        given = options(arguments, ["server"], ["sites", "output", *_PRESET])
-        output = Path(given.get("output") or "kits").expanduser().absolute()
-        sites = names(given.get("sites", ""))
-        kits.provision(output, given["server"], sites, {k: given[k] for k in _PRESET if k in given})
-        terminal.say(f"The kits are in {output}. Each holds a private key, so send it securely.")
-        starts = [(f"{name}:", f"{name}/start FILE") for name in sites]
-        terminal.show_table([("server:", "server/start"), *starts])
+        _provision(options(arguments, ["server"], ["sites", "output", *_PRESET]))
+
+
+def _provision(given: dict[str, str]) -> None:
+    output = Path(given.get("output") or "kits").expanduser().absolute()
+    sites = names(given.get("sites", ""))
+    preset = {key: given[key] for key in _PRESET if key in given}
+    kits.provision(output, given["server"], sites, preset)
+    terminal.say(f"The kits are in {output}. Each holds a private key, so send it securely.")
+    starts = [(f"{name}:", f"{name}/start FILE") for name in sites]
+    terminal.show_table([("server:", "server/start"), *starts])
+
+
+def _add(given: dict[str, str]) -> None:
+    key = Path(given["key"]).expanduser() if "key" in given else None
+    kit = kits.add(_server_kit(given), given["add"], key)
+    missing = " It has no key: the site puts its own in it as site.key." if key else ""
+    terminal.say(f"Send {kit} to {given['add']}.{missing}")
+
+
+def _revoke(given: dict[str, str]) -> None:
+    server = _server_kit(given)
+    kits.revoke(server, given["revoke"])
+    terminal.say(f"{given['revoke']} is revoked in {server.absolute()}.")
 
 
 def _server_kit(given: dict[str, str]) -> Path:

@@ -14,6 +14,7 @@ from fl_app.commands.arguments import options
 
 
 def main(arguments: list[str]) -> None:
+    """Write the report."""
     folder = Path(options(arguments, ["run"])["run"]).expanduser().absolute()
     from fl_app.reports.report import write_report
 

@@ -13,6 +13,7 @@ from fl_app.log import print_log
 
 
 def main(arguments: list[str]) -> None:
+    """Run the server."""
     if len(arguments) != 1:
         raise UserError("Give the folder of the server's kit, as in: fl-app serve kits/server")
     from fl_app.deployment.serving import serve

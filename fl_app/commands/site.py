@@ -9,51 +9,38 @@ stopped. The keys are those of the kit's site.toml. The kit's `start` runs this 
 
 import re
 from pathlib import Path
-from typing import Any
 
 from fl_app.deployment import kits
 from fl_app.errors import UserError
-from fl_app.log import log, print_log
-from fl_app.runtimes import services
+from fl_app.log import print_log
+
+_KEY = re.compile(r"[a-z._-]+=")
 
 
 def main(arguments: list[str]) -> None:
+    """Run the site."""
     if not arguments:
         raise UserError("Give the site's kit and file, as in: fl-app site kits/alder payments.csv")
     kit = Path(arguments[0]).expanduser().resolve()
-    config = _config(kit, arguments[1:])
-    from fl_app.node.site.ledger import Ledger
-    from fl_app.node.site.policy import Site
-    from fl_app.protocol.messages import code_hash
-    from fl_app.runtimes.flower.fleet import FleetNode
-
-    print_log()
-    site, code = Site.from_config(config, 0), code_hash()
-    with services.exit_on_sigterm(), kits.in_use(kit):
-        services.bypass_proxy()
-        node = FleetNode(str(site.server), kit)
-        log.info("%s", site.try_file())
-        log.info("%s", Ledger.load(site).describe(site.delta))
-        node.join()
-        log.info(
-            "%s is connected to %s with code %s, and waits for runs.", site.name, site.server, code
-        )
-        node.run(config)
-
-
-def _config(kit: Path, arguments: list[str]) -> dict[str, Any]:
-    """The flat node config. A relative path in site.toml starts at the kit."""
-    config = kits.read_config(kit, "site")
-    config |= {f"data.{key}": value for key, value in dict(config.pop("data", {})).items()}
-    config.setdefault("folder", ".")
-    for key in config.keys() & {"data.path", "folder"}:
-        config[key] = str(kit / Path(str(config[key])).expanduser())
-    files = [a for a in arguments if Path(a).exists() or not re.match(r"[a-z._-]+=", a)]
-    if len(files) > 1:
-        raise UserError("Give one file or folder; put a pattern such as '*.csv' in quotes.")
-    for argument in arguments:
-        key, value = ("data.path", argument) if argument in files else argument.split("=", 1)
-        config[key] = value
+    config = kits.node_config(kit) | _overrides(arguments[1:])
     if not config.get("data.path"):
         raise UserError(f"Give the path of this site's file, as in: {kit / 'start'} payments.csv")
-    return config
+    from fl_app.deployment.site import run_site
+
+    print_log()
+    run_site(kit, config)
+
+
+def _overrides(arguments: list[str]) -> dict[str, str]:
+    """A file's name may look like a key and a value, as year=2024.csv does."""
+    files = [text for text in arguments if Path(text).exists() or not _KEY.match(text)]
+    if len(files) > 1:
+        raise UserError("Give one file or folder; put a pattern such as '*.csv' in quotes.")
+    overrides = {}
+    for argument in arguments:
+        if argument in files:
+            overrides["data.path"] = argument
+        else:
+            key, _, value = argument.partition("=")
+            overrides[key] = value
+    return overrides

@@ -1,27 +1,27 @@
 """What commands show. Users' text is never read as markup or as control codes."""
 
 import logging
-import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Table
 from rich.text import Text
 
-from fl_app.log import log, printable
+from fl_app.log import console_line, facts, log, printable
 
-_STEP = re.compile(r"(\w+) (\d+)/(\d+)")  # a log line such as "round 3/20"
-_QUIET_SECONDS = 10  # between such lines where there is no terminal for a bar
+_QUIET_SECONDS = 10  # between lines of progress where there is no terminal for a bar
 
 
 def say(text: str) -> None:
+    """Print one line."""
     print(printable(text))
 
 
 def show_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
+    """Print rows in aligned columns."""
     table = Table(show_header=bool(header), box=None, pad_edge=False)
     cells = [[Text(printable(str(cell))) for cell in row] for row in rows]
     for name in header or [""] * len(cells[0]):
@@ -39,11 +39,11 @@ def show_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> 
 def progress() -> Iterator[None]:
     """Show the package's log on standard error, with counted steps as a bar."""
     console = Console(stderr=True)
-    columns = *Progress.get_default_columns()[:2], MofNCompleteColumn()
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        handler, level = _Handler(bar), log.level
+    columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn()
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    with bar:
+        handler = _Handler(bar)
+        level = log.level
         log.addHandler(handler)
         log.setLevel(logging.INFO)
         log.propagate = False  # some libraries give the root logger a handler of their own
@@ -58,20 +58,26 @@ def progress() -> Iterator[None]:
 class _Handler(logging.Handler):
     def __init__(self, bar: Progress) -> None:
         super().__init__()
-        self._bar, self._task = bar, bar.add_task("starting", total=None)
-        self._shown: set[str] = set()
-        self._told = time.monotonic()
+        self._bar = bar
+        self._task = bar.add_task("starting", total=None)
+        self._remarks: set[str] = set()
+        self._printed_at = time.monotonic()
 
     def emit(self, record: logging.LogRecord) -> None:
-        text = printable(record.getMessage())
-        if step := _STEP.fullmatch(text):
-            self._bar.update(
-                self._task, description=step[1], completed=int(step[2]), total=int(step[3])
-            )
-            if self._bar.disable and time.monotonic() > self._told + _QUIET_SECONDS:
-                self._told = time.monotonic()
-                self._bar.console.print(Text(text))
-        elif text not in self._shown:  # every worker that reads a file has the same remarks
-            self._shown.add(text)
-            prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-            self._bar.console.print(Text(prefix + text), soft_wrap=True)
+        if "progress" in facts(record):
+            self._advance(record)
+        elif facts(record).get("event"):  # it happened just now, and may happen again
+            self._print(console_line(record))
+        elif record.getMessage() not in self._remarks:  # each worker that reads a file has the same
+            self._remarks.add(record.getMessage())
+            self._print(console_line(record, timed=False))
+
+    def _advance(self, record: logging.LogRecord) -> None:
+        what, done, total = facts(record)["progress"]
+        self._bar.update(self._task, description=what, completed=done, total=total)
+        if self._bar.disable and time.monotonic() > self._printed_at + _QUIET_SECONDS:
+            self._print(console_line(record))
+
+    def _print(self, line: str) -> None:
+        self._printed_at = time.monotonic()
+        self._bar.console.print(Text(line), soft_wrap=True)

@@ -1,6 +1,5 @@
 """The folders that set up a deployment: one for the server and one for each site."""
 
-import json
 import re
 import tomllib
 from collections.abc import Iterator, Sequence
@@ -8,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import tomli_w
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
 from filelock import FileLock, Timeout
 
@@ -17,6 +17,8 @@ from fl_app.errors import UserError
 FORMAT = 1
 PORT = 8443
 _ADDRESS = re.compile(r"(?P<host>[a-z\d][a-z\d.-]*|\[[a-f\d:]+\])(:(?P<port>\d{1,5}))?", re.A)
+
+SiteKeys = dict[str, EllipticCurvePublicKey | None]
 
 _SERVER = """\
 format = {format}
@@ -69,25 +71,25 @@ WantedBy=multi-user.target
 
 def provision(output: Path, address: str, sites: Sequence[str], preset: dict[str, str]) -> None:
     """Write all kits. `preset` holds the keys that each site's config starts with."""
-    parts = _ADDRESS.fullmatch(address.lower())
-    if not parts or not 0 < (port := int(parts["port"] or PORT)) < 2**16:
-        raise UserError(
-            f'server="{address}" is not a host name or address, such as fl.example.org.'
-        )
-    host, server = parts["host"], output / "server"
+    host, port = _split_address(address)
+    server = output / "server"
     _check_new(server, sites)
     if server.exists():
         raise UserError(f"{server} already exists; use add= for a new site, or another output.")
-    everywhere = "[::]" if host.startswith("[") else "0.0.0.0"
-    private = host in ("localhost", "[::1]") or host.startswith("127.")
-    listen = host.replace("localhost", "127.0.0.1") if private else everywhere
     config = _SERVER.format(
-        format=FORMAT, address=f"{host}:{port}", listen=f"{listen}:{port}", preset=_toml(preset)
+        format=FORMAT,
+        address=f"{host}:{port}",
+        listen=f"{_interface(host)}:{port}",
+        preset=_dotted_toml(preset),
     )
-    files = zip(
-        ("ca.crt", "server.crt", "server.key"), authority.certify(host.strip("[]")), strict=True
-    )
-    _write_kit(server, "serve", {"server.toml": config.encode(), **dict(files)})
+    authority_certificate, certificate, key = authority.certify(host.strip("[]"))
+    files = {
+        "server.toml": config.encode(),
+        "ca.crt": authority_certificate,
+        "server.crt": certificate,
+        "server.key": key,
+    }
+    _write_kit(server, "serve", files)
     for name in sites:
         add(server, name)
 
@@ -97,9 +99,8 @@ def add(server: Path, name: str, own_key: Path | None = None) -> Path:
     config = read_config(server, "server")
     _check_new(server, [name])
     kit = server.resolve().with_name(name)
-    text = _SITE.format(
-        format=FORMAT, name=name, address=config["address"], preset=_toml(config.get("site", {}))
-    )
+    preset = _dotted_toml(config.get("site", {}))
+    text = _SITE.format(format=FORMAT, name=name, address=config["address"], preset=preset)
     files = {"site.toml": text.encode(), "ca.crt": (server / "ca.crt").read_bytes()}
     if own_key:
         public = authority.read_public_key(own_key)
@@ -109,23 +110,26 @@ def add(server: Path, name: str, own_key: Path | None = None) -> Path:
         files["site.key"], public = authority.new_node_key()
     _write_kit(kit, "site", files)
     # Readable by the server's user even if root adds it, or no later revocation would be seen.
-    _write(server / "sites" / f".{name}", authority.openssh(public), 0o644)
-    (server / "sites" / f".{name}").rename(server / "sites" / f"{name}.pub")  # the server watches
+    draft = server / "sites" / f".{name}"
+    _write(draft, authority.openssh(public), 0o644)
+    draft.rename(server / "sites" / f"{name}.pub")  # a running server must never see half of it
     return kit
 
 
 def revoke(server: Path, name: str) -> None:
+    """Take a site off the server's list."""
     read_config(server, "server")
-    if name not in (admitted := site_keys(server)):
+    admitted = site_keys(server)
+    if name not in admitted:
         raise UserError(f"There is no site {name}; these are {', '.join(admitted) or 'none'}.")
     # Kept, because Flower never takes a revoked key again.
     number = len(list(server.glob("sites/*.revoked"))) + 1
     (server / "sites" / f"{name}.pub").rename(server / "sites" / f"{name}.pub.{number}.revoked")
 
 
-def site_keys(server: Path) -> dict[str, EllipticCurvePublicKey | None]:
-    """None for a damaged file, which must not keep any other site from being revoked."""
-    keys: dict[str, EllipticCurvePublicKey | None] = {}
+def site_keys(server: Path) -> SiteKeys:
+    """The admitted sites' keys by name. A damaged file gives None, and holds up no other site."""
+    keys: SiteKeys = {}
     for file in sorted(server.glob("sites/*.pub")):
         try:
             keys[file.stem] = authority.read_public_key(file)
@@ -145,9 +149,22 @@ def read_config(kit: Path, role: str) -> dict[str, Any]:
         raise UserError(f"Cannot read {path}: {error}.") from None
     if config.get("format") != FORMAT:
         raise UserError(f"{path} has format {config.get('format')}; this version reads {FORMAT}.")
-    for key in ("address", "listen") if role == "server" else ("server",):
-        if not ((parts := _ADDRESS.fullmatch(str(config.get(key, "")).lower())) and parts["port"]):
+    addresses = ["address", "listen"] if role == "server" else ["server"]
+    for key in addresses:
+        parts = _ADDRESS.fullmatch(str(config.get(key, "")).lower())
+        if not (parts and parts["port"]):
             raise UserError(f'{path} needs a line such as {key} = "host:{PORT}".')
+    return config
+
+
+def node_config(kit: Path) -> dict[str, Any]:
+    """site.toml with flat keys such as data.path. A relative path in it starts at the kit."""
+    config = read_config(kit, "site")
+    for key, value in dict(config.pop("data", {})).items():
+        config[f"data.{key}"] = value
+    config.setdefault("folder", ".")
+    for key in config.keys() & {"data.path", "folder"}:
+        config[key] = str(kit / Path(str(config[key])).expanduser())
     return config
 
 
@@ -164,6 +181,25 @@ def in_use(kit: Path) -> Iterator[Path]:
         yield kit / "state"
 
 
+def _split_address(address: str) -> tuple[str, int]:
+    parts = _ADDRESS.fullmatch(address.lower())
+    port = int(parts["port"] or PORT) if parts else 0
+    if not parts or not 0 < port < 2**16:
+        raise UserError(
+            f'server="{address}" is not a host name or address, such as fl.example.org.'
+        )
+    return parts["host"], port
+
+
+def _interface(host: str) -> str:
+    """Where the proxy listens: on loopback if the sites look for it there, or else everywhere."""
+    if host == "localhost":
+        return "127.0.0.1"
+    if host == "[::1]" or host.startswith("127."):
+        return host
+    return "[::]" if host.startswith("[") else "0.0.0.0"
+
+
 def _check_new(server: Path, names: Sequence[str]) -> None:
     taken = {"server", *map(str.casefold, site_keys(server))}
     for name in names:
@@ -171,18 +207,23 @@ def _check_new(server: Path, names: Sequence[str]) -> None:
             raise UserError(f'"{name}" cannot name a site; use letters, digits, - and _.')
         if name.casefold() in taken:
             raise UserError(f"The name {name} is taken.")
-        if (kit := server.resolve().with_name(name)).exists():
+        kit = server.resolve().with_name(name)
+        if kit.exists():
             raise UserError(f"{kit} already exists; move it away first.")
         taken.add(name.casefold())
 
 
-def _toml(values: dict[str, Any], prefix: str = "") -> str:
-    return "".join(
-        _toml(value, f"{prefix}{key}.")
-        if isinstance(value, dict)
-        else f"{prefix}{key} = {json.dumps(value, ensure_ascii=False)}\n"
-        for key, value in values.items()
-    )
+def _dotted_toml(values: dict[str, Any], prefix: str = "") -> str:
+    """Lines such as data.label = "fraud". With no [table] above it, any line can be added below."""
+    lines = []
+    for key, value in values.items():
+        if isinstance(value, dict):
+            lines.append(_dotted_toml(value, f"{prefix}{key}."))
+        else:
+            *tables, name = key.split(".")
+            path = "".join(f"{table}." for table in tables)
+            lines.append(prefix + path + tomli_w.dumps({name: value}))
+    return "".join(lines)
 
 
 def _write_kit(kit: Path, command: str, files: dict[str, bytes]) -> None:

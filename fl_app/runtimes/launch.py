@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from fl_app.config.settings import Settings
+from fl_app.errors import UserError
 from fl_app.folder import with_folder
-from fl_app.log import log, relay
 
 
 def launch(settings: Settings) -> tuple[Path, dict[str, Any]]:
@@ -17,19 +17,24 @@ def launch(settings: Settings) -> tuple[Path, dict[str, Any]]:
         from fl_app.runtimes import local
 
         local.run(settings)
+    elif settings.runtime == "simulation":
+        from fl_app.runtimes import simulation
+
+        simulation.run(settings)
     else:
-        _submit(settings)
+        from fl_app.runtimes.flower import submission
+
+        submission.deploy(settings)
     folder = Path(str(settings.output))
     return folder, json.loads((folder / "result.json").read_bytes())
 
 
-def _submit(settings: Settings) -> None:
-    from fl_app.runtimes import simulation
-    from fl_app.runtimes.flower import superlink
+def launch_detached(settings: Settings) -> Path:
+    """Start a deployed run that outlives this process, and return its folder."""
+    if settings.runtime != "deployment":
+        raise UserError("--detach needs runtime=deployment; other runs end with their command.")
+    from fl_app.runtimes.flower import submission
 
-    try:
-        (simulation.run if settings.runtime == "simulation" else superlink.deploy)(settings, relay)
-    except (KeyboardInterrupt, SystemExit, superlink.NoSuperLink):
-        if (Path(str(settings.output)) / "config.yaml").exists():
-            log.warning("Stopped; go on with resume=%s", settings.output)
-        raise
+    settings = with_folder(settings)
+    submission.deploy_detached(settings)
+    return Path(str(settings.output))

@@ -1,11 +1,10 @@
 """Other programs, such as Flower's SuperLink, that must end when the command does."""
 
 import os
-import signal
+import shutil
 import socket
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -18,14 +17,15 @@ from fl_app.runtimes import supervisor
 
 HOST = "127.0.0.1"
 START_SECONDS = 120
+_LEAST_FREE_BYTES = 8 * 2**20
 
 
 def superlink(
-    options: Sequence[str], port: int, environment: dict[str, str], log: Path
+    command: Sequence[str], port: int, environment: dict[str, str], log: Path
 ) -> AbstractContextManager[psutil.Popen]:
-    command = ["flower-superlink", f"--host={HOST}", f"--port={port}", *options]
-    command += ["--disable-runtime-dependency-installation"]
-    return service(command, (HOST, port), environment, log)
+    """A SuperLink on loopback that installs nothing, as a `service`."""
+    options = [f"--host={HOST}", f"--port={port}", "--disable-runtime-dependency-installation"]
+    return service([*command, *options], (HOST, port), environment, log)
 
 
 @contextmanager
@@ -48,8 +48,9 @@ def service(
         members = [process]
         try:
             if not _listens(process, address):
-                name, tail = Path(command[0]).name, log.read_text()[-2000:]
-                raise UserError(f"{name} did not start; its log ends:\n{tail}")
+                check_disk(log.parent)
+                tail = log.read_text()[-2000:]
+                raise UserError(f"{log.stem} did not start; its log ends:\n{tail}")
             members += process.children(recursive=True)  # known now, in case it crashes
             yield process
         finally:
@@ -66,10 +67,11 @@ def flower_environment(home: Path) -> dict[str, str]:
         "FLWR_DISABLE_UPDATE_CHECK": "1",
         "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.5",
     }
-    for name in ("PYTHONPATH", "FL_APP_DATA_DIR"):
-        if value := os.environ.get(name):
-            paths = value.split(os.pathsep) if name == "PYTHONPATH" else [value]
-            environment[name] = os.pathsep.join(str(Path(p).expanduser().absolute()) for p in paths)
+    if os.environ.get("PYTHONPATH"):
+        paths = os.environ["PYTHONPATH"].split(os.pathsep)
+        environment["PYTHONPATH"] = os.pathsep.join(map(_absolute, paths))
+    if os.environ.get("FL_APP_DATA_DIR"):
+        environment["FL_APP_DATA_DIR"] = _absolute(os.environ["FL_APP_DATA_DIR"])
     return environment
 
 
@@ -80,22 +82,28 @@ def bypass_proxy() -> None:
         os.environ["no_proxy"] = ",".join(filter(None, [*exempt, HOST]))
 
 
-@contextmanager
-def exit_on_sigterm() -> Iterator[None]:
-    """By default SIGTERM ends Python without running any clean-up."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+def check_disk(folder: Path) -> None:
+    """Name a full disk, which Flower would report only as an internal error."""
+    if shutil.disk_usage(folder).free < _LEAST_FREE_BYTES:
+        raise UserError(f"The disk that holds {folder} is full; free some space.")
+
+
+def is_alive(process: psutil.Process) -> bool:
+    """Whether a process still runs. One that has ended may stay listed until its parent looks."""
     try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def free_port() -> int:
+    """A port on loopback on which nothing listens."""
     with socket.create_server((HOST, 0)) as server:
         return server.getsockname()[1]
+
+
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().absolute())
 
 
 def _listens(process: psutil.Popen, address: tuple[str, int]) -> bool:

@@ -2,54 +2,59 @@
 
 import os
 import site
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import tomli_w
+
 from fl_app.config.settings import Settings
 from fl_app.runtimes import services
+from fl_app.runtimes.signals import exit_on_sigterm
 
 
 @dataclass(frozen=True)
 class SuperLink:
+    """A running SuperLink."""
+
     address: str
     environment: dict[str, str]  # under which `flwr` commands use this SuperLink
 
 
-def run(settings: Settings, on_line: Callable[[str], None]) -> None:
+def run(settings: Settings) -> None:
+    """Start a SuperLink, and run the app on it to its end."""
     with own_superlink() as link:
         # Imported only now, while the SuperLink is busy starting its own helper.
-        from flwr.cli.typing import SuperLinkConnection
-        from flwr.proto.federation_config_pb2 import SimulationConfig
-
-        from fl_app.runtimes.flower.superlink import submit
+        from fl_app.runtimes.flower import submission
 
         nodes = settings.num_nodes or 2
-        simulation = SimulationConfig(num_supernodes=nodes, client_resources_num_cpus=1)
+        cpus = None
         if link.environment["RAY_ADDRESS"] == "local":
             # Flower starts a worker per CPU, and each one loads PyTorch and the data.
-            simulation.init_args_num_cpus = min(nodes, os.cpu_count() or 1)
-        connection = SuperLinkConnection("simulation", address=link.address, insecure=True)
-        submit(settings, connection, on_line, simulation)
+            cpus = min(nodes, os.cpu_count() or 1)
+        submission.simulate(settings, link.address, nodes, cpus)
 
 
 @contextmanager
 def own_superlink() -> Iterator[SuperLink]:
     """A simulation SuperLink on loopback, which ends with the block, as do Ray's processes."""
     # In /tmp, because Ray's sockets lie deep inside and their paths may have only 103 bytes.
-    with services.exit_on_sigterm(), TemporaryDirectory(prefix="fl-app-", dir="/tmp") as folder:
-        home, port = Path(folder), services.free_port()
+    with exit_on_sigterm(), TemporaryDirectory(prefix="fl-app-", dir="/tmp") as folder:
+        home = Path(folder)
+        port = services.free_port()
         link = SuperLink(f"{services.HOST}:{port}", _environment(home))
-        (home / "config.toml").write_text(
-            '[superlink]\ndefault = "simulation"\n'
-            f'[superlink.simulation]\naddress = "{link.address}"\ninsecure = true\n'
-        )
+        connections = {
+            "default": "simulation",
+            "simulation": {"address": link.address, "insecure": True},
+        }
+        (home / "config.toml").write_text(tomli_w.dumps({"superlink": connections}))
         # Ray's workers prefer packages in their working directory to the bundle's, so it has none.
         (home / "work").mkdir()
         log = home / "work" / "superlink.log"
-        with services.superlink(["--insecure", "--simulation"], port, link.environment, log):
+        command = ["flower-superlink", "--insecure", "--simulation"]
+        with services.superlink(command, port, link.environment, log):
             yield link
 
 

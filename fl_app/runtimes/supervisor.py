@@ -24,15 +24,22 @@ def kill_sessions(leaders: list[psutil.Process]) -> None:
     for leader in leaders:
         with suppress(psutil.NoSuchProcess):
             sessions.update(child.pid for child in leader.children(recursive=True))
-    deadline, found = time.monotonic() + KILL_SECONDS, True
-    while found and time.monotonic() < deadline:
-        found = False
-        for pid in set(psutil.pids()) - {os.getpid()}:
-            with suppress(OSError, psutil.NoSuchProcess):
-                if os.getsid(pid) in sessions:
-                    member = psutil.Process(pid)
-                    found |= member.status() != psutil.STATUS_ZOMBIE
-                    member.kill()
+    deadline = time.monotonic() + KILL_SECONDS
+    while _kill_members(sessions) and time.monotonic() < deadline:
+        pass  # a dying process may have started another
+
+
+def _kill_members(sessions: set[int]) -> bool:
+    """Returns whether any of them was still alive."""
+    found = False
+    for pid in set(psutil.pids()) - {os.getpid()}:
+        with suppress(OSError, psutil.NoSuchProcess):
+            if os.getsid(pid) in sessions:
+                member = psutil.Process(pid)
+                if member.status() != psutil.STATUS_ZOMBIE:
+                    found = True
+                member.kill()
+    return found
 
 
 def _end_with_input() -> None:

@@ -83,7 +83,7 @@ class Deployment:
 
     def superlink(self):
         descendants = self.service.process.children(recursive=True)
-        return next(p for p in descendants if "".join(p.cmdline()[1:2]).endswith("-superlink"))
+        return next(p for p in descendants if "".join(p.cmdline()[3:4]).endswith(".superlink"))
 
     def result(self, output):
         return json.loads((self.server.folder / output / "result.json").read_text())

@@ -1,179 +1,222 @@
-"""A site's node: Flower's Fleet protocol and the installed ClientApp, in one process.
+"""A kit's site as a node of the SuperLink.
 
 Flower's own SuperNode runs whatever code the server sends, starts a new process for each message
-and looks for messages every 3 s. This one fetches no code, keeps its data loaded and opens no port.
+and looks for messages every 3 s. This one fetches no code, opens no port and uses the mailbox.
 """
 
+import secrets
+import ssl
 import threading
 import time
-from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from pathlib import Path
+from typing import TypeVar
+from urllib.parse import urlencode
 
 import httpx
-from flwr.app import Context, Error, Message, RecordDict, UserConfig
-from flwr.app.message import remove_content_from_message
-from flwr.common.serde import message_to_proto
-from flwr.proto import fleet_pb2 as fleet
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
+from flwr.app import Message
+from flwr.common.serde import message_from_proto, message_to_proto
+from flwr.proto import fleet_pb2 as api
 from flwr.proto.heartbeat_pb2 import SendNodeHeartbeatRequest
 from flwr.proto.node_pb2 import Node
-from flwr.supercore.inflatable import inflatable_protobuf_utils as objects
-from flwr.supercore.inflatable.inflatable_object import (
-    get_all_nested_objects,
-    get_object_tree,
-    no_object_id_recompute,
-)
-from flwr.supercore.inflatable.inflatable_utils import (
-    ObjectPullError,
-    pull_and_inflate_object_from_tree,
-    push_objects,
-)
+from flwr.proto.run_pb2 import GetRunRequest, RunStatus
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
+from google.protobuf.message import Message as Protobuf
 
-from fl_app.client_app import app
-from fl_app.deployment import authority
 from fl_app.errors import UserError
 from fl_app.log import log
-from fl_app.protocol.messages import Ask, Fault
+from fl_app.runtimes.flower import wire
 
-HEARTBEAT_SECONDS = 15  # the SuperLink counts a node as gone after twice this
-POLL_SECONDS = 0.25  # looking more often only keeps the SuperLink from its work
-RETRY_SECONDS = 2
+Result = TypeVar("Result")
+Answer = TypeVar("Answer", bound=Protobuf)
+
+_TIMEOUT_SECONDS = 15  # of silence on a connection; the mailbox answers within 5
+_BEAT_SECONDS = 4
+_RETRY_SECONDS = 1
+_REMINDER_SECONDS = 25
 
 
-class Unreachable(UserError):
-    """The server may come back."""
+class TooLarge(Exception):
+    """The server's proxy does not take a reply of this size."""
 
 
 class FleetNode:
-    def __init__(self, server: str, kit: Path) -> None:
-        authority.check_certificate(kit / "ca.crt")
-        key = authority.read_private_key(kit / "site.key")
-        signer = NodeAuthHttpInterceptor(key, key.public_key())
-        self._client = FleetHttpClient.from_server_address(
-            server, False, (kit / "ca.crt").read_bytes(), [signer]
+    """Each call outlasts outages and a wrong clock, and says what it waits for.
+
+    Only what waiting cannot mend, such as a revoked key, raises a `UserError`.
+    """
+
+    def __init__(
+        self, server: str, authority: Path, key: EllipticCurvePrivateKey, id_file: Path
+    ) -> None:
+        """`authority` is the certificate to trust. `id_file` keeps the node's id over a crash."""
+        trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        trust.load_verify_locations(authority)
+        self._client = FleetHttpClient(
+            f"https://{server}",
+            interceptors=[NodeAuthHttpInterceptor(key, key.public_key())],
+            verify=trust,
+            timeout=_TIMEOUT_SECONDS,
         )
-        self._server, self._public = server, public_key_to_bytes(key.public_key())
-        self._id_file = kit / "state" / "node-id"
-        self._node = Node()
+        self._server = server
+        self._public_key = public_key_to_bytes(key.public_key())
+        self._id_file = id_file
+        self.id = 0
         with suppress(FileNotFoundError, ValueError):
-            self._node.node_id = int(self._id_file.read_text())
-        self._joining, self._left = threading.Lock(), threading.Event()
+            self.id = int(id_file.read_text())
+        self._process = secrets.token_hex(8)  # by which the mailbox notices a restart
+        self._plan = ""
+        self._joining = threading.Lock()
+        self._joined = False
+        self._left = threading.Event()
 
     def join(self) -> None:
-        """Go online anew, which also tells the server to give up on any answer that we owe."""
-        request = fleet.ActivateNodeRequest(
-            public_key=self._public, heartbeat_interval=HEARTBEAT_SECONDS
+        """Go online, and stay so until `leave`."""
+        self._persist(self._activate)
+        self._joined = True
+        threading.Thread(target=self._keep_beating, daemon=True).start()
+
+    def leave(self) -> None:
+        """Go offline, so that the server need not wait to find out."""
+        self._left.set()
+        if self._joined:
+            with self._joining, suppress(httpx.HTTPError):
+                self._deactivate()
+
+    def send(self, reply: Message) -> None:
+        """Hand in a reply."""
+        self._swap(reply, receive=False)
+
+    def receive(self, reply: Message | None) -> Message | None:
+        """Hand in the last reply, if any, and wait a few seconds for the next message."""
+        messages = self._swap(reply, receive=True).messages_list
+        if not messages:
+            return None
+        plan = wire.plan_of(messages[0])
+        if plan:
+            self._plan = plan.string or self._plan  # it is left out if we have it
+            plan.string = self._plan
+        return message_from_proto(messages[0])
+
+    def outcome(self, run_id: int) -> str:
+        """How a run has ended: completed, failed or stopped. Empty while it goes on."""
+        request = GetRunRequest(run_id=run_id)
+        return self._persist(lambda: self._call(wire.RUN_STATUS, request, RunStatus)).sub_status
+
+    def _swap(self, reply: Message | None, receive: bool) -> api.PullMessagesResponse:
+        request = api.PushMessagesRequest(messages_list=[message_to_proto(reply)] if reply else [])
+        query = {
+            "process": self._process,
+            "plan": wire.plan_hash(self._plan),
+            "receive": "true" if receive else "false",
+        }
+        return self._persist(
+            lambda: self._call(wire.SWAP, request, api.PullMessagesResponse, **query)
+        )
+
+    def _call(self, route: str, request: Protobuf, answer: type[Answer], **query: str) -> Answer:
+        path = f"{route}?{urlencode({'node': self.id, **query})}"
+        return self._client._unary_unary(
+            path=path, rpc_method=route, request=request, response_type=answer
+        )
+
+    def _persist(self, call: Callable[[], Result]) -> Result:
+        """Repeat a call until it works. A single failure is not worth a line in the log."""
+        with suppress(httpx.HTTPError):
+            return call()
+        told = None
+        told_at = 0.0
+        while True:
+            try:
+                if self._joined:
+                    self._check_in()
+                result = call()
+            except httpx.HTTPError as error:
+                reason = self._explain(error)
+                if type(error) is not told or time.monotonic() > told_at + _REMINDER_SECONDS:
+                    log.warning("%s This site waits and tries again.", reason)
+                    told = type(error)
+                    told_at = time.monotonic()
+                time.sleep(_RETRY_SECONDS)
+            else:
+                if told and self._joined:
+                    log.info("Connected again.")
+                return result
+
+    def _check_in(self) -> None:
+        try:
+            self._beat()
+        except httpx.HTTPStatusError as error:
+            if _status(error) != httpx.codes.UNAUTHORIZED:
+                raise
+            self._activate()  # tells a wrong clock from a revoked key, or gives us a new id
+
+    def _activate(self) -> None:
+        request = api.ActivateNodeRequest(
+            public_key=self._public_key, heartbeat_interval=wire.HEARTBEAT_SECONDS
         )
         with self._joining:
             self._deactivate()  # after a crash we would count as online, and be turned away
-            try:
-                self._node.node_id = self._client.ActivateNode(request).node_id
-            except httpx.HTTPError as error:
-                raise self._explain(error) from None
-        self._id_file.write_text(str(self._node.node_id))
-
-    def run(self, config: UserConfig) -> None:
-        """Answer messages until stopped or revoked, and outlast the server's absences."""
-        threading.Thread(target=self._beat, daemon=True).start()
-        states, busy = defaultdict[int, RecordDict](RecordDict), -float("inf")
-        try:
-            while True:
-                try:
-                    if message := self._receive():
-                        run = message.metadata.run_id
-                        context = Context(run, self._node.node_id, config, states[run], {})
-                        self._send(_answer(message, context))
-                        busy = time.monotonic()
-                except (httpx.HTTPError, ObjectPullError) as error:
-                    if _status(error) != httpx.codes.FORBIDDEN:  # which means the run has ended
-                        self._rejoin()
-                time.sleep(min(POLL_SECONDS + (time.monotonic() - busy) / 20, 1))
-        finally:
-            self._left.set()
-            with self._joining:
-                self._deactivate()
-
-    def _receive(self) -> Message | None:
-        client, node = self._client, self._node
-        waiting = client.PullMessages(fleet.PullMessagesRequest(node=node))
-        if not waiting.messages_list:
-            return None
-        run, tree = waiting.messages_list[0].metadata.run_id, waiting.message_object_trees[0]
-        message = pull_and_inflate_object_from_tree(
-            tree,
-            objects.make_pull_object_fn_protobuf(client.PullObject, node, run),
-            objects.make_confirm_message_received_fn_protobuf(
-                client.ConfirmMessageReceived, node, run
-            ),
-            return_type=Message,
-            initial_backoff=POLL_SECONDS / 2,  # a message is announced before its parts are there
-        )
-        message.metadata.__dict__["_message_id"] = tree.object_id  # as Flower's own node does
-        return message
-
-    def _send(self, reply: Message) -> None:
-        reply.metadata.__dict__["_message_id"] = reply.object_id
-        with no_object_id_recompute():
-            wanted = self._client.PushMessages(
-                fleet.PushMessagesRequest(
-                    node=self._node,
-                    messages_list=[message_to_proto(remove_content_from_message(reply))],
-                    message_object_trees=[get_object_tree(reply)],
-                )
-            )
-            push = objects.make_push_object_fn_protobuf(
-                self._client.PushObject, self._node, reply.metadata.run_id, wanted.session_id
-            )
-            parts = get_all_nested_objects(reply)
-            push_objects(parts, push, object_ids_to_push=set(wanted.objects_to_push))
-
-    def _rejoin(self) -> None:
-        told = False
-        while True:
-            try:
-                self.join()
-            except Unreachable as error:
-                if not told:
-                    log.warning("%s Trying again until it is back.", error)
-                told = True
-                time.sleep(RETRY_SECONDS)
-            else:
-                return log.info("Connected again.")
-
-    def _beat(self) -> None:
-        while not self._left.wait(HEARTBEAT_SECONDS / 2):
-            beat = SendNodeHeartbeatRequest(node=self._node, heartbeat_interval=HEARTBEAT_SECONDS)
-            with self._joining, suppress(httpx.HTTPError):
-                self._client.SendNodeHeartbeat(beat)
+            self.id = self._client.ActivateNode(request).node_id
+        with suppress(OSError):  # it only saves time after a crash
+            self._id_file.write_text(str(self.id))
 
     def _deactivate(self) -> None:
-        if self._node.node_id:
-            with suppress(httpx.HTTPError):
-                self._client.DeactivateNode(fleet.DeactivateNodeRequest(node_id=self._node.node_id))
+        if self.id:
+            with suppress(httpx.HTTPStatusError):  # we were not online
+                self._client.DeactivateNode(api.DeactivateNodeRequest(node_id=self.id))
 
-    def _explain(self, error: httpx.HTTPError) -> UserError:
+    def _keep_beating(self) -> None:
+        while not self._left.wait(_BEAT_SECONDS):
+            with suppress(httpx.HTTPError):
+                self._beat()
+
+    def _beat(self) -> None:
+        request = SendNodeHeartbeatRequest(
+            node=Node(node_id=self.id), heartbeat_interval=wire.HEARTBEAT_SECONDS
+        )
+        with self._joining:
+            if not self._left.is_set():
+                self._client.SendNodeHeartbeat(request)
+
+    def _explain(self, error: httpx.HTTPError) -> str:
+        """Why a call has failed. Raises if waiting would not help."""
         server = f"The server at {self._server}"
-        if _status(error) == httpx.codes.PRECONDITION_FAILED:
-            return UserError(
+        status = _status(error)
+        if status == httpx.codes.REQUEST_ENTITY_TOO_LARGE:
+            raise TooLarge from None
+        if status == httpx.codes.PRECONDITION_FAILED:
+            raise UserError(
                 f"{server} does not accept this site's key: it is not registered, was revoked, "
                 "or is in use on another machine."
-            )
-        if _status(error) == httpx.codes.UNAUTHORIZED:
-            return UserError(f"{server} refuses our signature; set this machine's clock right.")
+            ) from None
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
-            return UserError(f"{server} has a certificate that ca.crt does not vouch for: {error}")
-        reason = f"status {_status(error)}" if _status(error) else str(error)
-        return Unreachable(f"{server} does not answer ({reason}).")
+            raise UserError(
+                f"{server} has a certificate that ca.crt does not vouch for: {error}"
+            ) from None
+        if status == httpx.codes.UNAUTHORIZED:
+            return f"{server} refuses our signature: {_clock_error(error)}; set it right."
+        if status == httpx.codes.NOT_FOUND:
+            return f"{server} runs another version of fl-app; install the same on both."
+        reason = f"status {status}" if status else str(error)
+        return f"{server} does not answer ({reason})."
 
 
-def _answer(message: Message, context: Context) -> Message:
-    if message.metadata.message_type in set(Ask):
-        return app(message, context)
-    return Message(Error(Fault.REFUSED, "This site runs only fl-app."), reply_to=message)
-
-
-def _status(error: Exception) -> int | None:
+def _status(error: httpx.HTTPError) -> int | None:
     return error.response.status_code if isinstance(error, httpx.HTTPStatusError) else None
+
+
+def _clock_error(error: httpx.HTTPError) -> str:
+    assert isinstance(error, httpx.HTTPStatusError)
+    try:
+        theirs = parsedate_to_datetime(error.response.headers["date"]).timestamp()
+    except (KeyError, ValueError):
+        return "this machine's clock differs from the server's"
+    ahead = time.time() - theirs
+    side = "ahead of" if ahead > 0 else "behind"
+    return f"this machine's clock is {abs(ahead):.0f} s {side} the server's"

@@ -1,0 +1,158 @@
+"""Submit a run to a SuperLink and follow it to its end, for simulation and deployment alike."""
+
+import logging
+import os
+import re
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+
+import httpx
+import psutil
+from flwr.app import UserConfig
+from flwr.proto.federation_config_pb2 import SimulationConfig
+
+from fl_app.config.settings import Settings
+from fl_app.errors import UserError
+from fl_app.log import facts, log, log_event, read_record
+from fl_app.runtimes import services
+from fl_app.runtimes.flower import bundle
+from fl_app.runtimes.flower.control import CONNECTION, Connection, Control, RunLost
+from fl_app.runtimes.signals import exit_on_sigterm
+
+_START_SECONDS = 120
+_QUIET_SECONDS = 3  # after which we look whether the run is still there
+_REMINDER_SECONDS = 30
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+
+
+def deploy(settings: Settings) -> None:
+    """Run the app on the SuperLink that `settings.connection` names in Flower's config."""
+    connection = Connection.named(settings.connection or CONNECTION)
+    config: UserConfig = {"settings": settings.model_dump_json(), "command": os.getpid()}
+    connection.check_disk()
+    with exit_on_sigterm(), _hinting_at_resume(settings):
+        try:
+            with connection.open() as control:
+                run_id = control.start(bundle.build(), config, connection.federation)
+                _Follower(control, run_id).follow()
+        except RunLost:
+            connection.check_disk()
+            raise
+
+
+def deploy_detached(settings: Settings) -> None:
+    """Like `deploy`, but return as soon as the SuperLink has the run."""
+    connection = Connection.named(settings.connection or CONNECTION)
+    config: UserConfig = {"settings": settings.model_dump_json()}
+    connection.check_disk()
+    with connection.open() as control:
+        control.start(bundle.build(), config, connection.federation)
+
+
+def simulate(settings: Settings, address: str, nodes: int, cpus: int | None) -> None:
+    """Run the app on a simulation SuperLink. `cpus` limits a Ray that starts for this run."""
+    simulation = SimulationConfig(
+        num_supernodes=nodes, client_resources_num_cpus=1, init_args_num_cpus=cpus
+    )
+    config: UserConfig = {"settings": settings.model_dump_json()}
+    with _hinting_at_resume(settings), Connection(address, insecure=True).open() as control:
+        run_id = control.start(bundle.build(), config, simulation=simulation)
+        _Follower(control, run_id).follow()
+
+
+@contextmanager
+def _hinting_at_resume(settings: Settings) -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit, RunLost):
+        if Path(str(settings.output), "config.yaml").exists():
+            log_event(f"Stopped; go on with resume={settings.output}", logging.WARNING)
+        raise
+
+
+class _Follower:
+    """Logs a run's records in this process, and notices when the run is gone."""
+
+    def __init__(self, control: Control, run_id: int) -> None:
+        self._control = control
+        self._run_id = run_id
+        self._started_at = self._heard_at = time.monotonic()
+        self._server_app: psutil.Process | None = None
+        self._mistake: str | None = None
+        self._other_output = deque[str](maxlen=20)
+
+    def follow(self) -> None:
+        """Return once the run has completed, and fail if it ends in any other way."""
+        try:
+            for line in self._lines():
+                self._take(line)
+            run = self._control.run(self._run_id)
+        finally:
+            with suppress(httpx.HTTPError):  # nobody watches any more, so it must not go on
+                self._control.stop(self._run_id)
+        if run.status == "completed":
+            return
+        if self._mistake:
+            raise UserError(self._mistake)
+        if run.status == "stopped":
+            raise RunLost("The run was stopped.")
+        reason = f"The run did not complete ({run.details or run.status}); its log ends:"
+        raise RunLost("\n".join([reason, *self._other_output]))
+
+    def _take(self, line: str) -> None:
+        record = read_record(line)
+        if record is None:
+            self._other_output.append(_COLOUR.sub("", line))
+            return
+        self._heard_at = time.monotonic()
+        known = facts(record)
+        if "process" in known:
+            with suppress(psutil.NoSuchProcess):
+                self._server_app = psutil.Process(known["process"])
+        if "fatal" in known:
+            self._mistake = known["fatal"]
+        elif log.isEnabledFor(record.levelno):
+            log.handle(record)
+
+    def _lines(self) -> Iterator[str]:
+        """Flower's stream has no deadline, so a thread reads it while we watch the run."""
+        pieces: SimpleQueue[str | None] = SimpleQueue()
+        threading.Thread(target=self._receive, args=[pieces], daemon=True).start()
+        unfinished = ""
+        while True:
+            try:
+                piece = pieces.get(timeout=_QUIET_SECONDS)
+            except Empty:
+                self._look_at_run()
+                continue
+            if piece is None:
+                break
+            *lines, unfinished = (unfinished + piece).split("\n")
+            yield from lines
+        if unfinished:
+            yield unfinished
+
+    def _receive(self, pieces: SimpleQueue[str | None]) -> None:
+        try:
+            with suppress(httpx.HTTPError):  # the run's status will tell what went wrong
+                for piece in self._control.output(self._run_id):
+                    pieces.put(piece)
+        finally:
+            pieces.put(None)
+
+    def _look_at_run(self) -> None:
+        died = self._server_app and not services.is_alive(self._server_app)
+        run = self._control.run(self._run_id)
+        if died and not run.ended:  # Flower would notice only after a minute
+            raise RunLost("The run's process on the server has died, perhaps for lack of memory.")
+        now = time.monotonic()
+        if run.status == "pending" and now > self._started_at + _START_SECONDS:
+            raise RunLost(f"The SuperLink did not start the run within {_START_SECONDS} s.")
+        if now > self._heard_at + _REMINDER_SECONDS:
+            self._heard_at = now
+            log_event(f"The run is still {run.status}.")
