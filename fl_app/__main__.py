@@ -44,6 +44,9 @@ def main(arguments: list[str] | None = None) -> int:
         lines = [printable(line) for line in str(error).split("\n")]
         print("Error:", "\n".join(lines), file=sys.stderr)
         return 1
+    except MemoryError:
+        print("Error: Out of memory; use a smaller model or fewer rows.", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return 0

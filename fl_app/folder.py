@@ -56,6 +56,12 @@ def write_atomically(path: Path, content: bytes) -> None:
         file.write(content)
 
 
+def write_error(path: Path, error: OSError) -> UserError:
+    """The sentence for a file that could not be written, such as on a full disk."""
+    public = f"it cannot write {path.name} ({error.strerror})"
+    return UserError(f"Cannot write {path}: {error.strerror}.", public)
+
+
 @contextmanager
 def drafted(path: Path) -> Iterator[BinaryIO]:
     """A failure or a crash leaves the old file or the new one, never a part."""
@@ -68,7 +74,7 @@ def drafted(path: Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}.") from None
+        raise write_error(path, error) from None
     finally:
         if draft.exists():
             draft.unlink()

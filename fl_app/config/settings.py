@@ -14,6 +14,7 @@ from fl_app.config.frozen import Count, Decay, Fraction, Frozen, Positive, Share
 from fl_app.errors import UserError
 
 Metric = Literal["loss", "accuracy", "macro_f1", "auc", "average_precision"]
+MAX_HIDDEN = 16_384  # a square layer of this width already takes 1 GB
 NETWORK_LEARNER = "fl_app.learners.network.learner.NetworkLearner"
 
 
@@ -50,7 +51,7 @@ class ModelSettings(Component):
 
     name: str = "network"  # the file's name; a task's own file and older runs have none
     learner: str = NETWORK_LEARNER
-    hidden: Whole | None = Field(None, exclude_if=lambda value: value is None)
+    hidden: Whole | None = Field(None, le=MAX_HIDDEN, exclude_if=lambda value: value is None)
     dropout: Decay | None = Field(None, exclude_if=lambda value: value is None)
 
     @property
@@ -142,7 +143,7 @@ class Dp(Frozen):
     epsilon: Positive | None
     delta: Annotated[float, Field(gt=0, le=0.01)]
     clip: Positive
-    sample_rate: Annotated[float, Field(gt=0, le=1)]
+    sample_rate: Annotated[float, Field(ge=1e-4, le=1)]  # a round takes 1 / sample_rate steps
     schema_share: Fraction
     floor: Positive
 

@@ -25,4 +25,7 @@ def find_column(columns: Iterable[str], wanted: str, setting: str, where: str) -
         f'"{by_key[match][:60]}"' for match in difflib.get_close_matches(key, by_key, cutoff=0)
     )
     hint = " (a file without column names needs data.header=false)" if key.isdigit() else ""
-    raise UserError(f'{setting}: {where} has no column "{wanted}"; nearest are {nearest}{hint}')
+    raise UserError(
+        f'{setting}: {where} has no column "{wanted}"; nearest are {nearest}{hint}',
+        public=f'{setting}: its file has no column "{wanted}"',
+    )

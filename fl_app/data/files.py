@@ -108,9 +108,12 @@ def _copy(source: Any, target: Path, packed: Path) -> None:
 
 
 def _check_size(size: int, path: Path) -> None:
-    limit = min(MAX_BYTES, max(SMALL_BYTES, MAX_RATIO * path.stat().st_size))
-    if size > limit:
-        raise UserError(f"its content is larger than the limit of {limit // 2**20:,} MiB")
+    if size > MAX_BYTES:
+        raise UserError(f"its content is larger than the limit of {MAX_BYTES // 2**20:,} MiB")
+    if size > max(SMALL_BYTES, MAX_RATIO * path.stat().st_size):
+        raise UserError(
+            f"it unpacks to more than {MAX_RATIO} times its size; if you trust it, unpack it first"
+        )
 
 
 def _is_data(file: Path, asked_for: str = "") -> bool:

@@ -50,11 +50,15 @@ class _Answerer:
                 self._close_ended_runs()
                 message = self._node.receive(None)
                 continue
-            try:
-                message = self._node.receive(self._answer(message))
-            except TooLarge:
-                refusal = _refusal(message, "The answer is too large; choose a smaller model.")
-                message = self._node.receive(refusal)
+            message = self._reply_to(message)
+
+    def _reply_to(self, message: Message) -> Message | None:
+        """Returns the next message, if one comes soon."""
+        try:
+            return self._node.receive(self._answer(message))
+        except TooLarge:
+            refusal = _refusal(message, "The answer is too large; choose a smaller model.")
+            return self._node.receive(refusal)
 
     def _answer(self, message: Message) -> Message:
         if message.metadata.message_type not in set(Ask):

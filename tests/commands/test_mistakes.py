@@ -20,6 +20,8 @@ from fl_app.config.compose import compose
         ("dp=true", "choose from client, none, record"),
         ("partition=0.5", "choose from dirichlet"),
         ("data.path=table.csv data.label=fraud data.drop=same data.drop=amount", "no column left"),
+        ("model.hidden=1000000000", "less than or equal to 16384"),
+        ("dp=record dp.epsilon=1 dp.sample_rate=1e-9", "greater than or equal to 0.0001"),
         ("rounds=1,2", "add -m"),
         ("task=spam dataset=eshop", "is for task=journey"),
         ("task=journey data.size=50 threshold.alert_rate=0.1", "alert budget needs two"),

@@ -187,7 +187,7 @@ def test_an_unusable_file_gets_one_line(read, name, content, message):
 def test_compressed_files(read, monkeypatch, ending, pack):
     assert read(pack(CLEAN.encode()), f"a.csv.{ending}") == ROWS
     monkeypatch.setattr(files, "SMALL_BYTES", 1000)
-    with pytest.raises(UserError, match="larger than the limit"):
+    with pytest.raises(UserError, match="more than 200 times its size"):
         read(pack(b"a" * 10**6), f"a.csv.{ending}")
 
 

@@ -112,7 +112,7 @@ class DeployedGrid(HttpGrid):
         """The replies that have come, after a short wait for them."""
         self._end_with_command()
         wanted = set(message_ids)
-        replies = []
+        replies: list[Message] = []
         posted = [message_id for message_id in self._posted if message_id in wanted]
         if posted:
             request = api.PullAppMessagesRequest(message_ids=posted)
