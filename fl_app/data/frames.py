@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -17,7 +17,7 @@ from fl_app.data.reading import tidy
 from fl_app.data.values import texts
 from fl_app.errors import UserError
 
-Frames = pd.DataFrame | Mapping[Any, pd.DataFrame]
+Frames: TypeAlias = pd.DataFrame | Mapping[Any, pd.DataFrame]
 
 # Characters that a file's name cannot hold, or that would hide the file from the reader.
 _UNSAFE = re.compile(r'[/\\:*?"<>|\x00-\x1f]|^[._~]')

@@ -4,6 +4,7 @@ import copy
 import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,12 +12,15 @@ from hydra._internal.callbacks import Callbacks  # a sweeper needs one, and none
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
+from hydra.errors import InstantiationException
 from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, RunMode
+from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
 from fl_app.config.loading import chooses_option, load_with_hydra_node
 from fl_app.config.overrides import is_within, key_of, separate
+from fl_app.config.settings import is_built_in
 from fl_app.errors import UserError
 from fl_app.folder import choose_folder, write_atomically
 from fl_app.studies.sweep import grammar
@@ -69,11 +73,8 @@ class Sweep:
         worst = float("inf") if self.points[0].settings.select == "loss" else 0.0
         callbacks = Callbacks(config)
         callbacks.on_multirun_start(config=config, config_name="config")
-        sweeper = Plugins.instance().instantiate_sweeper(
-            hydra_context=HydraContext(cast(ConfigLoader, _JobLoader()), callbacks),
-            task_function=Job(self.space, self.folder, self.total, worst),
-            config=config,
-        )
+        context = HydraContext(cast(ConfigLoader, _JobLoader()), callbacks)
+        sweeper = _make_sweeper(context, Job(self.space, self.folder, self.total, worst), config)
         budgets = [point.budget for point in self.points if point.budget]
         if budgets:
             tell(spending(budgets if self.total else []))
@@ -98,6 +99,8 @@ class Sweep:
         if "select" in self.space.swept:
             raise UserError("An optimiser needs one metric to go by; give select one value.")
         hydra = self._config.hydra
+        if is_built_in(hydra.sweeper._target_) and not find_spec("optuna"):
+            raise UserError("hydra/sweeper=optuna needs a package: pip install optuna")
         if "direction" not in hydra.sweeper:
             return
         select = self.points[0].settings.select
@@ -121,6 +124,19 @@ class _JobLoader:
         config = copy.deepcopy(master_config)
         config.hydra.overrides.task = sweep_overrides
         return config
+
+
+def _make_sweeper(context: HydraContext, job: Job, config: DictConfig) -> Sweeper:
+    if not is_built_in(config.hydra.sweeper._target_):
+        plugins = Plugins.instance()
+        return plugins.instantiate_sweeper(hydra_context=context, task_function=job, config=config)
+    # Hydra takes only the package hydra_plugins for plugins, so ours is made by hand.
+    try:
+        sweeper = instantiate(config.hydra.sweeper)
+    except InstantiationException as error:
+        raise UserError(f"hydra.sweeper is wrong: {error.__cause__ or error}") from None
+    sweeper.setup(hydra_context=context, task_function=job, config=config)
+    return sweeper
 
 
 def _refuse_what_a_sweep_cannot_do(overrides: Sequence[str], literals: dict[str, Any]) -> None:
