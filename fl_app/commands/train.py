@@ -48,9 +48,9 @@ def _sweep(invocation: Invocation) -> None:
 
     sweep = Sweep(invocation.overrides, invocation.config_dir)
 
+    from fl_app.reports.ranking import main_columns, table, verdict
     from fl_app.reports.report import write_report
-    from fl_app.reports.sweep import verdict
-    from fl_app.studies.sweep.results import collect, main_columns, table
+    from fl_app.studies.sweep.results import collect
 
     try:
         sweep.run(terminal.progress)

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from fl_app.reports.page import GREY, Chart, Page, Section, Table, chart, command
-from fl_app.reports.wording import number
 from fl_app.server.summary import LABELS
+from fl_app.studies.wording import number
 
 Arm = dict[str, Any]
 NO_PROOF = (

@@ -15,10 +15,10 @@ from fl_app.reports.charts import (
     score_charts,
 )
 from fl_app.reports.page import Chart, Page, Section, Table, chart, command
-from fl_app.reports.wording import MEANINGS, budget, counted, difference, heading, number, spread
 from fl_app.server.summary import LABELS
 from fl_app.studies.compare.entries import ALL, ARMS, OWN
 from fl_app.studies.intervals import NEGLIGIBLE, direction
+from fl_app.studies.wording import MEANINGS, budget, counted, difference, heading, number, spread
 
 Result = dict[str, Any]
 _CURVED = ("federated", "centralized", "local", "scikit_learn")

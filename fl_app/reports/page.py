@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import os
 import shlex
 import warnings
@@ -24,6 +25,8 @@ from fl_app.log import printable
 COLOURS = ("#0072b2", "#009e73", "#d55e00", "#cc79a7", "#e69f00", "#56b4e9", "#555f6b")
 GREY = "#8a939e"
 _LONGEST_LABEL = 24
+_LEGEND_CHARACTERS = 52  # in one line
+_LEGEND_LINE_INCHES = 0.18
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a "$" in a user's name is a dollar
     "svg.fonttype": "none",  # text stays text, drawn by the browser in any script
@@ -61,6 +64,8 @@ class Table:
 
 @dataclass
 class Chart:
+    """A picture with its title and caption. `chart` makes one."""
+
     title: str
     caption: str
     figure: Figure = field(repr=False)
@@ -69,6 +74,7 @@ class Chart:
 
     @property
     def address(self) -> str:
+        """The picture as a `data:` address, so that the page needs no other file."""
         return "data:image/svg+xml;base64," + base64.b64encode(self.svg.encode()).decode()
 
     def _repr_png_(self) -> bytes:
@@ -76,7 +82,8 @@ class Chart:
         with _styled():
             self.axes.set_title(self.title, loc="left", fontsize=10)
             ConstrainedLayoutEngine().execute(self.figure)
-            self.figure.savefig(png := io.BytesIO(), format="png", dpi=120)
+            png = io.BytesIO()
+            self.figure.savefig(png, format="png", dpi=120)
         return png.getvalue()
 
 
@@ -90,6 +97,8 @@ class Section:
 
 @dataclass(frozen=True)
 class Page:
+    """A whole report."""
+
     title: str
     subtitle: str
     verdict: Sequence[str]  # a headline, then the sentences that support it
@@ -98,10 +107,12 @@ class Page:
 
     @property
     def charts(self) -> dict[str, Chart]:
+        """The charts of all sections, by title."""
         blocks = (block for section in self.sections for block in section.blocks)
         return {block.title: block for block in blocks if isinstance(block, Chart)}
 
     def write(self, folder: Path) -> Path:
+        """Write report.html in the folder."""
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader("fl_app.reports", ""),
             autoescape=True,
@@ -121,14 +132,22 @@ def chart(title: str, caption: str = "", height: float = 3.0) -> Iterator[Chart]
         figure = Figure((4.4, height))
         drawn = Chart(title, caption, figure, figure.subplots())
         yield drawn
-        handles, names = drawn.axes.get_legend_handles_labels()
-        if handles:
-            columns = max(1, min(3, 52 // max(map(len, names))))
-            figure.legend(handles, names, loc="outside lower center", ncols=columns)
-            figure.set_figheight(height + 0.18 * -(-len(names) // columns))
+        _add_legend(drawn)
         ConstrainedLayoutEngine().execute(figure)  # as a layout engine it would draw twice
-        figure.savefig(text := io.StringIO(), format="svg", metadata={"Date": None})
-        drawn.svg = text.getvalue()
+        svg = io.StringIO()
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+        drawn.svg = svg.getvalue()
+
+
+def _add_legend(drawn: Chart) -> None:
+    handles, names = drawn.axes.get_legend_handles_labels()
+    if not handles:
+        return
+    names_that_fit = _LEGEND_CHARACTERS // max(map(len, names))
+    columns = min(3, max(1, names_that_fit))
+    lines = math.ceil(len(names) / columns)
+    drawn.figure.legend(handles, names, loc="outside lower center", ncols=columns)
+    drawn.figure.set_figheight(drawn.figure.get_figheight() + _LEGEND_LINE_INCHES * lines)
 
 
 @contextmanager
@@ -143,8 +162,11 @@ def label(name: object, longest: int = _LONGEST_LABEL) -> str:
     text = printable(str(name)).encode(errors="replace").decode()
     text = text.translate({0xFFFE: " ", 0xFFFF: " "})  # which XML forbids
     if len(text) > longest:  # names often differ only in how they end
-        text = f"{text[: longest // 2]}…{text[1 - (longest + 1) // 2 :]}"
-    return " " + text if text.startswith("_") else text  # or a legend would leave it out
+        head = longest // 2
+        tail = longest - head - 1
+        text = f"{text[:head]}…{text[-tail:]}"
+    # A legend leaves out a name that starts with an underscore.
+    return f" {text}" if text.startswith("_") else text
 
 
 def command(name: str, arguments: Iterable[str]) -> str:
@@ -157,4 +179,5 @@ def _quoted(argument: str) -> str:
     """A tab or a line break, which a page cannot show, is spelled out for the shell."""
     if printable(argument) == argument:
         return shlex.quote(argument)
-    return "$'" + repr(os.fsencode(argument) + b'"')[2:-2] + "'"  # the " makes repr escape each '
+    escaped = os.fsencode(argument).decode("latin-1").encode("unicode_escape").decode()
+    return "$'" + escaped.replace("'", r"\'") + "'"

@@ -17,6 +17,7 @@ _PAGES = {
 
 
 def page_of(folder: Path) -> Page:
+    """The report of a run, a comparison, a sweep or an audit."""
     try:
         result = json.loads((folder / "result.json").read_bytes())
         module = _PAGES[result.get("kind", "run")]
@@ -32,4 +33,5 @@ def page_of(folder: Path) -> Page:
 
 
 def write_report(folder: Path) -> Path:
+    """Write the folder's report.html."""
     return page_of(folder).write(folder)

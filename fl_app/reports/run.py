@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fl_app.config.compose import read_config
+from fl_app.config.validation import read_config
 from fl_app.protocol.metrics import Scores
 from fl_app.reports.charts import COLOUR, learning_chart, mix_chart, score_charts
 from fl_app.reports.curves import curves_of
 from fl_app.reports.page import Chart, Page, Section, Table, chart, command
-from fl_app.reports.wording import MEANINGS, counted, heading, number
 from fl_app.server.summary import LABELS, summary
+from fl_app.studies.wording import MEANINGS, counted, heading, number
 
 _MAX_CLASSES_SHOWN = 30
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from fl_app.reports.wording import budget, counted, difference, heading, listed, number
 from fl_app.server.summary import LABELS
 from fl_app.studies.compare.entries import ALL, ARMS, OWN
 from fl_app.studies.compare.setup import MAX_ALONE
 from fl_app.studies.intervals import direction
+from fl_app.studies.wording import budget, counted, difference, heading, listed, number
 
 Result = dict[str, Any]
 _NO_GAIN = "There is no clear gain from federating"

@@ -11,11 +11,11 @@ import torch
 
 from fl_app.__main__ import main
 from fl_app.config.compose import compose
-from fl_app.reports.sweep import verdict
+from fl_app.reports.ranking import main_columns, table, verdict
 from fl_app.runtimes.launch import launch
 from fl_app.server.checkpoint import State
 from fl_app.server.summary import shown_metrics
-from fl_app.studies.sweep.results import main_columns, rankings, table
+from fl_app.studies.sweep.ranking import rankings
 from fl_app.studies.sweep.run import Sweep
 
 SMALL = ["task=fraud", "data.size=900", "rounds=2", "model.hidden=4"]

@@ -1,4 +1,4 @@
-"""How reports and verdicts write figures."""
+"""How reports and verdicts write numbers and lists."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,35 +16,45 @@ NOTHING = "–"
 
 
 def heading(text: str) -> str:
+    """With a capital first letter, and the rest as it is."""
     return text[:1].upper() + text[1:]
 
 
 def number(value: float | None, form: str = ".3f") -> str:
+    """A number, or a dash where it is undefined."""
     return NOTHING if value is None else format(value, form)
 
 
-def spread(figure: dict[str, Any]) -> str:
+def spread(estimate: dict[str, Any]) -> str:
     """Mean and deviation."""
-    deviation = "" if figure["std"] is None else f" ± {figure['std']:.3f}"
-    return number(figure["mean"]) + deviation
+    deviation = "" if estimate["std"] is None else f" ± {estimate['std']:.3f}"
+    return number(estimate["mean"]) + deviation
 
 
-def difference(figure: dict[str, Any]) -> str:
+def difference(estimate: dict[str, Any]) -> str:
     """A signed mean and its interval."""
-    ends = "" if figure["low"] is None else f" ({figure['low']:+.3f} to {figure['high']:+.3f})"
-    return number(figure["mean"], "+.3f") + ends
+    mean = number(estimate["mean"], "+.3f")
+    if estimate["low"] is None:
+        return mean
+    return f"{mean} ({estimate['low']:+.3f} to {estimate['high']:+.3f})"
 
 
 def budget(goal: dict[str, float]) -> str:
+    """An alert budget, such as "an alert rate of 5%"."""
     ((kind, rate),) = goal.items()
-    return f"{'an alert' if kind == 'alert_rate' else 'a false-positive'} rate of {100 * rate:g}%"
+    name = "an alert rate" if kind == "alert_rate" else "a false-positive rate"
+    return f"{name} of {100 * rate:g}%"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """A count with its noun, such as "1 row" or "2,000 rows"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def listed(names: Sequence[str], most: int = 6) -> str:
+    """Names in a sentence, such as "a, b and 3 more"."""
     if len(names) > most:
         names = [*names[: most - 1], f"{len(names) - most + 1} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+    if len(names) < 2:
+        return "".join(names)
+    return f"{', '.join(names[:-1])} and {names[-1]}"

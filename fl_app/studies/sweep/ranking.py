@@ -1,0 +1,136 @@
+"""A sweep's runs, grouped over seeds and ranked on validation metrics."""
+
+import re
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fl_app.studies.intervals import direction, interval
+
+Run = dict[str, Any]  # an item of `runs` in a sweep's result.json
+
+# Runs that differ in these are scored on other rows or by another metric, so are ranked apart.
+_RANKED_APART = re.compile(r"task|task\.predict|dataset|experiment|select|(data|split)\..+")
+# Outside these multiples of its best value, a run's late validation metric is called unstable.
+_STABLE = (0.8, 2.0)
+
+
+@dataclass(frozen=True)
+class Group:
+    """The runs that differ only in their seed."""
+
+    values: dict[str, str]
+    runs: list[Run]
+
+    @property
+    def name(self) -> str:
+        """The swept settings, as they would be typed."""
+        return _spelled(self.values) or "the given settings"
+
+    @property
+    def finished(self) -> list[Run]:
+        """The runs that did not fail."""
+        return [run for run in self.runs if not run["error"]]
+
+    @property
+    def failed(self) -> int:
+        """How many runs failed."""
+        return len(self.runs) - len(self.finished)
+
+    def metrics(self, column: str) -> list[float]:
+        """A metric such as `test_auc`, from each run that has it."""
+        return [run["figures"][column] for run in self.finished if column in run["figures"]]
+
+    def by_seed(self, column: str) -> dict[str | None, float]:
+        """The same, by the run's seed."""
+        having = [run for run in self.finished if column in run["figures"]]
+        return {run["values"].get("seed"): run["figures"][column] for run in having}
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Groups that can be compared, the best first."""
+
+    name: str
+    select: str
+    groups: list[Group]
+
+    @property
+    def column(self) -> str:
+        """The metric that decides the order."""
+        return f"validation_{self.select}"
+
+    @property
+    def scored(self) -> list[Group]:
+        """The groups that have that metric."""
+        return [group for group in self.groups if group.metrics(self.column)]
+
+    @property
+    def unstable(self) -> bool:
+        """Whether some run fell far from its best round, which that round's metrics would hide."""
+        low, high = _STABLE
+        for run in (run for group in self.scored for run in group.finished):
+            late = run["figures"].get(f"late_{self.select}")
+            best = run["figures"].get(self.column)
+            if late and best and not low < late / best < high:
+                return True
+        return False
+
+    @property
+    def tests(self) -> list[str]:
+        """The test columns, the most telling first."""
+        if not self.scored:
+            return []
+        names = [name for name in self.scored[0].finished[0]["shown"] if name != "loss"]
+        names.sort(key=lambda name: name != self.select)
+        return [f"test_{name}" for name in names]
+
+    def clearly_leads(self, best: Group, other: Group) -> bool:
+        """Judged on the differences seed by seed, as a seed gives both the same split."""
+        ours = best.by_seed(self.column)
+        theirs = other.by_seed(self.column)
+        sign = -1 if self.select == "loss" else 1
+        gains = [sign * (ours[seed] - theirs[seed]) for seed in ours if seed in theirs]
+        return direction(interval(gains, best.finished[0]["overlap"] or 0)) > 0
+
+
+def rankings(result: dict[str, Any]) -> list[Ranking]:
+    """From a sweep's result.json, a ranking for each set of runs that are scored alike."""
+    axes = axes_of(result)
+    separating = [axis for axis in axes if _RANKED_APART.fullmatch(axis)]
+    apart: dict[str, dict[str, Group]] = {}
+    for run in result["runs"]:
+        values = only(run["values"], axes)
+        groups = apart.setdefault(_spelled(only(values, separating)), {})
+        group = groups.setdefault(_spelled(values), Group(values, []))
+        group.runs.append(run)
+    return [_ranked(name, list(groups.values())) for name, groups in apart.items()]
+
+
+def axes_of(result: dict[str, Any]) -> list[str]:
+    """The swept settings that tell groups apart."""
+    return [axis for axis in result["swept"] if axis != "seed"]
+
+
+def only(values: dict[str, str], keys: Sequence[str]) -> dict[str, str]:
+    """Those of the `keys` that a run has a value for."""
+    return {key: values[key] for key in keys if key in values}
+
+
+def _ranked(name: str, groups: list[Group]) -> Ranking:
+    selects = [run["select"] for group in groups for run in group.runs if run["select"]]
+    select = selects[0] if selects else "loss"
+
+    def place(group: Group) -> tuple[bool, bool, float]:
+        metrics = group.metrics(f"validation_{select}")
+        # A mean that leaves out failed seeds flatters, so it ranks below the complete ones.
+        incomplete = len(metrics) < len(group.runs)
+        mean = statistics.fmean(metrics or [0])
+        return not metrics, incomplete, mean if select == "loss" else -mean
+
+    return Ranking(name, select, sorted(groups, key=place))
+
+
+def _spelled(values: dict[str, str]) -> str:
+    return " ".join(f"{key}={value}" for key, value in values.items())
