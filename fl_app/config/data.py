@@ -6,6 +6,9 @@ A new column role is one line in `Data`, and its default in conf/config.yaml.
 from enum import Enum, auto
 from typing import Annotated, Literal
 
+from pydantic import Field
+
+from fl_app.config.contract import Contract
 from fl_app.config.frozen import Count, Frozen
 
 
@@ -63,6 +66,8 @@ class Data(Reading):
     columns: Annotated[Names, Tag.MODEL, Tag.NARROWS, Tag.FRAUD] = ()
     drop: Annotated[Names, Tag.NARROWS, Tag.FRAUD] = ()
     categories: Annotated[Names, Tag.MODEL, Tag.SERVER] = ()
+    # No setting: reading a file fills it in. It stays with the machine that holds the file.
+    contracts: tuple[Contract, ...] = Field((), exclude_if=lambda contracts: not contracts)
 
 
 def tagged(*tags: Tag) -> Names:

@@ -3,12 +3,18 @@
 import difflib
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 
 from fl_app.errors import UserError
 
 
 def column_key(name: str) -> str:
     """What two spellings of one column have in common."""
+    return _short_key(name) if len(name) <= 100 else _short_key.__wrapped__(name)
+
+
+@lru_cache(maxsize=2**15)
+def _short_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
@@ -21,10 +27,13 @@ def find_column(columns: Iterable[str], wanted: str, setting: str, where: str) -
     key = column_key(wanted)
     if key in by_key:
         return by_key[key]
-    nearest = ", ".join(
-        f'"{by_key[match][:60]}"' for match in difflib.get_close_matches(key, by_key, cutoff=0)
-    )
-    hint = " (a file without column names needs data.header=false)" if key.isdigit() else ""
+    matches = difflib.get_close_matches(key, by_key, cutoff=0)
+    nearest = ", ".join(f'"{by_key[match][:60]}"' for match in matches)
+    hint = ""
+    if key.isdigit():
+        hint = " (a file without column names needs data.header=false)"
+    elif len(names) == 1 and key in column_key(names[0]):
+        hint = " (it was read as one column; name the separator with data.delimiter)"
     raise UserError(
         f'{setting}: {where} has no column "{wanted}"; nearest are {nearest}{hint}',
         public=f'{setting}: its file has no column "{wanted}"',

@@ -1,40 +1,71 @@
 """Class names: which spellings mean the same class, and in what order classes stand."""
 
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 
 from fl_app.data.columns import column_key
-from fl_app.data.values import texts
+from fl_app.data.records import Cells
+from fl_app.data.values import text_of, texts
 from fl_app.errors import UserError
 
 MAX_CLASSES = 1000
 OTHER = "<other>"  # a class that takes every label without a class of its own
+MAYBE_BLANK = ("na", "n/a", "nan", "null")
+
 # A spreadsheet saves TRUE and FALSE in its user's language.
 _YES = "1 true yes wahr ja vrai oui verdadero sí vero sì verdadeiro sim waar"
 _NO = "0 false no falsch nein faux non falso não onwaar nee"
 TRUTH = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
+# These mean yes and no only as labels, and only where no class stands against it.
+_LETTERS = {"y": True, "n": False, "t": True, "f": False}
+_MINUS_ONE = "-1"
+_ANSWERS = TRUTH | _LETTERS | {_MINUS_ONE: False}
+
 _NEVER_A_CLASS = ("#n/a", "<na>", "\\n")
-MAYBE_BLANK = ("na", "n/a", "nan", "null")
+_ZERO_DECIMALS = re.compile(r"^(-?\d+)[.,](?:00?|0{4,})$")  # three zeros may be a thousand
+_FLOAT_ID = re.compile(r"^(-?[0-9]+)\.0$")
+_STRAY_ROWS, _STRAY_SHARE = 4, 0.01  # the most rows, and share of the rows, that are strays
 
 
 def label_key(label: str) -> str:
     """What two spellings of one class have in common: `Spam.` and `spam`, `1.0` and `1`."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", column_key(label).removesuffix(".") or ".")
+    return _ZERO_DECIMALS.sub(r"\1", column_key(label).removesuffix(".") or ".")
 
 
-def categories(column: pd.Series) -> pd.Categorical:
+def categories(column: pd.Series | Cells) -> pd.Categorical:
     """A column's trimmed texts, each stored once. A blank has the code -1."""
-    codes, distinct = pd.factorize(column)
-    trimmed = texts(pd.Series(distinct)).str.normalize("NFKC").str.strip()
-    trimmed = trimmed.str.replace(r"^(-?[0-9]+)\.0$", r"\1", regex=True)  # ids saved as floats
-    merged, names = pd.factorize(trimmed.mask(trimmed == ""))
-    return pd.Categorical.from_codes(np.append(merged, -1)[codes], names.astype("str"))
+    if isinstance(column, Cells):
+        index, distinct = np.arange(len(column)), [text_of(cell) or "" for cell in column]
+    else:
+        index, found = pd.factorize(column)
+        distinct = texts(pd.Series(found)).fillna("").tolist()
+    places = {"": -1}
+    codes = [places.setdefault(_trimmed(text), len(places) - 1) for text in distinct]
+    return categorical(np.array([*codes, -1])[index], list(places)[1:])
 
 
-def read_labels(column: pd.Series) -> pd.Categorical:
+def categorical(codes: np.ndarray, names: Sequence[str]) -> pd.Categorical:
+    """As `pd.Categorical.from_codes`, but quick for a few names that recur."""
+    make_dtype = _dtype if len(names) <= 100 else _dtype.__wrapped__
+    return pd.Categorical.from_codes(codes, dtype=make_dtype(tuple(names)), validate=False)
+
+
+@lru_cache(maxsize=256)
+def _dtype(names: tuple[str, ...]) -> pd.CategoricalDtype:
+    return pd.CategoricalDtype(pd.Index(names, dtype="str"))
+
+
+def _trimmed(text: str) -> str:
+    text = unicodedata.normalize("NFKC", text).strip()
+    return _FLOAT_ID.sub(r"\1", text) if text.endswith(".0") else text
+
+
+def read_labels(column: pd.Series | Cells) -> pd.Categorical:
     """Like `categories`; beside numbers, or yes and no, a marker such as `null` is a blank."""
     labels = categories(column)
     if len(labels.categories) > MAX_CLASSES:
@@ -42,26 +73,63 @@ def read_labels(column: pd.Series) -> pd.Categorical:
     keys = {name: label_key(name) for name in labels.categories}
     blank = set(_NEVER_A_CLASS)
     real = set(keys.values()) - {*blank, *MAYBE_BLANK, "none", "?", "-"}
-    if real and all(key in TRUTH or key.lstrip("-").isdigit() for key in real):
+    if real and all(key in _ANSWERS or key.lstrip("-").isdigit() for key in real):
         blank.update(MAYBE_BLANK)
-    if len(real) > 1 and real <= TRUTH.keys():
+    if len(real) > 1 and _are_answers(real):
         blank.update(("none", "?", "-"))
     return labels.remove_categories([name for name in keys if keys[name] in blank])
 
 
 def merge_classes(spellings: Iterable[str]) -> tuple[str, ...]:
     """One name per class, in an order that does not depend on who spelled it how."""
-    distinct = sorted(set(spellings), key=lambda name: (-len(name), name))
-    names = dict(zip(_keys(distinct), distinct, strict=True))
+    # The last spelling of a class names it: the shortest, and a digit rather than a letter.
+    distinct = sorted(set(spellings), key=lambda name: (-len(name), name.isdigit(), name))
+    keys = [label_key(name) for name in distinct]
+    if _are_answers(keys):
+        keys = list(map(_answer, keys))
+    names = dict(zip(keys, distinct, strict=True))
     return tuple(names[key] for key in sorted(names, key=natural))
+
+
+def shared_spelling(parties: Sequence[Collection[str]]) -> dict[str, str]:
+    """What to rename so that a party's -1 and 1 match another's 0 and 1.
+
+    Within one party -1 and 0 are different classes, so only the parties' own lists can tell.
+    """
+    keys = [set(map(label_key, names)) for names in parties]
+    others = set().union(*keys) - {_MINUS_ONE}
+    noes = {key for key in others if _ANSWERS.get(key) is False}
+    if not (noes and _are_answers(others)) or any(_MINUS_ONE in own and own & noes for own in keys):
+        return {}
+    return {name: "0" for names in parties for name in names if label_key(name) == _MINUS_ONE}
+
+
+def merge_parties(parties: Sequence[Collection[str]]) -> tuple[str, ...]:
+    """`merge_classes` over the classes that each party has."""
+    renamed = shared_spelling(parties)
+    return merge_classes(renamed.get(name, name) for names in parties for name in names)
 
 
 def class_indices(labels: pd.Categorical, classes: Sequence[str]) -> np.ndarray:
     """Each label's place in `classes`, or -1."""
-    keys = _keys([*classes, *labels.categories], classes)
-    places = {key: place for place, key in enumerate(keys[: len(classes)])}
+    wanted = [label_key(name) for name in classes]
+    found = [label_key(name) for name in labels.categories]
+    if _are_answers(wanted) and len(set(map(_answer, wanted))) == len(wanted):
+        # Labels that hold both -1 and 0 mean a third class by one of them.
+        apart = {_MINUS_ONE, "0"} - set(wanted) if {_MINUS_ONE, "0"} <= set(found) else set()
+        found = ["" if key in apart else _answer(key) for key in found]
+        wanted = list(map(_answer, wanted))
+    places = {key: place for place, key in enumerate(wanted)}
     other = places.get(OTHER, -1)
-    return np.array([places.get(key, other) for key in keys[len(classes) :]] + [-1])[labels.codes]
+    return np.array([places.get(key, other) for key in found] + [-1])[labels.codes]
+
+
+def stray_classes(counts: np.ndarray) -> np.ndarray:
+    """The places of a few rows' classes beside two that hold all the others, or else none."""
+    by_size = np.argsort(-counts, kind="stable")
+    strays = counts[by_size[2:]].sum()
+    few = strays <= min(_STRAY_ROWS, _STRAY_SHARE * counts.sum())
+    return by_size[2:] if strays and few and counts[by_size[1]] >= 5 * strays else by_size[:0]
 
 
 def rarer_last(classes: tuple[str, ...], counts: np.ndarray) -> tuple[str, ...]:
@@ -70,7 +138,9 @@ def rarer_last(classes: tuple[str, ...], counts: np.ndarray) -> tuple[str, ...]:
 
 
 def is_yes_or_no(classes: Iterable[str]) -> bool:
-    return all(label_key(name) in TRUTH for name in classes)
+    """Whether the names say which class is the positive one. -1 often marks the outliers."""
+    keys = set(map(label_key, classes))
+    return _are_answers(keys) and _MINUS_ONE not in keys
 
 
 def check_classes(labels: pd.Categorical, column: str) -> None:
@@ -90,8 +160,16 @@ def natural(text: str) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", text)]
 
 
-def _keys(labels: Sequence[str], classes: Sequence[str] | None = None) -> list[str]:
-    keys = [label_key(label) for label in labels]
-    if is_yes_or_no(classes or labels):
-        return [str(int(TRUTH[key])) if key in TRUTH else key for key in keys]
-    return keys
+def _are_answers(keys: Collection[str]) -> bool:
+    """Whether all these say yes or no. N and F, for normal and fraud, do not."""
+    keys = set(keys)
+    if not keys <= _ANSWERS.keys():
+        return False
+    if _MINUS_ONE in keys and any(_ANSWERS[key] is False for key in keys - {_MINUS_ONE}):
+        return False
+    half_pairs = [pair for pair in ("yn", "tf") if len(keys & set(pair)) == 1]
+    return len(half_pairs) < 2
+
+
+def _answer(key: str) -> str:
+    return str(int(_ANSWERS[key])) if key in _ANSWERS else key

@@ -1,70 +1,100 @@
-"""Cells as text, numbers or dates."""
+"""What one cell's text can mean. Babel reads the numbers and dateutil the dates.
 
+A number or a date has two readings, one for each convention, and NaN where it has none.
+"""
+
+import math
 import re
 from contextlib import suppress
-from decimal import Decimal
-from itertools import product
+from datetime import UTC, datetime, time, timedelta
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from dateutil import parser
 from pandas.api import types
 
-from fl_app.config.settings import Reading
-from fl_app.data.engine import cursor
-from fl_app.errors import UserError
+Readings = tuple[float, float]
+UNREADABLE: Readings = (math.nan, math.nan)
+SECONDS_A_DAY = 86_400
 
-MARKER = r"(?i:n/?a|n\.a\.|na[nt]|null|none|missing|<na>|\\n|[?.–—-]+|[+-]?inf(?:inity)?"
-MARKER += r"|#n/a|#div/0!|#value!|#num!|#ref!|#name\?)"
-LARGEST_EXACT = 2**53
-GLANCE = 20  # cells that are tried first, which rules most columns out at no cost
+# What stands for a blank among numbers or dates.
+BLANK_MARKER = re.compile(
+    r"(?i)n/?a|n\.a\.|na[nt]|null|none|missing|<na>|\\n|[?.–—-]+|#n/a|0000-00-00[ 0:]*"
+)
 
-GAPS = " \u00a0\u202f\u2009'’"
-UNSIGNED = {
-    mark: rf"(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:(?:[{group}][0-9]{{2}})+[{group}][0-9]{{3}}"
-    rf"|(?:[{group}{GAPS}][0-9]{{3}})+))(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][+-]?[0-9]+)?"
-    for mark, group in (".,", ",.")
+_LOCALES = "en", "de"  # one with a decimal point, one with a decimal comma
+_CURRENCY = r"(?:R\$|US\$|[$€£¥₹]|EUR|USD|GBP|CHF)"
+_AMOUNT = re.compile(
+    rf"""(?x)
+    (?P<sign>[-−+(])? \s? (?:{_CURRENCY} \s?)? (?P<late_sign>[-−])?
+    (?P<digits>[.,]?[0-9](?:[0-9.,'’\s]*[0-9])?) (?P<exponent>[eE][-+]?[0-9]+)?
+    (?:[.,][-–]* | (?P<last_sign>-))?  # 12,- has no cents, and SAP writes -12,50 as 12,50-
+    \s? (?:{_CURRENCY} | (?P<percent>%))? (?P<bracket>\))?
+    """
+)
+_GAP = re.compile(r"['’\s](?=[0-9]{3}(?![0-9]))")  # between thousands, in either convention
+_ALL_ONES = str.maketrans("23456789", "1" * 8)
+
+_CLOCK = re.compile(
+    r"(?i)(?:(\d+) days?,? )?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?(?:([ap])m)?"
+)
+# dateutil makes a date of nearly anything, so it is shown only what has a year and a month.
+_DATE_LIKE = re.compile(
+    r"""(?x)
+    (?!\d\.\d\d?\.\d\d?$ | \d\d?\D\d+\D\d$ | \d\d?\ \d+\ \d\d$)  # versions and scores
+    (?: [A-Za-z]{3,9},?\ )?
+    (?: \w{1,9}[-/.,\ ]+\w{1,9}[-/.,\ ]+\d | \d{4}[-/]\d\d$ | [A-Za-z]{3,9}[\ -]\d{4}$
+      | \d{8}[T\ ]\d | \d\d[A-Za-z]{3}\d{4} )
+    """
+)
+_DAY_AND_MONTH = re.compile(r"(?:[A-Za-z]{3,9},? )?(\d\d?)[-/. ]+\d")
+_POSIX_ZONE = re.compile(r"(?:GMT|UTC)(?=[-+])")  # dateutil would take GMT+2 for two hours behind
+_ZONE_HOURS = {
+    **{"WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "MSK": 3},
+    **{"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7},
+    **{"HKT": 8, "SGT": 8, "JST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13},
 }
-UNIT = rf"[{GAPS}]?(?:R\$|US\$|[$€£¥₹%]|EUR|USD|GBP|CHF)[{GAPS}]?"
-NUMBER = {
-    mark: rf"(?:[+−-]?(?:{UNIT})?|{UNIT}[−-]){digits}(?:{UNIT})?|\((?:{UNIT})?{digits}\)"
-    # A dash for no cents, as in 12,- and the minus that SAP puts last.
-    rf"|(?:{UNIT})?-?[0-9][0-9{'.,'.replace(mark, '')}{GAPS}]*[{mark}](?:[–-]+|[0-9]+-)(?:{UNIT})?"
-    for mark, digits in UNSIGNED.items()
-}
-
-WEEKDAY = r"(?:(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
-PART = rf"(\d{{1,4}}|(?i:{MONTH}))"
-PART += r"(?i:st|nd|rd|th|r?uary|ch|il|e|y|ust|t|t?ember|ober)?[-/., ]+"
-DATE = WEEKDAY + PART + PART + r"(\d{1,4})(?:[T,: ]+(\d.*))?"
-# Other spellings of dates, and how each is put into one that DATE matches.
-OTHER_DATES = {
-    r"((?:19|20)\d\d)[-/](0[1-9]|1[0-2])": r"\1-\2-01",
-    rf"((?i:{MONTH})[A-Za-z]*)[ -]((?:19|20)\d\d)": r"1 \1 \2",
-    r"(\d{4})(\d\d)(\d\d)[T ](\d\d):?(\d\d):?(\d\d.*)": r"\1-\2-\3 \4:\5:\6",
-    r"(\d\d)([A-Za-z]{3})(\d{4}(?:[: ]\d.*)?)": r"\1 \2 \3",
-    r"[A-Za-z]{3} ([A-Za-z]{3} +\d\d?) (\d\d:.*) (\d{4})": r"\1 \3 \2",
-    r"(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일](.*)": r"\1-\2-\3\4",
-}
-ANY_DATE = "|".join([DATE, *OTHER_DATES])
-CLOCK = r"(?:(\d+) days?,? )?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?: ?(?i:([ap])m))?"
-VERSION_OR_SCORES = r"\d\.\d\d?\.\d\d?|\d\d?\D\d+\D\d|\d\d? \d+ \d\d"
-# Drops a zone's name, digits beyond microseconds, and the space before an offset, AM or PM.
-CLOCK_EXTRAS = r" ?(?:Z|UTC|GMT)$| ([+-]|(?i:[ap]m))|(\.\d{6})\d+"
-CLOCKS = ["", "%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%H:%M:%S,%f", "%I:%M%p", "%I:%M:%S%p"]
-CLOCKS += ["%H:%M:%S%z", "%H:%M%z", "%H:%M:%S.%f%z", "%I:%M:%S.%f%p", "%I.%M.%S.%f%p"]
-
-# A column's values under each convention that fits all of it: a decimal mark, or whether the day
-# comes first. The key is None where the convention makes no difference.
-Convention = str | bool | None
-Readings = dict[Convention, np.ndarray | pd.api.extensions.ExtensionArray]
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NO_YEAR = datetime(1, 1, 1)
+_LONGEST = 64  # characters of a number or a date
 
 
 def texts(column: pd.Series) -> pd.Series:
     """The cells as text, with NA for the blank ones."""
-    return pd.Series(as_text(_cells(column)), index=column.index, name=column.name, copy=False)
+    return pd.Series(as_text(arrow_texts(column)), index=column.index, name=column.name, copy=False)
+
+
+def arrow_texts(column: pd.Series) -> pa.Array:
+    """The cells as Arrow strings, with null for the blank ones."""
+    if types.is_float_dtype(column):
+        column = column.astype("str").str.removesuffix(".0")
+    elif not isinstance(column.dtype, pd.StringDtype):
+        column = pd.Series(map(text_of, column.astype(object)), dtype="str")
+    cells = pa.array(column.array, pa.large_string())
+    if isinstance(cells, pa.ChunkedArray):
+        cells = cells.combine_chunks()
+    return without_blanks(cells)
+
+
+def text_of(cell: Any) -> str | None:
+    """One cell as a CSV file would spell it, or None for a blank."""
+    if isinstance(cell, str):
+        return cell
+    if cell is None or cell is pd.NA or cell is pd.NaT:
+        return None
+    if types.is_bool(cell):
+        return str(cell).lower()
+    if types.is_float(cell):
+        return None if math.isnan(cell) else str(cell).removesuffix(".0")
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    if isinstance(cell, datetime) and cell.time() == time() and not cell.tzinfo:
+        return cell.date().isoformat()
+    return str(cell)
 
 
 def as_text(cells: pa.Array) -> pd.api.extensions.ExtensionArray:
@@ -73,224 +103,109 @@ def as_text(cells: pa.Array) -> pd.api.extensions.ExtensionArray:
 
 
 def without_blanks(cells: pa.Array) -> pa.Array:
+    """The strings with null for those that are empty or only spaces."""
     blank = pc.or_(pc.utf8_is_space(cells), pc.invert(pc.binary_length(cells).cast("bool")))
     return pc.if_else(blank, None, cells) if pc.any(blank).as_py() else cells
 
 
-def _cells(column: pd.Series) -> pa.Array:
-    if types.is_float_dtype(column):
-        column = column.astype("str").str.removesuffix(".0")
-    elif not isinstance(column.dtype, pd.StringDtype):
-        spelled = map(_text, column.astype(object))
-        column = pd.Series(spelled, index=column.index, dtype="str").mask(column.isna().to_numpy())
-    return without_blanks(pa.array(column.array, pa.large_string()))
+def parse_number(text: str) -> Readings:
+    """The value with a decimal point, and with a decimal comma."""
+    found = _AMOUNT.fullmatch(text) if len(text) <= _LONGEST else None
+    if not found or (found["sign"] == "(") != bool(found["bracket"]):
+        return UNREADABLE
+    from babel.numbers import parse_decimal
+
+    digits = _GAP.sub("", found["digits"])
+    negative = found["sign"] not in (None, "+") or found["late_sign"] or found["last_sign"]
+    readings = list(UNREADABLE)
+    for place in _fitting_locales(digits.translate(_ALL_ONES)):
+        number = parse_decimal(digits, _locale(place))
+        value = float(f"{number:f}{found['exponent'] or ''}") / (100 if found["percent"] else 1)
+        if math.isfinite(value):
+            readings[place] = -value if negative else value
+    return readings[0], readings[1]
 
 
-def _text(cell: object) -> str:
-    if types.is_bool(cell):
-        return str(cell).lower()
-    if isinstance(cell, bytes):
-        return cell.decode(errors="backslashreplace")
-    return str(cell).removesuffix(".0") if types.is_float(cell) else str(cell)
+@lru_cache(maxsize=4096)
+def _fitting_locales(shape: str) -> tuple[int, ...]:
+    """Where the thousands are rightly grouped. The check is slow, and depends on the shape only."""
+    from babel.numbers import NumberFormatError, parse_decimal
+
+    places = set()
+    for place, locale in [*enumerate(_LOCALES), (0, "en_IN")]:  # India writes 12,34,567
+        with suppress(NumberFormatError):
+            parse_decimal(shape, locale, strict=True)
+            places.add(place)
+    return tuple(places)
 
 
-def typed(frame: pd.DataFrame, reading: Reading) -> pd.DataFrame:
-    """The frame with each column as float64, naive datetime64 or trimmed text."""
-    columns = [(column, _readings(column, reading)) for _, column in frame.items()]
-    told: set[Convention] = {reading.decimal, reading.dayfirst}
-    shown = {key for _, readings in columns if len(readings) == 1 for key in readings}
-    settled = [_settle(column, readings, told, shown) for column, readings in columns]
-    result = pd.DataFrame(dict(enumerate(settled)), index=frame.index, copy=False)
-    return result.set_axis(frame.columns, axis=1)
+@lru_cache
+def _locale(place: int) -> Any:
+    from babel import Locale
+
+    return Locale(_LOCALES[place])
 
 
-def typed_among_text(cells: pd.Series, reading: Reading) -> pd.Series:
-    """The numbers, or the dates, in a text column, so that a stray word spoils only its cell."""
-    arrow = _cells(cells)
-    patterns = "|".join(NUMBER.values()), ANY_DATE, CLOCK
-    kinds = [_mask(_match(arrow, pattern)) for pattern in patterns]
-    found = cells[max(kinds, key=np.sum)]
+def parse_hours(text: str) -> float:
+    """A time of day or a duration in hours, or NaN."""
+    found = _CLOCK.fullmatch(text) if len(text) <= _LONGEST else None
+    if not found:
+        return math.nan
+    days, hours, minutes, seconds = (float(part or 0) for part in found.groups()[:4])
+    if found[5]:
+        hours = hours % 12 + (12 if found[5] in "pP" else 0)
+    return 24 * days + hours + minutes / 60 + seconds / 3600
+
+
+def looks_like_date(text: str) -> bool:
+    """Whether a text has the form of a date, if perhaps of an impossible one."""
+    return len(text) <= _LONGEST and bool(_DATE_LIKE.match(text))
+
+
+def parse_date(text: str) -> Readings:
+    """The days since 1970 in UTC with the month first, and with the day first."""
+    if not looks_like_date(text):
+        return UNREADABLE
+    start = _DAY_AND_MONTH.match(text)
     try:
-        found = typed(found.to_frame(), reading).iloc[:, 0]
-    except UserError:
-        if 2 * len(found) > len(cells):
-            raise
-    return found if found.dtype.kind in "fM" else pd.Series(dtype=float)
-
-
-def _readings(column: pd.Series, reading: Reading) -> Readings:
-    if column.dtype.kind == "M":
-        return {None: pd.to_datetime(column, utc=True).to_numpy("datetime64[us]")}
-    if column.dtype.kind in "fiu":
-        numbers = column.to_numpy("float64", na_value=np.nan)
-        if column.dtype.kind == "f" or not (abs(numbers) >= LARGEST_EXACT).any():
-            return {None: _finite(numbers)}
-    cells = pc.utf8_trim_whitespace(_cells(column))
-    if cells.null_count == len(cells):
-        return {None: np.full(len(cells), np.nan)}
-    if column.dtype == object:
-        # A spreadsheet's own numbers are not subject to the decimal mark of the text among them.
-        native = np.array(
-            [c if isinstance(c, float | Decimal) else None for c in column], "float64"
+        moment = _PARSER.parse(
+            _POSIX_ZONE.sub("", text), default=_NO_YEAR, dayfirst=bool(start), tzinfos=_zone
         )
-        if (known := ~np.isnan(native)).any():
-            found = _numbers(pc.if_else(known, "0", cells))
-            merged: Readings = {key: np.where(known, _finite(native), found[key]) for key in found}
-            return merged or {None: as_text(cells)}
-    parsed = _numbers(cells) or _dates(cells, column.name, reading) or _hours(cells)
-    return parsed or {None: as_text(cells)}
+        days = _days(moment)
+    except (ValueError, ArithmeticError):
+        return UNREADABLE
+    if moment.year < 1000:
+        return UNREADABLE
+    if not start:
+        return days, days
+    # dateutil swaps the parts of a date that is impossible as asked for, so see what it took.
+    if int(start[1]) != moment.day:
+        return (days, math.nan) if int(start[1]) == moment.month else UNREADABLE
+    if moment.day > 12:
+        return math.nan, days
+    return _days(moment.replace(month=moment.day, day=moment.month)), days
 
 
-def _numbers(cells: pa.Array) -> Readings:
-    found: Readings = {}
-    if _glance_fits(cells, r"[-+.eE0-9]+"):
-        with suppress(pa.ArrowInvalid):
-            found["."] = _floats(cells)
-    if found and not _any(pc.match_substring(cells, ".")):
-        found = {None: found["."]}
-    else:
-        for mark in NUMBER.keys() - found.keys():
-            if _fits(cells, NUMBER[mark]):
-                found[mark] = _spelled_numbers(_unmarked(cells), mark)
-    found = _distinct(found)
-    for values in found.values():
-        if np.isnan(values).all() or (None in found and _are_ids(cells, values)):
-            return {}
-    return found
+def _days(moment: datetime) -> float:
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) / timedelta(days=1)
 
 
-def _are_ids(cells: pa.Array, values: np.ndarray) -> bool:
-    padded = cells.filter(pc.starts_with(cells, "0"))
-    long = cells.filter(abs(values) >= LARGEST_EXACT)
-    return _any(_match(padded, r"0\d[\d ]*")) or _any(_match(long, r"[+-]?[\d ]+"))
+def _zone(name: str | None, offset: int | None) -> int | None:
+    """The seconds ahead of UTC. A name such as IST, which several zones share, is refused."""
+    if offset is not None or name is None:
+        return offset
+    if name not in _ZONE_HOURS:
+        raise ValueError(name)
+    return 3600 * _ZONE_HOURS[name]
 
 
-def _spelled_numbers(cells: pa.Array, mark: str) -> np.ndarray:
-    digits = pc.replace_substring_regex(cells, rf"EUR|[^\deE+{mark}-]", "")
-    if _any(pc.ends_with(digits, "-")):
-        digits = pc.replace_substring_regex(digits, rf"[{mark}]-+$", "")
-        digits = pc.replace_substring_regex(digits, r"^-?(.*)-$", r"-\1")
-    values = _floats(pc.replace_substring(digits, ",", "."))
-    values = np.where(_mask(pc.match_substring_regex(cells, "[(−]")), -values, values)
-    return np.where(_mask(pc.ends_with(cells, "%")), values / 100, values)
+class _FixedCentury(parser.parserinfo):
+    """dateutil would read a two-digit year differently as the years go by."""
+
+    def convertyear(self, year: int, century_specified: bool = False) -> int:
+        if year >= 100 or century_specified:
+            return year
+        return year + (2000 if year < 69 else 1900)
 
 
-def _hours(cells: pa.Array) -> Readings:
-    """Times of day and durations."""
-    if not _fits(cells, CLOCK):
-        return {}
-    clocks = _unmarked(cells)
-    days, hours, minutes, seconds = (
-        _floats(pc.replace_substring_regex(clocks, f"^{CLOCK}$", rf"0\{part}")) for part in "1234"
-    )
-    morning, evening = (_mask(pc.ends_with(clocks, end, ignore_case=True)) for end in ("am", "pm"))
-    hours = np.where(morning | evening, hours % 12 + 12 * evening, hours)
-    return {None: 24 * days + hours + minutes / 60 + seconds / 3600}
-
-
-def _dates(cells: pa.Array, name: object, reading: Reading) -> Readings:
-    if not _fits(cells, ANY_DATE):
-        return {}
-    if _any(_match(cells, "|".join(OTHER_DATES))):
-        for other, usual in OTHER_DATES.items():
-            cells = pc.replace_substring_regex(cells, f"^{other}$", usual)
-    if _fits(cells, VERSION_OR_SCORES):
-        return {}
-    spaced = pc.replace_substring_regex(_unmarked(cells), f"^{DATE}$", r"\1 \2 \3 \4")
-    spaced = pc.replace_substring_regex(spaced, CLOCK_EXTRAS, r"\1\2")
-    if not _any(pc.match_substring_regex(spaced, r"^\d\d? \d")):
-        parsed: Readings = {None: _parse_dates(spaced, "%d %m")}
-    else:
-        parsed = {True: _parse_dates(spaced, "%d %m"), False: _parse_dates(spaced, "%m %d")}
-    unread = {key: np.isnat(dates) & _mask(spaced.is_valid()) for key, dates in parsed.items()}
-    # A few impossible dates, such as 0000-00-00, are blanks.
-    impossible = np.all(list(unread.values()), axis=0)
-    if 2 * impossible.sum() >= len(spaced) - spaced.null_count:
-        return {}
-    unread = {key: cells_unread & ~impossible for key, cells_unread in unread.items()}
-    found = _distinct({key: dates for key, dates in parsed.items() if not unread[key].any()})
-    if not found or (reading.dayfirst in unread and unread[reading.dayfirst].any()):
-        dayfirst = reading.dayfirst is not False
-        raise UserError(
-            f'"{cells[unread[dayfirst].argmax()]}" in column "{name}" is no date with '
-            f"data.dayfirst={str(dayfirst).lower()}; give every date and the setting one order"
-        )
-    return found
-
-
-def _parse_dates(cells: pa.Array, order: str) -> np.ndarray:
-    starts = [order, "%d %b", "%b %d"]
-    days = [f"{start} {year}" for start, year in product(starts, ["%y", "%Y"])]
-    days = [*days[:2], "%Y %m %d", *days[2:], "%Y %b %d"]
-    formats = [f"{day} {clock}" for day, clock in product(days, CLOCKS)]
-    with cursor() as database:
-        parse = f"try_strptime(cell, {formats})::TIMESTAMP"
-        dates = database.from_arrow(pa.table({"cell": cells})).select(parse).to_arrow_table()[0]
-    values = dates.to_numpy()
-    # %Y also takes the two digits of a day, as the year 13.
-    return np.where(values >= np.datetime64("1000"), values, np.datetime64("NaT", "us"))
-
-
-def _settle(
-    column: pd.Series, readings: Readings, told: set[Convention], shown: set[Convention]
-) -> np.ndarray | pd.api.extensions.ExtensionArray:
-    for evidence in (readings.keys(), told, shown):
-        if len(backed := readings.keys() & evidence) == 1:
-            return readings[backed.pop()]
-    cells = pc.utf8_trim_whitespace(_cells(column))
-    first, second = readings.values()
-    cell = cells[(pd.notna(first) & (first != second)).argmax()].as_py()
-    # 93.994 is a plain number, but whoever writes 950 and 1.200 may well mean 1200.
-    grouped = _any(_match(cells, r"-?[1-9]\d*")) and _any(_match(cells, r".*\.\d\d0"))
-    if "." in readings and "." in cell and not grouped:
-        return readings["."]
-    if True in readings and re.match(r"\d+\.\d+\.", cell):  # those who write dots put the day first
-        return readings[True]
-    choice = "data.decimal=, or data.decimal=."
-    if True in readings:
-        choice = "data.dayfirst=true or data.dayfirst=false"
-    raise UserError(f'"{cell}" in column "{column.name}" can be read in two ways, so set {choice}')
-
-
-def _distinct(found: Readings) -> Readings:
-    values = list(found.values())
-    same = len(values) == 2 and np.array_equal(values[0], values[1], equal_nan=True)
-    return {None: values[0]} if same else found
-
-
-def _glance_fits(cells: pa.Array, pattern: str) -> bool:
-    return all(re.fullmatch(pattern, cell) for cell in cells[:GLANCE].to_pylist() if cell)
-
-
-def _fits(cells: pa.Array, pattern: str) -> bool:
-    """Whether some cells match the pattern and the rest mark missing values."""
-    either = f"{pattern}|{MARKER}"
-    return (
-        _glance_fits(cells, either)
-        and pc.all(_match(cells, either)).as_py()
-        and _any(pc.match_substring_regex(cells, r"\d"))
-    )
-
-
-def _unmarked(cells: pa.Array) -> pa.Array:
-    return pc.if_else(_match(cells, MARKER), None, cells)
-
-
-def _match(cells: pa.Array, pattern: str) -> pa.Array:
-    return pc.match_substring_regex(cells, f"^(?:{pattern})$")
-
-
-def _any(flags: pa.Array) -> bool:
-    return bool(pc.any(flags).as_py())
-
-
-def _mask(flags: pa.Array) -> np.ndarray:
-    return flags.fill_null(False).to_numpy(zero_copy_only=False)
-
-
-def _floats(cells: pa.Array) -> np.ndarray:
-    return _finite(cells.cast("float64").to_numpy(zero_copy_only=False))
-
-
-def _finite(numbers: np.ndarray) -> np.ndarray:
-    return np.where(np.isinf(numbers), np.nan, numbers)
+_PARSER = parser.parser(_FixedCentury())

@@ -6,16 +6,20 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from fl_app.config.contract import Contract
 from fl_app.config.data import ROLES, Data
 from fl_app.config.settings import Settings
 from fl_app.data import sources
+from fl_app.data.cells import Kind
 from fl_app.data.columns import column_key
+from fl_app.data.contracts import settle
+from fl_app.data.conventions import Evidence, Sign
 from fl_app.data.labels import class_indices
 from fl_app.data.splits import Split
-from fl_app.data.values import texts
+from fl_app.data.typed import read_column
+from fl_app.data.values import text_of, texts
 from fl_app.errors import UserError
 from fl_app.tasks.clients import describe
-from fl_app.tasks.encoders.cells import Kind, read_cells
 from fl_app.tasks.population import Population
 
 _SAMPLE = 100_000
@@ -23,15 +27,19 @@ _LISTED = 25
 
 
 class Listing(NamedTuple):
+    """A table of texts for the terminal."""
+
     rows: list[Sequence[str]]
     header: Sequence[str] = ()
 
 
 def names_its_roles(settings: Settings) -> bool:
+    """Whether the settings say enough to read the rows as a run would."""
     return not settings.data.path or any(getattr(settings.data, role) for role in ROLES)
 
 
 def overview(settings: Settings, population: Population) -> Listing:
+    """The data, its rows, their split and the clients."""
     dataset, used = population.dataset, len(population.rows)
     split = ", ".join(f"{len(population.span(part)):,} {part.name.lower()}" for part in Split)
     clients = f"{population.clients:,}"
@@ -46,8 +54,10 @@ def overview(settings: Settings, population: Population) -> Listing:
 
 def columns(settings: Settings, roles: Data | None) -> Listing:
     """The first file's columns, judged on its first rows."""
-    name, frame, data = next(sources.tables(settings, _SAMPLE))
-    kinds, uses = _kinds(frame, data, name), {}
+    _, frame, data = next(sources.tables(settings, _SAMPLE))
+    categories = roles.categories if roles else data.categories
+    types = _types(frame, data.but(categories=categories), settings.dp.on)
+    uses = {}
     if roles:
         uses = {column_key(name): "feature" for name in (*roles.columns, *roles.attributes)}
         uses |= {column_key(getattr(roles, r) or ""): r for r in reversed(ROLES)}
@@ -56,13 +66,14 @@ def columns(settings: Settings, roles: Data | None) -> Listing:
         values = texts(cells).dropna().unique()
         examples = " | ".join(value[:30] for value in values[:3])
         use = uses.get(column_key(column), "not used") if roles else ""
-        kind = kinds[column_key(column)] or "empty"
-        rows.append([column, kind, use, f"{cells.isna().mean():.1%}", f"{len(values):,}", examples])
+        kind, blank = types[column]
+        rows.append([column, kind, use, f"{blank.mean():.1%}", f"{len(values):,}", examples])
     distinct = "values" if len(frame) < _SAMPLE else f"values in {len(frame):,} rows"
     return Listing(rows, ["column", "type", "use", "blank", distinct, "examples"])
 
 
 def classes(population: Population) -> Listing:
+    """The commonest classes."""
     names = population.dataset.classes
     counts = np.bincount(class_indices(population.rows.labels, names), minlength=len(names))
     rows: list[Sequence[str]] = [
@@ -75,6 +86,7 @@ def classes(population: Population) -> Listing:
 
 
 def clients(population: Population) -> Listing:
+    """Each client's size and label mix, or only the range of sizes if there are many."""
     sizes, names = np.diff(population.bounds).sum(axis=0), population.dataset.classes
     if population.cases_are_clients or population.clients > _LISTED * 4:
         quantiles = np.quantile(sizes, [0, 0.5, 1], method="nearest")
@@ -90,14 +102,35 @@ def clients(population: Population) -> Listing:
     return Listing(rows, ["client", "rows", "label mix"])
 
 
-def _kinds(frame: pd.DataFrame, data: Data, where: str) -> dict[str, str]:
+def _types(frame: pd.DataFrame, data: Data, private: bool) -> dict[str, tuple[str, np.ndarray]]:
+    """For each column its type in words, and which of its cells are blank."""
     try:
-        _, cells = read_cells(frame, list(frame.columns), data, "", where)
+        contracts = settle(frame, frame.columns, data, private)
     except UserError:
         if len(frame.columns) == 1:
-            return {column_key(frame.columns[0]): "ambiguous"}
-        return {k: v for name in frame for k, v in _kinds(frame[[name]], data, where).items()}
-    return {
-        key: " and ".join(Kind(kind).name.lower() for kind in np.unique(column["kind"]) if kind)
-        for key, column in cells.items()
-    }
+            return {name: ("ambiguous", cells.isna().to_numpy()) for name, cells in frame.items()}
+        return {name: _types(frame[[name]], data, private)[name] for name in frame.columns}
+    types = {}
+    for name, contract in zip(frame.columns, contracts, strict=True):
+        evidence = Evidence()
+        with evidence.collected():
+            kinds = read_column(frame[name], contract)["kind"]
+        types[name] = _describe(frame[name], kinds, contract, evidence), kinds == Kind.BLANK
+    return types
+
+
+def _describe(cells: pd.Series, kinds: np.ndarray, contract: Contract, evidence: Evidence) -> str:
+    if any(sign == Sign.UNSETTLED for _, sign in evidence.examples):
+        return "ambiguous"
+    if contract.kind is None:
+        return " and ".join(Kind(kind).name.lower() for kind in np.unique(kinds) if kind) or "empty"
+    words = ["number" if contract.kind == "flag" else contract.kind]
+    if contract.decimal == "," and any(setting == "decimal" for setting, _ in evidence.examples):
+        words.append("decimal comma")
+    if evidence.counts["dayfirst", Sign.AMBIGUOUS]:
+        words.append("month first" if contract.dayfirst is False else "day first")
+    misfits = np.flatnonzero(kinds == Kind.TEXT)
+    if len(misfits) and not contract.has_codes:
+        example = text_of(cells.iloc[misfits[0]]) or ""
+        words.append(f'{len(misfits):,} unfit, such as "{example[:30]}"')
+    return ", ".join(words)

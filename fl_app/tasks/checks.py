@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from fl_app.config.settings import Data
+from fl_app.config.data import Data
 from fl_app.data.columns import column_key
 from fl_app.data.labels import MAX_CLASSES, MAYBE_BLANK, class_indices, label_key
-from fl_app.data.values import texts
+from fl_app.data.values import text_of, texts
 from fl_app.randomness import generator
 from fl_app.tasks.encoders.cells import CELL, Kind
 from fl_app.tasks.task import Rows
@@ -41,22 +41,37 @@ def data_warnings(rows: Rows, classes: tuple[str, ...], data: Data) -> Iterator[
 
 
 def misread(frame: pd.DataFrame, rows: Rows, data: Data) -> Iterator[str]:
-    """Columns of numbers or dates in a spelling that the reader does not know."""
-    rows = rows.take(np.arange(0, len(rows), len(rows) // _GLANCE + 1))
-    codes = set(map(column_key, data.categories))
-    for name in rows.columns:
-        cells = rows[column_key(name)]
-        if cells.dtype != CELL or name not in frame or column_key(name) in codes:
+    """Cells that do not fit their column, and columns in a spelling that is not known."""
+    names = {column_key(name): name for name in frame.columns}
+    declared = set(map(column_key, data.categories))
+    for contract in data.contracts:
+        if contract.key not in rows.inputs or contract.key in declared:
             continue
-        if (text := cells["kind"] == Kind.TEXT).sum() < max(_ENOUGH // 2, len(rows) / 10):
+        name, kinds = names[contract.key], rows[contract.key]["kind"]
+        words = rows.positions[kinds == Kind.TEXT]
+        if not len(words):
             continue
-        spelled = texts(frame[name].iloc[rows.positions[text]])
-        numeric = spelled[spelled.str.fullmatch(_NUMERIC) & ~spelled.str.isdigit()]
-        if 2 * len(numeric) > len(spelled) and numeric.nunique() > _ENOUGH // 2:
+        # Under DP a column has no kind, but its owner should still hear of misfits.
+        mostly_typed = np.isin(kinds, [Kind.NUMBER, Kind.DATE]).sum() > 10 * len(words)
+        if not contract.has_codes and (contract.kind or mostly_typed):
+            expected = "dates" if (kinds == Kind.DATE).any() else "numbers"
+            example = text_of(frame[name].iloc[words.min()]) or ""
             yield (
-                f'Column "{name}" has cells such as "{numeric.iloc[0][:40]}" that are read as '
-                "text; save numbers and dates plainly, or list the column in data.categories."
+                f'Column "{name}" holds {expected}, but {len(words):,} of its cells do not, such '
+                f'as "{example[:40]}". A common one counts as a category, and a rare one as blank.'
             )
+        else:
+            yield from _unknown_spelling(frame[name].iloc[words[:: len(words) // _GLANCE + 1]])
+
+
+def _unknown_spelling(cells: pd.Series) -> Iterator[str]:
+    spelled = texts(cells).dropna()
+    numeric = spelled[spelled.str.fullmatch(_NUMERIC) & ~spelled.str.isdigit()]
+    if 2 * len(numeric) > len(spelled) and numeric.nunique() > _ENOUGH // 2:
+        yield (
+            f'Column "{cells.name}" has cells such as "{numeric.iloc[0][:40]}" that are read as '
+            "text; save numbers and dates plainly, or list the column in data.categories."
+        )
 
 
 def _odd_classes(classes: tuple[str, ...]) -> Iterator[str]:

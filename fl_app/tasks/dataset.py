@@ -1,39 +1,36 @@
 """All the labelled rows on this machine, read once and before any seed applies."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
 
-from fl_app.config.settings import Data, Settings
+from fl_app.config.data import Data
+from fl_app.config.settings import Settings
 from fl_app.data import sources
-from fl_app.data.columns import column_key, find_column
-from fl_app.data.labels import categories, check_classes, merge_classes
-from fl_app.data.splits import split_by_name
+from fl_app.data.columns import column_key
+from fl_app.data.contracts import merged
+from fl_app.data.labels import (
+    categories,
+    check_classes,
+    class_indices,
+    merge_classes,
+    shared_spelling,
+    stray_classes,
+)
 from fl_app.errors import UserError
 from fl_app.log import log
-from fl_app.randomness import hash_texts
-from fl_app.tasks.checks import data_warnings, misread
-from fl_app.tasks.encoders.cells import Kind, moments, read_cells
-from fl_app.tasks.task import Rows, Task, column
-
-
-@dataclass(frozen=True)
-class SourceFile:
-    """One file's usable rows, with what decides their client and their split."""
-
-    name: str
-    roles: Data
-    read: int
-    rows: Rows
-    clients: pd.Categorical | None
-    times: np.ndarray | None
-    splits: np.ndarray | None
+from fl_app.tasks.checks import data_warnings
+from fl_app.tasks.source import SourceFile, read_file
+from fl_app.tasks.task import Rows, Task
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """The rows of all files, one file after another."""
+
     rows: Rows
     roles: Data
     read: int  # rows, including those that were left out
@@ -45,33 +42,32 @@ class Dataset:
 
 
 def read_dataset(task: Task, settings: Settings) -> Dataset:
-    tables = [_table(task, *source) for source in sources.tables(settings)]
-    check_columns({table.name: table.rows.columns for table in tables})
-    ends = np.cumsum([len(table.rows) for table in tables]).tolist()
-    first, clients = tables[0], None
-    if first.clients is not None:
-        clients = union_categoricals([table.clients for table in tables])
-    elif len(tables) > 1:
-        owners = np.repeat(np.arange(len(tables)), np.diff(ends, prepend=0))
-        clients = pd.Categorical.from_codes(owners, [table.name for table in tables])
-    rows = first.rows if len(tables) == 1 else _join([table.rows for table in tables])
+    """Read every file of a run, and join their rows."""
+    files = _in_one_spelling(_read_files(task, settings))
+    check_columns({file.name: file.rows.columns for file in files})
+    # At a site, a class that is rare there may be common elsewhere.
+    if not (task.has_cases or settings.data.classes or settings.runtime == "deployment"):
+        files = _without_strays(files, settings.dp.on)
+
+    first = files[0]
+    rows = first.rows if len(files) == 1 else _join([file.rows for file in files])
     if not len(rows):
         raise UserError(f"{first.name} has no row with a label.")
     check_classes(rows.labels, first.roles.label or first.roles.activity or "")
     classes = merge_classes(rows.labels.categories)
-    for suspect in data_warnings(rows, classes, first.roles):
-        log.warning("%s", suspect)
-    times = [table.times for table in tables if table.times is not None]
-    splits = [table.splits for table in tables if table.splits is not None]
+    for warning in data_warnings(rows, classes, first.roles):
+        log.warning("%s", warning)
+
+    ends = np.cumsum([len(file.rows) for file in files]).tolist()
     return Dataset(
-        rows,
-        first.roles,
-        sum(table.read for table in tables),
-        classes,
-        clients,
-        np.concatenate(times) if times else None,
-        [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)],
-        np.concatenate(splits) if splits else None,
+        rows=rows,
+        roles=first.roles.but(contracts=merged([file.roles.contracts for file in files])),
+        read=sum(file.read for file in files),
+        classes=classes,
+        clients=_clients(files),
+        times=_end_to_end([file.times for file in files]),
+        files=[slice(start, end) for start, end in zip([0, *ends], ends, strict=False)],
+        splits=_end_to_end([file.splits for file in files]),
     )
 
 
@@ -87,79 +83,76 @@ def check_columns(columns: dict[str, tuple[str, ...]]) -> None:
             )
 
 
-def _table(task: Task, name: str, frame: pd.DataFrame, data: Data) -> SourceFile:
-    data = task.roles(frame, data, name)
-    for wanted in data.categories:
-        find_column(frame.columns, wanted, "data.categories", name)
-    rows = task.rows(frame, data, name)
-    if (rows.labels.codes < 0).any():
-        rows = rows.take(np.flatnonzero(rows.labels.codes >= 0))
-    if dropped := len(frame) - len(rows):
-        lack = "case, activity or order" if task.has_cases else "label"
-        log.warning(
-            "%s: %s of %s rows have no %s and are left out.", name, dropped, len(frame), lack
-        )
-    for doubt in misread(frame, rows, data):
-        log.warning("%s: %s", name, doubt)
-    # A case belongs where, and when, its first event does.
-    origins = rows.positions
-    if rows.cases is not None:
-        origins = origins[np.searchsorted(rows.cases, rows.cases)]
-    clients = times = splits = None
-    if data.client:
-        clients = _complete(frame, data, "client", name, origins)
-    if data.group:
-        groups = _complete(frame, data, "group", name, origins)
-        keys = hash_texts(map(column_key, groups.categories))[groups.codes]
-        rows = replace(rows, keys=keys)
-    if data.time:
-        times = moments(column(frame, data, "time", name), data, name)[origins]
-        _refuse_blanks(np.isnan(times), data, "time", name)
-    if data.split:
-        splits = split_by_name(_complete(frame, data, "split", name, origins), name)
-    if data.weight:
-        rows = replace(rows, weights=_weights(frame, data, name, origins))
-    return SourceFile(name, data, len(frame), rows, clients, times, splits)
+def _read_files(task: Task, settings: Settings, codes: Collection[str] = ()) -> list[SourceFile]:
+    """Each file under its own contracts. `codes` are the keys of columns to take for categories."""
+    private = settings.dp.on
+    files = [read_file(task, *source, private, codes) for source in sources.tables(settings)]
+    # Postcodes are codes in every file, even if only one file has some that begin with 0.
+    contracts = [contract for file in files for contract in file.roles.contracts]
+    as_codes = {c.key for c in contracts if c.has_codes and c.looks_numeric}
+    disputed = {c.key for c in contracts if c.key in as_codes and not c.has_codes} - set(codes)
+    return _read_files(task, settings, {*codes, *disputed}) if disputed else files
 
 
-def _complete(
-    frame: pd.DataFrame, data: Data, role: str, where: str, origins: np.ndarray
-) -> pd.Categorical:
-    values = categories(column(frame, data, role, where))[origins]
-    _refuse_blanks(values.codes < 0, data, role, where)
-    return values.remove_unused_categories()
+def _in_one_spelling(files: list[SourceFile]) -> list[SourceFile]:
+    """The files, with the label -1 of one renamed to the 0 of the others."""
+    renamed = shared_spelling([file.rows.labels.categories for file in files])
+    if not renamed:
+        return files
+    respelled = []
+    for file in files:
+        labels = categories(pd.Series(file.rows.labels).astype("str").replace(renamed))
+        respelled.append(replace(file, rows=replace(file.rows, labels=labels)))
+    return respelled
 
 
-def _weights(frame: pd.DataFrame, data: Data, where: str, origins: np.ndarray) -> np.ndarray:
-    _, by_column = read_cells(frame, [data.weight or ""], data, "data.weight", where)
-    cells = by_column.popitem()[1][origins]
-    if wrong := int(((cells["kind"] != Kind.NUMBER) | (cells["value"] < 0)).sum()):
-        raise UserError(
-            f"{where}: {wrong} rows have no number of 0 or more in the weight column "
-            f'"{data.weight}"; correct or remove them.'
-        )
-    return cells["value"]
+def _without_strays(files: list[SourceFile], private: bool) -> list[SourceFile]:
+    """The files without the few rows that would add a third class to two."""
+    classes = merge_classes(name for file in files for name in file.rows.labels.categories)
+    if len(classes) <= 2:
+        return files
+    labels = [class_indices(file.rows.labels, classes) for file in files]
+    strays = stray_classes(np.bincount(np.concatenate(labels), minlength=len(classes)))
+    if not len(strays):
+        return files
+    names = ", ".join(f'"{classes[place][:40]}"' for place in strays)
+    if private:  # whether they are left out would depend on the other rows
+        raise UserError(f"Hardly any row has the label {names}; list the classes in data.classes.")
+    kept = [np.flatnonzero(~np.isin(own, strays)) for own in labels]
+    log.warning(
+        "%s rows with the stray label %s are left out; list it in data.classes to keep them.",
+        sum(map(len, labels)) - sum(map(len, kept)),
+        names,
+    )
+    return [file.take(rows) for file, rows in zip(files, kept, strict=True)]
 
 
-def _refuse_blanks(blank: np.ndarray, data: Data, role: str, where: str) -> None:
-    if blanks := int(blank.sum()):
-        raise UserError(
-            f'{where}: {blanks} rows are blank in the {role} column "{getattr(data, role)}"; '
-            "fill them in or remove them."
-        )
+def _clients(files: list[SourceFile]) -> pd.Categorical | None:
+    """Each row's client: what the client column says, or else its file if there are several."""
+    if files[0].clients is not None:
+        return union_categoricals([file.clients for file in files])
+    if len(files) == 1:
+        return None
+    owners = np.repeat(np.arange(len(files)), [len(file.rows) for file in files])
+    return pd.Categorical.from_codes(owners, [file.name for file in files])
+
+
+def _end_to_end(parts: list[np.ndarray | None]) -> np.ndarray | None:
+    arrays = [part for part in parts if part is not None]
+    return np.concatenate(arrays) if arrays else None
 
 
 def _join(parts: list[Rows]) -> Rows:
     cases = None
-    if numbers := [part.cases for part in parts if part.cases is not None]:
-        cases = np.cumsum(np.concatenate([np.diff(own, prepend=-1) != 0 for own in numbers])) - 1
-    weights = [part.weights for part in parts if part.weights is not None]
+    if parts[0].cases is not None:
+        starts = [np.diff(part.cases, prepend=-1) != 0 for part in parts if part.cases is not None]
+        cases = np.cumsum(np.concatenate(starts)) - 1
     return Rows(
-        {name: np.concatenate([part[name] for part in parts]) for name in parts[0].inputs},
-        union_categoricals([part.labels for part in parts]),
-        np.concatenate([part.keys for part in parts]),
-        np.concatenate([part.positions for part in parts]),
-        cases,
-        parts[0].columns,
-        weights=np.concatenate(weights) if weights else None,
+        inputs={name: np.concatenate([part[name] for part in parts]) for name in parts[0].inputs},
+        labels=union_categoricals([part.labels for part in parts]),
+        keys=np.concatenate([part.keys for part in parts]),
+        positions=np.concatenate([part.positions for part in parts]),
+        cases=cases,
+        columns=parts[0].columns,
+        weights=_end_to_end([part.weights for part in parts]),
     )

@@ -19,6 +19,10 @@ _NO_FEATURES = [r for r in ROLES if used_by(r, "fraud") and r not in tagged(Tag.
 
 
 class Fraud(TableTask):
+    """Reads a table in which each row stands for itself."""
+
+    takes_records = True
+
     def roles(self, frame: pd.DataFrame, data: Data, where: str) -> Data:
         column(frame, data, "label", where)
         unused = {
@@ -37,7 +41,9 @@ class Fraud(TableTask):
 
     def rows(self, frame: pd.DataFrame, data: Data, where: str) -> Rows:
         names, cells = read_cells(frame, list(data.columns), data, "features", where)
-        keys, positions = hash_rows(cells, len(frame)), np.arange(len(frame))
+        positions = np.arange(len(frame))
+        # The keys decide the split, which rows without a label do not need.
+        keys = hash_rows(cells, len(frame)) if data.label else positions.astype(np.uint64)
         return Rows(cells, labels_of(frame, data, where), keys, positions, columns=names)
 
 

@@ -91,7 +91,7 @@ def load_population(
 
     Rows outside `classes` (by default `data.classes`, if given) are left out.
     """
-    source = sources.identity(settings), settings.task
+    source = sources.identity(settings), settings.task, settings.dp.on
     task: Task = build(settings.task)
     dataset = remember("pool", source, lambda: read_dataset(task, settings))
     deal = settings.split, settings.partition, settings.num_clients, settings.seed, site, classes

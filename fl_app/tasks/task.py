@@ -10,7 +10,7 @@ import pandas as pd
 from fl_app.config.data import Data
 from fl_app.config.settings import Component, resolve
 from fl_app.data.columns import find_column
-from fl_app.data.labels import class_indices, read_labels
+from fl_app.data.labels import categorical, class_indices, read_labels
 from fl_app.errors import UserError
 from fl_app.tasks.encoders.encoder import Encoder, Schema
 from fl_app.tasks.rows import Rows
@@ -22,6 +22,7 @@ class Task(Encoder):
     """Reads one kind of table. It is also the encoder of any model that names no other."""
 
     has_cases: ClassVar[bool] = False  # whether a row depends on others of its case
+    takes_records: ClassVar[bool] = False  # whether `rows` also reads `Records`, which is faster
 
     @property
     def own_classes(self) -> tuple[str, ...]:
@@ -60,7 +61,7 @@ def column(frame: pd.DataFrame, data: Data, role: str, where: str) -> pd.Series:
 def labels_of(frame: pd.DataFrame, data: Data, where: str) -> pd.Categorical:
     """Each row's label; all are blank if the table has no label column."""
     if data.label is None:
-        return pd.Categorical.from_codes(np.full(len(frame), -1), pd.Index([], dtype="str"))
+        return categorical(np.full(len(frame), -1), ())
     return read_labels(column(frame, data, "label", where))
 
 

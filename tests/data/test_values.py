@@ -4,19 +4,41 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from fl_app.config.settings import Reading
-from fl_app.data.values import texts, typed
+from fl_app.config.contract import Contract
+from fl_app.config.data import Data
+from fl_app.data.cells import Kind
+from fl_app.data.contracts import declared_settings, settle
+from fl_app.data.conventions import Evidence
+from fl_app.data.records import Cells
+from fl_app.data.typed import read_column
+from fl_app.data.values import texts
 from fl_app.errors import UserError
 
-
-def cells(series):
-    return [None if pd.isna(cell) else cell for cell in series]
+WORD = "word"
 
 
-def read(column, beside=None, **settings):
+def contract_and_cells(column, beside=None, private=False, **declared):
+    """As training reads the column."""
     frame = pd.DataFrame({"x": column} | ({"other": beside} if beside else {}))
-    return cells(typed(frame, Reading(**settings))["x"])
+    data, evidence = Data(**declared), Evidence()
+    contracts = settle(frame, frame.columns, data, private)
+    with evidence.collected():
+        cells = [read_column(frame[c.key], c) for c in contracts]
+    evidence.check(declared_settings(data))
+    return contracts[0], cells[0]
+
+
+def read(*arguments, **options):
+    shown = {
+        Kind.BLANK: lambda value: None,
+        Kind.NUMBER: float,
+        Kind.DATE: lambda days: pd.Timestamp(round(days * 86_400_000), unit="ms"),
+        Kind.TEXT: lambda value: WORD,
+    }
+    return [shown[kind](value) for kind, value in contract_and_cells(*arguments, **options)[1]]
 
 
 @pytest.mark.parametrize(
@@ -35,7 +57,7 @@ def read(column, beside=None, **settings):
 def test_texts(column, expected):
     result = texts(pd.Series(column, index=[7] * len(column)))
     assert result.dtype == "str"
-    assert cells(result) == expected
+    assert [None if pd.isna(cell) else cell for cell in result] == expected
     assert list(result.index) == [7] * len(column)
 
 
@@ -54,11 +76,15 @@ def test_texts(column, expected):
         (["1.370,- €", "-5,–", "1370,94-", "2,5"], [1370, -5, -1370.94, 2.5]),
         (["CHF 1'200.–", "3.50-"], [1200, -3.5]),
         (["12.5%", "50 %"], [0.125, 0.5]),
-        (["1", "NA", "null", "n/a", "?", "#DIV/0!", "inf", None], [1] + [None] * 7),
+        (["1,5", "2.5"], [1.5, 2.5]),
+        (["2", "NA", "null", "n/a", "?", None], [2] + [None] * 5),
         (["1"] * 30 + ["NA", "2,5"], [1] * 30 + [None, 2.5]),
-        ([1.0, np.inf], [1, None]),
+        (["1.234,5", "ask Bo", "2,5"], [1234.5, WORD, 2.5]),
+        (["2"] * 9 + ["no", "#DIV/0!", "1e999", "3 PLN"], [2] * 9 + [WORD] * 4),
+        ([2.0, 3.0, np.inf], [2, 3, WORD]),
         ([Decimal("1.234"), None], [1.234, None]),
         ([None, None], [None, None]),
+        (["WAHR", "FALSCH", "Oui", "non", True], [1, 0, 1, 0, 1]),
         (["14:30", "2:15:00 PM", "12:45 am", "NA"], [14.5, 14.25, 0.75, None]),
         (pd.to_timedelta(["90min", "50h", None]), [1.5, 50, None]),
     ],
@@ -70,33 +96,42 @@ def test_numbers(column, expected):
 @pytest.mark.parametrize(
     "column",
     [
-        ["007", "12"],
-        ["007", "NA"],
-        ["12345678901234567891", "1"],
+        ["007", "7", "12"],
+        ["12345678901234567891", "12345678901234567892", "1"],
+        [2**62 + 1, 2**62 + 2, 1],
         ["NA", "EU"],
-        ["NA", "null"],
-        ["1,5", "2.5"],
+        ["NO", "SE", "DK", "0"],
+        ["NO", "SE"],
+        ["3.1", "3.10", "4.2"],
         ["1.2.10", "3.4.11"],
         ["1-2-3", "4 5 10"],
+        ["20-10-15", "30-11-22", "09-01-28", "40-47-84", "83-27-44"],
         ["10.0.0.1", "10.0.0.2"],
         ["26 to 30", "31 to 35"],
-        ["2024-01-31", "soon"],
-        ["31/31/2024", "01/02/2024"],
-        ["1"] * 30 + ["many"],
+        pd.Categorical([11180, 10912]),
     ],
 )
-def test_text_stays(column):
-    assert read(column) == column
+def test_codes_are_neither_numbers_nor_dates(column):
+    contract, cells = contract_and_cells(column)
+    assert contract.kind == "category"
+    assert (cells["kind"] == Kind.TEXT).all()
+    assert len(set(cells["value"])) == len(column)
 
 
-def test_long_native_integers_become_text():
-    assert read([2**62 + 1, 1]) == [str(2**62 + 1), "1"]
+def test_a_country_is_no_zero_even_where_it_is_most_rows():
+    assert read(["NO"] * 90 + ["SE"]) == [WORD] * 91
 
 
 def test_the_decimal_mark_is_settled_by_the_setting_or_by_other_columns():
     assert read(["1,234"], decimal=",") == read(["1,234"], ["0,5"]) == [1.234]
     assert read(["1,234"], decimal=".") == read(["1,234"], ["0.5"]) == [1234]
     assert read(["1.234"], decimal=",") == read(["1.234"], ["0,5"]) == [1234]
+
+
+def test_a_declared_setting_always_wins():
+    assert read(["1.234", "12,5"], decimal=".") == [1.234, 12.5]
+    days = read(["01/02/2024", "13/02/2024"], dayfirst=False)
+    assert days == [pd.Timestamp("2024-01-02"), pd.Timestamp("2024-02-13")]
 
 
 def test_native_numbers_ignore_the_decimal_mark():
@@ -109,8 +144,9 @@ def test_native_numbers_ignore_the_decimal_mark():
     [
         (["7", "1,234"], r'"1,234" in column "x".*data\.decimal=,'),
         (["950", "1.200"], r'"1.200" in column "x".*data\.decimal=,'),
+        (["1.234", "0,5", "0.5"], r'"1.234" in column "x".*"0,5".*data\.decimal=,'),
         (["01/01/2024", "01/02/2024"], r'"01/02/2024" in column "x".*data\.dayfirst=true'),
-        (["13/01/2024", "01/13/2024"], r'"01/13/2024" in column "x".*data\.dayfirst'),
+        (["13/01/2024", "01/13/2024", "1/2/24"], r'"1/2/24" in column "x".*data\.dayfirst'),
     ],
 )
 def test_ambiguity_names_the_value_the_column_and_the_setting(column, message):
@@ -125,29 +161,28 @@ def test_ambiguity_names_the_value_the_column_and_the_setting(column, message):
             (day, "2024-01-31")
             for day in [
                 *("2024-01-31", "2024/1/31", "31/01/2024", "1/31/2024", "31.01.24", "31-Jan-24"),
-                *("31 January 2024", "Wednesday, January 31, 2024", "2024-Jan-31"),
-                *("31JAN2024", "2024年1月31日"),
+                *("31 January 2024", "Wednesday, January 31, 2024", "2024-Jan-31", "31JAN2024"),
                 date(2024, 1, 31),
             ]
         ),
         ("01.02.2024", "2024-02-01"),
+        ("31.01.70", "1970-01-31"),
         ("2024-01-31T14:05:09.250Z", "2024-01-31 14:05:09.25"),
         ("2024-01-31T14:05:09+02:00", "2024-01-31 12:05:09"),
         ("2024-01-31 14:05:09.5 -0500", "2024-01-31 19:05:09.5"),
         ("2024-01-31 14:05:09 UTC", "2024-01-31 14:05:09"),
-        ("2024-01-31 14:05:09.1234567", "2024-01-31 14:05:09.123456"),
+        ("2024-01-31 14:05:09 GMT+0200", "2024-01-31 12:05:09"),
+        ("2024-06-01 14:05:09 BST", "2024-06-01 13:05:09"),
         ("9999-12-31", "9999-12-31"),
         *((month, "2024-02-01") for month in ["2024-02", "Feb 2024", "February 2024"]),
         *(
             (moment, "2024-01-31 14:05")
             for moment in [
-                *("20240131T140500Z", "31JAN2024:14:05:00", "Jan 31 2024  2:05PM"),
-                *("31-JAN-24 02.05.00.000000 PM", "Wed Jan 31 15:05:00 +0100 2024"),
+                *("20240131T140500Z", "Jan 31 2024  2:05PM", "Wed Jan 31 15:05:00 +0100 2024"),
+                *("1/31/2024 2:05 PM", "31.01.2024, 14:05"),
             ]
         ),
         ("Sept. 1st, 2024", "2024-09-01"),
-        ("1/31/2024 2:05 PM", "2024-01-31 14:05"),
-        ("31.01.2024, 14:05", "2024-01-31 14:05"),
         (pd.Timestamp("2024-01-31 14:00+02:00"), "2024-01-31 12:00"),
     ],
 )
@@ -164,19 +199,56 @@ def test_day_and_month_are_settled_for_the_whole_column():
     assert read(["2024-02-01"], dayfirst=True) == [february]
 
 
-def test_an_impossible_date_spoils_only_its_cell():
-    days = ["13/02/2024", "01/02/2024", "02/02/2024", "32/02/2024", "0000-00-00 00:00:00"]
-    assert read(days)[1::2] == [pd.Timestamp("2024-02-01"), None]
+@pytest.mark.parametrize("odd", ["32/02/2024", "2024-02-01 10:00 IST", "soon"])
+def test_a_cell_that_is_no_date_is_no_blank_either(odd):
+    days = ["13/02/2024", "01/02/2024", "0000-00-00 00:00:00", odd]
+    assert read(days)[1:] == [pd.Timestamp("2024-02-01"), None, WORD]
 
 
-def test_a_date_that_contradicts_the_setting_is_refused():
-    with pytest.raises(UserError, match=r'"13/02/2024".*data\.dayfirst=false'):
-        read(["13/02/2024"], dayfirst=False)
+SPELLINGS = st.one_of(
+    st.from_regex(r"\A-?[0-9]{1,5}([.,][0-9]{1,4}){0,2}\Z"),
+    st.from_regex(r"\A[0-3]?[0-9][./][01]?[0-9][./]20[0-9]{2}( [0-2]?[0-9]:[0-5][0-9]( PM)?)?\Z"),
+    st.from_regex(
+        r"\A20[0-9]{2}-0[1-9]-[12][0-9]T1[0-9](:[0-5][0-9]){2}(\.[0-9]{1,9})?(Z|-05:30)?\Z"
+    ),
+    st.sampled_from(["", " n/a", "NO", "yes", "02", "9" * 17, "1 days 02:10:00", "Ab  c."]),
+)
+CONTRACTS = st.builds(
+    Contract,
+    kind=st.sampled_from([None, "number", "flag", "date", "category"]),
+    decimal=st.sampled_from([None, ".", ","]),
+    dayfirst=st.sampled_from([None, True, False]),
+    width=st.just(0),
+    known=st.none(),
+)
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 
 
-def test_any_frame_keeps_its_index_and_names():
-    frame = pd.DataFrame({3: ["1", "2"], "b": [True, False], "c": [" a", "b"]}, index=[5, 5])
-    expected = pd.DataFrame({3: [1.0, 2.0], "b": ["true", "false"], "c": ["a", "b"]}, index=[5, 5])
-    pd.testing.assert_frame_equal(typed(frame, Reading()), expected)
-    assert typed(frame[:0], Reading()).shape == (0, 3)
-    assert typed(frame[[]], Reading()).shape == (2, 0)
+@seeded
+@given(st.lists(SPELLINGS, min_size=1, max_size=12), CONTRACTS)
+def test_a_long_column_is_read_as_its_cells_are_one_by_one(spelled, contract):
+    together, apart = Evidence(), Evidence()
+    with together.collected():
+        cells = read_column(pd.Series(spelled, dtype="str", name="x"), contract)
+    with apart.collected():
+        assert cells.tolist() == read_column(Cells("x", spelled), contract).tolist()
+    assert together.counts == apart.counts
+
+
+@seeded
+@given(st.lists(SPELLINGS, min_size=1, max_size=6), SPELLINGS | st.sampled_from(["12,5", "1.234"]))
+def test_under_dp_a_further_row_never_changes_how_the_others_are_read(spelled, further):
+    try:
+        _, without = contract_and_cells(spelled, private=True)
+        _, with_it = contract_and_cells([*spelled, further], private=True)
+    except UserError:
+        return
+    assert with_it[:-1].tolist() == without.tolist()
+
+
+def test_under_dp_a_decimal_comma_that_would_rescale_other_cells_must_be_declared():
+    assert read(["1.234", "12,5"]) == [1234, 12.5]
+    with pytest.raises(UserError, match=r"data\.decimal=,"):
+        read(["1.234", "12,5"], private=True)
+    with pytest.raises(UserError, match=r"data\.decimal=,"):
+        read(["1,234", "12,5"], ["0.5", "1"], private=True)

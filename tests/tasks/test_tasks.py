@@ -6,7 +6,6 @@ import fl_app
 from fl_app.config.compose import compose
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
-from fl_app.tasks.encoders.cells import Kind, read_cells
 from fl_app.tasks.encoders.words import hash_words, hashed_texts, padded, words
 from fl_app.tasks.population import load_population
 
@@ -91,20 +90,6 @@ def test_a_journeys_prediction_ignores_later_events(samples, tmp_path):
         pd.testing.assert_frame_equal(
             model.predict(other).loc[events.index[early]], model.predict(events)[early], atol=1e-6
         )
-
-
-def test_a_stray_word_spoils_only_its_own_cell():
-    frame = pd.DataFrame({"a": ["1.234,5", "ask Bo", "2,5"], "b": ["31.1.1970", "soon", None]})
-    _, cells = read_cells(frame, ["a", "b"], compose([]).data, "", "")
-    assert cells["a"]["kind"].tolist() == [Kind.NUMBER, Kind.TEXT, Kind.NUMBER]
-    assert cells["a"]["value"][[0, 2]].tolist() == [1234.5, 2.5]
-    assert cells["b"][[0, 2]].tolist() == [(Kind.DATE, 30), (Kind.BLANK, 0)]
-
-
-def test_a_spreadsheet_s_truth_values_are_the_same_in_any_language():
-    frame = pd.DataFrame({"a": ["WAHR", "FALSCH"], "b": [True, False], "c": ["Oui", "non"]})
-    _, cells = read_cells(frame, list("abc"), compose([]).data, "", "")
-    assert cells["a"].tolist() == cells["b"].tolist() == cells["c"].tolist()
 
 
 def test_dates_become_features(federate, tmp_path):

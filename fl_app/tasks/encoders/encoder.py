@@ -1,8 +1,9 @@
 """What an encoder is: counts -> schema -> the model's input."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from fl_app.config.settings import ModelSettings, resolve
 from fl_app.tasks.examples import Inputs
 from fl_app.tasks.rows import Rows
 
+T = TypeVar("T")
+
 
 class Schema(Frozen):
     """What the parties agree on before training. With two classes the second is the positive."""
@@ -18,6 +21,20 @@ class Schema(Frozen):
     columns: tuple[str, ...]
     classes: tuple[str, ...]
     encoder: dict[str, Any]
+
+    def cached(self, name: str, make: Callable[[], T]) -> T:
+        """Something that follows from this schema, such as a look-up table, made only once."""
+        if name not in self._derived:
+            self._derived[name] = make()
+        return self._derived[name]
+
+    def but(self, **changes: Any) -> Self:
+        """A copy with some values changed, and with nothing cached."""
+        return self.model_construct(**dict(self) | changes)
+
+    @cached_property
+    def _derived(self) -> dict[str, Any]:
+        return {}
 
 
 class Encoder(ABC):
@@ -41,6 +58,10 @@ class Encoder(ABC):
         self, schema: Schema, step: int, counts: list[np.ndarray], min_count: float
     ) -> dict[str, Any]:
         """The next `Schema.encoder`, as JSON values, from the federation's histograms."""
+
+    def counts_again(self, schema: Schema) -> bool:
+        """Whether taking all steps again would sharpen this schema. Under DP they never are."""
+        return False
 
     @abstractmethod
     def features(self, schema: Schema) -> int:

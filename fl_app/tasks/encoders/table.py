@@ -6,44 +6,33 @@ take noise, which moments cannot.
 """
 
 from collections.abc import Iterator
-from dataclasses import asdict
-from typing import Annotated, Any
+from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
-from pydantic import Field
 from pydantic.dataclasses import dataclass
 
-from fl_app.config.settings import Count
+from fl_app.config.frozen import Count
 from fl_app.data.columns import column_key
-from fl_app.tasks.encoders.cells import CELL, Kind, codes, values_of
+from fl_app.tasks.encoders.cells import Kind, codes, from_origin, places
+from fl_app.tasks.encoders.column import (
+    FINE_BITS,
+    HIDDEN,
+    Column,
+    band_cuts,
+    centre_and_scale,
+    columns_of,
+    common_levels,
+)
+from fl_app.tasks.encoders.layout import Layout
 from fl_app.tasks.examples import Features, Inputs
 from fl_app.tasks.task import Rows, Schema, Task
 
-_FINE_BITS = 23
-_BUCKETS = len(Kind) << (32 - _FINE_BITS)
+_BUCKETS = len(Kind) << (32 - FINE_BITS)
 _MAX_BINS_IN_ALL = 2**22
 _MIN_LEVELS, _LEVELS_IN_ALL = 256, 2**15  # the columns share the latter
-# The share of the rows that earns a value its own indicator, by kind. Ids stay below it, and
-# codes such as 999 for "never" rise above it.
-_LEVEL_SHARE = np.array([0.0005, 0.02, np.inf, 0.0005])
-_DATE_PERIODS = np.array([1, 7, 365.2425])  # in days
-
-
-@dataclass(frozen=True)
-class Column:
-    """How one column becomes features."""
-
-    number: tuple[float, float] | None  # centre and scale
-    date: tuple[float, float] | None
-    shift: Annotated[int, Field(ge=0, le=_FINE_BITS)]
-    levels: tuple[int, ...]  # ascending `codes(cells) >> shift` that have an indicator
-
-    @property
-    def numbers(self) -> int:
-        return bool(self.number) + bool(self.date) * (1 + 2 * len(_DATE_PERIODS))
-
-    def level(self, cells: np.ndarray) -> np.ndarray:
-        return places(self.levels, codes(cells) >> np.uint64(self.shift))
+# Numbers beyond `_FAR` whose scale is less than `_BLURRED` bins are counted again.
+_FAR, _BLURRED = 10_000, 8
 
 
 @dataclass(frozen=True)
@@ -63,14 +52,15 @@ class TableTask(Task):
         return [len(c["buckets"]) << c["bits"] for c in schema.encoder.get("coarse", ())]
 
     def cells(self, rows: Rows, schema: Schema, step: int) -> Iterator[np.ndarray]:
-        for number, name in enumerate(schema.columns):
-            code = codes(rows[column_key(name)]).view(np.int64)
+        for number, origin in enumerate(self._origins(schema, step)):
+            cells = rows[column_key(schema.columns[number])]
+            code = codes(from_origin(cells, origin) if origin else cells).view(np.int64)
             if step == 0:
-                yield code >> _FINE_BITS
+                yield code >> FINE_BITS
                 continue
             coarse = schema.encoder["coarse"][number]
-            bucket, bits = places(coarse["buckets"], code >> _FINE_BITS), coarse["bits"]
-            within = (code >> (_FINE_BITS - bits)) & ((1 << bits) - 1)
+            bucket, bits = places(coarse["buckets"], code >> FINE_BITS), coarse["bits"]
+            within = (code >> (FINE_BITS - bits)) & ((1 << bits) - 1)
             yield np.where(bucket < 0, -1, bucket << bits | within)
 
     def agree(
@@ -78,20 +68,33 @@ class TableTask(Task):
     ) -> dict[str, Any]:
         if step == 0:
             bins = min(self.bins, _MAX_BINS_IN_ALL // max(1, len(counts)))
-            return {"coarse": [_coarse(histogram, bins) for histogram in counts]}
-        pairs = zip(schema.encoder["coarse"], counts, strict=True)
+            pairs = zip(counts, self._origins(schema, step), strict=True)
+            return {"coarse": [_coarse(histogram, bins, origin) for histogram, origin in pairs]}
         most = max(_MIN_LEVELS, _LEVELS_IN_ALL // max(1, len(counts)))
-        return {"columns": [asdict(self._column(*pair, min_count, most)) for pair in pairs]}
+        columns = [
+            self._column(coarse, fine, min_count, most)
+            for coarse, fine in zip(schema.encoder["coarse"], counts, strict=True)
+        ]
+        return {"columns": list(map(asdict, columns))}
+
+    def counts_again(self, schema: Schema) -> bool:
+        return any(map(self._is_blurred, columns_of(schema).values()))
 
     def features(self, schema: Schema) -> int:
-        return sum(column.numbers + len(column.levels) for _, column in _columns(schema))
+        return sum(column.numbers + len(column.levels) for column in columns_of(schema).values())
 
     def encode(self, rows: Rows, schema: Schema) -> Inputs:
         return self._features(rows, schema)
 
+    def sources(self, schema: Schema) -> list[str]:
+        """For each feature, the name of its column."""
+        named = list(zip(schema.columns, columns_of(schema).values(), strict=True))
+        numbers = [name for name, column in named for _ in range(column.numbers)]
+        return numbers + [name for name, column in named for _ in column.levels]
+
     def unseen(self, rows: Rows, schema: Schema) -> tuple[int, int]:
         unseen = total = 0
-        for key, column in _columns(schema):
+        for key, column in columns_of(schema).items():
             cells = rows[key]
             kinds = [Kind.TEXT] if column.number else [Kind.TEXT, Kind.NUMBER]
             cells = cells[np.isin(cells["kind"], kinds)]
@@ -101,7 +104,7 @@ class TableTask(Task):
 
     def recognised(self, rows: Rows, schema: Schema) -> dict[str, int]:
         found = {}
-        for name, (key, column) in zip(schema.columns, _columns(schema), strict=True):
+        for name, (key, column) in zip(schema.columns, columns_of(schema).items(), strict=True):
             cells, scaled = rows[key], np.zeros(len(Kind), bool)
             scaled[[Kind.NUMBER, Kind.DATE]] = bool(column.number), bool(column.date)
             if column.numbers or column.levels:
@@ -110,53 +113,48 @@ class TableTask(Task):
         return found
 
     def _features(self, rows: Rows, schema: Schema) -> Features:
-        columns = _columns(schema)
-        indicators = sum(len(column.levels) for _, column in columns)
-        numbers = np.empty((len(rows), sum(column.numbers for _, column in columns)), np.float32)
-        hot = np.empty((len(rows), sum(bool(column.levels) for _, column in columns)), np.int32)
-        number_slots, hot_slots, first = iter(numbers.T), iter(hot.T), 0
-        for key, column in columns:
-            cells = rows[key]
-            for feature in self._numbers(column, cells):
-                next(number_slots)[:] = feature
-            if column.levels:
-                level = column.level(cells)
-                if column.numbers:  # among numbers an unknown word, such as "n/a", is a blank
-                    strange = (level < 0) & (cells["kind"] == Kind.TEXT)
-                    level[strange] = column.level(np.zeros(1, CELL))
-                next(hot_slots)[:] = np.where(level < 0, indicators, first + level)
-                first += len(column.levels)
-        return Features(numbers, hot, indicators)
+        layout = schema.cached("layout", lambda: Layout(columns_of(schema), self.scale))
+        return layout.features(rows)
 
-    def _numbers(self, column: Column, cells: np.ndarray) -> Iterator[np.ndarray]:
-        kind, value = cells["kind"], cells["value"]
-        if column.number:
-            scaled = _squash(value, *column.number) if self.scale else value
-            yield scaled * (kind == Kind.NUMBER)
-        if column.date:
-            dated = kind == Kind.DATE
-            yield _squash(value, *column.date) * dated
-            for period in _DATE_PERIODS:
-                angle = (value % period * (2 * np.pi / period)).astype(np.float32)
-                yield np.sin(angle) * dated
-                yield np.cos(angle) * dated
+    def _origins(self, schema: Schema, step: int) -> list[float]:
+        """What is taken off each column's numbers before they are counted."""
+        if step:
+            return [coarse.get("origin", 0.0) for coarse in schema.encoder["coarse"]]
+        origins = [0.0] * len(schema.columns)
+        for place, column in enumerate(columns_of(schema).values()):  # from the count before
+            centre = column.number[0] if column.number and self._is_blurred(column) else 0.0
+            origins[place] = column.origin + round(centre)
+        return origins
+
+    def _is_blurred(self, column: Column) -> bool:
+        """Whether its numbers fill only a few bins, as those of 1,700,000,000 ± 100 do."""
+        if not (column.number and self.scale):
+            return False
+        centre, scale = column.number
+        bin_width = abs(centre) * 2.0 ** (column.shift - FINE_BITS)
+        return abs(centre) > _FAR and scale < _BLURRED * bin_width
 
     def _column(
         self, coarse: dict[str, Any], fine: np.ndarray, min_count: float, most: int
     ) -> Column:
-        if not coarse["buckets"]:  # noise hid the column, but numbers can do without a scale
-            return Column((0.0, 1.0), None, 0, ())
+        if not coarse["buckets"]:
+            return HIDDEN
         bins, mass, shift = fine_bins(coarse, fine)
-        kinds = bins >> (32 - shift)
+        kinds, rows = bins >> (32 - shift), float(mass.sum())
         number, date = (
-            _centre_and_scale(bins[kinds == kind] << shift, mass[kinds == kind], shift)
+            centre_and_scale(bins[kinds == kind], mass[kinds == kind], shift)
             for kind in (Kind.NUMBER, Kind.DATE)
         )
-        common = (fine > 0) & (fine >= np.maximum(min_count, _LEVEL_SHARE[kinds] * mass.sum()))
+        common = common_levels(bins, fine, rows, shift, min_count)
         if not self.scale:
             common &= kinds != Kind.NUMBER
-        levels = bins[common][np.argsort(-fine[common], kind="stable")[:most]]
-        return Column(number, date, shift, tuple(np.sort(levels).tolist()))
+        levels = np.sort(bins[common][np.argsort(-fine[common], kind="stable")[:most]])
+        bins, mass = bins[mass > 0], mass[mass > 0]
+        rest = places(levels, bins) < 0
+        cuts = band_cuts(bins[rest], mass[rest], shift)
+        column = Column(number, date, shift, levels.tolist(), coarse.get("origin", 0.0), cuts)
+        shares = np.bincount(column.group(bins), mass, len(levels) + len(cuts) + 1) / rows
+        return replace(column, shares=shares.round(4).tolist(), rows=round(rows))
 
 
 def fine_bins(coarse: dict[str, Any], fine: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
@@ -167,44 +165,12 @@ def fine_bins(coarse: dict[str, Any], fine: np.ndarray) -> tuple[np.ndarray, np.
     # Noise can empty a bucket's bins; its coarse count is then spread evenly.
     shape = fine + (fine.sum(axis=1, keepdims=True) == 0)
     mass = shape * (np.array(coarse["counts"]) / shape.sum(axis=1))[:, None]
-    return bins.ravel(), mass.ravel(), _FINE_BITS - bits
+    return bins.ravel(), mass.ravel(), FINE_BITS - bits
 
 
-def places(known: Any, values: np.ndarray) -> np.ndarray:
-    """Where each value stands in the ascending sequence `known`, or -1."""
-    known = np.asarray(known, values.dtype)
-    if not len(known):
-        return np.full(values.shape, -1)
-    place = np.searchsorted(known, values).clip(max=len(known) - 1)
-    return np.where(known[place] == values, place, -1)
-
-
-def _columns(schema: Schema) -> list[tuple[str, Column]]:
-    described = zip(schema.columns, schema.encoder.get("columns", ()), strict=True)
-    return [(column_key(name), Column(**column)) for name, column in described]
-
-
-def _coarse(histogram: np.ndarray, bins: int) -> dict[str, Any]:
+def _coarse(histogram: np.ndarray, bins: int, origin: float) -> dict[str, Any]:
+    """A column's occupied buckets, and by how many bits the next count cuts each."""
     buckets = np.flatnonzero(histogram)
-    bits = min(_FINE_BITS, max(1, bins // max(1, len(buckets))).bit_length() - 1)
-    return {"buckets": buckets.tolist(), "counts": histogram[buckets].tolist(), "bits": bits}
-
-
-def _centre_and_scale(
-    first_codes: np.ndarray, mass: np.ndarray, shift: int
-) -> tuple[float, float] | None:
-    if not mass.any():
-        return None
-    first_codes, mass = first_codes[mass > 0], mass[mass > 0]
-    edges = values_of(np.stack([first_codes, first_codes + (1 << shift) - 1], axis=1).ravel())
-    reached = np.cumsum(mass)
-    shares = np.stack([reached - mass, reached], axis=1).ravel() / reached[-1]
-    percentiles = np.interp((np.arange(100) + 0.5) / 100, shares, edges)
-    # The middle's spread suits long tails; the deviation steps in when most values are equal.
-    scale = max((percentiles[83] - percentiles[16]) / 2, percentiles.std() / 2)
-    return float(percentiles[49:51].mean()), float(scale) if scale > 1e-30 else 1.0
-
-
-def _squash(values: np.ndarray, centre: float, scale: float) -> np.ndarray:
-    """Linear near the centre and logarithmic in the tails."""
-    return np.arcsinh(((values - centre) / scale).clip(-200, 200).astype(np.float32))
+    bits = min(FINE_BITS, max(1, bins // max(1, len(buckets))).bit_length() - 1)
+    counts = histogram[buckets].tolist()
+    return {"buckets": buckets.tolist(), "counts": counts, "bits": bits, "origin": origin}

@@ -1,0 +1,125 @@
+"""How a text is read under a contract. A cell's reading never depends on another cell."""
+
+import math
+import re
+from enum import IntEnum
+
+import numpy as np
+
+from fl_app.config.contract import Contract
+from fl_app.data import values
+from fl_app.data.codes import hash_words, other_spellings, word_of
+from fl_app.data.conventions import Sign
+from fl_app.data.labels import TRUTH
+
+
+class Kind(IntEnum):
+    """What a cell was read as. In a column of numbers or dates, TEXT is what does not fit."""
+
+    BLANK = 0
+    NUMBER = 1
+    DATE = 2
+    TEXT = 3
+
+
+# The value is the number, the days since 1970, or a 32-bit hash of the text.
+CELL = np.dtype([("kind", np.uint8), ("value", np.float64)])
+SIGNED_CELL = np.dtype([("kind", np.uint8), ("value", np.float64), ("sign", np.uint8)])
+SignedCell = tuple[int, float, int]
+LARGEST_EXACT = 2**53
+PADDED = re.compile(r"0[0-9]+")
+
+_BLANK: SignedCell = Kind.BLANK, 0.0, Sign.NONE
+_TEXT: SignedCell = Kind.TEXT, 0.0, Sign.NONE
+_DOTTED_DATE = re.compile(r"[0-9]+\.")
+_FEWEST_HASH_BITS = 15  # with fewer, some other spelling of a code would often match by chance
+
+
+def read_texts(texts: list[str], contract: Contract) -> np.ndarray:
+    """(N,) of `SIGNED_CELL` for N trimmed texts."""
+    cells = np.array([_parse(text, contract) for text in texts], SIGNED_CELL)
+    places = np.flatnonzero(cells["kind"] == Kind.TEXT)
+    if not len(places):
+        return cells
+    words = [word_of(texts[place]) for place in places.tolist()]
+    hashes = hash_words(words)
+    cells["value"][places] = hashes
+    if contract.known and contract.has_codes:
+        for place, word, code in zip(places.tolist(), words, hashes.tolist(), strict=True):
+            cells[place] = _as_in_training(word, code, contract)
+    return cells
+
+
+def _parse(text: str, contract: Contract) -> SignedCell:
+    """The cell, but for the hash of a text."""
+    if not text or text == ".":
+        return _BLANK
+    if contract.has_codes or _is_word_in_format_1(text, contract):
+        return _TEXT
+    if values.BLANK_MARKER.fullmatch(text):
+        return _BLANK if contract.blanks else _TEXT
+    number = _number(text, contract) if contract.reads("number") else None
+    date = _date(text, contract) if contract.reads("date") and not number else None
+    return number or date or _TEXT
+
+
+def _number(text: str, contract: Contract) -> SignedCell | None:
+    point, comma = values.parse_number(text)
+    if contract.kind != "number" and text.isdigit() and point >= LARGEST_EXACT:
+        return None  # an id, which a float would round
+    expected, other = (comma, point) if contract.decimal == "," else (point, comma)
+    # Without a convention 93.994 is a plain number, but 93,994 may be either.
+    settled = contract.decimal is not None or "," not in text
+    cell = _choose(Kind.NUMBER, expected, other, settled)
+    if cell:
+        return cell
+    hours = values.parse_hours(text)
+    if not math.isnan(hours):
+        return Kind.NUMBER, hours, Sign.NONE
+    truth = TRUTH.get(word_of(text)) if contract.kind != "number" else None
+    return None if truth is None else (Kind.NUMBER, float(truth), Sign.NONE)
+
+
+def _date(text: str, contract: Contract) -> SignedCell | None:
+    month_first, day_first = values.parse_date(text)
+    if contract.dayfirst is False:
+        return _choose(Kind.DATE, month_first, day_first, settled=True)
+    # Those who write dots put the day first.
+    settled = bool(contract.dayfirst or _DOTTED_DATE.match(text))
+    return _choose(Kind.DATE, day_first, month_first, settled)
+
+
+def _choose(kind: Kind, expected: float, other: float, settled: bool) -> SignedCell | None:
+    """A cell that can be read in only one way is read that way; any other as is `expected`."""
+    if math.isnan(expected):
+        return None if math.isnan(other) else (kind, other, Sign.CONTRADICTS)
+    if math.isnan(other):
+        return kind, expected, Sign.AGREES
+    if other == expected:
+        return kind, expected, Sign.NONE
+    return kind, expected, Sign.AMBIGUOUS if settled else Sign.UNSETTLED
+
+
+def _as_in_training(word: str, code: int, contract: Contract) -> SignedCell:
+    """A category for a trained model, after a spreadsheet may have changed its spelling."""
+    known = contract.known
+    assert known
+    if word.isdigit() and len(word) < contract.width:
+        code = int(hash_words([word.zfill(contract.width)])[0])
+    elif not known.has(code):
+        if values.BLANK_MARKER.fullmatch(word):
+            return _BLANK
+        truths = known.format == 1 or len(known.levels) <= 2
+        matches = [other for other in other_spellings(word, truths) if known.has(other)]
+        if len(matches) == 1 and known.bits >= _FEWEST_HASH_BITS:
+            code = matches[0]
+    return Kind.TEXT, code, Sign.NONE
+
+
+def _is_word_in_format_1(text: str, contract: Contract) -> bool:
+    """A model of format 1 may know `02` or `n/a` as a word, even among numbers."""
+    known = contract.known
+    if not (known and known.format == 1 and known.levels):
+        return False
+    odd = PADDED.fullmatch(text) or values.BLANK_MARKER.fullmatch(text)
+    return bool(odd) and known.has(int(hash_words([word_of(text)])[0]))

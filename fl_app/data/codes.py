@@ -1,0 +1,61 @@
+"""Categories as 32-bit hashes. Stored schemas hold them, so they must never change."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from fl_app.data.labels import TRUTH
+from fl_app.randomness import hash_texts, mix
+
+# A number as a program prints it. `02` and `3.10` are not, so they differ from `2` and `3.1`.
+_PRINTED_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9]|\.0)?")
+_DIGITS = re.compile(r"([0-9]{1,16})(?:[.,]([0-9]{1,16}))?")
+_WIDEST = 12  # digits of a code that is filled up with zeros
+_MOST_DECIMALS = 4
+_HIGH_HALF = np.uint64(32)
+
+
+def word_of(text: str) -> str:
+    """What two spellings of one category have in common."""
+    if not text.isascii():
+        # Python's own lower case of these two letters depends on their neighbours, or is longer.
+        text = unicodedata.normalize("NFKC", text).replace("Σ", "σ").replace("İ", "i")
+    return " ".join(text.lower().split()).removesuffix(".")
+
+
+def hash_words(words: Sequence[str]) -> np.ndarray:
+    """(N,) uint64 hashes of results of `word_of`. The text `12` and the number 12 are one code."""
+    hashes = hash_texts(words) >> _HIGH_HALF
+    numbers = [place for place, word in enumerate(words) if _PRINTED_NUMBER.fullmatch(word)]
+    if numbers:
+        hashes[numbers] = _hash_numbers([float(words[place]) for place in numbers])
+    return hashes
+
+
+def other_spellings(word: str, truths: bool) -> set[int]:
+    """The hashes of what a code may have been before, or after, a program took it for a number.
+
+    With `truths`, `yes`, `TRUE` and `1` are spellings of each other.
+    """
+    words: list[str] = []
+    numbers: list[float] = []
+    if truths and word in TRUTH:
+        words += [other for other in TRUTH if TRUTH[other] == TRUTH[word]]
+    found = _DIGITS.fullmatch(word)
+    if found:
+        whole, decimals = found[1].lstrip("0") or "0", (found[2] or "").rstrip("0")
+        numbers.append(float(f"{whole}.{decimals}"))
+        if not decimals:
+            words += [whole.zfill(width) for width in range(len(whole) + 1, _WIDEST + 1)]
+        for places in range(max(1, len(decimals)), _MOST_DECIMALS + 1):
+            words += [whole + mark + decimals.ljust(places, "0") for mark in ".,"]
+    if not (words or numbers):
+        return set()
+    return {*hash_words(words).tolist(), *_hash_numbers(numbers).tolist()}
+
+
+def _hash_numbers(numbers: list[float]) -> np.ndarray:
+    unsigned_zero = np.array(numbers, np.float64) + 0.0
+    return mix(unsigned_zero.view(np.uint64)) >> _HIGH_HALF

@@ -1,0 +1,200 @@
+"""Settling each column's contract from a training file."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from fl_app.config.contract import ColumnKind, Contract
+from fl_app.config.data import Data, Reading
+from fl_app.data.cells import LARGEST_EXACT, PADDED, Kind
+from fl_app.data.codes import word_of
+from fl_app.data.columns import column_key
+from fl_app.data.conventions import CHOICES, Evidence, Sign
+from fl_app.data.labels import TRUTH
+from fl_app.data.typed import read_column
+from fl_app.data.values import looks_like_date, texts
+from fl_app.errors import UserError
+
+_SAMPLE = 20_000
+_FEW = 50  # different values, as a column of codes has
+_CODE_SHARE = 0.02  # of cells such as 007, from which on a column holds codes
+# The convention that `Sign.AGREES` stands for where a contract has none, and then the other.
+_CONVENTIONS = {"decimal": (".", ","), "dayfirst": (True, False)}
+_ROUND_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9][0-9]0")
+
+
+def contracts_of(data: Data, keys: Iterable[str]) -> list[Contract]:
+    """The contracts of these columns. Without one, each cell is what it looks like."""
+    settled = {contract.key: contract for contract in data.contracts}
+    return [settled.get(key) or _declared(key, data) for key in keys]
+
+
+def declared_settings(reading: Reading) -> dict[str, str | bool]:
+    """The conventions that the user has set."""
+    given = {setting: getattr(reading, setting) for setting in CHOICES}
+    return {setting: value for setting, value in given.items() if value is not None}
+
+
+def settle(
+    frame: pd.DataFrame, names: Iterable[str], data: Data, private: bool
+) -> tuple[Contract, ...]:
+    """A contract for each of these columns.
+
+    With `private`, adding a row never changes how another is read: no kind is inferred, and a
+    convention only where the file would be refused without it.
+    """
+    sample = frame if private else frame.iloc[:: len(frame) // _SAMPLE + 1]
+    ordering = {column_key(name) for name in (data.time, data.order) if name}
+    contracts, shown = {}, {}
+    for name in names:
+        contracts[name], shown[name] = _settle_kind(sample[name], data, private)
+        if contracts[name].has_codes and column_key(name) in ordering:  # a counter such as 001
+            contracts[name] = contracts[name].but(kind=None)
+    for setting, (usual, other) in _CONVENTIONS.items():
+        if getattr(data, setting) is not None:
+            continue
+        anywhere = _told(shown.values(), setting)
+        # Cells such as 1.200 are read even without a convention, so one row must not set it.
+        fixed = private and any(found.counts[setting, Sign.AMBIGUOUS] for found in shown.values())
+        for name, contract in contracts.items():
+            own = _told([shown[name]], setting)
+            told = own if own and not private else anywhere
+            if told == {Sign.AGREES}:
+                contracts[name] = contract.but(**{setting: usual})
+            elif told == {Sign.CONTRADICTS} and not fixed:
+                contracts[name] = contract.but(**{setting: other})
+            elif not told and setting == "decimal" and shown[name].counts[setting, Sign.AMBIGUOUS]:
+                _refuse_round_thousands(sample[name])
+    return tuple(contracts.values())
+
+
+def merged(files: Sequence[Sequence[Contract]]) -> tuple[Contract, ...]:
+    """The contracts for a model of several files: what the files do not disagree on."""
+    by_key: dict[str, list[Contract]] = {}
+    for contracts in files:
+        for contract in contracts:
+            by_key.setdefault(contract.key, []).append(contract)
+    return tuple(map(_merged, by_key.values()))
+
+
+def _merged(contracts: list[Contract]) -> Contract:
+    kinds = {contract.kind for contract in contracts} - {None}
+    if kinds == {"number", "flag"}:
+        kinds = {"number"}
+    elif kinds == {"category", "text"}:
+        kinds = {"category"}
+    decimals = {contract.decimal for contract in contracts} - {None}
+    orders = {contract.dayfirst for contract in contracts} - {None}
+    widths = {contract.width for contract in contracts}
+    return Contract(
+        key=contracts[0].key,
+        kind=kinds.pop() if len(kinds) == 1 else None,
+        decimal=decimals.pop() if len(decimals) == 1 else None,
+        dayfirst=orders.pop() if len(orders) == 1 else None,
+        blanks=any(contract.blanks for contract in contracts),
+        width=widths.pop() if len(widths) == 1 else 0,
+    )
+
+
+def _declared(key: str, data: Data) -> Contract:
+    kind = "category" if key in map(column_key, data.categories) else None
+    return Contract(key=key, kind=kind, decimal=data.decimal, dayfirst=data.dayfirst)
+
+
+def _settle_kind(column: pd.Series, data: Data, private: bool) -> tuple[Contract, Evidence]:
+    """The contract with its kind, and what the column shows about conventions."""
+    contract, evidence = _declared(column_key(str(column.name)), data), Evidence()
+    if column.dtype == "category":  # the file's format says so
+        contract = contract.but(kind="category", looks_numeric=True)
+    if contract.kind is None:
+        with evidence.collected():
+            cells = read_column(column, contract)
+        if not private:
+            numeric = np.isin(cells["kind"], [Kind.NUMBER, Kind.DATE])
+            contract = contract.but(kind=_kind(column, cells), looks_numeric=bool(numeric.any()))
+    if contract.has_codes:
+        return contract.but(width=_width(column)), Evidence()
+    return contract, evidence
+
+
+def _kind(column: pd.Series, cells: np.ndarray) -> ColumnKind | None:
+    """What most cells are, unless there are signs of codes."""
+    filled = cells["kind"] != Kind.BLANK
+    column, cells = column[filled], cells[filled]
+    if not len(cells):
+        return None
+    numbers = cells["value"][cells["kind"] == Kind.NUMBER]
+    dates = cells["value"][cells["kind"] == Kind.DATE]
+    if column.dtype.kind in "fiu" and len(numbers) == len(cells):
+        return _number_or_flag(numbers)
+    if column.dtype.kind == "M":
+        return "date"
+    spelled = texts(column).str.strip()
+    words = spelled[cells["kind"] == Kind.TEXT]
+    if len(dates) > len(numbers):
+        # Sort codes such as 20-10-15 show themselves by others such as 40-47-84.
+        impossible = sum(map(looks_like_date, words.unique()))
+        fits = _prevail(dates, words, len(cells)) and impossible <= 1 + len(np.unique(dates)) / 10
+        return "date" if fits else _category_or_text(cells)
+    if _prevail(numbers, words, len(cells)) and not _are_codes(spelled, cells):
+        kind = _number_or_flag(numbers)
+        return None if kind == "flag" and len(words) > _CODE_SHARE * len(cells) else kind
+    return _category_or_text(cells)
+
+
+def _prevail(parsed: np.ndarray, words: pd.Series, cells: int) -> bool:
+    """Whether numbers or dates are most cells, or vary beside a word or two such as `never`."""
+    return 2 * len(parsed) > cells or (words.nunique() <= 2 and len(np.unique(parsed)) > _FEW / 2)
+
+
+def _are_codes(spelled: pd.Series, cells: np.ndarray) -> bool:
+    """Whether cells that read as numbers are codes: 007, long ids, 3.1 beside 3.10, or NO."""
+    is_number = cells["kind"] == Kind.NUMBER
+    long = (abs(cells["value"]) >= LARGEST_EXACT) | ~is_number
+    ids = spelled.str.fullmatch(PADDED.pattern) | (spelled.str.isdigit() & long)
+    if ids.mean() >= _CODE_SHARE:
+        return True
+    distinct = pd.Series(cells["value"][is_number], spelled[is_number])
+    distinct = distinct[~distinct.index.duplicated()]
+    if len(distinct) > _FEW:
+        return False
+    versions = distinct[distinct.index.str.fullmatch(r"[0-9]+\.0*[1-9][0-9]*")]
+    only_words = all(word_of(text) in TRUTH and not text.isdigit() for text in distinct.index)
+    one_sided = only_words and distinct.nunique() == 1 and not is_number.all()
+    return bool(versions.duplicated().any()) or one_sided
+
+
+def _number_or_flag(numbers: np.ndarray) -> ColumnKind:
+    return "flag" if np.isin(numbers, [0, 1]).all() else "number"
+
+
+def _category_or_text(cells: np.ndarray) -> ColumnKind:
+    distinct = len(np.unique(cells["value"]))
+    return "text" if distinct > max(_FEW, 0.7 * len(cells)) else "category"
+
+
+def _width(column: pd.Series) -> int:
+    """How many digits the codes have, if all have as many and some are filled up with zeros."""
+    codes = texts(column.drop_duplicates()).dropna().str.strip()
+    codes = codes[codes.str.fullmatch("[0-9]{1,64}")]
+    widths = codes.str.len().unique()
+    return int(widths[0]) if len(widths) == 1 and codes.str.fullmatch(PADDED.pattern).any() else 0
+
+
+def _told(shown: Iterable[Evidence], setting: str) -> set[Sign]:
+    """Which conventions some cells can only be read by."""
+    signs = Sign.AGREES, Sign.CONTRADICTS
+    return {sign for evidence in shown for sign in signs if evidence.counts[setting, sign]}
+
+
+def _refuse_round_thousands(column: pd.Series) -> None:
+    """93.994 is a plain number, but whoever writes 950 and 1.200 may well mean 1200."""
+    spelled = texts(column).dropna().str.strip()
+    thousands = spelled[spelled.str.fullmatch(_ROUND_THOUSANDS.pattern)]
+    if len(thousands) and spelled.str.fullmatch("-?[1-9][0-9]*").any():
+        raise UserError(
+            f'"{thousands.iloc[0]}" in column "{column.name}" can be read in two ways, so set '
+            f"{CHOICES['decimal']}"
+        )

@@ -1,0 +1,151 @@
+"""Reading a column by its contract, whatever holds its cells."""
+
+import math
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fl_app.config.contract import Contract
+from fl_app.data import values
+from fl_app.data.cells import CELL, LARGEST_EXACT, SIGNED_CELL, Kind, SignedCell, read_texts
+from fl_app.data.conventions import Sign, current_evidence
+from fl_app.data.records import Cells
+
+_SETTINGS = {Kind.NUMBER: "decimal", Kind.DATE: "dayfirst"}
+_TIMESTAMP = (
+    r"^(?P<hour>[^:]{6,}[ T][0-9][0-9]?):(?P<minute>[0-5][0-9])"
+    r"(?::(?P<second>[0-5][0-9])(?:\.(?P<micro>[0-9]{1,6})[0-9]*)?)?(?P<zone>[ A-Za-z+-].*)?$"
+)
+_MICROSECONDS_A_DAY = values.SECONDS_A_DAY * 10**6
+_LONGEST_REMEMBERED = 100  # characters
+
+
+def read_column(column: pd.Series | Cells, contract: Contract) -> np.ndarray:
+    """(N,) of `CELL`. What the cells show about conventions goes to the current `Evidence`."""
+    if isinstance(column, Cells):
+        return np.array([_read_one(cell, contract, column.name) for cell in column], CELL)
+    if contract.reads("date") and column.dtype.kind == "M":
+        moments = pd.to_datetime(column, utc=True).to_numpy("datetime64[us]")
+        days = moments.view(np.int64) / _MICROSECONDS_A_DAY
+        return _filled(np.where(np.isnat(moments), np.nan, days), Kind.DATE)
+    if contract.reads("number") and column.dtype.kind in "fiu":
+        numbers = column.to_numpy(np.float64, na_value=np.nan)
+        if not (abs(numbers) >= LARGEST_EXACT).any():
+            return _filled(numbers, Kind.NUMBER)
+    if isinstance(column.dtype, pd.StringDtype):
+        return _read_strings(values.arrow_texts(column), contract, str(column.name))
+    if column.dtype == object:  # numbers among texts, as in a spreadsheet
+        numbers = np.array([_own_number(cell, contract) for cell in column], np.float64)
+        others = values.arrow_texts(column.where(np.isnan(numbers)))
+        cells = _read_strings(others, contract, str(column.name))
+        return np.where(np.isnan(numbers), cells, _filled(numbers, Kind.NUMBER))
+    index, distinct = pd.factorize(column)
+    with_blank = pd.Series([*distinct, None], dtype=object, name=column.name)
+    return read_column(with_blank, contract)[index]
+
+
+def _read_one(cell: Any, contract: Contract, column: str) -> tuple[int, float]:
+    number = _own_number(cell, contract)
+    if not math.isnan(number):
+        return Kind.NUMBER, number
+    text = (values.text_of(cell) or "").strip()
+    read = _remembered if len(text) <= _LONGEST_REMEMBERED else _remembered.__wrapped__
+    kind, value, sign = read(text, contract)
+    if sign:
+        current_evidence().add(_SETTINGS[Kind(kind)], Sign(sign), 1, text, column)
+    return kind, value
+
+
+@lru_cache(maxsize=2**14)
+def _remembered(text: str, contract: Contract) -> SignedCell:
+    return read_texts([text], contract)[0].item()
+
+
+def _own_number(cell: Any, contract: Contract) -> float:
+    """The value of a cell that is a number already, so that no decimal mark applies; or NaN."""
+    if isinstance(cell, str | bool) or not contract.reads("number"):
+        return math.nan
+    if pd.api.types.is_integer(cell):
+        return float(cell) if abs(int(cell)) < LARGEST_EXACT else math.nan
+    if pd.api.types.is_float(cell) or isinstance(cell, Decimal):
+        return float(cell) if math.isfinite(cell) else math.nan
+    return math.nan
+
+
+def _read_strings(texts: pa.Array, contract: Contract, column: str) -> np.ndarray:
+    """Two shortcuts spare `read_texts` the kinds of cells that are nearly all different."""
+    texts = pc.utf8_trim_whitespace(texts).fill_null("")
+    cells = np.zeros(len(texts), SIGNED_CELL)
+    if contract.reads("number"):
+        _read_plain_numbers(texts, contract, cells)
+    if contract.reads("date"):
+        _read_timestamps(texts, contract, cells)
+    rest = cells["kind"] == Kind.BLANK
+    cells[rest] = _read_each_once(texts.filter(rest), contract)
+
+    tags = cells["kind"] * np.uint8(len(Sign)) + cells["sign"]
+    for tag, count in enumerate(np.bincount(tags).tolist()):
+        kind, sign = divmod(tag, len(Sign))
+        if count and sign:
+            first = texts[(tags == tag).argmax()].as_py()
+            current_evidence().add(_SETTINGS[Kind(kind)], Sign(sign), count, first, column)
+    return cells[["kind", "value"]].astype(CELL)
+
+
+def _read_plain_numbers(texts: pa.Array, contract: Contract, cells: np.ndarray) -> None:
+    """Fill in the numbers that have only digits and the contract's decimal mark."""
+    mark = contract.decimal or "."
+    pattern = rf"^-?(0|[1-9][0-9]{{0,14}})([{mark}][0-9]{{1,30}})?$"
+    plain = _mask(pc.match_substring_regex(texts, pattern))
+    found = texts if plain.all() else texts.filter(plain)
+    pointed = found if mark == "." else pc.replace_substring(found, mark, ".")
+    numbers = pointed.cast(pa.float64()).to_numpy()
+    place = pc.find_substring(found, mark).to_numpy()
+    three_decimals = pc.binary_length(found).to_numpy() - place == 4
+    may_be_thousands = three_decimals & (abs(numbers) >= 1) & (abs(numbers) < 1000)
+    signs = np.where(may_be_thousands, Sign.AMBIGUOUS, Sign.AGREES)
+    cells["kind"][plain] = Kind.NUMBER
+    cells["value"][plain] = numbers
+    cells["sign"][plain] = np.where(place < 0, Sign.NONE, signs)
+
+
+def _read_timestamps(texts: pa.Array, contract: Contract, cells: np.ndarray) -> None:
+    """Fill in the dates with a time: each whole hour is parsed once, and the rest is added."""
+    places = np.flatnonzero(_mask(pc.match_substring(texts, ":")))
+    if not len(places):
+        return
+    parts = pc.extract_regex(texts.take(places), _TIMESTAMP)
+    places, parts = places[_mask(parts.is_valid())], parts.drop_null()
+    zero_minutes = pa.scalar(":00", texts.type)
+    hours = pc.binary_join_element_wise(parts.field("hour"), parts.field("zone"), zero_minutes)
+    found = _read_each_once(hours, contract)
+    minute, second, micro = (
+        pc.utf8_rpad(parts.field(name), width, "0").cast(pa.int64()).to_numpy()
+        for name, width in [("minute", 2), ("second", 2), ("micro", 6)]
+    )
+    dated = found["kind"] == Kind.DATE
+    seconds = np.rint(found["value"] * values.SECONDS_A_DAY).astype(np.int64) + 60 * minute + second
+    found["value"] = (seconds * 10**6 + micro) / _MICROSECONDS_A_DAY
+    cells[places[dated]] = found[dated]
+
+
+def _read_each_once(texts: pa.Array, contract: Contract) -> np.ndarray:
+    encoded = texts.dictionary_encode()
+    return read_texts(encoded.dictionary.to_pylist(), contract)[encoded.indices.to_numpy()]
+
+
+def _mask(flags: pa.Array) -> np.ndarray:
+    return flags.to_numpy(zero_copy_only=False)
+
+
+def _filled(numbers: np.ndarray, kind: Kind) -> np.ndarray:
+    cells = np.empty(len(numbers), CELL)
+    known = ~np.isnan(numbers)
+    cells["kind"] = known * np.uint8(kind)
+    cells["value"] = np.where(known, numbers, 0)
+    return cells

@@ -1,0 +1,158 @@
+"""One training file: its contracts, its usable rows, and what decides their client and split."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from fl_app.config.data import Data, Tag, tagged
+from fl_app.data.columns import column_key, find_column
+from fl_app.data.contracts import declared_settings, settle
+from fl_app.data.conventions import Evidence, current_evidence
+from fl_app.data.labels import categories
+from fl_app.data.splits import split_by_name
+from fl_app.errors import UserError
+from fl_app.log import log
+from fl_app.randomness import hash_texts
+from fl_app.tasks.checks import misread
+from fl_app.tasks.encoders.cells import Kind, moments, read_cells
+from fl_app.tasks.task import Rows, Task, column
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    """One file's usable rows. The last three fields have an entry for each, if the file says."""
+
+    name: str
+    roles: Data  # with the file's own contracts
+    read: int  # rows, including those that were left out
+    rows: Rows
+    clients: pd.Categorical | None
+    times: np.ndarray | None
+    splits: np.ndarray | None
+
+    def take(self, index: np.ndarray) -> Self:
+        """The file with only the rows at these places."""
+        rows = self.rows.take(index)
+        return replace(
+            self,
+            rows=replace(rows, labels=rows.labels.remove_unused_categories()),
+            clients=None if self.clients is None else self.clients[index],
+            times=None if self.times is None else self.times[index],
+            splits=None if self.splits is None else self.splits[index],
+        )
+
+
+def read_file(
+    task: Task, name: str, frame: pd.DataFrame, data: Data, private: bool, codes: Collection[str]
+) -> SourceFile:
+    """Settle the file's contracts and read it by them.
+
+    `codes` are further columns to take for categories. Under DP the reading is `private`.
+    """
+    data = task.roles(frame, data, name)
+    for wanted in data.categories:
+        find_column(frame.columns, wanted, "data.categories", name)
+    with_codes = data.but(categories=(*data.categories, *codes))
+    data = data.but(contracts=settle(frame, _typed_columns(frame, data), with_codes, private))
+
+    evidence = Evidence()
+    with evidence.collected():
+        file = _with_roles(frame, _usable_rows(task, frame, data, name), data, name)
+    evidence.check(declared_settings(data))
+    evidence.warn(name)
+    for doubt in misread(frame, file.rows, data):
+        log.warning("%s: %s", name, doubt)
+    return file if private else replace(file, roles=_with_blanks(data, file.rows))
+
+
+def _typed_columns(frame: pd.DataFrame, data: Data) -> list[str]:
+    """The columns whose cells are read as numbers, dates or categories."""
+    wanted = [*data.columns, *data.attributes, data.time, data.order]
+    wanted += [getattr(data, role) for role in tagged(Tag.FEATURE)]
+    keys = {column_key(name) for name in wanted if name}
+    return [name for name in frame.columns if column_key(name) in keys]
+
+
+def _with_blanks(data: Data, rows: Rows) -> Data:
+    """A marker such as `n/a` stands for a blank only in a column that training saw blanks in."""
+    contracts = []
+    for contract in data.contracts:
+        cells = rows.inputs.get(contract.key)
+        blanks = cells is None or bool((cells["kind"] == Kind.BLANK).any())
+        contracts.append(contract.but(blanks=blanks))
+    return data.but(contracts=tuple(contracts))
+
+
+def _usable_rows(task: Task, frame: pd.DataFrame, data: Data, name: str) -> Rows:
+    rows = task.rows(frame, data, name)
+    _refuse_unordered(name)
+    if (rows.labels.codes < 0).any():
+        rows = rows.take(np.flatnonzero(rows.labels.codes >= 0))
+    if dropped := len(frame) - len(rows):
+        lack = "case, activity or order" if task.has_cases else "label"
+        log.warning(
+            "%s: %s of %s rows have no %s and are left out.", name, dropped, len(frame), lack
+        )
+    return rows
+
+
+def _with_roles(frame: pd.DataFrame, rows: Rows, data: Data, name: str) -> SourceFile:
+    """The rows with their client, group, time, split and weight."""
+    # A case belongs where, and when, its first event does.
+    origins = rows.positions
+    if rows.cases is not None:
+        origins = origins[np.searchsorted(rows.cases, rows.cases)]
+    clients = times = splits = None
+    if data.client:
+        clients = _complete(frame, data, "client", name, origins)
+    if data.group:
+        groups = _complete(frame, data, "group", name, origins)
+        keys = hash_texts(map(column_key, groups.categories))[groups.codes]
+        rows = replace(rows, keys=keys)
+    if data.time:
+        times = moments(column(frame, data, "time", name), data, name)[origins]
+        _refuse_unordered(name)
+        _refuse_blanks(np.isnan(times), data, "time", name)
+    if data.split:
+        splits = split_by_name(_complete(frame, data, "split", name, origins), name)
+    if data.weight:
+        rows = replace(rows, weights=_weights(frame, data, name, origins))
+    return SourceFile(name, data, len(frame), rows, clients, times, splits)
+
+
+def _complete(
+    frame: pd.DataFrame, data: Data, role: str, where: str, origins: np.ndarray
+) -> pd.Categorical:
+    values = categories(column(frame, data, role, where))[origins]
+    _refuse_blanks(values.codes < 0, data, role, where)
+    return values.remove_unused_categories()
+
+
+def _weights(frame: pd.DataFrame, data: Data, where: str, origins: np.ndarray) -> np.ndarray:
+    _, by_column = read_cells(frame, [data.weight or ""], data, "data.weight", where)
+    cells = by_column.popitem()[1][origins]
+    if wrong := int(((cells["kind"] != Kind.NUMBER) | (cells["value"] < 0)).sum()):
+        raise UserError(
+            f"{where}: {wrong} rows have no number of 0 or more in the weight column "
+            f'"{data.weight}"; correct or remove them.'
+        )
+    return cells["value"]
+
+
+def _refuse_blanks(blank: np.ndarray, data: Data, role: str, where: str) -> None:
+    if blanks := int(blank.sum()):
+        raise UserError(
+            f'{where}: {blanks} rows are blank in the {role} column "{getattr(data, role)}"; '
+            "fill them in or remove them."
+        )
+
+
+def _refuse_unordered(where: str) -> None:
+    for name, cell in current_evidence().unordered.items():
+        raise UserError(
+            f'Column "{name}" of {where} must hold only numbers or only dates to order rows by, '
+            f'but has values such as "{cell[:40]}".'
+        )
