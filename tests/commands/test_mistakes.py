@@ -79,7 +79,7 @@ def test_ids_leaks_and_dropped_rows_are_pointed_out(cli, command):
 def test_inspect_shows_columns_classes_and_clients(cli, samples):
     printed = cli("inspect", f"data.path={samples / 'banks'}", "data.label=fraud", "data.drop=hour")
     lines = [" ".join(line.split()) for line in printed.splitlines()]
-    for start in ["rows 2,000", "channel text feature", "hour number not used", "1 158 7.9%"]:
+    for start in ["rows 2,000", "channel category feature", "hour number not used", "1 158 7.9%"]:
         assert any(line.startswith(start) for line in lines)
     assert 'fir 145 "0" 93.8%, "1" 6.2%' in lines
 

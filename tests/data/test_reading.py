@@ -8,11 +8,13 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from fl_app.config.contract import Contract
 from fl_app.config.settings import Reading
 from fl_app.data import delimited, files, grids
 from fl_app.data.files import file_name, find_files
 from fl_app.data.reading import read_chunks, read_table
-from fl_app.data.values import texts, typed
+from fl_app.data.typed import read_column
+from fl_app.data.values import texts
 from fl_app.errors import UserError
 
 CLEAN = "id,text,y\n007,café £5,NA\n8,null,\n9,ok,1\n"
@@ -224,7 +226,11 @@ def test_every_format_gives_the_same_table_whole_or_in_chunks(tmp_path, monkeypa
     WRITERS[ending](frame, path)
     assert find_files(str(path)) == [path]
     table = read_table(path, Reading())
-    pd.testing.assert_frame_equal(typed(table, Reading()), frame)
+    assert list(table) == list(frame)
+    for name in frame:
+        contract = Contract(kind={"y": "number", "day": "date"}.get(name, "category"))
+        found, expected = (read_column(rows[name], contract) for rows in (table, frame))
+        assert found.tolist() == expected.tolist()
     chunks = list(read_chunks(path, Reading(), 1))
     assert [list(chunk.index) for chunk in chunks] == [[0]] * 3
     assert [rows(chunk)[1] for chunk in chunks] == rows(table)[1:]
@@ -296,6 +302,6 @@ def test_file_names_lose_only_their_extensions():
     ],
 )
 def test_published_files(real_data, name, label, length, value, count):
-    frame = typed(read_table(real_data / name, Reading(header=label != "0")), Reading())
+    frame = read_table(real_data / name, Reading(header=label != "0"))
     assert len(frame) == length
     assert (texts(frame[label]).str.lower() == value).sum() == count
