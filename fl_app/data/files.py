@@ -111,9 +111,7 @@ def _check_size(size: int, path: Path) -> None:
     if size > MAX_BYTES:
         raise UserError(f"its content is larger than the limit of {MAX_BYTES // 2**20:,} MiB")
     if size > max(SMALL_BYTES, MAX_RATIO * path.stat().st_size):
-        raise UserError(
-            f"it unpacks to more than {MAX_RATIO} times its size; if you trust it, unpack it first"
-        )
+        raise UserError(f"it unpacks to more than {MAX_RATIO} times its size; save it uncompressed")
 
 
 def _is_data(file: Path, asked_for: str = "") -> bool:
