@@ -3,6 +3,7 @@
 Unlike the `seconds` of metrics.csv, the time between two of these includes validation and saving.
 """
 
+import json
 import sys
 import time
 
@@ -10,13 +11,12 @@ import psutil
 from flwr.app import Message
 
 from fl_app.config.compose import compose
-from fl_app.protocol.messages import Ask
 from fl_app.runtimes.local import LocalGrid
 from fl_app.server.run import coordinate
 
 
 def tick(message: Message, reply: Message) -> None:
-    if message.metadata.message_type == Ask.TRAIN:
+    if json.loads(str(message.content["ask"]["request"]))["round"]:
         print("tick", time.perf_counter(), psutil.Process().memory_info().rss)
 
 

@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import pytest
 
@@ -52,3 +53,64 @@ def federate():
         return coordinate(grid or grid_for(settings), settings)
 
     return run
+
+
+class Heard(NamedTuple):
+    """One message and its reply."""
+
+    node: int
+    ask: str
+    plan: Any
+    request: Any
+    arrays: dict
+    reply: Any
+
+    @property
+    def sent(self):
+        return self.reply.content["arrays"]["sum"].numpy()
+
+    @property
+    def query(self):
+        """The first query, whose answer starts `sent`."""
+        from fl_app.protocol.wire import decode
+
+        return decode(self.request.queries[0], self.arrays) if self.request.queries else None
+
+
+@pytest.fixture
+def recorder():
+    """A grid that keeps every message. With `configs`, its nodes hold their own files."""
+    from fl_app.protocol.wire import read
+    from fl_app.runtimes.local import LocalGrid
+
+    class Recorder(LocalGrid):
+        def __init__(self, nodes, configs=()):
+            super().__init__(nodes, self._keep)
+            self.heard = []
+            for context, config in zip(self.contexts.values(), configs, strict=False):
+                context.node_config = config
+
+        def of(self, kind):
+            return [heard for heard in self.heard if isinstance(heard.query, kind)]
+
+        def _keep(self, message, reply):
+            about = message.metadata
+            self.heard.append(Heard(about.dst_node_id, about.message_type, *read(message), reply))
+
+    return Recorder
+
+
+@pytest.fixture
+def banks(tmp_path, samples, monkeypatch):
+    """The node configs of three sites with their own files."""
+    monkeypatch.setattr("fl_app.node.handler.print_log", lambda: None)
+    monkeypatch.setattr("fl_app.node.site.scorecard.train_alone", lambda *_: None)
+    return [
+        {
+            "name": name,
+            "data.path": str(samples / "banks" / f"{name}.csv"),
+            "data.label": "fraud",
+            "folder": str(tmp_path / name),
+        }
+        for name in ("alder", "birch", "cedar")
+    ]

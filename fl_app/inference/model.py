@@ -4,7 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self
+from pkgutil import resolve_name
+from typing import Any, Literal, Self
 
 import numpy as np
 import safetensors
@@ -14,17 +15,12 @@ from torch import nn
 
 from fl_app.config.settings import Data, Frozen, ModelSettings, Settings, TaskSettings
 from fl_app.errors import UserError
-from fl_app.learners.network.trainer import Trainer
-from fl_app.learners.network.weights import Layout
-from fl_app.tasks.task import Schema, Task, build
+from fl_app.tasks.encoders.encoder import Encoder, encoder_for
+from fl_app.tasks.examples import Inputs
+from fl_app.tasks.task import Rows, Schema, Task, build
 
-BUILT_IN = {
-    "fl_app.tasks.spam.Spam",
-    "fl_app.tasks.fraud.Fraud",
-    "fl_app.tasks.journey.Journey",
-    "fl_app.tasks.models.MLP",
-    "fl_app.tasks.models.TextGRU",
-}
+_OWN_PACKAGES = ("fl_app.tasks.", "fl_app.learners.")
+_ROWS_AT_ONCE = 4096
 
 
 class ModelSpec(Frozen):
@@ -39,6 +35,7 @@ class ModelSpec(Frozen):
 
     @classmethod
     def of(cls, settings: Settings, roles: Data, schema: Schema, margin: float) -> Self:
+        """The spec of a model that was trained with these settings."""
         roles = roles.but(path=None)
         return cls(
             task=settings.task, model=settings.model, roles=roles, agreed=schema, margin=margin
@@ -46,6 +43,7 @@ class ModelSpec(Frozen):
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        """From a model's folder. This imports none of the code that it names."""
         try:
             return cls.model_validate_json((folder / "schema.json").read_bytes())
         except (OSError, ValueError):
@@ -54,41 +52,42 @@ class ModelSpec(Frozen):
             ) from None
 
 
-def build_network(task: Task, model: ModelSettings, schema: Schema, seed: int = 0) -> nn.Module:
-    """The untrained network, whose weights depend on the seed alone."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        network = build(model, features=task.features(schema), classes=len(schema.classes))
-    if not isinstance(network, nn.Module):
-        raise UserError(f"model._target_={model.target} is not a torch.nn.Module.")
-    return network
-
-
 @dataclass(frozen=True, eq=False)
 class Model:
+    """A trained module, with what turns rows into its input."""
+
     spec: ModelSpec
-    weights: np.ndarray
+    module: nn.Module
 
     @cached_property
     def task(self) -> Task:
+        """What reads a table for this model."""
         return build(self.spec.task)
 
     @cached_property
-    def network(self) -> nn.Module:
-        network = build_network(self.task, self.spec.model, self.spec.agreed)
-        Layout(network).load(network, self.weights)
-        return network.eval()
+    def encoder(self) -> Encoder:
+        """What turns the task's rows into the module's input."""
+        return encoder_for(self.task, self.spec.model)
 
-    @cached_property
-    def trainer(self) -> Trainer:
-        return Trainer(self.network)
+    @property
+    def weights(self) -> np.ndarray:
+        """All the module's numbers, end to end."""
+        return np.concatenate(
+            [value.numpy().ravel() for value in self.module.state_dict().values()]
+        )
+
+    def logits(self, rows: Rows) -> np.ndarray:
+        """(len(rows), classes)"""
+        if not len(rows):
+            return np.empty((0, len(self.spec.agreed.classes)), np.float32)
+        inputs = self.encoder.encode(rows, self.spec.agreed)
+        return module_logits(self.module, inputs, np.arange(len(rows)))
 
     def save(self, folder: Path) -> None:
+        """Write the model's folder."""
         folder.mkdir(parents=True, exist_ok=True)
         # Copies, because safetensors refuses tied weights.
-        state = {
-            key: value.clone().contiguous() for key, value in self.network.state_dict().items()
-        }
+        state = {key: value.clone().contiguous() for key, value in self.module.state_dict().items()}
         (folder / "weights.safetensors").write_bytes(safetensors.torch.save(state))
         (folder / "schema.json").write_text(self.spec.model_dump_json(), "utf-8")
 
@@ -97,13 +96,53 @@ class Model:
         """A folder that names code other than fl-app's own or the `trusted` is refused."""
         spec = ModelSpec.load(folder)
         for target in (spec.task.target, spec.model.target):
-            if target not in BUILT_IN and target not in trusted:
+            if not is_own_class(target) and target not in trusted:
                 raise UserError(
                     f"This model needs the code {target}; if you trust it, add trust={target}"
                 )
-        network = build_network(build(spec.task), spec.model, spec.agreed)
+        module = build_module(build(spec.task), spec.model, spec.agreed)
         try:
-            network.load_state_dict(safetensors.torch.load_file(folder / "weights.safetensors"))
+            module.load_state_dict(safetensors.torch.load_file(folder / "weights.safetensors"))
         except (OSError, RuntimeError, safetensors.SafetensorError):
             raise UserError(f"The weights in {folder} are missing or damaged.") from None
-        return cls(spec, Layout(network).flatten(network))
+        return cls(spec, module.eval())
+
+
+def is_own_class(target: str) -> bool:
+    """Whether a dotted name is that of one of fl-app's own tasks, models or learners."""
+    if not target.startswith(_OWN_PACKAGES):
+        return False
+    try:
+        found = resolve_name(target)
+    except (ImportError, AttributeError, ValueError):
+        return False
+    # A name can also reach whatever one of our modules has imported.
+    return isinstance(found, type) and f"{found.__module__}.{found.__qualname__}" == target
+
+
+def build_module(task: Task, model: ModelSettings, schema: Schema, seed: int = 0) -> nn.Module:
+    """The untrained `model._target_`, whose weights depend on the seed alone."""
+    features = encoder_for(task, model).features(schema)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        module = build(model, features=features, classes=len(schema.classes))
+    if not isinstance(module, nn.Module):
+        raise UserError(f"model._target_={model.target} is not a torch.nn.Module.")
+    return module
+
+
+def module_logits(module: nn.Module, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
+    """(len(rows), classes) float32, in evaluation mode and in bounded memory."""
+    module.eval()
+    blocks = np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
+    with torch.no_grad():
+        return torch.cat([module(_tensor(inputs[block])).float() for block in blocks]).numpy()
+
+
+def _tensor(batch: Any) -> torch.Tensor:
+    """From an array or a SciPy CSR matrix."""
+    if not isinstance(batch, np.ndarray):
+        parts = map(torch.as_tensor, (batch.indptr, batch.indices, batch.data))
+        return torch.sparse_csr_tensor(*parts, size=batch.shape, check_invariants=False)
+    tensor = torch.as_tensor(batch)
+    return tensor if tensor.is_floating_point() else tensor.long()

@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from fl_app.config.compose import checked
 from fl_app.config.data import ROLES, Data, Reading
+from fl_app.config.validation import checked
 from fl_app.data.columns import column_key, find_column
 from fl_app.data.labels import categories, class_indices
 from fl_app.data.reading import read_chunks, tidy
@@ -135,17 +135,14 @@ class Predictor:
 
     def _score_rows(self, rows: Rows, totals: ScoringTotals) -> pd.DataFrame:
         model, schema = self.model, self.model.spec.agreed
-        logits = np.empty((0, len(self.classes)), np.float32)
-        if len(rows):
-            inputs = model.task.encode(rows, schema)
-            logits = model.trainer.logits(model.weights, inputs, np.arange(len(rows)))
+        logits = model.logits(rows)
         labels = class_indices(rows.labels, self.classes)
-        unseen, values = model.task.unseen(rows, schema)
+        unseen, values = model.encoder.unseen(rows, schema)
         totals.scores += Scores.of(logits[labels >= 0], labels[labels >= 0]).vector
         totals.strange_labels += int(((labels < 0) & (rows.labels.codes >= 0)).sum())
         totals.unseen += unseen
         totals.values += values
-        for name, known in model.task.recognised(rows, schema).items():
+        for name, known in model.encoder.recognised(rows, schema).items():
             if (known + 1) * _STRANGE <= len(rows) and name not in totals.strange_columns:
                 totals.strange_columns.add(name)
                 log.warning(

@@ -1,76 +1,77 @@
-"""The histograms behind the schema: how nodes count them and how the server reads their sum."""
+"""The histograms behind the schema."""
 
-from itertools import chain
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from fl_app.data.labels import class_indices, is_yes_or_no
+from fl_app.config.settings import Settings
+from fl_app.data.labels import class_indices
 from fl_app.data.splits import Split
-from fl_app.privacy.mechanisms import bounded_histogram
-from fl_app.privacy.noise import noised
+from fl_app.privacy.clipping import bounded_histogram
 from fl_app.protocol.messages import Plan
-from fl_app.tasks.population import Population
-from fl_app.tasks.task import Task
+from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes
+from fl_app.protocol.shard import Shard
+from fl_app.tasks.encoders.encoder import Encoder, encoder_for
+from fl_app.tasks.task import build
 
+CLASSES = "classes"
 _CLASS_SHARE = 0.02  # of a unit's squared norm; telling the rarer of two classes takes little
-_CLEAR = 8  # deviations
 
 
-def counts_classes(plan: Plan, step: int) -> bool:
-    """Whether the counts must settle which of two classes is the positive one."""
-    assert plan.agreed
-    classes = plan.agreed.classes
-    return (step, len(classes)) == (0, 2) and not (
-        plan.settings.data.positive or is_yes_or_no(classes)
-    )
+@dataclass(frozen=True, eq=False)
+class CountCells(Query):
+    """The encoder's histograms of the training rows, named "0", "1" and so on."""
+
+    step: int
+    with_classes: bool = False  # whether to count each class's rows too
+
+    def shapes(self, plan: Plan) -> Shapes:
+        sizes = encoder_of(plan.settings).sizes(plan.schema, self.step)
+        shapes: Shapes = {str(number): (size,) for number, size in enumerate(sizes)}
+        if self.with_classes:
+            shapes[CLASSES] = (len(plan.schema.classes),)
+        return shapes
+
+    def compute(self, shard: Shard) -> Arrays:
+        rows = shard.rows(Split.TRAIN)
+        shapes = self.shapes(shard.plan)
+        histograms = zip(shapes.items(), self._cells(shard, rows), strict=True)
+        if not shard.plan.settings.dp.on:
+            return {name: _histogram(cells, size) for (name, (size,)), cells in histograms}
+        units = shard.units(rows)
+        norms = self._norms(shapes)
+        return {
+            name: norms[name] * bounded_histogram(cells, units, size)
+            for (name, (size,)), cells in histograms
+        }
+
+    def sensitivity(self, plan: Plan) -> Sensitivity:
+        return Sensitivity(1.0)
+
+    def _cells(self, shard: Shard, numbers: np.ndarray) -> Iterator[np.ndarray]:
+        rows = shard.population.rows.take(numbers)
+        schema = shard.plan.schema
+        yield from shard.encoder.cells(rows, schema, self.step)
+        if self.with_classes:
+            yield class_indices(rows.labels, schema.classes)
+
+    def _norms(self, shapes: Shapes) -> dict[str, float]:
+        """What one unit adds to each histogram, so that it adds a norm of 1 to them all."""
+        of_encoder = len(shapes) - self.with_classes
+        shares = {name: _CLASS_SHARE if name == CLASSES else 1 / of_encoder for name in shapes}
+        total = sum(shares.values())
+        return {name: (share / total) ** 0.5 for name, share in shares.items()}
 
 
-def sizes(plan: Plan, task: Task, step: int) -> list[int]:
-    assert plan.agreed
-    return task.sizes(plan.agreed, step) + [2] * counts_classes(plan, step)
+def _histogram(cells: Any, size: int) -> np.ndarray:
+    """(size,) from cell numbers, or from a sparse matrix (N, size) of ones."""
+    if isinstance(cells, np.ndarray):
+        return np.bincount(cells[cells >= 0], minlength=size)
+    return np.bincount(cells.indices, minlength=size)
 
 
-def count(plan: Plan, population: Population, clients: range, step: int) -> np.ndarray:
-    """A node's histograms of its training rows, end to end. Under DP a unit adds a norm of 1."""
-    assert plan.agreed
-    span = population.span(Split.TRAIN, clients)
-    rows, lengths = population.rows.take(span), sizes(plan, population.task, step)
-    cells = population.task.cells(rows, plan.agreed, step)
-    shares = np.ones(len(lengths)) / len(lengths)
-    if counts_classes(plan, step):
-        cells = chain(cells, [class_indices(rows.labels, plan.agreed.classes)])
-        shares = np.append(np.full(len(lengths) - 1, 1 / max(1, len(lengths) - 1)), _CLASS_SHARE)
-    if plan.schema_noise is None:
-        pairs = zip(cells, lengths, strict=True)
-        return np.concatenate([np.bincount(c[c >= 0], minlength=n) for c, n in pairs], dtype=float)
-
-    if plan.settings.dp.name == "client":
-        units = np.searchsorted(population.bounds[Split.TRAIN], span, side="right")
-    else:
-        units = span if rows.cases is None else rows.cases
-    triples = zip(cells, lengths, np.sqrt(shares / shares.sum()), strict=True)
-    counts = np.concatenate([norm * bounded_histogram(c, units, n) for c, n, norm in triples])
-    return noised(counts, plan.schema_noise * _variance(plan, len(clients)) ** 0.5)
-
-
-def read_counts(plan: Plan, total: np.ndarray, lengths: list[int]) -> list[np.ndarray]:
-    """The summed histograms, without the cells that noise alone could have filled."""
-    if plan.schema_noise is not None:
-        total = total * (total > plan.settings.dp.floor * _deviation(plan))
-    return np.split(total, np.cumsum(lengths)[:-1])
-
-
-def drowned(plan: Plan, counts: list[np.ndarray]) -> bool:
-    """Whether even the commonest word or value hardly stands out from the noise."""
-    return bool(counts) and max(map(np.max, counts)) < _CLEAR * _deviation(plan)
-
-
-def _deviation(plan: Plan) -> float:
-    """Of the noise in the federation's total."""
-    assert plan.schema_noise
-    return plan.schema_noise * sum(_variance(plan, n) for n in plan.trainers.values()) ** 0.5
-
-
-def _variance(plan: Plan, clients: int) -> float:
-    """A node's noise in units of the calibrated variance. Under dp=record each client adds it."""
-    return clients if plan.settings.dp.name == "record" else plan.noise_share
+def encoder_of(settings: Settings) -> Encoder:
+    """The encoder of a run, where no rows are at hand."""
+    return encoder_for(build(settings.task), settings.model)

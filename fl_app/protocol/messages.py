@@ -4,26 +4,25 @@ import hashlib
 from enum import IntEnum, StrEnum
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any
 
-import numpy as np
 from pydantic import Field
 
-from fl_app.config.settings import Data, Frozen, Settings
-from fl_app.data.splits import Split
+from fl_app.config.data import Data, Tag, tagged
+from fl_app.config.frozen import Frozen, Positive
+from fl_app.config.settings import Settings
 from fl_app.errors import UserError
-from fl_app.privacy.accounting import Noise
 from fl_app.tasks.task import Schema
+
+_SERVER_PATHS = ("output", "resume", "init", "public_schema", "connection")
 
 
 class Ask(StrEnum):
-    """Flower message types. Every answer but that to HELLO is a part of a sum."""
+    """Flower's message types."""
 
-    HELLO = "query.hello"
-    CENSUS = "query.census"
-    COUNT = "query.count"
-    TRAIN = "train"
-    EVALUATE = "evaluate"
+    HELLO = "query.hello"  # who are you?
+    SUM = "query.sum"  # your part of the sums of these queries
+    DELIVER = "query.deliver"  # keep this final model
 
 
 class Fault(IntEnum):
@@ -47,91 +46,82 @@ class Hello(Frozen):
     columns: tuple[str, ...]
     classes: tuple[str, ...]
     roles: Data
-    key: str  # public, in hex
+    key: str  # the public masking key, in hex
 
 
 class Plan(Frozen):
-    """What stays the same from one message to the next. Nodes keep none of it."""
+    """What the parties have settled so far. It comes with every message."""
 
     settings: Settings
     run: str = Field(pattern=r"^\w[\w-]*$")  # names a folder at each site, and survives a resume
     trainers: dict[str, int] = Field(default={})  # by node; clients are numbered in this order
     agreed: Schema | None = None
-    schema_noise: float | None = None
-    noise: Noise | None = None
+    noise: Positive | None = None  # under DP, the noise's deviation over a query's sensitivity
+
+    @property
+    def schema(self) -> Schema:  # type: ignore[override]
+        """The schema, once there is one."""
+        assert self.agreed
+        return self.agreed
 
     def for_nodes(self) -> str:
         """As JSON, without what concerns the server alone."""
-        settings, data = self.settings, self.settings.data
-        if settings.runtime == "deployment":
-            asked = {"positive", "classes", "categories", "attributes", "columns", "drop"}
-            data = Data(**data.model_dump(include=asked))
-        private = dict.fromkeys(["output", "resume", "init", "public_schema", "connection"])
-        return self.but(settings=settings.but(data=data, overrides=(), **private)).model_dump_json()
+        data = self.settings.data
+        if self.settings.runtime == "deployment":
+            data = Data(**data.model_dump(include=set(tagged(Tag.SERVER, Tag.NARROWS))))
+        settings = self.settings.but(data=data, overrides=(), **dict.fromkeys(_SERVER_PATHS))
+        return self.but(settings=settings).model_dump_json()
 
     def first_trainer(self, node: str) -> int:
+        """The federation-wide number of a node's first client."""
         names = list(self.trainers)
         return sum(self.trainers[name] for name in names[: names.index(node)])
 
     @property
     def noise_share(self) -> float:
-        """The part of the noise's variance that one node adds to a sum over clients.
+        """The part of the noise's variance that one node adds.
 
         Under the secure sum the others' shares add up to the whole, even for a curious site.
         """
         return 1 / (len(self.trainers) - 1) if self.settings.secure_sum else 1.0
 
+    def deviation(self, norm: float) -> float:
+        """The noise in each entry of the total of a query with this sensitivity; 0 without DP."""
+        if self.noise is None:
+            return 0.0
+        return self.noise * norm * (len(self.trainers) * self.noise_share) ** 0.5
+
+
+class QueryCall(Frozen):
+    """A query as it travels. Its arrays lie beside it in the message, each under a key."""
+
+    target: str  # the class, as module:name
+    values: dict[str, Any] = Field(default={})
+    arrays: dict[str, str | dict[str, str]] = Field(default={})
+
 
 class Request(Frozen):
-    step: int = 0  # the round, or the step of the schema
-    evaluate: Split | None = None  # rows on which to score the incoming model
-    sample: float = 1.0  # the share of those rows to score
-    margin: float | None = None  # set when the incoming model is the final one
+    """What one message asks."""
+
+    queries: tuple[QueryCall, ...] = ()
+    round: int = 0  # for the node's log; 0 outside training
+    margin: float = 0.0  # the threshold of a delivered model
     roster: tuple[str, ...] = ()  # the public keys of a secure sum
-    counter: int = 0
-
-
-class Census(NamedTuple):
-    read: float
-    train: float
-    validation: float
-    test: float
-    fingerprint: float  # changes with any row
-
-
-class TrainSums(NamedTuple):
-    """One round's training, summed over clients."""
-
-    weight: float
-    loss: float  # times the weight, like the update
-    clients: float
-    diverged: float
-    scoring_seconds: float
-    update: np.ndarray
-    scores: np.ndarray  # of the incoming model, if asked for
-
-    def pack(self) -> np.ndarray:
-        return np.concatenate([self[:-2], self.update, self.scores])
-
-    @classmethod
-    def packed_size(cls, weights: int, scores: int) -> int:
-        return len(cls._fields) - 2 + weights + scores
-
-    @classmethod
-    def unpack(cls, vector: np.ndarray, weights: int) -> Self:
-        head = len(cls._fields) - 2
-        return cls._make([*vector[:head].tolist(), *np.split(vector[head:], [weights])])
+    counter: int = 0  # rises with each sum, so that no mask is used twice
 
 
 @cache
 def code_hash() -> str:
     """Of the package's source, which must be the same on the server and at every site."""
-    package, digest = Path(__file__).parents[1], hashlib.sha256()
+    package = Path(__file__).parents[1]
+    digest = hashlib.sha256()
     for path in sorted(package.rglob("*.py")):
-        digest.update(f"{path.relative_to(package).as_posix()}\0".encode() + path.read_bytes())
+        digest.update(f"{path.relative_to(package).as_posix()}\0".encode())
+        digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
 
 
 @lru_cache(maxsize=1)
 def parse_plan(text: str) -> Plan:
+    """The same object for the same text, so that what depends on it can be cached."""
     return Plan.model_validate_json(text)

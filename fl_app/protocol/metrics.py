@@ -1,7 +1,9 @@
-"""Evaluation as statistics that add up, so that figures are those of the pooled rows."""
+"""Evaluation as statistics that add up, so that metrics are those of the pooled rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from typing import Self
 
 import numpy as np
 
@@ -12,9 +14,11 @@ MAX_LOSS = 1e4  # per row; only a diverged model comes near it
 
 # Two-class scores are counted by their margin (the difference of the logits), in bins that are
 # finest around zero and reach ±200.
-_BINS = 2**15
+FINE_BINS = 2**15  # for the threshold and the test
+COARSE_BINS = 2**12  # for each round's validation, where the traffic adds up
 _REACH = 6.0
-EDGES = np.sinh((np.arange(_BINS + 1) - _BINS // 2) * (2 * _REACH / _BINS))
+_HEAD = 3  # the entries before the histograms or counts
+_LOGITS_AT_ONCE = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,44 +29,55 @@ class Scores:
     classes: int
 
     @staticmethod
-    def size(classes: int) -> int:
-        return 3 + (2 * _BINS if classes == 2 else 3 * classes)
+    def size(classes: int, bins: int = FINE_BINS) -> int:
+        """The length of `vector`."""
+        return _HEAD + (2 * bins if classes == 2 else 3 * classes)
 
     @classmethod
-    def of(cls, logits: np.ndarray, labels: np.ndarray) -> "Scores":
+    def of(cls, logits: np.ndarray, labels: np.ndarray, bins: int = FINE_BINS) -> Self:
+        """From logits (N, classes) and class indices (N,)."""
         classes = logits.shape[1]
-        # A broken model must show as a huge loss, which even a masked sum can carry.
-        broken = not np.isfinite(logits).all()
         by_class = np.nan_to_num(logits.T.astype(np.float64, order="C")).clip(-1e30, 1e30)
         true = by_class[labels, np.arange(len(labels))]
         top = by_class.max(axis=0)
         losses = np.log(np.exp(by_class - top).sum(axis=0)) + (top - true)
-        loss = MAX_LOSS * len(labels) if broken else losses.clip(max=MAX_LOSS).sum()
-        head = [len(labels), loss, ((by_class > true).sum(axis=0) < 3).sum()]
+        loss = losses.clip(max=MAX_LOSS).sum()
+        if not np.isfinite(logits).all():
+            loss = MAX_LOSS * len(labels)  # huge, yet within the range of a masked sum
+        ranks = (by_class > true).sum(axis=0)
+        head = [len(labels), loss, (ranks < 3).sum()]
         if classes == 2:
-            cells = labels * _BINS + _bin(by_class[1] - by_class[0])
-            return cls(np.concatenate([head, np.bincount(cells, minlength=2 * _BINS)]), classes)
+            cells = labels * bins + margin_bins(by_class[1] - by_class[0], bins)
+            return cls(np.concatenate([head, np.bincount(cells, minlength=2 * bins)]), classes)
         guesses = logits.argmax(axis=1)
-        kinds = labels[guesses == labels], guesses, labels
-        counts = [np.bincount(kind, minlength=classes) for kind in kinds]
+        hits = labels[guesses == labels]
+        counts = [np.bincount(kind, minlength=classes) for kind in (hits, guesses, labels)]
         return cls(np.concatenate([head, *counts]), classes)
 
     @property
     def rows(self) -> int:
+        """How many rows were scored."""
         return round(self.vector[0])
 
     @property
     def histograms(self) -> np.ndarray:
-        """With two classes, the margins of the negatives and of the positives."""
-        return self.vector[3:].reshape(2, _BINS)
+        """With two classes, (2, bins): the margins of the negatives and of the positives."""
+        return self.vector[_HEAD:].reshape(2, -1)
+
+    @property
+    def edges(self) -> np.ndarray:
+        """(bins + 1,) the margins between which `histograms` counts."""
+        return margin_edges(self.histograms.shape[1])
 
     def counts(self, margin: float = 0.0) -> np.ndarray:
-        """For each class, the rows that it was rightly guessed for, was guessed for, and has."""
+        """(3, classes): the rows that each was rightly guessed for, was guessed for, and has."""
         if self.classes > 2:
-            return self.vector[3:].reshape(3, -1)
-        sides = np.hsplit(self.histograms, [np.searchsorted(EDGES, margin)])
-        confusion = np.stack([side.sum(1) for side in sides], axis=1)
-        return np.stack([confusion.diagonal(), confusion.sum(0), confusion.sum(1)])
+            return self.vector[_HEAD:].reshape(3, -1)
+        cut = np.searchsorted(self.edges, margin)
+        below = self.histograms[:, :cut].sum(axis=1)
+        above = self.histograms[:, cut:].sum(axis=1)
+        confusion = np.stack([below, above], axis=1)
+        return np.stack([confusion.diagonal(), confusion.sum(axis=0), confusion.sum(axis=1)])
 
     @cached_property
     def curve(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -70,23 +85,26 @@ class Scores:
         negatives, positives = self.histograms
         used = np.flatnonzero(negatives + positives)[::-1]
         # Each margin lies midway between two occupied bins, the safest place for new rows.
-        cuts = np.concatenate([[_BINS], (used[:-1] + 1 + used[1:]) // 2, used[-1:]])
-        false, true = (np.append(0, n[used].cumsum()) for n in (negatives, positives))
-        return EDGES[cuts], false, true
+        midway = (used[:-1] + 1 + used[1:]) // 2
+        cuts = np.concatenate([[len(negatives)], midway, used[-1:]])
+        false = np.append(0, negatives[used].cumsum())
+        true = np.append(0, positives[used].cumsum())
+        return self.edges[cuts], false, true
 
     def choose_margin(self, goal: Threshold) -> float:
         """The decision threshold that meets an alert budget or else maximises macro-F1."""
         if self.classes != 2 or not self.rows:
             return 0.0
         margins, false, true = self.curve
+        negatives, positives = false[-1], true[-1]
         if goal.alert_rate:
             return float(margins[false + true <= goal.alert_rate * self.rows][-1])
         if goal.false_positive_rate:
-            return float(margins[false <= goal.false_positive_rate * false[-1]][-1])
-        if not (false[-1] and true[-1]):
+            return float(margins[false <= goal.false_positive_rate * negatives][-1])
+        if not (negatives and positives):
             return 0.0
-        errors = false + true[-1] - true
-        f1 = sum(hits / (hits + errors / 2) for hits in (true, false[-1] - false))
+        errors = false + positives - true
+        f1 = sum(hits / (hits + errors / 2) for hits in (true, negatives - false))
         return float(margins[np.argmax(f1)])
 
     def metrics(self, margin: float = 0.0) -> Metrics:
@@ -103,10 +121,11 @@ class Scores:
         if self.classes > 2:
             metrics["top3_accuracy"] = self.vector[2] / self.rows
         else:
-            metrics |= self._ranking() | {
-                "precision": hits[1] / guessed[1] if guessed[1] else None,
-                "recall": hits[1] / actual[1] if actual[1] else None,
-                "false_positive_rate": (guessed[1] - hits[1]) / actual[0] if actual[0] else None,
+            metrics |= self._ranking()
+            metrics |= {
+                "precision": _ratio(hits[1], guessed[1]),
+                "recall": _ratio(hits[1], actual[1]),
+                "false_positive_rate": _ratio(guessed[1] - hits[1], actual[0]),
                 "alerts": guessed[1],
                 "caught": hits[1],
                 "missed": actual[1] - hits[1],
@@ -116,21 +135,49 @@ class Scores:
 
     def _ranking(self) -> Metrics:
         _, false, true = self.curve
-        if not (false[-1] and true[-1]):
+        negatives, positives = false[-1], true[-1]
+        if not (negatives and positives):
             return {"auc": None, "average_precision": None}
         precision = true[1:] / (true + false)[1:]
         return {
-            "auc": float(np.trapezoid(true, false)) / (true[-1] * false[-1]),
-            "average_precision": np.diff(true) @ precision / true[-1],
+            "auc": float(np.trapezoid(true, false)) / (positives * negatives),
+            "average_precision": np.diff(true) @ precision / positives,
         }
+
+
+def score_rows(
+    logits: Callable[[np.ndarray], np.ndarray],
+    labels: np.ndarray,
+    rows: np.ndarray,
+    classes: int,
+    bins: int = FINE_BINS,
+) -> Scores:
+    """The scores of some rows, in bounded memory. `logits` and `labels` go by row number."""
+    total = np.zeros(Scores.size(classes, bins))
+    block = _LOGITS_AT_ONCE // classes
+    for start in range(0, len(rows), block):
+        some = rows[start : start + block]
+        total += Scores.of(logits(some), labels[some], bins).vector
+    return Scores(total, classes)
 
 
 def merit(metrics: Metrics, metric: Metric) -> tuple[float, float]:
     """Higher is better. The loss breaks ties, and decides where the metric is undefined."""
-    loss = metrics["loss"] or 0.0
-    return (0.0 if metric == "loss" else metrics.get(metric) or 0.0), -loss
+    value = 0.0 if metric == "loss" else metrics.get(metric) or 0.0
+    return value, -(metrics["loss"] or 0.0)
 
 
-def _bin(margins: np.ndarray) -> np.ndarray:
-    place = np.floor(np.arcsinh(margins) * (_BINS / (2 * _REACH))) + _BINS // 2
-    return place.clip(0, _BINS - 1).astype(np.int64)
+@cache
+def margin_edges(bins: int) -> np.ndarray:
+    """(bins + 1,) the ascending bounds of the margins' bins."""
+    return np.sinh((np.arange(bins + 1) - bins // 2) * (2 * _REACH / bins))
+
+
+def margin_bins(margins: np.ndarray, bins: int) -> np.ndarray:
+    """The bin of each margin."""
+    place = np.floor(np.arcsinh(margins) * (bins / (2 * _REACH))) + bins // 2
+    return place.clip(0, bins - 1).astype(np.int64)
+
+
+def _ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole else None

@@ -1,32 +1,40 @@
-"""The clients that one node hosts, and what they add to each sum."""
+"""The clients that one node hosts: all that a query can see."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fl_app.data.splits import Split
-from fl_app.inference.model import build_network
-from fl_app.learners.network.trainer import Trainer
-from fl_app.protocol.counting import count
-from fl_app.protocol.messages import Census, Plan
-from fl_app.protocol.metrics import Scores
-from fl_app.randomness import mix, uniform
+from fl_app.protocol.messages import Plan
+from fl_app.tasks.encoders.encoder import Encoder, encoder_for
 from fl_app.tasks.examples import Examples
-from fl_app.tasks.population import Population, remember
-from fl_app.tasks.task import Schema
+from fl_app.tasks.population import Population
 
-_SCORED_AT_ONCE = 2**21  # logits
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
 class Shard:
+    """A node keeps its shard between messages for as long as the plan stays the same."""
+
     name: str
     plan: Plan
-    population: Population
+    population: Population  # all the rows on this machine, which simulated nodes share
     clients: range
-    _samples: dict[tuple[Split, float], np.ndarray] = field(default_factory=dict, init=False)
+    _cache: dict[Hashable, Any] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        """What turns rows into the input of the run's model."""
+        return encoder_for(self.population.task, self.plan.settings.model)
+
+    @cached_property
+    def examples(self) -> Examples:
+        """Every row of the population, encoded. `rows` says which of them are this node's."""
+        return self.population.examples(self.plan.schema, self.encoder)
 
     @cached_property
     def trainers(self) -> np.ndarray:
@@ -34,58 +42,25 @@ class Shard:
         clients = np.arange(self.clients.start, self.clients.stop)
         if self.plan.settings.dp.on:
             return clients
-        return clients[np.diff(self.population.bounds[Split.TRAIN])[clients] > 0]
+        sizes = np.diff(self.population.bounds[Split.TRAIN])
+        return clients[sizes[clients] > 0]
 
-    @property
-    def schema(self) -> Schema:
-        assert self.plan.agreed
-        return self.plan.agreed
+    def rows(self, split: Split) -> np.ndarray:
+        """The consecutive numbers of this node's rows in a split."""
+        return self.population.span(split, self.clients)
 
-    @cached_property
-    def examples(self) -> Examples:
-        return self.population.examples(self.schema)
+    def units(self, rows: np.ndarray) -> np.ndarray:
+        """For ascending rows of one split, the ascending number of the unit that DP protects."""
+        if self.plan.settings.dp.name == "client":
+            return self.population.owners(rows)
+        cases = self.population.rows.cases
+        if cases is None:
+            return rows
+        starts_case = np.diff(cases[rows], prepend=-1) != 0
+        return np.cumsum(starts_case) - 1
 
-    @cached_property
-    def trainer(self) -> Trainer:
-        settings, task = self.plan.settings, self.population.task
-        return remember(
-            "trainer",
-            (task, settings.model, self.schema, settings.device),
-            lambda: Trainer(build_network(task, settings.model, self.schema), settings.device),
-        )
-
-    def census(self) -> Census:
-        population = self.population
-        train, validation, test = (len(population.span(part, self.clients)) for part in Split)
-        # Simulated nodes share one population, which only the first of them reports.
-        first = self.clients.start == 0
-        fingerprint = population.fingerprint % 2**28  # within the secure sum's range
-        return Census(population.dataset.read * first, train, validation, test, fingerprint * first)
-
-    def count(self, step: int) -> np.ndarray:
-        return count(self.plan, self.population, self.clients, step)
-
-    def score(self, weights: np.ndarray, part: Split, sample: float = 1.0) -> Scores:
-        if (part, sample) not in self._samples:
-            rows = self.population.span(part, self.clients)
-            chosen = uniform(mix(self.population.rows.keys[rows])) < sample
-            self._samples[part, sample] = rows[chosen]
-        rows = self._samples[part, sample]
-        return score(self.trainer, weights, self.examples, rows, len(self.schema.classes))
-
-
-def score(
-    trainer: Trainer, weights: np.ndarray, examples: Examples, rows: np.ndarray, classes: int
-) -> Scores:
-    logits = partial(trainer.logits, weights, examples.inputs)
-    return score_rows(logits, examples.labels, rows, classes)
-
-
-def score_rows(
-    logits: Callable[[np.ndarray], np.ndarray], labels: np.ndarray, rows: np.ndarray, classes: int
-) -> Scores:
-    total, block = np.zeros(Scores.size(classes)), _SCORED_AT_ONCE // classes
-    for start in range(0, len(rows), block):
-        some = rows[start : start + block]
-        total += Scores.of(logits(some), labels[some]).vector
-    return Scores(total, classes)
+    def cached(self, name: Hashable, make: Callable[[], T]) -> T:
+        """A value that is made once. It may be lost between any two messages."""
+        if name not in self._cache:
+            self._cache[name] = make()
+        return self._cache[name]

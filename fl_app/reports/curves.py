@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from fl_app.protocol.metrics import EDGES, Scores
+from fl_app.protocol.metrics import Scores
 
 GRID = np.linspace(0, 1, 201)
 _CALIBRATION_BINS = 10
@@ -22,7 +22,10 @@ def curves_of(scores: Scores) -> dict[str, list[Any]] | None:
     recall, precision = true / true[-1], true[1:] / (true + false)[1:]
     negatives, positives = scores.histograms
     used = np.flatnonzero(negatives + positives)
-    rows, predicted = (negatives + positives)[used], expit((EDGES[used] + EDGES[used + 1]) / 2)
+    rows, predicted = (
+        (negatives + positives)[used],
+        expit((scores.edges[used] + scores.edges[used + 1]) / 2),
+    )
     bins = np.minimum(predicted * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
     sums = rows, rows * predicted, positives[used]
     return {

@@ -1,128 +1,139 @@
-"""Training without the others: for a site's scorecard, and for the arms of a comparison."""
+"""Training without the others: for a site's scorecard, and for the arms of a comparison.
+
+It is the run's own schema agreement, learner and round loop, with a sum over one party.
+"""
 
 import math
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 
-from fl_app.config.settings import Client, Settings
+from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
-from fl_app.inference.model import Model, ModelSpec, build_network
-from fl_app.learners.network.cohort import Cohort
-from fl_app.learners.network.trainer import Trainer
-from fl_app.protocol.metrics import MAX_LOSS, Metrics, Scores, merit
-from fl_app.protocol.shard import score_rows
-from fl_app.tasks.examples import Examples, Inputs
+from fl_app.inference.model import Model, ModelSpec
+from fl_app.learners.learner import Diverged, learner_class
+from fl_app.protocol.messages import Plan
+from fl_app.protocol.metrics import Metrics, merit
+from fl_app.protocol.query import Arrays, Query
+from fl_app.protocol.shard import Shard
+from fl_app.server.parties import Parties
+from fl_app.server.rounds import Rounds
+from fl_app.server.schema import NoFeatures, agree_schema
+from fl_app.server.state import Row, State
 from fl_app.tasks.population import Population
-from fl_app.tasks.task import Schema
 
 CAP = 300  # rounds
-PATIENCE = 10  # rounds without a better validation figure
+PATIENCE = 10  # rounds without a better validation metric
 _PATIENCE_ROWS = 1_000_000  # or, at a site, this much training, which a large file reaches sooner
-# What one party would try by itself, whatever the federation's settings are.
-_USUAL = Client(optimizer="adam", lr=0.003, batch_size=128, epochs=1, clip=5.0)
-_MIN_STEPS = 8  # between two validations; fewer would starve a small client under the cap
+_NAME = "alone"
+
+
+class Alone(Parties):
+    """One party, whose own answer is the sum. Nothing leaves it, so nothing is noised or masked."""
+
+    def __init__(self, settings: Settings, population: Population) -> None:
+        """`population` has one client; see `Population.only`."""
+        self.population = population
+        self.traffic = np.zeros(2)
+        self.announce(Plan(settings=settings, run=_NAME, trainers={_NAME: 1}))
+
+    def announce(self, plan: Plan) -> None:
+        self.plan = plan
+        self._shard = Shard(_NAME, plan, self.population, range(1))
+
+    def ask(
+        self, queries: Sequence[Query], node: str | None = None, round: int = 0
+    ) -> list[Arrays]:
+        answers = [query.compute(self._shard) for query in queries]
+        return [{name: np.asarray(a[name], np.float64) for name in a} for a in answers]
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    weights: np.ndarray
-    merit: tuple[float, float]
-    best_round: int
-    history: list[Metrics]  # each round's validation figures
-    recipe: Client
+    """A model that one party has trained, and how that went."""
 
-
-@dataclass(frozen=True, eq=False)
-class Party:
-    """Some rows that train as one client. `settings` has the cap on rounds and the patience."""
-
+    model: Model
     settings: Settings
-    trainer: Trainer
-    examples: Examples
-    scored: Inputs  # the inputs as validation reads them
-    classes: int
-    train: np.ndarray  # consecutive rows
-    validation: np.ndarray
-    number: int = 0  # as a client, which decides the order of its batches
-    curves: bool = False  # whether the history needs more than the figure that picks the round
+    validation: Metrics
+    best_round: int
+    history: tuple[Row, ...]
 
     @property
-    def usual(self) -> Client:
-        steps = math.ceil(len(self.train) / _USUAL.batch_size)
-        return _USUAL.but(epochs=math.ceil(_MIN_STEPS / steps))
-
-    def best_fit(self, weights: np.ndarray) -> Fit:
-        """`client.*` was chosen for a federation, and must not make a party look weak alone."""
-        fits = [self.fit(weights, recipe) for recipe in (self.usual, self.settings.client)]
-        return max(fits, key=lambda found: found.merit)
-
-    def fit(self, weights: np.ndarray, recipe: Client, keep_start: bool = False) -> Fit:
-        """Train until the validation figure stops improving."""
-        settings, history = self.settings, list[Metrics]()
-        rounds, patience = settings.rounds, settings.patience or PATIENCE
-        best = Fit(weights, (-np.inf, -np.inf), 0, history, recipe)
-        if not len(self.validation):  # so nothing is to wait for, or shows a change for the better
-            rounds = 0 if keep_start else min(rounds, patience)
-        elif keep_start:
-            best = replace(best, merit=merit(self._metrics(weights), settings.select))
-        one = np.array([[self.number], [self.train[0]], [len(self.train)], [recipe.epochs]])
-        for round_ in range(1, rounds + 1):
-            (update,) = self.trainer.train(
-                weights, self.examples, Cohort(*one), recipe, seed=settings.seed, round=round_
-            )
-            weights = weights + update.weighted_sum(np.ones(1))
-            metrics = self._metrics(weights)
-            if not np.isfinite(weights).all() or (metrics.get("loss") or 0) >= MAX_LOSS:
-                break
-            history.append(metrics)
-            found = merit(metrics, settings.select) if metrics else (0.0, round_)
-            if found > best.merit:
-                best = replace(best, weights=weights, merit=found, best_round=round_)
-            elif round_ - best.best_round >= patience:
-                break
-        return best
-
-    def validate(self, weights: np.ndarray) -> Scores:
-        logits = partial(self.trainer.logits, weights, self.scored)
-        return score_rows(logits, self.examples.labels, self.validation, self.classes)
-
-    def _metrics(self, weights: np.ndarray) -> Metrics:
-        scores = self.validate(weights)
-        if scores.rows and not self.curves and self.settings.select == "loss":
-            return {"loss": scores.vector[1] / scores.rows}
-        return scores.metrics(scores.choose_margin(self.settings.threshold))
+    def merit(self) -> tuple[float, float]:
+        """Higher is better."""
+        return merit(self.validation, self.settings.select) if self.validation else (0.0, 0.0)
 
 
 def train_alone(
-    settings: Settings, population: Population, clients: range, classes: tuple[str, ...]
-) -> Model | None:
-    """With the clients' own schema, round and threshold. None if their rows are too few."""
-    train, validation = (population.span(part, clients) for part in (Split.TRAIN, Split.VALIDATION))
-    if not (len(train) and len(validation)):
+    settings: Settings,
+    population: Population,
+    classes: tuple[str, ...],
+    recipes: Sequence[Settings] = (),
+    init: Model | None = None,
+) -> Fit | None:
+    """The best on its validation rows of what one party would try. None if its rows are too few.
+
+    `population` has one client. The party has its own schema, or that of `init`, which it trains
+    further or keeps as it is. `recipes` replace the learner's own `recipes_alone`.
+    """
+    rows = len(population.span(Split.TRAIN))
+    if not rows:
         return None
-    schema = _own_schema(settings, population, clients, classes)
-    if not population.task.features(schema):
-        return None
-    network = build_network(population.task, settings.model, schema, settings.seed)
-    trainer, examples = Trainer(network, settings.device), population.examples(schema)
-    patience = min(PATIENCE, math.ceil(_PATIENCE_ROWS / len(train)))
-    limits = settings.but(rounds=CAP, patience=patience)
-    party = Party(limits, trainer, examples, examples.inputs, len(classes), train, validation)
-    weights = party.best_fit(trainer.layout.flatten(network)).weights.astype(np.float32)
-    margin = party.validate(weights).choose_margin(settings.threshold)
-    return Model(ModelSpec.of(settings, population.dataset.roles, schema, margin), weights)
+    if init:
+        schema = init.spec.agreed
+    else:
+        party = Alone(_unprotected(settings, classes), population)
+        try:
+            schema, _ = agree_schema(party, population.task, population.rows.columns, classes)
+        except NoFeatures:
+            return None
+    fits = []
+    for recipe in recipes or learner_class(settings).recipes_alone(settings, rows):
+        party = Alone(_unprotected(recipe, classes), population)
+        party.announce(party.plan.but(agreed=schema))
+        fits.append(_fit(party, init))
+    return max(fits, key=lambda fit: fit.merit)
 
 
-def _own_schema(
-    settings: Settings, population: Population, clients: range, classes: tuple[str, ...]
-) -> Schema:
-    task = population.task
-    schema = Schema(columns=population.dataset.rows.columns, classes=classes, encoder={})
-    rows = population.rows.take(population.span(Split.TRAIN, clients))
-    for step in range(task.steps):
-        pairs = zip(task.cells(rows, schema, step), task.sizes(schema, step), strict=True)
-        counts = [np.bincount(cells[cells >= 0], minlength=n).astype(float) for cells, n in pairs]
-        schema = schema.but(encoder=task.agree(schema, step, counts, settings.task.min_count))
-    return schema
+def at_leisure(settings: Settings, rows: int) -> Settings:
+    """With the rounds and patience of a site that trains until validation stops improving."""
+    patience = min(PATIENCE, math.ceil(_PATIENCE_ROWS / max(1, rows)))
+    return settings.but(rounds=max(CAP, settings.rounds), patience=patience)
+
+
+def _fit(party: Alone, init: Model | None) -> Fit:
+    settings, population = party.plan.settings, party.population
+    learner = learner_class(settings)(party.plan, population.task)
+    validation_rows = len(population.span(Split.VALIDATION))
+    rounds = Rounds(learner, party, validation_rows)
+    state = State(learner.start(init.module if init else None))
+    limit = settings.rounds
+    if not validation_rows:  # so nothing is to wait for, or shows a change for the better
+        limit = 0 if init else min(limit, settings.patience or PATIENCE)
+    if init:
+        state = rounds.validate(state)
+    with suppress(Diverged):  # the best round so far stands
+        while state.round < limit and not rounds.finished(state):
+            state = rounds.advance(state)
+        state = rounds.validate(state)
+    choice = rounds.choose(state)
+    spec = ModelSpec.of(settings, population.dataset.roles, learner.schema, choice.margin)
+    model = Model(spec, learner.model(choice.arrays))
+    return Fit(model, settings, choice.validation, choice.round, state.history)
+
+
+def _unprotected(settings: Settings, classes: tuple[str, ...]) -> Settings:
+    """Without all that only makes sense among several parties, and with their order of classes."""
+    positive = classes[1] if len(classes) == 2 else None
+    return settings.but(
+        data=settings.data.but(positive=positive),
+        dp=settings.dp.but(name="none", epsilon=None),
+        attack=settings.attack.but(share=0.0),
+        secure_sum=False,
+        stragglers=0.0,
+        dropouts=0.0,
+        clients_per_round=None,
+        eval_every=1,
+    )

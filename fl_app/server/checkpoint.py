@@ -1,8 +1,9 @@
-"""All that a run needs to go on, and its checkpoint file."""
+"""The checkpoint file: all that a run needs to go on."""
 
-from dataclasses import dataclass
+import json
+import math
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 import safetensors
@@ -12,11 +13,13 @@ from fl_app.config.settings import Frozen
 from fl_app.errors import UserError
 from fl_app.folder import write_atomically
 from fl_app.privacy.accounting import Noise, Release
-from fl_app.protocol.messages import Census
+from fl_app.protocol.census import Census
+from fl_app.protocol.query import Arrays
+from fl_app.server.state import Best, Row, State
 from fl_app.tasks.task import Schema
 
 CHECKPOINT = "checkpoint.safetensors"
-Row = dict[str, float | None]
+_STATE, _BEST = "state/", "best/"
 
 
 class Agreement(Frozen):
@@ -26,51 +29,68 @@ class Agreement(Frozen):
     trainers: dict[str, int]
     census: Census
     agreed: Schema
-    spent: tuple[Release, ...]
+    spent: tuple[Release, ...]  # outside the rounds
     noise: Noise | None
 
 
-class Best(Frozen):
-    """The round with the best validation figure so far."""
-
-    round: int
-    margin: float
-    figures: Row
-
-
 class _Header(Frozen):
-    format: Literal[1] = 1
-    terms: Agreement
+    format: Literal[2] = 2
+    agreement: Agreement
     history: tuple[Row, ...]
     best: Best | None
+    traffic: tuple[float, float]
 
 
-@dataclass(frozen=True, eq=False)
-class State:
-    weights: np.ndarray
-    moments: np.ndarray
-    history: tuple[Row, ...]  # a row per finished round
-    best: Best | None
-    best_weights: np.ndarray
+def save_checkpoint(agreement: Agreement, state: State, folder: Path) -> None:
+    """Replace the folder's checkpoint in one step."""
+    header = _Header.model_construct(
+        agreement=agreement, history=state.history, best=state.best, traffic=state.traffic
+    )
+    arrays = {"header": np.frombuffer(header.model_dump_json().encode(), np.uint8)}
+    for prefix, named in ((_STATE, state.arrays), (_BEST, state.best_arrays)):
+        arrays |= {prefix + name: np.asarray(array, order="C") for name, array in named.items()}
+    write_atomically(folder / CHECKPOINT, safetensors.numpy.save(arrays))
 
-    @property
-    def round(self) -> int:
-        return len(self.history)
 
-    def save(self, terms: Agreement, folder: Path) -> None:
-        header = _Header.model_construct(terms=terms, history=self.history, best=self.best)
-        arrays = {"weights": self.weights, "moments": self.moments, "best": self.best_weights}
-        arrays["header"] = np.frombuffer(header.model_dump_json().encode(), np.uint8)
-        write_atomically(folder / CHECKPOINT, safetensors.numpy.save(arrays))
+def load_checkpoint(folder: Path) -> tuple[Agreement, State]:
+    """From a checkpoint of any format."""
+    try:
+        arrays = safetensors.numpy.load_file(folder / CHECKPOINT)
+        stored = json.loads(arrays.pop("header").tobytes())
+        if stored["format"] == 1:
+            stored, arrays = _from_format_1(stored, arrays)
+        header = _Header.model_validate(stored)
+    except (OSError, KeyError, ValueError, safetensors.SafetensorError):
+        raise UserError(f"{folder} has no checkpoint that this version can resume.") from None
+    state = State(
+        _under(_STATE, arrays), header.history, header.best, _under(_BEST, arrays), header.traffic
+    )
+    return header.agreement, state
 
-    @classmethod
-    def load(cls, folder: Path) -> tuple[Agreement, Self]:
-        try:
-            arrays = safetensors.numpy.load_file(folder / CHECKPOINT)
-            header = _Header.model_validate_json(arrays["header"].tobytes())
-        except (OSError, KeyError, ValueError, safetensors.SafetensorError):
-            raise UserError(f"{folder} has no checkpoint that this version can resume.") from None
-        state = cls(
-            arrays["weights"], arrays["moments"], header.history, header.best, arrays["best"]
-        )
-        return header.terms, state
+
+def _under(prefix: str, arrays: Arrays) -> Arrays:
+    return {key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)}
+
+
+def _from_format_1(stored: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
+    """Format 1 held a network, and counted no traffic."""
+    agreement, history, best = stored["terms"], stored["history"], stored["best"]
+    noise = agreement["noise"]
+    if noise and noise["steps"]:
+        # Each of its rounds of DP-SGD also released a noised number of rows.
+        multiplier = 10 * noise["multiplier"] / (noise["rate"] * math.sqrt(noise["steps"]))
+        agreement["spent"].append(Release(multiplier, 1.0, len(history)))
+    elif noise:
+        noise["steps"] = 1
+    received = arrays["weights"].nbytes * len(history)
+    header = {
+        "agreement": agreement,
+        "history": history,
+        "best": best and {"round": best["round"], "metrics": best["figures"]},
+        "traffic": (received, 2 * received),
+    }
+    return header, {
+        _STATE + "weights": arrays["weights"],
+        _STATE + "moments": arrays["moments"],
+        _BEST + "weights": arrays["best"],
+    }

@@ -4,11 +4,11 @@ import time
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
 from fl_app.protocol.messages import Ask, Request, code_hash
+from fl_app.protocol.query import Arrays
 
 _CHECK_SECONDS = 2
 
@@ -19,15 +19,15 @@ def exchange(
     ask: Ask,
     plan: str,
     request: Request,
-    weights: np.ndarray | None,
+    arrays: Arrays,
     timeout: float,
     pause: float = 0.0,
 ) -> dict[int, Message]:
     """The replies by node. Flower's own `send_and_receive` looks for them only every 3 s."""
     asked = ConfigRecord({"code": code_hash(), "plan": plan, "request": request.model_dump_json()})
     content = RecordDict({"ask": asked})
-    if weights is not None:
-        content["model"] = ArrayRecord({"weights": Array(weights)})
+    if arrays:
+        content["arrays"] = ArrayRecord({key: Array(array) for key, array in arrays.items()})
     nodes, sent_at = list(nodes), datetime.now(UTC)
     ids = grid.push_messages([Message(content, node, ask.value, ttl=timeout) for node in nodes])
     # The reply for a lost node comes from the SuperLink, so only the message id tells whose it is.

@@ -1,169 +1,173 @@
-"""A round is a function from one `State` to the next.
+"""The round loop, for every learner and for a federation as for one party alone.
 
-A train message also scores the model that it carries, so a round is one exchange, and the
-validation figures of round r arrive with round r + 1.
+A round's first exchange also scores the model that the round starts from. So validation costs no
+exchange of its own, and the metrics of round r arrive with round r + 1.
 """
 
 import time
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
-from fl_app.learners.network.strategies import robust_update, server_step
-from fl_app.log import log
-from fl_app.privacy.mechanisms import tapered
-from fl_app.protocol.messages import Ask, Request, TrainSums
-from fl_app.protocol.metrics import MAX_LOSS, Scores, merit
-from fl_app.server.checkpoint import Agreement, Best, State
-from fl_app.server.federation import Federation
+from fl_app.learners.evaluation import Evaluate
+from fl_app.learners.learner import Learner
+from fl_app.protocol.metrics import COARSE_BINS, FINE_BINS, MAX_LOSS, Metrics, Scores, merit
+from fl_app.protocol.query import Arrays, Query
+from fl_app.server.parties import Parties, SpentAttempt
+from fl_app.server.state import Best, Row, State
 
 VALIDATION_ROWS = 50_000  # more would slow every round and choose no better
 _CURVES = ("loss", "accuracy", "macro_f1", "auc", "average_precision", "top3_accuracy")
 
 
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """The model that a run ends with."""
+
+    round: int
+    arrays: Arrays  # the learner's `model_keys`
+    margin: float
+    validation: Metrics
+    test: Scores
+
+
 @dataclass(frozen=True)
 class Rounds:
-    federation: Federation
-    terms: Agreement
+    """A round is a function from one `State` to the next."""
+
+    learner: Learner
+    parties: Parties
+    validation_rows: float
+    scored: bool = True  # False where exact metrics must stay at the sites
 
     @property
     def settings(self) -> Settings:
-        return self.federation.plan.settings
+        """The run's settings."""
+        return self.learner.settings
 
-    @property
-    def scored(self) -> bool:
-        """Under DP, exact figures stay at the sites."""
-        return not (self.settings.dp.on and self.federation.deployed)
+    def finished(self, state: State) -> bool:
+        """Whether no further round is due."""
+        last = state.round >= self.settings.rounds
+        return last or self._exhausted(state) or self.learner.converged(state.arrays)
 
     def advance(self, state: State) -> State:
-        settings, round_ = self.settings, state.round + 1
-        request = Request(step=round_)
-        if self.scored and state.round and state.round % settings.eval_every == 0:
-            if settings.strategy.name == "cyclic":
-                state = self.validate(state)
-            else:
-                request = self._validation.but(step=round_)
+        """The state after one more round, or this one if validation shows that patience is over."""
+        number = state.round + 1
+        due = self.scored and state.round and state.round % self.settings.eval_every == 0
+        sum = _RoundSum(self, number, self._validation(state.arrays) if due else None)
         started = time.perf_counter()
-        if (trained := self._train(state.weights, request)) is None:
-            return skip_round(state)
-        work, update = trained
-        if work.diverged:
-            if 2 * work.diverged >= work.clients:
-                raise _diverged(round_, "the clients' updates are not finite")
-            log.warning(
-                "Round %s leaves out %.0f updates that are not finite.", round_, work.diverged
-            )
-        weights, moments = state.weights, state.moments
-        if update is not None:
-            with np.errstate(all="ignore"):
-                weights, moments = server_step(settings.strategy, weights, moments, update)
-                if settings.dp.on:
-                    weights = tapered(state.weights, weights, round_, settings.rounds)
-        if not np.isfinite(weights).all():
-            raise _diverged(round_, "the model's weights are not finite")
-        exact = work.weight and not settings.dp.on
-        row = {
-            "round": round_,
-            "seconds": max(time.perf_counter() - started - work.scoring_seconds, 0.0),
-            "clients": None if settings.dp.on else work.clients,
-            "train_loss": work.loss / work.weight if exact else None,
-        }
-        if len(work.scores):
-            state = self._judge(state, self._scores(work.scores))
-        if exhausted(state, settings):
+        traffic_before = self.parties.traffic
+        try:
+            arrays = self.learner.round(state.arrays, sum, number)
+        except SpentAttempt:
+            return state.skipped()
+        seconds = time.perf_counter() - started
+        received, sent = state.traffic + self.parties.traffic - traffic_before
+
+        if sum.validated:
+            seconds = max(0.0, seconds - float(sum.validated["seconds"]))
+            state = self._judge(state, self._scores(sum.validated))
+        if self._exhausted(state):
             return state
-        return replace(state, weights=weights, moments=moments, history=(*state.history, row))
+        row: Row = {"round": number, "seconds": seconds, "clients": None, "train_loss": None}
+        history = (*state.history, row | self.learner.progress(arrays))
+        return replace(state, arrays=arrays, history=history, traffic=(received, sent))
 
     def validate(self, state: State) -> State:
-        return self._judge(state, self.evaluate(state.weights, self._validation))
+        """The state with the validation metrics of its own model."""
+        if not self.scored or self._exhausted(state):
+            return state
+        (answer,) = self.parties.ask([self._validation(state.arrays)])
+        return self._judge(state, self._scores(answer))
 
-    def evaluate(self, weights: np.ndarray, request: Request) -> Scores:
-        size = Scores.size(len(self.terms.agreed.classes))
-        return self._scores(self.federation.sum(Ask.EVALUATE, request, size, weights).vector)
-
-    @property
-    def _validation(self) -> Request:
-        sample = min(1.0, VALIDATION_ROWS / max(1.0, self.terms.census.validation))
-        return Request(evaluate=Split.VALIDATION, sample=sample)
-
-    def _scores(self, vector: np.ndarray) -> Scores:
-        return Scores(vector, len(self.terms.agreed.classes))
-
-    def _train(
-        self, weights: np.ndarray, request: Request
-    ) -> tuple[TrainSums, np.ndarray | None] | None:
-        """The summed work and the update to apply, if there is one."""
-        federation, strategy = self.federation, self.settings.strategy
-        scores = 0 if request.evaluate is None else Scores.size(len(self.terms.agreed.classes))
-        size = TrainSums.packed_size(len(weights), scores)
-        if strategy.name == "cyclic":
-            work = TrainSums.unpack(vector := np.zeros(size), len(weights))
-            for name in federation.hellos:
-                handed = (weights + work.update).astype(np.float32)
-                vector += federation.sum(Ask.TRAIN, request, size, handed, only=[name]).vector
-            return TrainSums.unpack(vector, len(weights)), work.update
-        if not self.settings.dp.on:
-            total = federation.sum(Ask.TRAIN, request, size, weights)
-        elif attempted := federation.attempt(Ask.TRAIN, request, size, weights):
-            total = attempted
-        else:
-            # The failed attempt has spent this round's budget, so it is not repeated.
-            federation.rejoin()
-            return None
-        work = TrainSums.unpack(total.vector, len(weights))
-        work = work._replace(scoring_seconds=work.scoring_seconds / total.nodes)
-        if work.weight <= 0:
-            return work, None
-        if strategy.robust:
-            return work, robust_update(strategy, np.concatenate(total.each))
-        return work, work.update / work.weight
+    def choose(self, state: State) -> Choice:
+        """The best round's model, with its threshold and its test scores."""
+        round_ = state.best.round if state.best else state.round
+        arrays = state.best_arrays if state.best else self._model_of(state.arrays)
+        queries = [self._validation(arrays, FINE_BINS), Evaluate(arrays, Split.TEST)]
+        validation, test = map(self._scores, self.parties.ask(queries))
+        margin = self._margin(validation)
+        return Choice(round_, arrays, margin, validation.metrics(margin), test)
 
     def _judge(self, state: State, scores: Scores) -> State:
-        """Record the validation figures of the state's own weights."""
+        """Record the validation metrics of the state's own model, and keep it if it is the best."""
         settings = self.settings
-        found = self._candidate(state.round, scores)
-        if not (figures := found.figures):
+        metrics = scores.metrics(self._margin(scores))
+        if not metrics:
             return state
-        if (figures["loss"] or 0) > MAX_LOSS / 20 and not (settings.attack.share or settings.dp.on):
-            if (figures["loss"] or 0) > MAX_LOSS / 2:
-                raise _diverged(state.round, f"the validation loss is {figures['loss']:.3g}")
-            log.warning("The validation loss is very large; lower client.lr or strategy.lr.")
-        curves = {f"validation_{name}": figures[name] for name in _CURVES if name in figures}
-        state = replace(state, history=(*state.history[:-1], state.history[-1] | curves))
-        if (best := state.best) and not settings.dp.on:
-            if best.figures["rows"] != scores.rows:
-                # A site has left or come back, and only figures of the same rows compare.
-                again = self.evaluate(state.best_weights, self._validation)
-                if again.rows != scores.rows:
-                    return state
-                best = self._candidate(best.round, again)
-            if merit(figures, settings.select) <= merit(best.figures, settings.select):
-                return replace(state, best=best)
-        return replace(state, best=found, best_weights=state.weights)
+        loss = metrics["loss"] or 0
+        if loss > MAX_LOSS / 2 and not (settings.attack.share or settings.dp.on):
+            raise self.learner.diverged(state.round, f"the validation loss is {loss:.3g}")
+        if state.history:
+            curves = {f"validation_{name}": metrics[name] for name in _CURVES if name in metrics}
+            state = replace(state, history=(*state.history[:-1], state.history[-1] | curves))
 
-    def _candidate(self, round_: int, scores: Scores) -> Best:
-        # Under DP nothing exact may shape the model: neither its threshold nor its round.
-        margin = 0.0 if self.settings.dp.on else scores.choose_margin(self.settings.threshold)
-        return Best(round=round_, margin=margin, figures=scores.metrics(margin))
+        # Under DP nothing exact may shape the model, so the last round is taken.
+        best = None if settings.dp.on else state.best
+        if best and best.metrics["rows"] != scores.rows:
+            # A site has left or come back, and only metrics of the same rows compare.
+            (answer,) = self.parties.ask([self._validation(state.best_arrays)])
+            again = self._scores(answer)
+            if again.rows != scores.rows:
+                return state
+            best = best.but(metrics=again.metrics(self._margin(again)))
+        if best and merit(metrics, settings.select) <= merit(best.metrics, settings.select):
+            return replace(state, best=best)
+        best = Best(round=state.round, metrics=metrics)
+        return replace(state, best=best, best_arrays=self._model_of(state.arrays))
+
+    def _exhausted(self, state: State) -> bool:
+        """Whether the validation metric has gone `patience` rounds without improving."""
+        patience = self.settings.patience
+        scored = state.history and "validation_loss" in state.history[-1]
+        return bool(
+            patience and state.best and scored and state.round - state.best.round >= patience
+        )
+
+    def _margin(self, scores: Scores) -> float:
+        return 0.0 if self.settings.dp.on else scores.choose_margin(self.settings.threshold)
+
+    def _validation(self, arrays: Arrays, bins: int = COARSE_BINS) -> Evaluate:
+        sample = min(1.0, VALIDATION_ROWS / max(1.0, self.validation_rows))
+        return Evaluate(self._model_of(arrays), Split.VALIDATION, sample, bins)
+
+    def _model_of(self, arrays: Arrays) -> Arrays:
+        return {key: arrays[key] for key in self.learner.model_keys}
+
+    def _scores(self, answer: Arrays) -> Scores:
+        return Scores(answer["scores"], len(self.learner.schema.classes))
 
 
-def skip_round(state: State) -> State:
-    """The state after a round that changed nothing."""
-    return replace(state, history=(*state.history, {"round": state.round + 1, "seconds": 0.0}))
+class _RoundSum:
+    """The `Sum` that a learner gets for one round."""
 
+    def __init__(self, rounds: Rounds, number: int, validation: Evaluate | None) -> None:
+        self.validated: Arrays | None = None
+        self._learner = rounds.learner
+        self._parties = rounds.parties
+        self._number = number
+        self._validation = validation
+        self._noised = 0
 
-def exhausted(state: State, settings: Settings) -> bool:
-    """Whether the validation figure has gone `patience` rounds without improving."""
-    scored = state.history and "validation_loss" in state.history[-1]
-    if not (settings.patience and state.best and scored):
-        return False
-    return state.round - state.best.round >= settings.patience
+    def __call__(self, query: Query, node: str | None = None) -> Arrays:
+        self._keep_to_budget(query)
+        validation, self._validation = self._validation, None
+        if validation and not node:
+            answer, self.validated = self._parties.ask([query, validation], round=self._number)
+            return answer
+        if validation:
+            (self.validated,) = self._parties.ask([validation])
+        return self._parties.ask([query], node, self._number)[0]
 
-
-def _diverged(round_: int, sign: str) -> UserError:
-    return UserError(
-        f"Training diverged in round {round_}: {sign}; lower client.lr or strategy.lr."
-    )
+    def _keep_to_budget(self, query: Query) -> None:
+        sensitivity = query.sensitivity(self._parties.plan) if self._parties.plan.noise else None
+        if sensitivity is None:
+            return  # no node answers such a query under DP
+        self._noised += 1
+        sampling = self._learner.sampling()
+        if self._noised > sampling.queries or sensitivity.rate > sampling.rate:
+            raise UserError(
+                f"{type(self._learner).__name__} asks for more in a round than its `sampling` "
+                "declares, which would exceed dp.epsilon."
+            )

@@ -1,36 +1,42 @@
 """A whole run, as the server sees it."""
 
+import math
 import secrets
 import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
-import numpy as np
 from filelock import FileLock, Timeout
 from flwr.serverapp import Grid
-from torch import nn
 
 from fl_app.config.settings import Settings
-from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.folder import write_config, write_metrics
-from fl_app.inference.model import Model, ModelSpec, build_network
-from fl_app.learners.network.strategies import first_moments
-from fl_app.learners.network.weights import Layout
-from fl_app.log import log
-from fl_app.protocol.messages import Census, Plan, Request
+from fl_app.inference.model import Model, ModelSpec
+from fl_app.learners.learner import Learner, learner_class
+from fl_app.log import log, log_progress
+from fl_app.privacy import accounting
+from fl_app.privacy.accounting import Noise, Release
+from fl_app.protocol.census import Census
+from fl_app.protocol.messages import Plan
+from fl_app.protocol.metrics import MAX_LOSS
 from fl_app.server import tracking
-from fl_app.server.agreement import agree_schema, calibrate, handshake
-from fl_app.server.checkpoint import Agreement, State
+from fl_app.server.checkpoint import Agreement, load_checkpoint, save_checkpoint
 from fl_app.server.federation import Federation
+from fl_app.server.handshake import handshake
 from fl_app.server.outcome import Outcome, summarise
-from fl_app.server.rounds import Rounds, exhausted, skip_round
+from fl_app.server.rounds import Choice, Rounds
+from fl_app.server.schema import agree_schema, warn_of_noise
+from fl_app.server.state import State
 from fl_app.tasks.task import Task, build
 
 CHECKPOINT_SECONDS = 1.0
 PROGRESS_SECONDS = 0.1
 HANDOVER_SECONDS = 5  # a run that was just stopped may still be saving
+# Under dp=client, the deviations of noise by which the clients could move a weight over a run.
+_CLEAR_OF_NOISE = 50
+_RANKING = ("auc", "average_precision")
 
 
 def coordinate(grid: Grid, settings: Settings, sites: Mapping[int, str] = {}) -> Outcome:
@@ -39,54 +45,24 @@ def coordinate(grid: Grid, settings: Settings, sites: Mapping[int, str] = {}) ->
     Files are written only if `settings.output` is set.
     """
     tracking.check(settings)
-    with ExitStack() as stack:
-        return _coordinate(grid, settings, sites, stack)
-
-
-def _coordinate(
-    grid: Grid, settings: Settings, sites: Mapping[int, str], held: ExitStack
-) -> Outcome:
     folder = Path(settings.output) if settings.output else None
     in_place = settings.resume == settings.output
-    if folder and in_place:
-        held.enter_context(_exclusive(folder))
-    resumed = State.load(Path(settings.resume)) if settings.resume else None
-    if resumed and resumed[0].trainers.keys() <= set(sites.values()):
-        sites = {node: name for node, name in sites.items() if name in resumed[0].trainers}
-    run = resumed[0].run if resumed else f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}"
-    federation = Federation(grid, Plan(settings=settings, run=run), sites)
-    task: Task = build(settings.task)
-    census = handshake(federation, resumed[0].trainers if resumed else None)
-    hellos = list(federation.hellos.values())
-    if federation.deployed:
-        log.info("Run %s with %s.", run, ", ".join(federation.hellos))
-    elif settings.runtime != "local":
-        clients = sum(hello.clients for hello in hellos)
-        log.info("%s clients run on %s SuperNodes.", f"{clients:,}", hellos[0].nodes)
-    terms, state = resumed or _start(federation, task, census)
-    if resumed:
-        _check_unchanged(settings, terms, census, state)
-    federation.announce(federation.plan.but(agreed=terms.agreed, noise=terms.noise))
-
-    rounds = Rounds(federation, terms)
-    if folder:
-        if not in_place:
+    with ExitStack() as held:
+        if folder and in_place:
             held.enter_context(_exclusive(folder))
-        state.save(terms, folder)  # first, so that a folder with a config can always be resumed
-        write_config(settings, folder)
-        (folder / "result.json").unlink(missing_ok=True)  # a finished run may be given more rounds
-    state = _loop(rounds, state, folder)
-    if rounds.scored and not exhausted(state, settings):
-        state = rounds.validate(state)
-    weights, margin = (
-        (state.best_weights, state.best.margin) if state.best else (state.weights, 0.0)
-    )
-    test = rounds.evaluate(weights, Request(evaluate=Split.TEST, margin=margin))
-    model = Model(ModelSpec.of(settings, hellos[0].roles, terms.agreed, margin), weights)
-    outcome = Outcome(model, summarise(rounds, state, model, test), state.history, test)
-    if folder:
-        tracking.write(settings, state.history, folder / "tensorboard")
-        outcome.save(folder)
+        begin = _resume if settings.resume else _start
+        federation, agreement, state = begin(grid, settings, sites)
+        if folder:
+            if not in_place:
+                held.enter_context(_exclusive(folder))
+            # The checkpoint comes first, so that a folder with a config can always be resumed.
+            save_checkpoint(agreement, state, folder)
+            write_config(settings, folder)
+            (folder / "result.json").unlink(missing_ok=True)  # a finished run may get more rounds
+        outcome = _train(federation, agreement, state, folder)
+        if folder:
+            tracking.write(settings, outcome.history, folder / "tensorboard")
+            outcome.save(folder)
     return outcome
 
 
@@ -99,66 +75,156 @@ def _exclusive(folder: Path) -> AbstractContextManager[object]:
         raise UserError(f"Cannot write in {folder}: {error.strerror}.") from None
 
 
-def _start(federation: Federation, task: Task, census: Census) -> tuple[Agreement, State]:
-    settings = federation.plan.settings
-    schema, spent = agree_schema(federation, task)
-    ranked = settings.select in ("auc", "average_precision")
-    if len(schema.classes) > 2 and (ranked or any(dict(settings.threshold).values())):
-        idle = f"select={settings.select}" if ranked else "an alert budget"
-        raise UserError(f"There are {len(schema.classes)} classes, but {idle} needs two.")
-    network = build_network(task, settings.model, schema, settings.seed)
-    if settings.dp.on and any(
-        isinstance(m, nn.modules.batchnorm._BatchNorm) for m in network.modules()
-    ):
-        raise UserError("BatchNorm mixes rows, which voids dp; use LayerNorm or GroupNorm.")
-    layout = Layout(network)
-    weights: np.ndarray = layout.flatten(network)
+def _start(
+    grid: Grid, settings: Settings, sites: Mapping[int, str]
+) -> tuple[Federation, Agreement, State]:
+    run = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}"
+    task: Task = build(settings.task)
+    federation = Federation(grid, Plan(settings=settings, run=run), sites)
+    census = _greet(federation, None)
+    hellos = list(federation.nodes.hellos.values())
+    labels = [name for hello in hellos for name in hello.classes]
+    schema, spent = agree_schema(federation, task, hellos[0].columns, labels)
+    _check_classes(settings, len(schema.classes))
+
+    plan = federation.plan.but(agreed=schema, noise=None)
+    noise = _calibrate(_learner(plan), spent) if settings.dp.on else None
+    federation.announce(plan.but(noise=noise and noise.multiplier))
+    init = None
     if settings.init:
         named = settings.task.target, settings.model.target
-        weights = Model.load(Path(settings.init) / "model", trusted=named).weights
-    terms = Agreement(
-        run=federation.plan.run,
-        trainers=federation.plan.trainers,
+        init = Model.load(Path(settings.init) / "model", trusted=named).module
+    agreement = Agreement(
+        run=run,
+        trainers=plan.trainers,
         census=census,
         agreed=schema,
         spent=tuple(spent),
-        noise=calibrate(federation, spent),
+        noise=noise,
     )
-    return terms, State(
-        weights, first_moments(settings.strategy, layout.trainable), (), None, weights
-    )
+    return federation, agreement, State(_learner(federation.plan).start(init))
 
 
-def _check_unchanged(settings: Settings, terms: Agreement, census: Census, state: State) -> None:
-    if census != terms.census:
+def _resume(
+    grid: Grid, settings: Settings, sites: Mapping[int, str]
+) -> tuple[Federation, Agreement, State]:
+    agreement, state = load_checkpoint(Path(str(settings.resume)))
+    if state.round > settings.rounds:
+        raise UserError(f"The run to resume has already done {state.round} rounds.")
+    if agreement.trainers.keys() <= set(sites.values()):  # sites that joined since stay out
+        sites = {node: name for node, name in sites.items() if name in agreement.trainers}
+    federation = Federation(grid, Plan(settings=settings, run=agreement.run), sites)
+    if _greet(federation, agreement.trainers) != agreement.census:
         raise UserError(
             "The data has changed since this run began; start anew, perhaps with init=."
         )
-    if state.round > settings.rounds:
-        raise UserError(f"The run to resume has already done {state.round} rounds.")
+    noise = agreement.noise and agreement.noise.multiplier
+    federation.announce(federation.plan.but(agreed=agreement.agreed, noise=noise))
+    return federation, agreement, state
 
 
-def _loop(rounds: Rounds, state: State, folder: Path | None) -> State:
-    settings, saved, shown = rounds.settings, time.monotonic(), -np.inf
-    # Under DP a round is charged before it is sent: if we die, it counts as done.
-    on_disk = skip_round if settings.dp.on else lambda state: state
-    safe = state
+def _greet(federation: Federation, before: dict[str, int] | None) -> Census:
+    census = handshake(federation, before)
+    hellos = list(federation.nodes.hellos.values())
+    if federation.nodes.deployed:
+        log.info("Run %s with %s.", federation.plan.run, ", ".join(federation.nodes.hellos))
+    elif federation.plan.settings.runtime != "local":
+        clients = sum(hello.clients for hello in hellos)
+        log.info("%s clients run on %s SuperNodes.", f"{clients:,}", hellos[0].nodes)
+    return census
+
+
+def _learner(plan: Plan) -> Learner:
+    return learner_class(plan.settings)(plan, build(plan.settings.task))
+
+
+def _check_classes(settings: Settings, classes: int) -> None:
+    if classes == 2:
+        return
+    if settings.select in _RANKING:
+        raise UserError(f"There are {classes} classes, but select={settings.select} needs two.")
+    if any(dict(settings.threshold).values()):
+        raise UserError(f"There are {classes} classes, but an alert budget needs two.")
+
+
+def _calibrate(learner: Learner, spent: list[Release]) -> Noise:
+    """The noise of each round, from what the schema has left of the budget."""
+    settings = learner.settings
+    steps, rate = learner.sampling()
+    noise = accounting.training_noise(settings.dp, tuple(spent), rate, steps, settings.rounds)
+    clients = sum(learner.plan.trainers.values())
+    signal = rate * clients * math.sqrt(settings.rounds)
+    if settings.dp.name == "client" and signal < _CLEAR_OF_NOISE * noise.multiplier:
+        warn_of_noise(settings)
+    return noise
+
+
+def _train(
+    federation: Federation, agreement: Agreement, state: State, folder: Path | None
+) -> Outcome:
+    settings, nodes = federation.plan.settings, federation.nodes
+    learner = _learner(federation.plan)
+    scored = not (settings.dp.on and nodes.deployed)
+    rounds = Rounds(learner, federation, agreement.census.validation, scored)
+    state = _loop(rounds, agreement, state, folder)
+    if state.history and all(row.get("clients") == 0 for row in state.history):
+        raise UserError(
+            f"No client answered in any of the {state.round} rounds; nothing was trained."
+        )
+    state = rounds.validate(state)
+    choice = rounds.choose(state)
+    _warn_of_validation(learner, choice)
+    if nodes.deployed:
+        federation.deliver(choice.arrays, choice.margin)
+    roles = next(iter(nodes.hellos.values())).roles
+    spec = ModelSpec.of(settings, roles, agreement.agreed, choice.margin)
+    model = Model(spec, learner.model(choice.arrays))
+    result = summarise(federation, agreement, state, choice, scored)
+    return Outcome(model, result, state.history, choice.test)
+
+
+def _loop(rounds: Rounds, agreement: Agreement, state: State, folder: Path | None) -> State:
+    settings = rounds.settings
+    saved_at, shown_at = time.monotonic(), -math.inf
+    safe = state  # what may be resumed from
     try:
-        while state.round < settings.rounds and not exhausted(state, settings):
-            safe = on_disk(state)
-            if folder and (settings.dp.on or time.monotonic() - saved > CHECKPOINT_SECONDS):
-                safe.save(rounds.terms, folder)
-                saved = time.monotonic()
-            safe = state = rounds.advance(state)
-            if time.monotonic() - shown > PROGRESS_SECONDS or state.round == settings.rounds:
-                log.info("round %s/%s", state.round, settings.rounds)
-                shown = time.monotonic()
+        while not rounds.finished(state):
+            # Under DP a round is charged before it is sent: if we die, it counts as done.
+            safe = state.skipped() if settings.dp.on else state
+            if folder and (settings.dp.on or time.monotonic() - saved_at > CHECKPOINT_SECONDS):
+                save_checkpoint(agreement, safe, folder)
+                saved_at = time.monotonic()
+            state = rounds.advance(state)
+            safe = state
+            if time.monotonic() - shown_at > PROGRESS_SECONDS or state.round == settings.rounds:
+                log_progress("round", state.round, settings.rounds)
+                shown_at = time.monotonic()
     except BaseException:
         if folder and safe.round:
             log.warning("Stopped after round %s; go on with resume=%s", safe.round, folder)
         raise
     finally:
         if folder:
-            safe.save(rounds.terms, folder)
+            save_checkpoint(agreement, safe, folder)
             write_metrics(safe.history, folder)
     return state
+
+
+def _warn_of_validation(learner: Learner, choice: Choice) -> None:
+    """Say where the validation rows could not do their job."""
+    settings, validation = learner.settings, choice.validation
+    if settings.dp.on:
+        return
+    if not validation:
+        log.warning("No row fell into the validation split, so the last round is the model.")
+        return
+    if (validation["loss"] or 0) > MAX_LOSS / 20 and not settings.attack.share:
+        log.warning("The validation loss is very large; %s.", learner.remedy)
+    if "auc" in validation and validation["auc"] is None:
+        lost = "the threshold could not be tuned"
+        if settings.select in _RANKING:
+            lost += f", and the loss chose the round instead of select={settings.select}"
+        log.warning(
+            "The validation rows hold only one class, so %s; raise split.validation or add rows.",
+            lost,
+        )

@@ -2,9 +2,9 @@
 
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.randomness import hash_texts
 from fl_app.tasks.dataset import Dataset, read_dataset
+from fl_app.tasks.encoders.encoder import Encoder
 from fl_app.tasks.examples import Examples
 from fl_app.tasks.partitioners import NO_CLIENT, run_partitioner
 from fl_app.tasks.splitting import split_rows
@@ -65,15 +66,28 @@ class Population:
             checksum = zlib.crc32(np.ascontiguousarray(values).view(np.uint8).data, checksum)
         return checksum
 
-    def examples(self, schema: Schema) -> Examples:
-        """Every row, encoded."""
-        return remember(
-            "examples",
-            (self, schema),
-            lambda: Examples(
-                self.task.encode(self.rows, schema), self.task.targets(self.rows, schema)
-            ),
-        )
+    def owners(self, rows: np.ndarray) -> np.ndarray:
+        """The client that holds each of these rows."""
+        slots = np.searchsorted(self.bounds[:, :-1].ravel(), rows, side="right") - 1
+        return slots % self.clients
+
+    def only(self, clients: range) -> Self:
+        """The rows of these clients, as those of a single one."""
+        spans = [self.span(split, clients) for split in Split]
+        ends = np.cumsum([len(span) for span in spans])
+        bounds = np.column_stack([np.append(0, ends[:-1]), ends])
+        rows = self.rows.take(np.concatenate(spans))
+        return replace(self, rows=rows, bounds=bounds, names=(self.name(clients.start),))
+
+    def examples(self, schema: Schema, encoder: Encoder | None = None) -> Examples:
+        """Every row, encoded; by default as the task itself does it."""
+        encoder = encoder or self.task
+
+        def encode() -> Examples:
+            labels = self.task.targets(self.rows, schema)
+            return Examples(encoder.encode(self.rows, schema), labels)
+
+        return remember("examples", (self, schema, encoder), encode)
 
 
 def remember(slot: str, key: object, make: Callable[[], T]) -> T:

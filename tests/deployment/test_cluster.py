@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fl_app import api
-from fl_app.server.checkpoint import State
+from fl_app.server.checkpoint import load_checkpoint
 
 pytestmark = pytest.mark.deploy
 
@@ -42,5 +42,7 @@ def test_both_machines_of_a_ray_cluster_train_and_give_the_local_weights(network
     assert (head.folder / "worked").exists() and (other.folder / "worked").exists()
     assert list(Path(network.environment["RAY_TMPDIR"]).glob("ray/ray_current_cluster"))
     local = api.train(*settings, f"output={tmp_path}/run")
-    ours, theirs = (State.load(run)[1].weights for run in (head.folder / "run", local.folder))
+    ours, theirs = (
+        load_checkpoint(run)[1].arrays["weights"] for run in (head.folder / "run", local.folder)
+    )
     assert np.abs(ours - theirs).max() < 1e-4

@@ -8,6 +8,7 @@ import pytest
 from fl_app.config.compose import compose
 from fl_app.learners.network.schedule import bad_clients, turns
 from fl_app.protocol.messages import Ask, Plan
+from fl_app.protocol.wire import read
 from fl_app.runtimes.local import LocalGrid
 from fl_app.server.run import coordinate
 
@@ -97,7 +98,7 @@ def test_traffic_is_that_of_the_messages(extra):
     seen = {"received": 0, "sent": 0}
 
     def watch(message, reply):
-        if message.metadata.message_type in (Ask.TRAIN, Ask.EVALUATE):
+        if message.metadata.message_type == Ask.SUM and read(message)[1].round:
             for way, carrier in ("received", message), ("sent", reply):
                 for record in carrier.content.array_records.values():
                     seen[way] += sum(array.numpy().nbytes for array in record.values())

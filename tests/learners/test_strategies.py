@@ -12,8 +12,8 @@ from torch.nn.utils import parameters_to_vector
 from fl_app.config.compose import compose
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
-from fl_app.inference.model import build_network
-from fl_app.learners.network.strategies import first_moments, robust_update, server_step
+from fl_app.inference.model import build_module
+from fl_app.learners.network.strategies import strategy_for
 from fl_app.runtimes.local import LocalGrid
 from fl_app.server.run import coordinate
 from fl_app.tasks.population import load_population
@@ -32,8 +32,8 @@ class Replay:
         self.settings = settings = compose(f"{PLAIN} {overrides}".split())
         model = coordinate(LocalGrid(settings.num_nodes or 1), settings).model
         population, schema = load_population(settings), model.spec.agreed
-        self.trained = parameters_to_vector(model.network.parameters()).detach()
-        self.start = build_network(model.task, settings.model, schema, settings.seed)
+        self.trained = parameters_to_vector(model.module.parameters()).detach()
+        self.start = build_module(model.task, settings.model, schema, settings.seed)
         self.examples = population.examples(schema)
         self.clients = [
             population.span(Split.TRAIN, range(c, c + 1)) for c in range(population.clients)
@@ -110,11 +110,12 @@ def test_cyclic_hands_one_model_from_client_to_client(nodes):
     ],
 )
 def test_server_optimisers_follow_their_papers(overrides, expected):
-    strategy = compose(overrides.split()).strategy
-    weights, moments = np.ones(2, np.float32), first_moments(strategy, trainable=1)
-    for update, weight, buffer in zip([3.0, -4.0], expected, [4, 0], strict=True):
-        weights, moments = server_step(strategy, weights, moments, np.full(2, update))
-        assert weights == pytest.approx([weight, buffer], abs=1e-6)
+    strategy = strategy_for(compose(overrides.split()))
+    weight, moments = 1.0, strategy.first_moments(trainable=1)
+    for update, after in zip([3.0, -4.0], expected, strict=True):
+        change, moments = strategy.step(np.full(1, update), moments)
+        weight += change[0]
+        assert weight == pytest.approx(after, abs=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -128,8 +129,8 @@ def test_server_optimisers_follow_their_papers(overrides, expected):
 )
 def test_robust_strategies_leave_out_an_outlier(name, expected):
     each = [[4, 1, 1, 0], [0, 1, 2, 10], [2, 900, 1e3, -1e3], [1, 1, 3, 11], [3, 5, 6, 12]]
-    strategy = compose([f"strategy={name}"]).strategy
-    assert robust_update(strategy, np.array(each, float)) == pytest.approx(expected)
+    strategy = strategy_for(compose([f"strategy={name}"]))
+    assert strategy.combine(np.array(each, float)) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -145,12 +146,12 @@ def test_robust_strategies_leave_out_an_outlier(name, expected):
 )
 def test_settings_that_cannot_work_are_refused(overrides, sentence):
     asked = []
-    grid = LocalGrid(1, lambda message, _: asked.append(message.metadata.message_type))
+    grid = LocalGrid(1, lambda message, _: asked.append(message.content["ask"]["request"]))
     with pytest.raises(UserError, match=sentence):
         coordinate(grid, compose(["task=journey", "data.size=200", *overrides.split()]))
-    assert not any("train" in kind for kind in asked)
+    assert not any("Train" in request for request in asked)
 
 
 def test_mu_without_fedprox_is_pointed_out(caplog):
-    assert compose(["strategy=fedavg", "strategy.mu=0.1"]).strategy.proximal == 0
+    assert strategy_for(compose(["strategy=fedavg", "strategy.mu=0.1"])).proximal == 0
     assert "strategy=fedavg does not use strategy.mu" in caplog.text

@@ -14,10 +14,13 @@ from fl_app.config.compose import compose
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.inference.predictor import Predictor
+from fl_app.learners.evaluation import Evaluate
+from fl_app.learners.network.private import ClippedGradients
 from fl_app.node.handler import answer
 from fl_app.node.site.ledger import Ledger
 from fl_app.node.site.policy import Site
-from fl_app.protocol.messages import Ask, Plan, Request, code_hash
+from fl_app.protocol.census import CountRows
+from fl_app.protocol.messages import Plan, Request, code_hash
 from fl_app.runtimes.local import LocalGrid
 from fl_app.server import exchange
 from fl_app.server.federation import Federation
@@ -100,7 +103,7 @@ def test_poor_settings_of_the_federation_do_not_weaken_the_lone_model(configs, t
 @pytest.mark.parametrize("returns", [True, False])
 def test_rounds_are_compared_on_the_same_sites(configs, monkeypatch, no_scorecard, absent, returns):
     def app(message, context):
-        steps.append(Request.model_validate_json(message.content["ask"]["request"]).step)
+        steps.append(Request.model_validate_json(message.content["ask"]["request"]).round)
         away = steps[-1] == 3 if returns else max(steps) >= 3
         if away and context.node_config["name"] == absent:
             return Message(Error(0, "lost"), reply_to=message)
@@ -216,13 +219,12 @@ def test_under_dp_exact_figures_stay_at_the_site(configs, no_scorecard):
     model = train(configs, *PRIVATE).model
     plan = Plan(settings=settings(*PRIVATE, "secure_sum=true"), run="r", agreed=model.spec.agreed)
     federation = Federation(grid(configs), plan)
-    federation.gather()
-    assert not federation.sum(Ask.CENSUS, Request(), 5).vector.any()
-    request, size = Request(evaluate=Split.TEST), 3 + 2**16
-    assert not federation.sum(Ask.EVALUATE, request, size, model.weights).vector.any()
+    federation.nodes.gather()
     federation.announce(plan.but(trainers=dict.fromkeys(NAMES, 1)))
+    census, test = federation.ask([CountRows(), Evaluate({"weights": model.weights}, Split.TEST)])
+    assert not census["census"].any() and not test["scores"].any()
     with pytest.raises(UserError, match="a sum without noise"):
-        federation.sum(Ask.TRAIN, Request(step=1), 0, model.weights)
+        federation.ask([ClippedGradients(model.weights, 0.1)])
 
 
 def test_a_site_refuses_to_resume_on_changed_data_even_under_dp(configs, tmp_path, no_scorecard):
@@ -231,3 +233,36 @@ def test_a_site_refuses_to_resume_on_changed_data_even_under_dp(configs, tmp_pat
     file.write_text(file.read_text().replace("shop", "online", 1))
     with pytest.raises(UserError, match="birch refuses: its data has changed"):
         coordinate(grid(configs), compose([f"resume={tmp_path}/run"]))
+
+
+def test_a_site_answers_no_query_from_code_that_it_does_not_trust(configs, monkeypatch):
+    monkeypatch.setattr(CountRows, "__module__", "strangers")
+    with pytest.raises(UserError, match=r"alder refuses: .* trust the code strangers:CountRows"):
+        train(configs)
+
+
+def test_a_user_s_own_task_gets_a_scorecard_under_dp(configs, tmp_path):
+    (tmp_path / "conf" / "task").mkdir(parents=True)
+    task = "task: {name: own, _target_: fl_app.tasks.fraud.Fraud, bins: 16}"
+    model = "model: {_target_: fl_app.tasks.models.MLP, hidden: 4}"
+    (tmp_path / "conf" / "task" / "own.yaml").write_text(f"# @package _global_\n{task}\n{model}")
+    own = ["task=own", "runtime=deployment", "num_nodes=2", "rounds=2", *PRIVATE]
+    coordinate(grid(configs), compose(own, str(tmp_path / "conf")))
+    (file,) = (tmp_path / "alder" / "runs").glob("*/scorecard.json")
+    assert json.loads(file.read_text())["figures"]["auc"]["alone"] > 0.6
+
+
+def test_a_site_lost_during_counting_is_waited_for_with_pauses(configs, monkeypatch):
+    def app(message, context):
+        asked.append(message.metadata.message_type)
+        counting = "CountCells" in message.content["ask"]["request"]
+        if counting and context.node_config["name"] == "birch":
+            return Message(Error(0, "lost"), reply_to=message)
+        return answer(message, context)
+
+    asked = []
+    monkeypatch.setattr("fl_app.client_app.app", app)
+    configs = {name: config | {"allow-unmasked": True} for name, config in configs.items()}
+    with pytest.raises(UserError, match="birch did not answer within deadline"):
+        train(configs, "secure_sum=false", "deadline=0.9")
+    assert len(asked) < 20

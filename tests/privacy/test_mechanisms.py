@@ -12,9 +12,10 @@ from torch import nn
 
 from fl_app.config.compose import compose
 from fl_app.errors import UserError
+from fl_app.learners.network.cohort import Cohort
+from fl_app.learners.network.private import clipped_sum
 from fl_app.learners.network.trainer import Trainer
-from fl_app.privacy import accounting, mechanisms, noise
-from fl_app.privacy.accounting import Noise
+from fl_app.privacy import accounting, clipping, noise
 from fl_app.tasks.examples import Examples
 from fl_app.tasks.models import MLP, TextGRU
 
@@ -37,19 +38,13 @@ def example(kind):
     return model, Examples(inputs, rng.integers(0, 3, ROWS))
 
 
-def one_step(model, examples, bounds, clip, multiplier=1.0, rate=1.0):
-    """The noised sum of clipped gradients behind one step of `private_sgd`."""
-    private = "dp=record", "dp.epsilon=1", f"dp.clip={clip}"
-    settings = compose([*private, "client.optimizer=sgd", "client.lr=1"])
-    trainer, plan = Trainer(model), Noise(multiplier=multiplier, rate=rate, steps=1)
+def one_step(model, examples, bounds, clip):
+    """The sum of the units' clipped gradients. Unit i owns rows bounds[i] to bounds[i + 1]."""
+    trainer, sizes = Trainer(model), np.diff(bounds)
     weights = trainer.layout.flatten(model)
-    update, size = mechanisms.private_sgd(trainer, weights, examples, bounds, settings, plan)
-    return -update * size * rate
-
-
-@pytest.fixture
-def noiseless(monkeypatch):
-    monkeypatch.setattr(mechanisms, "noised", lambda values, _: values)
+    units = Cohort(np.arange(len(sizes)), bounds[:-1], sizes, np.ones_like(sizes))
+    chunks = trainer.gradients(weights, examples, units, seed=0, round=0)
+    return clipped_sum(chunks, clip, len(weights))
 
 
 def opacus_sum(model, examples):
@@ -73,12 +68,12 @@ def opacus_sum(model, examples):
 
 @pytest.mark.filterwarnings("ignore:Full backward hook")
 @pytest.mark.parametrize("kind", [MLP, TextGRU, OwnModel])
-def test_clipped_gradients_match_opacus(noiseless, kind):
+def test_clipped_gradients_match_opacus(kind):
     clip, expected = opacus_sum(*example(kind))
     assert one_step(*example(kind), np.arange(ROWS + 1), clip) == pytest.approx(expected, abs=2e-5)
 
 
-def test_a_case_is_clipped_as_a_whole(noiseless):
+def test_a_case_is_clipped_as_a_whole():
     (model, examples), bounds, expected = example(MLP), np.array([0, 1, 4, 15, ROWS]), 0
     for rows in np.split(np.arange(ROWS), bounds[1:-1]):
         model.zero_grad()
@@ -90,17 +85,11 @@ def test_a_case_is_clipped_as_a_whole(noiseless):
 
 
 @pytest.mark.parametrize("value", [1e6, 3e38, np.nan])
-def test_a_wild_row_moves_the_sum_by_no_more_than_the_clipping_norm(noiseless, value):
+def test_a_wild_row_moves_the_sum_by_no_more_than_the_clipping_norm(value):
     model, examples = example(MLP)
     examples.inputs[-1] = value
     without, whole = (one_step(model, examples, np.arange(n + 1), 1) for n in (ROWS - 1, ROWS))
     assert np.linalg.norm(whole - without) <= 1 + 1e-4
-
-
-def test_a_step_of_dp_sgd_adds_the_stated_noise():
-    model, nothing = MLP(200, 2, hidden=200, dropout=0), Examples(np.empty((0, 200)), np.empty(0))
-    added = one_step(model, nothing, np.zeros(1, int), clip=3, multiplier=2, rate=0.25)
-    assert added.std() == pytest.approx(6, rel=0.025)
 
 
 def test_noise_is_normal_and_independent():
@@ -121,8 +110,8 @@ def test_a_unit_adds_a_norm_of_one_to_a_histogram():
         np.array([5, 5, 8, 9]),
     )
     expected = np.array([1, 0, 2, 0]) / 5**0.5 + [0, 1, 0, 0]
-    assert mechanisms.bounded_histogram(cells, units, 4) == pytest.approx(expected)
-    assert not mechanisms.bounded_histogram(cells[:0], units[:0], 4).any()
+    assert clipping.bounded_histogram(cells, units, 4) == pytest.approx(expected)
+    assert not clipping.bounded_histogram(cells[:0], units[:0], 4).any()
 
 
 @pytest.mark.filterwarnings("ignore:Optimal order", "ignore::RuntimeWarning")
@@ -143,7 +132,7 @@ def test_calibration_logs_nothing(caplog, epsilon):
     dp = compose(["dp=record", f"dp.epsilon={epsilon}"]).dp
     with caplog.at_level(logging.INFO):
         found = accounting.training_noise(dp, (), 0.3, 7, 11)
-    assert accounting.epsilon(found.releases(11), dp.delta) <= epsilon and not caplog.records
+    assert accounting.epsilon([found.release(11)], dp.delta) <= epsilon and not caplog.records
 
 
 def test_an_impossible_budget_is_one_sentence():

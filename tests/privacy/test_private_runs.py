@@ -10,12 +10,17 @@ from fl_app import client_app
 from fl_app.config.compose import compose
 from fl_app.data import generated
 from fl_app.errors import UserError
-from fl_app.learners.network import schedule, work
+from fl_app.learners.network import private as private_queries
+from fl_app.learners.network.learner import taper
+from fl_app.learners.network.private import ClippedGradients, ClippedUpdates
 from fl_app.log import log
-from fl_app.privacy import masking, mechanisms
+from fl_app.node import release
+from fl_app.privacy import masking
 from fl_app.privacy.accounting import Release, epsilon
-from fl_app.protocol import counting
-from fl_app.protocol.messages import Ask, TrainSums
+from fl_app.protocol.counting import CountCells
+from fl_app.protocol.messages import Plan
+from fl_app.protocol.shard import Shard
+from fl_app.protocol.wire import pack
 from fl_app.tasks.models import MLP
 from fl_app.tasks.population import load_population
 
@@ -44,6 +49,11 @@ def own_models(monkeypatch):
 def warnings(monkeypatch):
     monkeypatch.setattr(log, "warning", lambda text, *values: heard.append(text % values))
     return (heard := [])
+
+
+def answer(heard, population, clients):
+    found = heard.query.compute(Shard("node 1", heard.plan, population, clients))
+    return pack(found, heard.query.shapes(heard.plan))
 
 
 def totals(grid, ask):
@@ -75,21 +85,20 @@ def test_one_unit_changes_each_count_by_at_most_one(
         frame[np.asarray(kept)].to_csv(path := tmp_path / f"{kept.sum()}-{gone}.csv", index=False)
         return f"task={task}", f"data.path={path}", *names, cut, *private, "rounds=1"
 
-    monkeypatch.setattr(counting, "noised", lambda values, _: values)
-    monkeypatch.setattr(counting, "_deviation", lambda _: 1e-9)
+    monkeypatch.setattr(release, "noised", lambda values, _: values)
+    monkeypatch.setattr(Plan, "deviation", lambda *_: 1e-9)
     gone, changes = None, []
     federate(*run(unit != gone), grid=(grid := recorder(1)))
     whole = load_population(grid.heard[0].plan.settings)
     for gone in pd.unique(unit)[:4]:
         less = load_population(compose(run(unit != gone)))
-        for heard in grid.of(Ask.COUNT):
-            plan, step = heard.plan, heard.request.step
-            # Under dp=record each client's own counts can be seen, so no row may change client.
+        for heard in grid.of(CountCells):
+            # Under dp=record a client may be a node of its own, so no row may change client.
             groups = [[range(c, c + 1)] * 2 for c in range(whole.clients)]
             if private is CLIENT:
                 groups = [[range(whole.clients), range(less.clients)]]
             change = [
-                counting.count(plan, whole, before, step) - counting.count(plan, less, after, step)
+                answer(heard, whole, before) - answer(heard, less, after)
                 for before, after in groups
             ]
             changes.append(np.linalg.norm(change))
@@ -98,13 +107,13 @@ def test_one_unit_changes_each_count_by_at_most_one(
 
 @pytest.mark.parametrize(
     ("private", "secure", "variance"),
-    [(RECORD, False, 12), (RECORD, True, 12), (CLIENT, False, 3), (CLIENT, True, 3 / 2)],
+    [(RECORD, False, 3), (RECORD, True, 3 / 2), (CLIENT, False, 3), (CLIENT, True, 3 / 2)],
 )
 def test_the_counts_carry_the_stated_noise(federate, recorder, private, secure, variance):
     run = "task=spam", "data.size=100", "num_clients=12", "task.buckets=40000", "rounds=1"
     outcome = federate(*run, *private, f"secure_sum={secure}", grid=(grid := recorder(3)))
     stated = outcome.result["privacy"]["releases"][0]["multiplier"]
-    (total,) = totals(grid, Ask.COUNT)
+    (total,) = totals(grid, CountCells)
     assert total.std() == pytest.approx(stated * variance**0.5, rel=0.025)
 
 
@@ -117,34 +126,30 @@ def test_updates_carry_the_stated_noise_over_a_fixed_denominator(
     outcome = federate(*run, *CLIENT, grid=(grid := recorder(3)))
     stated = outcome.result["privacy"]["releases"][-1]
     assert (stated["rate"], stated["times"]) == (0.2, 3)
-    sums = [
-        TrainSums.unpack(total, len(outcome.model.weights)) for total in totals(grid, Ask.TRAIN)
-    ]
-    assert [total[:4] for total in sums] == [pytest.approx((60, 0, 0, 0))] * 3
-    deviation = np.std([total.update for total in sums])
+    size = len(outcome.model.weights)
+    deviation = np.std([total[:size] for total in totals(grid, ClippedUpdates)])
     assert deviation == pytest.approx(0.7 * stated["multiplier"] * variance**0.5, rel=0.025)
 
 
 def test_a_client_s_update_is_clipped(federate, recorder, monkeypatch):
-    monkeypatch.setattr(work, "noised", lambda values, _: values)
+    monkeypatch.setattr(release, "noised", lambda values, _: values)
     run = "task=fraud", "data.size=600", "rounds=1", "client.lr=5", "dp.clip=0.01"
     size = len(federate(*run, *CLIENT, grid=(grid := recorder(5))).model.weights)
-    norms = [np.linalg.norm(TrainSums.unpack(h.sent, size).update) for h in grid.of(Ask.TRAIN)]
+    norms = [np.linalg.norm(heard.sent[:size]) for heard in grid.of(ClippedUpdates)]
     assert norms == pytest.approx([0.01] * 5, rel=1e-4)
 
 
 def test_dp_sgd_makes_exactly_the_releases_that_are_stated(federate, recorder, monkeypatch):
-    made, noised, sample = [], mechanisms.noised, mechanisms.poisson_sample
-    monkeypatch.setattr(mechanisms, "noised", lambda v, d: made.append(d) or noised(v, d))
-    monkeypatch.setattr(mechanisms, "poisson_sample", lambda n, q: made.append(q) or sample(n, q))
-    run = "task=fraud", "data.size=600", "num_clients=1", "rounds=3", "dp.clip=2"
-    outcome = federate(*run, *RECORD, grid=(grid := recorder(1)))
-    counts, steps, sizes = outcome.result["privacy"]["releases"]
-    assert counts["times"] == len(grid.of(Ask.COUNT)) and sizes["times"] == 3
-    a_step = [steps["rate"], 2 * steps["multiplier"]]
-    assert made == ([sizes["multiplier"]] + a_step * (steps["times"] // 3)) * 3
-    for weight, *exact in (heard.sent[:4] for heard in grid.of(Ask.TRAIN)):
-        assert weight % 1 and not any(exact)
+    made, noised, sample = [], release.noised, private_queries.poisson_sample
+    monkeypatch.setattr(release, "noised", lambda v, d: made.append(d) or noised(v, d))
+    monkeypatch.setattr(
+        private_queries, "poisson_sample", lambda n, q: made.append(q) or sample(n, q)
+    )
+    run = "task=fraud", "model=mlp", "data.size=600", "num_clients=1", "rounds=3", "dp.clip=2"
+    counts, steps = federate(*run, *RECORD).result["privacy"]["releases"]
+    a_step = [steps["rate"], 2 * 1.01**0.5 * steps["multiplier"]]
+    expected = [counts["multiplier"]] * counts["times"] + a_step * steps["times"]
+    assert made == pytest.approx(expected)
 
 
 def test_a_node_with_one_client_claims_no_amplification(federate):
@@ -157,11 +162,11 @@ def test_noise_and_sampling_do_not_follow_the_seed(federate, recorder):
     run = "task=journey", "data.size=300", "clients_per_round=100", "rounds=1", *CLIENT
     first, second = recorder(1), recorder(1)
     federate(*run, grid=first), federate(*run, grid=second)
-    assert (first.of(Ask.COUNT)[0].sent != second.of(Ask.COUNT)[0].sent).mean() > 0.99
-    plan = first.of(Ask.TRAIN)[0].plan
-    assert list(schedule.turns(plan, "node 1", 1).ids) != list(
-        schedule.turns(plan, "node 1", 1).ids
-    )
+    assert (first.of(CountCells)[0].sent != second.of(CountCells)[0].sent).mean() > 0.99
+    heard = first.of(ClippedUpdates)[0]
+    population = load_population(heard.plan.settings)
+    one, other = (answer(heard, population, range(population.clients)) for _ in range(2))
+    assert np.abs(one - other).max() > 1e-3
 
 
 def test_exact_figures_choose_neither_the_round_nor_the_threshold(federate):
@@ -175,8 +180,8 @@ def test_a_schema_supplied_as_public_costs_nothing(federate, recorder, tmp_path)
     public = federate(*run, f"output={tmp_path}")
     outcome = federate(*run, *RECORD, f"public_schema={tmp_path}", grid=(grid := recorder(1)))
     assert outcome.model.spec.agreed.model_dump_json() == public.model.spec.agreed.model_dump_json()
-    assert not grid.of(Ask.COUNT)
-    assert len(outcome.result["privacy"]["releases"]) == 2
+    assert not grid.of(CountCells)
+    assert len(outcome.result["privacy"]["releases"]) == 1
     with pytest.raises(UserError, match="does not cover what the model in init"):
         compose([*run, *RECORD, f"init={tmp_path}"])
 
@@ -186,7 +191,7 @@ def lose(monkeypatch, ask, times):
     app, left = client_app.app, iter(range(times))
 
     def losing(message, context):
-        reply, due = app(message, context), message.metadata.message_type == ask
+        reply, due = app(message, context), ask.__name__ in message.content["ask"]["request"]
         if due and context.node_id == 4 and next(left, None) is not None:
             return Message(Error(0, "lost"), reply_to=message)
         return reply
@@ -194,21 +199,23 @@ def lose(monkeypatch, ask, times):
     monkeypatch.setattr(client_app, "app", losing)
 
 
-@pytest.mark.parametrize("ask", [Ask.COUNT, Ask.TRAIN])
+@pytest.mark.parametrize("ask", [CountCells, ClippedGradients])
 def test_a_failed_attempt_is_charged(federate, recorder, banks, monkeypatch, ask):
     lose(monkeypatch, ask, 1)
     privacy = federate(*DEPLOYED, *RECORD, grid=(grid := recorder(3, banks))).result["privacy"]
-    counts, _, rounds = (release["times"] for release in privacy["releases"])
-    assert (counts, rounds) == (len(grid.of(Ask.COUNT)) / 3, len(grid.of(Ask.TRAIN)) / 3)
-    assert counts == 2 + (ask == Ask.COUNT) and privacy["epsilon"] <= 4
+    counts, steps = (stated["times"] for stated in privacy["releases"])
+    assert counts == len(grid.of(CountCells)) / 3
+    unsent = 9 * (ask is ClippedGradients)  # the rest of the failed round
+    assert steps == len(grid.of(ClippedGradients)) / 3 + unsent
+    assert counts == 2 + (ask == CountCells) and privacy["epsilon"] <= 4
 
 
 def test_counting_stops_before_failures_exceed_the_budget(federate, recorder, banks, monkeypatch):
-    lose(monkeypatch, Ask.COUNT, 1000)
+    lose(monkeypatch, CountCells, 1000)
     with pytest.raises(UserError, match=r"would exceed dp\.epsilon"):
         federate(*DEPLOYED, *RECORD, "dp.schema_share=0.6", grid=(grid := recorder(3, banks)))
-    asked = grid.of(Ask.COUNT)
-    assert 2 < epsilon([Release(asked[0].plan.schema_noise, times=len(asked) // 3)], 1e-5) <= 4
+    asked = grid.of(CountCells)
+    assert 2 < epsilon([Release(asked[0].plan.noise, times=len(asked) // 3)], 1e-5) <= 4
 
 
 @pytest.mark.parametrize(
@@ -248,7 +255,7 @@ def test_a_deployment_has_rules_of_its_own(federate, recorder, banks, overrides,
 def test_frozen_weights_get_no_noise(federate, own_models, private):
     model = "model._target_=fl_app.tasks.models.PartlyFrozen"
     outcome = federate("task=fraud", "data.size=100", "rounds=1", model, *private)
-    assert (outcome.model.network.hidden[0].weight == 0.5).all()
+    assert (outcome.model.module.hidden[0].weight == 0.5).all()
 
 
 @pytest.mark.parametrize("task", ["spam", "fraud", "journey"])
@@ -258,6 +265,7 @@ def test_too_little_data_gets_a_sentence(federate, warnings, task, kind):
     assert any("noise drowns this data" in warning for warning in warnings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dataset", "kind", "epsilon", "metric", "least"),
     [
@@ -281,5 +289,5 @@ def test_the_defaults_give_a_useful_model_within_the_budget(
 
 
 def test_steps_shrink_over_the_second_half_of_a_run():
-    steps = [mechanisms.tapered(np.ones(1), np.full(1, 2), n, 8)[0] - 1 for n in range(1, 9)]
+    steps = [taper(n, 8) for n in range(1, 9)]
     assert steps == [1, 1, 1, 1, 1, 0.75, 0.5, 0.25]

@@ -8,11 +8,12 @@ from scipy import stats
 from fl_app import client_app
 from fl_app.config.compose import compose
 from fl_app.errors import UserError
+from fl_app.learners.network.local_training import TrainSums
 from fl_app.privacy import masking
 from fl_app.protocol.messages import Ask, Fault, Plan
-from fl_app.server.agreement import handshake
 from fl_app.server.exchange import exchange
 from fl_app.server.federation import Federation
+from fl_app.server.handshake import handshake
 
 DEPLOYED = ("task=fraud", "runtime=deployment", "num_nodes=3", "rounds=2")
 PRIVATE = ("dp=record", "dp.epsilon=4", "data.classes=0,1")
@@ -85,7 +86,10 @@ def test_no_message_of_a_secure_run_holds_anything_unmasked(federate, recorder, 
     columns = "account_days amount channel distance_km hour merchant payments_today"
     for heard in grid.heard:
         shape = {name: list(record) for name, record in heard.reply.content.items()}
-        if heard.ask != Ask.HELLO:
+        if heard.ask == Ask.DELIVER:
+            assert not shape
+            continue
+        if heard.ask == Ask.SUM:
             assert shape == {"arrays": ["sum"]} and looks_masked(heard.sent)
             continue
         assert shape == {"hello": ["json"]}
@@ -99,11 +103,13 @@ def test_no_message_of_a_secure_run_holds_anything_unmasked(federate, recorder, 
         assert hello == {"nodes": None, "clients": 1, "trainers": 1, "classes": classes}
 
 
-def test_a_site_answers_no_message_type_unmasked_or_twice(federate, recorder, banks):
+def test_a_site_answers_no_query_unmasked_or_twice(federate, recorder, banks):
     grid = recorder(3, banks)
     federate(*DEPLOYED, grid=grid)
-    for counter, ask in enumerate(set(Ask) - {Ask.HELLO}, 1000):
-        last = grid.of(ask)[-1]
+    kinds = {type(heard.query) for heard in grid.heard if heard.query}
+    assert len(kinds) == 4
+    for counter, kind in enumerate(kinds, 1000):
+        last = grid.of(kind)[-1]
         for request, fault in (
             (last.request.but(roster=(), counter=counter), Fault.REFUSED),
             (last.request.but(roster=last.request.roster[-1:], counter=counter), Fault.REFUSED),
@@ -111,7 +117,7 @@ def test_a_site_answers_no_message_type_unmasked_or_twice(federate, recorder, ba
         ):
             settings = last.plan.settings.but(secure_sum=bool(request.roster))
             plan = last.plan.but(settings=settings).model_dump_json()
-            reply = exchange(grid, [last.node], ask, plan, request, last.weights, 10)[last.node]
+            reply = exchange(grid, [last.node], Ask.SUM, plan, request, last.arrays, 10)[last.node]
             assert not reply.has_content() and reply.error.code == fault
 
 
@@ -122,7 +128,7 @@ def test_after_a_lost_reply_everyone_is_rekeyed_and_asked_again(
 
     def losing(message, context):
         reply = app(message, context)
-        if message.metadata.message_type == Ask.TRAIN and context.node_id == 3 and not lost:
+        if "TrainSums" in message.content["ask"]["request"] and context.node_id == 3 and not lost:
             lost.append(reply)
             return Message(Error(0, "lost"), reply_to=message)
         return reply
@@ -130,10 +136,10 @@ def test_after_a_lost_reply_everyone_is_rekeyed_and_asked_again(
     monkeypatch.setattr(client_app, "app", losing)
     outcome = federate(*DEPLOYED, grid=(grid := recorder(3, banks)))
     assert np.array_equal(outcome.model.weights, undisturbed.model.weights)
-    failed, repeated = grid.of(Ask.TRAIN)[:3], grid.of(Ask.TRAIN)[3:6]
-    assert [(h.node, h.request.step) for h in failed] == [(h.node, 1) for h in repeated]
+    failed, repeated = grid.of(TrainSums)[:3], grid.of(TrainSums)[3:6]
+    assert [(h.node, h.request.round) for h in failed] == [(h.node, 1) for h in repeated]
     assert not set(failed[0].request.roster) & set(repeated[0].request.roster)
-    sums = [heard for heard in grid.heard if heard.ask != Ask.HELLO]
+    sums = [heard for heard in grid.heard if heard.ask == Ask.SUM]
     assert all(len(heard.request.roster) == 3 for heard in sums)
     assert len({(heard.node, heard.request.counter) for heard in sums}) == len(sums)
 

@@ -16,7 +16,7 @@ import pytest
 
 from fl_app import api
 from fl_app.errors import UserError
-from fl_app.server.checkpoint import CHECKPOINT, State
+from fl_app.server.checkpoint import CHECKPOINT, load_checkpoint
 
 BANKS = Path(__file__).parents[2] / "data" / "banks"
 IDLE_COMMAND = """
@@ -48,7 +48,10 @@ def survivors(processes):
 
 
 def gap(one, other):
-    return np.abs(State.load(one.folder)[1].weights - State.load(other.folder)[1].weights).max()
+    return np.abs(
+        load_checkpoint(one.folder)[1].arrays["weights"]
+        - load_checkpoint(other.folder)[1].arrays["weights"]
+    ).max()
 
 
 def test_two_supernodes_give_the_local_weights():
@@ -77,7 +80,7 @@ def test_a_run_stays_on_loopback_and_ctrl_c_leaves_a_checkpoint_and_no_process(t
         [sys.executable, "-m", "fl_app", "train", *settings], stderr=subprocess.PIPE, text=True
     ) as command:
         run = tmp_path / "run"
-        while not ((run / CHECKPOINT).exists() and State.load(run)[1].round):
+        while not ((run / CHECKPOINT).exists() and load_checkpoint(run)[1].round):
             assert command.poll() is None
             time.sleep(0.2)
         started, hosts = command.children(recursive=True), set()
@@ -89,7 +92,7 @@ def test_a_run_stays_on_loopback_and_ctrl_c_leaves_a_checkpoint_and_no_process(t
         assert command.wait() == 130
     assert hosts and all(ipaddress.ip_address(h.removeprefix("::ffff:")).is_loopback for h in hosts)
     assert not survivors(started)
-    rounds = State.load(run)[1].round + 1
+    rounds = load_checkpoint(run)[1].round + 1
     assert api.train("resume=run", "runtime=local", f"rounds={rounds}").result["rounds"] == rounds
 
 

@@ -11,7 +11,7 @@ from filelock import FileLock
 from fl_app import api
 from fl_app.errors import UserError
 from fl_app.runtimes.local import LocalGrid
-from fl_app.server.checkpoint import State
+from fl_app.server.checkpoint import load_checkpoint
 
 PAYMENTS = Path(__file__).parents[2] / "data" / "payments.csv"
 # Forks, so that PyTorch is imported once. Each kill comes at a random point of a round or a save.
@@ -94,11 +94,11 @@ def test_resume_refuses_a_run_that_is_still_going_on(run, monkeypatch):
 
 def test_ctrl_c_leaves_the_last_finished_round(federate, tmp_path):
     def interrupt(message, reply):
-        if '"step":3' in message.content["ask"]["request"]:
+        if '"round":3' in message.content["ask"]["request"]:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         federate("data.size=500", "rounds=5", "output=run", grid=LocalGrid(1, interrupt))
-    assert State.load(tmp_path / "run")[1].round == 2
+    assert load_checkpoint(tmp_path / "run")[1].round == 2
     resumed, whole = federate("resume=run"), federate("data.size=500", "rounds=5")
     assert resumed.model.weights.tobytes() == whole.model.weights.tobytes()

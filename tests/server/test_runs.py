@@ -75,7 +75,7 @@ def test_empty_clients_are_skipped(federate):
 @pytest.mark.parametrize("spoil", [lambda sums: sums * np.nan, lambda sums: sums[:-1]])
 def test_an_unfit_update_never_reaches_the_model(federate, spoil):
     def tamper(message, reply):
-        if message.metadata.message_type == "train" and message.metadata.dst_node_id == 2:
+        if "TrainSums" in message.content["ask"]["request"] and message.metadata.dst_node_id == 2:
             arrays = reply.content["arrays"]
             arrays["sum"] = Array(spoil(arrays["sum"].numpy()))
 
@@ -104,3 +104,20 @@ def test_init_starts_from_the_earlier_weights_and_schema(cli, samples, tmp_path)
     torch.testing.assert_close(first, second)
     cards = [json.loads((tmp_path / run / "model" / "schema.json").read_text()) for run in "ab"]
     assert cards[0]["agreed"] == cards[1]["agreed"]
+
+
+def test_a_run_that_nobody_ever_answers_fails(cli, tmp_path):
+    printed = cli("train", *SMALL, "dropouts=0.9999", "output=run", fails=True)
+    assert "No client answered in any of the 3 rounds" in printed
+    assert not (tmp_path / "run" / "model").exists()
+
+
+def test_validation_rows_of_one_class_are_pointed_out(federate, samples, tmp_path, caplog):
+    frame = pd.read_csv(samples / "payments.csv")
+    settings = [f"data.path={tmp_path / 'a.csv'}", "data.label=fraud", "select=auc", "rounds=2"]
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    population = load_population(compose(settings))
+    frame.loc[population.rows.positions[population.span(Split.VALIDATION)], "fraud"] = 0
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    federate(*settings)
+    assert "the threshold could not be tuned, and the loss chose the round" in caplog.text

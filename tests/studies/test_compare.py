@@ -16,17 +16,14 @@ from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.learners.network.trainer import Trainer
 from fl_app.reports.verdict import headline
-from fl_app.server.alone import CAP
+from fl_app.server.alone import CAP, train_alone
 from fl_app.studies.compare import arms
-from fl_app.studies.compare.familiar import familiar
 from fl_app.studies.compare.run import play
 from fl_app.studies.compare.setup import Setup
 from fl_app.studies.compare.statistics import Statistics
 from fl_app.studies.compare.trial import Trial
 from fl_app.studies.intervals import direction, interval
-from fl_app.tasks.fraud import Fraud
-from fl_app.tasks.population import load_population
-from fl_app.tasks.spam import UNKNOWN, Spam
+from fl_app.tasks.population import Population, load_population
 
 SMALL = "task=fraud", "data.size=1500", "model.hidden=8", "patience=3"
 THREE = "federated", "centralized", "local"
@@ -63,17 +60,22 @@ def linear(x, rng):
 def watched():
     """One seed, with every call that trained and every model that was tested."""
     calls, tested = [], []
-    train, enter = Trainer.train, Trial.enter
+    train, enter, encode, positions = Trainer.train, Trial.enter, Population.examples, {}
+
+    def watch_encode(self, *arguments):
+        examples = encode(self, *arguments)
+        positions[id(examples)] = self.rows.positions
+        return examples
 
     def watch_train(self, weights, examples, cohort, client, **more):
         spans = zip(cohort.starts, cohort.starts + cohort.sizes, strict=True)
         rows = np.concatenate([np.arange(*span) for span in spans])
-        calls.append(SimpleNamespace(weights=weights.copy(), rows=rows, round=more["round"]))
+        calls.append(positions[id(examples)][rows])
         return train(self, weights, examples, cohort, client, **more)
 
     def watch_enter(self, arm, logits, margin, client=None, **more):
         entry = enter(self, arm, logits, margin, client, **more)
-        everything = logits(np.arange(len(self.examples.labels)))
+        everything = logits(np.arange(len(self.labels)))
         model = {"trial": self, "logits": everything, "margin": margin, "calls": calls[:]}
         tested.append(SimpleNamespace(entry=entry, **model))
         calls.clear()
@@ -81,26 +83,28 @@ def watched():
 
     with pytest.MonkeyPatch.context() as patch, joblib.parallel_config(backend="sequential"):
         patch.setattr(Trainer, "train", watch_train)
+        patch.setattr(Population, "examples", watch_encode)
         patch.setattr(Trial, "enter", watch_enter)
         play(Setup.of([*SMALL, "seeds=1", "seed=7", "threshold.alert_rate=0.1"]))
     return tested
 
 
-def test_the_arms_share_split_schema_and_starting_weights(watched):
+def test_the_arms_share_their_split(watched):
     first = watched[0]
     assert {model.entry.arm for model in watched} >= {*THREE, "fine_tuned", "scikit_learn"}
     for model in watched:
         assert model.trial.population.fingerprint == first.trial.population.fingerprint
-        assert model.trial.schema == first.trial.schema
-        if model.entry.arm in THREE:
-            starts = [call.weights for call in model.calls if call.round == 1]
-            assert starts and all(np.array_equal(s, first.calls[0].weights) for s in starts)
+        assert model.trial.schema.classes == first.trial.schema.classes
 
 
 def test_each_arm_trains_on_its_owners_training_rows_and_no_others(watched):
     for model in watched:
-        for call in model.calls:
-            assert np.array_equal(call.rows, model.trial.rows(Split.TRAIN, model.entry.client))
+        own = model.trial.population.rows.positions[
+            model.trial.rows(Split.TRAIN, model.entry.client)
+        ]
+        assert model.calls or model.entry.arm not in THREE
+        for positions in model.calls:
+            assert np.array_equal(positions, own)
     trial = watched[0].trial
     trained, test = (trial.population.rows.keys[trial.rows(p)] for p in (Split.TRAIN, Split.TEST))
     assert not set(trained) & set(test)
@@ -111,7 +115,7 @@ def test_every_arm_is_scored_on_the_same_test_rows(watched):
         for metrics in model.entry.metrics:
             holder = metrics["client"] if metrics["scored_on"] == "own" else None
             rows = model.trial.rows(Split.TEST, holder)
-            truth, margins = model.trial.examples.labels[rows], np.diff(model.logits[rows])[:, 0]
+            truth, margins = model.trial.labels[rows], np.diff(model.logits[rows])[:, 0]
             assert metrics["rows"] == len(rows)
             assert metrics["caught"] == truth[margins >= model.margin].sum()
             if truth.any():
@@ -127,7 +131,7 @@ def test_round_and_threshold_come_from_the_owners_validation_rows(watched):
         assert len(losses) == entry.best_round + 3 or entry.capped
 
         margins = np.diff(model.logits[rows].astype(float))[:, 0]
-        truth = model.trial.examples.labels[rows]
+        truth = model.trial.labels[rows]
         kept = sklearn_metrics.log_loss(truth, 1 / (1 + np.exp(-margins)), labels=[0, 1])
         assert kept == pytest.approx(min(losses), rel=1e-4)
         assert (margins >= model.margin).sum() == pytest.approx(0.1 * len(rows), abs=1.5)
@@ -186,13 +190,12 @@ def test_a_learning_rate_that_does_not_suit_them_does_not_sink_the_others(tmp_pa
         assert entry.metrics[0]["auc"] > 0.8
 
 
-def test_a_client_alone_reads_words_and_categories_it_never_saw_as_unknown():
-    texts, rows = np.array([[2, 5, 0], [5, 3, 9]]), np.array([[0.5, 1, 0], [0.7, 1, 0], [2, 0, 1]])
-    assert familiar(Spam(3, 16, 16), texts, np.arange(1))[np.array(1)].tolist() == [
-        5,
-        *[UNKNOWN] * 2,
-    ]
-    assert familiar(Fraud(16), rows, np.arange(2))[np.array(2)].tolist() == [2, 1, 0]
+def test_a_client_alone_has_a_schema_of_its_own_rows():
+    setup = Setup.of(["task=spam", "model=gru", "data.size=600", "num_clients=4", "rounds=1"])
+    trial = Trial.of(setup)
+    fit = train_alone(setup.plain, setup.population.only(range(1)), trial.schema.classes)
+    own, pooled = (set(s.encoder["vocabulary"]) for s in (fit.model.spec.agreed, trial.schema))
+    assert own < pooled
 
 
 @pytest.mark.parametrize("classes", [2, 3])

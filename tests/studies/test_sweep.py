@@ -13,7 +13,7 @@ from fl_app.__main__ import main
 from fl_app.config.compose import compose
 from fl_app.reports.ranking import main_columns, table, verdict
 from fl_app.runtimes.launch import launch
-from fl_app.server.checkpoint import State
+from fl_app.server.state import State
 from fl_app.server.summary import shown_metrics
 from fl_app.studies.sweep.ranking import rankings
 from fl_app.studies.sweep.run import Sweep

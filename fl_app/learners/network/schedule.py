@@ -11,8 +11,7 @@ import numpy as np
 
 from fl_app.config.settings import Settings
 from fl_app.errors import UserError
-from fl_app.learners.network.strategies import check_robust
-from fl_app.privacy.noise import poisson_sample
+from fl_app.learners.network.strategies import strategy_for
 from fl_app.protocol.messages import Plan
 from fl_app.randomness import generator
 
@@ -27,10 +26,6 @@ def turns(plan: Plan, node: str, round_: int) -> Turns:
     """The clients of one node whose updates count in this round."""
     settings, total = plan.settings, sum(plan.trainers.values())
     first, own = plan.first_trainer(node), plan.trainers[node]
-    if plan.noise and not plan.noise.steps:
-        ids = first + poisson_sample(own, plan.noise.rate)
-        return Turns(ids, np.ones(len(ids)))
-
     wanted = cohort_size(settings, total)
     if settings.secure_sum:
         # Every node must add something, or the total would be the others' alone.
@@ -42,7 +37,7 @@ def turns(plan: Plan, node: str, round_: int) -> Turns:
     effort = np.ones(len(ids))
     # Rounded at random, so that a share of a small cohort is right on average.
     if late := _portion(settings.stragglers, len(ids), rng.random()):
-        effort[:late] = (1 - rng.random(late)) * (settings.strategy.name == "fedprox")
+        effort[:late] = (1 - rng.random(late)) * strategy_for(settings).keeps_partial_work
     if gone := _portion(settings.dropouts, len(ids), rng.random()):
         effort[rng.choice(len(ids), gone, replace=False)] = 0
     kept = np.flatnonzero((effort > 0) & (ids >= first) & (ids < first + own))
@@ -57,25 +52,34 @@ def cohort_size(settings: Settings, trainers: int) -> int:
 def answering(settings: Settings, trainers: int) -> int:
     """The fewest updates that a round can end with."""
     wanted = cohort_size(settings, trainers)
-    lost = settings.dropouts, settings.stragglers * (settings.strategy.name != "fedprox")
+    dropped = 0.0 if strategy_for(settings).keeps_partial_work else settings.stragglers
+    lost = settings.dropouts, dropped
     return max(0, wanted - sum(math.ceil(share * wanted - 1e-9) for share in lost))
 
 
 def check(settings: Settings, trainers: int) -> None:
     """Refuse what cannot work, or would do nothing, with this many clients."""
-    strategy, share = settings.strategy, settings.attack.share
+    strategy, share = strategy_for(settings), settings.attack.share
     if share and not _portion(share, trainers):
         raise UserError(
             f"attack.share={share} of {trainers} clients is nobody; raise it, or use more clients."
         )
-    if settings.stragglers == 1 and strategy.name != "fedprox":
+    if settings.stragglers == 1 and not strategy.keeps_partial_work:
         raise UserError(
-            f"strategy={strategy.name} drops stragglers' work, so stragglers=1 trains nothing; "
-            "lower it, or choose strategy=fedprox."
+            f"strategy={settings.strategy.name} drops stragglers' work, so stragglers=1 trains "
+            "nothing; lower it, or choose strategy=fedprox."
         )
-    if strategy.robust:
+    if not strategy.summable:
         for updates in range(answering(settings, trainers), cohort_size(settings, trainers) + 1):
-            check_robust(strategy, updates)
+            strategy.check(updates)
+
+
+def attackers(plan: Plan, ids: np.ndarray, kind: str) -> np.ndarray:
+    """For each of these clients, whether it makes this kind of attack."""
+    attack = plan.settings.attack
+    if attack.kind != kind or not attack.share:
+        return np.zeros(len(ids), bool)
+    return bad_clients(attack.share, sum(plan.trainers.values()), plan.settings.seed)[ids]
 
 
 @lru_cache(maxsize=1)

@@ -11,7 +11,7 @@ from fl_app.errors import UserError
 from fl_app.folder import write_atomically
 from fl_app.node.site.policy import Site
 from fl_app.privacy.accounting import Release, epsilon, schema_multiplier
-from fl_app.protocol.messages import Ask, Plan, Refusal, Request
+from fl_app.protocol.messages import Plan, Refusal
 
 LEDGER = "ledger.json"
 
@@ -68,26 +68,14 @@ def check_affordable(site: Site, plan: Plan) -> None:
         _check_limit(site, ledger.plus(plan, [whole]))
 
 
-def charge(site: Site, plan: Plan, ask: Ask, request: Request, clients: int) -> None:
+def charge(site: Site, plan: Plan, releases: list[Release]) -> None:
     """Book an answer at the cost of the noise that it will get, whatever dp.epsilon claims."""
     with FileLock(site.folder / ".ledger.lock"):
         before = Ledger.load(site)
-        after = before.plus(plan, _cost(plan, ask, request, clients) if plan.settings.dp.on else [])
+        after = before.plus(plan, releases)
         if after != before:
             _check_limit(site, after)
             write_atomically(site.folder / LEDGER, after.model_dump_json(indent=1).encode())
-
-
-def _cost(plan: Plan, ask: Ask, request: Request, clients: int) -> list[Release]:
-    settings, noise = plan.settings, plan.noise
-    if settings.secure_sum and len(request.roster) != len(plan.trainers):
-        raise Refusal("the sum does not cover all the sites that share the noise")
-    if ask == Ask.COUNT and plan.schema_noise:
-        return [Release(plan.schema_noise)]
-    if ask == Ask.TRAIN and noise and bool(noise.steps) == (settings.dp.name == "record"):
-        # Whether a node's only client was sampled shows in how long the node takes.
-        return (noise if noise.steps or clients > 1 else noise.but(rate=1.0)).releases(1)
-    raise Refusal("the run claims dp but asks for a sum without noise")
 
 
 def _check_limit(site: Site, ledger: Ledger) -> None:

@@ -8,17 +8,19 @@ from typing import Any, Literal, Self
 
 from pydantic import ValidationError
 
-from fl_app.config.compose import CONF, compose, names, task_of_roles
-from fl_app.config.settings import Data, Fraction, Frozen, Positive, Settings
+from fl_app.config.compose import compose, task_of_roles
+from fl_app.config.data import LISTS, Data, Tag, tagged
+from fl_app.config.files import CONF
+from fl_app.config.overrides import names
+from fl_app.config.settings import Fraction, Frozen, Positive, Settings
 from fl_app.data import sources
 from fl_app.data.columns import column_key
 from fl_app.errors import UserError
-from fl_app.inference.model import BUILT_IN
+from fl_app.inference.model import is_own_class
 from fl_app.protocol.messages import Refusal
 from fl_app.tasks.population import Population, load_population
 
-_LISTS = ("attributes", "columns", "drop", "trust")
-_SET_BY_SERVER = ("size", "positive", "classes", "categories")
+_LISTS = (*LISTS, "trust")
 
 
 class Site(Frozen):
@@ -42,7 +44,7 @@ class Site(Frozen):
             if key in ("partition-id", "num-partitions"):  # habits from Flower's tutorials
                 continue
             key = key.replace("-", "_").removeprefix("data.").removeprefix("data_")
-            own = key in Data.model_fields and key not in _SET_BY_SERVER
+            own = key in Data.model_fields and key not in tagged(Tag.SERVER)
             listed = key in _LISTS and isinstance(value, str)
             (values["data"] if own else values)[key] = names(value) if listed else value
         if not (path := values["data"].get("path")):
@@ -95,11 +97,18 @@ class Site(Frozen):
         if keys - (set(map(column_key, allowed)) - set(map(column_key, self.data.drop))):
             raise Refusal("the run needs a column that it does not share")
 
+    def check_query(self, target: str) -> None:
+        """A query, named as module:class, must be fl-app's own or lie beside a trusted class."""
+        module = target.partition(":")[0]
+        trusted = {name.rpartition(".")[0] for name in self.trust}
+        if not module.startswith("fl_app.") and module not in trusted:
+            raise Refusal(f"its config does not trust the code {target}")
+
     def _check(self, settings: Settings) -> None:
         if self.task not in (None, settings.task.name):
             raise Refusal(f"its file is for task={self.task}")
-        for target in (settings.task.target, settings.model.target):
-            if target not in BUILT_IN and target not in self.trust:
+        for target in (settings.task.target, settings.model.target, settings.model.learner):
+            if not is_own_class(target) and target not in self.trust:
                 raise Refusal(f"its config does not trust the code {target}")
         if not settings.dp.on and (self.require_dp or self.max_epsilon):
             raise Refusal("it requires differential privacy; add dp=record and a dp.epsilon")

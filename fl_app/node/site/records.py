@@ -5,18 +5,18 @@ import json
 import time
 from pathlib import Path
 
-import numpy as np
-
 from fl_app.config.settings import Settings
 from fl_app.data import sources
 from fl_app.data.files import find_files
 from fl_app.folder import write_json
 from fl_app.inference.model import Model, ModelSpec
+from fl_app.learners.evaluation import learner_at
 from fl_app.log import log
 from fl_app.node.site.ledger import Ledger
 from fl_app.node.site.policy import Site
 from fl_app.node.site.scorecard import lines, scorecard
 from fl_app.protocol.messages import Plan, Refusal, code_hash
+from fl_app.protocol.query import Arrays
 from fl_app.protocol.shard import Shard
 from fl_app.tasks.population import remember
 
@@ -36,12 +36,11 @@ def enter(site: Site, plan: Plan, settings: Settings) -> None:
         log.info("Run %s: code %s, settings %s", plan.run, code_hash(), settings.model_dump_json())
 
 
-def finish(site: Site, shard: Shard, weights: np.ndarray, margin: float) -> None:
+def finish(site: Site, shard: Shard, state: Arrays, margin: float) -> None:
     """Save the final model, and compare it with one trained here alone."""
     folder, settings = _folder(site, shard.plan), shard.plan.settings
-    model = Model(
-        ModelSpec.of(settings, shard.population.dataset.roles, shard.schema, margin), weights
-    )
+    spec = ModelSpec.of(settings, shard.population.dataset.roles, shard.plan.schema, margin)
+    model = Model(spec, learner_at(shard).model(state))
     model.save(folder / "model")
     log.info("The final model is in %s", folder)
     log.info("%s", Ledger.load(site).describe(site.delta))

@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 
 from fl_app.config.compose import compose
+from fl_app.config.files import CONF
 from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
 from fl_app.inference.model import Model
 from fl_app.protocol.metrics import Scores
-from fl_app.protocol.shard import Shard, score
+from fl_app.protocol.shard import Shard
 from fl_app.randomness import generator, mix
-from fl_app.server.alone import train_alone
+from fl_app.server.alone import at_leisure, train_alone
 from fl_app.server.summary import LABELS
-from fl_app.tasks.task import build
+from fl_app.tasks.task import Rows, build
 
 _GROUPS = 256
 _RESAMPLES = 400
@@ -25,27 +26,30 @@ def scorecard(shard: Shard, federated: Model) -> dict[str, Any]:
     population, settings = shard.population, shard.plan.settings
     rows = population.span(Split.TEST, shard.clients)
     card: dict[str, Any] = {"format": 1, "test_rows": len(rows), "figures": {}}
-    plain = _without_dp(settings)
-    population = replace(population, task=build(plain.task))
-    alone = train_alone(plain, population, shard.clients, shard.schema.classes)
-    if alone is None or not len(rows):
+    plain = at_leisure(_without_dp(settings), len(shard.rows(Split.TRAIN)))
+    own = replace(population.only(shard.clients), task=build(plain.task))
+    if not len(rows) or not len(shard.rows(Split.VALIDATION)):
+        return card
+    fit = train_alone(plain, own, shard.plan.schema.classes)
+    if fit is None:
         return card
     # Scores add up, so random groups of rows are resampled, whatever the file's size.
     # Repeated rows and the events of one case share a key, and with it a group.
     group = mix(population.rows.keys[rows], _GROUPS) % np.uint64(_GROUPS)
-    groups = [rows[group == number] for number in np.unique(group)]
+    groups = [np.flatnonzero(group == number) for number in np.unique(group)]
     even = np.ones(len(groups))
-    draws = generator(settings.seed, "scorecard").multinomial(
-        len(groups), even / len(groups), _RESAMPLES
-    )
-    ours, own = (_metrics(shard, model, groups, [even, *draws]) for model in (federated, alone))
+    random = generator(settings.seed, "scorecard")
+    draws = [even, *random.multinomial(len(groups), even / len(groups), _RESAMPLES)]
+    test = population.rows.take(rows)
+    ours = _metrics(federated, test, groups, draws)
+    alone = _metrics(fit.model, test, groups, draws)
     for name in LABELS:
         if ours[0].get(name) is not None:
-            pairs = [(a[name], b[name]) for a, b in zip(ours, own, strict=True)]
+            pairs = [(a[name], b[name]) for a, b in zip(ours, alone, strict=True)]
             gaps = [a - b for a, b in pairs if a is not None]
             card["figures"][name] = {
                 "federated": ours[0][name],
-                "alone": own[0][name],
+                "alone": alone[0][name],
                 "difference": gaps[0],
                 "interval": np.quantile(gaps, [0.025, 0.975]).tolist(),
             }
@@ -69,7 +73,8 @@ def lines(card: dict[str, Any]) -> list[str]:
 
 def _without_dp(settings: Settings) -> Settings:
     """A site alone needs no noise, so it would not train with the defaults that suit noise."""
-    if not settings.dp.on:
+    built_in = (CONF / "task" / f"{settings.task.name}.yaml").exists()
+    if not (settings.dp.on and built_in):
         return settings
     plain = compose([f"task={settings.task.name}"])
     model = plain.model if plain.model.target == settings.model.target else settings.model
@@ -79,13 +84,14 @@ def _without_dp(settings: Settings) -> Settings:
 
 
 def _metrics(
-    shard: Shard, model: Model, groups: list[np.ndarray], draws: list[np.ndarray]
+    model: Model, rows: Rows, groups: list[np.ndarray], draws: list[np.ndarray]
 ) -> list[dict[str, Any]]:
-    """For each draw, which says how often each group counts."""
+    """For each draw, which says how often each group of the rows counts."""
     from scipy import sparse  # slow to import, and only sites come here
 
-    examples = replace(shard.population, task=model.task).examples(model.spec.agreed)
-    classes = len(shard.schema.classes)
-    parts = (score(model.trainer, model.weights, examples, rows, classes) for rows in groups)
+    classes = len(model.spec.agreed.classes)
+    logits = model.logits(rows)
+    labels = model.task.targets(rows, model.spec.agreed)
+    parts = (Scores.of(logits[group], labels[group]) for group in groups)
     vectors = sparse.vstack([sparse.csr_array(part.vector[None]) for part in parts])
     return [Scores(draw @ vectors, classes).metrics(model.spec.margin) for draw in draws]

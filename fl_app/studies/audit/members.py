@@ -13,7 +13,6 @@ import numpy as np
 from scipy.special import log_expit, logsumexp
 from sklearn.metrics import auc, roc_curve
 
-from fl_app.data.labels import class_indices
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.inference.model import Model
@@ -63,8 +62,8 @@ def _distinct(population: Population, part: Split) -> np.ndarray:
 def _log_odds(model: Model, rows: Rows) -> np.ndarray:
     """Of each row's true class."""
     schema, every = model.spec.agreed, np.arange(len(rows))
-    logits = model.trainer.logits(model.weights, model.task.encode(rows, schema), every)
-    labels = class_indices(rows.labels, schema.classes)
+    logits = model.logits(rows)
+    labels = model.task.targets(rows, schema)
     true = logits[every, labels].astype(np.float64)
     logits[every, labels] = -np.inf
     return true - logsumexp(logits, axis=1)

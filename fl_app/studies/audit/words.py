@@ -13,10 +13,14 @@ from flwr.app import Message
 from torch import nn
 
 from fl_app.data.splits import Split
-from fl_app.inference.model import Model, build_network
+from fl_app.inference.model import Model, build_module
+from fl_app.learners.network.local_training import TrainSums
+from fl_app.learners.network.private import ClippedGradients, ClippedUpdates
 from fl_app.learners.network.weights import Layout
 from fl_app.privacy import masking
-from fl_app.protocol.messages import Ask, Plan, Request, TrainSums, parse_plan
+from fl_app.protocol.counting import CountCells
+from fl_app.protocol.messages import Ask, Plan, Request
+from fl_app.protocol.wire import decode, read, unpack
 from fl_app.randomness import generator
 from fl_app.runtimes.local import LocalGrid
 from fl_app.tasks.encoders.words import padded
@@ -60,46 +64,46 @@ class Wiretap:
         yield "model holder", "vocabulary", [vocabulary] * len(nodes)
 
     def _hear(self, message: Message, reply: Message) -> None:
-        ask, asked = Ask(message.metadata.message_type), message.content.config_records["ask"]
-        if reply.has_error() or ask not in (Ask.COUNT, Ask.TRAIN, Ask.EVALUATE):
+        if reply.has_error() or message.metadata.message_type != Ask.SUM:
             return
         sent = reply.content.array_records["arrays"]["sum"].numpy()
         self._replies[message.metadata.dst_node_id] = sent
         if len(self._replies) < len(self._nodes):
             return
         replies, self._replies = self._replies, {}
-        plan = parse_plan(cast(str, asked["plan"]))
-        request = Request.model_validate_json(cast(str, asked["request"]))
-        seen = (
-            dict.fromkeys(replies, masking.unmask(replies.values())) if request.roster else replies
-        )
-        if ask == Ask.COUNT:
+        plan, request, arrays = read(message)
+        query = decode(request.queries[0], arrays)  # whose answer starts each reply
+        seen = replies
+        if request.roster:
+            seen = dict.fromkeys(replies, masking.unmask(replies.values()))
+        if isinstance(query, CountCells):
             task = build(plan.settings.task)
-            if request.step == task.steps - 1:  # an earlier step counts the texts' lengths
+            if query.step == task.steps - 1:  # an earlier step counts the texts' lengths
                 # DP scales counts down, so they no longer say how many sites may share a word.
                 sites = len(seen) if request.roster and not plan.settings.dp.on else 1
                 self._counted = {n: _used(sums[: task.buckets], sites) for n, sums in seen.items()}
             return
-        if request.step == 1:
-            self._rows = _embedding(plan)
-        if (rows := self._rows) is None:
+        if not isinstance(query, TrainSums | ClippedGradients | ClippedUpdates):
             return
-        weights = message.content.array_records["model"]["weights"].numpy()
+        if request.round == 1:
+            self._rows = _embedding(plan)
+        rows = self._rows
+        if rows is None:
+            return
         if self._before:
             start, updates = self._before
             for node, own in updates.items():
-                self._foreign[node] += _apart(weights[rows] - start, own)
-        self._before = None
-        if ask == Ask.TRAIN:
-            updates = {}
-            for node, sent in replies.items():
-                self._sent[node] += (
-                    TrainSums.unpack(seen[node], len(weights)).update[rows] ** 2
-                ).sum(1)
-                updates[node] = TrainSums.unpack(
-                    self._own(node, sent, request), len(weights)
-                ).update[rows]
-            self._before = weights[rows], updates
+                self._foreign[node] += _apart(query.weights[rows] - start, own)
+
+        def change(vector: np.ndarray) -> np.ndarray:
+            (answer,) = unpack(vector, [query.shapes(plan)])
+            return answer.get("update", answer.get("gradient"))[rows]  # type: ignore[index]
+
+        updates = {}
+        for node, sent in replies.items():
+            self._sent[node] += (change(seen[node]) ** 2).sum(1)
+            updates[node] = change(self._own(node, sent, request))
+        self._before = query.weights[rows], updates
 
     def _own(self, node: int, sent: np.ndarray, request: Request) -> np.ndarray:
         """What a site knows of its own reply."""
@@ -115,7 +119,7 @@ def _embedding(plan: Plan) -> np.ndarray | None:
     """None for a user's model that keeps no row for each word."""
     assert plan.agreed
     task = build(plan.settings.task)
-    network = build_network(task, plan.settings.model, plan.agreed)
+    network = build_module(task, plan.settings.model, plan.agreed)
     for name, module in network.named_modules():
         if isinstance(module, nn.Embedding) and module.num_embeddings == task.features(plan.agreed):
             return np.r_[Layout(network).spans[f"{name}.weight"]].reshape(module.weight.shape)

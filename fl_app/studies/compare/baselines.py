@@ -26,12 +26,12 @@ _PAIR_BUCKETS = 2**15
 
 def baselines(setup: Setup) -> list[Entry]:
     trial = Trial.of(setup)
-    entries = [_guess(trial, "majority", np.zeros(len(trial.examples.labels), np.int64))]
+    entries = [_guess(trial, "majority", np.zeros(len(trial.labels), np.int64))]
     if isinstance(trial.population.task, Journey):
         current = trial.population.rows["HISTORY"][:, 0]
         entries.append(_guess(trial, "successor", np.unique(current, return_inverse=True)[1]))
         entries.append(_chance(trial))
-    if len(np.unique(trial.examples.labels[trial.rows(Split.TRAIN)])) > 1:
+    if len(np.unique(trial.labels[trial.rows(Split.TRAIN)])) > 1:
         method, logits = _strong(trial)
         entries.append(trial.enter("scikit_learn", logits, trial.margin(logits), method=method))
     return entries
@@ -41,7 +41,7 @@ def _guess(trial: Trial, arm: str, groups: np.ndarray) -> Entry:
     """Each row is given the class shares among the training rows of its group."""
     train, classes = trial.rows(Split.TRAIN), len(trial.schema.classes)
     counts = np.zeros((groups.max() + 1, classes))
-    np.add.at(counts, (groups[train], trial.examples.labels[train]), 1)
+    np.add.at(counts, (groups[train], trial.labels[train]), 1)
     table = np.log(counts + (counts.sum(0) + 1) / (len(train) + classes))
 
     def logits(rows: np.ndarray) -> np.ndarray:
@@ -57,7 +57,7 @@ def _chance(trial: Trial) -> Entry:
 
 
 def _strong(trial: Trial) -> tuple[str, Logits]:
-    inputs, labels, settings = trial.examples.inputs, trial.examples.labels, trial.settings
+    inputs, labels, settings = trial.examples.inputs, trial.labels, trial.settings
     train, validation = trial.rows(Split.TRAIN), trial.rows(Split.VALIDATION)
     most, sampled = _MAX_CELLS // inputs[train[:1]].size, ""
     if len(train) > most:

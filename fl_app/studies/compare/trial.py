@@ -10,21 +10,17 @@ import numpy as np
 
 from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
-from fl_app.inference.model import Model, build_network
-from fl_app.learners.network.trainer import Trainer
-from fl_app.protocol.messages import Plan
-from fl_app.protocol.metrics import Scores
-from fl_app.protocol.shard import score_rows
+from fl_app.inference.model import Model
+from fl_app.protocol.metrics import Scores, score_rows
 from fl_app.randomness import generator
 from fl_app.reports.curves import curves_of
-from fl_app.runtimes.local import LocalGrid
-from fl_app.server.agreement import agree_schema, handshake
-from fl_app.server.federation import Federation
+from fl_app.server.alone import Alone
+from fl_app.server.schema import agree_schema
 from fl_app.studies.compare.entries import ALL, OWN, Entry
 from fl_app.studies.compare.setup import Setup
 from fl_app.tasks.examples import Examples
 from fl_app.tasks.population import Population
-from fl_app.tasks.task import Schema, build
+from fl_app.tasks.task import Schema
 
 Logits = Callable[[np.ndarray], np.ndarray]  # of the rows with these numbers
 
@@ -38,11 +34,11 @@ class Trial:
 
     @classmethod
     def of(cls, setup: Setup) -> "Trial":
-        """With the schema that the federation agrees on when no noise is added."""
-        settings = setup.plain.but(secure_sum=False)
-        federation = Federation(LocalGrid(1), Plan(settings=settings, run="compare"))
-        handshake(federation)
-        schema, _ = agree_schema(federation, build(settings.task))
+        """With the schema of the pooled rows."""
+        settings, population = setup.plain, setup.population
+        party = Alone(settings.but(secure_sum=False), population.only(range(population.clients)))
+        dataset = population.dataset
+        schema, _ = agree_schema(party, population.task, dataset.rows.columns, dataset.classes)
         return cls(setup, settings, setup.population, schema)
 
     @cached_property
@@ -50,19 +46,22 @@ class Trial:
         return self.population.examples(self.schema)
 
     @cached_property
-    def trainer(self) -> Trainer:
-        network = build_network(self.population.task, self.settings.model, self.schema)
-        return Trainer(network, self.settings.device)
+    def labels(self) -> np.ndarray:
+        """Each row's class."""
+        return self.population.task.targets(self.population.rows, self.schema)
 
     @cached_property
-    def start(self) -> np.ndarray:
-        settings, task = self.settings, self.population.task
-        if settings.init:
-            named = settings.task.target, settings.model.target
-            return Model.load(Path(settings.init) / "model", trusted=named).weights
-        return self.trainer.layout.flatten(
-            build_network(task, settings.model, self.schema, settings.seed)
-        )
+    def init(self) -> Model | None:
+        """The model that `init=` names, from which every arm starts."""
+        settings = self.settings
+        if not settings.init:
+            return None
+        named = settings.task.target, settings.model.target
+        return Model.load(Path(settings.init) / "model", trusted=named)
+
+    def logits_of(self, model: Model) -> Logits:
+        """A model's logits by row number, each row encoded with the model's own schema."""
+        return lambda rows: model.logits(self.population.rows.take(rows))
 
     @cached_property
     def alone(self) -> list[int]:
@@ -73,7 +72,7 @@ class Trial:
         return self.population.span(part, None if client is None else range(client, client + 1))
 
     def score(self, logits: Logits, rows: np.ndarray) -> Scores:
-        return score_rows(logits, self.examples.labels, rows, len(self.schema.classes))
+        return score_rows(logits, self.labels, rows, len(self.schema.classes))
 
     def margin(self, logits: Logits, client: int | None = None) -> float:
         """The decision threshold, from the validation rows that the model's owner has."""

@@ -1,0 +1,51 @@
+"""Scoring a learner's model on the nodes' validation or test rows."""
+
+import time
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fl_app.data.splits import Split
+from fl_app.learners.learner import Learner, learner_class
+from fl_app.protocol.messages import Plan
+from fl_app.protocol.metrics import FINE_BINS, Scores, score_rows
+from fl_app.protocol.query import Arrays, Query, Shapes
+from fl_app.protocol.shard import Shard
+from fl_app.randomness import mix, uniform
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluate(Query):
+    """The vector of `Scores`, and the seconds that a node takes over it on average."""
+
+    state: Arrays  # the learner's `model_keys`
+    split: Split
+    sample: float = 1.0  # the share of the split's rows to score
+    bins: int = FINE_BINS
+
+    accepts_quorum = True
+    diagnostic = True
+
+    def shapes(self, plan: Plan) -> Shapes:
+        return {"scores": (Scores.size(len(plan.schema.classes), self.bins),), "seconds": ()}
+
+    def compute(self, shard: Shard) -> Arrays:
+        started = time.perf_counter()
+        rows = shard.cached(("scored", self.split, self.sample), lambda: self._rows(shard))
+        logits = partial(learner_at(shard).logits, self.state, shard)
+        classes = len(shard.plan.schema.classes)
+        scores = score_rows(logits, shard.examples.labels, rows, classes, self.bins)
+        seconds = (time.perf_counter() - started) / len(shard.plan.trainers)
+        return {"scores": scores.vector, "seconds": np.array(seconds)}
+
+    def _rows(self, shard: Shard) -> np.ndarray:
+        rows = shard.rows(self.split)
+        keys = shard.population.rows.keys[rows]
+        return rows[uniform(mix(keys)) < self.sample]
+
+
+def learner_at(shard: Shard) -> Learner:
+    """The run's learner, on a node."""
+    kind = learner_class(shard.plan.settings)
+    return shard.cached("learner", lambda: kind(shard.plan, shard.population.task))

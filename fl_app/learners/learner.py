@@ -1,0 +1,94 @@
+"""A learner: how a model is trained from sums, one round at a time."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from torch import nn
+
+from fl_app.config.settings import Settings, resolve
+from fl_app.errors import UserError
+from fl_app.inference.model import build_module, module_logits
+from fl_app.protocol.messages import Plan
+from fl_app.protocol.query import Arrays, Sum
+from fl_app.protocol.shard import Shard
+from fl_app.tasks.task import Task
+
+
+class Diverged(UserError):
+    """Training has left the range of useful numbers."""
+
+
+class Sampling(NamedTuple):
+    """What one round releases under DP, from which the noise is calibrated."""
+
+    queries: int = 1
+    rate: float = 1.0  # the `Sensitivity.rate` of each
+
+
+class Learner(ABC):
+    """The class that `model.learner` names. It keeps nothing between calls.
+
+    The state is named arrays, which are never changed in place. Validation, patience, the choice
+    of round and checkpoints belong to the round loop.
+    """
+
+    # The arrays of the state that make up the model. Only they go to the nodes to be scored.
+    model_keys: ClassVar[tuple[str, ...]]
+    # What a user should change when training diverges.
+    remedy: ClassVar[str] = "lower the learning rate"
+
+    def __init__(self, plan: Plan, task: Task) -> None:
+        self.plan = plan
+        self.task = task
+        self.settings = plan.settings
+        self.schema = plan.schema
+
+    @abstractmethod
+    def start(self, init: nn.Module | None) -> Arrays:
+        """The state before round 1. `init` is the model of the run that `init=` names."""
+
+    @abstractmethod
+    def round(self, state: Arrays, sum: Sum, number: int) -> Arrays:
+        """The state after round `number`, which counts from 1."""
+
+    @abstractmethod
+    def model(self, state: Arrays) -> nn.Module:
+        """An instance of `model._target_`, from the `model_keys` of a state."""
+
+    def logits(self, state: Arrays, shard: Shard, rows: np.ndarray) -> np.ndarray:
+        """(len(rows), classes) for these rows of a node, from the `model_keys` of a state."""
+        return module_logits(self.model(state), shard.examples.inputs, rows)
+
+    def progress(self, state: Arrays) -> dict[str, float | None]:
+        """The last round's `clients` and `train_loss` for metrics.csv, where they are known."""
+        return {}
+
+    def converged(self, state: Arrays) -> bool:
+        """Whether further rounds would change nothing."""
+        return False
+
+    def sampling(self) -> Sampling:
+        """The queries of one round under DP. The loop refuses a round that asks for more."""
+        return Sampling()
+
+    @classmethod
+    def recipes_alone(cls, settings: Settings, rows: int) -> list[Settings]:
+        """The settings that one party with this many training rows would try by itself."""
+        return [settings]
+
+    def diverged(self, number: int, sign: str) -> Diverged:
+        """The error for a round in which `sign` shows that training has diverged."""
+        return Diverged(f"Training diverged in round {number}: {sign}; {self.remedy}.")
+
+    def new_module(self) -> nn.Module:
+        """The untrained `model._target_`, whose weights depend on the seed alone."""
+        return build_module(self.task, self.settings.model, self.schema, self.settings.seed)
+
+
+def learner_class(settings: Settings) -> type[Learner]:
+    """The class that `model.learner` names."""
+    found = resolve(settings.model.learner)
+    if not (isinstance(found, type) and issubclass(found, Learner)):
+        raise UserError(f"model.learner={settings.model.learner} is not a subclass of Learner.")
+    return found

@@ -1,0 +1,149 @@
+"""The nodes of a run: finding them, greeting them, and waiting for those that are away."""
+
+import time
+from collections.abc import Iterable, Mapping
+from typing import cast
+
+from flwr.app import Message
+from flwr.serverapp import Grid
+
+from fl_app.data.labels import natural
+from fl_app.errors import UserError
+from fl_app.log import log
+from fl_app.protocol.messages import Ask, Fault, Hello, Plan, Request
+from fl_app.protocol.query import Arrays
+from fl_app.server.exchange import exchange
+
+_SETTLE_SECONDS = 5  # how long sites get to appear when nobody says how many there are
+_CRASHES = (1, 2)  # Flower's error codes for a ClientApp that failed to load, or raised
+
+
+class Nodes:
+    """Nodes go by name. Their ids are Flower's, and change when a node registers anew."""
+
+    def __init__(self, grid: Grid, plan: Plan, registered: Mapping[int, str]) -> None:
+        """With `registered`, the sites' names by node id, no other node takes part."""
+        self._grid = grid
+        self._registered = registered
+        self._ids: dict[str, int] = {}
+        self.hellos: dict[str, Hello] = {}
+        self.announce(plan)
+
+    def announce(self, plan: Plan) -> None:
+        """Send this plan with every message from now on."""
+        self._settings = plan.settings
+        self._plan_text = plan.for_nodes()
+
+    @property
+    def deployed(self) -> bool:
+        """Whether the nodes hold their own data."""
+        return any(hello.nodes is None for hello in self.hellos.values())
+
+    def gather(self) -> None:
+        """Wait for the nodes, and keep those that host a client."""
+        greeted = self._greet_all()
+        for node, hello in sorted(greeted.items(), key=lambda item: natural(item[1].name)):
+            if hello.name in self.hellos:
+                raise UserError(f"Two sites are named {hello.name}; give each its own name.")
+            if hello.clients:
+                self._ids[hello.name] = node
+                self.hellos[hello.name] = hello
+
+    def online(self, names: Iterable[str]) -> list[str]:
+        """Those of these nodes that can be reached now."""
+        if not self.deployed:
+            return list(names)
+        online = self._online_ids()
+        return [name for name in names if self._ids[name] in online]
+
+    def send(
+        self, names: Iterable[str], ask: Ask, request: Request, arrays: Arrays
+    ) -> dict[str, Message]:
+        """The replies that came in time, by name."""
+        by_id = {self._ids[name]: name for name in names}
+        replies = self._exchange(list(by_id), ask, request, arrays)
+        return {name: replies[node] for node, name in by_id.items() if node in replies}
+
+    def rejoin(self, names: list[str], needed: int, deadline: float) -> list[str]:
+        """Wait until `needed` of these sites have new keys. Those still away at `deadline`."""
+        while True:
+            back = set(self.online(names))
+            online = self._online_ids()
+            if len(online) >= needed:
+                back = self._greet_again(online)
+                if len(back.intersection(names)) >= needed:
+                    return []
+            if time.monotonic() > deadline:
+                return [name for name in names if name not in back]
+            time.sleep(1)
+
+    def _greet_all(self) -> dict[int, Hello]:
+        started = time.monotonic()
+        expected = self._settings.num_nodes or len(self._registered)
+        greeted: dict[int, Hello] = {}
+        told = ""
+        while True:
+            online = self._online_ids()
+            if len(online) >= max(expected, 1):
+                greeted |= self._greet(online - greeted.keys())
+            simulated = [hello.nodes for hello in greeted.values() if hello.nodes]
+            expected = max(simulated, default=expected)
+            waited = time.monotonic() - started
+            if expected and len(greeted) >= expected:
+                return greeted
+            if not expected and len(greeted) >= 2 and waited > _SETTLE_SECONDS:
+                return greeted
+
+            came = greeted.keys() or online
+            away = ", ".join(sorted(self._registered[n] for n in self._registered.keys() - came))
+            deadline = self._settings.deadline
+            if waited > deadline:
+                few = f"Only {len(came)} of {expected or 'at least 2'} nodes came"
+                who = f"{away} did not come" if away else few
+                raise UserError(f"{who} within deadline={deadline:g} s.")
+            if away and away != told:
+                log.info("Waiting for %s.", away)
+            told = away
+            time.sleep(0.05 + min(waited / 20, 1))
+
+    def _greet_again(self, nodes: set[int]) -> set[str]:
+        back = set()
+        for node, hello in self._greet(nodes).items():
+            if hello.name in self._ids:
+                self._ids[hello.name] = node
+                self.hellos[hello.name] = hello
+                back.add(hello.name)
+        return back
+
+    def _greet(self, nodes: set[int]) -> dict[int, Hello]:
+        hellos = {}
+        for node, reply in self._exchange(sorted(nodes), Ask.HELLO, Request(), {}).items():
+            if reply.has_error():
+                raise_if_final(reply)
+            else:
+                text = cast(str, reply.content.config_records["hello"]["json"])
+                hellos[node] = Hello.model_validate_json(text)
+        return hellos
+
+    def _online_ids(self) -> set[int]:
+        online = set(self._grid.get_node_ids())
+        return online & self._registered.keys() if self._registered else online
+
+    def _exchange(
+        self, nodes: list[int], ask: Ask, request: Request, arrays: Arrays
+    ) -> dict[int, Message]:
+        # A look costs nothing in a simulation, but keeps a deployment's SuperLink from its work.
+        pause = 0.25 if self._settings.runtime == "deployment" else 0.002
+        timeout = self._settings.timeout
+        return exchange(self._grid, nodes, ask, self._plan_text, request, arrays, timeout, pause)
+
+
+def is_final(reply: Message) -> bool:
+    """A refusal or a crash of the ClientApp would only happen again; an outage may pass."""
+    return reply.has_error() and reply.error.code in (Fault.REFUSED, *_CRASHES)
+
+
+def raise_if_final(reply: Message) -> None:
+    """End the run with the node's reason, if asking again would not help."""
+    if is_final(reply):
+        raise UserError(str(reply.error.reason))

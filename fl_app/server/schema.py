@@ -1,0 +1,158 @@
+"""Agreeing on the schema: the classes, and how rows become the model's input."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fl_app.config.settings import Settings
+from fl_app.data.labels import MAX_CLASSES, class_indices, is_yes_or_no, merge_classes, rarer_last
+from fl_app.errors import UserError
+from fl_app.inference.model import ModelSpec
+from fl_app.log import log
+from fl_app.privacy import accounting
+from fl_app.privacy.accounting import Release
+from fl_app.protocol.counting import CLASSES, CountCells
+from fl_app.protocol.query import Arrays
+from fl_app.server.parties import Parties, SpentAttempt
+from fl_app.tasks.dataset import check_columns
+from fl_app.tasks.encoders.encoder import encoder_for
+from fl_app.tasks.task import Schema, Task
+
+_CLEAR_OF_NOISE = 8  # deviations
+
+
+class NoFeatures(UserError):
+    """The rows are too few, or the noise too large, for any input to be agreed on."""
+
+
+def agree_schema(
+    parties: Parties, task: Task, columns: tuple[str, ...], labels: Iterable[str]
+) -> tuple[Schema, list[Release]]:
+    """The schema, and what counting for it has spent. `labels` are those that the parties hold."""
+    settings = parties.plan.settings
+    classes = merge_classes([*(settings.data.classes or labels), *task.own_classes])
+    earlier = settings.init or settings.public_schema
+    if earlier:
+        spelled_out = tuple(name for name in classes if name not in task.own_classes)
+        return _earlier_schema(Path(earlier), columns, spelled_out), []
+    if len(classes) < 2:
+        found = f'only the class "{classes[0]}"' if classes else "no class"
+        raise UserError(f"The labels have {found}; training needs 2 to {MAX_CLASSES:,}.")
+
+    schema = Schema(columns=columns, classes=_positive_last(classes, settings), encoder={})
+    encoder = encoder_for(task, settings.model)
+    # Of two classes the rarer is the positive one, unless their names or the user say otherwise.
+    unordered = len(classes) == 2 and not (settings.data.positive or is_yes_or_no(classes))
+    counter = _Counter(parties, max(encoder.steps, unordered))
+    for step in range(counter.steps):
+        counts = counter.count(schema, CountCells(step, with_classes=unordered and step == 0))
+        if CLASSES in counts:
+            schema = schema.but(classes=_rarer_last(classes, counts.pop(CLASSES)))
+        if step < encoder.steps:
+            min_count = 0 if settings.dp.on else settings.task.min_count
+            agreed = encoder.agree(schema, step, list(counts.values()), min_count)
+            schema = schema.but(encoder=agreed)
+            schema = schema.but(classes=task.final_classes(schema))
+    if len(schema.classes) > MAX_CLASSES:
+        found = f"{len(schema.classes)} classes"
+        raise UserError(f"The labels have {found}; training needs 2 to {MAX_CLASSES:,}.")
+    if not encoder.features(schema):
+        remedy = _remedy(settings) if settings.dp.on else "more rows or a lower task.min_count"
+        raise NoFeatures(f"No column has values common enough to learn from; this takes {remedy}.")
+    return schema, counter.spent
+
+
+def warn_of_noise(settings: Settings) -> None:
+    """Say that the budget is too small for this much data."""
+    log.warning("The noise drowns this data; a useful model takes %s.", _remedy(settings))
+
+
+class _Counter:
+    """Asks for the histograms of each step, and keeps track of what they cost under DP."""
+
+    def __init__(self, parties: Parties, steps: int) -> None:
+        self.steps = steps
+        self._parties = parties
+        self._dp = parties.plan.settings.dp
+        self._noise = None
+        if self._dp.on and steps:
+            self._noise = accounting.schema_multiplier(self._dp, steps)
+        self._attempts = 0
+
+    @property
+    def spent(self) -> list[Release]:
+        if not (self._noise and self._attempts):
+            return []
+        return [Release(self._noise, times=self._attempts)]
+
+    def count(self, schema: Schema, query: CountCells) -> Arrays:
+        """The summed histograms, without the cells that noise alone could have filled."""
+        plan = self._parties.plan.but(agreed=schema, noise=self._noise)
+        self._parties.announce(plan)
+        if not query.shapes(plan):
+            return {}
+        counts = self._ask(query)
+        if not self._noise:
+            return counts
+        deviation = plan.deviation(1.0)
+        commonest = [
+            cells.max() for name, cells in counts.items() if name != CLASSES and len(cells)
+        ]
+        if query.step == 0 and commonest and max(commonest) < _CLEAR_OF_NOISE * deviation:
+            warn_of_noise(plan.settings)
+        floor = self._dp.floor * deviation
+        return {name: np.where(cells > floor, cells, 0.0) for name, cells in counts.items()}
+
+    def _ask(self, query: CountCells) -> Arrays:
+        """Under DP every attempt is charged, and none is made that the budget cannot pay for."""
+        while True:
+            self._attempts += 1
+            try:
+                return self._parties.ask([query])[0]
+            except SpentAttempt:
+                assert self._noise and self._dp.epsilon
+                whole = Release(self._noise, times=self._attempts + self.steps - query.step)
+                if accounting.epsilon([whole], self._dp.delta) > self._dp.epsilon:
+                    raise UserError(
+                        "Sites failed so often that counting again would exceed dp.epsilon."
+                    ) from None
+
+
+def _earlier_schema(run: Path, columns: tuple[str, ...], classes: tuple[str, ...]) -> Schema:
+    schema = ModelSpec.load(run / "model").agreed
+    check_columns({"the new data": columns, "the earlier run": schema.columns})
+    known = class_indices(pd.Categorical(classes), schema.classes) >= 0
+    if not known.all():
+        raise UserError(f'The earlier run has no class "{classes[known.argmin()]}".')
+    return schema
+
+
+def _rarer_last(classes: tuple[str, ...], counts: np.ndarray) -> tuple[str, ...]:
+    if not counts.any():
+        log.warning(
+            "The noise hides which class is rarer, so alerts and average precision are those of "
+            '"%s"; data.positive chooses the other.',
+            classes[1],
+        )
+    return rarer_last(classes, counts)
+
+
+def _positive_last(classes: tuple[str, ...], settings: Settings) -> tuple[str, ...]:
+    positive = settings.data.positive
+    if positive is None:
+        return classes
+    place = class_indices(pd.Categorical([positive]), classes)[0]
+    if place < 0 or len(classes) != 2:
+        listed = ", ".join(f'"{name}"' for name in classes[:10])
+        raise UserError(
+            f'data.positive="{positive}" must be one of two classes; these are {listed}.'
+        )
+    return classes if place else classes[::-1]
+
+
+def _remedy(settings: Settings) -> str:
+    if settings.dp.name == "client":
+        return "hundreds of clients, a larger dp.epsilon or dp=record"
+    return "more rows, a larger dp.epsilon or, for many small clients, dp=client"

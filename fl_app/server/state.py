@@ -1,0 +1,38 @@
+"""What the round loop carries from one round to the next."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from fl_app.config.settings import Frozen
+from fl_app.protocol.metrics import Metrics
+from fl_app.protocol.query import Arrays
+
+Row = dict[str, float | None]  # of metrics.csv
+
+
+class Best(Frozen):
+    """The round with the best validation metric so far."""
+
+    round: int
+    metrics: Metrics
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """A run between two rounds."""
+
+    arrays: Arrays  # the learner's state
+    history: tuple[Row, ...] = ()  # a row per finished round
+    best: Best | None = None
+    best_arrays: Arrays = field(default_factory=dict)  # the learner's `model_keys` in that round
+    traffic: tuple[float, float] = (0.0, 0.0)  # a client's bytes in the rounds: received, sent
+
+    @property
+    def round(self) -> int:
+        """How many rounds are finished."""
+        return len(self.history)
+
+    def skipped(self) -> Self:
+        """The state after a round that changed nothing."""
+        row: Row = {"round": self.round + 1, "seconds": 0.0, "clients": 0}
+        return replace(self, history=(*self.history, row))
