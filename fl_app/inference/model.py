@@ -142,7 +142,7 @@ def module_logits(module: nn.Module, inputs: Inputs, rows: np.ndarray) -> np.nda
 def _tensor(batch: Any) -> torch.Tensor:
     """From an array or a SciPy CSR matrix."""
     if not isinstance(batch, np.ndarray):
-        parts = map(torch.as_tensor, (batch.indptr, batch.indices, batch.data))
-        return torch.sparse_csr_tensor(*parts, size=batch.shape, check_invariants=False)
+        starts, columns, values = map(torch.as_tensor, (batch.indptr, batch.indices, batch.data))
+        return torch.sparse_csr_tensor(starts, columns, values, batch.shape, check_invariants=False)
     tensor = torch.as_tensor(batch)
     return tensor if tensor.is_floating_point() else tensor.long()
