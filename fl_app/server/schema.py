@@ -17,10 +17,11 @@ from fl_app.protocol.counting import CLASSES, CountCells
 from fl_app.protocol.query import Arrays
 from fl_app.server.parties import Parties, SpentAttempt
 from fl_app.tasks.dataset import check_columns
-from fl_app.tasks.encoders.encoder import encoder_for
+from fl_app.tasks.encoders.encoder import Encoder, encoder_for
 from fl_app.tasks.task import Schema, Task
 
 _CLEAR_OF_NOISE = 8  # deviations
+_RECOUNTS = 2  # at most, for an encoder whose first counts were too coarse
 
 
 class NoFeatures(UserError):
@@ -46,15 +47,10 @@ def agree_schema(
     # Of two classes the rarer is the positive one, unless their names or the user say otherwise.
     unordered = len(classes) == 2 and not (settings.data.positive or is_yes_or_no(classes))
     counter = _Counter(parties, max(encoder.steps, unordered))
-    for step in range(counter.steps):
-        counts = counter.count(schema, CountCells(step, with_classes=unordered and step == 0))
-        if CLASSES in counts:
-            schema = schema.but(classes=_rarer_last(classes, counts.pop(CLASSES)))
-        if step < encoder.steps:
-            min_count = 0 if settings.dp.on else settings.task.min_count
-            agreed = encoder.agree(schema, step, list(counts.values()), min_count)
-            schema = schema.but(encoder=agreed)
-            schema = schema.but(classes=task.final_classes(schema))
+    schema = _count_all_steps(counter, task, encoder, schema, unordered)
+    for _ in range(0 if settings.dp.on else _RECOUNTS):
+        if encoder.counts_again(schema):
+            schema = _count_all_steps(counter, task, encoder, schema, False)
     if len(schema.classes) > MAX_CLASSES:
         found = f"{len(schema.classes)} classes"
         raise UserError(f"The labels have {found}; training needs 2 to {MAX_CLASSES:,}.")
@@ -76,6 +72,7 @@ class _Counter:
         self.steps = steps
         self._parties = parties
         self._dp = parties.plan.settings.dp
+        self.min_count = 0 if self._dp.on else parties.plan.settings.task.min_count
         self._noise = None
         if self._dp.on and steps:
             self._noise = accounting.schema_multiplier(self._dp, steps)
@@ -118,6 +115,20 @@ class _Counter:
                     raise UserError(
                         "Sites failed so often that counting again would exceed dp.epsilon."
                     ) from None
+
+
+def _count_all_steps(
+    counter: _Counter, task: Task, encoder: Encoder, schema: Schema, order_classes: bool
+) -> Schema:
+    for step in range(counter.steps):
+        counts = counter.count(schema, CountCells(step, with_classes=order_classes and step == 0))
+        if CLASSES in counts:
+            schema = schema.but(classes=_rarer_last(schema.classes, counts.pop(CLASSES)))
+        if step < encoder.steps:
+            agreed = encoder.agree(schema, step, list(counts.values()), counter.min_count)
+            schema = schema.but(encoder=agreed)
+            schema = schema.but(classes=task.final_classes(schema))
+    return schema
 
 
 def _earlier_schema(run: Path, columns: tuple[str, ...], classes: tuple[str, ...]) -> Schema:
