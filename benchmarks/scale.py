@@ -41,7 +41,7 @@ def _clients(scratch: Path) -> list[Row]:
 
 
 def _rounds(scratch: Path) -> list[Row]:
-    return _growth("5,000 clients", _train(scratch, "task=journey rounds=2000"))
+    return _growth("5,000 clients", _train(scratch, "task=journey rounds=2000 patience=null"))
 
 
 def _growth(name: str, run: Clocked) -> list[Row]:

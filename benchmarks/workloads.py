@@ -103,7 +103,8 @@ class Workload:
 
 _JOURNEY = (
     "task=journey data.case=case data.activity=activity data.order=step data.attributes=segment "
-    "task.history=1 model.hidden=48 model.dropout=0 client.epochs=5 client.lr=0.5"
+    "task.inputs=basic task.history=1 model.hidden=48 model.dropout=0 client.epochs=5 "
+    "client.lr=0.5 patience=null"
 )
 _FRAUD = (
     "task=fraud data.label=label data.client=client model.hidden=7 model.dropout=0 "

@@ -36,6 +36,7 @@ data:
   activity: null
   order: null
   lifecycle: null
+  cutoff: null
   attributes: []
   client: null
   time: null

@@ -2,7 +2,14 @@
 task:
   name: journey
   _target_: fl_app.tasks.journey.Journey
+  predict: next
+  outcome: null
+  ends: []
+  find_open: true
+  idle_days: null
+  inputs: full
   history: 4
+  max_activities: 500
   bins: 32768
 default_model:
   plain: mlp

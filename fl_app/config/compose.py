@@ -138,6 +138,9 @@ def _values(
         values.pop(section, None)
     for key, value in literals.items():
         nested.put(values, key, value)
+    has_outcome = values["data"]["label"] or values["task"].get("outcome")
+    if task == "journey" and has_outcome and "task.predict" not in by_key(overrides):
+        values["task"]["predict"] = "outcome"
     refuse_mistyped(values)
     return values
 

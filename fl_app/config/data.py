@@ -49,7 +49,7 @@ class Data(Reading):
 
     path: Text = None
     size: Annotated[Count | None, Tag.SERVER] = None
-    label: Annotated[Text, Tag.ROLE, Tag.MODEL, Tag.SPAM, Tag.FRAUD] = None
+    label: Annotated[Text, Tag.ROLE, Tag.MODEL] = None
     positive: Annotated[Text, Tag.SERVER] = None
     classes: Annotated[Names, Tag.SERVER] = ()
     text: Annotated[Text, Tag.ROLE, Tag.MODEL, Tag.SPAM] = None
@@ -57,6 +57,7 @@ class Data(Reading):
     activity: Annotated[Text, Tag.ROLE, Tag.MODEL, Tag.JOURNEY] = None
     order: Annotated[Text, Tag.ROLE, Tag.MODEL, Tag.JOURNEY] = None
     lifecycle: Annotated[Literal["complete", "all"] | None, Tag.MODEL, Tag.JOURNEY] = None
+    cutoff: Annotated[Text, Tag.JOURNEY] = None
     attributes: Annotated[Names, Tag.MODEL, Tag.NARROWS, Tag.JOURNEY] = ()
     client: Annotated[Text, Tag.ROLE] = None
     time: Annotated[Text, Tag.ROLE, Tag.SPLIT] = None

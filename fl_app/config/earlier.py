@@ -19,6 +19,8 @@ _FREE_ON_RESUME = (
 )
 # A run folder may come from anyone, so the classes that it names are never taken over.
 _CODE = ("task._target_", "model._target_", "model.learner")
+# These say which cases of a log are open, on which no schema depends.
+_FREE_TASK_KEYS = ("ends", "find_open", "idle_days")
 
 
 def resumed(stored: Values, values: Values, given: Collection[str]) -> Values:
@@ -43,7 +45,12 @@ def inherit_schema(earlier: Values, values: Values, given: Collection[str]) -> N
     """Take over, in place, what the earlier run's schema depends on."""
     _check_same_model(earlier, values, "The earlier run")
     _check_same_code(earlier, values, ["task._target_"], "The earlier run")
-    _inherit_section("task", earlier, values, given, free=())
+    _inherit_section("task", earlier, values, given, _FREE_TASK_KEYS)
+    # A setting that the earlier run lacks is left to the class, whose default is what it had.
+    for name in values["task"].keys() - earlier["task"].keys() - set(_FREE_TASK_KEYS):
+        if f"task.{name}" in given:
+            raise UserError(f"The earlier run has no task.{name}; leave it out here.")
+        del values["task"][name]
     # The schema itself holds the columns.
     roles = [role for role in tagged(Tag.MODEL) if role != "columns"]
     _inherit_roles(roles, earlier, values, given)

@@ -53,7 +53,8 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
     rows = first.rows if len(files) == 1 else _join([file.rows for file in files])
     if not len(rows):
         raise UserError(f"{first.name} has no row with a label.")
-    check_classes(rows.labels, first.roles.label or first.roles.activity or "")
+    if first.roles.label or not task.has_cases:  # a log's rare activities share a class
+        check_classes(rows.labels, first.roles.label or "")
     classes = merge_classes(rows.labels.categories)
     for warning in data_warnings(rows, classes, first.roles):
         log.warning("%s", warning)

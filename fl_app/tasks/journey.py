@@ -1,125 +1,187 @@
-"""The event-log task: what follows each event, from that event and the ones before it."""
+"""The event-log task: from an event and those before it, what follows, how it ends, or when."""
+
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from pydantic import ConfigDict
 from pydantic.dataclasses import dataclass
 
-from fl_app.config.settings import Count, Data
-from fl_app.data.labels import categories, class_indices, label_key, merge_classes
+from fl_app.config.data import Data
+from fl_app.config.frozen import Positive
+from fl_app.data.columns import column_key
+from fl_app.data.events import passed_over, standard_roles
 from fl_app.errors import UserError
 from fl_app.log import log
-from fl_app.randomness import hash_texts
-from fl_app.tasks.encoders.cells import moments, read_cells
-from fl_app.tasks.encoders.table import TableTask, places
-from fl_app.tasks.examples import Features, Inputs
-from fl_app.tasks.task import Rows, Schema, column
+from fl_app.tasks.events import advice, durations, labels, open_cases
+from fl_app.tasks.events.encoder import DURATION, EventEncoder
+from fl_app.tasks.events.inputs import HISTORY, history_inputs, time_inputs
+from fl_app.tasks.events.log import END, EventLog, hash_activities, read_attributes, read_events
+from fl_app.tasks.task import Rows, labels_of
 
-END = "<end>"
-# Capitals, because the attributes' keys beside them are in lower case.
-_HISTORY, _POSITION = "HISTORY", "POSITION"
+# The key in `Rows.inputs` of the outcome that the events so far have settled, or -1. No feature.
+SETTLED = "SETTLED"
+_IDLE_DAYS = 30
+_RESOURCES = ("org:resource", "org:group", "org:role", "resource")  # often numbers, but codes
 
 
-@dataclass(frozen=True, kw_only=True)
-class Journey(TableTask):
-    history: Count
+@dataclass(frozen=True, kw_only=True, config=ConfigDict(coerce_numbers_to_str=True))
+class Journey(EventEncoder):
+    """Reads an event log. docs/journeys.md explains the settings.
+
+    The defaults here are what a model without the setting means; conf/ has those of a new run.
+    """
+
+    outcome: str | None = None
+    ends: tuple[str, ...] = ()
+    find_open: bool = False
+    idle_days: Positive | None = None
 
     has_cases = True
-    own_classes = (END,)
+
+    def __post_init__(self) -> None:
+        if self.outcome and self.predict != "outcome":
+            raise UserError(f"task.outcome does not go with task.predict={self.predict}.")
+
+    @property
+    def own_classes(self) -> tuple[str, ...]:
+        if self.predict == "outcome":
+            return labels.NO_AND_YES if self.outcome else ()
+        return durations.SPAN_NAMES if self.predicts_time else (END,)
 
     def roles(self, frame: pd.DataFrame, data: Data, where: str) -> Data:
+        data = standard_roles(frame, data, where)
         if data.label and not data.activity:
             raise UserError(
                 "task=journey reads events (data.case, data.activity, data.order); for rows that "
                 "already have features and a label, use task=fraud with data.client."
             )
-        if data.order or data.time:
-            return data.but(order=data.order or data.time, label=None)
-        log.warning("No data.order is given, so the events of %s count in file order.", where)
-        return data.but(label=None)
+        if self.predict != "outcome" or self.outcome:
+            data = data.but(label=None)
+        elif not data.label:
+            raise UserError(
+                "task.predict=outcome needs a column in data.label or an activity in task.outcome."
+            )
+        elif column_key(data.label) in map(column_key, data.attributes):
+            raise UserError(f'"{data.label}" is the label, so leave it out of data.attributes.')
+        if self.inputs != "basic":
+            codes = [name for name in data.attributes if column_key(name) in _RESOURCES]
+            data = data.but(categories=tuple(dict.fromkeys([*data.categories, *codes])))
+        if not (data.order or data.time):
+            log.warning("No data.order is given, so the events of %s count in file order.", where)
+        return data.but(order=data.order or data.time)
 
     def rows(self, frame: pd.DataFrame, data: Data, where: str) -> Rows:
-        case = categories(column(frame, data, "case", where))
-        activity = categories(column(frame, data, "activity", where))
-        if END in activity.categories:
-            raise UserError(f'{where} has an activity "{END}", which stands for a journey\'s end.')
-        order = _order(frame, data, where)
-        owner = _owners(frame, data, where)
-        events = np.flatnonzero((case.codes >= 0) & (activity.codes >= 0) & ~np.isnan(order))
-        events = events[np.lexsort((order[events], owner[events], case.codes[events]))]
-        cases, activities = case.codes[events], activity.codes[events].astype(np.int32)
+        events = read_events(frame, data, where)
+        # The cut-off is that of the training file.
+        return self._rows(frame, events, self._open(events, None, self.find_open), data, where)
 
-        new_case = np.diff(cases, prepend=-1) != 0
-        starts = new_case | (np.diff(owner[events], prepend=-1) != 0)
-        if shared := len(np.unique(cases[starts & ~new_case])):
-            log.warning("%s: %s case ids occur at several clients, as a case each.", where, shared)
-        _point_out_ties(events, order[events], starts, where)
-        number = np.arange(len(events))
-        position = number - np.maximum.accumulate(number * starts)
-        following = np.where(np.roll(starts, -1), len(activity.categories), np.roll(activities, -1))
-        labels = pd.Categorical.from_codes(following, pd.Index([*activity.categories, END]))
-        hashes = _hashes(list(activity.categories))[activities]
-        history = np.stack(
-            [np.roll(hashes, back) * (position >= back) for back in range(self.history)], axis=1
-        )
-        names, cells = read_cells(frame, list(data.attributes), data, "data.attributes", where)
-        inputs = {key: values[events] for key, values in cells.items()}
-        inputs |= {_HISTORY: history, _POSITION: position.astype(np.float32)}
-        keys = hash_texts(case.categories.tolist())[cases]
-        return Rows(inputs, labels, keys, events, np.cumsum(starts) - 1, names)
-
-    def features(self, schema: Schema) -> int:
-        return super().features(schema) + 1 + self.history * len(_activities(schema))
-
-    def encode(self, rows: Rows, schema: Schema) -> Inputs:
-        table, known = self._features(rows, schema), _activities(schema)
-        indicators = table.indicators + self.history * len(known)
-        hot = [np.where(table.hot == table.indicators, np.int32(indicators), table.hot)]
-        for back, hashes in enumerate(rows[_HISTORY].T):
-            place, first = places(known, hashes), table.indicators + back * len(known)
-            hot.append(np.where(place < 0, indicators, first + place).astype(np.int32))
-        numbers = np.column_stack([table.numbers, np.log1p(rows[_POSITION]) - 1])
-        return Features(numbers, np.column_stack(hot), indicators)
+    def training_rows(self, frame: pd.DataFrame, data: Data, where: str, private: bool) -> Rows:
+        events = read_events(frame, data, where)
+        self._check(events, data, where)
+        unusable = len(frame) - len(events) - int(passed_over(frame, data).sum())
+        if unusable > 0:
+            log.warning(
+                "%s: %s of %s rows have no case, activity or order and are left out.",
+                *(where, unusable, len(frame)),
+            )
+        find = self.find_open and not private
+        is_open = self._open(events, data.cutoff, find)
+        if events.dated and not (find or self.ends or data.cutoff):
+            log.warning(
+                "%s: every case counts as ended; if some are open, give task.ends or data.cutoff.",
+                where,
+            )
+        self._tell_open(is_open, where)
+        rows = self._rows(frame, events, is_open, data, where)
+        self._advise(advice.Sample.of(frame, events, rows.labels, is_open), data, where)
+        return rows.labelled()
 
     def occurrences(self, rows: Rows, classes: tuple[str, ...]) -> np.ndarray:
         """An activity that only ever opens a case is no row's label, but is still an input."""
-        counts = pd.Series(rows[_HISTORY][:, 0]).value_counts()
-        return counts.reindex(_hashes(list(classes)), fill_value=0).to_numpy()
+        if self.predict != "next":
+            return super().occurrences(rows, classes)
+        counts = pd.Series(rows[HISTORY][:, 0]).value_counts()
+        as_input = counts.reindex(hash_activities(classes), fill_value=0).to_numpy()
+        as_label = super().occurrences(rows, classes) * (np.array(classes) != END)
+        return np.maximum(as_input, as_label)
 
-    def unseen(self, rows: Rows, schema: Schema) -> tuple[int, int]:
-        unseen, total = super().unseen(rows, schema)
-        unknown = places(_activities(schema), rows[_HISTORY][:, 0]) < 0
-        return unseen + int(unknown.sum()), total + len(rows)
+    def _rows(
+        self, frame: pd.DataFrame, events: EventLog, is_open: np.ndarray, data: Data, where: str
+    ) -> Rows:
+        carry = self.inputs != "basic"
+        names, inputs = read_attributes(frame, events, list(data.attributes), data, where, carry)
+        inputs |= history_inputs(events, self.history)
+        if self.inputs != "basic":
+            inputs |= time_inputs(events)
 
+        answers: Any
+        if self.predict == "next":
+            answers = labels.next_activities(events, is_open)
+        elif self.predicts_time:
+            to_next = self.predict == "time_to_next"
+            days = events.waits() if to_next else labels.remaining_times(events, is_open)
+            inputs[DURATION], answers = days, durations.spans(days)
+        elif self.outcome:
+            answers = labels.reaches(events, is_open, self.outcome, self.ends)
+            inputs[SETTLED] = labels.settled(events, self.outcome, self.ends)
+        else:
+            given = labels_of(frame, data, where)[events.positions]
+            answers = labels.case_labels(events, is_open, given, self.ends)
+        return Rows(inputs, answers, events.keys, events.positions, events.cases, names)
 
-def _order(frame: pd.DataFrame, data: Data, where: str) -> np.ndarray:
-    if data.order is None:
-        return np.arange(len(frame), dtype=float)
-    return moments(column(frame, data, "order", where), data, where)
+    def _open(self, events: EventLog, cutoff: str | None, find: bool) -> np.ndarray:
+        """(cases,): whether each case is still running. Only to `find` them do we compare cases."""
+        if self.ends:
+            return open_cases.without_end(events, self.ends)
+        if not (events.dated and (find or cutoff)):
+            return np.zeros(len(events.lasts), bool)
+        exported = open_cases.export_day(events, cutoff)
+        if find and not self.idle_days:
+            return open_cases.likely_to_go_on(events, exported)
+        return open_cases.recently_active(events, exported, self.idle_days or _IDLE_DAYS)
 
+    def _check(self, events: EventLog, data: Data, where: str) -> None:
+        if not len(events):
+            return
+        distinct = len(events.activities.categories)
+        if distinct > max(20, 0.7 * len(events)):
+            raise UserError(
+                f'Column "{data.activity}" has {distinct:,} different values, so it looks '
+                "continuous or like an id; name the activities' column in data.activity."
+            )
+        if not events.dated and (self.predicts_time or data.cutoff):
+            setting = f"task.predict={self.predict}" if self.predicts_time else "data.cutoff"
+            raise UserError(f"{setting} needs the events' times; name their column in data.order.")
+        for name in filter(None, (self.outcome, *self.ends)):
+            if not events.is_any([name]).any():
+                some = ", ".join(f'"{known}"' for known in events.activities.categories[:30])
+                log.warning('%s has no activity "%s"; it has %s.', where, name, some)
 
-def _point_out_ties(events: np.ndarray, order: np.ndarray, starts: np.ndarray, where: str) -> None:
-    """The file's order settles ties, which is no help where it does not follow time."""
-    ties = int((np.diff(order) == 0)[~starts[1:]].sum())
-    if ties and (np.diff(events) < 0)[~starts[1:]].any():
-        log.warning(
-            "%s is not listed oldest first, yet %d events that tie in data.order keep its order; "
-            "sort it, or give a finer data.order.",
-            *(where, ties),
-        )
+    def _tell_open(self, is_open: np.ndarray, where: str) -> None:
+        if not is_open.any():
+            return
+        some = f"{is_open.sum():,} of {len(is_open):,} cases"
+        if self.ends:
+            log.info("%s: %s have none of task.ends, and count as open.", where, some)
+        else:
+            log.info(
+                "%s: %s were still active near the log's end, and count as open; if you know "
+                "which activities end a case, list them in task.ends.",
+                where,
+                some,
+            )
 
-
-def _owners(frame: pd.DataFrame, data: Data, where: str) -> np.ndarray:
-    """A client sees only its own events, and may number its cases as another does."""
-    if data.client is None:
-        return np.zeros(len(frame), np.int8)
-    clients = categories(column(frame, data, "client", where))
-    return class_indices(clients, merge_classes(clients.categories))
-
-
-def _hashes(activities: list[str]) -> np.ndarray:
-    """Odd, so that 0 can stand for "no event"."""
-    return hash_texts(map(label_key, activities)).astype(np.uint32) | np.uint32(1)
-
-
-def _activities(schema: Schema) -> np.ndarray:
-    return np.sort(_hashes([name for name in schema.classes if name != END]))
+    def _advise(self, sample: advice.Sample, data: Data, where: str) -> None:
+        for warning in advice.leak_warnings(sample, data):
+            log.warning("%s: %s", where, warning)
+        revealing = advice.revealing_activities(sample) if self.predict == "outcome" else []
+        if revealing:
+            log.warning(
+                "%s: the outcome is always the same after %s; list those that reveal it in "
+                "task.ends, and they are not scored.",
+                where,
+                ", ".join(f'"{name}"' for name in revealing[:10]),
+            )
+        for suggestion in advice.suggestions(sample, data):
+            log.info("%s: %s", where, suggestion)

@@ -26,6 +26,11 @@ class Rows:
     def __getitem__(self, name: str) -> np.ndarray:
         return self.inputs[name] if self.picked is None else self.inputs[name][self.picked]
 
+    def labelled(self) -> Self:
+        """The rows that have a label."""
+        has_label = self.labels.codes >= 0
+        return self if has_label.all() else self.take(np.flatnonzero(has_label))
+
     def take(self, index: np.ndarray) -> Self:
         """The rows at these places."""
         return replace(

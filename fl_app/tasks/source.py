@@ -60,7 +60,9 @@ def read_file(
 
     evidence = Evidence()
     with evidence.collected():
-        file = _with_roles(frame, _usable_rows(task, frame, data, name), data, name)
+        rows = task.training_rows(frame, data, name, private)
+        _refuse_unordered(name)
+        file = _with_roles(frame, rows, data, name)
     evidence.check(declared_settings(data))
     evidence.warn(name)
     for doubt in misread(frame, file.rows, data):
@@ -84,19 +86,6 @@ def _with_blanks(data: Data, rows: Rows) -> Data:
         blanks = cells is None or bool((cells["kind"] == Kind.BLANK).any())
         contracts.append(contract.but(blanks=blanks))
     return data.but(contracts=tuple(contracts))
-
-
-def _usable_rows(task: Task, frame: pd.DataFrame, data: Data, name: str) -> Rows:
-    rows = task.rows(frame, data, name)
-    _refuse_unordered(name)
-    if (rows.labels.codes < 0).any():
-        rows = rows.take(np.flatnonzero(rows.labels.codes >= 0))
-    if dropped := len(frame) - len(rows):
-        lack = "case, activity or order" if task.has_cases else "label"
-        log.warning(
-            "%s: %s of %s rows have no %s and are left out.", name, dropped, len(frame), lack
-        )
-    return rows
 
 
 def _with_roles(frame: pd.DataFrame, rows: Rows, data: Data, name: str) -> SourceFile:

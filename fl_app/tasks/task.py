@@ -12,6 +12,7 @@ from fl_app.config.settings import Component, resolve
 from fl_app.data.columns import find_column
 from fl_app.data.labels import categorical, class_indices, read_labels
 from fl_app.errors import UserError
+from fl_app.log import log
 from fl_app.tasks.encoders.encoder import Encoder, Schema
 from fl_app.tasks.rows import Rows
 
@@ -36,6 +37,16 @@ class Task(Encoder):
     @abstractmethod
     def rows(self, frame: pd.DataFrame, data: Data, where: str) -> Rows:
         """Normalise a table. `data.label` is None when there is only something to predict."""
+
+    def training_rows(self, frame: pd.DataFrame, data: Data, where: str, private: bool) -> Rows:
+        """The rows to learn from. With `private`, as under DP, none may depend on another."""
+        rows = self.rows(frame, data, where).labelled()
+        if len(rows) < len(frame):
+            dropped = len(frame) - len(rows)
+            log.warning(
+                "%s: %s of %s rows have no label and are left out.", where, dropped, len(frame)
+            )
+        return rows
 
     def final_classes(self, schema: Schema) -> tuple[str, ...]:
         """The model's classes, once a step's counts are in `schema.encoder`."""

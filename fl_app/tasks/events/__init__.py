@@ -1,0 +1,1 @@
+"""The parts of the journey task: an event log, its questions and its inputs."""
