@@ -1,0 +1,6 @@
+# @package _global_
+model:
+  max_depth: 4
+rounds: 40
+dp:
+  clip: 1.0

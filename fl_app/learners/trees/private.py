@@ -1,0 +1,159 @@
+"""Boosting under DP, with trees whose splits are drawn at random (Maddock et al., CCS 2022).
+
+Choosing splits from noised histograms would spend the budget on thousands of cells. Here a round
+only asks for the sums in the leaves of a few new trees.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fl_app.data.splits import Split
+from fl_app.learners.trees import loops, loss
+from fl_app.learners.trees.forest import ROOT, Forest
+from fl_app.learners.trees.margins import margins_at
+from fl_app.learners.trees.settings import TreeSettings
+from fl_app.protocol.messages import Plan
+from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes, Sum
+from fl_app.protocol.shard import Shard
+from fl_app.randomness import generator
+from fl_app.tasks.encoders.bins import BINS, Feature, features_of
+
+TREES_PER_ROUND = 10
+_HESSIAN_SCALE = 3.33  # the largest at which a row's gradient and hessian keep a norm of 1
+_PRIOR_HESSIAN = 5.0  # deviations of the noise; it shrinks the leaves that noise would rule
+_LONGEST_STEP = 2.0
+_EXPLORING = 0.2  # the share of the splits whose feature is drawn without regard to past gains
+
+
+@dataclass(frozen=True, eq=False)
+class LeafSums(Query):
+    """Gradients and scaled hessians under `forest`, by the node of `trees` in which a row ends."""
+
+    forest: Arrays
+    trees: Arrays  # a second forest, whose values do not matter
+
+    def shapes(self, plan: Plan) -> Shapes:
+        outputs = loss.output_count(len(plan.schema.classes))
+        return {"sums": (2, outputs, 2 * len(Forest.of(self.trees)))}
+
+    def sensitivity(self, plan: Plan) -> Sensitivity:
+        # A row ends in one node of each tree.
+        return Sensitivity(plan.settings.dp.clip * math.sqrt(len(Forest.of(self.trees).entrances)))
+
+    def compute(self, shard: Shard) -> Arrays:
+        rows = shard.rows(Split.TRAIN)
+        margins = margins_at(shard, rows, Forest.of(self.forest))
+        gradients = loss.gradients(margins.values, shard.examples.labels[rows])
+        derivatives = np.concatenate([gradients, _HESSIAN_SCALE * loss.hessians(gradients)])
+        clip = shard.plan.settings.dp.clip
+        derivatives *= clip / np.maximum(np.linalg.norm(derivatives, axis=0), clip)
+        # The rows of one protected unit share its bound.
+        _, unit, sizes = np.unique(shard.units(rows), return_inverse=True, return_counts=True)
+        derivatives /= sizes[unit]
+
+        trees = Forest.of(self.trees)
+        trees.check(len(margins.bins), len(gradients))
+        nodes = np.repeat(trees.entrances[:, None], len(rows), axis=1)
+        loops.descend(trees.routes, margins.bins, nodes, trees.depth(), np.zeros(gradients.shape))
+        sums = np.zeros((len(derivatives), 2 * len(trees)))
+        for leaves in nodes:
+            for total, values in zip(sums, derivatives, strict=True):
+                total += np.bincount(leaves, values, len(total))
+        return {"sums": sums.reshape(2, len(gradients), -1)}
+
+
+class _RandomSplits(NamedTuple):
+    """Full trees, listed level by level, so that their leaves are the last nodes."""
+
+    feature: np.ndarray  # (n,)
+    goes_right: np.ndarray  # (n, BINS)
+
+    def added_to(self, forest: Forest, value: np.ndarray, right_share: np.ndarray) -> Forest:
+        parent = 2 * len(forest) + np.arange(len(self.feature)) - TREES_PER_ROUND
+        parent[:TREES_PER_ROUND] = ROOT
+        return forest.with_splits(parent, self.feature, self.goes_right, value, right_share)
+
+
+def private_round(plan: Plan, state: Arrays, sum: Sum, number: int) -> Arrays:
+    """The state with a round's trees. `gains` and `tries` add up each feature's past splits."""
+    settings = TreeSettings.of(plan.settings.model)
+    features = features_of(plan.schema)
+    forest = Forest.of(state)
+    gains = state.get("gains", np.zeros(len(features)))
+    tries = state.get("tries", np.zeros(len(features)))
+
+    depth = min(settings.max_depth, int(math.log2(settings.num_leaves)))
+    count = TREES_PER_ROUND * (2**depth - 1)
+    random = generator(plan.settings.seed, "random trees", number)
+    splits = _draw(features, _chances(features, gains / (tries + 1)), count, random)
+    value = np.zeros((count, 2, forest.outputs))
+    trees = splits.added_to(Forest.empty(np.zeros(forest.outputs)), value, np.zeros(count))
+    query = LeafSums(forest.arrays(), trees.arrays())
+    sums = _with_inner_nodes(sum(query)["sums"], depth)
+
+    deviation = plan.deviation(query.sensitivity(plan).norm)
+    gradient = sums[0]
+    hessian = sums[1].clip(min=0) / _HESSIAN_SCALE
+    prior = _PRIOR_HESSIAN * deviation + settings.reg_lambda
+    steps = (-gradient / (hessian + prior)).clip(-_LONGEST_STEP, _LONGEST_STEP)
+    rate = min(settings.learning_rate, 2 / TREES_PER_ROUND)
+    value = rate * steps.T.reshape(value.shape)
+    covers = hessian.sum(axis=0).reshape(-1, 2) + 1
+    forest = splits.added_to(forest, value, covers[:, 1] / covers.sum(axis=1))
+
+    # The share of its tree's leaves below each split says how much noise its children hold.
+    shares = 0.5 ** np.floor(np.log2(np.arange(count) // TREES_PER_ROUND + 1))
+    variance = deviation**2 * 2 ** (depth - 1) * shares
+    found = _gains(gradient, hessian + prior, variance)
+    gains = gains + np.bincount(splits.feature, found, len(features))
+    tries = tries + np.bincount(splits.feature, shares, len(features))
+    return state | forest.arrays() | {"gains": gains, "tries": tries}
+
+
+def _chances(features: list[Feature], mean_gains: np.ndarray) -> np.ndarray:
+    """How likely each feature is to be drawn. The gains come from noised sums, so this is free."""
+    varies = np.array([bool(feature.edges or feature.levels) for feature in features])
+    even = varies / varies.sum() if varies.any() else np.full(len(features), 1 / len(features))
+    merits = np.sqrt(mean_gains.clip(min=0))
+    if not merits.any():
+        return even
+    return _EXPLORING * even + (1 - _EXPLORING) * merits / merits.sum()
+
+
+def _draw(
+    features: list[Feature], chances: np.ndarray, count: int, random: np.random.Generator
+) -> _RandomSplits:
+    """Numbers are cut at a random edge, and categories are dealt into two halves."""
+    chosen = random.choice(len(features), count, p=chances)
+    goes_right = np.zeros((count, BINS), bool)
+    for rule, place in zip(goes_right, chosen, strict=True):
+        feature = features[place]
+        if feature.ordered:
+            first_right = 2 + random.integers(len(feature.edges)) if feature.edges else 1
+            rule[first_right:] = True
+            rule[0] = bool(feature.edges) and random.random() < 0.5  # the blanks
+        elif len(feature.levels) == 1:
+            rule[1] = True
+        else:
+            rule[1 + random.permutation(len(feature.levels))[::2]] = True
+    return _RandomSplits(chosen, goes_right)
+
+
+def _with_inner_nodes(sums: np.ndarray, depth: int) -> np.ndarray:
+    """The (2, outputs, nodes) sums, where each inner node has those of its leaves."""
+    levels = [sums[..., -TREES_PER_ROUND * 2**depth :]]
+    while len(levels) < depth:
+        levels.insert(0, levels[0][..., 0::2] + levels[0][..., 1::2])
+    return np.concatenate(levels, axis=-1)
+
+
+def _gains(gradient: np.ndarray, hessian: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """(splits,): each split's gain, less what noise of this variance in a child adds to it."""
+    gradient = gradient.reshape(len(gradient), -1, 2)
+    hessian = hessian.reshape(gradient.shape)
+    apart = ((gradient**2 - variance[:, None]) / hessian).sum(axis=2)
+    together = (gradient.sum(axis=2) ** 2 - 2 * variance) / hessian.sum(axis=2)
+    return (apart - together).sum(axis=0)

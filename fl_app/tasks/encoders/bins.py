@@ -1,0 +1,195 @@
+"""The trees' input: each cell of a table as the number of a bin.
+
+The parties count as they do for a network. Numbers and dates are then cut at the federation's
+quantiles, and each common category gets a bin.
+"""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+from pydantic.dataclasses import dataclass
+
+from fl_app.data.columns import column_key
+from fl_app.tasks.encoders.cells import CELL, Kind, blocks, codes, from_origin, stacked, values_of
+from fl_app.tasks.encoders.column import columns_of
+from fl_app.tasks.encoders.encoder import Encoder, Schema
+from fl_app.tasks.encoders.table import TableTask, fine_bins
+from fl_app.tasks.rows import Rows
+
+BINS = 256  # of one feature at most, so that a bin fits in a byte
+OTHER = 0  # the bin of blanks among numbers, and of rare or new values among categories
+
+_CODE_BITS = 34
+_DAYS_FROM_MONDAY = 3  # of 1 January 1970
+# A date's cycles, as their length in days and their bins: hour, weekday and season.
+_CYCLES = ((1.0, 24), (7.0, 7), (365.2425, 24))
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One way of reading a column. A column of numbers and words has a feature for each."""
+
+    column: Annotated[int, Field(ge=0)]  # its place in `Schema.columns`
+    kind: Kind
+    # Of numbers and dates: the lowest value of bin 2, of bin 3 and so on, from `Column.origin`.
+    edges: Annotated[tuple[float, ...], Field(max_length=BINS - 2)] = ()
+    cycle: Annotated[float, Field(ge=0)] = 0.0  # if set, a date is taken modulo so many days
+    # Of categories: the ascending `codes(cells) >> shift` of bin 1, of bin 2 and so on.
+    levels: Annotated[tuple[int, ...], Field(max_length=BINS - 1)] = ()
+    shift: Annotated[int, Field(ge=0, le=32)] = 0
+
+    @property
+    def ordered(self) -> bool:
+        """Whether higher bins hold higher values."""
+        return self.kind != Kind.TEXT
+
+    @property
+    def bins(self) -> int:
+        """How many bins there are, with `OTHER`."""
+        return len(self.edges) + 2 if self.ordered else len(self.levels) + 1
+
+    def intervals(self) -> tuple[np.ndarray, np.ndarray]:
+        """The ascending codes at which the bin changes, and the bin from each of them on."""
+        if self.ordered:
+            edges = np.array([(self.kind, edge) for edge in self.edges], CELL)
+            starts = [0, self.kind << 32, *codes(edges).tolist(), (self.kind + 1) << 32]
+            bins = [OTHER, *range(1, self.bins), OTHER]
+        else:
+            starts, bins = [0], [OTHER]
+            for number, level in enumerate(self.levels, start=1):
+                starts += [level << self.shift, (level + 1) << self.shift]
+                bins += [number, OTHER]
+        return np.array(starts, np.uint64), np.array(bins, np.uint8)
+
+
+def features_of(schema: Schema) -> list[Feature]:
+    """The features that the parties have agreed on."""
+    return schema.cached("bins", lambda: [Feature(**one) for one in schema.encoder["bins"]])
+
+
+class Binner(Encoder):
+    """Encodes the rows of a table task as (N, features) uint8."""
+
+    def __init__(self, task: TableTask, max_bin: int) -> None:
+        self.task = task
+        self.max_bin = max_bin
+
+    @property
+    def steps(self) -> int:
+        return self.task.steps
+
+    def sizes(self, schema: Schema, step: int) -> list[int]:
+        return self.task.sizes(schema, step)
+
+    def cells(self, rows: Rows, schema: Schema, step: int) -> Iterator[np.ndarray]:
+        return self.task.cells(rows, schema, step)
+
+    def agree(
+        self, schema: Schema, step: int, counts: list[np.ndarray], min_count: float
+    ) -> dict[str, Any]:
+        agreed = self.task.agree(schema, step, counts, min_count)
+        if step < self.steps - 1:
+            return agreed
+        features: list[Feature] = []
+        for column, fine in enumerate(counts):
+            coarse = schema.encoder["coarse"][column]
+            if coarse["buckets"]:
+                features += self._ordered_features(column, *fine_bins(coarse, fine), min_count)
+                features += _category_features(column, agreed["columns"][column])
+        return agreed | {"bins": [_as_json(feature) for feature in features]}
+
+    def counts_again(self, schema: Schema) -> bool:
+        return self.task.counts_again(schema)
+
+    def features(self, schema: Schema) -> int:
+        return len(schema.encoder["bins"])
+
+    def sources(self, schema: Schema) -> list[str]:
+        """For each feature, the name of its column."""
+        return [schema.columns[feature["column"]] for feature in schema.encoder["bins"]]
+
+    def encode(self, rows: Rows, schema: Schema) -> np.ndarray:
+        return schema.cached("bin lookup", lambda: _Lookup(schema)).bins_of(rows)
+
+    def unseen(self, rows: Rows, schema: Schema) -> tuple[int, int]:
+        return self.task.unseen(rows, schema)
+
+    def recognised(self, rows: Rows, schema: Schema) -> dict[str, int]:
+        return self.task.recognised(rows, schema)
+
+    def _ordered_features(
+        self, column: int, fine: np.ndarray, mass: np.ndarray, shift: int, min_count: float
+    ) -> Iterator[Feature]:
+        for kind in (Kind.NUMBER, Kind.DATE):
+            occupied = (fine >> (32 - shift) == kind) & (mass > 0)
+            if not occupied.any():
+                continue
+            lowest = values_of(fine[occupied] << shift)
+            highest = values_of(((fine[occupied] + 1) << shift) - 1)
+            firsts = _quantile_starts(mass[occupied], self.max_bin, min_count)
+            edges = (highest[firsts - 1] + lowest[firsts]) / 2
+            yield Feature(column, kind, tuple(edges.tolist()))
+            if kind == Kind.DATE:
+                for days, bins in _CYCLES:
+                    edges = np.arange(1, bins) * days / bins
+                    yield Feature(column, kind, tuple(edges.tolist()), cycle=days)
+
+
+class _Lookup:
+    """All features' intervals in one sorted array, so that one search bins a whole row."""
+
+    def __init__(self, schema: Schema) -> None:
+        features = features_of(schema)
+        self.keys = [column_key(schema.columns[feature.column]) for feature in features]
+        self.origins = np.array([columns_of(schema)[key].origin for key in self.keys])
+        self.cycles = np.array([feature.cycle for feature in features])
+        self.offsets = np.arange(len(features), dtype=np.uint64) << np.uint64(_CODE_BITS)
+        starts, bins = zip(*(feature.intervals() for feature in features), strict=True)
+        self.starts = np.concatenate(starts) + np.repeat(self.offsets, list(map(len, starts)))
+        self.bins = np.concatenate(bins)
+
+    def bins_of(self, rows: Rows) -> np.ndarray:
+        binned = np.empty((len(self.keys), len(rows)), np.uint8)
+        for some in blocks(len(self.keys), len(rows)):
+            cells = stacked([rows[key] for key in self.keys[some]])
+            if self.origins[some].any():
+                cells = from_origin(cells, self.origins[some, None])
+            cycles = self.cycles[some]
+            for place in np.flatnonzero(cycles):
+                days = cells["value"][place] + _DAYS_FROM_MONDAY
+                cells["value"][place] = days % cycles[place]
+            wanted = codes(cells) + self.offsets[some, None]
+            binned[some] = self.bins[np.searchsorted(self.starts, wanted, side="right") - 1]
+        return binned.T
+
+
+def _quantile_starts(mass: np.ndarray, bins: int, min_count: float) -> np.ndarray:
+    """The places in `mass` at which bin 2, bin 3 and so on start."""
+    # A value with more than a bin's share of the rows fills one bin, and leaves more to the rest.
+    size = mass.sum() / bins
+    for _ in range(20):
+        size = np.minimum(mass, size).sum() / bins
+    size = max(size, min_count)
+    shares = np.minimum(mass / size, 1.0)
+    numbers = np.floor(np.cumsum(shares) - shares / 2).clip(max=bins - 1)
+    return np.flatnonzero(np.diff(numbers)) + 1
+
+
+def _category_features(column: int, described: dict[str, Any]) -> Iterator[Feature]:
+    """A column with more categories than one feature has bins is spread over several."""
+    shift = described["shift"]
+    levels = np.array(described["levels"], np.int64)
+    kinds = levels >> (32 - shift)
+    if not (kinds == Kind.TEXT).any():
+        return
+    levels = levels[np.isin(kinds, [Kind.BLANK, Kind.TEXT])]
+    for first in range(0, len(levels), BINS - 1):
+        some = levels[first : first + BINS - 1]
+        yield Feature(column, Kind.TEXT, levels=tuple(some.tolist()), shift=shift)
+
+
+def _as_json(feature: Feature) -> dict[str, Any]:
+    return asdict(feature) | {"kind": int(feature.kind)}

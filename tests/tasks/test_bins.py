@@ -1,0 +1,72 @@
+"""The trees' encoder."""
+
+import numpy as np
+import pandas as pd
+
+from fl_app.config.settings import Data
+from fl_app.tasks.encoders.bins import OTHER, Binner, features_of
+from fl_app.tasks.fraud import Fraud
+from fl_app.tasks.task import Schema
+
+TASK = Fraud(bins=32768)
+
+
+def rows_of(cells):
+    return TASK.rows(pd.DataFrame({"x": cells}), Data(columns=("x",)), "the table")
+
+
+def fitted(cells, max_bin=255, min_count=5):
+    """The features, and a function from cells to (N, features) bins."""
+    binner, rows = Binner(TASK, max_bin), rows_of(cells)
+    schema = Schema(columns=("x",), classes=("a", "b"), encoder={})
+    for step in range(binner.steps):
+        pairs = zip(binner.cells(rows, schema, step), binner.sizes(schema, step), strict=True)
+        counts = [np.bincount(own[own >= 0], minlength=size) * 1.0 for own, size in pairs]
+        schema = schema.but(encoder=binner.agree(schema, step, counts, min_count))
+    schema = Schema.model_validate_json(schema.model_dump_json())
+    return features_of(schema), lambda new: binner.encode(rows_of(new), schema)
+
+
+def test_numbers_are_cut_at_their_quantiles():
+    values = np.random.default_rng(0).standard_t(2, 20_000) * 100
+    (feature,), encode = fitted(values, max_bin=50)
+    shares = np.searchsorted(np.sort(values), feature.edges) / len(values)
+    np.testing.assert_allclose(shares, np.arange(1, 50) / 50, atol=0.002)
+    np.testing.assert_array_equal(encode(values)[:, 0], 1 + np.digitize(values, feature.edges))
+    assert encode([np.nan, -1e30, 1e30])[:, 0].tolist() == [OTHER, 1, 50]
+
+
+def test_a_common_value_leaves_the_other_bins_to_the_rest():
+    values = np.append(np.zeros(50_000), np.arange(1, 5001))
+    _, encode = fitted(values)
+    sizes = np.bincount(encode(values)[:, 0])
+    assert sizes[1] == 50_000
+    assert sizes[2:].max() < 25
+
+
+def test_few_rows_get_few_bins():
+    (feature,), _ = fitted(np.arange(50.0), min_count=10)
+    np.testing.assert_allclose(feature.edges, [9.5, 19.5, 29.5, 39.5], atol=0.01)
+
+
+def test_words_among_numbers_get_a_feature_of_their_own():
+    _, encode = fitted(["1", "2", "many", None] * 10 + ["rare"])
+    numbers, words = encode(["1", "2", "many", None, "rare", "new"]).T
+    assert numbers.tolist() == [1, 2, OTHER, OTHER, OTHER, OTHER]
+    assert words.tolist() == [OTHER, OTHER, 2, 1, OTHER, OTHER]
+
+
+def test_many_categories_are_spread_over_features():
+    names = [f"shop {number}" for number in range(400)]
+    features, encode = fitted(names * 5)
+    assert len(features) == 2
+    assert len(np.unique(encode(names), axis=0)) > 390  # a few hashes collide
+
+
+def test_a_date_gives_its_place_in_time_and_in_the_day_and_week():
+    _, encode = fitted(pd.date_range("2024-01-01", periods=2000, freq="h"))
+    moments = pd.to_datetime(["2024-01-01 00:30", "2024-03-10 23:10"])  # a Monday and a Sunday
+    trend, hour, weekday, _ = encode(moments).T
+    assert trend[0] == 1 < trend[1]
+    assert hour.tolist() == [1, 24]
+    assert weekday.tolist() == [1, 7]
