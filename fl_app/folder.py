@@ -5,6 +5,7 @@ import io
 import json
 import os
 import secrets
+import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -78,3 +79,22 @@ def drafted(path: Path) -> Iterator[BinaryIO]:
     finally:
         if draft.exists():
             draft.unlink()
+
+
+@contextmanager
+def drafted_folder(path: Path) -> Iterator[Path]:
+    """An empty folder that takes the place of `path` once it has been filled."""
+    draft, old = (path.with_name(f".{path.name}.{ending}") for ending in ("part", "old"))
+    try:
+        for leftover in (draft, old):
+            shutil.rmtree(leftover, ignore_errors=True)
+        draft.mkdir(parents=True)
+        yield draft
+        if path.exists():
+            path.rename(old)
+        draft.rename(path)
+        shutil.rmtree(old, ignore_errors=True)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

@@ -51,7 +51,7 @@ def categories(column: pd.Series | Cells) -> pd.Categorical:
 
 def categorical(codes: np.ndarray, names: Sequence[str]) -> pd.Categorical:
     """As `pd.Categorical.from_codes`, but quick for a few names that recur."""
-    make_dtype = _dtype if len(names) <= 100 else _dtype.__wrapped__
+    make_dtype = _dtype if sum(map(len, names)) <= 2000 else _dtype.__wrapped__
     return pd.Categorical.from_codes(codes, dtype=make_dtype(tuple(names)), validate=False)
 
 

@@ -1,5 +1,7 @@
 """A trained model and its folder: `weights.safetensors` and `schema.json`."""
 
+import hashlib
+import json
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +17,7 @@ from torch import nn
 
 from fl_app.config.settings import Data, Frozen, ModelSettings, Settings, TaskSettings
 from fl_app.errors import UserError
+from fl_app.folder import drafted_folder, write_atomically
 from fl_app.tasks.encoders.encoder import Encoder, encoder_for
 from fl_app.tasks.examples import Inputs
 from fl_app.tasks.task import Rows, Schema, Task, build
@@ -26,12 +29,13 @@ _ROWS_AT_ONCE = 4096
 class ModelSpec(Frozen):
     """All that scoring new rows takes, beside the weights."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     task: TaskSettings
     model: ModelSettings
     roles: Data
     agreed: Schema
     margin: float  # the second of two classes is predicted from this difference of logits up
+    checksum: str | None = None  # SHA-256 of the weights' file and all other fields, from format 2
 
     @classmethod
     def of(cls, settings: Settings, roles: Data, schema: Schema, margin: float) -> Self:
@@ -83,13 +87,23 @@ class Model:
         inputs = self.encoder.encode(rows, self.spec.agreed)
         return module_logits(self.module, inputs, np.arange(len(rows)))
 
+    def decide(self, logits: np.ndarray) -> np.ndarray:
+        """(N,): the predicted classes' places, from logits (N, classes)."""
+        if logits.shape[1] > 2:
+            return logits.argmax(axis=1)
+        margins = np.subtract(logits[:, 1], logits[:, 0], dtype=np.float64)
+        return (margins >= self.spec.margin).astype(np.int64)
+
     def save(self, folder: Path) -> None:
-        """Write the model's folder."""
-        folder.mkdir(parents=True, exist_ok=True)
+        """Write the model's folder. A crash leaves the old model or the new one, never a mix."""
         # Copies, because safetensors refuses tied weights.
         state = {key: value.clone().contiguous() for key, value in self.module.state_dict().items()}
-        (folder / "weights.safetensors").write_bytes(safetensors.torch.save(state))
-        (folder / "schema.json").write_text(self.spec.model_dump_json(), "utf-8")
+        weights = safetensors.torch.save(state)
+        checksum = _checksum(weights, self.spec.model_dump_json())
+        with drafted_folder(folder) as draft:
+            write_atomically(draft / "weights.safetensors", weights)
+            spec = self.spec.but(checksum=checksum)
+            write_atomically(draft / "schema.json", spec.model_dump_json().encode())
 
     @classmethod
     def load(cls, folder: Path, *, trusted: Collection[str] = ()) -> Self:
@@ -100,12 +114,24 @@ class Model:
                 raise UserError(
                     f"This model needs the code {target}; if you trust it, add trust={target}"
                 )
-        module = build_module(build(spec.task), spec.model, spec.agreed)
+        damaged = UserError(f"The model in {folder} is incomplete, damaged or was changed.")
         try:
-            module.load_state_dict(safetensors.torch.load_file(folder / "weights.safetensors"))
+            weights = (folder / "weights.safetensors").read_bytes()
+            text = (folder / "schema.json").read_bytes()
+            if spec.format > 1 and spec.checksum != _checksum(weights, text):
+                raise damaged
+            module = build_module(build(spec.task), spec.model, spec.agreed)
+            module.load_state_dict(safetensors.torch.load(weights))
         except (OSError, RuntimeError, safetensors.SafetensorError):
-            raise UserError(f"The weights in {folder} are missing or damaged.") from None
+            raise damaged from None
         return cls(spec, module.eval())
+
+
+def _checksum(weights: bytes, spec: str | bytes) -> str:
+    """Of the stored fields, not of today's `ModelSpec`, which may have gained some."""
+    fields = json.loads(spec)
+    fields.pop("checksum", None)
+    return hashlib.sha256(weights + json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
 
 def is_own_class(target: str) -> bool:
@@ -133,13 +159,21 @@ def build_module(task: Task, model: ModelSettings, schema: Schema, seed: int = 0
 
 def module_logits(module: nn.Module, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
     """(len(rows), classes) float32, in evaluation mode and in bounded memory."""
-    module.eval()
-    blocks = np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
+    if module.training:
+        module.eval()
+    starts = range(0, max(1, len(rows)), _ROWS_AT_ONCE)
+    blocks = [_batch_logits(module, inputs[rows[at : at + _ROWS_AT_ONCE]]) for at in starts]
+    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+
+
+def _batch_logits(module: nn.Module, batch: Any) -> np.ndarray:
+    if type(module).__module__.startswith(_OWN_PACKAGES) and hasattr(type(module), "logits"):
+        return module.logits(batch)  # type: ignore[operator]  # the same without PyTorch's overhead
     with torch.no_grad():
-        return torch.cat([module(_tensor(inputs[block])).float() for block in blocks]).numpy()
+        return module(as_tensor(batch)).float().numpy()
 
 
-def _tensor(batch: Any) -> torch.Tensor:
+def as_tensor(batch: Any) -> torch.Tensor:
     """From an array or a SciPy CSR matrix."""
     if not isinstance(batch, np.ndarray):
         starts, columns, values = map(torch.as_tensor, (batch.indptr, batch.indices, batch.data))

@@ -8,7 +8,7 @@ import pytest
 
 import fl_app
 from fl_app.errors import UserError
-from fl_app.inference import predictor
+from fl_app.inference import files, scorer
 
 DATA = Path(__file__).parents[2] / "data"
 TASKS = {
@@ -77,8 +77,9 @@ def test_results_follow_the_input_order_in_any_chunks(predict, runs, monkeypatch
     expected = fl_app.load(runs[file]).predict(frame)
     order = np.random.default_rng(0).permutation(len(frame))
     frame.iloc[order].to_csv("shuffled.csv", index=False)
-    monkeypatch.setattr(predictor, "_ROWS_AT_ONCE", 111)
-    monkeypatch.setattr(predictor, "_EVENTS_AT_ONCE", 200)
+    monkeypatch.setattr(scorer, "_ROWS_AT_ONCE", 50)
+    monkeypatch.setattr(files, "_ROWS_AT_ONCE", 111)
+    monkeypatch.setattr(files, "_EVENTS_AT_ONCE", 200)
     scored, _ = predict(runs[file].folder, "shuffled.csv", "keep=id")
     assert scored["id"].tolist() == frame["id"].iloc[order].tolist()
     assert list(scored)[1:] == ["prediction", *(f"p_{c}" for c in runs[file].result["classes"])]
@@ -134,11 +135,11 @@ def test_texts_need_no_frame_and_may_be_empty(predict, runs):
 def test_a_plain_list_of_texts_does_not_lose_its_first(cli, predict, runs):
     run = runs["messages.tsv"].folder
     Path("list.txt").write_text("win a prize now\nsee you, then\nok\n")
-    files = f"run={run}", "input=list.txt", "output=out.csv"
-    assert "data.header=false" in cli("predict", *files, fails=True)
+    paths = f"run={run}", "input=list.txt", "output=out.csv"
+    assert "data.header=false" in cli("predict", *paths, fails=True)
     assert len(predict(run, "list.txt", "data.header=false", "data.delimiter=tab")[0]) == 3
     Path("list.txt").write_text("a,b\nc,d\n")
-    assert 'no column "text"' in cli("predict", *files, "data.header=false", fails=True)
+    assert 'no column "text"' in cli("predict", *paths, "data.header=false", fails=True)
 
 
 def test_one_dict_is_a_row_and_other_inputs_are_refused(runs):
@@ -161,7 +162,7 @@ def test_an_event_without_a_case_keeps_its_row(predict, runs):
     Path("log.csv").write_text("case,step,activity,age\n1,1,10,x\n,2,6,x\n1,3,2,x\n")
     scored, printed = predict(runs["journeys.csv"].folder, "log.csv")
     assert scored["prediction"].isna().tolist() == [False, True, False]
-    assert "1 lack a case" in printed
+    assert "row 2, it has no usable case" in printed
 
 
 def test_kept_text_is_not_a_formula(predict, runs):
@@ -183,6 +184,6 @@ def test_no_file_is_lost(cli, predict, runs):
         ("short.csv", "mine.csv", "already exists"),
         ("short.csv", "out.csv", 'no column "amount"'),
     ]:
-        files = f"input={source}", f"output={target}"
-        assert reason in cli("predict", f"run={run}", *files, fails=True)
+        paths = f"input={source}", f"output={target}"
+        assert reason in cli("predict", f"run={run}", *paths, fails=True)
     assert {path: path.read_bytes() for path in Path().iterdir()} == before

@@ -1,0 +1,66 @@
+"""The contracts by which a trained model reads new rows."""
+
+import numpy as np
+import pandas as pd
+
+from fl_app.config.contract import ColumnKind, Known
+from fl_app.config.data import Data, Reading
+from fl_app.data.columns import column_key
+from fl_app.data.contracts import contracts_of, declared_settings
+from fl_app.data.values import text_of
+from fl_app.inference.model import ModelSpec
+from fl_app.tasks.encoders.cells import Kind
+from fl_app.tasks.encoders.column import Column, columns_of
+from fl_app.tasks.task import Rows
+
+_EXPECTED = {"number": "a number", "flag": "a number, yes or no", "date": "a date"}
+
+
+def roles_for(spec: ModelSpec, reading: Reading) -> Data:
+    """The model's roles for rows that are spelled as `reading` says, with complete contracts."""
+    roles = spec.roles.but(**dict(reading))
+    columns = columns_of(spec.agreed)
+    keys = dict.fromkeys([*(contract.key for contract in roles.contracts), *columns])
+    contracts = []
+    for contract in contracts_of(roles, keys):
+        contract = contract.but(**declared_settings(reading))
+        column = columns.get(contract.key)
+        if column:
+            known = Known(column.text_levels, 32 - column.shift, spec.format)
+            contract = contract.but(kind=contract.kind or _agreed_kind(column), known=known)
+        contracts.append(contract)
+    return roles.but(contracts=tuple(contracts))
+
+
+def misfits(frame: pd.DataFrame, rows: Rows, roles: Data) -> dict[int, str]:
+    """By position, a note on each row with a cell that its column cannot hold."""
+    notes: dict[int, list[str]] = {}
+    for contract in roles.contracts:
+        if contract.kind not in _EXPECTED or not contract.known or contract.key not in rows.inputs:
+            continue
+        cells = rows[contract.key]
+        words = cells["kind"] == Kind.TEXT.value
+        if not np.count_nonzero(words):
+            continue
+        name = next(name for name in frame.columns if column_key(name) == contract.key)
+        spelled = list(frame[name])
+        for code, position in zip(cells["value"][words], rows.positions[words], strict=True):
+            if not contract.known.has(int(code)):
+                cell = text_of(spelled[position]) or "an earlier cell"
+                note = f'{name}: "{cell[:40]}" is not {_EXPECTED[contract.kind]}'
+                notes.setdefault(int(position), []).append(note)
+    return {position: "; ".join(found) for position, found in notes.items()}
+
+
+def _agreed_kind(column: Column) -> ColumnKind | None:
+    """What the counts show, for a model that has no contract: a server's, or a private one."""
+    if column.hidden:
+        return None
+    if not column.numbers:
+        return "category" if column.text_levels else None
+    if len(column.text_levels) > 1 or (column.number and column.date):
+        return None
+    if not column.number:
+        return "date"
+    centre, scale = column.number
+    return "flag" if -0.5 < centre < 2 and scale <= 1 else "number"

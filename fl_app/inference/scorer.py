@@ -1,0 +1,154 @@
+"""Scoring one batch of raw rows. The API, `predict` and the endpoint all come here."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fl_app.config.data import ROLES, Data, Reading
+from fl_app.config.validation import checked
+from fl_app.data.columns import column_key
+from fl_app.data.contracts import declared_settings
+from fl_app.data.conventions import Evidence
+from fl_app.data.events import passed_over
+from fl_app.data.records import Records
+from fl_app.inference.contracts import misfits, roles_for
+from fl_app.inference.model import Model
+from fl_app.inference.totals import Totals
+from fl_app.tasks.task import Rows
+
+PROBLEM = "problem"
+CELLS_AT_ONCE = 2**21  # of the input or the output
+_ROWS_AT_ONCE = 100_000
+_TEXT = pd.api.types.pandas_dtype("str")
+
+# The output's columns. Texts are object arrays; a row without a result has None or NaN.
+Results = dict[str, np.ndarray]
+Table = pd.DataFrame | Records
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A table as the model's task has read it."""
+
+    frame: Table
+    rows: Rows  # those that can be scored
+    problems: dict[int, str]  # why others cannot, by position
+
+
+class Scorer:
+    """A model, for rows of one spelling. It keeps no state, so threads can share it."""
+
+    def __init__(self, model: Model, spelling: Mapping[str, Any]) -> None:
+        """Rows are taken to be spelled as the training file was, but for `spelling`."""
+        self.model = model
+        self.classes = model.spec.agreed.classes
+        trained = model.spec.roles.model_dump(include=Reading.model_fields.keys() - {"sheet"})
+        self.reading = checked(Reading, trained | dict(spelling), prefix="data.")
+        self.roles = roles_for(model.spec, self.reading)
+        self.block = min(_ROWS_AT_ONCE, CELLS_AT_ONCE // len(self.classes))
+
+        self._names = np.array(self.classes, object)
+        self._declared = declared_settings(self.reading).keys() & spelling.keys()
+        self._declared_in_training = declared_settings(self.reading).keys()
+        # New rows may lack the label and the client.
+        self._roles_with = {
+            (label, client): self.roles.but(label=label, client=client)
+            for label, client in product((self.roles.label, None), (self.roles.client, None))
+        }
+
+    def read(self, frame: Table, where: str, totals: Totals | None = None) -> Batch:
+        """With `totals`, labels are read too, and conventions are checked across batches."""
+        if isinstance(frame, pd.DataFrame):
+            frame = frame.set_axis(_trained_names(list(frame.columns), self.roles), axis=1)
+        roles = self.roles_in(frame, labels=totals is not None)
+        evidence = totals.evidence if totals else Evidence()
+        with evidence.collected():
+            rows = self.model.task.rows(frame, roles, where)
+        evidence.check(self._declared, self._declared_in_training)
+        return self.checked(frame, rows)
+
+    def roles_in(self, frame: Table, labels: bool) -> Data:
+        """The roles, without a label or a client column that this table lacks."""
+        present = set(map(column_key, frame.columns))
+        label, client = (
+            name if name and column_key(name) in present else None
+            for name in (self.roles.label, self.roles.client)
+        )
+        return self._roles_with[label if labels else None, client]
+
+    def checked(self, frame: Table, rows: Rows) -> Batch:
+        """The rows without those that have an unreadable cell, which might make them look safe."""
+        problems = misfits(frame, rows, self.roles)
+        if len(rows) < len(frame):
+            unused = ~np.asarray(passed_over(frame, self.roles))
+            unused[rows.positions] = False
+            lack = "case, activity or order" if self.model.task.has_cases else "input"
+            problems |= dict.fromkeys(np.flatnonzero(unused).tolist(), f"it has no usable {lack}")
+        if problems:
+            rows = rows.take(np.flatnonzero(~np.isin(rows.positions, list(problems))))
+        return Batch(frame, rows, problems)
+
+    def score(self, batch: Batch, totals: Totals | None = None) -> Iterator[tuple[range, Results]]:
+        """The results for the table's positions, a block at a time."""
+        everything, rows = range(len(batch.frame)), batch.rows
+        if len(everything) <= self.block:
+            yield everything, self._results(batch, rows, everything, totals)
+            return
+        order = np.argsort(rows.positions, kind="stable")
+        starts = everything[:: self.block]
+        pieces = np.split(order, np.searchsorted(rows.positions[order], starts[1:]))
+        for start, piece in zip(starts, pieces, strict=True):
+            span = everything[start : start + self.block]
+            yield span, self._results(batch, rows.take(piece), span, totals)
+
+    def predictions(self, logits: np.ndarray) -> Results:
+        """`prediction` and a `p_<class>` for each class, from logits (N, classes)."""
+        wide = logits.astype(np.float64)
+        odds = np.exp(wide - wide.max(axis=1, keepdims=True))
+        shares = (odds / odds.sum(axis=1, keepdims=True)).astype(np.float32)
+        results = {"prediction": self._names[self.model.decide(wide)]}
+        return results | {f"p_{name}": shares[:, place] for place, name in enumerate(self.classes)}
+
+    def _results(self, batch: Batch, rows: Rows, span: range, totals: Totals | None) -> Results:
+        logits = self.model.logits(rows)
+        if totals:
+            totals.add(rows, logits)
+        results = self.predictions(logits)
+        places = rows.positions - span.start
+        if len(rows) < len(span) or self.model.task.has_cases:
+            results = {name: _spread(values, places, len(span)) for name, values in results.items()}
+        if batch.problems and any(position in batch.problems for position in span):
+            results[PROBLEM] = np.array([batch.problems.get(position) for position in span], object)
+        return results
+
+
+def as_frame(results: Results, index: pd.Index) -> pd.DataFrame:
+    """The results with pandas' own types."""
+    columns = {
+        name: pd.array(values, _TEXT) if values.dtype == object else values
+        for name, values in results.items()
+    }
+    return pd.DataFrame(columns, index, copy=False)
+
+
+def _spread(values: np.ndarray, places: np.ndarray, length: int) -> np.ndarray:
+    spread = np.full(length, None if values.dtype == object else np.nan, values.dtype)
+    spread[places] = values
+    return spread
+
+
+def _trained_names(names: list[str], roles: Data) -> list[str]:
+    """The columns' names in training, where the new rows do not say them."""
+    if roles.text and len(names) == 1 and not (roles.header and names[0] == roles.label):
+        return [roles.text]
+    if not (roles.label and roles.label.isdigit()):
+        return names
+    named = (*(getattr(roles, role) for role in ROLES), *roles.drop, *roles.columns)
+    last = max(int(name) for name in named if name and name.isdigit())
+    if names == [str(place) for place in range(last)]:  # one column short: the label is absent
+        return [str(place) for place in range(last + 1) if place != int(roles.label)]
+    return names

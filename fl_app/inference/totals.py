@@ -1,0 +1,50 @@
+"""What the rows scored so far add up to."""
+
+import numpy as np
+
+from fl_app.data.conventions import Evidence
+from fl_app.inference.model import Model
+from fl_app.log import log
+from fl_app.protocol.metrics import Scores
+from fl_app.tasks.task import Rows
+
+_FEW_KNOWN = 0.05  # the share of a column's cells below which the model cannot use it
+
+
+class Totals:
+    """The metrics of the labelled rows, and signs that the rows are unlike those of training."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.evidence = Evidence()
+        classes = len(model.spec.agreed.classes)
+        self.scores = Scores(np.zeros(Scores.size(classes)), classes)
+        self.other_labels = 0  # rows whose label is none of the classes
+        self.unseen = 0  # words or categories that the schema lacks
+        self.values = 0  # all words or categories
+        self.unusable_columns: dict[str, None] = {}
+
+    def add(self, rows: Rows, logits: np.ndarray) -> None:
+        """Count these rows, whose logits are (len(rows), classes)."""
+        schema, encoder = self.model.spec.agreed, self.model.encoder
+        labels = self.model.task.targets(rows, schema)
+        known = labels >= 0
+        self.scores.vector[:] += Scores.of(logits[known], labels[known]).vector
+        self.other_labels += int((~known & (rows.labels.codes >= 0)).sum())
+
+        unseen, values = encoder.unseen(rows, schema)
+        self.unseen += unseen
+        self.values += values
+        for name, recognised in encoder.recognised(rows, schema).items():
+            if recognised + 1 <= _FEW_KNOWN * len(rows):
+                self.unusable_columns[name] = None
+
+    def warn(self, where: str) -> None:
+        """Log what the user should know of the rows."""
+        self.evidence.warn(where)
+        for name in self.unusable_columns:
+            log.warning(
+                'Hardly any cell of "%s" is like those in training, so the model cannot use '
+                "it; is it blank, or spelled differently?",
+                name,
+            )

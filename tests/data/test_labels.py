@@ -1,0 +1,71 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from fl_app.config.compose import compose
+from fl_app.data.labels import class_indices, merge_classes, merge_parties
+from fl_app.errors import UserError
+from fl_app.tasks.population import load_population
+
+
+@pytest.mark.parametrize(
+    ("parties", "classes"),
+    [
+        (["0 1", "N Y", "f t", "-1 1", "no yes"], ("0", "1")),
+        (["0 1", "n"], ("0", "1")),
+        (["-1 1", "-1 1"], ("-1", "1")),
+        (["-1 0 1", "0 1"], ("0", "1", "-1")),
+        (["F N"], ("F", "N")),
+        (["1 1,000 1.0 1.00"], ("1", "1,000")),
+    ],
+)
+def test_spellings_of_a_class_are_merged(parties, classes):
+    assert merge_parties([party.split() for party in parties]) == classes
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes", "places"),
+    [
+        ("Y n t F -1 maybe", "0 1", [1, 0, 1, 0, 0, -1]),
+        ("-1 0 1", "0 1", [-1, 0, 1]),
+        ("-1 0 1", "-1 1", [0, -1, 1]),
+        ("N F", "N F", [0, 1]),
+    ],
+)
+def test_labels_find_their_class(labels, classes, places):
+    assert class_indices(pd.Categorical(labels.split()), classes.split()).tolist() == places
+
+
+def test_a_class_keeps_the_same_name_in_any_order():
+    assert merge_classes(["Y", "1", "N", "0"]) == merge_classes(["0", "N", "1", "Y"]) == ("0", "1")
+
+
+def population(folder, *overrides, **files):
+    for name, labels in files.items():
+        frame = pd.DataFrame({"x": np.arange(len(labels)) / 7, "y": labels})
+        frame.to_csv(folder / f"{name}.csv", index=False)
+    return load_population(compose([f"data.path={folder}", "data.label=y", *overrides]))
+
+
+def test_files_that_spell_their_labels_differently_share_two_classes(tmp_path):
+    found = population(tmp_path, a=[0, 1] * 9, b=["N", "Y"] * 9, c=["f", "t"] * 9, d=[-1, 1] * 9)
+    assert found.dataset.classes == ("0", "1")
+    assert class_indices(found.dataset.rows.labels, ("0", "1")).tolist() == [0, 1] * 36
+
+
+def test_a_stray_label_adds_no_class(tmp_path):
+    labels = ["ham"] * 400 + ["spam"] * 50 + ["hm"]
+    found = population(tmp_path, a=labels)
+    assert (found.dataset.classes, len(found.rows)) == (("ham", "spam"), 450)
+    assert len(population(tmp_path, "data.classes=ham,spam,hm").rows) == 451
+    with pytest.raises(UserError, match=r'"hm".*data\.classes'):
+        population(tmp_path, "dp=record", "dp.epsilon=1")
+    assert len(population(tmp_path, a=labels + ["hm"] * 9).dataset.classes) == 3
+
+
+def test_codes_in_one_file_are_codes_in_all(tmp_path):
+    (tmp_path / "a.csv").write_text("zip,y\n10115,0\n20095,1\n")
+    (tmp_path / "b.csv").write_text("zip,y\n10115,0\n01067,1\n")
+    dataset = population(tmp_path).dataset
+    assert dataset.roles.contracts[0].kind == "category"
+    assert dataset.rows["zip"][0] == dataset.rows["zip"][2]

@@ -1,0 +1,215 @@
+"""A row's score depends on that row alone, and an unreadable cell is never scored."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import fl_app
+from fl_app.errors import UserError
+from fl_app.inference import files
+
+DATA = Path(__file__).parents[2] / "data"
+SORT_CODES = ["20-10-15", "30-11-22", "09-01-28", "40-47-84"]
+
+
+def payments(rows=900):
+    """Generated. Each column says something about the label, and each invites a misreading."""
+    rng = np.random.default_rng(0)
+    amount, hour = rng.integers(1, 900_000, rows) / 100, rng.integers(0, 12, rows)
+    amount[::3] = amount[::3].round(-2)
+    day = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(0, 360, rows), "D")
+    code, version = rng.choice(SORT_CODES, rows), rng.choice(["3.1", "3.10", "4"], rows)
+    risk = amount / 3000 + 2 * (hour == 2) + 2 * (code == SORT_CODES[0]) + 2 * (version == "3.10")
+    german = str.maketrans(",.", ".,")
+    return pd.DataFrame(
+        {
+            "amount": [f"{a:,.2f}".removesuffix(".00").translate(german) for a in amount],
+            "hour": [f"{h:02}" for h in hour],
+            "day": day.strftime("%d/%m/%Y"),
+            "sort_code": code,
+            "version": version,
+            "country": rng.choice(["NO", "SE", "DK"], rows),
+            "fraud": (risk + day.month / 12 + rng.normal(size=rows) > 4).astype(int),
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """For each task its run folder, and its training rows as text."""
+    folder = tmp_path_factory.mktemp("runs")
+    events = pd.read_csv(DATA / "journeys.csv", dtype=str)
+    events["time"] = events["step"].str.zfill(2) + "/01/2024"
+    tables = {
+        "fraud": (payments(), "data.label=fraud"),
+        "spam": (pd.read_csv(DATA / "messages.tsv", sep="\t"), "data.label=label data.text=text"),
+        "journey": (
+            events[events["step"].astype(int) < 32],
+            "data.case=case data.activity=activity data.order=time data.attributes=age,owner",
+        ),
+    }
+    runs = {}
+    for task, (frame, roles) in tables.items():
+        frame.to_csv(folder / f"{task}.csv", index=False)
+        overrides = f"task={task} data.path={folder / task}.csv rounds=15 output={folder / task}"
+        runs[task] = fl_app.train(*overrides.split(), *roles.split()).folder, frame
+    return runs
+
+
+@pytest.fixture
+def model(trained):
+    return fl_app.load(trained["fraud"][0])
+
+
+@pytest.fixture
+def predict(cli, trained):
+    def predict(frame, *options, fails=False):
+        frame.to_csv("new.csv", index=False)
+        paths = f"run={trained['fraud'][0]}", "input=new.csv", "output=out.csv"
+        printed = cli("predict", *paths, *options, fails=fails)
+        return printed if fails else pd.read_csv("out.csv")
+
+    return predict
+
+
+def chances(table):
+    return table.filter(like="p_").to_numpy()
+
+
+@pytest.mark.parametrize("task", ["fraud", "spam", "journey"])
+def test_a_score_is_the_same_alone_in_any_company_and_from_any_source(cli, trained, task):
+    run, frame = trained[task]
+    model = fl_app.load(run)
+    expected = model.predict(frame)
+    units = frame["case"] if task == "journey" else frame.index.to_series()
+
+    @settings(derandomize=True, deadline=None, database=None, max_examples=6)
+    @given(st.sets(st.sampled_from(sorted(set(units))), min_size=1, max_size=5), st.randoms())
+    def check(chosen, random):
+        labels = list(frame.index[units.isin(chosen)])
+        random.shuffle(labels)
+        some = frame.loc[labels]
+        found = [model.predict(some), model.predict(some.to_dict("records"))]
+        for name, write in {"a.csv": some.to_csv, "a.xlsx": some.to_excel}.items():
+            write(name, index=False)
+        some.to_parquet("a.parquet", index=False)
+        for name in ("a.csv", "a.xlsx", "a.parquet"):
+            cli("predict", f"run={run}", f"input={name}", "output=out.csv")
+            found.append(pd.read_csv("out.csv"))
+        for table in found:
+            np.testing.assert_allclose(chances(table), chances(expected.loc[labels]), atol=1e-5)
+
+    check()
+
+
+def test_training_stores_each_columns_contract(model):
+    contracts = {contract.key: contract for contract in model.model.spec.roles.contracts}
+    assert (contracts["amount"].kind, contracts["amount"].decimal) == ("number", ",")
+    assert (contracts["day"].kind, contracts["day"].dayfirst) == ("date", True)
+    assert {contracts[key].kind for key in ("hour", "sort_code", "version", "country")} == {
+        "category"
+    }
+
+
+ROW = {"amount": "7.500", "hour": "02", "day": "01/02/2024"}
+ROW |= {"sort_code": "30-11-22", "version": "3.1", "country": "NO"}
+
+
+@pytest.mark.parametrize(
+    "same",
+    [
+        *({"amount": amount} for amount in (7500, "7500", "7,500.00", "7.500,00 €")),
+        *({"hour": hour} for hour in (2, 2.0, "2")),
+        *({"day": day} for day in ("2024-02-01", pd.Timestamp("2024-02-01"), "1 Feb 2024")),
+        {"version": 3.1},
+        {"country": " no"},
+    ],
+)
+def test_a_cell_keeps_its_meaning_in_another_spelling(model, same):
+    expected = chances(model.predict(ROW))
+    for rows in ROW | same, pd.DataFrame([ROW | same]):
+        np.testing.assert_allclose(chances(model.predict(rows)), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("other", [{"version": "3.10"}, {"sort_code": "20-10-15"}])
+def test_codes_that_look_alike_differ(model, other):
+    row = ROW | {"amount": 3000, "hour": "05"}
+    assert model.predict(row | other)["p_1"][0] > model.predict(row)["p_1"][0] + 0.05
+
+
+@pytest.mark.parametrize(
+    ("cell", "setting"),
+    [({"amount": "12.5"}, "data.decimal=,"), ({"day": "02/13/2024"}, "data.dayfirst=true")],
+)
+def test_a_contradiction_beside_ambiguous_cells_stops_in_any_chunk(
+    model, predict, monkeypatch, cell, setting
+):
+    plain = ROW | {"amount": "5", "day": "2024-01-01"}
+    frame = pd.DataFrame([ROW, *[plain] * 30, plain | cell])
+    monkeypatch.setattr(files, "_ROWS_AT_ONCE", 10)
+    assert setting in predict(frame, fails=True)
+    with pytest.raises(UserError, match=setting):
+        model.predict(frame.to_dict("records"))
+    assert len(predict(frame[1:])) == 31
+    assert predict(frame, setting)["p_1"][0] == pytest.approx(model.predict(ROW)["p_1"][0], 1e-5)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        *({"amount": text} for text in ("abc", "950.10 PLN", "$", "no", "n/a", "#DIV/0!", np.inf)),
+        *({"day": day} for day in ("32/01/2024", 45322, "2024-02-01 10:00 IST")),
+    ],
+)
+def test_an_unreadable_cell_gets_a_note_and_no_score(model, predict, monkeypatch, cell):
+    rows = [*[ROW] * 5, ROW | cell]
+    monkeypatch.setattr(files, "_ROWS_AT_ONCE", 2)
+    for table in model.predict(rows), predict(pd.DataFrame(rows)):
+        assert table["problem"].notna().tolist() == [False] * 5 + [True]
+        assert table["problem"][5].startswith(f'{next(iter(cell))}: "')
+        assert table.drop(columns="problem").isna().all(axis=1).tolist() == [False] * 5 + [True]
+
+
+def test_a_new_category_or_an_empty_cell_is_no_problem(model):
+    assert "problem" not in model.predict(ROW | {"country": "FI", "amount": None, "hour": "x"})
+
+
+def test_a_kept_column_does_not_take_a_results_name(predict):
+    table = predict(pd.DataFrame([ROW | {"prediction": "a", "p_1": "b"}]), "keep=prediction,p_1")
+    assert list(table) == ["prediction (input)", "p_1 (input)", "prediction", "p_0", "p_1"]
+
+
+def test_training_and_inspect_count_the_cells_that_do_not_fit(cli):
+    frame = payments(300)
+    frame.loc[[7, 9], "amount"] = "ask Bo"
+    frame.to_csv("a.csv", index=False)
+    printed = " ".join(cli("inspect", "data.path=a.csv", "data.label=fraud").split())
+    assert 'but 2 of its cells do not, such as "ask Bo"' in printed
+    assert '2 unfit, such as "ask Bo"' in printed
+
+
+@pytest.mark.parametrize("centre", [1_700_000_000, -1_700_000_000_000])
+def test_large_numbers_that_differ_little_keep_their_information(federate, tmp_path, centre):
+    rng = np.random.default_rng(0)
+    offset = rng.integers(-100, 100, 2000)
+    frame = pd.DataFrame({"x": centre + offset, "y": offset + rng.normal(0, 20, 2000) > 0})
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    result = federate(f"data.path={tmp_path / 'a.csv'}", "data.label=y").result
+    assert result["test"]["auc"] > 0.95
+
+
+@pytest.mark.parametrize("part", ["weights.safetensors", "schema.json"])
+def test_a_damaged_model_is_refused(model, tmp_path, part):
+    model.model.save(tmp_path / "model")
+    fl_app.load(tmp_path)
+    content = (tmp_path / "model" / part).read_bytes()
+    changed = content.replace(b'"decimal":","', b'"decimal":"."', 1)
+    (tmp_path / "model" / part).write_bytes(
+        changed if "json" in part else content[:-64] + bytes(64)
+    )
+    with pytest.raises(UserError, match="damaged"):
+        fl_app.load(tmp_path)
