@@ -135,8 +135,9 @@ def _kind(column: pd.Series, cells: np.ndarray) -> ColumnKind | None:
     words = spelled[cells["kind"] == Kind.TEXT]
     if len(dates) > len(numbers):
         # Sort codes such as 20-10-15 show themselves by others such as 40-47-84.
-        impossible = sum(map(looks_like_date, words.unique()))
-        fits = _prevail(dates, words, len(cells)) and impossible <= 1 + len(np.unique(dates)) / 10
+        impossible = words[[looks_like_date(word) for word in words]]
+        are_codes = len(impossible) > 1 and impossible.nunique() > len(np.unique(dates)) / 10
+        fits = _prevail(dates, words, len(cells)) and not are_codes
         return "date" if fits else _category_or_text(cells)
     if _prevail(numbers, words, len(cells)) and not _are_codes(spelled, cells):
         kind = _number_or_flag(numbers)

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal, Self
@@ -24,6 +24,7 @@ from fl_app.tasks.task import Rows, Schema, Task, build
 
 _OWN_PACKAGES = ("fl_app.tasks.", "fl_app.learners.")
 _ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE_AS_ARRAYS = 100_000
 
 
 class ModelSpec(Frozen):
@@ -161,14 +162,15 @@ def module_logits(module: nn.Module, inputs: Inputs, rows: np.ndarray) -> np.nda
     """(len(rows), classes) float32, in evaluation mode and in bounded memory."""
     if module.training:
         module.eval()
-    starts = range(0, max(1, len(rows)), _ROWS_AT_ONCE)
-    blocks = [_batch_logits(module, inputs[rows[at : at + _ROWS_AT_ONCE]]) for at in starts]
+    # The trees and the linear models also work on arrays, which spares PyTorch's overhead.
+    direct = type(module).__module__.startswith(_OWN_PACKAGES) and hasattr(type(module), "logits")
+    logits: Any = module.logits if direct else partial(_forward, module)
+    size = _ROWS_AT_ONCE_AS_ARRAYS if direct else _ROWS_AT_ONCE
+    blocks = [logits(inputs[rows[at : at + size]]) for at in range(0, max(1, len(rows)), size)]
     return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
 
 
-def _batch_logits(module: nn.Module, batch: Any) -> np.ndarray:
-    if type(module).__module__.startswith(_OWN_PACKAGES) and hasattr(type(module), "logits"):
-        return module.logits(batch)  # type: ignore[operator]  # the same without PyTorch's overhead
+def _forward(module: nn.Module, batch: Any) -> np.ndarray:
     with torch.no_grad():
         return module(as_tensor(batch)).float().numpy()
 

@@ -43,12 +43,12 @@ def trained(tmp_path_factory):
     """For each task its run folder, and its training rows as text."""
     folder = tmp_path_factory.mktemp("runs")
     events = pd.read_csv(DATA / "journeys.csv", dtype=str)
-    events["time"] = events["step"].str.zfill(2) + "/01/2024"
+    events["time"] = (events["step"].astype(int) + 9).astype(str) + "/01/2024"
     tables = {
         "fraud": (payments(), "data.label=fraud"),
         "spam": (pd.read_csv(DATA / "messages.tsv", sep="\t"), "data.label=label data.text=text"),
         "journey": (
-            events[events["step"].astype(int) < 32],
+            events[events["step"].astype(int) < 20],
             "data.case=case data.activity=activity data.order=time data.attributes=age,owner",
         ),
     }
