@@ -64,7 +64,7 @@ def write_results(tables: Iterable[pd.DataFrame], file: BinaryIO) -> Written:
     problems, first = 0, ""
     with TemporaryFile() as spool:  # it has no name, so nobody else can have written the pickles
         for table in tables:
-            places = np.flatnonzero(table[PROBLEM].notna()) if PROBLEM in table else []
+            places = np.flatnonzero(table[PROBLEM].notna() if PROBLEM in table else [])
             if len(places) and not problems:
                 first = f"row {sum(sizes) + places[0] + 1:,}, {table[PROBLEM].iloc[places[0]]}"
             problems += len(places)

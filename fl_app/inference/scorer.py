@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -27,7 +27,7 @@ _TEXT = pd.api.types.pandas_dtype("str")
 
 # The output's columns. Texts are object arrays; a row without a result has None or NaN.
 Results = dict[str, np.ndarray]
-Table = pd.DataFrame | Records
+Table: TypeAlias = pd.DataFrame | Records
 
 
 @dataclass(frozen=True)

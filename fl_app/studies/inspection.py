@@ -124,7 +124,7 @@ def _describe(cells: pd.Series, kinds: np.ndarray, contract: Contract, evidence:
         return "ambiguous"
     if contract.kind is None:
         return " and ".join(Kind(kind).name.lower() for kind in np.unique(kinds) if kind) or "empty"
-    words = ["number" if contract.kind == "flag" else contract.kind]
+    words: list[str] = ["number" if contract.kind == "flag" else contract.kind]
     if contract.decimal == "," and any(setting == "decimal" for setting, _ in evidence.examples):
         words.append("decimal comma")
     if evidence.counts["dayfirst", Sign.AMBIGUOUS]:
