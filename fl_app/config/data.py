@@ -6,10 +6,12 @@ A new column role is one line in `Data`, and its default in conf/config.yaml.
 from enum import Enum, auto
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from fl_app.config.contract import Contract
+from fl_app.config.durations import Duration, ascending, whole_days
 from fl_app.config.frozen import Count, Frozen
+from fl_app.config.pairs import Pairs
 
 
 class Tag(Enum):
@@ -29,6 +31,8 @@ class Tag(Enum):
 
 Text = str | None
 Names = tuple[str, ...]
+WINDOWS = ("1h", "1d", "7d", "30d")
+COUNTERPARTY_WINDOWS = ("7d", "14d", "28d")
 
 
 class Reading(Frozen):
@@ -42,6 +46,9 @@ class Reading(Frozen):
     decimal: Literal[".", ","] | None = None
     dayfirst: bool | None = None
     sheet: Text = None
+    rename: Pairs = ()
+    relabel: Pairs = ()
+    lacks: Names = ()
 
 
 class Data(Reading):
@@ -60,10 +67,21 @@ class Data(Reading):
     cutoff: Annotated[Text, Tag.JOURNEY] = None
     attributes: Annotated[Names, Tag.MODEL, Tag.NARROWS, Tag.JOURNEY] = ()
     client: Annotated[Text, Tag.ROLE] = None
-    time: Annotated[Text, Tag.ROLE, Tag.SPLIT] = None
+    time: Annotated[Text, Tag.ROLE, Tag.MODEL, Tag.SPLIT] = None
     group: Annotated[Text, Tag.ROLE, Tag.SPLIT] = None
     split: Annotated[Text, Tag.ROLE] = None
     weight: Annotated[Text, Tag.ROLE, Tag.SPAM, Tag.FRAUD] = None
+    entity: Annotated[Text, Tag.ROLE, Tag.MODEL, Tag.FRAUD] = None
+    amount: Annotated[Text, Tag.ROLE, Tag.FEATURE, Tag.MODEL, Tag.FRAUD] = None
+    counterparty: Annotated[Text, Tag.ROLE, Tag.MODEL, Tag.FRAUD] = None
+    label_delay: Annotated[Duration | None, Tag.MODEL, Tag.FRAUD] = None
+    windows: Annotated[Names, AfterValidator(ascending), Tag.MODEL, Tag.SERVER, Tag.FRAUD] = WINDOWS
+    counterparty_windows: Annotated[
+        Names, AfterValidator(whole_days), Tag.MODEL, Tag.SERVER, Tag.FRAUD
+    ] = COUNTERPARTY_WINDOWS
+    # True in stored runs that lack it, which used every column as it stood.
+    raw: Annotated[bool, Tag.MODEL, Tag.SERVER, Tag.FRAUD] = True
+    accept: Names = ()
     columns: Annotated[Names, Tag.MODEL, Tag.NARROWS, Tag.FRAUD] = ()
     drop: Annotated[Names, Tag.NARROWS, Tag.FRAUD] = ()
     categories: Annotated[Names, Tag.MODEL, Tag.SERVER] = ()
@@ -92,4 +110,10 @@ def _of_type(annotation: object) -> Names:
 
 ROLES = tagged(Tag.ROLE)
 LISTS = _of_type(Names)  # typed as `a,b`
-TEXTS = (*_of_type(Text), "decimal")  # taken as typed, without Hydra's grammar
+TEXTS = (
+    *_of_type(Text),
+    "decimal",
+    "rename",
+    "relabel",
+    "label_delay",
+)  # taken as typed, without Hydra's grammar

@@ -129,12 +129,13 @@ def _detect_delimiter(sample: list[str], extension: str) -> str:
     found = Detector().detect(text, delimiters=choices, method="consistency")
     if found is None:
         raise UserError("its separator is unclear, so set data.delimiter")
-    if found.delimiter and found.delimiter in sample[0]:
-        return found.delimiter
+    delimiter = found.delimiter or NO_DELIMITER
+    if delimiter in sample[0]:
+        return delimiter
     # The first line is a title above the table, or else the header of a single column of texts.
-    usual = found.delimiter and 2 * sum(found.delimiter in line for line in sample) > len(sample)
-    if usual and (extension != ".tsv" or found.delimiter == "\t"):
-        return found.delimiter
+    usual = 2 * sum(delimiter in line for line in sample) > len(sample)
+    if usual and (extension != ".tsv" or delimiter == "\t"):
+        return delimiter
     return NO_DELIMITER
 
 

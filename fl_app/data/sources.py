@@ -9,12 +9,16 @@ import pandas as pd
 from fl_app.config.settings import Data, Settings
 from fl_app.data import generated, named
 from fl_app.data.files import file_name, find_files, group_partitions
+from fl_app.data.harmonising import harmonised
 from fl_app.data.reading import read_chunks, read_table
+from fl_app.data.transactions import transactions
+
+_GENERATED = ("demo", "fedprox_synthetic", "transactions")
 
 
 def is_generated(settings: Settings) -> bool:
     """Whether the rows are made up here, and come from no file."""
-    return not settings.data.path and settings.dataset in ("demo", "fedprox_synthetic")
+    return not settings.data.path and settings.dataset in _GENERATED
 
 
 def describe(settings: Settings) -> str:
@@ -28,7 +32,12 @@ def identity(settings: Settings) -> object:
     """Differs whenever `tables` would give something else."""
     if is_generated(settings):
         cut = bool(settings.num_clients or settings.partition.name)
-        return settings.data, settings.dataset, cut, settings.dataset == "demo" or settings.seed
+        return (
+            settings.data,
+            settings.dataset,
+            cut,
+            settings.dataset != "fedprox_synthetic" or settings.seed,
+        )
     stamps = [(file, file.stat().st_mtime_ns, file.stat().st_size) for file in _files(settings)]
     return settings.data, stamps
 
@@ -46,11 +55,14 @@ def tables(settings: Settings, head: int | None = None) -> Iterator[tuple[str, p
                 frame = next(read_chunks(file, data, head, parts))
             else:
                 frame = read_table(file, data, parts)
+            frame = harmonised(frame, data, name)
             yield name, frame, data
             del frame  # before the next is read
         return
     if settings.dataset == "demo":
         frame, roles = generated.demo(settings.task.name, data.size)
+    elif settings.dataset == "transactions":
+        frame, roles = transactions(data.size), {"client": "bank"}
     else:
         frame, roles = generated.fedprox_synthetic(settings.seed)
     if "client" in roles and (settings.num_clients or settings.partition.name):

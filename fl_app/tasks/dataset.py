@@ -23,6 +23,10 @@ from fl_app.data.labels import (
 from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.tasks.checks import data_warnings
+from fl_app.tasks.parties import check_columns as check_columns
+from fl_app.tasks.parties import check_shared_classes
+from fl_app.tasks.payments.clients import mark_frauds
+from fl_app.tasks.payments.history import Payments
 from fl_app.tasks.source import SourceFile, read_file
 from fl_app.tasks.task import Rows, Task
 
@@ -39,12 +43,20 @@ class Dataset:
     times: np.ndarray | None
     files: list[slice]  # each file's rows
     splits: np.ndarray | None = None  # each row's `Split`, if the data says
+    payments: Payments | None = None  # of tables with times: all their rows, labelled or not
+    labelled: np.ndarray | None = None  # where each of `rows` stands among the payments
+    left_out: tuple[str, ...] = ()  # the `column_key`s of identifiers and trends
 
 
 def read_dataset(task: Task, settings: Settings) -> Dataset:
     """Read every file of a run, and join their rows."""
     files = _in_one_spelling(_read_files(task, settings))
+    left_out = tuple(sorted({column_key(name) for file in files for name in file.left_out}))
+    if left_out:
+        files = [file.without(left_out) for file in files]
     check_columns({file.name: file.rows.columns for file in files})
+    if not (task.has_cases or settings.data.classes or settings.dp.on):
+        check_shared_classes({file.name: tuple(file.rows.labels.categories) for file in files})
     # At a site, a class that is rare there may be common elsewhere.
     if not (task.has_cases or settings.data.classes or settings.runtime == "deployment"):
         files = _without_strays(files, settings.dp.on)
@@ -59,6 +71,10 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
     for warning in data_warnings(rows, classes, first.roles):
         log.warning("%s", warning)
 
+    payments, labelled = _payments(files)
+    if payments and first.roles.counterparty:
+        payments = mark_frauds(payments, labelled, rows.labels, classes, first.roles)
+
     ends = np.cumsum([len(file.rows) for file in files]).tolist()
     return Dataset(
         rows=rows,
@@ -69,19 +85,10 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
         times=_end_to_end([file.times for file in files]),
         files=[slice(start, end) for start, end in zip([0, *ends], ends, strict=False)],
         splits=_end_to_end([file.splits for file in files]),
+        payments=payments,
+        labelled=labelled if payments else None,
+        left_out=left_out,
     )
-
-
-def check_columns(columns: dict[str, tuple[str, ...]]) -> None:
-    """Refuse parties whose columns differ in more than order and spelling."""
-    holders = {column_key(name): (name, party) for party in columns for name in columns[party]}
-    for party, names in columns.items():
-        if lacking := sorted(holders.keys() - set(map(column_key, names))):
-            name, holder = holders[lacking[0]]
-            raise UserError(
-                f'{party} lacks the column "{name}" that {holder} has; add it there, or list the '
-                "shared columns in data.columns."
-            )
 
 
 def _read_files(task: Task, settings: Settings, codes: Collection[str] = ()) -> list[SourceFile]:
@@ -136,6 +143,18 @@ def _clients(files: list[SourceFile]) -> pd.Categorical | None:
         return None
     owners = np.repeat(np.arange(len(files)), [len(file.rows) for file in files])
     return pd.Categorical.from_codes(owners, [file.name for file in files])
+
+
+def _payments(files: list[SourceFile]) -> tuple[Payments | None, np.ndarray]:
+    """All files' payments, and where each labelled row stands among them."""
+    parts, places, start = [], [np.zeros(0, np.int64)], 0
+    for number, file in enumerate(files):
+        if file.payments:
+            owners = file.payments.owners + np.uint64(0 if file.roles.client else number)
+            parts.append(replace(file.payments, owners=owners))
+            places.append(start + file.rows.positions)
+            start += len(file.payments)
+    return Payments.join(parts) if parts else None, np.concatenate(places)
 
 
 def _end_to_end(parts: list[np.ndarray | None]) -> np.ndarray | None:

@@ -11,6 +11,8 @@ from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.tasks.encoders.cells import hash_rows, read_cells
 from fl_app.tasks.encoders.table import TableTask
+from fl_app.tasks.payments.features import with_columns
+from fl_app.tasks.payments.reading import calendar_columns
 from fl_app.tasks.task import Rows, column, labels_of
 
 # As pandas and R save them, once or repeatedly. In a sorted file they give the label away.
@@ -44,7 +46,10 @@ class Fraud(TableTask):
         positions = np.arange(len(frame))
         # The keys decide the split, which rows without a label do not need.
         keys = hash_rows(cells, len(frame)) if data.label else positions.astype(np.uint64)
-        return Rows(cells, labels_of(frame, data, where), keys, positions, columns=names)
+        rows = Rows(cells, labels_of(frame, data, where), keys, positions, columns=names)
+        if data.time and not data.raw:
+            rows = with_columns(rows, calendar_columns(frame, data, where), positions)
+        return rows
 
 
 def _named(frame: pd.DataFrame, name: str, setting: str, where: str) -> list[str]:

@@ -18,12 +18,17 @@ from fl_app.log import log
 from fl_app.randomness import hash_texts
 from fl_app.tasks.checks import misread
 from fl_app.tasks.encoders.cells import Kind, moments, read_cells
+from fl_app.tasks.fraud import Fraud
+from fl_app.tasks.identifiers import identifiers_among, trends_among, without_columns
+from fl_app.tasks.payments.features import has_history
+from fl_app.tasks.payments.history import Payments
+from fl_app.tasks.payments.reading import read_payments, read_times
 from fl_app.tasks.task import Rows, Task, column
 
 
 @dataclass(frozen=True)
 class SourceFile:
-    """One file's usable rows. The last three fields have an entry for each, if the file says."""
+    """One file's usable rows, with their `clients`, `times` and `splits` if the file says."""
 
     name: str
     roles: Data  # with the file's own contracts
@@ -32,6 +37,8 @@ class SourceFile:
     clients: pd.Categorical | None
     times: np.ndarray | None
     splits: np.ndarray | None
+    payments: Payments | None = None  # of a table with times: all its rows, labelled or not
+    left_out: tuple[str, ...] = ()  # identifiers and trends
 
     def take(self, index: np.ndarray) -> Self:
         """The file with only the rows at these places."""
@@ -44,6 +51,13 @@ class SourceFile:
             splits=None if self.splits is None else self.splits[index],
         )
 
+    def without(self, keys: Collection[str]) -> Self:
+        """The file without the features that have these `column_key`s."""
+        inputs = {key: cells for key, cells in self.rows.inputs.items() if key not in keys}
+        columns = tuple(name for name in self.rows.columns if column_key(name) not in keys)
+        rows = replace(self.rows, inputs=inputs, columns=columns)
+        return replace(self, rows=rows, roles=without_columns(self.roles, keys, self.name))
+
 
 def read_file(
     task: Task, name: str, frame: pd.DataFrame, data: Data, private: bool, codes: Collection[str]
@@ -52,22 +66,57 @@ def read_file(
 
     `codes` are further columns to take for categories. Under DP the reading is `private`.
     """
+    chooses_columns = isinstance(task, Fraud) and not (data.raw or data.columns)
     data = task.roles(frame, data, name)
+    left_out = identifiers_among(frame, data, private, name) if chooses_columns else ()
+    data = without_columns(data, left_out, name)
     for wanted in data.categories:
         find_column(frame.columns, wanted, "data.categories", name)
     with_codes = data.but(categories=(*data.categories, *codes))
     data = data.but(contracts=settle(frame, _typed_columns(frame, data), with_codes, private))
+
+    if isinstance(task, Fraud) and data.time and not private:
+        data = _with_clock(frame, data, name)
 
     evidence = Evidence()
     with evidence.collected():
         rows = task.training_rows(frame, data, name, private)
         _refuse_unordered(name)
         file = _with_roles(frame, rows, data, name)
+        if isinstance(task, Fraud):
+            file = _with_payments(frame, file, private)
+    if chooses_columns and file.times is not None and not private:
+        left_out += trends_among(file.rows, file.times, data, name)
+    file = replace(file, left_out=left_out)
     evidence.check(declared_settings(data))
     evidence.warn(name)
     for doubt in misread(frame, file.rows, data):
         log.warning("%s: %s", name, doubt)
     return file if private else replace(file, roles=_with_blanks(data, file.rows))
+
+
+def _with_clock(frame: pd.DataFrame, data: Data, name: str) -> Data:
+    """A time that only counts up has no hour or weekday to learn from."""
+    _, dated = read_times(frame[:1000], data, name)
+    if dated.any():
+        return data
+    if has_history(data) or data.label_delay:
+        log.warning('%s: "%s" holds no dates, so it is taken for seconds.', name, data.time)
+    return data.but(raw=True)
+
+
+def _with_payments(frame: pd.DataFrame, file: SourceFile, private: bool) -> SourceFile:
+    """An entity's rows get one key, unless a group says otherwise and DP does not need it."""
+    data, rows = file.roles, file.rows
+    has_roles = has_history(data) or data.amount or data.label_delay
+    if not has_roles and (data.raw or not data.time):
+        return file
+    if not data.time:
+        raise UserError(f"{file.name}: data.entity, data.amount and their like need data.time.")
+    payments = read_payments(frame, data, np.zeros(len(frame), bool), file.name)
+    if data.entity and (private or not data.group):
+        rows = replace(rows, keys=payments.entities[rows.positions])
+    return replace(file, rows=rows, payments=payments)
 
 
 def _typed_columns(frame: pd.DataFrame, data: Data) -> list[str]:

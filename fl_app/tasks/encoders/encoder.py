@@ -6,10 +6,12 @@ from functools import cached_property
 from typing import Any, Self, TypeVar
 
 import numpy as np
+from pydantic import Field
 
 from fl_app.config.frozen import Frozen
 from fl_app.config.settings import ModelSettings, resolve
 from fl_app.tasks.examples import Inputs
+from fl_app.tasks.payments.risk import RiskTable
 from fl_app.tasks.rows import Rows
 
 T = TypeVar("T")
@@ -21,6 +23,7 @@ class Schema(Frozen):
     columns: tuple[str, ...]
     classes: tuple[str, ...]
     encoder: dict[str, Any]
+    risk: RiskTable | None = Field(None, exclude_if=lambda risk: risk is None)  # `share_risk`
 
     def cached(self, name: str, make: Callable[[], T]) -> T:
         """Something that follows from this schema, such as a look-up table, made only once."""

@@ -1,0 +1,46 @@
+"""A site's table in the federation's terms: `data.rename`, `data.lacks` and `data.relabel`."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from fl_app.config.data import Data, Reading
+from fl_app.data.columns import column_key
+from fl_app.data.labels import categories, label_key
+from fl_app.errors import UserError
+
+
+def harmonised(frame: pd.DataFrame, data: Data, where: str) -> pd.DataFrame:
+    """The frame with the federation's names and labels. What does not occur in it is ignored."""
+    if not (data.rename or data.lacks or data.relabel):
+        return frame
+    frame = frame.set_axis(renamed(frame.columns, data, where), axis=1)
+    by_key = {column_key(name): name for name in frame.columns}
+    for name in data.lacks:
+        if column_key(name) not in by_key:
+            frame[name] = np.nan
+    labelled = by_key.get(column_key(data.label or data.activity or ""))
+    if labelled and data.relabel:
+        frame[labelled] = _relabelled(frame[labelled], data)
+    return frame
+
+
+def renamed(names: Iterable[str], reading: Reading, where: str) -> list[str]:
+    """The federation's name for each column."""
+    targets = {column_key(old): new for old, new in reading.rename}
+    result: dict[str, str] = {}
+    for name in names:
+        new = targets.get(column_key(name), name)
+        if column_key(new) in result:
+            raise UserError(f'data.rename gives {where} two columns "{new}"; rename both.')
+        result[column_key(new)] = new
+    return list(result.values())
+
+
+def _relabelled(column: pd.Series, data: Data) -> np.ndarray:
+    """A label that is mapped to nothing becomes a blank."""
+    targets = {label_key(old): new or None for old, new in data.relabel}
+    labels = categories(column)
+    names = [targets.get(label_key(name), name) for name in labels.categories]
+    return np.array([*names, None], object)[labels.codes]

@@ -1,0 +1,116 @@
+"""A model's test results in a fraud team's terms, as sums that add up over clients."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fl_app.config.settings import Threshold
+from fl_app.data.splits import Split
+from fl_app.protocol.metrics import Scores
+from fl_app.protocol.query import Arrays, Shapes
+from fl_app.tasks.payments.features import payments_of
+from fl_app.tasks.payments.history import DAY, UNKNOWN, Payments
+from fl_app.tasks.population import Population
+
+DEFAULT_ALERT_RATE = 0.01
+_MONTHS = 2160  # from 1970
+_VALUE_UNIT = 1024  # which keeps large totals within the secure sum's range
+SHAPES: Shapes = {"value": (2,), "cards": (2,), "months": (4, _MONTHS)}
+
+# From row numbers (N,) of a population to their logits (N, 2) and their classes (N,).
+Scorer = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+def alert_sums(
+    population: Population, clients: range, score: Scorer, margin: float, budget: Threshold
+) -> Arrays:
+    """The arrays of `SHAPES` over these clients' test rows, with alerts from `margin` on."""
+    rows = population.span(Split.TEST, clients)
+    if not len(rows):
+        return {name: np.zeros(shape) for name, shape in SHAPES.items()}
+    logits, labels = score(rows)
+    margins, frauds = logits[:, 1] - logits[:, 0], labels == 1
+    alerts = margins >= margin
+    payments = payments_of(population.rows.take(rows))
+    assert payments
+    values = np.nan_to_num(abs(payments.amounts)) / _VALUE_UNIT
+    months = payments.times.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)
+    dated = (months >= 120) & (months < _MONTHS)  # smaller times count from some other start
+    counted = (np.ones(len(rows)), frauds, alerts, frauds & alerts)
+    return {
+        "value": np.array([values[frauds].sum(), values[frauds & alerts].sum()]),
+        "cards": _checked_cards(payments, margins, frauds, budget.alert_rate or DEFAULT_ALERT_RATE),
+        "months": np.stack([np.bincount(months[dated], c[dated], _MONTHS) for c in counted]),
+    }
+
+
+def describe_alerts(sums: Arrays, budget: Threshold) -> dict[str, Any]:
+    """The `payments` entry of a result, from the totals of `alert_sums`."""
+    described: dict[str, Any] = {}
+    value, caught = (sums["value"] * _VALUE_UNIT).round(2).tolist()
+    if value:
+        described |= {"fraud_value": value, "value_caught": caught}
+    checked, hits = np.rint(sums["cards"]).tolist()
+    if checked:
+        share = budget.alert_rate or DEFAULT_ALERT_RATE
+        described |= {
+            "card_share": share,
+            "cards_checked": checked,
+            "card_precision": hits / checked,
+        }
+    counts = np.rint(sums["months"]).astype(np.int64)
+    described["months"] = [
+        {"month": str(np.datetime64(month, "M"))}
+        | dict(
+            zip(("payments", "frauds", "alerts", "caught"), counts[:, month].tolist(), strict=True)
+        )
+        for month in np.flatnonzero(counts[0]).tolist()
+    ]
+    return described
+
+
+def own_threshold(
+    population: Population, client: int, score: Scorer, budget: Threshold
+) -> dict[str, Any] | None:
+    """The threshold that meets the budget on a client's validation rows, and how it tests."""
+    splits = [population.span(split, range(client, client + 1)) for split in list(Split)[1:]]
+    if not all(map(len, splits)):
+        return None
+    validation, test = (Scores.of(*score(rows)) for rows in splits)
+    if not budget.false_positive_rate:
+        budget = budget.but(alert_rate=budget.alert_rate or DEFAULT_ALERT_RATE)
+    margin = validation.choose_margin(budget)
+    metrics = test.metrics(margin)
+    return {
+        "name": population.name(client),
+        "threshold": float((1 + np.tanh(margin / 2)) / 2),
+        **budget.model_dump(exclude_none=True),
+        **{name: metrics[name] for name in ("rows", "alerts", "caught", "missed")},
+    }
+
+
+def _checked_cards(
+    payments: Payments, margins: np.ndarray, frauds: np.ndarray, share: float
+) -> np.ndarray:
+    """How many cards are checked, and how many of them had a fraud that day.
+
+    Each day each client checks this `share` of its active cards, and at least one: those with the
+    highest score.
+    """
+    table = pd.DataFrame(
+        {
+            "client": payments.owners,
+            "day": np.floor(payments.times / DAY),
+            "card": payments.entities,
+            "margin": margins,
+            "fraud": frauds,
+        }
+    )
+    cards = table[table["card"] != UNKNOWN].groupby(["client", "day", "card"]).max()
+    daily = cards.groupby(["client", "day"])["margin"]
+    checked = daily.rank(method="first", ascending=False) <= np.ceil(
+        share * daily.transform("size")
+    )
+    return np.array([checked.sum(), cards["fraud"][checked].sum()], float)

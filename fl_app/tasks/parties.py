@@ -1,0 +1,57 @@
+"""Whether the files or sites of a run fit together. The blame goes to the one that differs."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+
+from fl_app.data.columns import column_key
+from fl_app.data.labels import class_indices, merge_parties, shared_spelling
+from fl_app.errors import UserError
+
+
+def check_columns(columns: Mapping[str, tuple[str, ...]]) -> None:
+    """Refuse parties whose columns differ in more than order and spelling."""
+    keys = {party: set(map(column_key, names)) for party, names in columns.items()}
+    groups = list(keys.values())
+    usual = max(keys, key=lambda party: (groups.count(keys[party]), len(keys[party])))
+    others = f"{usual} has" if groups.count(keys[usual]) == 1 else f"{usual} has, as most do"
+    for party, names in columns.items():
+        lacking = [name for name in columns[usual] if column_key(name) not in keys[party]]
+        extra = [name for name in names if column_key(name) not in keys[usual]]
+        if lacking:
+            remedy = f'declare "data.lacks={lacking[0]}"'
+            if extra:
+                remedy = f'if that is its "{extra[0]}", set "data.rename={extra[0]}={lacking[0]}"'
+            raise UserError(
+                f'{party} lacks the column "{lacking[0]}" that {others}; {remedy}, or list the '
+                "shared columns in data.columns."
+            )
+        if extra:
+            raise UserError(
+                f'{party} has a column "{extra[0]}" that {usual} lacks; leave it out with '
+                "data.drop, or list the shared columns in data.columns."
+            )
+
+
+def check_shared_classes(labels: Mapping[str, tuple[str, ...]]) -> None:
+    """Refuse a party with several classes, none of which any other party has."""
+    labels = {party: names for party, names in labels.items() if names}
+    respelled = shared_spelling(list(labels.values()))
+    classes = merge_parties(list(labels.values()))
+    held = {
+        party: set(class_indices(pd.Categorical([respelled.get(n, n) for n in names]), classes))
+        for party, names in labels.items()
+    }
+    for party, own in held.items():
+        others = set().union(*(held[other] for other in held if other != party))
+        if len(own) > 1 and len(others) > 1 and not own & others:
+            theirs = [classes[place] for place in sorted(others)]
+            raise UserError(
+                f"{party} shares no class with the others: it has {_some(labels[party])}, and they "
+                f"have {_some(tuple(theirs))}. Map its labels with data.relabel=old:new, or list "
+                "all the classes in data.classes."
+            )
+
+
+def _some(names: tuple[str, ...]) -> str:
+    return ", ".join(f'"{name[:40]}"' for name in names[:4])

@@ -1,0 +1,1 @@
+"""Card payments: what a card and a counterparty did before each payment."""

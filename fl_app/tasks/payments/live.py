@@ -1,0 +1,126 @@
+"""History for a model that is told of each payment, and of each late label, as it comes."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator
+
+import numpy as np
+
+from fl_app.config.data import Data
+from fl_app.config.durations import seconds
+from fl_app.tasks.payments import features
+from fl_app.tasks.payments.history import DAY, UNKNOWN, DailyCounts, Payments
+
+MOST_ENTRIES = 1_000_000
+LATENESS = DAY  # by which a payment may come after later ones and still get its whole history
+
+
+class LiveHistory:
+    """Keeps what the features need of recent payments. It may be called from several threads.
+
+    It holds at most `limit` payments of entities, and as many days of counterparties. Beyond that
+    it forgets whoever has been quiet for longest.
+    """
+
+    def __init__(self, roles: Data, limit: int = MOST_ENTRIES) -> None:
+        self.roles = roles
+        self._lock = threading.Lock()
+        reach = seconds(roles.counterparty_windows[-1]) + seconds(roles.label_delay) + LATENESS
+        self._entities = _Recent(2, seconds(roles.windows[-1]) + LATENESS, limit)  # time, amount
+        self._counterparties = _Recent(3, reach / DAY + 1, limit)  # day, payments, frauds
+
+    def observe(self, payments: Payments) -> dict[str, np.ndarray]:
+        """The features of new payments, as `history_columns` gives them. They are remembered."""
+        with self._lock:
+            columns = dict(self._entity_columns(payments)) if self.roles.entity else {}
+            if self.roles.counterparty:
+                columns.update(self._counterparty_columns(payments))
+            self._remember(payments)
+        return columns
+
+    def remember(self, payments: Payments) -> None:
+        """Take in earlier payments with their labels, without scoring them."""
+        with self._lock:
+            self._remember(payments)
+
+    def label(self, payments: Payments) -> None:
+        """Take in the labels of payments that were seen without one. Give each label once."""
+        with self._lock:
+            self._count(payments.take(payments.frauds), 0)
+
+    def _entity_columns(self, payments: Payments) -> features.Columns:
+        entities, kept = self._entities.gather(payments.own(payments.entities))
+        blank = np.zeros(len(entities), np.uint64)
+        earlier = Payments(kept[:, 0], entities, kept[:, 1], blank, blank.astype(bool), blank)
+        for name, values in features.entity_columns(Payments.join([earlier, payments]), self.roles):
+            yield name, values[len(earlier) :]
+
+    def _counterparty_columns(self, payments: Payments) -> features.Columns:
+        new = payments.own(payments.counterparties)
+        counterparties, kept = self._counterparties.gather(new)
+        entries = np.concatenate([kept, _daily_entries(payments, 1)])
+        counts = DailyCounts.of(np.concatenate([counterparties, new]), *entries.T)
+        return features.counterparty_columns(payments, self.roles, counts)
+
+    def _remember(self, payments: Payments) -> None:
+        entries = np.column_stack([payments.times, payments.amounts])
+        for entity, own in _grouped(payments.own(payments.entities), entries):
+            self._entities.put(entity, np.concatenate([self._entities.get(entity), own]))
+        self._count(payments, 1)
+
+    def _count(self, payments: Payments, weight: int) -> None:
+        entries = _daily_entries(payments, weight)
+        for counterparty, own in _grouped(payments.own(payments.counterparties), entries):
+            both = np.concatenate([self._counterparties.get(counterparty), own])
+            days, day = np.unique(both[:, 0], return_inverse=True)
+            sums = [np.bincount(day, both[:, 1]), np.bincount(day, both[:, 2])]
+            self._counterparties.put(counterparty, np.column_stack([days, *sums]))
+
+
+class _Recent:
+    """For each key a (n, width) array of entries, whose first column is their time."""
+
+    def __init__(self, width: int, reach: float, limit: int) -> None:
+        self._none = np.empty((0, width))
+        self._reach = reach
+        self._limit = limit
+        self._size = 0
+        self._entries: OrderedDict[int, np.ndarray] = OrderedDict()
+
+    def get(self, key: int) -> np.ndarray:
+        return self._entries.get(key, self._none)
+
+    def gather(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """All entries of these keys: (M,) the key of each, and (M, width) the entries."""
+        distinct = list(set(keys.tolist()))
+        found = list(map(self.get, distinct))
+        owners = np.repeat(np.array(distinct, np.uint64), list(map(len, found)))
+        return owners, np.concatenate([self._none, *found])
+
+    def put(self, key: int, entries: np.ndarray) -> None:
+        # Counting back from the last but one keeps a single wrong date from erasing the rest.
+        latest = np.sort(entries[:, 0])[-2:][0]
+        entries = entries[entries[:, 0] >= latest - self._reach][-self._limit :]
+        self._size += len(entries) - len(self._entries.pop(key, self._none))
+        self._entries[key] = entries
+        while self._size > self._limit:
+            _, forgotten = self._entries.popitem(last=False)
+            self._size -= len(forgotten)
+
+
+def _daily_entries(payments: Payments, weight: int) -> np.ndarray:
+    """(N, 3): each payment's day, what it adds to that day's payments, and to its frauds."""
+    days = np.floor(payments.times / DAY)
+    return np.column_stack([days, np.full(len(days), weight), payments.frauds])
+
+
+def _grouped(keys: np.ndarray, entries: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each known key with those of its entries that have a time, the longest quiet key first."""
+    usable = np.flatnonzero((keys != UNKNOWN) & ~np.isnan(entries[:, 0]))
+    if not len(usable):
+        return
+    order = usable[np.lexsort((entries[usable, 0], keys[usable]))]
+    ends = np.append(np.flatnonzero(np.diff(keys[order])) + 1, len(order))
+    for group in np.argsort(entries[order[ends - 1], 0]).tolist():
+        members = order[ends[group - 1] if group else 0 : ends[group]]
+        yield int(keys[members[0]]), entries[members]

@@ -1,0 +1,88 @@
+"""The times, cards, amounts and counterparties of a table."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fl_app.config.data import Data
+from fl_app.data.codes import word_of
+from fl_app.data.labels import categories
+from fl_app.data.records import Cells
+from fl_app.data.values import text_of
+from fl_app.tasks.encoders.cells import Kind, read_cells
+from fl_app.tasks.payments.history import DAY, UNKNOWN, Payments
+from fl_app.tasks.task import column
+
+HOUR, WEEKDAY = "time: hour", "time: weekday"
+# Numbers in this range are Unix times from 1995 to 2096, in seconds or a thousandth of them.
+_UNIX = 8e8, 4e9
+
+
+def read_payments(frame: pd.DataFrame, roles: Data, frauds: np.ndarray, where: str) -> Payments:
+    """A payment for each row. `frauds` (N,) says which rows have the positive label."""
+    amounts = np.full(len(frame), np.nan)
+    if roles.amount:
+        cells = _cells(frame, roles, "amount", where)
+        amounts = np.where(cells["kind"] == Kind.NUMBER, cells["value"], np.nan)
+    entities, counterparties, owners = (
+        hash_identifiers(column(frame, roles, role, where))
+        if getattr(roles, role)
+        else np.full(len(frame), UNKNOWN)
+        for role in ("entity", "counterparty", "client")
+    )
+    times, _ = read_times(frame, roles, where)
+    return Payments(times, entities, amounts, counterparties, frauds, owners)
+
+
+def read_times(frame: pd.DataFrame, roles: Data, where: str) -> tuple[np.ndarray, np.ndarray]:
+    """(N,) seconds, NaN where blank, and (N,) whether they count from 1970.
+
+    Dates and Unix times do. Any other number is taken as it stands.
+    """
+    cells = _cells(frame, roles, "time", where)
+    is_date, is_number = cells["kind"] == Kind.DATE, cells["kind"] == Kind.NUMBER
+    values = np.where(is_number, cells["value"], np.nan)
+    values = np.where(
+        (values > 1000 * _UNIX[0]) & (values < 1000 * _UNIX[1]), values / 1000, values
+    )
+    is_unix = (values > _UNIX[0]) & (values < _UNIX[1])
+    # Rounded, since days as floats miss whole seconds by a hair.
+    seconds = np.where(is_date, np.round(cells["value"] * DAY, 3), values)
+    return seconds, is_date | is_unix
+
+
+def calendar_columns(
+    frame: pd.DataFrame, roles: Data, where: str
+) -> Iterator[tuple[str, np.ndarray]]:
+    """The hour (0 to 23) and the weekday (0 is Monday) of `data.time`."""
+    seconds, dated = read_times(frame, roles, where)
+    seconds = np.where(dated, seconds, np.nan)
+    yield HOUR, np.floor(seconds / 3600) % 24
+    yield WEEKDAY, (np.floor(seconds / DAY) + 3) % 7  # 1970 began on a Thursday
+
+
+def hash_identifiers(cells: pd.Series | Cells) -> np.ndarray:
+    """(N,) uint64 hashes that are the same at every site, with `UNKNOWN` for a blank."""
+    if isinstance(cells, Cells):
+        return np.array([_hash(text_of(cell)) for cell in cells], np.uint64)
+    distinct = categories(cells)
+    return np.array([*map(_hash, distinct.categories.tolist()), UNKNOWN], np.uint64)[distinct.codes]
+
+
+def _hash(text: str | None) -> Any:
+    word = word_of(text or "")
+    if not word or word in ("na", "n/a", "nan", "null", "none", "\\n"):
+        return UNKNOWN
+    # A spreadsheet turns 007 into 7, and pandas into 7.0.
+    digits = word.removesuffix(".0")
+    if digits.isdigit():
+        word = digits.lstrip("0")
+    return int.from_bytes(hashlib.blake2b(word.encode(errors="replace"), digest_size=8).digest())
+
+
+def _cells(frame: pd.DataFrame, roles: Data, role: str, where: str) -> np.ndarray:
+    _, cells = read_cells(frame, [getattr(roles, role)], roles, f"data.{role}", where)
+    return next(iter(cells.values()))
