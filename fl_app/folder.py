@@ -18,6 +18,11 @@ from fl_app.config.settings import Settings
 from fl_app.errors import UserError
 
 
+def cache_folder() -> Path:
+    """Where this user's downloads and embeddings are kept between runs."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "fl-app"
+
+
 def choose_folder(output: str | None, name: str) -> Path:
     """The folder for new results, which must not hold anything yet. It is not made here."""
     stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{name}-{secrets.token_hex(2)}"

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
 from fl_app.errors import UserError
+from fl_app.folder import cache_folder
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,7 @@ def fetch(name: str) -> Path:
 
 
 def _folder() -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "fl-app"
-    return Path(os.environ.get("FL_APP_DATA_DIR") or cache).expanduser().absolute()
+    return Path(os.environ.get("FL_APP_DATA_DIR") or cache_folder()).expanduser().absolute()
 
 
 def _is_intact(file: Path, source: Source) -> bool:

@@ -60,7 +60,8 @@ class Population:
     def fingerprint(self) -> int:
         """A checksum of every row and of where it was dealt."""
         rows, checksum = self.dataset.rows, zlib.crc32(str(self.dataset.classes).encode())
-        for array in (*rows.inputs.values(), rows.labels.codes, self.rows.positions, self.bounds):
+        inputs = self.task.identifying_inputs(rows)
+        for array in (*inputs, rows.labels.codes, self.rows.positions, self.bounds):
             # The memory of an object array holds addresses, which differ between processes.
             values = hash_texts(map(str, array.flat)) if array.dtype == object else array
             checksum = zlib.crc32(np.ascontiguousarray(values).view(np.uint8).data, checksum)

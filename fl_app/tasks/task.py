@@ -48,6 +48,10 @@ class Task(Encoder):
             )
         return rows
 
+    def identifying_inputs(self, rows: Rows) -> list[np.ndarray]:
+        """The inputs by which a resumed run knows its data again."""
+        return list(rows.inputs.values())
+
     def final_classes(self, schema: Schema) -> tuple[str, ...]:
         """The model's classes, once a step's counts are in `schema.encoder`."""
         return schema.classes

@@ -45,21 +45,23 @@ def test_repeated_texts_share_a_split(load):
 
 
 @pytest.mark.parametrize(("setting", "length"), [("seed=0", 96), ("task.max_words=60", 60)])
-def test_long_texts_are_read_as_far_as_most_of_them_go(federate, tmp_path, setting, length):
+def test_the_gru_reads_as_far_as_most_texts_go(federate, tmp_path, caplog, setting, length):
     opening = "dear sir or madam " * 20
     texts = [f"{opening} {('thanks', 'pay')[n % 2]} {n % 97} {n // 97}" for n in range(800)]
     texts[:40] = [f"{text} {opening * 5}" for text in texts[:40]]
     pd.DataFrame({"text": texts, "y": [0, 1] * 400}).to_csv(tmp_path / "a.csv", index=False)
-    outcome = federate(f"data.path={tmp_path}/a.csv", "task=spam", "data.label=y", setting)
+    run = f"data.path={tmp_path}/a.csv", "task=spam", "model=gru", "data.label=y"
+    outcome = federate(*run, setting)
+    assert ("Many texts go on after 60 words" in caplog.text) == (length == 60)
     assert outcome.model.spec.agreed.encoder["length"] == length
     assert (outcome.result["test"]["auc"] > 0.99) == (length == 96)
 
 
 def test_hashed_texts_equal_their_words_hashed_one_by_one():
-    texts = ["", " a,b  c ", None, "...", "免费 x " * 4, "one two three four five six seven"]
-    found = padded(hashed_texts(pd.Series(texts, dtype="str"), 6), 5)
+    texts = ["", " a,b  c ", "...", "免费 x " * 4, "one two three four five six seven"]
+    found = padded(hashed_texts(texts, 6), 5)
     for row, text in zip(found, texts, strict=True):
-        assert row.tolist() == [*hash_words(words(text or "")), 0, 0, 0, 0, 0][:5]
+        assert row.tolist() == [*hash_words(words(text)), 0, 0, 0, 0, 0][:5]
 
 
 def test_time_and_group_decide_the_split_and_are_not_features(load):
@@ -162,7 +164,6 @@ def test_a_marker_of_no_label_is_no_class(load, labels, classes):
         ({"y": range(60)}, "task=fraud", "60 numbers is taken for a class"),
         ({"x": [f"{n}70 km" for n in range(60)]}, "task=fraud", 'such as "070 km" that are read'),
         ({"x": "ab"}, "task=fraud", "only 2 different rows"),
-        ({"x": ["word " * 769]}, "task=spam", "100% of the texts go on after 768 words"),
     ],
 )
 def test_what_would_mislead_is_pointed_out(cli, columns, setting, warning):

@@ -1,4 +1,7 @@
 # @package _global_
+task:
+  buckets: 4096
+  max_words: 48 # counting the lengths would spend budget
 model:
   embedding: 16
   hidden: 16

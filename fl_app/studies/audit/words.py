@@ -23,9 +23,10 @@ from fl_app.protocol.messages import Ask, Plan, Request
 from fl_app.protocol.wire import decode, read, unpack
 from fl_app.randomness import generator
 from fl_app.runtimes.local import LocalGrid
+from fl_app.tasks.encoders.vocabulary import FIRST_WORD, PADDING
 from fl_app.tasks.encoders.words import padded
 from fl_app.tasks.population import Population
-from fl_app.tasks.spam import FIRST_WORD, PADDING, Spam
+from fl_app.tasks.spam import Spam
 from fl_app.tasks.task import build
 
 _DEVIATIONS = 3  # of the noise, that a count must reach

@@ -1,0 +1,1 @@
+"""Logistic regression from summed gradients, on n-grams, sentence embeddings or a table."""
