@@ -73,6 +73,7 @@ client:
   weight_decay: 0.0
   schedule: constant
   loss: null
+  mods: []
 
 strategy:
   name: fedavg
@@ -82,6 +83,8 @@ strategy:
   beta2: 0.99
   tau: 0.001
   bad_share: 0.25
+  personal: [output]
+  _target_: null
 
 rounds: 20
 clients_per_round: null

@@ -25,11 +25,12 @@ NETWORK_ONLY = (
 _USED_BY = {
     "strategy": {
         "strategy.mu": ["fedprox"],
-        "strategy.lr": ["fedavgm", "fedadam", "fedrmsprop"],
+        "strategy.lr": ["fedavgm", "fedadam", "fedrmsprop", "scaffold"],
         "strategy.momentum": ["fedavgm", "fedadam"],
         "strategy.beta2": ["fedadam", "fedrmsprop"],
         "strategy.tau": ["fedadam", "fedrmsprop"],
         "strategy.bad_share": ["trimmed_mean", "multikrum"],
+        "strategy.personal": ["fedper"],
     },
     "partition": {"partition.alpha": ["dirichlet", "quantity", "custom"]},
     "dp": {
@@ -48,6 +49,8 @@ def why_unused(key: str, settings: Settings) -> str | None:
         return f"task={settings.task.name}"
     if not _model_uses(key, settings):
         return f"model={settings.model.name}"
+    if section == "strategy" and settings.strategy.target:
+        return None  # its constructor decides
     for group, users in _USED_BY.items():
         chosen = getattr(settings, group).name or "iid"  # only a partition may have no name
         if key in users and chosen not in users[key]:

@@ -19,6 +19,7 @@ _FREE_ON_RESUME = (
 )
 # A run folder may come from anyone, so the classes that it names are never taken over.
 _CODE = ("task._target_", "model._target_", "model.learner")
+_TRAINING_CODE = ("strategy._target_", "client.loss", "client.mods", "partition._target_")
 # These say which cases of a log are open, on which no schema depends.
 _FREE_TASK_KEYS = ("ends", "find_open", "idle_days")
 
@@ -26,7 +27,7 @@ _FREE_TASK_KEYS = ("ends", "find_open", "idle_days")
 def resumed(stored: Values, values: Values, given: Collection[str]) -> Values:
     """The stored settings, which the command may repeat but hardly change."""
     _check_same_model(stored, values, "The run to resume")
-    _check_same_code(stored, values, _CODE, "The run to resume")
+    _check_same_code(stored, values, _CODE + _TRAINING_CODE, "The run to resume")
     for typed in given:
         if typed in ("experiment", "model") or typed.startswith("hydra"):
             continue

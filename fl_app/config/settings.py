@@ -97,34 +97,37 @@ class Client(Frozen):
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     loss: str | None = None  # the dotted name of a function of logits and labels
+    mods: tuple[str, ...] = ()  # the dotted names of Flower's client mods, the outermost first
 
 
 class Strategy(Frozen):
-    name: Literal[
-        "fedavg",
-        "fedprox",
-        "fedavgm",
-        "fedadam",
-        "fedrmsprop",
-        "cyclic",
-        "median",
-        "trimmed_mean",
-        "multikrum",
-    ]
+    """A built-in strategy by `name`, or a `_target_`. Its constructor gets the keys it names."""
+
+    model_config = ConfigDict(extra="allow")
+    name: str
+    target: str | None = Field(None, alias="_target_")
     mu: Annotated[float, Field(ge=0)]
     lr: Positive
     momentum: Decay
     beta2: Decay
     tau: Positive
     bad_share: Annotated[float, Field(gt=0, lt=0.5)]
+    personal: Annotated[tuple[str, ...], Field(min_length=1)] = ("output",)
 
-    @property
-    def robust(self) -> bool:
-        return self.name in ("median", "trimmed_mean", "multikrum")
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy(cls, values: Any) -> Any:
+        values = dict(values)
+        if values.get("_target_"):
+            values["name"] = str(values["_target_"]).replace(":", ".").rpartition(".")[2]
+        if isinstance(values.get("personal"), str | int):
+            values["personal"] = [values["personal"]]
+        return values
 
-    @property
-    def proximal(self) -> float:
-        return self.mu if self.name == "fedprox" else 0.0
+    def as_fedavg(self) -> Self:
+        """Plain averaging in its place."""
+        values = self.model_dump(include=set(type(self).model_fields))
+        return self.model_validate(values | {"name": "fedavg", "_target_": None})
 
 
 class Attack(Frozen):
@@ -188,13 +191,12 @@ class Settings(Frozen):
     resume: str | None
     init: str | None
     public_schema: str | None
-    tracking: Literal["none", "tensorboard"]
+    tracking: Literal["none", "tensorboard", "mlflow"]
     overrides: tuple[str, ...]  # as the user typed them, for the command that reports show
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
-        strategy, dp = self.strategy.name, self.dp
-        unsummed = strategy == "cyclic" or self.strategy.robust
+        dp = self.dp
         rules = {
             "split.validation and split.test leave no training rows; lower them": (
                 self.split.validation + self.split.test >= 1
@@ -202,16 +204,12 @@ class Settings(Frozen):
             "give threshold.alert_rate or threshold.false_positive_rate, not both": (
                 self.threshold.alert_rate and self.threshold.false_positive_rate
             ),
-            f"strategy={strategy} needs each client's own update, which the secure sum hides; "
-            "choose another strategy or secure_sum=false": self.secure_sum and unsummed,
             "a secure sum covers every node, so dropping clients needs secure_sum=false": (
-                self.secure_sum and (self.dropouts or (self.stragglers and strategy != "fedprox"))
+                self.secure_sum and self.dropouts
             ),
             "dp.epsilon protects nothing without dp=record or dp=client": dp.epsilon and not dp.on,
             f"dp={dp.name} needs a budget, such as dp.epsilon=2": dp.on and not dp.epsilon,
-            f"the privacy accounting does not cover strategy={strategy}; choose fedavg": (
-                dp.on and unsummed
-            ),
+            "the privacy accounting does not cover client.mods": dp.on and self.client.mods,
             "the privacy accounting does not cover stragglers, dropouts or attack.share": (
                 dp.on and (self.stragglers or self.dropouts or self.attack.share)
             ),

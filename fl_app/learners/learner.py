@@ -1,6 +1,7 @@
 """A learner: how a model is trained from sums, one round at a time."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -44,6 +45,10 @@ class Learner(ABC):
         self.settings = plan.settings
         self.schema = plan.schema
 
+    @classmethod  # noqa: B027
+    def check(cls, settings: Settings) -> None:
+        """Raise a `UserError` for settings that cannot work, before any sum is asked for."""
+
     @abstractmethod
     def start(self, init: nn.Module | None) -> Arrays:
         """The state before round 1. `init` is the model of the run that `init=` names."""
@@ -59,6 +64,15 @@ class Learner(ABC):
     def logits(self, state: Arrays, shard: Shard, rows: np.ndarray) -> np.ndarray:
         """(len(rows), classes) for these rows of a node, from the `model_keys` of a state."""
         return module_logits(self.model(state), shard.examples.inputs, rows)
+
+    @property
+    def is_personal(self) -> bool:
+        """Whether each client has a model of its own, by which `logits` scores its rows."""
+        return False
+
+    def personal_models(self, state: Arrays, shard: Shard) -> Iterator[nn.Module]:
+        """If `is_personal`, the model of each of `shard.clients`."""
+        raise NotImplementedError
 
     def progress(self, state: Arrays) -> dict[str, float | None]:
         """The last round's `clients` and `train_loss` for metrics.csv, where they are known."""

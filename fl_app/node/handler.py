@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+from pathlib import Path
 from typing import cast
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, RecordDict
@@ -9,6 +10,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, 
 from fl_app.config.data import Data, Tag, tagged
 from fl_app.errors import UserError
 from fl_app.log import log, print_log
+from fl_app.node.personal import save_personal_models
 from fl_app.node.release import release
 from fl_app.node.site import ledger, records
 from fl_app.node.site.policy import Site, shared_classes
@@ -25,6 +27,7 @@ from fl_app.protocol.messages import (
 )
 from fl_app.protocol.query import Arrays
 from fl_app.protocol.shard import Shard
+from fl_app.protocol.store import CLIENTS_FOLDER
 from fl_app.tasks.population import load_population, remember
 
 IN_PROCESS = "in-process"  # a node config key that only our own grid sets
@@ -70,6 +73,7 @@ def _answer(message: Message, context: Context, site: Site | None) -> Message:
         hello = ConfigRecord({"json": _hello(shard, context, site).model_dump_json()})
         return Message(RecordDict({"hello": hello}), reply_to=message)
     if ask == Ask.DELIVER:
+        save_personal_models(shard, arrays, request.margin)
         if site:
             records.finish(site, shard, arrays, request.margin)
         return Message(RecordDict(), reply_to=message)
@@ -120,7 +124,8 @@ def _site_shard(plan: Plan, site: Site, ask: Ask) -> Shard:
         site.check_columns([guessed_text])
     clients = range(population.clients)
     key = site.name, plan, population
-    return remember("site shard", key, lambda: Shard(site.name, plan, population, clients))
+    folder = records.run_folder(site, plan) / CLIENTS_FOLDER
+    return remember("site shard", key, lambda: Shard(site.name, plan, population, clients, folder))
 
 
 def _simulated_shard(plan: Plan, context: Context, ask: Ask) -> Shard:
@@ -131,7 +136,8 @@ def _simulated_shard(plan: Plan, context: Context, ask: Ask) -> Shard:
     if ask == Ask.HELLO or index not in shards:
         population = load_population(plan.settings)
         clients = population.hosted(index, nodes)
-        shards[index] = Shard(f"node {index + 1}", plan, population, clients)
+        folder = Path(plan.folder) if plan.folder else None
+        shards[index] = Shard(f"node {index + 1}", plan, population, clients, folder)
     return shards[index]
 
 

@@ -55,6 +55,7 @@ class Plan(Frozen):
     settings: Settings
     run: str = Field(pattern=r"^\w[\w-]*$")  # names a folder at each site, and survives a resume
     trainers: dict[str, int] = Field(default={})  # by node; clients are numbered in this order
+    folder: str | None = None  # in a simulation, the `Shard.folder` of every node
     agreed: Schema | None = None
     noise: Positive | None = None  # under DP, the noise's deviation over a query's sensitivity
 
@@ -70,7 +71,8 @@ class Plan(Frozen):
         if self.settings.runtime == "deployment":
             data = Data(**data.model_dump(include=set(tagged(Tag.SERVER, Tag.NARROWS))))
         settings = self.settings.but(data=data, overrides=(), **dict.fromkeys(_SERVER_PATHS))
-        return self.but(settings=settings).model_dump_json()
+        folder = None if self.settings.runtime == "deployment" else self.folder
+        return self.but(settings=settings, folder=folder).model_dump_json()
 
     def first_trainer(self, node: str) -> int:
         """The federation-wide number of a node's first client."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,6 +25,7 @@ class Shard:
     plan: Plan
     population: Population  # all the rows on this machine, which simulated nodes share
     clients: range
+    folder: Path | None = None  # for what the clients keep from round to round; made on demand
     _cache: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     @cached_property

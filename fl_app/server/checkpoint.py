@@ -91,6 +91,6 @@ def _from_format_1(stored: dict[str, Any], arrays: Arrays) -> tuple[dict[str, An
     }
     return header, {
         _STATE + "weights": arrays["weights"],
-        _STATE + "moments": arrays["moments"],
+        _STATE + "strategy/moments": arrays["moments"],
         _BEST + "weights": arrays["best"],
     }

@@ -3,6 +3,7 @@
 from fl_app.config.settings import Settings
 from fl_app.config.validation import validate
 from fl_app.errors import UserError
+from fl_app.learners.learner import learner_class
 from fl_app.protocol.census import Census, CountRows
 from fl_app.server.federation import Federation
 from fl_app.tasks.dataset import check_columns
@@ -21,6 +22,7 @@ def handshake(federation: Federation, before: dict[str, int] | None = None) -> C
     trainers = {name: hello.trainers for name, hello in nodes.hellos.items()}
     if settings.secure_sum is None:
         settings = validate(settings.model_dump() | {"secure_sum": nodes.deployed})
+        learner_class(settings).check(settings)
 
     # A simulation may move to another number of nodes, unless masks or noise are dealt per node.
     per_node = nodes.deployed or settings.secure_sum or settings.dp.on

@@ -55,7 +55,7 @@ class Rounds:
         """The state after one more round, or this one if validation shows that patience is over."""
         number = state.round + 1
         due = self.scored and state.round and state.round % self.settings.eval_every == 0
-        sum = _RoundSum(self, number, self._validation(state.arrays) if due else None)
+        sum = _RoundSum(self, state, self._validation(state.arrays) if due else None)
         started = time.perf_counter()
         traffic_before = self.parties.traffic
         try:
@@ -142,11 +142,12 @@ class Rounds:
 class _RoundSum:
     """The `Sum` that a learner gets for one round."""
 
-    def __init__(self, rounds: Rounds, number: int, validation: Evaluate | None) -> None:
+    def __init__(self, rounds: Rounds, state: State, validation: Evaluate | None) -> None:
+        self.kept_rounds = (*state.kept_rounds, *state.saved_rounds)
         self.validated: Arrays | None = None
         self._learner = rounds.learner
         self._parties = rounds.parties
-        self._number = number
+        self._number = state.round + 1
         self._validation = validation
         self._noised = 0
 

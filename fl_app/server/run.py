@@ -2,10 +2,13 @@
 
 import math
 import secrets
+import shutil
 import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from filelock import FileLock, Timeout
 from flwr.serverapp import Grid
@@ -21,6 +24,7 @@ from fl_app.privacy.accounting import Noise, Release
 from fl_app.protocol.census import Census
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.metrics import MAX_LOSS
+from fl_app.protocol.store import CLIENTS_FOLDER
 from fl_app.server import tracking
 from fl_app.server.checkpoint import Agreement, load_checkpoint, save_checkpoint
 from fl_app.server.federation import Federation
@@ -29,6 +33,7 @@ from fl_app.server.outcome import Outcome, summarise
 from fl_app.server.rounds import Choice, Rounds
 from fl_app.server.schema import agree_schema, warn_of_noise
 from fl_app.server.state import State
+from fl_app.server.tracking import Tracker
 from fl_app.tasks.task import Task, build
 
 CHECKPOINT_SECONDS = 1.0
@@ -45,6 +50,7 @@ def coordinate(grid: Grid, settings: Settings, sites: Mapping[int, str] = {}) ->
     Files are written only if `settings.output` is set.
     """
     tracking.check(settings)
+    learner_class(settings).check(settings)
     folder = Path(settings.output) if settings.output else None
     in_place = settings.resume == settings.output
     with ExitStack() as held:
@@ -52,16 +58,19 @@ def coordinate(grid: Grid, settings: Settings, sites: Mapping[int, str] = {}) ->
             held.enter_context(_exclusive(folder))
         begin = _resume if settings.resume else _start
         federation, agreement, state = begin(grid, settings, sites)
+        if folder and not in_place:
+            held.enter_context(_exclusive(folder))
+        if not federation.nodes.deployed:
+            _give_clients_a_folder(federation, folder or held.enter_context(TemporaryDirectory()))
         if folder:
-            if not in_place:
-                held.enter_context(_exclusive(folder))
             # The checkpoint comes first, so that a folder with a config can always be resumed.
             save_checkpoint(agreement, state, folder)
             write_config(settings, folder)
             (folder / "result.json").unlink(missing_ok=True)  # a finished run may get more rounds
-        outcome = _train(federation, agreement, state, folder)
+        tracker = held.enter_context(tracking.tracked(settings, folder, agreement.run))
+        outcome = _train(federation, agreement, state, folder, tracker)
+        tracker.finish(outcome.history, outcome.result["test"] or {})
         if folder:
-            tracking.write(settings, outcome.history, folder / "tensorboard")
             outcome.save(folder)
     return outcome
 
@@ -73,6 +82,16 @@ def _exclusive(folder: Path) -> AbstractContextManager[object]:
         raise UserError(f"A run is still going on in {folder}.") from None
     except OSError as error:
         raise UserError(f"Cannot write in {folder}: {error.strerror}.") from None
+
+
+def _give_clients_a_folder(federation: Federation, run_folder: Path | str) -> None:
+    """Simulated clients keep their state in the run's folder, and a resumed run takes it along."""
+    folder = Path(run_folder, CLIENTS_FOLDER).resolve()
+    resumed = federation.plan.settings.resume
+    earlier = Path(resumed, CLIENTS_FOLDER).resolve() if resumed else folder
+    if earlier != folder and earlier.is_dir():
+        shutil.copytree(earlier, folder, dirs_exist_ok=True)
+    federation.announce(federation.plan.but(folder=str(folder)))
 
 
 def _start(
@@ -160,13 +179,17 @@ def _calibrate(learner: Learner, spent: list[Release]) -> Noise:
 
 
 def _train(
-    federation: Federation, agreement: Agreement, state: State, folder: Path | None
+    federation: Federation,
+    agreement: Agreement,
+    state: State,
+    folder: Path | None,
+    tracker: Tracker,
 ) -> Outcome:
     settings, nodes = federation.plan.settings, federation.nodes
     learner = _learner(federation.plan)
     scored = not (settings.dp.on and nodes.deployed)
     rounds = Rounds(learner, federation, agreement.census.validation, scored)
-    state = _loop(rounds, agreement, state, folder)
+    state = _loop(rounds, agreement, state, folder, tracker)
     if state.history and all(row.get("clients") == 0 for row in state.history):
         raise UserError(
             f"No client answered in any of the {state.round} rounds; nothing was trained."
@@ -174,7 +197,7 @@ def _train(
     state = rounds.validate(state)
     choice = rounds.choose(state)
     _warn_of_validation(learner, choice)
-    if nodes.deployed:
+    if nodes.deployed or (learner.is_personal and folder):
         federation.deliver(choice.arrays, choice.margin)
     roles = next(iter(nodes.hellos.values())).roles
     spec = ModelSpec.of(settings, roles, agreement.agreed, choice.margin)
@@ -183,9 +206,12 @@ def _train(
     return Outcome(model, result, state.history, choice.test)
 
 
-def _loop(rounds: Rounds, agreement: Agreement, state: State, folder: Path | None) -> State:
+def _loop(
+    rounds: Rounds, agreement: Agreement, state: State, folder: Path | None, tracker: Tracker
+) -> State:
     settings = rounds.settings
     saved_at, shown_at = time.monotonic(), -math.inf
+    state = replace(state, saved_rounds=state.kept_rounds)
     safe = state  # what may be resumed from
     try:
         while not rounds.finished(state):
@@ -194,8 +220,10 @@ def _loop(rounds: Rounds, agreement: Agreement, state: State, folder: Path | Non
             if folder and (settings.dp.on or time.monotonic() - saved_at > CHECKPOINT_SECONDS):
                 save_checkpoint(agreement, safe, folder)
                 saved_at = time.monotonic()
+                state = replace(state, saved_rounds=state.kept_rounds)
             state = rounds.advance(state)
             safe = state
+            tracker.update(state.history)
             if time.monotonic() - shown_at > PROGRESS_SECONDS or state.round == settings.rounds:
                 log_progress("round", state.round, settings.rounds)
                 shown_at = time.monotonic()

@@ -26,11 +26,17 @@ class State:
     best: Best | None = None
     best_arrays: Arrays = field(default_factory=dict)  # the learner's `model_keys` in that round
     traffic: tuple[float, float] = (0.0, 0.0)  # a client's bytes in the rounds: received, sent
+    saved_rounds: tuple[int, ...] = ()  # the `kept_rounds` of the checkpoint on disk
 
     @property
     def round(self) -> int:
         """How many rounds are finished."""
         return len(self.history)
+
+    @property
+    def kept_rounds(self) -> tuple[int, ...]:
+        """The rounds whose models a run needs to go on from this state."""
+        return (self.round, self.best.round) if self.best else (self.round,)
 
     def skipped(self) -> Self:
         """The state after a round that changed nothing."""

@@ -13,7 +13,9 @@ from fl_app.config.compose import compose
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.inference.model import build_module
-from fl_app.learners.network.strategies import strategy_for
+from fl_app.learners.network.strategies import Aggregate, Replies, Round, strategy_for
+from fl_app.learners.network.weights import Layout
+from fl_app.runtimes.flower.identity import act_as_server
 from fl_app.runtimes.local import LocalGrid
 from fl_app.server.run import coordinate
 from fl_app.tasks.population import load_population
@@ -111,9 +113,11 @@ def test_cyclic_hands_one_model_from_client_to_client(nodes):
 )
 def test_server_optimisers_follow_their_papers(overrides, expected):
     strategy = strategy_for(compose(overrides.split()))
-    weight, moments = 1.0, strategy.first_moments(trainable=1)
+    layout = Layout(torch.nn.Linear(1, 1, bias=False))
+    weight, state = 1.0, strategy.first_state(layout)
     for update, after in zip([3.0, -4.0], expected, strict=True):
-        change, moments = strategy.step(np.full(1, update), moments)
+        round_ = Round(1, layout, np.array([weight]), clients=1)
+        change, state = strategy.step(round_, state, Aggregate(np.full(1, update)))
         weight += change[0]
         assert weight == pytest.approx(after, abs=1e-6)
 
@@ -128,9 +132,13 @@ def test_server_optimisers_follow_their_papers(overrides, expected):
     ],
 )
 def test_robust_strategies_leave_out_an_outlier(name, expected):
-    each = [[4, 1, 1, 0], [0, 1, 2, 10], [2, 900, 1e3, -1e3], [1, 1, 3, 11], [3, 5, 6, 12]]
+    updates = np.array([[2, 10], [3, 11], [1e3, -1e3], [6, 12], [1, 0]])
+    replies = Replies(np.arange(5), np.array([1, 1, 900, 5, 1]), np.zeros(5), updates)
+    round_ = Round(1, Layout(torch.nn.Linear(1, 1)), np.zeros(2), clients=5)
+    act_as_server()
     strategy = strategy_for(compose([f"strategy={name}"]))
-    assert strategy.combine(np.array(each, float)) == pytest.approx(expected)
+    change, _ = strategy.step(round_, {}, Aggregate(updates.mean(0), replies=replies))
+    assert change == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -153,5 +161,5 @@ def test_settings_that_cannot_work_are_refused(overrides, sentence):
 
 
 def test_mu_without_fedprox_is_pointed_out(caplog):
-    assert strategy_for(compose(["strategy=fedavg", "strategy.mu=0.1"])).proximal == 0
+    assert strategy_for(compose(["strategy=fedavg", "strategy.mu=0.1"])).proximal({}) == 0
     assert "strategy=fedavg does not use strategy.mu" in caplog.text

@@ -1,72 +1,114 @@
 """The learner of PyTorch networks: clients train locally, and a strategy combines their updates."""
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from fl_app.config.settings import Settings
+from fl_app.config.settings import Client, Settings
 from fl_app.errors import UserError
 from fl_app.learners.learner import Learner, Sampling
-from fl_app.learners.network import schedule
-from fl_app.learners.network.local_training import TrainEach, TrainInTurn, TrainSums, trainer_at
-from fl_app.learners.network.optimizers import FlatOptimizer
-from fl_app.learners.network.private import COUNT_SHARE, ClippedGradients, ClippedUpdates
-from fl_app.learners.network.strategies import Strategy, strategy_for
+from fl_app.learners.network import personal, private, schedule, strategies
+from fl_app.learners.network.local_training import OWN_SUM, TrainEach, TrainInTurn, TrainSums
+from fl_app.learners.network.mods import find_mods
+from fl_app.learners.network.on_node import trainer_at
+from fl_app.learners.network.plain import find_loss
+from fl_app.learners.network.strategies import Aggregate, Replies, Round, Strategy, strategy_for
 from fl_app.learners.network.weights import Layout
 from fl_app.log import log
 from fl_app.protocol.query import Arrays, Sum
 from fl_app.protocol.shard import Shard
 
+_STRATEGY = "strategy/"  # before the name of each array of the strategy's state
 # What one party would try by itself, whatever the federation's settings are.
-_USUAL_ALONE = {"optimizer": "adam", "lr": 0.003, "batch_size": 128, "clip": 5.0}
+_USUAL_ALONE = Client(optimizer="adam", lr=0.003, batch_size=128, epochs=1, clip=5.0)
 _MIN_STEPS_ALONE = 8  # between two validations; fewer would starve a small party under the cap
 
 
 class NetworkLearner(Learner):
-    """The state has the flat `weights` and the `moments` of the server's optimiser."""
+    """The state has the flat `weights`, the `round` that they are from, and the strategy's."""
 
-    model_keys = ("weights",)
     remedy = "lower client.lr or strategy.lr"
 
     @cached_property
     def strategy(self) -> Strategy:
-        """How the clients' updates are combined."""
+        """How the clients train, and how their updates are combined."""
         return strategy_for(self.settings)
+
+    @property
+    def model_keys(self) -> tuple[str, ...]:  # type: ignore[override]
+        """A personal model also needs its client's state from the same round."""
+        return ("weights", "round") if self.is_personal else ("weights",)
+
+    @property
+    def is_personal(self) -> bool:
+        return self.strategy.is_personal
+
+    @classmethod
+    def check(cls, settings: Settings) -> None:
+        strategies.check(strategy_for(settings), settings)
+        find_loss(settings.client.loss)
+        find_mods(settings.client.mods)
 
     def start(self, init: nn.Module | None) -> Arrays:
         schedule.check(self.settings, self._trainers)
-        network = self.new_module() if init is None else init
+        network = self._untrained if init is None else init
         if self.settings.dp.on and any(isinstance(m, _BatchNorm) for m in network.modules()):
             raise UserError("BatchNorm mixes rows, which voids dp; use LayerNorm or GroupNorm.")
         nodes = len(self.plan.trainers)
         if self.settings.secure_sum and (self.settings.clients_per_round or nodes) < nodes:
             log.warning("Under the secure sum each of the %s nodes trains every round.", nodes)
+
         layout = Layout(network)
-        moments = self.strategy.first_moments(layout.trainable)
-        return {"weights": layout.flatten(network), "moments": moments}
+        if not layout.trainable:
+            raise UserError(f"{self.settings.model.target} has no weights that can be trained.")
+        # Frozen weights travel only if a node could not make the same from the seed.
+        if layout.frozen_fingerprint:
+            from_seed = Layout(self.new_module()).frozen_fingerprint
+            layout = Layout(network, with_frozen=from_seed != layout.frozen_fingerprint)
+        state = {"weights": layout.flatten(network), "round": np.array(0)}
+        return state | _prefixed(_STRATEGY, self.strategy.first_state(layout))
 
     def round(self, state: Arrays, sum: Sum, number: int) -> Arrays:
+        weights = state["weights"]
+        clients = schedule.cohort_size(self.settings, self._trainers)
+        round = Round(number, self._layout(weights), weights, clients)
+        strategy_state = _without_prefix(_STRATEGY, state)
+        broadcast = self.strategy.broadcast(round, strategy_state)
+
+        aggregate: Aggregate | None
         if self.settings.dp.on:
-            return self._private_round(state, sum, number)
-        totals, update = self._train(state["weights"], sum, number)
-        if totals["diverged"]:
-            if 2 * totals["diverged"] >= totals["clients"]:
-                raise self.diverged(number, "the clients' updates are not finite")
-            left_out = totals["diverged"]
-            log.warning("Round %s leaves out %.0f updates that are not finite.", number, left_out)
-        state = state | {name: totals[name] for name in ("clients", "loss", "weight")}
-        return state if update is None else self._stepped(state, update, number)
+            mu = self.strategy.proximal(broadcast)
+            update, notes = private.mean_update(self.plan, sum, round, mu, state)
+            aggregate = Aggregate(update.astype(np.float32))
+        else:
+            totals = self._train(round, broadcast, sum)
+            self._check_divergence(totals, number)
+            aggregate = self._aggregate(totals)
+            notes = {name: totals[name] for name in ("clients", "loss", "weight")}
+        if aggregate:
+            weights, strategy_state = self._step(round, strategy_state, aggregate)
+        state = {"weights": weights, "round": np.array(number), **notes}
+        return state | _prefixed(_STRATEGY, strategy_state)
 
     def model(self, state: Arrays) -> nn.Module:
         network = self.new_module()
-        Layout(network).load(network, state["weights"])
+        Layout.of_size(network, len(state["weights"])).load(network, state["weights"])
         return network
 
     def logits(self, state: Arrays, shard: Shard, rows: np.ndarray) -> np.ndarray:
-        return trainer_at(shard).logits(state["weights"], shard.examples.inputs, rows)
+        weights = state["weights"]
+        if self.is_personal:
+            return personal.personal_logits(shard, weights, int(state["round"]), rows)
+        return trainer_at(shard, len(weights)).logits(weights, shard.examples.inputs, rows)
+
+    def personal_models(self, state: Arrays, shard: Shard) -> Iterator[nn.Module]:
+        clients = np.array(shard.clients)
+        for own in personal.personal_weights(shard, state["weights"], int(state["round"]), clients):
+            yield self.model({"weights": own})
 
     def progress(self, state: Arrays) -> dict[str, float | None]:
         if self.settings.dp.on:
@@ -75,87 +117,106 @@ class NetworkLearner(Learner):
         return {"clients": float(state["clients"]), "train_loss": loss}
 
     def sampling(self) -> Sampling:
-        settings = self.settings
-        if settings.dp.name == "record":
-            rate = settings.dp.sample_rate
-            return Sampling(math.ceil(settings.client.epochs / rate - 1e-6), rate)
-        # Whether a node's only client trained shows in how long the node takes.
-        if min(self.plan.trainers.values()) == 1:
-            return Sampling()
-        return Sampling(1, schedule.cohort_size(settings, self._trainers) / self._trainers)
+        return private.sampling(self.plan)
 
     @classmethod
     def recipes_alone(cls, settings: Settings, rows: int) -> list[Settings]:
         """`client.*` was chosen for a federation, and must not make a party look weak alone."""
-        usual = settings.client.but(**_USUAL_ALONE)
-        steps = math.ceil(rows / usual.batch_size)
-        usual = usual.but(epochs=math.ceil(_MIN_STEPS_ALONE / steps))
-        plain = settings.but(strategy=settings.strategy.but(name="fedavg"))
-        return [plain.but(client=usual), plain]
+        steps = math.ceil(rows / _USUAL_ALONE.batch_size)
+        usual = _USUAL_ALONE.but(epochs=math.ceil(_MIN_STEPS_ALONE / steps))
+        plain = settings.but(strategy=settings.strategy.as_fedavg())
+        return [plain.but(client=usual), plain.but(client=settings.client.but(mods=()))]
 
     @property
     def _trainers(self) -> int:
         return sum(self.plan.trainers.values())
 
-    def _train(
-        self, weights: np.ndarray, sum: Sum, number: int
-    ) -> tuple[Arrays, np.ndarray | None]:
-        """The totals of `TrainSums`, and the update to apply if any client has one."""
+    @cached_property
+    def _untrained(self) -> nn.Module:
+        return self.new_module()
+
+    @cached_property
+    def _layouts(self) -> dict[int, Layout]:
+        return {}
+
+    def _layout(self, weights: np.ndarray) -> Layout:
+        size = len(weights)
+        if size not in self._layouts:
+            self._layouts[size] = Layout.of_size(self._untrained, size)
+        return self._layouts[size]
+
+    def _train(self, round: Round, broadcast: Arrays, sum: Sum) -> Arrays:
+        """The totals of `TrainSums`."""
+        strategy = self.strategy
+        sums = strategy.sums(round.layout)
+        kept_rounds = sum.kept_rounds if strategy.has_client_state else None
+
+        def query(kind: type[TrainSums], weights: np.ndarray) -> TrainSums:
+            frozen = round.layout.frozen_fingerprint
+            return kind(weights, round.number, broadcast, sums, kept_rounds, frozen=frozen)
+
+        if not strategy.sequential:
+            return sum(query(TrainSums if strategy.summable else TrainEach, round.weights))
+        totals: Arrays = {}
+        for node in self.plan.trainers:
+            handed = (round.weights + totals.get("update", 0)).astype(np.float32)
+            answer = sum(query(TrainInTurn, handed), node)
+            totals = {name: np.asarray(totals.get(name, 0) + answer[name]) for name in answer}
+        return totals
+
+    def _check_divergence(self, totals: Arrays, number: int) -> None:
+        diverged = totals["diverged"]
+        if diverged and 2 * diverged >= totals["clients"]:
+            raise self.diverged(number, "the clients' updates are not finite")
+        if diverged:
+            log.warning("Round %s leaves out %.0f updates that are not finite.", number, diverged)
+
+    def _aggregate(self, totals: Arrays) -> Aggregate | None:
+        """None if no client's update counts."""
+        rows = float(totals["weight"])
+        if rows <= 0:
+            return None
+        replies = None
         if self.strategy.sequential:
-            totals: Arrays = {}
-            for node in self.plan.trainers:
-                handed = (weights + totals.get("update", 0)).astype(np.float32)
-                answer = sum(TrainInTurn(handed, number), node)
-                totals = {name: totals.get(name, 0) + answer[name] for name in answer}
-            return {name: np.asarray(total) for name, total in totals.items()}, totals["update"]
-        kind = TrainSums if self.strategy.summable else TrainEach
-        totals = sum(kind(weights, number))
-        if totals["weight"] <= 0:
-            return totals, None
-        if self.strategy.summable:
-            return totals, totals["update"] / totals["weight"]
-        return totals, self.strategy.combine(totals["each"])
+            update = totals["update"]
+        elif self.strategy.summable:
+            update = totals["update"] / rows
+        else:
+            each = totals["each"][np.argsort(totals["each"][:, 0])]
+            replies = Replies(each[:, 0].astype(np.int64), each[:, 1], each[:, 2], each[:, 3:])
+            update = np.average(replies.updates, axis=0, weights=replies.rows)
+        return Aggregate(
+            update=update.astype(np.float32),
+            rows=rows,
+            share=rows / float(totals["held"]),
+            loss=float(totals["loss"]) / rows,
+            sums=_without_prefix(OWN_SUM, totals),
+            replies=replies,
+        )
 
-    def _stepped(self, state: Arrays, update: np.ndarray, number: int) -> Arrays:
-        """The state after the server's step. Buffers, such as BatchNorm's, are simply averaged."""
-        trainable = state["moments"].shape[1]
+    def _step(self, round: Round, state: Arrays, aggregate: Aggregate) -> tuple[np.ndarray, Arrays]:
+        """The next weights, and the strategy's next state."""
         with np.errstate(all="ignore"):
-            change = update.astype(np.float32)
-            change[:trainable], moments = self.strategy.step(change[:trainable], state["moments"])
+            change, state = self.strategy.step(round, state, aggregate)
+            change = np.array(change, np.float32)
+            if change.shape != round.weights.shape:
+                raise UserError(
+                    f"The strategy's step must give a change of shape {round.weights.shape}, "
+                    f"but gave {change.shape}."
+                )
             if self.settings.dp.on:
-                change[:trainable] *= taper(number, self.settings.rounds)
-                change[trainable:] = 0  # only noise
-            weights = state["weights"] + change
+                change *= private.taper(round.number, self.settings.rounds)
+                change[round.layout.trainable :] = 0  # only noise
+            weights = round.weights + change
         if not np.isfinite(weights).all():
-            raise self.diverged(number, "the model's weights are not finite")
-        return state | {"weights": weights, "moments": moments}
-
-    def _private_round(self, state: Arrays, sum: Sum, number: int) -> Arrays:
-        steps, rate = self.sampling()
-        weights = state["weights"]
-        if self.settings.dp.name == "client":
-            total = sum(ClippedUpdates(weights, rate))["update"]
-            return self._stepped(state, total / (rate * self._trainers), number)
-
-        # DP-SGD over the whole federation, with one exchange for each step.
-        trainable = state["moments"].shape[1]
-        current = weights.copy()
-        optimizer = FlatOptimizer(current[:trainable], self.settings.client)
-        counted = state.get("counted", np.zeros(2))  # the sampled units, and the steps so far
-        for _ in range(steps):
-            query = ClippedGradients(current.copy(), rate)
-            answer = sum(query)
-            scale = COUNT_SHARE * self.settings.dp.clip
-            counted = counted + np.array([answer["count"] / scale, 1])
-            # A batch size that the noise could have faked would make the step far too large.
-            doubt = self.plan.deviation(query.sensitivity(self.plan).norm) / scale
-            batch_size = max(counted[0] / counted[1], doubt / math.sqrt(counted[1]))
-            gradient = answer["gradient"] / batch_size
-            gradient += self.strategy.proximal * (current - weights)
-            optimizer.step(gradient[:trainable].astype(np.float32))
-        return self._stepped(state | {"counted": counted}, current - weights, number)
+            raise self.diverged(round.number, "the model's weights are not finite")
+        return weights, state
 
 
-def taper(number: int, rounds: int) -> float:
-    """The last round is the model, so steps shrink over the second half and the noise evens out."""
-    return min(1.0, 2 * (rounds - number + 1) / rounds)
+def _prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {prefix + name: np.asarray(array) for name, array in arrays.items()}
+
+
+def _without_prefix(prefix: str, arrays: Arrays) -> Arrays:
+    """Only those arrays whose names have the prefix."""
+    return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}

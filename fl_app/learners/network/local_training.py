@@ -1,99 +1,114 @@
 """One round of training at the clients, as the queries that ask for it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fl_app.data.splits import Split
-from fl_app.inference.model import build_module
 from fl_app.learners.network import schedule
+from fl_app.learners.network.client_state import client_states
+from fl_app.learners.network.clients import Chunk, LocalRound
 from fl_app.learners.network.cohort import Cohort
-from fl_app.learners.network.strategies import strategy_for
-from fl_app.learners.network.trainer import Trainer, Updates
+from fl_app.learners.network.on_node import NetworkQuery, strategy_at
 from fl_app.protocol.messages import Plan
-from fl_app.protocol.query import Arrays, Query, Shapes
+from fl_app.protocol.query import Arrays, Shapes
 from fl_app.protocol.shard import Shard
-from fl_app.randomness import mix, uniform
-from fl_app.tasks.examples import Examples
-from fl_app.tasks.population import remember
 
-# A chunk of updates, with its members' places in the cohort.
-Chunk = tuple[np.ndarray, Updates]
+OWN_SUM = "strategy/"  # before the name of each sum that the strategy declares
 
 
 @dataclass(frozen=True, eq=False)
-class TrainSums(Query):
+class TrainSums(NetworkQuery):
     """Each client of the round trains `weights`. A client's weight is its number of rows.
 
-    The answer sums `weight`, weight times `loss`, weight times `update`, and how many `clients`
-    trained and how many of them `diverged`.
+    The answer sums `weight`, weight times `loss`, weight times `update`, how many `clients` trained
+    and how many of them `diverged`, the training rows `held` by all clients, and the strategy's own
+    `sums`.
     """
 
-    weights: np.ndarray
     round: int
+    broadcast: Arrays = field(default_factory=dict)
+    sums: Shapes = field(default_factory=dict)
+    # If clients keep state, the earlier rounds that the server may come back to.
+    kept_rounds: tuple[int, ...] | None = None
 
-    accepts_quorum = True
+    @property
+    def accepts_quorum(self) -> bool:  # type: ignore[override]
+        """A site whose answer was left out would not know, and keep that round's state."""
+        return self.kept_rounds is None
 
     def shapes(self, plan: Plan) -> Shapes:
-        totals: Shapes = dict.fromkeys(["weight", "loss", "clients", "diverged"], ())
-        return totals | {"update": self.weights.shape}
+        totals: Shapes = dict.fromkeys(["weight", "loss", "clients", "diverged", "held"], ())
+        own = {OWN_SUM + name: tuple(shape) for name, shape in self.sums.items()}
+        return totals | own | {"update": self.weights.shape}
 
     def compute(self, shard: Shard) -> Arrays:
         turns = schedule.turns(shard.plan, shard.name, self.round)
-        cohort, sizes = cohort_of(shard, turns)
-        answer = {name: np.zeros(shape) for name, shape in self.shapes(shard.plan).items()}
-        for members, chunk in self._chunks(shard, cohort):
-            finite = np.isfinite(chunk.norms()) & np.isfinite(chunk.losses)
-            weight = sizes[members] * finite
-            answer["weight"] += weight.sum()
-            answer["loss"] += weight[finite] @ chunk.losses[finite]
-            answer["clients"] += len(members)
-            answer["diverged"] += np.count_nonzero(~finite)
-            ids = cohort.ids[members]
-            self._add(answer, chunk, ids, weight, _attack_factors(shard.plan, ids))
+        cohort, rows = schedule.cohort_of(shard, turns)
+        answer = self._empty_answer(shard.plan)
+        bounds = shard.population.bounds[Split.TRAIN]
+        answer["held"] += bounds[shard.clients.stop] - bounds[shard.clients.start]
+        with ExitStack() as stack:
+            for chunk in self._chunks(self._local_round(shard, stack), cohort, rows):
+                finite = chunk.finite
+                weight = chunk.rows * finite
+                answer["weight"] += weight.sum()
+                answer["loss"] += weight[finite] @ chunk.updates.losses[finite]
+                answer["clients"] += len(finite)
+                answer["diverged"] += np.count_nonzero(~finite)
+                for name, values in chunk.sums.items():
+                    answer[OWN_SUM + name] += values[finite].sum(axis=0, dtype=np.float64)
+                ids = cohort.ids[chunk.updates.members]
+                self._add_updates(answer, chunk, ids, weight, _attack_factors(shard.plan, ids))
         return answer
 
-    def _chunks(self, shard: Shard, cohort: Cohort) -> Iterator[Chunk]:
-        return _train(shard, self.weights, cohort, self.round)
+    def _empty_answer(self, plan: Plan) -> Arrays:
+        return {name: np.zeros(shape) for name, shape in self.shapes(plan).items()}
 
-    def _add(
-        self,
-        answer: Arrays,
-        chunk: Updates,
-        ids: np.ndarray,
-        weight: np.ndarray,
-        factors: np.ndarray,
+    def _local_round(self, shard: Shard, stack: ExitStack) -> LocalRound:
+        trainer = self.trainer(shard)
+        strategy = strategy_at(shard)
+        states = None
+        if self.kept_rounds is not None:
+            first_state = strategy.first_client_state(trainer.layout)
+            states = stack.enter_context(client_states(shard, first_state))
+            first = shard.plan.first_trainer(shard.name)
+            own = range(first, first + len(shard.trainers))
+            states.store.begin(self.round, own, self.kept_rounds)
+        return LocalRound(shard, trainer, strategy, self.round, self.broadcast, states)
+
+    def _chunks(self, local: LocalRound, cohort: Cohort, rows: np.ndarray) -> Iterator[Chunk]:
+        return local.train(self.weights, cohort, rows)
+
+    def _add_updates(
+        self, answer: Arrays, chunk: Chunk, ids: np.ndarray, weight: np.ndarray, factors: np.ndarray
     ) -> None:
-        answer["update"] += chunk.weighted_sum(weight * factors)
+        answer["update"] += chunk.updates.weighted_sum(weight * factors)
 
 
 @dataclass(frozen=True, eq=False)
 class TrainInTurn(TrainSums):
     """Each client starts where the one before it ended, and `update` is the whole change."""
 
-    def _chunks(self, shard: Shard, cohort: Cohort) -> Iterator[Chunk]:
+    def _chunks(self, local: LocalRound, cohort: Cohort, rows: np.ndarray) -> Iterator[Chunk]:
         weights = self.weights
         for member in np.arange(len(cohort))[:, None]:
-            for _, chunk in _train(shard, weights, cohort[member], self.round):
-                yield member, chunk
-                factors = _attack_factors(shard.plan, cohort.ids[member])
-                weights = weights + chunk.weighted_sum(factors * np.isfinite(chunk.norms()))
+            for chunk in local.train(weights, cohort[member], rows[member]):
+                yield chunk._replace(updates=replace(chunk.updates, members=member))
+                factors = _attack_factors(local.shard.plan, cohort.ids[member])
+                weights = weights + chunk.updates.weighted_sum(factors * chunk.finite)
 
-    def _add(
-        self,
-        answer: Arrays,
-        chunk: Updates,
-        ids: np.ndarray,
-        weight: np.ndarray,
-        factors: np.ndarray,
+    def _add_updates(
+        self, answer: Arrays, chunk: Chunk, ids: np.ndarray, weight: np.ndarray, factors: np.ndarray
     ) -> None:
-        answer["update"] += chunk.weighted_sum((weight > 0) * factors)
+        answer["update"] += chunk.updates.weighted_sum((weight > 0) * factors)
 
 
 @dataclass(frozen=True, eq=False)
 class TrainEach(TrainSums):
-    """In place of `update`, `each` has a row of [id, weight, update] for each client."""
+    """In place of `update`, `each` has a row of [id, weight, loss, update] for each client."""
 
     unsummed = ("each",)
 
@@ -102,73 +117,15 @@ class TrainEach(TrainSums):
         del shapes["update"]
         return shapes
 
-    def compute(self, shard: Shard) -> Arrays:
-        nobody = {"each": np.empty((0, 2 + len(self.weights)))}
-        return nobody | super().compute(shard)
+    def _empty_answer(self, plan: Plan) -> Arrays:
+        return super()._empty_answer(plan) | {"each": np.empty((0, 3 + len(self.weights)))}
 
-    def _add(
-        self,
-        answer: Arrays,
-        chunk: Updates,
-        ids: np.ndarray,
-        weight: np.ndarray,
-        factors: np.ndarray,
+    def _add_updates(
+        self, answer: Arrays, chunk: Chunk, ids: np.ndarray, weight: np.ndarray, factors: np.ndarray
     ) -> None:
-        rows = np.column_stack([ids, weight, chunk.dense() * factors[:, None]])[weight > 0]
-        answer["each"] = np.concatenate([answer.get("each", rows[:0]), rows])
-
-
-def trainer_at(shard: Shard) -> Trainer:
-    """The trainer of the run's network, which the simulated nodes of a process share."""
-    settings, schema = shard.plan.settings, shard.plan.schema
-    task = shard.population.task
-
-    def make() -> Trainer:
-        return Trainer(build_module(task, settings.model, schema), settings.device)
-
-    key = task, settings.model, schema, settings.device
-    return shard.cached("trainer", lambda: remember("trainer", key, make))
-
-
-def cohort_of(shard: Shard, turns: schedule.Turns) -> tuple[Cohort, np.ndarray]:
-    """The training to do, and each member's number of training rows."""
-    clients = shard.trainers[turns.ids - shard.plan.first_trainer(shard.name)]
-    bounds = shard.population.bounds[Split.TRAIN]
-    starts = bounds[clients]
-    sizes = bounds[clients + 1] - starts
-    epochs = shard.plan.settings.client.epochs
-    if epochs > 1:
-        cut_short = np.ceil(turns.effort * (epochs - 1)).astype(np.int64)
-        done = np.where(turns.effort < 1, cut_short, epochs)
-        return Cohort(turns.ids, starts, sizes, done), sizes
-    # Part of a single epoch is a stretch of the client's rows.
-    done = np.ceil(turns.effort * sizes).astype(np.int64)
-    skipped = uniform(mix(turns.effort.view(np.int64))) * (sizes - done + 1)
-    return Cohort(turns.ids, starts + skipped.astype(np.int64), done, np.ones_like(done)), sizes
-
-
-def _train(shard: Shard, weights: np.ndarray, cohort: Cohort, round_: int) -> Iterator[Chunk]:
-    settings = shard.plan.settings
-    flippers = schedule.attackers(shard.plan, cohort.ids, "flip")
-    for flip in (False, True):
-        members = np.flatnonzero((flippers == flip) & (cohort.sizes > 0))
-        if not len(members):
-            continue
-        examples = shard.examples
-        if flip:
-            classes = len(shard.plan.schema.classes)
-            examples = Examples(examples.inputs, (examples.labels + 1) % classes)
-        chunks = trainer_at(shard).train(
-            weights,
-            examples,
-            cohort[members],
-            settings.client,
-            seed=settings.seed,
-            round=round_,
-            mu=strategy_for(settings).proximal,
-        )
-        for chunk in chunks:
-            yield members[chunk.members], chunk
+        updates = chunk.updates.dense() * factors[:, None]
+        each = np.column_stack([ids, weight, chunk.updates.losses, updates])
+        answer["each"] = np.concatenate([answer["each"], each[weight > 0]])
 
 
 def _attack_factors(plan: Plan, ids: np.ndarray) -> np.ndarray:

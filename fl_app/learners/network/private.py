@@ -1,4 +1,4 @@
-"""A network's queries under DP, which bound what each protected unit adds.
+"""A network's rounds under DP, with queries that bound what each protected unit adds.
 
 Abadi et al., Deep Learning with Differential Privacy (CCS 2016); McMahan et al., Learning
 Differentially Private Recurrent Language Models (ICLR 2018).
@@ -11,15 +11,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from fl_app.data.splits import Split
+from fl_app.learners.learner import Sampling
 from fl_app.learners.network import schedule
 from fl_app.learners.network.cohort import Cohort
-from fl_app.learners.network.local_training import cohort_of, trainer_at
-from fl_app.learners.network.strategies import strategy_for
+from fl_app.learners.network.on_node import NetworkQuery
+from fl_app.learners.network.optimizers import FlatOptimizer, scheduled
+from fl_app.learners.network.strategies import Round
 from fl_app.learners.network.trainer import Updates
 from fl_app.privacy.clipping import clip_factors
 from fl_app.privacy.noise import poisson_sample, secret_seed
 from fl_app.protocol.messages import Plan
-from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes
+from fl_app.protocol.query import Arrays, Sensitivity, Shapes, Sum
 from fl_app.protocol.shard import Shard
 
 # What a unit adds to the count of units, as a share of dp.clip. It costs 0.5% more noise.
@@ -27,13 +29,12 @@ COUNT_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
-class ClippedGradients(Query):
+class ClippedGradients(NetworkQuery):
     """One step of DP-SGD: the `gradient` over a secret sample of units, and their `count`.
 
     Each unit adds `COUNT_SHARE` times dp.clip to the count.
     """
 
-    weights: np.ndarray
     rate: float
 
     def shapes(self, plan: Plan) -> Shapes:
@@ -45,8 +46,9 @@ class ClippedGradients(Query):
         units = poisson_sample(len(bounds) - 1, self.rate)
         starts = bounds[units]
         batch = Cohort(units, starts, bounds[units + 1] - starts, np.ones_like(units))
-        chunks = trainer_at(shard).gradients(
-            self.weights, shard.examples, batch, seed=secret_seed(), round=0
+        loss = shard.plan.settings.client.loss
+        chunks = self.trainer(shard).gradients(
+            self.weights, shard.examples, batch, seed=secret_seed(), round=0, loss=loss
         )
         return {
             "gradient": clipped_sum(chunks, clip, len(self.weights)),
@@ -58,11 +60,12 @@ class ClippedGradients(Query):
 
 
 @dataclass(frozen=True, eq=False)
-class ClippedUpdates(Query):
+class ClippedUpdates(NetworkQuery):
     """The sum of the clipped `update` of a secret sample of clients."""
 
-    weights: np.ndarray
     rate: float
+    round: int = 1
+    mu: float = 0.0  # of the proximal term
 
     def shapes(self, plan: Plan) -> Shapes:
         return {"update": self.weights.shape}
@@ -71,15 +74,15 @@ class ClippedUpdates(Query):
         settings = shard.plan.settings
         sampled = poisson_sample(len(shard.trainers), self.rate)
         ids = shard.plan.first_trainer(shard.name) + sampled
-        cohort, sizes = cohort_of(shard, schedule.Turns(ids, np.ones(len(ids))))
-        chunks = trainer_at(shard).train(
+        cohort, sizes = schedule.cohort_of(shard, schedule.Turns(ids, np.ones(len(ids))))
+        chunks = self.trainer(shard).train(
             self.weights,
             shard.examples,
             cohort[np.flatnonzero(sizes)],
-            settings.client,
+            scheduled(settings.client, self.round, settings.rounds),
             seed=secret_seed(),
             round=0,
-            mu=strategy_for(settings).proximal,
+            mu=self.mu,
         )
         return {"update": clipped_sum(chunks, settings.dp.clip, len(self.weights))}
 
@@ -87,6 +90,65 @@ class ClippedUpdates(Query):
         if plan.settings.dp.name != "client":
             return None  # one row can turn a client's whole update round
         return Sensitivity(plan.settings.dp.clip, self.rate)
+
+
+def sampling(plan: Plan) -> Sampling:
+    """The queries of one round."""
+    settings = plan.settings
+    if settings.dp.name == "record":
+        rate = settings.dp.sample_rate
+        return Sampling(math.ceil(settings.client.epochs / rate - 1e-6), rate)
+    # Whether a node's only client trained shows in how long the node takes.
+    if min(plan.trainers.values()) == 1:
+        return Sampling()
+    trainers = sum(plan.trainers.values())
+    return Sampling(1, schedule.cohort_size(settings, trainers) / trainers)
+
+
+def mean_update(
+    plan: Plan, ask: Sum, round: Round, mu: float, state: Arrays
+) -> tuple[np.ndarray, Arrays]:
+    """The round's (size,) noised update, and the arrays that the next `state` must have."""
+    if plan.settings.dp.name == "record":
+        update, counted = _dp_sgd(plan, ask, round, mu, state.get("counted", np.zeros(2)))
+        return update, {"counted": counted}
+    rate = sampling(plan).rate
+    frozen = round.layout.frozen_fingerprint
+    total = ask(ClippedUpdates(round.weights, rate, round.number, mu, frozen=frozen))["update"]
+    return total / (rate * sum(plan.trainers.values())), {}
+
+
+def _dp_sgd(
+    plan: Plan, ask: Sum, round: Round, mu: float, counted: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """DP-SGD over the whole federation, with one exchange for each step.
+
+    `counted` holds the noised number of sampled units and the number of steps, over all rounds.
+    """
+    settings = plan.settings
+    steps, rate = sampling(plan)
+    trainable = round.layout.trainable
+    current = round.weights.copy()
+    client = scheduled(settings.client, round.number, settings.rounds)
+    optimizer = FlatOptimizer(current[:trainable], client)
+    count_scale = COUNT_SHARE * settings.dp.clip
+    for _ in range(steps):
+        query = ClippedGradients(current.copy(), rate, frozen=round.layout.frozen_fingerprint)
+        answer = ask(query)
+        counted = counted + np.array([answer["count"] / count_scale, 1])
+        units, steps_so_far = counted
+        # A batch size that the noise could have faked would make the step far too large.
+        count_noise = plan.deviation(query.sensitivity(plan).norm) / count_scale
+        batch_size = max(units / steps_so_far, count_noise / math.sqrt(steps_so_far))
+        gradient = answer["gradient"] / batch_size
+        gradient += mu * (current - round.weights)
+        optimizer.step(gradient[:trainable].astype(np.float32))
+    return current - round.weights, counted
+
+
+def taper(number: int, rounds: int) -> float:
+    """The last round is the model, so steps shrink over the second half and the noise evens out."""
+    return min(1.0, 2 * (rounds - number + 1) / rounds)
 
 
 def clipped_sum(chunks: Iterable[Updates], clip: float, size: int) -> np.ndarray:

@@ -10,42 +10,74 @@ from functools import lru_cache
 import numpy as np
 
 from fl_app.config.settings import Settings
+from fl_app.data.splits import Split
 from fl_app.errors import UserError
+from fl_app.learners.network.cohort import Cohort
 from fl_app.learners.network.strategies import strategy_for
 from fl_app.protocol.messages import Plan
-from fl_app.randomness import generator
+from fl_app.protocol.shard import Shard
+from fl_app.randomness import generator, mix, uniform
 
 
 @dataclass(frozen=True)
 class Turns:
+    """The clients of one node that train in a round."""
+
     ids: np.ndarray  # ascending, counted across the federation
     effort: np.ndarray  # the share of its work that each one gets done, in (0, 1]
 
 
 def turns(plan: Plan, node: str, round_: int) -> Turns:
     """The clients of one node whose updates count in this round."""
-    settings, total = plan.settings, sum(plan.trainers.values())
-    first, own = plan.first_trainer(node), plan.trainers[node]
+    settings = plan.settings
+    total = sum(plan.trainers.values())
+    first = plan.first_trainer(node)
+    own = plan.trainers[node]
     wanted = cohort_size(settings, total)
     if settings.secure_sum:
         # Every node must add something, or the total would be the others' alone.
+        count = min(own, max(1, round(wanted * own / total)))
         rng = generator(settings.seed, "cohort", round_, first)
-        ids = first + rng.choice(own, min(own, max(1, round(wanted * own / total))), replace=False)
+        ids = first + rng.choice(own, count, replace=False)
     else:
         rng = generator(settings.seed, "cohort", round_)
         ids = rng.choice(total, wanted, replace=False)
+
+    # Shares are rounded at random, so that they are right on average in a small cohort too.
     effort = np.ones(len(ids))
-    # Rounded at random, so that a share of a small cohort is right on average.
-    if late := _portion(settings.stragglers, len(ids), rng.random()):
-        effort[:late] = (1 - rng.random(late)) * strategy_for(settings).keeps_partial_work
-    if gone := _portion(settings.dropouts, len(ids), rng.random()):
+    late = _portion(settings.stragglers, len(ids), rng.random())
+    if late:
+        partial_work = 1 - rng.random(late)
+        effort[:late] = partial_work if strategy_for(settings).keeps_partial_work else 0
+    gone = _portion(settings.dropouts, len(ids), rng.random())
+    if gone:
         effort[rng.choice(len(ids), gone, replace=False)] = 0
-    kept = np.flatnonzero((effort > 0) & (ids >= first) & (ids < first + own))
+
+    on_this_node = (ids >= first) & (ids < first + own)
+    kept = np.flatnonzero(on_this_node & (effort > 0))
     kept = kept[np.argsort(ids[kept])]
     return Turns(ids[kept], effort[kept])
 
 
+def cohort_of(shard: Shard, turns: Turns) -> tuple[Cohort, np.ndarray]:
+    """The training to do, and (C,) each member's number of training rows."""
+    clients = shard.trainers[turns.ids - shard.plan.first_trainer(shard.name)]
+    bounds = shard.population.bounds[Split.TRAIN]
+    starts = bounds[clients]
+    sizes = bounds[clients + 1] - starts
+    epochs = shard.plan.settings.client.epochs
+    if epochs > 1:
+        cut_short = np.ceil(turns.effort * (epochs - 1)).astype(np.int64)
+        done = np.where(turns.effort < 1, cut_short, epochs)
+        return Cohort(turns.ids, starts, sizes, done), sizes
+    # Part of a single epoch is a stretch of the client's rows, which starts at a random place.
+    done = np.ceil(turns.effort * sizes).astype(np.int64)
+    skipped = uniform(mix(turns.effort.view(np.int64))) * (sizes - done + 1)
+    return Cohort(turns.ids, starts + skipped.astype(np.int64), done, np.ones_like(done)), sizes
+
+
 def cohort_size(settings: Settings, trainers: int) -> int:
+    """How many clients are asked to train in a round."""
     return min(settings.clients_per_round or trainers, trainers)
 
 
@@ -59,19 +91,14 @@ def answering(settings: Settings, trainers: int) -> int:
 
 def check(settings: Settings, trainers: int) -> None:
     """Refuse what cannot work, or would do nothing, with this many clients."""
-    strategy, share = strategy_for(settings), settings.attack.share
+    strategy = strategy_for(settings)
+    share = settings.attack.share
     if share and not _portion(share, trainers):
         raise UserError(
             f"attack.share={share} of {trainers} clients is nobody; raise it, or use more clients."
         )
-    if settings.stragglers == 1 and not strategy.keeps_partial_work:
-        raise UserError(
-            f"strategy={settings.strategy.name} drops stragglers' work, so stragglers=1 trains "
-            "nothing; lower it, or choose strategy=fedprox."
-        )
-    if not strategy.summable:
-        for updates in range(answering(settings, trainers), cohort_size(settings, trainers) + 1):
-            strategy.check(updates)
+    for updates in range(answering(settings, trainers), cohort_size(settings, trainers) + 1):
+        strategy.check(updates)
 
 
 def attackers(plan: Plan, ids: np.ndarray, kind: str) -> np.ndarray:

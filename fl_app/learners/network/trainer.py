@@ -29,11 +29,11 @@ class Trainer:
     order, which bounds the memory.
     """
 
-    def __init__(self, model: nn.Module, device: str = "cpu") -> None:
+    def __init__(self, model: nn.Module, device: str = "cpu", layout: Layout | None = None) -> None:
         target = torch.device(device)
         if target.type == "cuda" and (target.index or 0) >= torch.cuda.device_count():
             raise UserError(f"PyTorch finds no CUDA GPU for device={device}; use device=cpu")
-        self.layout = Layout(model)
+        self.layout = layout or Layout(model)
         self._plain = PlainEngine(model, self.layout, target)
         self._stacked = None
         if can_stack(model, self.layout):

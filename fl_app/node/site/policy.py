@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -21,6 +22,7 @@ from fl_app.protocol.messages import Refusal
 from fl_app.tasks.population import Population, load_population
 
 _LISTS = (*LISTS, "trust")
+_FLOWERS_STRATEGY = re.compile(r"flwr\.serverapp\.strategy\.[A-Z]\w*")
 
 
 class Site(Frozen):
@@ -110,10 +112,21 @@ class Site(Frozen):
         for target in (settings.task.target, settings.model.target, settings.model.learner):
             if not is_own_class(target) and target not in self.trust:
                 raise Refusal(f"its config does not trust the code {target}")
+        for target in _training_code(settings):
+            if target not in self.trust:
+                raise Refusal(f"its config does not trust the code {target}")
         if not settings.dp.on and (self.require_dp or self.max_epsilon):
             raise Refusal("it requires differential privacy; add dp=record and a dp.epsilon")
         if settings.dp.on and self.data.time:
             raise Refusal("it splits its rows by data.time, which would void dp")
+
+
+def _training_code(settings: Settings) -> list[str]:
+    """The loss, mods and strategy that a run names. Flower's own strategies only aggregate."""
+    strategy = settings.strategy.target
+    if strategy and _FLOWERS_STRATEGY.fullmatch(strategy):
+        strategy = None
+    return [name for name in (settings.client.loss, *settings.client.mods, strategy) if name]
 
 
 def shared_classes(population: Population) -> tuple[str, ...]:

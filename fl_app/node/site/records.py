@@ -23,7 +23,7 @@ from fl_app.tasks.population import remember
 
 def enter(site: Site, plan: Plan, settings: Settings) -> None:
     """Record a new run. One that is known may go on only with the data that it began with."""
-    path = _folder(site, plan) / "run.json"
+    path = run_folder(site, plan) / "run.json"
     fingerprint = remember("fingerprint", sources.identity(settings), lambda: _digest(settings))
     known = json.loads(path.read_bytes()) if path.exists() else None
     if known and known["fingerprint"] != fingerprint:
@@ -38,7 +38,7 @@ def enter(site: Site, plan: Plan, settings: Settings) -> None:
 
 def finish(site: Site, shard: Shard, state: Arrays, margin: float) -> None:
     """Save the final model, and compare it with one trained here alone."""
-    folder, settings = _folder(site, shard.plan), shard.plan.settings
+    folder, settings = run_folder(site, shard.plan), shard.plan.settings
     spec = ModelSpec.of(settings, shard.population.dataset.roles, shard.plan.schema, margin)
     model = Model(spec, learner_at(shard).model(state))
     model.save(folder / "model")
@@ -50,7 +50,8 @@ def finish(site: Site, shard: Shard, state: Arrays, margin: float) -> None:
         log.info("%s", line)
 
 
-def _folder(site: Site, plan: Plan) -> Path:
+def run_folder(site: Site, plan: Plan) -> Path:
+    """Where a site keeps a run's files."""
     return site.folder / "runs" / plan.run
 
 

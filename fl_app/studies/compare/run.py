@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 import pandas as pd
@@ -44,8 +45,10 @@ def compare(setup: Setup) -> tuple[Path, dict[str, Any]]:
     write_atomically(folder / "curves.json", json.dumps(_curves(entries)).encode())
     for entry in entries:
         if entry.client is None and entry.best_round is not None:
-            events = folder / "tensorboard" / entry.arm / f"seed {entry.seed}"
-            tracking.write(setup.plain, entry.history, events)
+            arm = setup.federated if entry.arm == "federated" else setup.plain
+            part = f"{entry.arm}/seed {entry.seed}"
+            with tracking.tracked(arm.but(seed=entry.seed), folder, uuid4().hex, part) as tracker:
+                tracker.catch_up(entry.history)
     write_json(folder / "result.json", result)  # last, as it marks the comparison as finished
     return folder, result
 

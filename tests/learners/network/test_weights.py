@@ -17,7 +17,8 @@ def tied_frozen_and_buffered():
 
 def test_trainable_parameters_come_first_and_tied_ones_once():
     model = tied_frozen_and_buffered()
-    layout = Layout(model)
+    assert Layout(model).size == 8 + 2 + 2 + 1
+    layout = Layout(model, with_frozen=True)
     assert (layout.trainable, layout.size) == (4 + 2 + 2, 8 + 2 + 2 + 2 + 1)
     layout.load(model, 1.0 * (np.arange(layout.size) < layout.trainable))
     for tensor in model.state_dict(keep_vars=True).values():

@@ -1,0 +1,2 @@
+name: scaffold
+lr: 1.0
