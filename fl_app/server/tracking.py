@@ -84,15 +84,14 @@ class _MLflow(Tracker):
 
         super().__init__()
         self._mlflow = mlflow
+        title = Path(folder.name, part).as_posix()
         own_database = f"sqlite:///{folder.parent / 'mlflow.db'}"
         uri = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else own_database
         try:
             # A parallel sweep's runs would all make the database and the experiment at once.
             with FileLock(folder.parent / ".mlflow.lock"):
                 self._client = mlflow.MlflowClient(uri)
-                self._run = self._open_run(
-                    settings, folder / part, run, str(Path(folder.name, part))
-                )
+                self._run = self._open_run(settings, folder / part, run, title)
         except mlflow.MlflowException as error:
             raise UserError(f"tracking=mlflow failed; check MLFLOW_TRACKING_URI. {error}") from None
 

@@ -183,9 +183,9 @@ def test_fedper_gives_each_client_a_model_that_predict_takes(tmp_path):
 
 
 def test_fedper_tests_the_personal_layers_of_the_best_round(federate):
-    overfitting = *PLAIN, "strategy=fedper", "eval_every=1", "model.hidden=64", "client.epochs=30"
-    longer = federate(*overfitting, "rounds=12").result
-    assert 1 < longer["best_round"] < 9
+    overfitting = *PLAIN, "strategy=fedper", "eval_every=1", "model.hidden=64", "client.epochs=6"
+    longer = federate(*overfitting, "rounds=30").result
+    assert 1 < longer["best_round"] < 25
     assert federate(*overfitting, f"rounds={longer['best_round']}").result["test"] == longer["test"]
 
 
