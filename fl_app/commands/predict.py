@@ -1,9 +1,11 @@
-"""fl-app predict run=RUN_DIR input=FILE output=FILE.csv [keep=COLUMN,...] [trust=CLASS,...]
+"""fl-app predict run=RUN_DIR input=FILE output=FILE.csv [keep=COLUMN,...] [history=FILE]
+               [trust=CLASS,...]
 
 Score new rows. The output has a row for each input row: the columns in keep, then prediction and
 a p_<class> for each class. A row with an unreadable cell is not scored, and gets a note in the
 column problem. If the input has labels, the metrics for them are shown. The input is
 read with the training run's data.header= and the like (docs/files.md), unless you give others.
+history holds earlier rows, for a model whose features need them (docs/payments.md).
 
   fl-app predict run=outputs/fraud input=new.csv output=scored.csv keep=payment_id
 """
@@ -27,10 +29,11 @@ SPELLING = [f"data.{key}" for key in Reading.model_fields]
 
 def main(arguments: list[str]) -> None:
     """Score a file, and say what was found."""
-    given = options(arguments, ["run", "input", "output"], ["keep", "trust", *SPELLING])
+    given = options(arguments, ["run", "input", "output"], ["keep", "trust", "history", *SPELLING])
     source, target = (Path(given[key]).expanduser().absolute() for key in ("input", "output"))
     if not source.exists():
         raise UserError(f"There is no file {source}.")
+    history = Path(given["history"]).expanduser() if given.get("history") else None
     _check_target(target, source)
 
     from fl_app.folder import drafted
@@ -45,7 +48,7 @@ def main(arguments: list[str]) -> None:
         inherited = scorer.reading.model_dump(exclude_defaults=True, exclude=set(spelling))
         for key, value in inherited.items():
             log.info("Reading with data.%s=%s, as in training.", key, str(value).lower())
-        tables = score_file(scorer, source, names(given.get("keep", "")), totals)
+        tables = score_file(scorer, source, names(given.get("keep", "")), totals, history)
         written = write_results(tables, file)
         totals.warn(source.name)
         if written.problems:

@@ -6,12 +6,12 @@ A new column role is one line in `Data`, and its default in conf/config.yaml.
 from enum import Enum, auto
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from fl_app.config.contract import Contract
 from fl_app.config.durations import Duration, ascending, whole_days
 from fl_app.config.frozen import Count, Frozen
-from fl_app.config.pairs import Pairs
+from fl_app.config.pairs import Pairs, items
 
 
 class Tag(Enum):
@@ -48,7 +48,7 @@ class Reading(Frozen):
     sheet: Text = None
     rename: Pairs = ()
     relabel: Pairs = ()
-    lacks: Names = ()
+    lacks: Annotated[Names, BeforeValidator(items)] = ()
 
 
 class Data(Reading):

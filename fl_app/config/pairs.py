@@ -8,13 +8,18 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, PlainSerializer
 
 
+def items(value: Any) -> Any:
+    """A text such as `a,b` as a list, and None as an empty one."""
+    if not isinstance(value, str):
+        return value or ()
+    inner = re.sub(r"^[\[{](.*)[\]}]$", r"\1", value.strip())
+    return next(csv.reader([inner], skipinitialspace=True), [])
+
+
 def _as_pairs(value: Any) -> Any:
     if isinstance(value, Mapping):
         return [(str(old), str(new)) for old, new in value.items()]
-    if isinstance(value, str):
-        inner = re.sub(r"^[\[{](.*)[\]}]$", r"\1", value.strip())
-        value = next(csv.reader([inner], skipinitialspace=True), [])
-    return [_pair(item) if isinstance(item, str) else item for item in value or ()]
+    return [_pair(item) if isinstance(item, str) else item for item in items(value)]
 
 
 def _pair(item: str) -> tuple[str, str]:

@@ -1,6 +1,7 @@
 """A site's table in the federation's terms: `data.rename`, `data.lacks` and `data.relabel`."""
 
 from collections.abc import Iterable
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -8,22 +9,30 @@ import pandas as pd
 from fl_app.config.data import Data, Reading
 from fl_app.data.columns import column_key
 from fl_app.data.labels import categories, label_key
+from fl_app.data.records import Records
 from fl_app.errors import UserError
 
+T = TypeVar("T", pd.DataFrame, Records)
 
-def harmonised(frame: pd.DataFrame, data: Data, where: str) -> pd.DataFrame:
-    """The frame with the federation's names and labels. What does not occur in it is ignored."""
+
+def harmonised(frame: T, data: Data, where: str) -> T:
+    """The table with the federation's names and labels. What does not occur in it is ignored."""
     if not (data.rename or data.lacks or data.relabel):
         return frame
-    frame = frame.set_axis(renamed(frame.columns, data, where), axis=1)
-    by_key = {column_key(name): name for name in frame.columns}
+    names = renamed(frame.columns, data, where)
+    columns: dict[str, Any] = {
+        new: frame[old] for new, old in zip(names, frame.columns, strict=True)
+    }
+    by_key = {column_key(name): name for name in names}
     for name in data.lacks:
         if column_key(name) not in by_key:
-            frame[name] = np.nan
+            columns[name] = np.full(len(frame), np.nan)
     labelled = by_key.get(column_key(data.label or data.activity or ""))
     if labelled and data.relabel:
-        frame[labelled] = _relabelled(frame[labelled], data)
-    return frame
+        columns[labelled] = _relabelled(columns[labelled], data)
+    if isinstance(frame, Records):
+        return Records(columns, len(frame))
+    return pd.DataFrame(columns, frame.index, copy=False)
 
 
 def renamed(names: Iterable[str], reading: Reading, where: str) -> list[str]:

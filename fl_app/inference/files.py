@@ -12,20 +12,22 @@ import pandas as pd
 from fl_app.config.data import Data
 from fl_app.data.columns import column_key, find_column
 from fl_app.data.events import transition_column
+from fl_app.data.harmonising import renamed
 from fl_app.data.labels import categories
 from fl_app.data.reading import read_chunks
-from fl_app.data.sorting import regrouped
+from fl_app.data.sorting import sorted_by
 from fl_app.data.writing import write_csv
 from fl_app.errors import UserError
-from fl_app.inference.scorer import CELLS_AT_ONCE, PROBLEM, Scorer, as_frame
+from fl_app.inference.payment_history import check_history, history_of_all
+from fl_app.inference.scorer import CELLS_AT_ONCE, PROBLEM, HistoryOf, Scorer, as_frame
 from fl_app.inference.totals import Totals
 from fl_app.log import log
 from fl_app.randomness import hash_texts
+from fl_app.tasks.payments.features import has_history
 from fl_app.tasks.task import column
 
 _ROWS_AT_ONCE = 100_000
 _EVENTS_AT_ONCE = 400_000
-_LOTS_OF_CASES = 64  # one of them must fit in memory
 
 
 class Written(NamedTuple):
@@ -37,25 +39,35 @@ class Written(NamedTuple):
 
 
 def score_file(
-    scorer: Scorer, path: Path, keep: Sequence[str], totals: Totals
+    scorer: Scorer, path: Path, keep: Sequence[str], totals: Totals, history: Path | None = None
 ) -> Iterator[pd.DataFrame]:
-    """The results in the file's order, after the `keep` columns."""
+    """The results in the file's order, after the `keep` columns. `history` has earlier rows."""
     width = max(1, len(scorer.model.spec.agreed.columns))
     chunk = min(_ROWS_AT_ONCE, max(1000, CELLS_AT_ONCE // width))
-    frames = read_chunks(path, scorer.reading, chunk)
+
+    def frames_of(file: Path) -> Iterator[pd.DataFrame]:
+        return (scorer.mapped(f, file.name) for f in read_chunks(file, scorer.reading, chunk))
+
+    frames, keep = frames_of(path), renamed(keep, scorer.reading, "keep")
+    check_history(scorer, given=history is not None)
+    if has_history(scorer.roles):
+        # A payment's earlier ones may lie anywhere in the file, so it is read twice.
+        context = history_of_all(
+            scorer, frames_of(path), frames_of(history) if history else (), path.name
+        )
+        return _score_frames(scorer, frames, path.name, keep, totals, context)
     if not scorer.model.task.has_cases:
         return _score_frames(scorer, frames, path.name, keep, totals)
 
-    def lot_of_case(frame: pd.DataFrame) -> np.ndarray:
+    def case_of(frame: pd.DataFrame) -> np.ndarray:
         ids = categories(column(frame, scorer.roles, "case", path.name))
         hashes = np.append(hash_texts(ids.categories.tolist()), np.uint64(0))
-        return hashes[ids.codes] % _LOTS_OF_CASES
+        return hashes[ids.codes]
 
     # A case's events may lie anywhere in the file, so they are brought together and back again.
-    cases = regrouped(_events(frames, scorer.roles, keep), lot_of_case, _EVENTS_AT_ONCE)
+    cases = sorted_by(_events(frames, scorer.roles, keep), case_of, _EVENTS_AT_ONCE)
     tables = _score_frames(scorer, cases, path.name, keep, totals)
-    size = min(scorer.block, _ROWS_AT_ONCE)
-    return regrouped(tables, lambda table: table.index // size, size)
+    return sorted_by(tables, lambda table: table.index.to_numpy(), scorer.block)
 
 
 def write_results(tables: Iterable[pd.DataFrame], file: BinaryIO) -> Written:
@@ -80,14 +92,19 @@ def write_results(tables: Iterable[pd.DataFrame], file: BinaryIO) -> Written:
 
 
 def _score_frames(
-    scorer: Scorer, frames: Iterable[pd.DataFrame], where: str, keep: Sequence[str], totals: Totals
+    scorer: Scorer,
+    frames: Iterable[pd.DataFrame],
+    where: str,
+    keep: Sequence[str],
+    totals: Totals,
+    history: HistoryOf | None = None,
 ) -> Iterator[pd.DataFrame]:
     """The results have the index of their frame."""
     for number, frame in enumerate(frames):
         if scorer.reading.header and not number:
             _check_lone_header(list(frame.columns), scorer.roles, where)
         kept = frame[[find_column(frame.columns, name, "keep", where) for name in keep]]
-        batch = scorer.read(frame.reset_index(drop=True), where, totals)
+        batch = scorer.read_mapped(frame.reset_index(drop=True), where, totals, history)
         for span, results in scorer.score(batch, totals):
             own = kept.iloc[span.start : span.stop]
             taken = {*results, PROBLEM}

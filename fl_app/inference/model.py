@@ -20,6 +20,7 @@ from fl_app.errors import UserError
 from fl_app.folder import drafted_folder, write_atomically
 from fl_app.tasks.encoders.encoder import Encoder, encoder_for
 from fl_app.tasks.examples import Inputs
+from fl_app.tasks.payments.features import with_shared_risk
 from fl_app.tasks.task import Rows, Schema, Task, build
 
 _OWN_PACKAGES = ("fl_app.tasks.", "fl_app.learners.")
@@ -85,7 +86,9 @@ class Model:
         """(len(rows), classes)"""
         if not len(rows):
             return np.empty((0, len(self.spec.agreed.classes)), np.float32)
-        inputs = self.encoder.encode(rows, self.spec.agreed)
+        inputs = self.encoder.encode(
+            with_shared_risk(rows, self.spec.agreed.risk), self.spec.agreed
+        )
         return module_logits(self.module, inputs, np.arange(len(rows)))
 
     def decide(self, logits: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A trained model as the Python API offers it."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,8 +12,10 @@ from fl_app.data.reading import tidy
 from fl_app.data.records import Records
 from fl_app.errors import UserError
 from fl_app.inference.model import Model
+from fl_app.inference.payment_history import PaymentHistory, check_history, history_of_all
 from fl_app.inference.scorer import Scorer, Table, as_frame
 from fl_app.inference.totals import Totals
+from fl_app.tasks.payments.features import has_history
 
 _WHERE = "the input"
 _FEW_ROWS = 50  # up to so many are read without pandas, and not compared with training
@@ -45,19 +48,36 @@ class Predictor:
             self._scorers[key] = Scorer(self.model, spelling)
         return self._scorers[key]
 
-    def predict(self, rows: Any, **spelling: Any) -> pd.DataFrame:
-        """A row of results for each row of a DataFrame, a dict, or a list of dicts or texts."""
+    def predict(self, rows: Any, history: Any = None, **spelling: Any) -> pd.DataFrame:
+        """A row of results for each row of a DataFrame, a dict, or a list of dicts or texts.
+
+        `history` holds earlier rows, for a model whose features need them.
+        """
         scorer = self.scorer(**spelling)
         frame, index = self.table(rows)
         if not len(frame):
             return as_frame(scorer.predictions(np.empty((0, len(self.classes)))), index)
         totals = Totals(self.model) if len(frame) > _FEW_ROWS else None
-        blocks = scorer.score(scorer.read(frame, _WHERE, totals), totals)
+        frame, context = scorer.mapped(frame, _WHERE), None
+        check_history(scorer, given=history is not None)
+        if history is not None and len(history) and has_history(scorer.roles):
+            earlier = scorer.mapped(self.table(history)[0], "history")
+            context = history_of_all(scorer, [frame], [earlier], _WHERE)
+        blocks = scorer.score(scorer.read_mapped(frame, _WHERE, totals, context), totals)
         if not totals:
             return as_frame(next(blocks)[1], index)
         tables = [as_frame(results, index[span.start : span.stop]) for span, results in blocks]
         totals.warn(_WHERE)
         return pd.concat(tables)
+
+    def live(self, history: Any = None, **spelling: Any) -> "LivePredictor":
+        """A predictor that remembers the payments it scores, starting from `history`."""
+        scorer = self.scorer(**spelling)
+        check_history(scorer, given=True)
+        live = LivePredictor(self, PaymentHistory(scorer))
+        if history is not None and len(history):
+            live.history.remember(self.table(history)[0], "history")
+        return live
 
     def table(self, rows: Any) -> tuple[Table, pd.Index]:
         """What a caller gave as a table that a task can read, and the index of its rows."""
@@ -77,6 +97,26 @@ class Predictor:
         except (ValueError, TypeError):
             raise UserError("Give a DataFrame, a list of dicts or a list of texts.") from None
         return tidy(frame) if len(frame) else frame, frame.index
+
+
+@dataclass(frozen=True)
+class LivePredictor:
+    """Scores each payment in the light of those before it. Threads may share it."""
+
+    predictor: Predictor
+    history: PaymentHistory
+
+    def predict(self, rows: Any) -> pd.DataFrame:
+        """As `Predictor.predict`. The rows are remembered."""
+        frame, index = self.predictor.table(rows)
+        blocks = self.history.scorer.score(self.history.read(frame, _WHERE))
+        tables = [as_frame(results, index[span.start : span.stop]) for span, results in blocks]
+        self.history.remember(frame, _WHERE)
+        return tables[0] if len(tables) == 1 else pd.concat(tables)
+
+    def label(self, rows: Any) -> None:
+        """Tell it the labels of rows that it has scored without: the rows again, with the label."""
+        self.history.label(self.predictor.table(rows)[0], _WHERE)
 
 
 def _is_flat(row: Mapping[Any, Any]) -> bool:

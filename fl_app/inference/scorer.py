@@ -1,6 +1,6 @@
 """Scoring one batch of raw rows. The API, `predict` and the endpoint all come here."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, TypeAlias
@@ -14,13 +14,25 @@ from fl_app.data.columns import column_key
 from fl_app.data.contracts import declared_settings
 from fl_app.data.conventions import Evidence
 from fl_app.data.events import passed_over
+from fl_app.data.harmonising import harmonised
+from fl_app.data.labels import class_indices
 from fl_app.data.records import Records
 from fl_app.inference.contracts import misfits, roles_for
 from fl_app.inference.model import Model
 from fl_app.inference.totals import Totals
-from fl_app.tasks.task import Rows
+from fl_app.log import log
+from fl_app.tasks.payments.features import (
+    has_history,
+    history_columns,
+    with_history,
+    with_shared_risk,
+)
+from fl_app.tasks.payments.history import Payments
+from fl_app.tasks.payments.reading import read_payments, undated
+from fl_app.tasks.task import Rows, labels_of
 
 PROBLEM = "problem"
+STALE_DAYS = 2
 CELLS_AT_ONCE = 2**21  # of the input or the output
 _ROWS_AT_ONCE = 100_000
 _TEXT = pd.api.types.pandas_dtype("str")
@@ -28,6 +40,8 @@ _TEXT = pd.api.types.pandas_dtype("str")
 # The output's columns. Texts are object arrays; a row without a result has None or NaN.
 Results = dict[str, np.ndarray]
 Table: TypeAlias = pd.DataFrame | Records
+# The history features of a table's payments, by name.
+HistoryOf = Callable[[Payments], Iterable[tuple[str, np.ndarray]]]
 
 
 @dataclass(frozen=True)
@@ -40,7 +54,7 @@ class Batch:
 
 
 class Scorer:
-    """A model, for rows of one spelling. It keeps no state, so threads can share it."""
+    """A model, for rows of one spelling. It remembers no row, so threads can share it."""
 
     def __init__(self, model: Model, spelling: Mapping[str, Any]) -> None:
         """Rows are taken to be spelled as the training file was, but for `spelling`."""
@@ -51,6 +65,7 @@ class Scorer:
         self.roles = roles_for(model.spec, self.reading)
         self.block = min(_ROWS_AT_ONCE, CELLS_AT_ONCE // len(self.classes))
 
+        self._warned: set[str] = set()
         self._names = np.array(self.classes, object)
         self._declared = declared_settings(self.reading).keys() & spelling.keys()
         self._declared_in_training = declared_settings(self.reading).keys()
@@ -60,8 +75,27 @@ class Scorer:
             for label, client in product((self.roles.label, None), (self.roles.client, None))
         }
 
-    def read(self, frame: Table, where: str, totals: Totals | None = None) -> Batch:
-        """With `totals`, labels are read too, and conventions are checked across batches."""
+    def read(
+        self,
+        frame: Table,
+        where: str,
+        totals: Totals | None = None,
+        history: HistoryOf | None = None,
+    ) -> Batch:
+        """With `totals`, labels are read too, and conventions are checked across batches.
+
+        Without `history`, a payment's history is the other rows of the table.
+        """
+        return self.read_mapped(self.mapped(frame, where), where, totals, history)
+
+    def mapped(self, frame: Table, where: str) -> Table:
+        """The table under `data.rename`, `data.relabel` and `data.lacks`."""
+        return harmonised(frame, self.roles, where)
+
+    def read_mapped(
+        self, frame: Table, where: str, totals: Totals | None, history: HistoryOf | None
+    ) -> Batch:
+        """As `read`, for a table that went through `mapped`."""
         if isinstance(frame, pd.DataFrame):
             frame = frame.set_axis(_trained_names(list(frame.columns), self.roles), axis=1)
         roles = self.roles_in(frame, labels=totals is not None)
@@ -69,7 +103,37 @@ class Scorer:
         with evidence.collected():
             rows = self.model.task.rows(frame, roles, where)
         evidence.check(self._declared, self._declared_in_training)
-        return self.checked(frame, rows)
+        if not has_history(roles):
+            return self.checked(frame, rows)
+        payments = self.payments(frame, where)
+        columns = history(payments) if history else history_columns(payments, roles)
+        rows = with_history(rows, payments, columns, rows.positions)
+        self._warn_if_stale(payments)
+        return self.checked(frame, with_shared_risk(rows, self.model.spec.agreed.risk))
+
+    def payments(self, frame: Table, where: str) -> Payments:
+        """The payments of a table that went through `mapped`, with any labels that it has."""
+        roles = self.roles_in(frame, labels=True)
+        frauds = np.zeros(len(frame), bool)
+        if roles.label:
+            frauds = class_indices(labels_of(frame, roles, where), self.classes) == 1
+        return read_payments(frame, roles, frauds, where)
+
+    def warn_once(self, topic: str, message: str) -> None:
+        """Log a warning, unless one on this topic has been given."""
+        if topic not in self._warned:
+            self._warned.add(topic)
+            log.warning("%s", message)
+
+    def _warn_if_stale(self, payments: Payments) -> None:
+        risk = self.model.spec.agreed.risk
+        days = risk.days_behind(np.nanmax(payments.times, initial=0)) if risk else 0
+        if days > STALE_DAYS:
+            self.warn_once(
+                "stale",
+                f"The shared risk table is stale: it lacks the last {days:.0f} days of labels. "
+                "Renew it with fl-app refresh.",
+            )
 
     def roles_in(self, frame: Table, labels: bool) -> Data:
         """The roles, without a label or a client column that this table lacks."""
@@ -83,6 +147,8 @@ class Scorer:
     def checked(self, frame: Table, rows: Rows) -> Batch:
         """The rows without those that have an unreadable cell, which might make them look safe."""
         problems = misfits(frame, rows, self.roles)
+        for position in undated(rows, self.roles).tolist():
+            problems[position] = f"{self.roles.time}: it is blank, or not a time"
         if len(rows) < len(frame):
             unused = ~np.asarray(passed_over(frame, self.roles))
             unused[rows.positions] = False

@@ -83,7 +83,7 @@ def payments_of(rows: Rows) -> Payments | None:
 
 def with_shared_risk(rows: Rows, risk: RiskTable | None) -> Rows:
     """The rows with the columns of `risk`. They must have gone through `with_history`."""
-    if risk is None:
+    if risk is None or column_key(risk.names[0]) in rows.inputs:
         return rows
     # `inputs` hold a whole population, of which training and scoring pick rows many times over.
     times, counterparties = rows.inputs["TIMES"], rows.inputs["COUNTERPARTIES"]

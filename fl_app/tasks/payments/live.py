@@ -8,7 +8,7 @@ import numpy as np
 
 from fl_app.config.data import Data
 from fl_app.config.durations import seconds
-from fl_app.tasks.payments import features
+from fl_app.tasks.payments.features import Columns, counterparty_columns, entity_columns
 from fl_app.tasks.payments.history import DAY, UNKNOWN, DailyCounts, Payments
 
 MOST_ENTRIES = 1_000_000
@@ -29,17 +29,16 @@ class LiveHistory:
         self._entities = _Recent(2, seconds(roles.windows[-1]) + LATENESS, limit)  # time, amount
         self._counterparties = _Recent(3, reach / DAY + 1, limit)  # day, payments, frauds
 
-    def observe(self, payments: Payments) -> dict[str, np.ndarray]:
-        """The features of new payments, as `history_columns` gives them. They are remembered."""
+    def features(self, payments: Payments) -> dict[str, np.ndarray]:
+        """The features of new payments, as `history_columns` gives them. Nothing changes."""
         with self._lock:
             columns = dict(self._entity_columns(payments)) if self.roles.entity else {}
             if self.roles.counterparty:
                 columns.update(self._counterparty_columns(payments))
-            self._remember(payments)
         return columns
 
     def remember(self, payments: Payments) -> None:
-        """Take in earlier payments with their labels, without scoring them."""
+        """Take in payments, with the labels that they have so far."""
         with self._lock:
             self._remember(payments)
 
@@ -48,19 +47,19 @@ class LiveHistory:
         with self._lock:
             self._count(payments.take(payments.frauds), 0)
 
-    def _entity_columns(self, payments: Payments) -> features.Columns:
+    def _entity_columns(self, payments: Payments) -> Columns:
         entities, kept = self._entities.gather(payments.own(payments.entities))
         blank = np.zeros(len(entities), np.uint64)
         earlier = Payments(kept[:, 0], entities, kept[:, 1], blank, blank.astype(bool), blank)
-        for name, values in features.entity_columns(Payments.join([earlier, payments]), self.roles):
+        for name, values in entity_columns(Payments.join([earlier, payments]), self.roles):
             yield name, values[len(earlier) :]
 
-    def _counterparty_columns(self, payments: Payments) -> features.Columns:
+    def _counterparty_columns(self, payments: Payments) -> Columns:
         new = payments.own(payments.counterparties)
         counterparties, kept = self._counterparties.gather(new)
         entries = np.concatenate([kept, _daily_entries(payments, 1)])
         counts = DailyCounts.of(np.concatenate([counterparties, new]), *entries.T)
-        return features.counterparty_columns(payments, self.roles, counts)
+        return counterparty_columns(payments, self.roles, counts)
 
     def _remember(self, payments: Payments) -> None:
         entries = np.column_stack([payments.times, payments.amounts])

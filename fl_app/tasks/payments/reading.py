@@ -13,8 +13,9 @@ from fl_app.data.labels import categories
 from fl_app.data.records import Cells
 from fl_app.data.values import text_of
 from fl_app.tasks.encoders.cells import Kind, read_cells
+from fl_app.tasks.payments.features import has_history
 from fl_app.tasks.payments.history import DAY, UNKNOWN, Payments
-from fl_app.tasks.task import column
+from fl_app.tasks.task import Rows, column
 
 HOUR, WEEKDAY = "time: hour", "time: weekday"
 # Numbers in this range are Unix times from 1995 to 2096, in seconds or a thousandth of them.
@@ -59,9 +60,18 @@ def calendar_columns(
 ) -> Iterator[tuple[str, np.ndarray]]:
     """The hour (0 to 23) and the weekday (0 is Monday) of `data.time`."""
     seconds, dated = read_times(frame, roles, where)
-    seconds = np.where(dated, seconds, np.nan)
+    seconds = seconds * dated  # a time that only counts up has none, but is no blank
     yield HOUR, np.floor(seconds / 3600) % 24
     yield WEEKDAY, (np.floor(seconds / DAY) + 3) % 7  # 1970 began on a Thursday
+
+
+def undated(rows: Rows, roles: Data) -> np.ndarray:
+    """The positions of rows whose features need a time that they lack."""
+    if has_history(roles):
+        return rows.positions[np.isnan(rows["TIMES"])]
+    if HOUR in rows.inputs:
+        return rows.positions[rows[HOUR]["kind"] == Kind.BLANK.value]
+    return rows.positions[:0]
 
 
 def hash_identifiers(cells: pd.Series | Cells) -> np.ndarray:

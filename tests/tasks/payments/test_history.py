@@ -103,7 +103,8 @@ def test_one_payment_at_a_time_with_late_labels_equals_the_file(seed):
     for row in range(40, 150):
         while payments.times[waiting[0]] <= payments.times[row] - DELAY:
             live.label(payments.take([waiting.pop(0)]))
-        found.append(pd.DataFrame(live.observe(unlabelled.take([row]))))
+        found.append(pd.DataFrame(live.features(unlabelled.take([row]))))
+        live.remember(unlabelled.take([row]))
     whole = pd.DataFrame(dict(history_columns(payments, ROLES)))
     assert np.array_equal(pd.concat(found), whole[40:], equal_nan=True)
 
@@ -113,7 +114,9 @@ def test_a_live_history_forgets_whoever_was_quiet_longest():
 
     def earlier_payments(card, second):
         payment = replace(one, entities=np.array([card], np.uint64), times=one.times + second)
-        return live.observe(payment)["card: payments in 1d"][0]
+        count = live.features(payment)["card: payments in 1d"][0]
+        live.remember(payment)
+        return count
 
     counts = [earlier_payments(card, second) for second, card in enumerate([1, 2, 1, 3, 1, 2])]
     assert counts == [0, 0, 1, 0, 2, 0]

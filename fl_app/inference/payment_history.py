@@ -1,0 +1,101 @@
+"""Earlier payments as the context of those that are scored."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from fl_app.errors import UserError
+from fl_app.inference.scorer import Batch, HistoryOf, Scorer, Table
+from fl_app.randomness import mix
+from fl_app.tasks.payments.features import has_history, history_columns
+from fl_app.tasks.payments.history import Payments
+from fl_app.tasks.payments.live import MOST_ENTRIES, LiveHistory
+
+
+class PaymentHistory:
+    """Scores payments in the light of those that it was told of, in bounded memory."""
+
+    def __init__(self, scorer: Scorer, limit: int = MOST_ENTRIES) -> None:
+        self.scorer = scorer
+        self._live = LiveHistory(scorer.roles, limit)
+        self._owners = np.zeros(0, np.uint64)  # up to two of the clients seen
+
+    def read(self, frame: Table, where: str) -> Batch:
+        """The frame's rows with their history. This remembers nothing."""
+        return self.scorer.read(frame, where, history=self._features)
+
+    def remember(self, frame: Table, where: str) -> None:
+        """Take in these payments, with their labels if they have any."""
+        payments = self._payments(frame, where)
+        self._owners = np.union1d(self._owners, payments.owners)[:2]
+        self._live.remember(payments)
+
+    def label(self, frame: Table, where: str) -> None:
+        """Take in late labels: rows that were remembered before, now with their label."""
+        if not self.scorer.roles_in(self.scorer.mapped(frame, where), labels=True).label:
+            raise UserError(f'{where} has no column "{self.scorer.roles.label}".')
+        self._live.label(self._payments(frame, where))
+
+    def _features(self, payments: Payments) -> Iterable[tuple[str, np.ndarray]]:
+        return self._live.features(_with_owners(payments, self._owners)).items()
+
+    def _payments(self, frame: Table, where: str) -> Payments:
+        payments = self.scorer.payments(self.scorer.mapped(frame, where), where)
+        return _with_owners(payments, self._owners)
+
+
+def check_history(scorer: Scorer, given: bool) -> None:
+    """Point out a `history` that the model lacks, or has no use for."""
+    if given and not (has_history(scorer.roles) or scorer.model.task.has_cases):
+        raise UserError("This model scores each row by itself, so leave out history.")
+    if not given and has_history(scorer.roles):
+        scorer.warn_once(
+            "history",
+            "Without history=, the first payments of each card and counterparty are scored as if "
+            "there had been none before.",
+        )
+
+
+def history_of_all(
+    scorer: Scorer, frames: Iterable[pd.DataFrame], earlier: Iterable[pd.DataFrame], where: str
+) -> HistoryOf:
+    """For payments that are all at hand, as frames in the model's names.
+
+    The result must be called with the payments of each of `frames`, in their order.
+    """
+    payments = Payments.join([scorer.payments(frame, where) for frame in frames])
+    parts = [scorer.payments(frame, "history") for frame in earlier]
+    count = len(payments)
+    if parts:
+        payments = _joined(payments, Payments.join(parts))
+    columns = {name: values[:count] for name, values in history_columns(payments, scorer.roles)}
+    done = 0
+
+    def next_rows(batch: Payments) -> Iterable[tuple[str, np.ndarray]]:
+        nonlocal done
+        done += len(batch)
+        return [(name, values[done - len(batch) : done]) for name, values in columns.items()]
+
+    return next_rows
+
+
+def _joined(new: Payments, earlier: Payments) -> Payments:
+    """`new` first. A payment that is in both counts once, and is a fraud if either says so."""
+    new = _with_owners(new, np.unique(earlier.owners))
+    new_keys, earlier_keys = (
+        mix(p.times.view(np.uint64), p.entities, p.counterparties, p.amounts.view(np.uint64))
+        for p in (new, earlier)
+    )
+    new = replace(new, frauds=new.frauds | np.isin(new_keys, earlier_keys[earlier.frauds]))
+    return Payments.join([new, earlier.take(~np.isin(earlier_keys, new_keys))])
+
+
+def _with_owners(payments: Payments, known: np.ndarray) -> Payments:
+    """One party's payments are the same history, whether or not they have a client column."""
+    if len(known) == 1 and not (known[0] and payments.owners.any()):
+        return replace(payments, owners=np.full(len(payments), known[0]))
+    if len(known) > 1 and not payments.owners.all():
+        raise UserError("The history is of several clients, so each row needs its client column.")
+    return payments
