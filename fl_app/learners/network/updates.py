@@ -4,7 +4,7 @@ Every part can give the clients' squared norms, add their weighted sum to a flat
 itself into a (c, size) matrix.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,8 @@ from fl_app.learners.network.arrays import (
     to_numpy,
 )
 
+Squares = Callable[[Array], Array]  # from (n, k) values to each row's (n,) sum of squares
+
 
 @dataclass(frozen=True)
 class Dense:
@@ -26,8 +28,8 @@ class Dense:
     indices: np.ndarray | slice  # its n positions in the flat vector
     values: Array  # (c, n)
 
-    def squared_norms(self, clients: int) -> Array:
-        return squared_norms(self.values)
+    def squared_norms(self, clients: int, squares: Squares = squared_norms) -> Array:
+        return squares(self.values)
 
     def add_to(self, total: np.ndarray, factors: np.ndarray) -> None:
         factors, values = _without_zero_factors(factors, self.values)
@@ -48,8 +50,8 @@ class Outer:
     left: Array  # (c, outputs)
     right: Array  # (c, inputs)
 
-    def squared_norms(self, clients: int) -> Array:
-        return (self.left * self.left).sum(1) * (self.right * self.right).sum(1)
+    def squared_norms(self, clients: int, squares: Squares = squared_norms) -> Array:
+        return squares(self.left) * squares(self.right)
 
     def add_to(self, total: np.ndarray, factors: np.ndarray) -> None:
         factors, left, right = _without_zero_factors(factors, self.left, self.right)
@@ -69,10 +71,11 @@ class SparseRows:
     words: np.ndarray  # (rows,)
     values: Array  # (rows, embedding)
 
-    def squared_norms(self, clients: int) -> Array:
-        by_row = to_numpy(squared_norms(self.values))
-        by_client = np.bincount(self.clients, by_row, clients)
-        return convert(by_client.astype(np.float32), like=self.values)
+    def squared_norms(self, clients: int, squares: Squares = squared_norms) -> Array:
+        by_row = squares(self.values)
+        on_cpu = to_numpy(by_row)
+        by_client = np.bincount(self.clients, on_cpu, clients)
+        return convert(by_client.astype(on_cpu.dtype), like=by_row)
 
     def add_to(self, total: np.ndarray, factors: np.ndarray) -> None:
         row_factors = factors[self.clients]
@@ -95,11 +98,15 @@ class Updates:
     size: int  # of the flat vector
     parts: Sequence[Dense | Outer | SparseRows]
 
-    def norms(self) -> np.ndarray:
-        """(c,) L2 norms, non-finite where the update is."""
+    def norms(self, exact: bool = False) -> np.ndarray:
+        """(c,) L2 norms, non-finite where the update is.
+
+        `exact` ones are computed in float64, in which no square underflows or overflows.
+        """
+        squares = _exact_squares if exact else squared_norms
         with computing():
-            squares = sum(part.squared_norms(len(self.members)) for part in self.parts)
-            return np.sqrt(to_numpy(squares))
+            total = sum(part.squared_norms(len(self.members), squares) for part in self.parts)
+            return np.sqrt(to_numpy(total))
 
     def weighted_sum(self, factors: np.ndarray) -> np.ndarray:
         """(size,) sum of factor * update, for (c,) factors. A factor of 0 keeps out even a NaN."""
@@ -116,6 +123,11 @@ class Updates:
             for part in self.parts:
                 part.write_to(matrix)
         return matrix
+
+
+def _exact_squares(rows: Array) -> np.ndarray:
+    rows = to_numpy(rows)
+    return np.einsum("ij,ij->i", rows, rows, dtype=np.float64)
 
 
 def _without_zero_factors(factors: np.ndarray, *arrays: Array) -> list[Array]:
