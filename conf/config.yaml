@@ -28,6 +28,10 @@ data:
   decimal: null
   dayfirst: null
   sheet: null
+  rename: null
+  relabel: null
+  lacks: []
+  accept: []
   label: null
   positive: null
   classes: []
@@ -43,6 +47,13 @@ data:
   group: null
   split: null
   weight: null
+  entity: null
+  amount: null
+  counterparty: null
+  label_delay: null
+  windows: [1h, 1d, 7d, 30d]
+  counterparty_windows: [7d, 14d, 28d]
+  raw: false
   columns: []
   drop: []
   categories: []
@@ -103,6 +114,7 @@ attack:
   kind: scale
   scale: -10.0
 
+share_risk: false
 secure_sum: null
 dp:
   epsilon: null
@@ -111,6 +123,7 @@ dp:
   sample_rate: 0.1
   schema_share: 0.3
   floor: 4.5
+  max_rows: 100
 
 runtime: local
 num_nodes: null

@@ -71,7 +71,7 @@ def inherit_model(
     if values["task"]["name"] == "fraud" and not values["data"]["columns"]:
         with suppress(OSError, ValueError, KeyError):  # loading the model says what is wrong
             spec = json.loads(Path(values["init"], "model", "schema.json").read_bytes())
-            values["data"]["columns"] = spec["agreed"]["columns"]  # so that extra ones do no harm
+            values["data"]["columns"] = spec["roles"]["columns"]  # so that extra ones do no harm
 
 
 def _check_same_model(earlier: Values, values: Values, whose: str) -> None:
@@ -109,5 +109,6 @@ def _inherit_roles(
     roles: Collection[str], earlier: Values, values: Values, given: Collection[str]
 ) -> None:
     for role in roles:
-        if f"data.{role}" not in given and not values["data"].get(role):
+        is_open = role.endswith("windows") or not values["data"].get(role)
+        if f"data.{role}" not in given and is_open:
             values["data"][role] = earlier["data"][role]

@@ -149,6 +149,7 @@ class Dp(Frozen):
     sample_rate: Annotated[float, Field(ge=1e-4, le=1)]  # a round takes 1 / sample_rate steps
     schema_share: Fraction
     floor: Positive
+    max_rows: Count = 100  # of one entity
 
     @property
     def on(self) -> bool:
@@ -176,6 +177,7 @@ class Settings(Frozen):
     stragglers: Share
     dropouts: Decay
     attack: Attack
+    share_risk: bool = False
     secure_sum: bool | None
     dp: Dp
     runtime: Literal["local", "simulation", "deployment"]
@@ -226,7 +228,7 @@ class Settings(Frozen):
                 self.client.momentum and self.client.optimizer != "sgd"
             ),
             "with data.time one row moves others between splits, which voids dp": (
-                dp.on and self.data.time
+                dp.on and self.data.time and not self.data.entity
             ),
             "init already brings a schema; leave out public_schema": (
                 self.init and self.public_schema not in (None, self.init)
@@ -236,6 +238,29 @@ class Settings(Frozen):
                 dp.on and self.init and not self.public_schema
             ),
         }
+        rules |= self._payment_rules()
         if broken := [rule for rule, applies in rules.items() if applies]:
             raise ValueError("; ".join(broken))
         return self
+
+    def _payment_rules(self) -> dict[str, object]:
+        data = self.data
+        timed = data.entity or data.amount or data.counterparty or data.label_delay
+        here = self.runtime != "deployment"  # sites may name their own roles
+        return {
+            "data.entity, data.amount, data.counterparty and data.label_delay need data.time": (
+                timed and not data.time and here
+            ),
+            "share_risk needs data.counterparty": self.share_risk
+            and not data.counterparty
+            and here,
+            "share_risk needs exact sums, which dp forbids": self.share_risk and self.dp.on,
+            "share_risk needs the secure sum": self.share_risk
+            and self.secure_sum is False
+            and not here,
+            "data.counterparty mixes the rows of different entities, which dp forbids": (
+                data.counterparty and self.dp.on
+            ),
+            "with data.label_delay the latest row decides which others are left out, which voids "
+            "dp; remove those rows from the file instead": data.label_delay and self.dp.on,
+        }

@@ -56,9 +56,11 @@ class Shard:
         if self.plan.settings.dp.name == "client":
             return self.population.owners(rows)
         cases = self.population.rows.cases
+        if self.population.dataset.roles.entity:
+            cases = self.population.rows.keys.view(np.int64)
         if cases is None:
             return rows
-        starts_case = np.diff(cases[rows], prepend=-1) != 0
+        starts_case = np.diff(cases[rows], prepend=cases[rows[:1]] - 1) != 0
         return np.cumsum(starts_case) - 1
 
     def cached(self, name: Hashable, make: Callable[[], T]) -> T:

@@ -20,7 +20,10 @@ from fl_app.tasks.dataset import Dataset, read_dataset
 from fl_app.tasks.encoders.encoder import Encoder
 from fl_app.tasks.examples import Examples
 from fl_app.tasks.partitioners import NO_CLIENT, run_partitioner
-from fl_app.tasks.splitting import split_rows
+from fl_app.tasks.payments.clients import deal_payments
+from fl_app.tasks.payments.features import history_columns, with_history, with_shared_risk
+from fl_app.tasks.payments.history import Payments
+from fl_app.tasks.splitting import UNUSED, split_rows
 from fl_app.tasks.task import Rows, Schema, Task, build
 
 T = TypeVar("T")
@@ -35,6 +38,7 @@ class Population:
     bounds: np.ndarray  # (parts, clients + 1): where each client's rows of each part start
     names: tuple[str, ...] | None  # None if the clients are cases, or our own cut
     artificial: bool  # whether we cut one party's data into these clients
+    payments: Payments | None = None  # the dataset's, with client numbers as their owners
 
     @property
     def clients(self) -> int:
@@ -86,7 +90,8 @@ class Population:
 
         def encode() -> Examples:
             labels = self.task.targets(self.rows, schema)
-            return Examples(encoder.encode(self.rows, schema), labels)
+            rows = with_shared_risk(self.rows, schema.risk)
+            return Examples(encoder.encode(rows, schema), labels)
 
         return remember("examples", (self, schema, encoder), encode)
 
@@ -112,7 +117,7 @@ def load_population(
     deal = settings.split, settings.partition, settings.num_clients, settings.seed, site, classes
     return remember(
         "population",
-        (source, deal, settings.dp.name),
+        (source, deal, settings.dp.name, settings.dp.max_rows),
         lambda: _deal(task, dataset, settings, site, classes),
     )
 
@@ -143,6 +148,7 @@ def _deal(
     kept = np.flatnonzero(owners != NO_CLIENT)
     if len(kept) < len(rows):
         log.warning("The partitioner gives %s rows to no client.", len(rows) - len(kept))
+    kept = kept[parts[kept] != UNUSED]
     if declared := classes or settings.data.classes:
         known = class_indices(rows.labels, merge_classes([*declared, *task.own_classes])) >= 0
         kept = kept[known[kept]]
@@ -155,8 +161,18 @@ def _deal(
             )
     starts = np.append(0, np.bincount(slots[kept], minlength=len(Split) * clients).cumsum())
     bounds = np.stack([starts[part * clients : (part + 1) * clients + 1] for part in Split])
+    if settings.dp.on and dataset.roles.entity:  # `Shard.units` needs an entity's rows together
+        kept = kept[np.argsort(rows.keys[kept], kind="stable")]
     order = kept[np.argsort(slots[kept], kind="stable")]
-    return Population(task, dataset, rows.take(order), bounds, names, artificial)
+
+    payments = None
+    if dataset.payments and dataset.labelled is not None:
+        # History comes last, since each client sees only the payments that were dealt to it.
+        payments = deal_payments(dataset.payments, dataset.labelled, owners, clients, artificial)
+        rows = with_history(
+            rows, payments, history_columns(payments, dataset.roles), dataset.labelled
+        )
+    return Population(task, dataset, rows.take(order), bounds, names, artificial, payments)
 
 
 def _cut(dataset: Dataset, settings: Settings) -> tuple[np.ndarray, int]:
@@ -167,10 +183,12 @@ def _cut(dataset: Dataset, settings: Settings) -> tuple[np.ndarray, int]:
     if settings.dp.name == "record":
         if rows.cases is not None:
             labels = labels[np.searchsorted(rows.cases, rows.cases)]
+        if dataset.roles.entity:  # its rows have different labels, but stay together
+            labels = np.zeros_like(labels)
         return partition_by_hash(rows.keys, labels, clients, how, seed), clients
 
-    # A group or a case stays whole, and goes by the label of its first row.
-    together = rows.keys if settings.data.group else rows.cases
+    # A group, an entity or a case stays whole, and goes by the label of its first row.
+    together = rows.keys if dataset.roles.group or dataset.roles.entity else rows.cases
     units = np.arange(len(rows))
     if together is not None:
         _, firsts, units = np.unique(together, return_index=True, return_inverse=True)
