@@ -47,6 +47,7 @@ data:
   group: null
   split: null
   weight: null
+  baseline: null
   entity: null
   amount: null
   counterparty: null

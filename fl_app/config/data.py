@@ -71,6 +71,7 @@ class Data(Reading):
     group: Annotated[Text, Tag.ROLE, Tag.SPLIT] = None
     split: Annotated[Text, Tag.ROLE] = None
     weight: Annotated[Text, Tag.ROLE, Tag.SPAM, Tag.FRAUD] = None
+    baseline: Annotated[Text, Tag.ROLE] = None
     entity: Annotated[Text, Tag.ROLE, Tag.MODEL, Tag.FRAUD] = None
     amount: Annotated[Text, Tag.ROLE, Tag.FEATURE, Tag.MODEL, Tag.FRAUD] = None
     counterparty: Annotated[Text, Tag.ROLE, Tag.MODEL, Tag.FRAUD] = None
@@ -87,6 +88,11 @@ class Data(Reading):
     categories: Annotated[Names, Tag.MODEL, Tag.SERVER] = ()
     # No setting: reading a file fills it in. It stays with the machine that holds the file.
     contracts: tuple[Contract, ...] = Field((), exclude_if=lambda contracts: not contracts)
+
+    @property
+    def fixes_test_rows(self) -> bool:
+        """Whether the data, and not the seed, decides which rows are tested on."""
+        return bool(self.time or self.split)
 
 
 def tagged(*tags: Tag) -> Names:

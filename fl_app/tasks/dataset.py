@@ -175,4 +175,5 @@ def _join(parts: list[Rows]) -> Rows:
         cases=cases,
         columns=parts[0].columns,
         weights=_end_to_end([part.weights for part in parts]),
+        baseline=_end_to_end([part.baseline for part in parts]),
     )

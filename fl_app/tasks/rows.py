@@ -19,6 +19,7 @@ class Rows:
     columns: tuple[str, ...] = ()  # the names that every party must have
     picked: np.ndarray | None = None  # set by `take`, so that large inputs are not copied
     weights: np.ndarray | None = None  # float64, from `data.weight`
+    baseline: np.ndarray | None = None  # float64, from `data.baseline`; NaN where it is blank
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -41,4 +42,5 @@ class Rows:
             cases=None if self.cases is None else self.cases[index],
             picked=index if self.picked is None else self.picked[index],
             weights=None if self.weights is None else self.weights[index],
+            baseline=None if self.baseline is None else self.baseline[index],
         )

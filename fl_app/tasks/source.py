@@ -138,7 +138,7 @@ def _with_blanks(data: Data, rows: Rows) -> Data:
 
 
 def _with_roles(frame: pd.DataFrame, rows: Rows, data: Data, name: str) -> SourceFile:
-    """The rows with their client, group, time, split and weight."""
+    """The rows with their client, group, time, split, weight and baseline."""
     # A case belongs where, and when, its first event does.
     origins = rows.positions
     if rows.cases is not None:
@@ -158,6 +158,8 @@ def _with_roles(frame: pd.DataFrame, rows: Rows, data: Data, name: str) -> Sourc
         splits = split_by_name(_complete(frame, data, "split", name, origins), name)
     if data.weight:
         rows = replace(rows, weights=_weights(frame, data, name, origins))
+    if data.baseline:
+        rows = replace(rows, baseline=_baseline(frame, data, name, rows.positions))
     return SourceFile(name, data, len(frame), rows, clients, times, splits)
 
 
@@ -178,6 +180,19 @@ def _weights(frame: pd.DataFrame, data: Data, where: str, origins: np.ndarray) -
             f'"{data.weight}"; correct or remove them.'
         )
     return cells["value"]
+
+
+def _baseline(frame: pd.DataFrame, data: Data, where: str, positions: np.ndarray) -> np.ndarray:
+    _, by_column = read_cells(frame, [data.baseline or ""], data, "data.baseline", where)
+    cells = by_column.popitem()[1][positions]
+    is_number = cells["kind"] == Kind.NUMBER
+    wrong = np.count_nonzero(~is_number & (cells["kind"] != Kind.BLANK))
+    if wrong:
+        raise UserError(
+            f'{where}: {wrong} rows have no number in the baseline column "{data.baseline}"; '
+            "it must hold a score that is higher for the positive class."
+        )
+    return np.where(is_number, cells["value"], np.nan)
 
 
 def _refuse_blanks(blank: np.ndarray, data: Data, role: str, where: str) -> None:
