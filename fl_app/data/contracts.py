@@ -106,7 +106,8 @@ def _declared(key: str, data: Data) -> Contract:
 def _settle_kind(column: pd.Series, data: Data, private: bool) -> tuple[Contract, Evidence]:
     """The contract with its kind, and what the column shows about conventions."""
     contract, evidence = _declared(column_key(str(column.name)), data), Evidence()
-    if column.dtype == "category":  # the file's format says so
+    # A file's format can declare codes. Yes and no stay a flag, as they are in any other format.
+    if column.dtype == "category" and (private or not _says_yes_and_no(column)):
         contract = contract.but(kind="category", looks_numeric=True)
     if contract.kind is None:
         with evidence.collected():
@@ -117,6 +118,11 @@ def _settle_kind(column: pd.Series, data: Data, private: bool) -> tuple[Contract
     if contract.has_codes:
         return contract.but(width=_width(column)), Evidence()
     return contract, evidence
+
+
+def _says_yes_and_no(column: pd.Series) -> bool:
+    answers = {TRUTH.get(word_of(str(name))) for name in column.cat.categories}
+    return answers == {True, False}
 
 
 def _kind(column: pd.Series, cells: np.ndarray) -> ColumnKind | None:

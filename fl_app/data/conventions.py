@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from enum import IntEnum
+from typing import NamedTuple
 
 from fl_app.errors import UserError
 from fl_app.log import log
@@ -29,19 +30,35 @@ class Sign(IntEnum):
     UNSETTLED = 4  # it is ambiguous, and there is no convention to read it by
 
 
+class Example(NamedTuple):
+    """A cell to show in a message."""
+
+    cell: str
+    column: str
+
+    def __str__(self) -> str:
+        return f'"{self.cell[:40]}" in column "{self.column}"'
+
+
+class UnclearCell(UserError):
+    """A cell can be read in two ways, and the file gives no sure way to choose."""
+
+    example: Example
+
+
 class Evidence:
     """The signs that a file's cells have given so far, by setting (`decimal` or `dayfirst`)."""
 
     def __init__(self) -> None:
         self.counts: Counter[tuple[str, Sign]] = Counter()
-        self.examples: dict[tuple[str, Sign], str] = {}
+        self.examples: dict[tuple[str, Sign], Example] = {}
         # For each column that orders rows, a cell of it that is neither a number nor a date.
         self.unordered: dict[str, str] = {}
 
     def add(self, setting: str, sign: Sign, count: int, cell: str, column: str) -> None:
         """Note `count` cells, of which `cell` is the first."""
         self.counts[setting, sign] += count
-        self.examples.setdefault((setting, sign), f'"{cell[:40]}" in column "{column}"')
+        self.examples.setdefault((setting, sign), Example(cell, column))
 
     @contextmanager
     def collected(self) -> Iterator[None]:
@@ -58,18 +75,26 @@ class Evidence:
         A setting that is `declared` always holds. One that was declared `earlier`, for another
         file, holds against a few stray cells.
         """
+        if not self.counts:
+            return
         for setting, choices in CHOICES.items():
-            if self.counts[setting, Sign.UNSETTLED]:
-                cell = self.examples[setting, Sign.UNSETTLED]
-                raise UserError(f"{cell} can be read in two ways, so set {choices}")
             against, ambiguous = self._conflict(setting)
             stray = setting in earlier and against < _STRAY_SHARE * ambiguous
-            if against and ambiguous and setting not in declared and not stray:
-                raise UserError(
-                    f"{self.examples[setting, Sign.AMBIGUOUS]} can be read in two ways, and "
-                    f"{self.examples[setting, Sign.CONTRADICTS]} is not written as expected, "
-                    f"so set {choices}"
+            if self.counts[setting, Sign.UNSETTLED]:
+                example, cause = self.examples[setting, Sign.UNSETTLED], ""
+            elif against and ambiguous and setting not in declared and not stray:
+                example = self.examples[setting, Sign.AMBIGUOUS]
+                cause = (
+                    f", and {self.examples[setting, Sign.CONTRADICTS]} is not written as expected"
                 )
+            else:
+                continue
+            error = UnclearCell(
+                f"{example} can be read in two ways{cause}, so set {choices}",
+                public=f"its file can be read in two ways, so it must set data.{setting}",
+            )
+            error.example = example
+            raise error
 
     def warn(self, where: str) -> None:
         """Point out the cells that a declared setting has overruled."""

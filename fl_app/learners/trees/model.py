@@ -49,16 +49,20 @@ class BoostedTrees(nn.Module):
         by_feature = np.ascontiguousarray(bins.T, np.uint8)
         return loss.as_logits(loops.margins_of(self.forest, by_feature, self.depth))
 
-    def contributions(self, bins: np.ndarray) -> np.ndarray:
-        """(N, classes, features + 1): TreeSHAP's values and their base, adding up to the logits."""
+    def contributions(self, bins: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """TreeSHAP's values (N, features) and bases (N,) for the logit of `classes` (N,).
+
+        With two classes they add up to the log-odds of the class that is asked for.
+        """
         from fl_app.learners.trees.shap import Explainer  # LightGBM takes a second to import
 
         if self._explainer is None:
             self._explainer = Explainer(self.forest, self.features)
         found = self._explainer.contributions(np.asarray(bins))
         if self.outputs == 1:
-            return np.concatenate([np.zeros_like(found), found], axis=1)
-        return found
+            found = np.concatenate([-found, found], axis=1)
+        chosen = found[np.arange(len(found)), classes]
+        return chosen[:, :-1], chosen[:, -1]
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
         # The buffers must first take the sizes of the stored forest.

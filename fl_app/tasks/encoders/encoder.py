@@ -74,6 +74,10 @@ class Encoder(ABC):
     def encode(self, rows: Rows, schema: Schema) -> Inputs:
         """The model's input for the N rows: an array (N, ...), `Inputs` or a SciPy CSR matrix."""
 
+    def sources(self, schema: Schema) -> list[str]:
+        """For each feature, the column or the words by which a reason names it."""
+        return []
+
     def unseen(self, rows: Rows, schema: Schema) -> tuple[int, int]:
         """How many words or categories the schema lacks, and how many there are in all."""
         return 0, 0

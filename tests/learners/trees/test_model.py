@@ -39,8 +39,9 @@ def bins_of(model, table):
 def test_contributions_are_shapley_values(federate, request, table, labels):
     model = federate(*request.getfixturevalue(labels), "data.drop=day", "rounds=8").model
     bins, forest = bins_of(model, table), model.module.forest
-    found = model.module.contributions(bins)
-    np.testing.assert_allclose(found.sum(axis=2), model.module.logits(bins), atol=1e-5)
+    values, bases = model.module.contributions(bins, np.full(len(bins), -1))
+    logits = model.module.logits(bins)
+    np.testing.assert_allclose(values.sum(axis=1) + bases, logits[:, -1], atol=1e-5)
 
     assert model.encoder.sources(model.spec.agreed) == ["age", "amount", "shop"]
     for feature in range(3):
@@ -51,12 +52,13 @@ def test_contributions_are_shapley_values(federate, request, table, labels):
             for size in range(3)
             for known in combinations(others, size)
         )
-        np.testing.assert_allclose(found[0, -forest.outputs :, feature], shapley, atol=1e-5)
+        np.testing.assert_allclose(values[0, feature], shapley[-1], atol=1e-5)
 
 
 def test_a_model_without_trees_is_all_base():
-    found = BoostedTrees(features=2, classes=2).contributions(np.zeros((3, 2), np.uint8))
-    np.testing.assert_array_equal(found, np.zeros((3, 2, 3)))
+    bins, classes = np.zeros((3, 2), np.uint8), np.ones(3, int)
+    values, bases = BoostedTrees(features=2, classes=2).contributions(bins, classes)
+    assert not (values.any() or bases.any())
 
 
 @pytest.mark.parametrize(
