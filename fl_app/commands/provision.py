@@ -2,9 +2,9 @@
 fl-app provision add=NAME [key=FILE.pub] [kit=kits/server]
 fl-app provision revoke=NAME [kit=kits/server]
 
-Write a kit for the server and one for each site, or add or revoke a site later. task and data.*
-go into each site's config. With key=, the site keeps its own private key. docs/deployment.md is
-the walk-through.
+Write a kit for the server and one for each site, or add or revoke a site later. task, data.* and
+share_risk=COLUMN go into each site's config. With key=, the site keeps its own private key.
+docs/deployment.md is the walk-through.
 
   fl-app provision server=fl.example.org sites=alder,birch,cedar task=fraud data.label=fraud
 """
@@ -14,11 +14,11 @@ from pathlib import Path
 from fl_app.commands import terminal
 from fl_app.commands.arguments import options
 from fl_app.config.compose import names
-from fl_app.config.data import Tag, tagged
+from fl_app.config.data import SHARED_ROLES, Tag, tagged
 from fl_app.deployment import kits
 
-_ROLES = [key for key in tagged(Tag.MODEL, Tag.NARROWS) if key not in tagged(Tag.SERVER)]
-_PRESET = "task", *(f"data.{role}" for role in _ROLES)
+_ROLES = dict.fromkeys([*SHARED_ROLES, *tagged(Tag.NARROWS)])
+_PRESET = "task", "share_risk", *(f"data.{role}" for role in _ROLES)
 
 
 def main(arguments: list[str]) -> None:

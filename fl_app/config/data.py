@@ -115,6 +115,8 @@ def _of_type(annotation: object) -> Names:
 
 
 ROLES = tagged(Tag.ROLE)
+# In a deployment a run or a site may set these, and they must agree.
+SHARED_ROLES = (*ROLES, "label_delay", "lifecycle")
 LISTS = _of_type(Names)  # typed as `a,b`
 TEXTS = (
     *_of_type(Text),

@@ -52,6 +52,8 @@ def inherit_schema(earlier: Values, values: Values, given: Collection[str]) -> N
         if f"task.{name}" in given:
             raise UserError(f"The earlier run has no task.{name}; leave it out here.")
         del values["task"][name]
+    if "share_risk" not in given:
+        values["share_risk"] = earlier["share_risk"]
     # The schema itself holds the columns.
     roles = [role for role in tagged(Tag.MODEL) if role != "columns"]
     _inherit_roles(roles, earlier, values, given)

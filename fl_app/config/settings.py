@@ -178,6 +178,8 @@ class Settings(Frozen):
     dropouts: Decay
     attack: Attack
     share_risk: bool = False
+    # No setting: `fl-app refresh` sets it, so that the run in `resume` only renews its shared risk.
+    refresh: bool = Field(False, exclude_if=lambda refresh: not refresh)
     secure_sum: bool | None
     dp: Dp
     runtime: Literal["local", "simulation", "deployment"]

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import Field
 
-from fl_app.config.data import Data, Tag, tagged
+from fl_app.config.data import SHARED_ROLES, Data, Tag, tagged
 from fl_app.config.frozen import Frozen, Positive
 from fl_app.config.settings import Settings
 from fl_app.errors import UserError
@@ -46,6 +46,7 @@ class Hello(Frozen):
     columns: tuple[str, ...]
     classes: tuple[str, ...]
     roles: Data
+    left_out: tuple[str, ...] = Field((), exclude_if=lambda names: not names)  # identifiers, trends
     key: str  # the public masking key, in hex
 
 
@@ -69,7 +70,9 @@ class Plan(Frozen):
         """As JSON, without what concerns the server alone."""
         data = self.settings.data
         if self.settings.runtime == "deployment":
-            data = Data(**data.model_dump(include=set(tagged(Tag.SERVER, Tag.NARROWS))))
+            data = Data(
+                **data.model_dump(include={*tagged(Tag.SERVER, Tag.NARROWS), *SHARED_ROLES})
+            )
         settings = self.settings.but(data=data, overrides=(), **dict.fromkeys(_SERVER_PATHS))
         folder = None if self.settings.runtime == "deployment" else self.folder
         return self.but(settings=settings, folder=folder).model_dump_json()
@@ -108,6 +111,7 @@ class Request(Frozen):
     queries: tuple[QueryCall, ...] = ()
     round: int = 0  # for the node's log; 0 outside training
     margin: float = 0.0  # the threshold of a delivered model
+    renews: str | None = Field(None, pattern=r"^\w[\w-]*$")  # the run that gets new shared risk
     roster: tuple[str, ...] = ()  # the public keys of a secure sum
     counter: int = 0  # rises with each sum, so that no mask is used twice
 

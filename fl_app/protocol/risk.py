@@ -11,7 +11,7 @@ import numpy as np
 from fl_app.config.data import Data
 from fl_app.config.durations import seconds
 from fl_app.errors import UserError
-from fl_app.protocol.messages import Plan
+from fl_app.protocol.messages import Plan, Refusal
 from fl_app.protocol.query import Arrays, Query, Shapes, Sum
 from fl_app.protocol.shard import Shard
 from fl_app.tasks.encoders.table import places
@@ -23,12 +23,7 @@ _CELLS_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True, eq=False)
-class RiskQuery(Query):
-    """A query that a site answers only if it has agreed to share its counterparty column."""
-
-
-@dataclass(frozen=True, eq=False)
-class CountDays(RiskQuery):
+class CountDays(Query):
     """The payments of each day since 1970."""
 
     def shapes(self, plan: Plan) -> Shapes:
@@ -40,7 +35,7 @@ class CountDays(RiskQuery):
 
 
 @dataclass(frozen=True, eq=False)
-class CountPrefixes(RiskQuery):
+class CountPrefixes(Query):
     """The frauds before day `until`, by the bits that follow each known start of a hash."""
 
     prefixes: np.ndarray  # ascending, of `known` bits each
@@ -62,7 +57,7 @@ class CountPrefixes(RiskQuery):
 
 
 @dataclass(frozen=True, eq=False)
-class CountByDay(RiskQuery):
+class CountByDay(Query):
     """The payments and frauds of some counterparties on some days."""
 
     hashes: np.ndarray  # ascending
@@ -119,6 +114,8 @@ def gather_risk(sum: Sum, roles: Data) -> RiskTable:
 
 def _entries(shard: Shard) -> list[np.ndarray]:
     """(M,) int64 each: the short hash, day, payments and frauds of this node's daily counts."""
+    if not shard.plan.settings.share_risk:  # which a site accepts only with its consent
+        raise Refusal("the run asks for counterparties' counts without share_risk")
 
     def count() -> list[np.ndarray]:
         payments = shard.population.payments

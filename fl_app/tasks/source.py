@@ -20,7 +20,7 @@ from fl_app.tasks.checks import misread
 from fl_app.tasks.encoders.cells import Kind, moments, read_cells
 from fl_app.tasks.fraud import Fraud
 from fl_app.tasks.identifiers import identifiers_among, trends_among, without_columns
-from fl_app.tasks.payments.features import has_history
+from fl_app.tasks.payments.features import has_history, has_payments
 from fl_app.tasks.payments.history import Payments
 from fl_app.tasks.payments.reading import read_payments, read_times
 from fl_app.tasks.task import Rows, Task, column
@@ -108,8 +108,7 @@ def _with_clock(frame: pd.DataFrame, data: Data, name: str) -> Data:
 def _with_payments(frame: pd.DataFrame, file: SourceFile, private: bool) -> SourceFile:
     """An entity's rows get one key, unless a group says otherwise and DP does not need it."""
     data, rows = file.roles, file.rows
-    has_roles = has_history(data) or data.amount or data.label_delay
-    if not has_roles and (data.raw or not data.time):
+    if not has_payments(data):
         return file
     if not data.time:
         raise UserError(f"{file.name}: data.entity, data.amount and their like need data.time.")

@@ -18,6 +18,7 @@ from fl_app.data import sources
 from fl_app.data.columns import column_key
 from fl_app.errors import UserError
 from fl_app.inference.model import is_own_class
+from fl_app.node.site.roles import check_roles, with_roles_of_run
 from fl_app.protocol.messages import Refusal
 from fl_app.tasks.population import Population, load_population
 
@@ -33,6 +34,7 @@ class Site(Frozen):
     task: str | None = None
     data: Data
     trust: tuple[str, ...] = ()  # `_target_` classes beyond fl-app's own
+    share_risk: str | None = None  # the counterparty column whose daily counts may be summed
     allow_unmasked: bool = False
     require_dp: bool = False
     max_epsilon: Positive | None = None  # over all runs
@@ -84,14 +86,16 @@ class Site(Frozen):
         self.check_columns(asked.columns)
         # A table offers all its columns unless the site lists some, but an event log none.
         self.check_columns(asked.attributes, listed=(*own.attributes, *own.columns))
-        data = own.but(
-            classes=asked.classes,
-            categories=asked.categories,
+        with_roles, new_columns = with_roles_of_run(own, asked)
+        self.check_columns(new_columns)
+        data = with_roles.but(
             columns=asked.columns or own.columns,
             attributes=asked.attributes or own.attributes,
             drop=own.drop + asked.drop,
         )
-        return settings.but(data=data)
+        settings = settings.but(data=data)
+        check_roles(settings, self.share_risk)
+        return settings
 
     def check_columns(self, used: Iterable[str], listed: Iterable[str] | None = None) -> None:
         keys = set(map(column_key, used))
@@ -117,8 +121,6 @@ class Site(Frozen):
                 raise Refusal(f"its config does not trust the code {target}")
         if not settings.dp.on and (self.require_dp or self.max_epsilon):
             raise Refusal("it requires differential privacy; add dp=record and a dp.epsilon")
-        if settings.dp.on and self.data.time:
-            raise Refusal("it splits its rows by data.time, which would void dp")
 
 
 def _training_code(settings: Settings) -> list[str]:

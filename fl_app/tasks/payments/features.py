@@ -23,6 +23,12 @@ def has_history(roles: Data) -> bool:
     return bool(roles.entity or roles.counterparty)
 
 
+def has_payments(roles: Data) -> bool:
+    """Whether a table's rows are read as payments, which takes their time."""
+    with_roles = has_history(roles) or roles.amount or roles.label_delay
+    return bool(with_roles or (roles.time and roles.columns and not roles.raw))
+
+
 def history_columns(payments: Payments, roles: Data) -> Columns:
     """The history features of each payment, from the others among `payments`."""
     yield from entity_columns(payments, roles)

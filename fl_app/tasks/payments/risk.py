@@ -49,6 +49,11 @@ class RiskTable(Frozen):
             for what in ("frauds", "fraud rate")
         )
 
+    @property
+    def end(self) -> str:
+        """`until` as a date."""
+        return str(np.datetime64(self.until, "D"))
+
     def columns(
         self, counterparties: np.ndarray, times: np.ndarray
     ) -> Iterator[tuple[str, np.ndarray]]:

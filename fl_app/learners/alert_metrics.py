@@ -8,8 +8,10 @@ import pandas as pd
 
 from fl_app.config.settings import Threshold
 from fl_app.data.splits import Split
+from fl_app.inference.model import Model
 from fl_app.protocol.metrics import Scores
 from fl_app.protocol.query import Arrays, Shapes
+from fl_app.tasks.clients import MOST_SHOWN
 from fl_app.tasks.payments.features import payments_of
 from fl_app.tasks.payments.history import DAY, UNKNOWN, Payments
 from fl_app.tasks.population import Population
@@ -71,7 +73,25 @@ def describe_alerts(sums: Arrays, budget: Threshold) -> dict[str, Any]:
     return described
 
 
-def own_threshold(
+def scorer_of(population: Population, model: Model) -> Scorer:
+    """Scores the population's rows with a trained model."""
+
+    def score(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows = population.rows.take(numbers)
+        return model.logits(rows), population.task.targets(rows, model.spec.agreed)
+
+    return score
+
+
+def own_thresholds(population: Population, model: Model, budget: Threshold) -> list[dict[str, Any]]:
+    """The `_own_threshold` of each of the largest clients."""
+    largest = np.argsort(-np.diff(population.bounds).sum(axis=0), kind="stable")[:MOST_SHOWN]
+    score = scorer_of(population, model)
+    found = (_own_threshold(population, client, score, budget) for client in sorted(largest))
+    return list(filter(None, found))
+
+
+def _own_threshold(
     population: Population, client: int, score: Scorer, budget: Threshold
 ) -> dict[str, Any] | None:
     """The threshold that meets the budget on a client's validation rows, and how it tests."""

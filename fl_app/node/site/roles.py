@@ -1,0 +1,47 @@
+"""The columns' roles at a site. What a run names, the site does or refuses."""
+
+from fl_app.config.data import SHARED_ROLES, Data, Tag, tagged
+from fl_app.config.durations import seconds
+from fl_app.config.settings import Settings
+from fl_app.config.validation import validate
+from fl_app.data.columns import column_key
+from fl_app.errors import UserError
+from fl_app.protocol.messages import Refusal
+
+
+def with_roles_of_run(own: Data, asked: Data) -> tuple[Data, list[str]]:
+    """The site's settings with those of the run, and the columns that only the run names."""
+    changes = {name: getattr(asked, name) for name in tagged(Tag.SERVER)}
+    new_columns = []
+    for role in SHARED_ROLES:
+        ours, theirs = getattr(own, role), getattr(asked, role)
+        if not theirs or (ours and _is_same(role, ours, theirs)):
+            continue
+        # A client column would tell the server how many different values it has.
+        if ours or role == "client":
+            raise Refusal(f"its config does not have data.{role}={theirs}, which the run names")
+        changes[role] = theirs
+        if role in tagged(Tag.ROLE):
+            new_columns.append(theirs)
+    return own.but(**changes), new_columns
+
+
+def check_roles(settings: Settings, consent: str | None) -> None:
+    """Refuse a run that the site's own roles rule out. `consent` is its `share-risk` column."""
+    try:
+        validate(settings.model_dump())
+    except UserError as error:
+        raise Refusal(str(error)) from None
+    if not settings.share_risk:
+        return
+    counterparty = settings.data.counterparty
+    if not counterparty:
+        raise Refusal("share_risk needs data.counterparty")
+    if column_key(consent or "") != column_key(counterparty):
+        raise Refusal(f'it shares no risk unless its config has share-risk = "{counterparty}"')
+
+
+def _is_same(role: str, ours: str, theirs: str) -> bool:
+    if role == "label_delay":
+        return seconds(ours) == seconds(theirs)
+    return column_key(ours) == column_key(theirs)
