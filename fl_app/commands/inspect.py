@@ -21,8 +21,11 @@ def main(arguments: list[str]) -> None:
         if not inspection.names_its_roles(settings):
             terminal.show_table(*inspection.columns(settings, None))
             terminal.say("Name the columns' roles, such as data.label=, to see the rest.")
+            for line in inspection.suggestions(settings):
+                terminal.say(line)
             return
         population = load_population(settings)
+        suggested = inspection.suggestions(settings)
         tables = [
             inspection.overview(settings, population),
             inspection.columns(settings, population.dataset.roles),
@@ -32,3 +35,5 @@ def main(arguments: list[str]) -> None:
     for table in tables:
         terminal.show_table(*table)
         print()
+    for line in suggested:
+        terminal.say(line)

@@ -16,6 +16,7 @@ import torch
 from torch import nn
 
 from fl_app.config.settings import Data, Frozen, ModelSettings, Settings, TaskSettings
+from fl_app.data.columns import column_key
 from fl_app.errors import UserError
 from fl_app.folder import drafted_folder, write_atomically
 from fl_app.tasks.encoders.encoder import Encoder, encoder_for
@@ -43,6 +44,9 @@ class ModelSpec(Frozen):
     def of(cls, settings: Settings, roles: Data, schema: Schema, margin: float) -> Self:
         """The spec of a model that was trained with these settings."""
         roles = roles.but(path=None)
+        if settings.task.name == "fraud":  # another site may have left out one of its columns
+            agreed = set(map(column_key, schema.columns))
+            roles = roles.but(columns=tuple(c for c in roles.columns if column_key(c) in agreed))
         return cls(
             task=settings.task, model=settings.model, roles=roles, agreed=schema, margin=margin
         )

@@ -106,9 +106,15 @@ def _own_threshold(
     return {
         "name": population.name(client),
         "threshold": float((1 + np.tanh(margin / 2)) / 2),
-        **budget.model_dump(exclude_none=True),
+        "budget": _in_words(budget),
         **{name: metrics[name] for name in ("rows", "alerts", "caught", "missed")},
     }
+
+
+def _in_words(budget: Threshold) -> str:
+    if budget.false_positive_rate:
+        return f"false alerts on {100 * budget.false_positive_rate:g}% of honest payments"
+    return f"alerts on {100 * (budget.alert_rate or 0):g}% of payments"
 
 
 def _checked_cards(

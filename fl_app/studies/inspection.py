@@ -1,5 +1,6 @@
 """What was read from the user's files, as small tables."""
 
+import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from fl_app.data.typed import read_column
 from fl_app.data.values import text_of, texts
 from fl_app.errors import UserError
 from fl_app.tasks.clients import describe
+from fl_app.tasks.payments.suggestions import suggested_roles
 from fl_app.tasks.population import Population
 
 _SAMPLE = 100_000
@@ -70,6 +72,17 @@ def columns(settings: Settings, roles: Data | None) -> Listing:
         rows.append([column, kind, use, f"{blank.mean():.1%}", f"{len(values):,}", examples])
     distinct = "values" if len(frame) < _SAMPLE else f"values in {len(frame):,} rows"
     return Listing(rows, ["column", "type", "use", "blank", distinct, "examples"])
+
+
+def suggestions(settings: Settings) -> list[str]:
+    """The settings that would give a table of payments its history features, if it is one."""
+    if settings.task.name != "fraud":
+        return []
+    _, frame, data = next(sources.tables(settings, _SAMPLE))
+    roles = [f"data.{role}={name}" for role, name in suggested_roles(frame, data).items()]
+    return (
+        [f"These look like payments; for their history, add {shlex.join(roles)}"] if roles else []
+    )
 
 
 def classes(population: Population) -> Listing:

@@ -1,12 +1,18 @@
 """The columns' roles at a site. What a run names, the site does or refuses."""
 
+import numpy as np
+
 from fl_app.config.data import SHARED_ROLES, Data, Tag, tagged
 from fl_app.config.durations import seconds
 from fl_app.config.settings import Settings
 from fl_app.config.validation import validate
 from fl_app.data.columns import column_key
+from fl_app.data.labels import class_indices, merge_classes
 from fl_app.errors import UserError
 from fl_app.protocol.messages import Refusal
+from fl_app.tasks.population import Population
+
+_CLASS_ROWS, _CLASS_SHARE = 5, 0.005
 
 
 def with_roles_of_run(own: Data, asked: Data) -> tuple[Data, list[str]]:
@@ -39,6 +45,27 @@ def check_roles(settings: Settings, consent: str | None) -> None:
         raise Refusal("share_risk needs data.counterparty")
     if column_key(consent or "") != column_key(counterparty):
         raise Refusal(f'it shares no risk unless its config has share-risk = "{counterparty}"')
+
+
+def check_classes_kept(population: Population, data: Data) -> None:
+    """Refuse a `data.classes` that leaves out most of the site's rows, or one of its classes."""
+    dataset = population.dataset
+    label = dataset.roles.label or dataset.roles.activity or ""
+    if not data.classes or column_key(label) in map(column_key, data.accept):
+        return
+    declared = merge_classes([*data.classes, *population.task.own_classes])
+    places = class_indices(dataset.rows.labels, declared)
+    lost = dataset.rows.labels[(places < 0) & (dataset.rows.labels.codes >= 0)]
+    remedy = f'it can map its labels with data.relabel, or set data.accept = "{label}"'
+    if 2 * len(lost) > len(places):
+        raise Refusal(f"data.classes would leave out most of its rows; {remedy}")
+    if population.task.has_cases or not len(lost):
+        return
+    # A few rows are strays, unless they may be a declared class under another name.
+    lacks_a_class = len(np.unique(places[places >= 0])) < len(declared)
+    least = _CLASS_ROWS if lacks_a_class else max(_CLASS_ROWS, _CLASS_SHARE * len(places))
+    if lost.value_counts().max() >= least:
+        raise Refusal(f"data.classes would leave out one of its classes; {remedy}")
 
 
 def _is_same(role: str, ours: str, theirs: str) -> bool:

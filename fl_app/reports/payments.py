@@ -1,0 +1,33 @@
+"""The section of a run's report that is in a fraud team's terms."""
+
+from typing import Any
+
+from fl_app.reports.page import Section, Table
+
+
+def payment_sections(result: dict[str, Any]) -> list[Section]:
+    """The test results by month, and each client's own threshold."""
+    payments = result.get("payments") or {}
+    sections = []
+    if payments.get("months"):
+        rows = [_month(month) for month in payments["months"]]
+        header = ["Month", "Payments", "Frauds", "Alerts", "Caught", "Precision", "Recall"]
+        caption = "The test rows, at the model's threshold."
+        sections.append(Section("By month", [Table(header, rows, caption)]))
+    if payments.get("thresholds"):
+        rows = [_threshold(own) for own in payments["thresholds"]]
+        header = ["Client", "Budget", "Threshold", "Test rows", "Alerts", "Caught", "Missed"]
+        caption = "Each threshold meets the budget on that client's own validation rows."
+        sections.append(Section("Each client's own threshold", [Table(header, rows, caption)]))
+    return sections
+
+
+def _month(month: dict[str, Any]) -> list[str]:
+    counts = [f"{month[name]:,}" for name in ("payments", "frauds", "alerts", "caught")]
+    shares = [f"{month['caught'] / month[n]:.3f}" if month[n] else "" for n in ("alerts", "frauds")]
+    return [month["month"], *counts, *shares]
+
+
+def _threshold(own: dict[str, Any]) -> list[str]:
+    counts = [f"{own[name]:,.0f}" for name in ("rows", "alerts", "caught", "missed")]
+    return [own["name"], own["budget"], f"{own['threshold']:.4g}", *counts]
