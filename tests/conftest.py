@@ -114,3 +114,44 @@ def banks(tmp_path, samples, monkeypatch):
         }
         for name in ("alder", "birch", "cedar")
     ]
+
+
+@pytest.fixture(scope="session")
+def claims():
+    """A generated event log of 600 insurance claims over a year, in the order of time.
+
+    A claim is filed and checked one to three times. The clerk of its last check decides whether it
+    is paid, after about two days, or refused, after about ten. Then it is closed.
+    """
+    import numpy as np
+    import pandas as pd
+
+    rng, events = np.random.default_rng(0), []
+    for case in range(600):
+        clerk = rng.choice(["ann", "bo"])
+        paid = (clerk == "ann") == (rng.random() < 0.9)
+        steps = [("file", None, 365 * rng.random())]
+        steps += [("check", clerk, rng.uniform(0.1, 1))] * rng.integers(1, 4)
+        steps += [("pay" if paid else "refuse", None, rng.uniform(0.8, 1.2) * (2 if paid else 10))]
+        day = 0.0
+        for activity, who, wait in [*steps, ("close", None, 0.01)]:
+            day += wait
+            events.append((f"c{case}", activity, day, who, "paid" if paid else "refused"))
+    log = pd.DataFrame(events, columns=["case", "activity", "time", "clerk", "result"])
+    log["time"] = (pd.Timestamp("2024-01-01") + pd.to_timedelta(log["time"], "D")).dt.round("s")
+    return log.sort_values("time", ignore_index=True)
+
+
+@pytest.fixture(scope="session")
+def train_claims(claims, tmp_path_factory):
+    """Trains on `claims`, or on another such log, and returns the run."""
+    import fl_app
+
+    def run(*overrides, log=claims):
+        folder = tmp_path_factory.mktemp("claims")
+        log.to_parquet(folder / "log.parquet")
+        roles = "data.case=case", "data.activity=activity", "data.order=time", "rounds=30"
+        files = f"data.path={folder / 'log.parquet'}", f"output={folder / 'run'}"
+        return fl_app.train(*roles, *files, *overrides)
+
+    return run

@@ -1,15 +1,18 @@
 """fl-app predict run=RUN_DIR input=FILE output=FILE.csv [keep=COLUMN,...] [history=FILE]
-               [trust=CLASS,...]
+               [trust=CLASS,...] [latest=true] [steps=N] [top=N]
 
 Score new rows. The output has a row for each input row: the columns in keep, then prediction and
 a p_<class> for each class. A row with an unreadable cell is not scored, and gets a note in the
 column problem. If the input has labels, the metrics for them are shown. The input is
 read with the training run's data.header= and the like (docs/files.md), unless you give others.
 history holds earlier rows, for a model whose features need them (docs/payments.md).
+For a journey, latest=true gives one row for each case, steps its likely path, and top the
+likeliest next steps. A time comes as prediction, low and high, in days (docs/journeys.md).
 
   fl-app predict run=outputs/fraud input=new.csv output=scored.csv keep=payment_id
 """
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,11 +28,14 @@ if TYPE_CHECKING:
     from fl_app.inference.totals import Totals
 
 SPELLING = [f"data.{key}" for key in Reading.model_fields]
+_QUESTIONS = ("latest", "steps", "top")
+_OWN_HEADER = re.compile(rb'"prediction","(p_|low"|top_1")')
 
 
 def main(arguments: list[str]) -> None:
     """Score a file, and say what was found."""
-    given = options(arguments, ["run", "input", "output"], ["keep", "trust", "history", *SPELLING])
+    optional = ["keep", "trust", "history", *_QUESTIONS, *SPELLING]
+    given = options(arguments, ["run", "input", "output"], optional)
     source, target = (Path(given[key]).expanduser().absolute() for key in ("input", "output"))
     if not source.exists():
         raise UserError(f"There is no file {source}.")
@@ -43,7 +49,8 @@ def main(arguments: list[str]) -> None:
 
     predictor = Predictor.load(Path(given["run"]), names(given.get("trust", "")))
     spelling = spelling_in(given)
-    scorer, totals = predictor.scorer(**spelling), Totals(predictor.model)
+    questions = {name: given[name] for name in _QUESTIONS if name in given}
+    scorer, totals = predictor.scorer(**spelling, **questions), Totals(predictor.model)
     with terminal.progress(), drafted(target) as file:
         inherited = scorer.reading.model_dump(exclude_defaults=True, exclude=set(spelling))
         for key, value in inherited.items():
@@ -74,11 +81,11 @@ def _summary(written: "Written", totals: "Totals") -> dict[str, str]:
         lines["rows"] += f", of which {written.problems:,} are not scored"
     if totals.values:
         lines["unseen"] = f"{totals.unseen / totals.values:.1%} of the words or categories"
-    metrics = totals.scores.metrics(totals.model.spec.margin)
+    metrics = totals.metrics()
     if metrics:
         lines["labelled rows"] = f"{metrics['rows']:,.0f}"
         if totals.model.task.has_cases:
-            lines["labelled rows"] += ", taking every case as ended; open cases spoil the metrics"
+            lines["labelled rows"] += ", taking a case as ended unless it is seen to be open"
     if totals.other_labels:
         lines["other labels"] = f"{totals.other_labels:,} rows have a label that is no class"
     return lines | metric_lines(metrics)
@@ -91,7 +98,7 @@ def _check_target(target: Path, source: Path) -> None:
     if target.is_file() and not target.samefile(source):
         with target.open("rb") as file:
             header = file.readline(2**20)
-        if not header or b'"prediction","p_' in header:
+        if not header or _OWN_HEADER.search(header):
             return
     if target.exists():
         raise UserError(f"{target} already exists; choose another output.")

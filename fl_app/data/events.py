@@ -6,6 +6,7 @@ import pandas as pd
 from fl_app.config.settings import Data
 from fl_app.data.columns import column_key, find_column
 from fl_app.data.labels import categories
+from fl_app.data.records import Cells
 from fl_app.errors import UserError
 from fl_app.log import log
 
@@ -58,7 +59,8 @@ def passed_over(frame: pd.DataFrame, data: Data) -> np.ndarray:
     transitions = _transitions(frame) if data.lifecycle == "complete" else None
     if transitions is None:
         return np.zeros(len(frame), bool)
-    return transitions.notna() & (transitions != COMPLETE)
+    others = [name != COMPLETE for name in transitions.categories]
+    return np.array([*others, False])[transitions.codes]
 
 
 def activities(frame: pd.DataFrame, data: Data, where: str) -> pd.Categorical:
@@ -69,13 +71,22 @@ def activities(frame: pd.DataFrame, data: Data, where: str) -> pd.Categorical:
     column = find_column(frame.columns, data.activity, "data.activity", where)
     names = categories(frame[column])
     if data.lifecycle != "all":
-        names[passed_over(frame, data)] = None
+        left_out = passed_over(frame, data)
+        if not left_out.any():
+            return names
+        names[left_out] = None
         return names.remove_unused_categories()
     transitions = _transitions(frame)
     if transitions is None:
         raise UserError(f'data.lifecycle=all: {where} has no column "lifecycle:transition".')
-    endings = pd.Series(transitions).astype("str").fillna(COMPLETE)
-    return categories(pd.Series(names).astype("str") + "+" + endings)
+    starts, endings = list(names.categories), [*transitions.categories, COMPLETE]
+    pairs = names.codes.astype(np.int64) * len(endings) + transitions.codes % np.int64(len(endings))
+    distinct, index = np.unique(pairs, return_inverse=True)
+    joined = [
+        f"{starts[name]}+{endings[ending]}" if name >= 0 else None
+        for name, ending in zip(*np.divmod(distinct, len(endings)), strict=True)
+    ]
+    return categories(Cells(column, joined))[index]
 
 
 def _standard_column(frame: pd.DataFrame, role: str) -> str | None:
@@ -87,4 +98,6 @@ def _transitions(frame: pd.DataFrame) -> pd.Categorical | None:
     column = transition_column(frame)
     if column is None:
         return None
-    return pd.Categorical(pd.Series(categories(frame[column])).astype("str").str.lower())
+    spelled = categories(frame[column])
+    lowered = [*(name.lower() for name in spelled.categories), None]
+    return categories(Cells(column, lowered))[spelled.codes]

@@ -1,7 +1,8 @@
 """Scoring a file that may be larger than memory."""
 
 import pickle
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import BinaryIO, NamedTuple
@@ -18,8 +19,10 @@ from fl_app.data.reading import read_chunks
 from fl_app.data.sorting import sorted_by
 from fl_app.data.writing import write_csv
 from fl_app.errors import UserError
+from fl_app.inference.case_history import EarlierEvents
+from fl_app.inference.journeys import row_names
 from fl_app.inference.payment_history import check_history, history_of_all
-from fl_app.inference.scorer import CELLS_AT_ONCE, PROBLEM, HistoryOf, Scorer, as_frame
+from fl_app.inference.scorer import CELLS_AT_ONCE, PROBLEM, Batch, Scorer, as_frame
 from fl_app.inference.totals import Totals
 from fl_app.log import log
 from fl_app.randomness import hash_texts
@@ -28,6 +31,7 @@ from fl_app.tasks.task import column
 
 _ROWS_AT_ONCE = 100_000
 _EVENTS_AT_ONCE = 400_000
+Read = Callable[[pd.DataFrame, str, Totals], Batch]  # a mapped table, its name and the totals
 
 
 class Written(NamedTuple):
@@ -49,15 +53,22 @@ def score_file(
         return (scorer.mapped(f, file.name) for f in read_chunks(file, scorer.reading, chunk))
 
     frames, keep = frames_of(path), renamed(keep, scorer.reading, "keep")
+    kept = set(map(column_key, keep))
+    keep = [*(name for name in row_names(scorer) if column_key(name) not in kept), *keep]
     check_history(scorer, given=history is not None)
+    read: Read
     if has_history(scorer.roles):
         # A payment's earlier ones may lie anywhere in the file, so it is read twice.
         context = history_of_all(
             scorer, frames_of(path), frames_of(history) if history else (), path.name
         )
-        return _score_frames(scorer, frames, path.name, keep, totals, context)
+        read = partial(scorer.read_mapped, history=context)
+        return _score_frames(scorer, read, frames, path.name, keep, totals)
+    read = partial(scorer.read_mapped, history=None)
     if not scorer.model.task.has_cases:
-        return _score_frames(scorer, frames, path.name, keep, totals)
+        return _score_frames(scorer, read, frames, path.name, keep, totals)
+    if history:
+        read = EarlierEvents(scorer, frames_of(history)).read
 
     def case_of(frame: pd.DataFrame) -> np.ndarray:
         ids = categories(column(frame, scorer.roles, "case", path.name))
@@ -66,7 +77,7 @@ def score_file(
 
     # A case's events may lie anywhere in the file, so they are brought together and back again.
     cases = sorted_by(_events(frames, scorer.roles, keep), case_of, _EVENTS_AT_ONCE)
-    tables = _score_frames(scorer, cases, path.name, keep, totals)
+    tables = _score_frames(scorer, read, cases, path.name, keep, totals)
     return sorted_by(tables, lambda table: table.index.to_numpy(), scorer.block)
 
 
@@ -93,23 +104,23 @@ def write_results(tables: Iterable[pd.DataFrame], file: BinaryIO) -> Written:
 
 def _score_frames(
     scorer: Scorer,
+    read: Read,
     frames: Iterable[pd.DataFrame],
     where: str,
     keep: Sequence[str],
     totals: Totals,
-    history: HistoryOf | None = None,
 ) -> Iterator[pd.DataFrame]:
     """The results have the index of their frame."""
     for number, frame in enumerate(frames):
         if scorer.reading.header and not number:
             _check_lone_header(list(frame.columns), scorer.roles, where)
         kept = frame[[find_column(frame.columns, name, "keep", where) for name in keep]]
-        batch = scorer.read_mapped(frame.reset_index(drop=True), where, totals, history)
+        batch = read(frame.reset_index(drop=True), where, totals)
         for span, results in scorer.score(batch, totals):
             own = kept.iloc[span.start : span.stop]
             taken = {*results, PROBLEM}
             own = own.rename(columns={name: f"{name} (input)" for name in own if name in taken})
-            yield pd.concat([own, as_frame(results, own.index)], axis=1)
+            yield batch.selected(pd.concat([own, as_frame(results, own.index)], axis=1), span)
 
 
 def _check_lone_header(names: list[str], roles: Data, where: str) -> None:

@@ -8,14 +8,16 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from fl_app.data.columns import find_column
 from fl_app.data.reading import tidy
 from fl_app.data.records import Records
 from fl_app.errors import UserError
+from fl_app.inference.case_history import CaseHistory, EarlierEvents
+from fl_app.inference.journeys import row_names, scorer_for
 from fl_app.inference.model import Model
 from fl_app.inference.payment_history import PaymentHistory, check_history, history_of_all
-from fl_app.inference.scorer import Scorer, Table, as_frame
+from fl_app.inference.scorer import Batch, Scorer, Table, as_frame
 from fl_app.inference.totals import Totals
-from fl_app.tasks.payments.features import has_history
 
 _WHERE = "the input"
 _FEW_ROWS = 50  # up to so many are read without pandas, and not compared with training
@@ -45,36 +47,49 @@ class Predictor:
         """For rows that are spelled as in training, but for these `data.*` settings."""
         key = tuple((name, repr(value)) for name, value in spelling.items())
         if key not in self._scorers:
-            self._scorers[key] = Scorer(self.model, spelling)
+            self._scorers[key] = scorer_for(self.model, spelling)
         return self._scorers[key]
 
     def predict(self, rows: Any, history: Any = None, **spelling: Any) -> pd.DataFrame:
         """A row of results for each row of a DataFrame, a dict, or a list of dicts or texts.
 
-        `history` holds earlier rows, for a model whose features need them.
+        `history` holds earlier rows, for a model whose features need them. A journey's model also
+        takes `latest`, `steps` and `top`.
         """
         scorer = self.scorer(**spelling)
         frame, index = self.table(rows)
         if not len(frame):
             return as_frame(scorer.predictions(np.empty((0, len(self.classes)))), index)
         totals = Totals(self.model) if len(frame) > _FEW_ROWS else None
-        frame, context = scorer.mapped(frame, _WHERE), None
+        frame = scorer.mapped(frame, _WHERE)
+        batch = self._read(scorer, frame, history, totals)
+        tables = []
+        for span, results in scorer.score(batch, totals):
+            for name in row_names(scorer):
+                cells = frame[find_column(frame.columns, name, "data.case", _WHERE)]
+                results = {name: np.asarray(cells)[span.start : span.stop]} | results
+            own = index if len(span) == len(index) else index[span.start : span.stop]
+            tables.append(batch.selected(as_frame(results, own), span))
+        if totals:
+            totals.warn(_WHERE)
+        return tables[0] if len(tables) == 1 else pd.concat(tables)
+
+    def _read(self, scorer: Scorer, frame: Table, history: Any, totals: Totals | None) -> Batch:
         check_history(scorer, given=history is not None)
-        if history is not None and len(history) and has_history(scorer.roles):
-            earlier = scorer.mapped(self.table(history)[0], "history")
-            context = history_of_all(scorer, [frame], [earlier], _WHERE)
-        blocks = scorer.score(scorer.read_mapped(frame, _WHERE, totals, context), totals)
-        if not totals:
-            return as_frame(next(blocks)[1], index)
-        tables = [as_frame(results, index[span.start : span.stop]) for span, results in blocks]
-        totals.warn(_WHERE)
-        return pd.concat(tables)
+        if history is None or not len(history):
+            return scorer.read_mapped(frame, _WHERE, totals, None)
+        earlier = scorer.mapped(self.table(history)[0], "history")
+        if self.model.task.has_cases:
+            return EarlierEvents(scorer, [earlier]).read(frame, _WHERE, totals)
+        context = history_of_all(scorer, [frame], [earlier], _WHERE)
+        return scorer.read_mapped(frame, _WHERE, totals, context)
 
     def live(self, history: Any = None, **spelling: Any) -> "LivePredictor":
-        """A predictor that remembers the payments it scores, starting from `history`."""
+        """A predictor that remembers the payments or events it scores, starting from `history`."""
         scorer = self.scorer(**spelling)
         check_history(scorer, given=True)
-        live = LivePredictor(self, PaymentHistory(scorer))
+        kind = CaseHistory if self.model.task.has_cases else PaymentHistory
+        live = LivePredictor(self, kind(scorer))
         if history is not None and len(history):
             live.history.remember(self.table(history)[0], "history")
         return live
@@ -101,10 +116,10 @@ class Predictor:
 
 @dataclass(frozen=True)
 class LivePredictor:
-    """Scores each payment in the light of those before it. Threads may share it."""
+    """Scores each payment or event in the light of those before it. Threads may share it."""
 
     predictor: Predictor
-    history: PaymentHistory
+    history: PaymentHistory | CaseHistory
 
     def predict(self, rows: Any) -> pd.DataFrame:
         """As `Predictor.predict`. The rows are remembered."""
@@ -116,6 +131,8 @@ class LivePredictor:
 
     def label(self, rows: Any) -> None:
         """Tell it the labels of rows that it has scored without: the rows again, with the label."""
+        if isinstance(self.history, CaseHistory):
+            raise UserError("A journey's model has no use for late labels.")
         self.history.label(self.predictor.table(rows)[0], _WHERE)
 
 

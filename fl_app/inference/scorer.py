@@ -51,6 +51,11 @@ class Batch:
     frame: Table
     rows: Rows  # those that can be scored
     problems: dict[int, str]  # why others cannot, by position
+    shown: np.ndarray | None = None  # the positions that the output has, if not all
+
+    def selected(self, table: pd.DataFrame, span: range) -> pd.DataFrame:
+        """Of a table with a row for each position of `span`, the rows that the output has."""
+        return table if self.shown is None else table[np.isin(span, self.shown)]
 
 
 class Scorer:
@@ -99,10 +104,7 @@ class Scorer:
         if isinstance(frame, pd.DataFrame):
             frame = frame.set_axis(_trained_names(list(frame.columns), self.roles), axis=1)
         roles = self.roles_in(frame, labels=totals is not None)
-        evidence = totals.evidence if totals else Evidence()
-        with evidence.collected():
-            rows = self.model.task.rows(frame, roles, where)
-        evidence.check(self._declared, self._declared_in_training)
+        rows = self.task_rows(frame, roles, where, totals)
         if not has_history(roles):
             return self.checked(frame, rows)
         payments = self.payments(frame, where)
@@ -110,6 +112,14 @@ class Scorer:
         rows = with_history(rows, payments, columns, rows.positions)
         self._warn_if_stale(payments)
         return self.checked(frame, with_shared_risk(rows, self.model.spec.agreed.risk))
+
+    def task_rows(self, frame: Table, roles: Data, where: str, totals: Totals | None) -> Rows:
+        """The task's reading of a table, which is refused if it is spelled unlike in training."""
+        evidence = totals.evidence if totals else Evidence()
+        with evidence.collected():
+            rows = self.model.task.rows(frame, roles, where)
+        evidence.check(self._declared, self._declared_in_training)
+        return rows
 
     def payments(self, frame: Table, where: str) -> Payments:
         """The payments of a table that went through `mapped`, with any labels that it has."""
@@ -179,11 +189,15 @@ class Scorer:
         results = {"prediction": self._names[self.model.decide(wide)]}
         return results | {f"p_{name}": shares[:, place] for place, name in enumerate(self.classes)}
 
+    def answers(self, rows: Rows, logits: np.ndarray) -> Results:
+        """All the output's columns for these rows."""
+        return self.predictions(logits)
+
     def _results(self, batch: Batch, rows: Rows, span: range, totals: Totals | None) -> Results:
         logits = self.model.logits(rows)
         if totals:
             totals.add(rows, logits)
-        results = self.predictions(logits)
+        results = self.answers(rows, logits)
         places = rows.positions - span.start
         if len(rows) < len(span) or self.model.task.has_cases:
             results = {name: _spread(values, places, len(span)) for name, values in results.items()}

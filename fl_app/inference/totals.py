@@ -1,11 +1,13 @@
 """What the rows scored so far add up to."""
 
+from typing import Any
+
 import numpy as np
 
 from fl_app.data.conventions import Evidence
 from fl_app.inference.model import Model
 from fl_app.log import log
-from fl_app.protocol.metrics import Scores
+from fl_app.protocol.metrics import Metrics, Scores
 from fl_app.tasks.task import Rows
 
 _FEW_KNOWN = 0.05  # the share of a column's cells below which the model cannot use it
@@ -19,6 +21,7 @@ class Totals:
         self.evidence = Evidence()
         classes = len(model.spec.agreed.classes)
         self.scores = Scores(np.zeros(Scores.size(classes)), classes)
+        self.own_sums: Any = np.float64(0)  # the total of `Task.own_sums`
         self.other_labels = 0  # rows whose label is none of the classes
         self.unseen = 0  # words or categories that the schema lacks
         self.values = 0  # all words or categories
@@ -30,6 +33,7 @@ class Totals:
         labels = self.model.task.targets(rows, schema)
         known = labels >= 0
         self.scores.vector[:] += Scores.of(logits[known], labels[known]).vector
+        self.own_sums += self.model.task.own_sums(rows, logits, schema)
         self.other_labels += int((~known & (rows.labels.codes >= 0)).sum())
 
         unseen, values = encoder.unseen(rows, schema)
@@ -38,6 +42,12 @@ class Totals:
         for name, recognised in encoder.recognised(rows, schema).items():
             if recognised + 1 <= _FEW_KNOWN * len(rows):
                 self.unusable_columns[name] = None
+
+    def metrics(self) -> Metrics:
+        """Of the labelled rows. Where the task has metrics of its own, its classes mean little."""
+        metrics = self.scores.metrics(self.model.spec.margin)
+        own = self.model.task.own_metrics(self.own_sums)
+        return own | {"rows": metrics["rows"]} if own else metrics
 
     def warn(self, where: str) -> None:
         """Log what the user should know of the rows."""

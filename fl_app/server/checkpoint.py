@@ -31,6 +31,7 @@ class Agreement(Frozen):
     agreed: Schema
     spent: tuple[Release, ...]  # outside the rounds
     noise: Noise | None
+    map: dict[str, Any] | None = None  # of an event log; under DP it is paid for only once
 
 
 class _Header(Frozen):

@@ -4,16 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from fl_app.data.labels import class_indices
 from fl_app.data.splits import Split
 from fl_app.tasks.population import Population
+from fl_app.tasks.task import Schema
 
 MOST_SHOWN = 20
 
 
 def describe(population: Population, client: int, classes: tuple[str, ...]) -> dict[str, Any]:
     rows = np.concatenate([population.span(part, range(client, client + 1)) for part in Split])
-    labels = class_indices(population.rows.labels[rows], classes)
+    schema = Schema(columns=(), classes=classes, encoder={})
+    labels = population.task.targets(population.rows.take(rows), schema)
     counts = np.bincount(labels[labels >= 0], minlength=len(classes))
     return {"name": population.name(client), "rows": len(rows), "labels": counts.tolist()}
 

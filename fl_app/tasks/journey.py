@@ -38,6 +38,7 @@ class Journey(EventEncoder):
     idle_days: Positive | None = None
 
     has_cases = True
+    takes_records = True
 
     def __post_init__(self) -> None:
         if self.outcome and self.predict != "outcome":
@@ -118,6 +119,8 @@ class Journey(EventEncoder):
         answers: Any
         if self.predict == "next":
             answers = labels.next_activities(events, is_open)
+            if self.inputs != "basic":  # for the map
+                inputs[DURATION] = events.waits() if events.dated else events.clock
         elif self.predicts_time:
             to_next = self.predict == "time_to_next"
             days = events.waits() if to_next else labels.remaining_times(events, is_open)

@@ -60,6 +60,14 @@ class Task(Encoder):
         """(N,): each row's place among the final classes, or -1."""
         return class_indices(rows.labels, schema.classes)
 
+    def own_sums(self, rows: Rows, logits: np.ndarray, schema: Schema) -> np.ndarray:
+        """A vector that adds up over rows, for metrics that classes alone do not give."""
+        return np.zeros(0)
+
+    def own_metrics(self, sums: np.ndarray) -> dict[str, float | None]:
+        """The metrics from a total of `own_sums`."""
+        return {}
+
     def occurrences(self, rows: Rows, classes: tuple[str, ...]) -> np.ndarray:
         """How often the table spells out each class."""
         return np.bincount(class_indices(rows.labels, classes), minlength=len(classes))

@@ -8,18 +8,18 @@ from pydantic.dataclasses import dataclass
 
 from fl_app.config.frozen import Count, Frozen
 from fl_app.data.labels import MAX_CLASSES, OTHER, class_indices, merge_classes
+from fl_app.tasks.encoders.cells import places
 from fl_app.tasks.encoders.column import columns_of
 from fl_app.tasks.encoders.table import TableTask
 from fl_app.tasks.events import durations, inputs
-from fl_app.tasks.events.durations import DurationClasses
 from fl_app.tasks.events.inputs import CLOCK, GAP, HISTORY, POSITION, Events, Vocabulary
 from fl_app.tasks.events.log import END, hash_activities
 from fl_app.tasks.examples import Inputs
 from fl_app.tasks.task import Rows, Schema
 
-DURATION = "DURATION"  # the key in `Rows.inputs` of the days to be predicted; never a feature
+DURATION = "DURATION"  # the key in `Rows.inputs` of the days that are to come; no feature
 _HASH_BITS = 16  # by which activities are counted where their names are not the classes
-_COARSE = 16  # cells of the grid of durations that a coarse histogram joins
+TIME_SUMS = 3  # the rows, their absolute errors, and how many the interval covers
 
 
 class Agreed(Frozen):
@@ -28,7 +28,7 @@ class Agreed(Frozen):
     dated: bool = False
     activities: tuple[int, ...] = ()  # leading bits of hashes, unless the classes name them
     common: tuple[str, ...] | None = None  # the activities that keep a class, if there are too many
-    durations: DurationClasses | None = None
+    durations: tuple[float, ...] = ()  # their histogram, if they are to be predicted
     gaps: tuple[float, ...] = ()  # for each activity of the vocabulary, the median days before it
 
     @classmethod
@@ -64,7 +64,7 @@ class EventEncoder(TableTask):
             elif name == "classes":
                 yield class_indices(rows.labels, schema.classes)
             elif name == "durations":
-                yield durations.cells_of(rows[DURATION]) // (durations.CELLS // size)
+                yield durations.cells_of(rows[DURATION], size)
             else:
                 yield self._gap_cells(rows, schema)
 
@@ -80,13 +80,13 @@ class EventEncoder(TableTask):
         if "activities" in own:
             found["activities"] = self._commonest(own["activities"], min_count)
         if "classes" in own:
-            is_activity = ~np.isin(schema.classes, [END, OTHER])
+            is_activity = np.array(schema.classes) != END
             common = self._commonest(own["classes"] * is_activity, min_count)
             found["common"] = tuple(schema.classes[place] for place in common)
         if "durations" in own:
-            found["durations"] = DurationClasses.of(own["durations"])
+            found["durations"] = tuple(own["durations"].round(2).tolist())
         if "gaps" in own:
-            by_activity = own["gaps"].reshape(-1, durations.CELLS // _COARSE)
+            by_activity = own["gaps"].reshape(-1, durations.DOUBLINGS)
             found["gaps"] = tuple(map(durations.median, by_activity))
         events = Agreed.of(schema).but(**found).model_dump(mode="json", exclude_defaults=True)
         return (encoder | {"events": events}) if events else encoder
@@ -94,14 +94,31 @@ class EventEncoder(TableTask):
     def final_classes(self, schema: Schema) -> tuple[str, ...]:
         agreed = Agreed.of(schema)
         if agreed.durations:
-            return agreed.durations.names
+            # A party that trains alone keeps the federation's classes, so that the two compare.
+            given = durations.classes_among(schema.classes)
+            return given or durations.class_names(np.array(agreed.durations))
         if agreed.common is not None:
             return merge_classes([*agreed.common, END, OTHER])
         return schema.classes
 
     def targets(self, rows: Rows, schema: Schema) -> np.ndarray:
-        classes = Agreed.of(schema).durations
-        return classes.indices(rows[DURATION]) if classes else super().targets(rows, schema)
+        if self.predicts_time and durations.classes_among(schema.classes):
+            return durations.class_of(rows[DURATION], schema.classes)
+        return super().targets(rows, schema)
+
+    def own_sums(self, rows: Rows, logits: np.ndarray, schema: Schema) -> np.ndarray:
+        if not self.predicts_time:
+            return super().own_sums(rows, logits, schema)
+        days, estimate = rows[DURATION], estimator(schema).estimate(logits)
+        covered = (estimate["low"] <= days) & (days <= estimate["high"])
+        errors = np.abs(estimate["prediction"] - days)
+        return np.array([np.isfinite(days).sum(), np.nansum(errors), covered.sum()])
+
+    def own_metrics(self, sums: np.ndarray) -> dict[str, float | None]:
+        if not sums.any():
+            return {}
+        rows, errors, covered = sums.tolist()
+        return {"mae": errors / rows, "coverage": covered / rows}
 
     def vocabulary(self, schema: Schema) -> Vocabulary:
         """The activities that the model tells apart."""
@@ -109,7 +126,7 @@ class EventEncoder(TableTask):
 
     def features(self, schema: Schema) -> int:
         blocks = {"basic": self.history, "full": self.history + 1, "sequence": 1}[self.inputs]
-        times = inputs.TIME_FEATURES if Agreed.of(schema).dated else 0
+        times = sum(map(len, inputs.TIME_SOURCES)) if Agreed.of(schema).dated else 0
         return super().features(schema) + 1 + blocks * len(self.vocabulary(schema)) + times
 
     def encode(self, rows: Rows, schema: Schema) -> Inputs:
@@ -123,6 +140,25 @@ class EventEncoder(TableTask):
         lasts = inputs.event_numbers(context).searchsorted(inputs.event_numbers(rows))
         events = self._events(context, schema, 1)
         return inputs.Sequences(events, lasts, rows[POSITION], self.history)
+
+    def sources(self, schema: Schema) -> list[str]:
+        """For each feature, its column or what it says about the case."""
+        columns = super().sources(schema)
+        numbers = sum(column.numbers for column in columns_of(schema).values())
+        time_numbers, time_indicators = inputs.TIME_SOURCES if Agreed.of(schema).dated else ([], [])
+        blocks = ["activity"]
+        if self.inputs != "sequence":
+            blocks += [f"activity {back} back" for back in range(1, self.history)]
+        activities = len(self.vocabulary(schema))
+        return [
+            *columns[:numbers],
+            "events so far",
+            *time_numbers,
+            *columns[numbers:],
+            *(name for name in blocks for _ in range(activities)),
+            *time_indicators,
+            *(["activities so far"] * activities if self.inputs == "full" else []),
+        ]
 
     def unseen(self, rows: Rows, schema: Schema) -> tuple[int, int]:
         unseen, total = super().unseen(rows, schema)
@@ -152,24 +188,24 @@ class EventEncoder(TableTask):
         sizes = {}
         if step == 1:
             if self.predict == "next" and Agreed.of(schema).dated:
-                sizes["gaps"] = len(self.vocabulary(schema)) * durations.CELLS // _COARSE
+                sizes["gaps"] = len(self.vocabulary(schema)) * durations.DOUBLINGS
             return sizes
         if self.inputs != "basic":
             sizes["dated"] = 1
         if self.predict != "next":
             sizes["activities"] = 2**_HASH_BITS
-        elif len(schema.classes) > self.max_activities + 1:
+        elif len(schema.classes) > self.max_activities + 1 and OTHER not in schema.classes:
             sizes["classes"] = len(schema.classes)
         if self.predicts_time:
             # Few `bins` are asked for under DP, where small counts would drown.
             fine = self.bins >= durations.CELLS
-            sizes["durations"] = durations.CELLS if fine else durations.CELLS // _COARSE
+            sizes["durations"] = durations.CELLS if fine else durations.DOUBLINGS
         return sizes
 
     def _gap_cells(self, rows: Rows, schema: Schema) -> np.ndarray:
         activities = self.vocabulary(schema).numbers(rows[HISTORY][:, 0]).astype(np.int64)
-        gaps = durations.cells_of(rows[GAP]) // _COARSE
-        cells = activities * (durations.CELLS // _COARSE) + gaps
+        gaps = durations.cells_of(rows[GAP], durations.DOUBLINGS)
+        cells = activities * durations.DOUBLINGS + gaps
         return np.where((activities < 0) | (gaps < 0), -1, cells)
 
     def _commonest(self, counts: np.ndarray, min_count: float) -> tuple[int, ...]:
@@ -177,6 +213,20 @@ class EventEncoder(TableTask):
         largest = np.argsort(-counts, kind="stable")[: self.max_activities]
         enough = (counts[largest] > 0) & (counts[largest] >= min_count)
         return tuple(np.sort(largest[enough]).tolist())
+
+
+def estimator(schema: Schema) -> durations.Estimator:
+    """What turns the logits of a model of durations into days."""
+    counts = Agreed.of(schema).durations
+    return schema.cached("estimator", lambda: durations.Estimator(schema.classes, counts))
+
+
+def current_classes(rows: Rows, schema: Schema) -> np.ndarray:
+    """(N,): the class of each row's own activity, or -1, where the classes are activities."""
+    hashes = hash_activities(schema.classes)
+    order = np.argsort(hashes)
+    other = schema.classes.index(OTHER) if OTHER in schema.classes else -1
+    return np.append(order, other)[places(hashes[order], rows[HISTORY][:, 0])]
 
 
 def _usual_indicators(schema: Schema) -> tuple[int, ...]:

@@ -23,6 +23,17 @@ WINDOW = 128  # the events that counts look back on, which bounds the work and m
 # larger training steps, and hundreds of columns would otherwise wreck the model.
 _MAX_NORM = 3.0
 _DOUBLINGS = 28  # of a second, to eight years
+_TIME_INDICATORS = {
+    "time since the last event": _DOUBLINGS,
+    "time since the start": _DOUBLINGS,
+    "hour": 24,
+    "weekday": 7,
+}
+# What each number and each indicator of `time_features` says.
+TIME_SOURCES = (
+    list(_TIME_INDICATORS)[:2],
+    [name for name, size in _TIME_INDICATORS.items() for _ in range(size)],
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,20 +101,17 @@ def activity_features(
     return Features(np.log1p(positions)[:, None] - 1, hot, indicators)
 
 
-TIME_FEATURES = 2 + 2 * _DOUBLINGS + 24 + 7
-
-
 def time_features(rows: Rows) -> Features:
     """The gap and the age as numbers and as indicators, then the hour and the weekday."""
+    clock = rows[CLOCK]
     gap, age = (np.log2(1 + rows[key] * DAY) for key in (GAP, AGE))
-    hour = rows[CLOCK] % 1 * 24 + 1e-6  # so that rounding leaves a full hour in its own hour
-    weekday = rows[CLOCK] % 7
-    hot, first = [], 0
-    for values, size in (gap, _DOUBLINGS), (age, _DOUBLINGS), (hour, 24), (weekday, 7):
-        hot.append(first + values.clip(0, size - 1))
-        first += size
-    numbers = np.nan_to_num(np.column_stack([gap, age]) / 8 - 1.5).astype(np.float32)
-    return Features(numbers, np.nan_to_num(np.column_stack(hot), nan=first).astype(np.int32), first)
+    hour = clock % 1 * 24 + 1e-6  # so that rounding leaves a full hour in its own hour
+    times = np.column_stack([gap, age, hour, clock % 7])
+    sizes = np.array(list(_TIME_INDICATORS.values()))
+    firsts, known = sizes.cumsum() - sizes, np.isfinite(times)
+    hot = np.where(known, firsts + np.minimum(times, sizes - 1), sizes.sum())
+    numbers = np.where(known[:, :2], times[:, :2] / 8 - 1.5, 0)
+    return Features(numbers.astype(np.float32), hot.astype(np.int32), int(sizes.sum()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,6 +213,26 @@ def with_history(rows: Rows, history: int) -> Rows:
     needed[windows(event_numbers(rows), lengths)] = True
     picked = np.flatnonzero(needed)
     return replace(rows.take(np.zeros_like(picked)), picked=picked)
+
+
+def continued(rows: Rows, hashes: np.ndarray, gaps: np.ndarray) -> Rows:
+    """The rows one imagined event later. It has these activities, `gaps` days on.
+
+    The attributes stay as they are, and only the inputs are of use.
+    """
+    reach = max(WINDOW, rows.inputs[HISTORY].shape[1])
+    lengths = np.minimum(rows[POSITION] + 1, reach).astype(np.int64) + 1
+    new = lengths.cumsum() - 1
+    sources = windows(event_numbers(rows) + 1, lengths)
+    sources[new] -= 1  # the new event starts as a copy of the last
+    inputs = {key: values[sources] for key, values in rows.inputs.items()}
+    inputs[HISTORY][new] = np.column_stack([hashes, rows[HISTORY][:, :-1]])
+    inputs[POSITION][new] += 1
+    if CLOCK in inputs:
+        inputs[GAP][new] = gaps
+        inputs[CLOCK][new] += gaps
+        inputs[AGE][new] += gaps
+    return replace(rows, inputs=inputs, picked=new)
 
 
 def _shortening(squared_norms: np.ndarray) -> np.ndarray:

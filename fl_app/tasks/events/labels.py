@@ -6,6 +6,7 @@ Within a case the blanks always come last, so an event that is kept has all its 
 import numpy as np
 import pandas as pd
 
+from fl_app.data.labels import categorical
 from fl_app.tasks.events.log import END, EventLog
 
 NO_AND_YES = ("no", "yes")
@@ -16,7 +17,7 @@ def next_activities(events: EventLog, is_open: np.ndarray) -> pd.Categorical:
     names = [*events.activities.categories, END]
     following = np.roll(events.activities.codes.astype(np.int32), -1)
     following[events.lasts] = np.where(is_open, -1, len(names) - 1)
-    return pd.Categorical.from_codes(following, pd.Index(names))
+    return categorical(following, names)
 
 
 def remaining_times(events: EventLog, is_open: np.ndarray) -> np.ndarray:
@@ -32,7 +33,7 @@ def reaches(
     occurs = events.is_any([activity])
     reached = events.so_far(occurs)[events.lasts]
     outcomes = _until_revealed(events, is_open, reached, occurs | events.is_any(ends))
-    return pd.Categorical.from_codes(outcomes, pd.Index(NO_AND_YES))
+    return categorical(outcomes, NO_AND_YES)
 
 
 def settled(events: EventLog, activity: str, ends: tuple[str, ...]) -> np.ndarray:

@@ -17,10 +17,11 @@ from fl_app.randomness import hash_texts
 from fl_app.tasks.encoders.cells import Kind, moments, read_cells
 from fl_app.tasks.task import column
 
-END = "<end>"
+START, END = "<start>", "<end>"
 DAY = 86_400  # seconds
 # Seconds since 1970 from 1985 to 2128. Numbers in this range are taken for times.
 _UNIX_TIMES = 5e8, 5e9
+_GLANCE = 1000  # rows that show whether the order is a date
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +102,7 @@ def read_events(frame: pd.DataFrame, data: Data, where: str) -> EventLog:
         cases=np.cumsum(starts) - 1,
         keys=hash_texts(case.categories.tolist())[ids],
         activities=activity[positions],
-        clock=_clock(frame.iloc[positions[:1000]], order, data, where),
+        clock=_clock(frame, positions, order, data, where),
     )
 
 
@@ -128,16 +129,19 @@ def _order(frame: pd.DataFrame, data: Data, where: str) -> np.ndarray:
     return moments(column(frame, data, "order", where), data, where)
 
 
-def _clock(some: pd.DataFrame, order: np.ndarray, data: Data, where: str) -> np.ndarray:
-    """The order as days since 1970, if `some` rows show it to be dates or Unix times."""
-    if data.order is not None and len(some):
+def _clock(
+    frame: pd.DataFrame, positions: np.ndarray, order: np.ndarray, data: Data, where: str
+) -> np.ndarray:
+    """The order as days since 1970, if it holds dates or Unix times."""
+    if data.order is not None and len(order):
+        some = frame if len(frame) <= _GLANCE else frame.iloc[positions[:_GLANCE]]
         with Evidence().collected():  # these cells have been counted already
             _, columns = read_cells(some, [data.order], data, "data.order", where)
         (cells,) = columns.values()
         if (cells["kind"] == Kind.DATE).any():
             return order
         for per_second in (1, 1e3, 1e6, 1e9):
-            if _UNIX_TIMES[0] <= np.median(cells["value"]) / per_second < _UNIX_TIMES[1]:
+            if _UNIX_TIMES[0] <= order[0] / per_second < _UNIX_TIMES[1]:
                 return order / (per_second * DAY)
     return np.broadcast_to(np.nan, len(order))
 
