@@ -33,7 +33,14 @@ OURS, ON_RAY, FLOWER, APPLE = "fl-app", "fl-app by `flwr run`", "stock Flower", 
 SYSTEMS = {"local": OURS, "flwr": ON_RAY, "flower": FLOWER, "pfl": APPLE}
 
 # How many times faster we must be, and how many we aim for.
-ROUND_TARGETS = {"A": (10, 20), "B": (30, 50), "C": (2.5, 5), "D": (2, 5), "E": (3, 6)}
+ROUND_TARGETS = {
+    "A": (10, 20),
+    "B": (30, 50),
+    "C": (2.5, 5),
+    "D": (2, 5),
+    "E": (3, 6),
+    "F": (5, 10),
+}
 RAY_TARGETS = {"A": (4, 6), "B": (40, 80)}
 PROCESS_TARGETS = {FLOWER: (3, 5), APPLE: (1, 2)}
 LEARNING_TOLERANCE = 0.1  # of the most that any system gains over guessing
@@ -69,7 +76,7 @@ def main(scratch: Path, only: list[str], repeats: int, rounds: int | None) -> No
         results[workload.name] = {
             system: _medians(workload, system, _trials(workload, system, folder, repeats))
             for system in systems
-            if system != ON_RAY or workload.name in RAY_TARGETS
+            if _takes_part(system, workload)
         }
     show(
         "Measurements",
@@ -87,7 +94,14 @@ def main(scratch: Path, only: list[str], repeats: int, rounds: int | None) -> No
     )
     print()
     for name, result in results.items():
-        _check_learning(name, [guessing[name] - found.loss for found in result.values()])
+        if result:
+            _check_learning(name, [guessing[name] - found.loss for found in result.values()])
+
+
+def _takes_part(system: str, workload: Workload) -> bool:
+    if system == FLOWER:
+        return workload.strategy == "fedavg"  # Flower has no SCAFFOLD
+    return system != ON_RAY or workload.name in RAY_TARGETS
 
 
 def _trials(workload: Workload, system: str, folder: Path, repeats: int) -> list[Trial]:

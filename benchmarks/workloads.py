@@ -1,4 +1,4 @@
-"""The five workloads, on generated data."""
+"""The workloads, on generated data."""
 
 import json
 import string
@@ -64,12 +64,13 @@ class Workload:
     settings: str
     rounds: int
     parameters: int
+    strategy: str = "fedavg"
 
     def overrides(self, folder: Path) -> list[str]:
-        """Plain FedAvg with SGD. Like the peers, we score the model only after the last round."""
+        """With plain SGD. Like the peers, we score the model only after the last round."""
         return [
             *self.settings.split(),
-            *("strategy=fedavg", "client.optimizer=sgd", "client.clip=null"),
+            *(f"strategy={self.strategy}", "client.optimizer=sgd", "client.clip=null"),
             *("client.batch_size=32", f"rounds={self.rounds}", f"eval_every={self.rounds}"),
             f"data.path={folder / 'data.parquet'}",
         ]
@@ -93,7 +94,9 @@ class Workload:
         np.savez(folder / "rows.npz", bounds=bounds, cohorts=cohorts, **arrays)
         shape = {"features": population.task.features(schema), "classes": len(schema.classes)}
         plan = {
-            "model": settings.model.model_dump() | shape,
+            "model": settings.model.model_dump(exclude={"name", "learner"}) | shape,
+            "strategy": self.strategy,
+            "clients": len(bounds) - 1,
             "cohort": len(cohorts[0]),
             "rounds": settings.rounds,
             **settings.client.model_dump(include={"epochs", "batch_size", "lr"}),
@@ -158,5 +161,14 @@ WORKLOADS = [
         f"{_SPAM} client.lr=1.5 clients_per_round=50",
         rounds=15,
         parameters=_GRU,
+    ),
+    Workload(
+        "F",
+        "as A, with SCAFFOLD",
+        partial(journeys, 4000),
+        f"{_JOURNEY} clients_per_round=32",
+        rounds=50,
+        parameters=21 * 48 + 49 * 17,
+        strategy="scaffold",
     ),
 ]
