@@ -53,7 +53,7 @@ class CountCells(Query):
     def _cells(self, shard: Shard, numbers: np.ndarray) -> Iterator[np.ndarray]:
         rows = shard.population.rows.take(numbers)
         schema = shard.plan.schema
-        yield from shard.encoder.cells(rows, schema, self.step)
+        yield from encoder_of(shard.plan.settings).cells(rows, schema, self.step)
         if self.with_classes:
             yield class_indices(rows.labels, schema.classes)
 
@@ -73,5 +73,6 @@ def _histogram(cells: Any, size: int) -> np.ndarray:
 
 
 def encoder_of(settings: Settings) -> Encoder:
-    """The encoder of a run, where no rows are at hand."""
-    return encoder_for(build(settings.task), settings.model)
+    """The encoder that counts for a run."""
+    encoder = encoder_for(build(settings.task), settings.model)
+    return encoder.under_dp() if settings.dp.on else encoder

@@ -13,11 +13,11 @@ from fl_app.inference.model import ModelSpec
 from fl_app.log import log
 from fl_app.privacy import accounting
 from fl_app.privacy.accounting import Release
-from fl_app.protocol.counting import CLASSES, CountCells
+from fl_app.protocol.counting import CLASSES, CountCells, encoder_of
 from fl_app.protocol.query import Arrays
 from fl_app.server.parties import Parties, SpentAttempt
 from fl_app.tasks.dataset import check_columns
-from fl_app.tasks.encoders.encoder import Encoder, encoder_for
+from fl_app.tasks.encoders.encoder import Encoder
 from fl_app.tasks.task import Schema, Task
 
 _CLEAR_OF_NOISE = 8  # deviations
@@ -43,7 +43,7 @@ def agree_schema(
         raise UserError(f"The labels have {found}; training needs 2 to {MAX_CLASSES:,}.")
 
     schema = Schema(columns=columns, classes=_positive_last(classes, settings), encoder={})
-    encoder = encoder_for(task, settings.model)
+    encoder = encoder_of(settings)
     # Of two classes the rarer is the positive one, unless their names or the user say otherwise.
     unordered = len(classes) == 2 and not (settings.data.positive or is_yes_or_no(classes))
     counter = _Counter(parties, max(encoder.steps, unordered))

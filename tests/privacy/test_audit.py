@@ -11,7 +11,9 @@ from fl_app.data.splits import Split
 from fl_app.privacy import noise
 from fl_app.reports import audit as audit_report
 from fl_app.studies.audit import run as audit
-from fl_app.studies.audit.words import Wiretap, recoveries
+from fl_app.studies.audit.wiretap import tapped_grid
+from fl_app.studies.audit.word_attacks import WordAttacks
+from fl_app.studies.audit.words import recoveries
 from fl_app.tasks.population import load_population
 
 
@@ -25,7 +27,7 @@ def dialects(tmp_path):
     frame = pd.DataFrame({"site": sites, "label": rng.integers(2, size=600), "text": texts})
     frame.to_csv(path := tmp_path / "<b>texts.csv", index=False)
     roles = "data.label=label", "data.client=site"
-    return "task=spam", f"data.path={path}", *roles, "task.buckets=65536"
+    return "task=spam", f"data.path={path}", *roles, "task.buckets=262144"
 
 
 def remove_noise(monkeypatch):
@@ -37,17 +39,21 @@ def arms_in(folder):
 
 
 def attacked(federate, sites, *overrides):
-    model = federate(*overrides, grid=(tap := Wiretap(sites)).grid).model
-    found = recoveries(tap, model, load_population(compose(overrides)), 48)
+    attacks = WordAttacks(sites)
+    model = federate(*overrides, grid=tapped_grid(sites, [attacks])).model
+    length = model.spec.agreed.encoder.get("length")
+    found = recoveries(attacks, model, load_population(compose(overrides)), length)
     return {(one["observer"], one["evidence"]): one for one in found}
 
 
+@pytest.mark.parametrize("model", ["linear", "gru"])
 @pytest.mark.parametrize("secure", [False, True])
-def test_each_observer_learns_what_its_view_holds(federate, dialects, secure):
-    found = attacked(federate, 3, *dialects, "rounds=2", f"secure_sum={secure}")
-    server = 1 / 3 if secure else 1
-    precisions = [server, server, 1 / 2, 1 / 3]  # updates, counts, another site, the model
-    assert [one["precision"] for one in found.values()] == pytest.approx(precisions, abs=0.01)
+def test_each_observer_learns_what_its_view_holds(federate, dialects, secure, model):
+    found = attacked(federate, 3, *dialects, f"model={model}", "rounds=2", f"secure_sum={secure}")
+    precisions = {"server": 1 / 3 if secure else 1, "another site": 1 / 2, "model holder": 1 / 3}
+    assert len(found) == {"linear": 4, "gru": 5}[model]
+    for (observer, _), one in found.items():
+        assert one["precision"] == pytest.approx(precisions[observer], abs=0.02)
     assert all(one["recall"] > 0.98 for one in found.values())
     assert found["server", "updates"]["guessing"]["precision"] == pytest.approx(1 / 3, abs=0.01)
 
@@ -64,6 +70,7 @@ def test_only_the_noise_of_dp_hides_rare_words(cli, monkeypatch):
     texts = [" ".join(map("".join, text)) for text in rng.choice(list("abcdefgh"), (60, 60, 10))]
     pd.DataFrame({"label": rng.integers(2, size=60), "text": texts}).to_csv("t.csv", index=False)
     run = "task=spam", "data.path=t.csv", "data.label=label", "task.buckets=65536", "rounds=1"
+    run += ("model=gru",)
 
     def counted(output):
         cli("audit", *run, "dp.epsilon=4", f"output={output}")

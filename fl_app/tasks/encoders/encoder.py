@@ -62,6 +62,10 @@ class Encoder(ABC):
     ) -> dict[str, Any]:
         """The next `Schema.encoder`, as JSON values, from the federation's histograms."""
 
+    def under_dp(self) -> Self:
+        """The encoder that counts in this one's place when counts cost privacy."""
+        return self
+
     def counts_again(self, schema: Schema) -> bool:
         """Whether taking all steps again would sharpen this schema. Under DP they never are."""
         return False

@@ -8,9 +8,9 @@ second.
 import base64
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -40,14 +40,22 @@ class NgramEncoder(Encoder):
     """Under DP nothing is counted: there are then fewer buckets, and each has an IDF of 1."""
 
     buckets: int
+    counted: bool = True
 
-    counts_are_optional = True
+    def under_dp(self) -> Self:
+        return replace(self, counted=False)
+
+    @property
+    def steps(self) -> int:
+        return 1 if self.counted else 0
 
     def sizes(self, schema: Schema, step: int) -> list[int]:
-        return [self.buckets, 1]
+        return [self.buckets, 1] if self.counted else []
 
     def cells(self, rows: Rows, schema: Schema, step: int) -> Iterator[Any]:
         """The buckets that each row fills, and then the rows themselves."""
+        if not self.counted:
+            return
         every_bucket = np.arange(self.buckets, dtype=np.int32)
         blocks = [_present(block, every_bucket) for block in _blocks(rows["text"])]
         indices, counts = map(np.concatenate, zip(*blocks, strict=True))
@@ -77,12 +85,8 @@ class NgramEncoder(Encoder):
 
     def unseen(self, rows: Rows, schema: Schema) -> tuple[int, int]:
         columns = self.vocabulary(schema).columns
-        unseen = total = 0
-        for block in _blocks(rows["text"]):
-            words, _ = block.word_ngrams()
-            unseen += int((columns[words.hashes % (len(columns) // 2)] < 0).sum())
-            total += len(words.hashes)
-        return unseen, total
+        _, hashes = hashed_words(rows["text"])
+        return int((columns[word_buckets(hashes, columns)] < 0).sum()), len(hashes)
 
     def word_contributions(
         self, rows: Rows, schema: Schema, values: sparse.csr_array
@@ -117,11 +121,28 @@ def encode_texts(texts: np.ndarray, vocabulary: Vocabulary) -> sparse.csr_array:
     return _matrix(values, indices, counts, len(vocabulary.weights))
 
 
+def hashed_words(texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For every single word of the texts: the number of its text, and its hash."""
+    rows, hashes = [], []
+    first_row = 0
+    for block in _blocks(texts):
+        words, _ = block.word_ngrams()
+        rows.append(first_row + block.rows[words.first])
+        hashes.append(words.hashes)
+        first_row += len(block.row_starts)
+    return np.concatenate(rows), np.concatenate(hashes)
+
+
+def word_buckets(hashes: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The buckets of hashed words, under a `Vocabulary` with these `columns`."""
+    return hashes % (len(columns) // 2)
+
+
 def _occurrences(texts: Characters, columns: np.ndarray) -> tuple[list[Ngrams], np.ndarray]:
     """The n-grams of every kind, and their columns end to end. A bucket without one gives -1."""
     half = len(columns) // 2
     words, characters = texts.word_ngrams(), texts.character_ngrams()
-    buckets = [ngrams.hashes % half for ngrams in words]
+    buckets = [word_buckets(ngrams.hashes, columns) for ngrams in words]
     buckets += [ngrams.hashes % half + half for ngrams in characters]
     return words + characters, columns.take(np.concatenate(buckets))
 

@@ -25,7 +25,7 @@ _MOST_TEXTS = 0.75
 class WordEncoder(Encoder):
     """The parties count their texts' lengths, unless `max_words` is given, and then their words.
 
-    Words are counted by hash bucket, and the vocabulary is a list of buckets.
+    Words are counted by hash bucket, once for each row, and the vocabulary is a list of buckets.
     """
 
     max_words: Annotated[int, Field(ge=1, le=4096)] | None
@@ -50,8 +50,11 @@ class WordEncoder(Encoder):
             return
         self._warn_of_long_texts(rows)
         hashes = self.hashes(rows, schema)
-        buckets = (hashes % self.buckets).astype(np.int32)
-        yield np.where(hashes == 0, -1, buckets)
+        buckets = np.where(hashes == 0, -1, (hashes % self.buckets).astype(np.int32))
+        # A name that one text repeats must not pass for a common word.
+        buckets.sort(axis=1)
+        is_repeat = np.diff(buckets, axis=1, prepend=-1) == 0
+        yield np.where(is_repeat, -1, buckets)
 
     def agree(
         self, schema: Schema, step: int, counts: list[np.ndarray], min_count: float

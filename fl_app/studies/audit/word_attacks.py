@@ -1,0 +1,209 @@
+"""Attacks that tell from a run's messages which hash buckets of words a site has used.
+
+A word's weights get a gradient only where the word occurs: Melis et al., Exploiting Unintended
+Feature Leakage in Collaborative Learning (IEEE S&P 2019).
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.stats import median_abs_deviation
+from torch import nn
+
+from fl_app.inference.model import Model, build_module
+from fl_app.learners.linear.private import ClippedGradient
+from fl_app.learners.linear.queries import Gradient
+from fl_app.learners.network.local_training import TrainSums
+from fl_app.learners.network.private import ClippedGradients, ClippedUpdates
+from fl_app.learners.network.weights import Layout
+from fl_app.protocol.counting import CountCells, encoder_of
+from fl_app.protocol.messages import Plan
+from fl_app.protocol.query import Arrays
+from fl_app.studies.audit.wiretap import Exchange
+from fl_app.tasks.encoders.ngrams import NgramEncoder
+from fl_app.tasks.encoders.vocabulary import FIRST_WORD, PADDING
+from fl_app.tasks.task import build
+
+_DEVIATIONS = 3  # of the noise, that a value must reach
+_ROUNDING = 1e-10  # the squared change of an embedding that float32 weights can fake
+
+
+class Claim(NamedTuple):
+    """What one observer concludes from one kind of evidence."""
+
+    observer: str
+    evidence: str
+    buckets: list[np.ndarray]  # those that it ascribes to each site
+
+
+class WordAttacks:
+    """All attacks on the words of one run."""
+
+    def __init__(self, sites: int) -> None:
+        self._sites = sites
+        self._attacks = [_NetworkUpdates(sites), _LinearGradients(), _Counts()]
+
+    def hear(self, exchange: Exchange) -> None:
+        """Pass an exchange on to each attack."""
+        for attack in self._attacks:
+            attack.hear(exchange)
+
+    def claims(self, model: Model) -> Iterator[Claim]:
+        """The conclusions of the attacks that apply to this model."""
+        vocabulary = vocabulary_of(model)
+        for attack in self._attacks:
+            yield from attack.claims(vocabulary)
+        if model.spec.agreed.encoder:
+            yield Claim("model holder", "vocabulary", [vocabulary] * self._sites)
+        else:  # every bucket is a feature
+            weights = model.module.state_dict()["weights"].numpy()[:-1]
+            yield Claim("model holder", "weights", [_clear_of_noise(weights)] * self._sites)
+
+
+def vocabulary_of(model: Model) -> np.ndarray:
+    """The buckets that have weights in a text model, in their order."""
+    if isinstance(model.encoder, NgramEncoder):
+        return np.flatnonzero(model.encoder.vocabulary(model.spec.agreed).columns >= 0)
+    return np.array(model.spec.agreed.encoder["vocabulary"], np.int64)
+
+
+def counts_words(exchange: Exchange) -> bool:
+    """Whether a text model's buckets are counted here, as they are in its encoder's last step."""
+    if not isinstance(exchange.query, CountCells):
+        return False
+    return exchange.query.step == encoder_of(exchange.plan.settings).steps - 1
+
+
+class _Counts:
+    """The server reads the counts. A site knows that words too rare in its own are another's."""
+
+    def __init__(self) -> None:
+        self._by_server: list[np.ndarray] = []
+        self._common_at_site: list[np.ndarray] = []
+
+    def hear(self, exchange: Exchange) -> None:
+        if not counts_words(exchange):
+            return
+        settings, sites = exchange.plan.settings, len(exchange.replies)
+        # DP scales counts down, so they no longer say how many sites may share a word.
+        sharing = sites if exchange.masked and not settings.dp.on else 1
+        self._by_server = [_likely_used(seen["0"], sharing) for seen in exchange.seen_by_server]
+        if not settings.dp.on:
+            own_counts = (exchange.own(site)["0"] for site in range(sites))
+            least = settings.task.min_count
+            self._common_at_site = [np.flatnonzero(counts >= least) for counts in own_counts]
+
+    def claims(self, vocabulary: np.ndarray) -> Iterator[Claim]:
+        if self._by_server:
+            yield Claim("server", "word counts", self._by_server)
+        if self._common_at_site:
+            foreign = [np.setdiff1d(vocabulary, own) for own in self._common_at_site]
+            yield Claim("another site", "vocabulary less its own words", _of_neighbours(foreign))
+
+
+class _LinearGradients:
+    """The server reads which features have a gradient."""
+
+    def __init__(self) -> None:
+        self._sums: Any = None  # (sites, features, outputs), over all rounds
+        self._noised = False
+
+    def hear(self, exchange: Exchange) -> None:
+        if not isinstance(exchange.query, Gradient | ClippedGradient):
+            return
+        self._noised = exchange.plan.settings.dp.on
+        gradients = np.stack([seen["gradient"][:-1] for seen in exchange.seen_by_server])
+        if not self._noised:
+            gradients = np.abs(gradients).max(axis=2, keepdims=True)  # so that none cancel
+        self._sums = gradients if self._sums is None else self._sums + gradients
+
+    def claims(self, vocabulary: np.ndarray) -> Iterator[Claim]:
+        if self._sums is None:
+            return
+        find = _clear_of_noise if self._noised else np.flatnonzero
+        yield Claim("server", "updates", [vocabulary[find(sums)] for sums in self._sums])
+
+
+class _NetworkUpdates:
+    """The server reads which embeddings a site moves, and a site which ones the others move."""
+
+    def __init__(self, sites: int) -> None:
+        self._places: np.ndarray | None = None  # (words, width) in the flat weights
+        self._last_round: tuple[np.ndarray, list[np.ndarray]] | None = None
+        # For each site, each embedding's squared change over all rounds.
+        self._sent: list[Any] = [0.0] * sites
+        self._foreign: list[Any] = [0.0] * sites  # in the model, apart from the site's own update
+        self._rounds = 0
+
+    def hear(self, exchange: Exchange) -> None:
+        if not isinstance(exchange.query, TrainSums | ClippedGradients | ClippedUpdates):
+            return
+        if exchange.request.round == 1:
+            self._places = _embedding_places(exchange.plan)
+        if self._places is None:
+            return
+        self._rounds += 1
+        embeddings = exchange.query.weights[self._places]
+        if self._last_round:
+            before, own_updates = self._last_round
+            for site, own in enumerate(own_updates):
+                self._foreign[site] += _squares_apart_from(own, embeddings - before)
+        for site, seen in enumerate(exchange.seen_by_server):
+            self._sent[site] += (self._update(seen) ** 2).sum(axis=1)
+        sites = range(len(self._sent))
+        self._last_round = embeddings, [self._update(exchange.own(site)) for site in sites]
+
+    def claims(self, vocabulary: np.ndarray) -> Iterator[Claim]:
+        if self._rounds:
+            yield Claim("server", "updates", [vocabulary[_moved(s, 0)] for s in self._sent])
+        if self._rounds > 1:
+            foreign = [vocabulary[_moved(squares, _ROUNDING)] for squares in self._foreign]
+            yield Claim("another site", "each round's model", _of_neighbours(foreign))
+
+    def _update(self, answer: Arrays) -> np.ndarray:
+        return answer["update" if "update" in answer else "gradient"][self._places]
+
+
+def _of_neighbours(findings: list[np.ndarray]) -> list[np.ndarray]:
+    """Each site is attacked by the one before it."""
+    return [findings[-1], *findings[:-1]]
+
+
+def _likely_used(counts: np.ndarray, sites: int) -> np.ndarray:
+    """The buckets that one of these sites has more likely used than not, given their total."""
+    negative = counts[counts < 0]  # which only noise can be
+    noise = np.sqrt((negative**2).mean()) if len(negative) else 0.0
+    even_odds = 0.0 if sites == 1 else np.log(0.5) / np.log(1 - 1 / sites) - 2e-6
+    return np.flatnonzero(counts > max(even_odds + 1e-6, _DEVIATIONS * noise))
+
+
+def _clear_of_noise(values: np.ndarray) -> np.ndarray:
+    """The word buckets that stand out in (buckets, outputs). Most show what noise alone does."""
+    of_words = values[: len(values) // 2]
+    noise = median_abs_deviation(of_words, axis=None, scale="normal")
+    return np.flatnonzero(np.abs(of_words).max(axis=1) > _DEVIATIONS * noise)
+
+
+def _embedding_places(plan: Plan) -> np.ndarray | None:
+    """None for a user's network that keeps no trained embedding for each word."""
+    task = build(plan.settings.task)
+    network = build_module(task, plan.settings.model, plan.schema)
+    words = task.features(plan.schema)
+    spans = Layout(network).spans
+    for name, module in network.named_modules():
+        span = spans.get(f"{name}.weight")
+        if span and isinstance(module, nn.Embedding) and module.num_embeddings == words:
+            return np.r_[span].reshape(module.weight.shape)
+    return None
+
+
+def _moved(squares: np.ndarray, least: float) -> np.ndarray:
+    """The embedding of padding is never trained, so it shows what noise alone does."""
+    return squares[FIRST_WORD:] > max(squares[PADDING], least)
+
+
+def _squares_apart_from(own: np.ndarray, change: np.ndarray) -> np.ndarray:
+    """Each embedding's squared change at right angles to a site's own update."""
+    along = (change * own).sum(axis=1) / np.maximum((own**2).sum(axis=1), 1e-300)
+    return ((change - along[:, None] * own) ** 2).sum(axis=1)
