@@ -1,6 +1,7 @@
 """Reading a column by its contract, whatever holds its cells."""
 
 import math
+from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
@@ -22,6 +23,7 @@ _TIMESTAMP = (
     r"(?::(?P<second>[0-5][0-9])(?:\.(?P<micro>[0-9]{1,6})[0-9]*)?)?(?P<zone>[ A-Za-z+-].*)?$"
 )
 _MICROSECONDS_A_DAY = values.SECONDS_A_DAY * 10**6
+_GLANCE = 100  # cells that decide whether a shortcut is tried, but not how any cell is read
 _LONGEST_REMEMBERED = 100  # characters
 
 
@@ -79,14 +81,15 @@ def _own_number(cell: Any, contract: Contract) -> float:
 
 def _read_strings(texts: pa.Array, contract: Contract, column: str) -> np.ndarray:
     """Two shortcuts spare `read_texts` the kinds of cells that are nearly all different."""
-    texts = pc.utf8_trim_whitespace(texts).fill_null("")
+    texts = pc.utf8_trim_whitespace(texts)
     cells = np.zeros(len(texts), SIGNED_CELL)
     if contract.reads("number"):
         _read_plain_numbers(texts, contract, cells)
-    if contract.reads("date"):
-        _read_timestamps(texts, contract, cells)
-    rest = cells["kind"] == Kind.BLANK
-    cells[rest] = _read_each_once(texts.filter(rest), contract)
+    rest = np.flatnonzero((cells["kind"] == Kind.BLANK) & _mask(texts.is_valid()))
+    if len(rest) == len(texts):
+        cells = _read_others(texts, contract)
+    elif len(rest):
+        cells[rest] = _read_others(texts.take(rest), contract)
 
     tags = cells["kind"] * np.uint8(len(Sign)) + cells["sign"]
     for tag, count in enumerate(np.bincount(tags).tolist()):
@@ -94,33 +97,53 @@ def _read_strings(texts: pa.Array, contract: Contract, column: str) -> np.ndarra
         if count and sign:
             first = texts[(tags == tag).argmax()].as_py()
             current_evidence().add(_SETTINGS[Kind(kind)], Sign(sign), count, first, column)
-    return cells[["kind", "value"]].astype(CELL)
+    unsigned = np.empty(len(cells), CELL)
+    unsigned["kind"], unsigned["value"] = cells["kind"], cells["value"]
+    return unsigned
 
 
 def _read_plain_numbers(texts: pa.Array, contract: Contract, cells: np.ndarray) -> None:
     """Fill in the numbers that have only digits and the contract's decimal mark."""
     mark = contract.decimal or "."
-    pattern = rf"^-?(0|[1-9][0-9]{{0,14}})([{mark}][0-9]{{1,30}})?$"
-    plain = _mask(pc.match_substring_regex(texts, pattern))
-    found = texts if plain.all() else texts.filter(plain)
-    pointed = found if mark == "." else pc.replace_substring(found, mark, ".")
-    numbers = pointed.cast(pa.float64()).to_numpy()
-    place = pc.find_substring(found, mark).to_numpy()
-    three_decimals = pc.binary_length(found).to_numpy() - place == 4
-    may_be_thousands = three_decimals & (abs(numbers) >= 1) & (abs(numbers) < 1000)
-    signs = np.where(may_be_thousands, Sign.AMBIGUOUS, Sign.AGREES)
-    cells["kind"][plain] = Kind.NUMBER
-    cells["value"][plain] = numbers
-    cells["sign"][plain] = np.where(place < 0, Sign.NONE, signs)
+    numbers = _plain_numbers(texts, mark)
+    plain = abs(numbers) < LARGEST_EXACT
+    if contract.known and contract.known.format == 1:  # which may know `02` as a word
+        plain &= ~_mask(pc.match_substring_regex(texts, "^0[0-9]").fill_null(False))
+    place = pc.find_substring(texts, mark).fill_null(-1).to_numpy()
+    three_decimals = pc.binary_length(texts).fill_null(0).to_numpy() - place == 4
+    sizes = abs(numbers)
+    may_be_thousands = three_decimals & (sizes >= 1) & (sizes < 1000)
+    signs = np.where(may_be_thousands, np.uint8(Sign.AMBIGUOUS), np.uint8(Sign.AGREES))
+    cells["kind"] = plain * np.uint8(Kind.NUMBER)
+    cells["value"] = np.where(plain, numbers, 0)
+    cells["sign"] = signs * (plain & (place >= 0))
+
+
+def _plain_numbers(texts: pa.Array, mark: str) -> np.ndarray:
+    """(N,) with NaN for all other cells."""
+    if mark == ".":
+        with suppress(pa.ArrowInvalid):  # most columns hold nothing else
+            texts[:_GLANCE].cast(pa.float64())  # a long one would take long to fail
+            return texts.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    plain = pc.match_substring_regex(texts, rf"^-?[0-9]{{1,15}}([{mark}][0-9]{{1,30}})?$")
+    pointed = pc.replace_substring(pc.if_else(plain, texts, None), mark, ".")
+    return pointed.cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def _read_others(texts: pa.Array, contract: Contract) -> np.ndarray:
+    if not (contract.reads("date") and pc.any(pc.match_substring(texts[:_GLANCE], ":")).as_py()):
+        return _read_each_once(texts, contract)
+    cells = np.zeros(len(texts), SIGNED_CELL)
+    _read_timestamps(texts, contract, cells)
+    rest = cells["kind"] == Kind.BLANK
+    cells[rest] = _read_each_once(texts.filter(rest), contract)
+    return cells
 
 
 def _read_timestamps(texts: pa.Array, contract: Contract, cells: np.ndarray) -> None:
     """Fill in the dates with a time: each whole hour is parsed once, and the rest is added."""
-    places = np.flatnonzero(_mask(pc.match_substring(texts, ":")))
-    if not len(places):
-        return
-    parts = pc.extract_regex(texts.take(places), _TIMESTAMP)
-    places, parts = places[_mask(parts.is_valid())], parts.drop_null()
+    parts = pc.extract_regex(texts, _TIMESTAMP)
+    places, parts = np.flatnonzero(_mask(parts.is_valid())), parts.drop_null()
     zero_minutes = pa.scalar(":00", texts.type)
     hours = pc.binary_join_element_wise(parts.field("hour"), parts.field("zone"), zero_minutes)
     found = _read_each_once(hours, contract)
@@ -136,7 +159,7 @@ def _read_timestamps(texts: pa.Array, contract: Contract, cells: np.ndarray) -> 
 
 def _read_each_once(texts: pa.Array, contract: Contract) -> np.ndarray:
     encoded = texts.dictionary_encode()
-    return read_texts(encoded.dictionary.to_pylist(), contract)[encoded.indices.to_numpy()]
+    return read_texts(encoded.dictionary.to_pylist(), contract).take(encoded.indices.to_numpy())
 
 
 def _mask(flags: pa.Array) -> np.ndarray:
