@@ -48,6 +48,7 @@ data:
   split: null
   weight: null
   baseline: null
+  segment: null
   entity: null
   amount: null
   counterparty: null

@@ -72,6 +72,7 @@ class Data(Reading):
     split: Annotated[Text, Tag.ROLE] = None
     weight: Annotated[Text, Tag.ROLE, Tag.SPAM, Tag.FRAUD] = None
     baseline: Annotated[Text, Tag.ROLE] = None
+    segment: Annotated[Text, Tag.ROLE, Tag.FEATURE] = None
     entity: Annotated[Text, Tag.ROLE, Tag.MODEL, Tag.FRAUD] = None
     amount: Annotated[Text, Tag.ROLE, Tag.FEATURE, Tag.MODEL, Tag.FRAUD] = None
     counterparty: Annotated[Text, Tag.ROLE, Tag.MODEL, Tag.FRAUD] = None
@@ -81,7 +82,7 @@ class Data(Reading):
         Names, AfterValidator(whole_days), Tag.MODEL, Tag.SERVER, Tag.FRAUD
     ] = COUNTERPARTY_WINDOWS
     # True in stored runs that lack it, which used every column as it stood.
-    raw: Annotated[bool, Tag.MODEL, Tag.SERVER, Tag.FRAUD] = True
+    raw: Annotated[bool, Tag.MODEL, Tag.SERVER] = True
     accept: Names = ()
     columns: Annotated[Names, Tag.MODEL, Tag.NARROWS, Tag.FRAUD] = ()
     drop: Annotated[Names, Tag.NARROWS, Tag.FRAUD] = ()
@@ -118,10 +119,5 @@ ROLES = tagged(Tag.ROLE)
 # In a deployment a run or a site may set these, and they must agree.
 SHARED_ROLES = (*ROLES, "label_delay", "lifecycle")
 LISTS = _of_type(Names)  # typed as `a,b`
-TEXTS = (
-    *_of_type(Text),
-    "decimal",
-    "rename",
-    "relabel",
-    "label_delay",
-)  # taken as typed, without Hydra's grammar
+# These are taken as typed, without Hydra's grammar.
+TEXTS = (*_of_type(Text), "decimal", "rename", "relabel", "label_delay")

@@ -57,6 +57,7 @@ def inherit_schema(earlier: Values, values: Values, given: Collection[str]) -> N
     # The schema itself holds the columns.
     roles = [role for role in tagged(Tag.MODEL) if role != "columns"]
     _inherit_roles(roles, earlier, values, given)
+    _inherit_categories(values)
 
 
 def inherit_model(
@@ -74,6 +75,21 @@ def inherit_model(
         with suppress(OSError, ValueError, KeyError):  # loading the model says what is wrong
             spec = json.loads(Path(values["init"], "model", "schema.json").read_bytes())
             values["data"]["columns"] = spec["roles"]["columns"]  # so that extra ones do no harm
+
+
+def _inherit_categories(values: Values) -> None:
+    """A column of codes stays one, even if all that the new data has in it look like numbers."""
+    if values["data"]["raw"]:
+        return
+    with suppress(OSError, ValueError, KeyError):  # loading the model says what is wrong
+        folder = Path(values["init"] or values["public_schema"])
+        roles = json.loads((folder / "model" / "schema.json").read_bytes())["roles"]
+        used = {name.casefold(): name for name in (*roles["columns"], *roles["attributes"])}
+        codes = [c["key"] for c in roles["contracts"] if c["kind"] in ("category", "text")]
+        inherited = [used[key] for key in codes if key in used]
+        values["data"]["categories"] = list(
+            dict.fromkeys([*values["data"]["categories"], *inherited])
+        )
 
 
 def _check_same_model(earlier: Values, values: Values, whose: str) -> None:

@@ -118,6 +118,8 @@ def _as_in_training(word: str, code: int, contract: Contract) -> SignedCell:
 
 def _is_word_in_format_1(text: str, contract: Contract) -> bool:
     """A model of format 1 may know `02` or `n/a` as a word, even among numbers."""
+    if contract.padded_codes and PADDED.fullmatch(text):
+        return True
     known = contract.known
     if not (known and known.format == 1 and known.levels):
         return False

@@ -94,6 +94,7 @@ def _merged(contracts: list[Contract]) -> Contract:
         decimal=decimals.pop() if len(decimals) == 1 else None,
         dayfirst=orders.pop() if len(orders) == 1 else None,
         blanks=any(contract.blanks for contract in contracts),
+        padded_codes=all(contract.padded_codes for contract in contracts),
         width=widths.pop() if len(widths) == 1 else 0,
     )
 
@@ -107,17 +108,31 @@ def _settle_kind(column: pd.Series, data: Data, private: bool) -> tuple[Contract
     """The contract with its kind, and what the column shows about conventions."""
     contract, evidence = _declared(column_key(str(column.name)), data), Evidence()
     # A file's format can declare codes. Yes and no stay a flag, as they are in any other format.
-    if column.dtype == "category" and (private or not _says_yes_and_no(column)):
+    is_declared = column.dtype == "category" and not data.raw
+    if is_declared and (private or not _says_yes_and_no(column)):
         contract = contract.but(kind="category", looks_numeric=True)
     if contract.kind is None:
         with evidence.collected():
             cells = read_column(column, contract)
-        if not private:
+        if data.raw:
+            contract = _as_in_format_1(contract, cells, evidence, private)
+        elif not private:
             numeric = np.isin(cells["kind"], [Kind.NUMBER, Kind.DATE])
             contract = contract.but(kind=_kind(column, cells), looks_numeric=bool(numeric.any()))
     if contract.has_codes:
         return contract.but(width=_width(column)), Evidence()
     return contract, evidence
+
+
+def _as_in_format_1(
+    contract: Contract, cells: np.ndarray, evidence: Evidence, private: bool
+) -> Contract:
+    """No kind. `n/a` is a word beside other words, and `02` a code unless there are decimals."""
+    if private:
+        return contract
+    only_typed = not (cells["kind"] == Kind.TEXT).any() and (cells["kind"] != Kind.BLANK).any()
+    has_decimals = any(setting == "decimal" for setting, _ in evidence.examples)
+    return contract.but(blanks=bool(only_typed), padded_codes=not has_decimals)
 
 
 def _says_yes_and_no(column: pd.Series) -> bool:

@@ -107,7 +107,7 @@ def _read_plain_numbers(texts: pa.Array, contract: Contract, cells: np.ndarray) 
     mark = contract.decimal or "."
     numbers = _plain_numbers(texts, mark)
     plain = abs(numbers) < LARGEST_EXACT
-    if contract.known and contract.known.format == 1:  # which may know `02` as a word
+    if contract.padded_codes or (contract.known and contract.known.format == 1):  # `02` is a code
         plain &= ~_mask(pc.match_substring_regex(texts, "^0[0-9]").fill_null(False))
     place = pc.find_substring(texts, mark).fill_null(-1).to_numpy()
     three_decimals = pc.binary_length(texts).fill_null(0).to_numpy() - place == 4

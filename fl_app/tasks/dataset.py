@@ -46,6 +46,7 @@ class Dataset:
     payments: Payments | None = None  # of tables with times: all their rows, labelled or not
     labelled: np.ndarray | None = None  # where each of `rows` stands among the payments
     left_out: tuple[str, ...] = ()  # the `column_key`s of identifiers and trends
+    columns: tuple[str, ...] = ()  # all that the first file has
 
 
 def read_dataset(task: Task, settings: Settings) -> Dataset:
@@ -88,6 +89,7 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
         payments=payments,
         labelled=labelled if payments else None,
         left_out=left_out,
+        columns=first.columns,
     )
 
 
@@ -167,6 +169,7 @@ def _join(parts: list[Rows]) -> Rows:
     if parts[0].cases is not None:
         starts = [np.diff(part.cases, prepend=-1) != 0 for part in parts if part.cases is not None]
         cases = np.cumsum(np.concatenate(starts)) - 1
+    segments = [part.segments for part in parts if part.segments is not None]
     return Rows(
         inputs={name: np.concatenate([part[name] for part in parts]) for name in parts[0].inputs},
         labels=union_categoricals([part.labels for part in parts]),
@@ -174,6 +177,7 @@ def _join(parts: list[Rows]) -> Rows:
         positions=np.concatenate([part.positions for part in parts]),
         cases=cases,
         columns=parts[0].columns,
+        segments=union_categoricals(segments) if segments else None,
         weights=_end_to_end([part.weights for part in parts]),
         baseline=_end_to_end([part.baseline for part in parts]),
     )

@@ -20,6 +20,7 @@ class Rows:
     picked: np.ndarray | None = None  # set by `take`, so that large inputs are not copied
     weights: np.ndarray | None = None  # float64, from `data.weight`
     baseline: np.ndarray | None = None  # float64, from `data.baseline`; NaN where it is blank
+    segments: pd.Categorical | None = None  # from `data.segment`
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -43,4 +44,5 @@ class Rows:
             picked=index if self.picked is None else self.picked[index],
             weights=None if self.weights is None else self.weights[index],
             baseline=None if self.baseline is None else self.baseline[index],
+            segments=None if self.segments is None else self.segments[index],
         )

@@ -37,6 +37,7 @@ class SourceFile:
     clients: pd.Categorical | None
     times: np.ndarray | None
     splits: np.ndarray | None
+    columns: tuple[str, ...]  # all that the file has
     payments: Payments | None = None  # of a table with times: all its rows, labelled or not
     left_out: tuple[str, ...] = ()  # identifiers and trends
 
@@ -92,7 +93,7 @@ def read_file(
     evidence.warn(name)
     for doubt in misread(frame, file.rows, data):
         log.warning("%s: %s", name, doubt)
-    return file if private else replace(file, roles=_with_blanks(data, file.rows))
+    return file if private or data.raw else replace(file, roles=_with_blanks(data, file.rows))
 
 
 def _with_clock(frame: pd.DataFrame, data: Data, name: str) -> Data:
@@ -137,7 +138,7 @@ def _with_blanks(data: Data, rows: Rows) -> Data:
 
 
 def _with_roles(frame: pd.DataFrame, rows: Rows, data: Data, name: str) -> SourceFile:
-    """The rows with their client, group, time, split, weight and baseline."""
+    """The rows with their client, group, time, split, weight, baseline and segment."""
     # A case belongs where, and when, its first event does.
     origins = rows.positions
     if rows.cases is not None:
@@ -159,7 +160,10 @@ def _with_roles(frame: pd.DataFrame, rows: Rows, data: Data, name: str) -> Sourc
         rows = replace(rows, weights=_weights(frame, data, name, origins))
     if data.baseline:
         rows = replace(rows, baseline=_baseline(frame, data, name, rows.positions))
-    return SourceFile(name, data, len(frame), rows, clients, times, splits)
+    if data.segment:
+        segments = categories(column(frame, data, "segment", name))
+        rows = replace(rows, segments=segments[rows.positions])
+    return SourceFile(name, data, len(frame), rows, clients, times, splits, tuple(frame.columns))
 
 
 def _complete(

@@ -23,7 +23,7 @@ WORD = "word"
 def contract_and_cells(column, beside=None, private=False, **declared):
     """As training reads the column."""
     frame = pd.DataFrame({"x": column} | ({"other": beside} if beside else {}))
-    data, evidence = Data(**declared), Evidence()
+    data, evidence = Data(**{"raw": False} | declared), Evidence()
     contracts = settle(frame, frame.columns, data, private)
     with evidence.collected():
         cells = [read_column(frame[c.key], c) for c in contracts]
@@ -116,6 +116,11 @@ def test_codes_are_neither_numbers_nor_dates(column):
     assert contract.kind == "category"
     assert (cells["kind"] == Kind.TEXT).all()
     assert len(set(cells["value"])) == len(column)
+
+
+def test_a_run_of_format_1_goes_on_reading_each_cell_as_it_looks():
+    assert read(["1", "none", "2 to 4", "NO"], raw=True) == [1, WORD, WORD, 0]
+    assert read(["10", "02", "n/a"], raw=True) == [10, WORD, None]
 
 
 def test_a_country_is_no_zero_even_where_it_is_most_rows():

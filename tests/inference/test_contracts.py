@@ -183,6 +183,13 @@ def test_a_kept_column_does_not_take_a_results_name(predict):
     assert list(table) == ["prediction (input)", "p_1 (input)", "prediction", "p_0", "p_1"]
 
 
+def test_codes_stay_codes_in_a_run_that_starts_from_the_model(federate, trained, tmp_path):
+    run, frame = trained["fraud"]
+    frame[frame["hour"] >= "10"].to_csv(tmp_path / "a.csv", index=False)
+    outcome = federate(f"data.path={tmp_path / 'a.csv'}", f"init={run}", "rounds=1")
+    assert {c.key: c.kind for c in outcome.model.spec.roles.contracts}["hour"] == "category"
+
+
 def test_training_and_inspect_count_the_cells_that_do_not_fit(cli):
     frame = payments(300)
     frame.loc[[7, 9], "amount"] = "ask Bo"
