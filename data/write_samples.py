@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from fl_app.data.generated import demo
+from fl_app.data.transactions import transactions
 
 folder = Path(__file__).parent
 
@@ -14,6 +15,8 @@ payments, _ = demo("fraud", 800)
 payments.to_csv(folder / "payments.csv", index=False)
 payments.to_parquet(folder / "payments.parquet")
 payments.to_excel(folder / "payments.xlsx", index=False)
+
+transactions(3_000).to_csv(folder / "transactions.csv", index=False)
 
 journeys, _ = demo("journey", 150)
 journeys.to_csv(folder / "journeys.csv", index=False)

@@ -11,9 +11,11 @@ from fl_app.data.labels import class_indices
 from fl_app.data.splits import Split
 from fl_app.privacy.clipping import bounded_histogram
 from fl_app.protocol.messages import Plan
+from fl_app.protocol.mismatch import refuse_mismatch
 from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes
 from fl_app.protocol.shard import Shard
 from fl_app.tasks.encoders.encoder import Encoder, encoder_for
+from fl_app.tasks.payments.features import with_shared_risk
 from fl_app.tasks.task import build
 
 CLASSES = "classes"
@@ -35,6 +37,7 @@ class CountCells(Query):
         return shapes
 
     def compute(self, shard: Shard) -> Arrays:
+        refuse_mismatch(shard)
         rows = shard.rows(Split.TRAIN)
         shapes = self.shapes(shard.plan)
         histograms = zip(shapes.items(), self._cells(shard, rows), strict=True)
@@ -51,8 +54,8 @@ class CountCells(Query):
         return Sensitivity(1.0)
 
     def _cells(self, shard: Shard, numbers: np.ndarray) -> Iterator[np.ndarray]:
-        rows = shard.population.rows.take(numbers)
         schema = shard.plan.schema
+        rows = with_shared_risk(shard.population.rows, schema.risk).take(numbers)
         yield from encoder_of(shard.plan.settings).cells(rows, schema, self.step)
         if self.with_classes:
             yield class_indices(rows.labels, schema.classes)

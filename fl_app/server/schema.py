@@ -16,8 +16,9 @@ from fl_app.privacy.accounting import Release
 from fl_app.protocol.counting import CLASSES, CountCells, encoder_of
 from fl_app.protocol.query import Arrays
 from fl_app.server.parties import Parties, SpentAttempt
-from fl_app.tasks.dataset import check_columns
 from fl_app.tasks.encoders.encoder import Encoder
+from fl_app.tasks.parties import check_columns
+from fl_app.tasks.payments.risk import RiskTable
 from fl_app.tasks.task import Schema, Task
 
 _CLEAR_OF_NOISE = 8  # deviations
@@ -29,20 +30,28 @@ class NoFeatures(UserError):
 
 
 def agree_schema(
-    parties: Parties, task: Task, columns: tuple[str, ...], labels: Iterable[str]
+    parties: Parties,
+    task: Task,
+    columns: tuple[str, ...],
+    labels: Iterable[str],
+    risk: RiskTable | None = None,
 ) -> tuple[Schema, list[Release]]:
     """The schema, and what counting for it has spent. `labels` are those that the parties hold."""
     settings = parties.plan.settings
     classes = merge_classes([*(settings.data.classes or labels), *task.own_classes])
+    if risk:
+        columns += risk.names
     earlier = settings.init or settings.public_schema
     if earlier:
         spelled_out = tuple(name for name in classes if name not in task.own_classes)
-        return _earlier_schema(Path(earlier), columns, spelled_out), []
+        return _earlier_schema(Path(earlier), columns, spelled_out).but(risk=risk), []
     if len(classes) < 2:
         found = f'only the class "{classes[0]}"' if classes else "no class"
         raise UserError(f"The labels have {found}; training needs 2 to {MAX_CLASSES:,}.")
 
-    schema = Schema(columns=columns, classes=_positive_last(classes, settings), encoder={})
+    schema = Schema(
+        columns=columns, classes=_positive_last(classes, settings), encoder={}, risk=risk
+    )
     encoder = encoder_of(settings)
     # Of two classes the rarer is the positive one, unless their names or the user say otherwise.
     unordered = len(classes) == 2 and not (settings.data.positive or is_yes_or_no(classes))
@@ -133,7 +142,7 @@ def _count_all_steps(
 
 def _earlier_schema(run: Path, columns: tuple[str, ...], classes: tuple[str, ...]) -> Schema:
     schema = ModelSpec.load(run / "model").agreed
-    check_columns({"the new data": columns, "the earlier run": schema.columns})
+    check_columns({"the earlier run": schema.columns, "the new data": columns})
     known = class_indices(pd.Categorical(classes), schema.classes) >= 0
     if not known.all():
         raise UserError(f'The earlier run has no class "{classes[known.argmin()]}".')
