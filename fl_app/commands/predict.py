@@ -1,10 +1,11 @@
 """fl-app predict run=RUN_DIR input=FILE output=FILE.csv [keep=COLUMN,...] [history=FILE]
-               [trust=CLASS,...] [latest=true] [steps=N] [top=N]
+               [explain=N] [trust=CLASS,...] [latest=true] [steps=N] [top=N]
 
 Score new rows. The output has a row for each input row: the columns in keep, then prediction and
 a p_<class> for each class. A row with an unreadable cell is not scored, and gets a note in the
-column problem. If the input has labels, the metrics for them are shown. The input is
-read with the training run's data.header= and the like (docs/files.md), unless you give others.
+column problem. explain adds each row's strongest reasons. Columns that have drifted since training
+are named, and if the input has labels, the metrics for them are shown. The input is read with the
+training run's data.header= and the like (docs/files.md), unless you give others.
 history holds earlier rows, for a model whose features need them (docs/payments.md).
 For a journey, latest=true gives one row for each case, steps its likely path, and top the
 likeliest next steps. A time comes as prediction, low and high, in days (docs/journeys.md).
@@ -34,7 +35,7 @@ _OWN_HEADER = re.compile(rb'"prediction","(p_|low"|top_1")')
 
 def main(arguments: list[str]) -> None:
     """Score a file, and say what was found."""
-    optional = ["keep", "trust", "history", *_QUESTIONS, *SPELLING]
+    optional = ["keep", "explain", "trust", "history", *_QUESTIONS, *SPELLING]
     given = options(arguments, ["run", "input", "output"], optional)
     source, target = (Path(given[key]).expanduser().absolute() for key in ("input", "output"))
     if not source.exists():
@@ -45,8 +46,10 @@ def main(arguments: list[str]) -> None:
     from fl_app.folder import drafted
     from fl_app.inference.files import score_file, write_results
     from fl_app.inference.predictor import Predictor
+    from fl_app.inference.reasons import reason_count
     from fl_app.inference.totals import Totals
 
+    explain = reason_count(given.get("explain") or 0)
     predictor = Predictor.load(Path(given["run"]), names(given.get("trust", "")))
     spelling = spelling_in(given)
     questions = {name: given[name] for name in _QUESTIONS if name in given}
@@ -55,7 +58,8 @@ def main(arguments: list[str]) -> None:
         inherited = scorer.reading.model_dump(exclude_defaults=True, exclude=set(spelling))
         for key, value in inherited.items():
             log.info("Reading with data.%s=%s, as in training.", key, str(value).lower())
-        tables = score_file(scorer, source, names(given.get("keep", "")), totals, history)
+        keep = names(given.get("keep", ""))
+        tables = score_file(scorer, source, keep, totals, history, explain)
         written = write_results(tables, file)
         totals.warn(source.name)
         if written.problems:

@@ -43,7 +43,12 @@ class Written(NamedTuple):
 
 
 def score_file(
-    scorer: Scorer, path: Path, keep: Sequence[str], totals: Totals, history: Path | None = None
+    scorer: Scorer,
+    path: Path,
+    keep: Sequence[str],
+    totals: Totals,
+    history: Path | None,
+    explain: int,
 ) -> Iterator[pd.DataFrame]:
     """The results in the file's order, after the `keep` columns. `history` has earlier rows."""
     width = max(1, len(scorer.model.spec.agreed.columns))
@@ -63,10 +68,10 @@ def score_file(
             scorer, frames_of(path), frames_of(history) if history else (), path.name
         )
         read = partial(scorer.read_mapped, history=context)
-        return _score_frames(scorer, read, frames, path.name, keep, totals)
+        return _score_frames(scorer, read, frames, path.name, keep, totals, explain)
     read = partial(scorer.read_mapped, history=None)
     if not scorer.model.task.has_cases:
-        return _score_frames(scorer, read, frames, path.name, keep, totals)
+        return _score_frames(scorer, read, frames, path.name, keep, totals, explain)
     if history:
         read = EarlierEvents(scorer, frames_of(history)).read
 
@@ -77,7 +82,7 @@ def score_file(
 
     # A case's events may lie anywhere in the file, so they are brought together and back again.
     cases = sorted_by(_events(frames, scorer.roles, keep), case_of, _EVENTS_AT_ONCE)
-    tables = _score_frames(scorer, read, cases, path.name, keep, totals)
+    tables = _score_frames(scorer, read, cases, path.name, keep, totals, explain)
     return sorted_by(tables, lambda table: table.index.to_numpy(), scorer.block)
 
 
@@ -109,6 +114,7 @@ def _score_frames(
     where: str,
     keep: Sequence[str],
     totals: Totals,
+    explain: int,
 ) -> Iterator[pd.DataFrame]:
     """The results have the index of their frame."""
     for number, frame in enumerate(frames):
@@ -116,7 +122,7 @@ def _score_frames(
             _check_lone_header(list(frame.columns), scorer.roles, where)
         kept = frame[[find_column(frame.columns, name, "keep", where) for name in keep]]
         batch = read(frame.reset_index(drop=True), where, totals)
-        for span, results in scorer.score(batch, totals):
+        for span, results in scorer.score(batch, totals, explain):
             own = kept.iloc[span.start : span.stop]
             taken = {*results, PROBLEM}
             own = own.rename(columns={name: f"{name} (input)" for name in own if name in taken})

@@ -19,6 +19,8 @@ from fl_app.config.settings import Data, Frozen, ModelSettings, Settings, TaskSe
 from fl_app.data.columns import column_key
 from fl_app.errors import UserError
 from fl_app.folder import drafted_folder, write_atomically
+from fl_app.inference.drift import UsualScores
+from fl_app.protocol.metrics import Scores
 from fl_app.tasks.encoders.encoder import Encoder, encoder_for
 from fl_app.tasks.examples import Inputs
 from fl_app.tasks.payments.features import with_shared_risk
@@ -38,6 +40,7 @@ class ModelSpec(Frozen):
     roles: Data
     agreed: Schema
     margin: float  # the second of two classes is predicted from this difference of logits up
+    usual_scores: UsualScores | None = None  # of the test rows, to notice drift
     checksum: str | None = None  # SHA-256 of the weights' file and all other fields, from format 2
 
     @classmethod
@@ -90,10 +93,12 @@ class Model:
         """(len(rows), classes)"""
         if not len(rows):
             return np.empty((0, len(self.spec.agreed.classes)), np.float32)
-        inputs = self.encoder.encode(
-            with_shared_risk(rows, self.spec.agreed.risk), self.spec.agreed
-        )
-        return module_logits(self.module, inputs, np.arange(len(rows)))
+        return module_logits(self.module, self.encode(rows), np.arange(len(rows)))
+
+    def encode(self, rows: Rows) -> Inputs:
+        """The module's input for these rows."""
+        schema = self.spec.agreed
+        return self.encoder.encode(with_shared_risk(rows, schema.risk), schema)
 
     def decide(self, logits: np.ndarray) -> np.ndarray:
         """(N,): the predicted classes' places, from logits (N, classes)."""
@@ -101,6 +106,10 @@ class Model:
             return logits.argmax(axis=1)
         margins = np.subtract(logits[:, 1], logits[:, 0], dtype=np.float64)
         return (margins >= self.spec.margin).astype(np.int64)
+
+    def with_usual_scores(self, test: Scores) -> "Model":
+        """The model, knowing how its test rows scored."""
+        return Model(self.spec.but(usual_scores=UsualScores.of(test)), self.module)
 
     def save(self, folder: Path) -> None:
         """Write the model's folder. A crash leaves the old model or the new one, never a mix."""

@@ -13,9 +13,12 @@ from fl_app.data.reading import tidy
 from fl_app.data.records import Records
 from fl_app.errors import UserError
 from fl_app.inference.case_history import CaseHistory, EarlierEvents
+from fl_app.inference.contributions import contributions
+from fl_app.inference.history import History, history_for
 from fl_app.inference.journeys import row_names, scorer_for
 from fl_app.inference.model import Model
-from fl_app.inference.payment_history import PaymentHistory, check_history, history_of_all
+from fl_app.inference.payment_history import check_history, history_of_all
+from fl_app.inference.reasons import reason_count
 from fl_app.inference.scorer import Batch, Scorer, Table, as_frame
 from fl_app.inference.totals import Totals
 
@@ -34,9 +37,7 @@ class Predictor:
     @classmethod
     def load(cls, run: Path, trusted: Collection[str] = ()) -> Self:
         """From a run folder, or from the model folder inside one."""
-        folder = run.expanduser()
-        inside = (folder / "schema.json").exists()
-        return cls(Model.load(folder if inside else folder / "model", trusted=trusted))
+        return cls(Model.load(model_folder(run), trusted=trusted))
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -50,11 +51,13 @@ class Predictor:
             self._scorers[key] = scorer_for(self.model, spelling)
         return self._scorers[key]
 
-    def predict(self, rows: Any, history: Any = None, **spelling: Any) -> pd.DataFrame:
+    def predict(
+        self, rows: Any, history: Any = None, explain: int = 0, **spelling: Any
+    ) -> pd.DataFrame:
         """A row of results for each row of a DataFrame, a dict, or a list of dicts or texts.
 
-        `history` holds earlier rows, for a model whose features need them. A journey's model also
-        takes `latest`, `steps` and `top`.
+        `history` holds earlier rows, for a model whose features need them. `explain` adds so many
+        reasons. A journey's model also takes `latest`, `steps` and `top`.
         """
         scorer = self.scorer(**spelling)
         frame, index = self.table(rows)
@@ -64,7 +67,7 @@ class Predictor:
         frame = scorer.mapped(frame, _WHERE)
         batch = self._read(scorer, frame, history, totals)
         tables = []
-        for span, results in scorer.score(batch, totals):
+        for span, results in scorer.score(batch, totals, reason_count(explain)):
             for name in row_names(scorer):
                 cells = frame[find_column(frame.columns, name, "data.case", _WHERE)]
                 results = {name: np.asarray(cells)[span.start : span.stop]} | results
@@ -73,6 +76,21 @@ class Predictor:
         if totals:
             totals.warn(_WHERE)
         return tables[0] if len(tables) == 1 else pd.concat(tables)
+
+    def contributions(self, rows: Any, history: Any = None, **spelling: Any) -> pd.DataFrame:
+        """What each column or word adds to each row's score. With `(base)` they add up to it.
+
+        The score is the log-odds of the positive class, or the logit of the predicted one.
+        """
+        scorer = self.scorer(**spelling)
+        frame, index = self.table(rows)
+        batch = self._read(scorer, scorer.mapped(frame, _WHERE), history, None)
+        parts = [
+            dict(zip(found.names, found.values, strict=True)) | {"(base)": found.base}
+            for found in contributions(self.model, batch.rows, self.model.logits(batch.rows))
+        ]
+        table = pd.DataFrame(parts, batch.rows.positions).fillna(0.0)
+        return table.reindex(range(len(frame))).set_axis(index)
 
     def _read(self, scorer: Scorer, frame: Table, history: Any, totals: Totals | None) -> Batch:
         check_history(scorer, given=history is not None)
@@ -88,8 +106,9 @@ class Predictor:
         """A predictor that remembers the payments or events it scores, starting from `history`."""
         scorer = self.scorer(**spelling)
         check_history(scorer, given=True)
-        kind = CaseHistory if self.model.task.has_cases else PaymentHistory
-        live = LivePredictor(self, kind(scorer))
+        memory = history_for(scorer)
+        assert memory
+        live = LivePredictor(self, memory)
         if history is not None and len(history):
             live.history.remember(self.table(history)[0], "history")
         return live
@@ -119,12 +138,13 @@ class LivePredictor:
     """Scores each payment or event in the light of those before it. Threads may share it."""
 
     predictor: Predictor
-    history: PaymentHistory | CaseHistory
+    history: History
 
-    def predict(self, rows: Any) -> pd.DataFrame:
+    def predict(self, rows: Any, explain: int = 0) -> pd.DataFrame:
         """As `Predictor.predict`. The rows are remembered."""
         frame, index = self.predictor.table(rows)
-        blocks = self.history.scorer.score(self.history.read(frame, _WHERE))
+        batch = self.history.read(frame, _WHERE)
+        blocks = self.history.scorer.score(batch, None, reason_count(explain))
         tables = [as_frame(results, index[span.start : span.stop]) for span, results in blocks]
         self.history.remember(frame, _WHERE)
         return tables[0] if len(tables) == 1 else pd.concat(tables)
@@ -134,6 +154,12 @@ class LivePredictor:
         if isinstance(self.history, CaseHistory):
             raise UserError("A journey's model has no use for late labels.")
         self.history.label(self.predictor.table(rows)[0], _WHERE)
+
+
+def model_folder(run: Path) -> Path:
+    """The folder of a run's model, which may itself be given."""
+    folder = run.expanduser()
+    return folder if (folder / "schema.json").exists() else folder / "model"
 
 
 def _is_flat(row: Mapping[Any, Any]) -> bool:

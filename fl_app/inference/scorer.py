@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pandas.api.internals import create_dataframe_from_blocks
 
 from fl_app.config.data import ROLES, Data, Reading
 from fl_app.config.validation import checked
@@ -17,8 +20,10 @@ from fl_app.data.events import passed_over
 from fl_app.data.harmonising import harmonised
 from fl_app.data.labels import class_indices
 from fl_app.data.records import Records
+from fl_app.data.values import as_text
 from fl_app.inference.contracts import misfits, roles_for
 from fl_app.inference.model import Model
+from fl_app.inference.reasons import reasons
 from fl_app.inference.totals import Totals
 from fl_app.log import log
 from fl_app.tasks.payments.features import (
@@ -35,13 +40,19 @@ PROBLEM = "problem"
 STALE_DAYS = 2
 CELLS_AT_ONCE = 2**21  # of the input or the output
 _ROWS_AT_ONCE = 100_000
-_TEXT = pd.api.types.pandas_dtype("str")
 
 # The output's columns. Texts are object arrays; a row without a result has None or NaN.
 Results = dict[str, np.ndarray]
 Table: TypeAlias = pd.DataFrame | Records
 # The history features of a table's payments, by name.
 HistoryOf = Callable[[Payments], Iterable[tuple[str, np.ndarray]]]
+
+
+class Watcher(Protocol):
+    """Is told of the rows that are scored."""
+
+    def add(self, rows: Rows, logits: np.ndarray) -> None:
+        """`logits` are (len(rows), classes)."""
 
 
 @dataclass(frozen=True)
@@ -168,18 +179,20 @@ class Scorer:
             rows = rows.take(np.flatnonzero(~np.isin(rows.positions, list(problems))))
         return Batch(frame, rows, problems)
 
-    def score(self, batch: Batch, totals: Totals | None = None) -> Iterator[tuple[range, Results]]:
-        """The results for the table's positions, a block at a time."""
+    def score(
+        self, batch: Batch, watcher: Watcher | None = None, explain: int = 0
+    ) -> Iterator[tuple[range, Results]]:
+        """The results for the table's positions, a block at a time, with `explain` reasons."""
         everything, rows = range(len(batch.frame)), batch.rows
         if len(everything) <= self.block:
-            yield everything, self._results(batch, rows, everything, totals)
+            yield everything, self._results(batch, rows, everything, watcher, explain)
             return
         order = np.argsort(rows.positions, kind="stable")
         starts = everything[:: self.block]
         pieces = np.split(order, np.searchsorted(rows.positions[order], starts[1:]))
         for start, piece in zip(starts, pieces, strict=True):
             span = everything[start : start + self.block]
-            yield span, self._results(batch, rows.take(piece), span, totals)
+            yield span, self._results(batch, rows.take(piece), span, watcher, explain)
 
     def predictions(self, logits: np.ndarray) -> Results:
         """`prediction` and a `p_<class>` for each class, from logits (N, classes)."""
@@ -193,11 +206,15 @@ class Scorer:
         """All the output's columns for these rows."""
         return self.predictions(logits)
 
-    def _results(self, batch: Batch, rows: Rows, span: range, totals: Totals | None) -> Results:
+    def _results(
+        self, batch: Batch, rows: Rows, span: range, watcher: Watcher | None, explain: int
+    ) -> Results:
         logits = self.model.logits(rows)
-        if totals:
-            totals.add(rows, logits)
+        if watcher:
+            watcher.add(rows, logits)
         results = self.answers(rows, logits)
+        if explain:
+            results |= reasons(self.model, batch.frame, rows, logits, explain)
         places = rows.positions - span.start
         if len(rows) < len(span) or self.model.task.has_cases:
             results = {name: _spread(values, places, len(span)) for name, values in results.items()}
@@ -207,12 +224,24 @@ class Scorer:
 
 
 def as_frame(results: Results, index: pd.Index) -> pd.DataFrame:
-    """The results with pandas' own types."""
-    columns = {
-        name: pd.array(values, _TEXT) if values.dtype == object else values
-        for name, values in results.items()
-    }
-    return pd.DataFrame(columns, index, copy=False)
+    """The results with pandas' own types. `pd.DataFrame` would take longer than scoring a row."""
+    blocks = [
+        (_texts(values) if values.dtype == object else values[None], np.array([place]))
+        for place, values in enumerate(results.values())
+    ]
+    return create_dataframe_from_blocks(blocks, index, _column_index(tuple(results)).view())
+
+
+def _texts(values: np.ndarray) -> pd.api.extensions.ExtensionArray:
+    try:
+        return as_text(pa.array(values, pa.large_string(), from_pandas=True))
+    except pa.ArrowException:  # a case's id that is a number
+        return pd.array(values, "str")
+
+
+@lru_cache(maxsize=64)
+def _column_index(names: tuple[str, ...]) -> pd.Index:
+    return pd.Index(names, dtype="str")
 
 
 def _spread(values: np.ndarray, places: np.ndarray, length: int) -> np.ndarray:

@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 
 from fl_app.data.conventions import Evidence
+from fl_app.inference.drift import Drift, describe
 from fl_app.inference.model import Model
 from fl_app.log import log
 from fl_app.protocol.metrics import Metrics, Scores
 from fl_app.tasks.task import Rows
 
 _FEW_KNOWN = 0.05  # the share of a column's cells below which the model cannot use it
+_DRIFT_SAMPLE = 20_000  # of the rows that are added at once
 
 
 class Totals:
@@ -26,6 +28,7 @@ class Totals:
         self.unseen = 0  # words or categories that the schema lacks
         self.values = 0  # all words or categories
         self.unusable_columns: dict[str, None] = {}
+        self.drift = Drift(model.spec)
 
     def add(self, rows: Rows, logits: np.ndarray) -> None:
         """Count these rows, whose logits are (len(rows), classes)."""
@@ -35,6 +38,10 @@ class Totals:
         self.scores.vector[:] += Scores.of(logits[known], labels[known]).vector
         self.own_sums += self.model.task.own_sums(rows, logits, schema)
         self.other_labels += int((~known & (rows.labels.codes >= 0)).sum())
+
+        step = len(rows) // _DRIFT_SAMPLE + 1
+        some = rows if step == 1 else rows.take(np.arange(0, len(rows), step))
+        self.drift.add(self.drift.cells_of(some), logits[::step])
 
         unseen, values = encoder.unseen(rows, schema)
         self.unseen += unseen
@@ -52,6 +59,9 @@ class Totals:
     def warn(self, where: str) -> None:
         """Log what the user should know of the rows."""
         self.evidence.warn(where)
+        moved = self.drift.moved()
+        if moved:
+            log.warning("%s", describe(moved))
         for name in self.unusable_columns:
             log.warning(
                 'Hardly any cell of "%s" is like those in training, so the model cannot use '

@@ -7,7 +7,8 @@ import pandas as pd
 
 from fl_app.config.settings import Data
 from fl_app.data.columns import column_key, find_column
-from fl_app.data.values import texts
+from fl_app.data.records import Cells
+from fl_app.data.values import text_of, texts
 from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.randomness import hash_bytes
@@ -22,6 +23,8 @@ _SAMPLED_ROWS = 300  # from which the text column is guessed
 class Spam(WordEncoder, Task):
     """A row holds its whole `text`, and the hashes of its first `words`, which make its key."""
 
+    takes_records = True
+
     def roles(self, frame: pd.DataFrame, data: Data, where: str) -> Data:
         label = column(frame, data, "label", where).name
         if not data.text:
@@ -33,7 +36,7 @@ class Spam(WordEncoder, Task):
 
     def rows(self, frame: pd.DataFrame, data: Data, where: str) -> Rows:
         names = text_columns(frame.columns, data, where)
-        columns = [texts(frame[name]).to_numpy(object, na_value="") for name in names]
+        columns = [_strings(frame[name]) for name in names]
         text = np.array(["\n".join(parts) for parts in zip(*columns, strict=True)], object)
         words = hashed_texts(text, self.stored_words)
         return Rows(
@@ -54,6 +57,13 @@ def text_columns(columns: Iterable[str], data: Data, where: str) -> list[str]:
         return [find_column(names, wanted, "data.text", where)]
     listed = wanted.strip("[]").split(",")
     return [find_column(names, name.strip(), "data.text", where) for name in listed]
+
+
+def _strings(cells: pd.Series | Cells) -> Iterable[str]:
+    """The cells as text, with "" for a blank."""
+    if isinstance(cells, Cells):
+        return ["" if not text or text.isspace() else text for text in map(text_of, cells)]
+    return texts(cells).to_numpy(object, na_value="")
 
 
 def _wordiest(frame: pd.DataFrame, where: str) -> str:

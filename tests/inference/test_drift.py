@@ -1,0 +1,57 @@
+import logging
+import re
+
+import numpy as np
+import pytest
+
+import fl_app
+from fl_app.data.generated import demo
+from fl_app.inference.drift import stability_index
+
+
+@pytest.fixture(scope="module")
+def payments():
+    return demo("fraud", 16_000)[0].sample(frac=1, random_state=0)
+
+
+@pytest.fixture(scope="module", params=["rounds=30", "dp=record dp.epsilon=4 rounds=3"])
+def model(request, payments, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("drift")
+    payments[:8000].to_csv(folder / "rows.csv", index=False)
+    paths = f"data.path={folder / 'rows.csv'}", f"output={folder / 'run'}"
+    return fl_app.load(fl_app.train(*paths, "data.label=fraud", *request.param.split()))
+
+
+@pytest.fixture
+def moved(model, caplog):
+    def moved(rows):
+        caplog.clear()
+        with caplog.at_level(logging.WARNING, "fl_app"):
+            model.predict(rows)
+        told = [message for message in caplog.messages if message.startswith("Drift")]
+        return re.findall(r'"(\w+)" \(|(scores) \(', " ".join(told))
+
+    return lambda rows: ["".join(found) for found in moved(rows)]
+
+
+def test_the_index_is_the_textbooks():
+    before, now = np.array([0.5, 0.3, 0.2]), np.array([0.3, 0.3, 0.4])
+    expected = 0.2 * np.log(5 / 3) + 0.2 * np.log(2)
+    assert stability_index(1e7 * before, 1e6 * now) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("rows", [60, 300, 8000])
+def test_fresh_rows_have_not_moved(moved, payments, rows):
+    for start in range(8000, min(16_000, 8000 + 10 * rows), rows):
+        assert moved(payments[start : start + rows]) == []
+
+
+def test_cents_and_blanks_are_named(moved, payments):
+    fresh = payments[8000:9000]
+    columns = [
+        name for name in moved(fresh.assign(amount=fresh["amount"] * 100)) if name != "scores"
+    ]
+    assert columns == ["amount"]
+    blank = np.arange(len(fresh)) % 10 < 3
+    assert moved(fresh.assign(amount=fresh["amount"].mask(blank)))[0] == "amount"
+    assert moved(fresh.assign(channel="web"))[0] == "channel"
