@@ -1,6 +1,7 @@
 import json
 import re
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -8,6 +9,9 @@ import pandas as pd
 import pytest
 import safetensors.torch
 import torch
+
+import fl_app
+from fl_app.runtimes.simulation import own_superlink
 
 PAGE = (Path(__file__).parents[1] / "docs" / "extending.md").read_text()
 TEXT_MODELS = """
@@ -33,6 +37,17 @@ class Transformer(nn.Module):
     def forward(self, ids):
         length = ids.shape[1]
         return self.output(self.layer(self.words(ids), self.mask[:length, :length]).amax(1))
+
+class Scalar(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(1))
+
+    def forward(self, rows):
+        return self.weight.expand(len(rows), 2)
+
+def signed(logits, labels):
+    return (logits[:, 0] * (1 - 2 * labels)).mean()
 """
 
 
@@ -46,8 +61,8 @@ def examples(cli, tmp_path, monkeypatch, samples):
     (tmp_path / "data").symlink_to(samples)
     monkeypatch.syspath_prepend(tmp_path)
     yield
-    for name in ("my_models", "my_tasks", "my_text"):
-        sys.modules.pop(name, None)
+    for module in tmp_path.glob("*.py"):
+        sys.modules.pop(module.stem, None)
 
 
 def auc(folder):
@@ -57,8 +72,8 @@ def auc(folder):
 def test_the_documented_examples_run(cli, examples):
     for command in re.findall(r"^fl-app (.*)", PAGE, re.MULTILINE):
         cli(*shlex.split(command))
-    assert auc("own") > 0.7
-    assert auc("characters") > 0.7
+    for run in "own", "characters", "nova", "yogi", "modded", "focal", "shards", "ridge":
+        assert auc(run) > 0.7, run
     assert len(pd.read_csv("scored.csv")) == 500
     state = safetensors.torch.load_file("own/model/weights.safetensors")
     assert state["1.num_batches_tracked"].dtype == torch.int64
@@ -85,3 +100,44 @@ def test_a_run_folder_imports_nothing_unasked(cli, examples):
 
 def test_a_missing_package_is_named(cli):
     assert "must be installed" in cli("train", "model._target_=absent.Net", fails=True)
+
+
+NOVA = "task=fraud", "strategy._target_=my_strategies.FedNova"
+
+
+def weights(folder):
+    return safetensors.torch.load_file(Path(folder, "model", "weights.safetensors"))
+
+
+@pytest.mark.parametrize(("momentum", "work"), [(0.0, 2.5), (0.5, 3.4375)])
+def test_fednova_follows_its_paper(examples, momentum, work):
+    """The gradient is 1 on a's one row and -1 on each of b's three, with a step for each row.
+
+    Normalised, the two pull equally hard, so their mean is the rate times 3/4 - 1/4. Their mean
+    work is (1 + 3 * 3) / 4 steps, or (1 + 3 * 4.25) / 4 with momentum.
+    """
+    a = pd.DataFrame({"x": [0, 1], "y": 0, "fold": ["train", "validation"]})
+    b = pd.DataFrame({"x": [2, 3, 4, 5], "y": 1, "fold": ["train"] * 3 + ["test"]})
+    settings = {
+        "data": {"label": "y", "split": "fold"},
+        "model._target_": "my_text.Scalar",
+        "client": {"loss": "my_text.signed", "lr": 0.1, "batch_size": 1, "momentum": momentum},
+    }
+    run = fl_app.train(*NOVA, settings, "task.min_count=1", "rounds=1", data={"a": a, "b": b})
+    assert weights(run.folder)["weight"].item() == pytest.approx(0.1 * 0.5 * work)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("strategy", [NOVA[1], "strategy=fedper"])
+def test_flwr_run_trains_as_the_local_runtime_does(examples, tmp_path, monkeypatch, strategy):
+    settings = "task=fraud", strategy, "rounds=4", "secure_sum=true"
+    local = fl_app.train(*settings)
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    overrides = shlex.join([*settings, f"output={tmp_path / 'ray'}"])
+    with own_superlink() as link:
+        command = ["flwr", "run", ".", "--stream", "-c", f'overrides="{overrides}"']
+        command += ["--federation-config", "client-resources-num-cpus=1"]
+        subprocess.run(command, cwd=Path(__file__).parents[1], env=link.environment, check=True)
+    torch.testing.assert_close(weights("ray"), weights(local.folder), atol=1e-5, rtol=0)
+    assert auc("ray") == pytest.approx(local.result["test"]["auc"], abs=1e-3)

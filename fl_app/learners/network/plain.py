@@ -82,7 +82,7 @@ class PlainEngine:
         with self._loaded(weights, 0, min(BLOCK, len(rows))), torch.no_grad():
             self._model.eval()
             logits = [self._forward(inputs, block).float().cpu() for block in blocks]
-        return torch.cat(logits)[: len(rows)].numpy()
+        return torch.cat(logits)[: len(rows)].detach().numpy()
 
     @contextmanager
     def _loaded(self, weights: np.ndarray, seed: int, batch_rows: int) -> Iterator[None]:
