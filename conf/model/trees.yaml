@@ -29,5 +29,5 @@ model:
   max_bin: 255
   monotone_constraints: null
   class_weight: null
-rounds: 140
+rounds: 135
 patience: 20

@@ -23,6 +23,9 @@ from fl_app.log import log
 
 # The settings whose defaults depend on the model.
 _MODEL_DEFAULTS = ("model", "client", "strategy", "rounds", "patience", "clients_per_round", "dp")
+# The time and traffic of trees grow with the classes.
+_DEFAULT_TREES_CLASSES = 20
+_MOST_TREES_CLASSES = 100
 
 
 def compose(
@@ -79,6 +82,21 @@ def with_model(settings: Settings, name: str) -> Settings:
         kept.append(f"task={settings.task.name}")
     other = compose([*kept, f"model={name}"], sweep=True)
     return settings.but(**{key: getattr(other, key) for key in _MODEL_DEFAULTS})
+
+
+def for_classes(settings: Settings, classes: int) -> Settings:
+    """The settings once the classes are known. Too many turn the default trees into a network."""
+    if settings.model.name != "trees" or classes <= _DEFAULT_TREES_CLASSES:
+        return settings
+    tuned = any(is_within(key_of(override), ["model"]) for override in settings.overrides)
+    if settings.model_by_default and not (tuned or settings.data.weight):
+        log.info("With %s classes the default is model=mlp.", classes)
+        return with_model(settings, "mlp")
+    if classes > _MOST_TREES_CLASSES:
+        raise UserError(
+            f"model=trees takes up to {_MOST_TREES_CLASSES} classes, not {classes}; use model=mlp."
+        )
+    return settings
 
 
 def task_of_roles(text: str | None, activity: str | None) -> str | None:

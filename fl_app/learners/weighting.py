@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fl_app.config.frozen import Positive
+from fl_app.config.settings import Settings
 from fl_app.data.labels import class_indices
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
@@ -36,6 +37,13 @@ class ClassTotals(Query):
             "rows": np.bincount(labels, minlength=classes).astype(float),
             "weights": np.bincount(labels, weights, minlength=classes),
         }
+
+
+def check_weights(settings: Settings) -> None:
+    """Refuse weights under DP, where every row's part in a sum has the same bound."""
+    weighted = settings.data.weight or settings.model.model_dump().get("class_weight")
+    if weighted and settings.dp.on:
+        raise UserError("dp bounds all rows alike; leave out data.weight and model.class_weight.")
 
 
 def class_factors(setting: ClassWeight, totals: Arrays, classes: tuple[str, ...]) -> np.ndarray:

@@ -49,6 +49,8 @@ class NetworkLearner(Learner):
 
     @classmethod
     def check(cls, settings: Settings) -> None:
+        if settings.data.weight:
+            raise UserError("A network takes no data.weight; use model=trees or model=linear.")
         strategies.check(strategy_for(settings), settings)
         find_loss(settings.client.loss)
         find_mods(settings.client.mods)

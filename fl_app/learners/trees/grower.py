@@ -65,6 +65,7 @@ class Grower:
     """Grows each open tree by one level."""
 
     settings: TreeSettings
+    ordered: np.ndarray  # (features,) bool; the others hold categories
     directions: np.ndarray  # (features,): 1 or -1 where the model must rise or fall, else 0
     rate: float  # the share of Newton's step that a child takes
 
@@ -114,7 +115,7 @@ class Grower:
             objective = Objective(self.settings)
             if self.directions.any():
                 objective = Objective(self.settings, *step_bounds[block.nodes].T[:, :, None])
-            if block.ordered:
+            if self.ordered[block.feature]:
                 found = split_ordered(sums, objective, self.directions[block.feature])
             else:
                 found = split_categories(sums, objective)

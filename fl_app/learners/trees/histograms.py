@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,57 +12,37 @@ from fl_app.data.splits import Split
 from fl_app.learners.trees import loops, loss
 from fl_app.learners.trees.forest import ROOT, Forest
 from fl_app.learners.trees.margins import Margins, margins_at
-from fl_app.learners.trees.settings import TreeSettings
 from fl_app.learners.weighting import row_weights
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Query, Shapes
 from fl_app.protocol.shard import Shard
-from fl_app.randomness import generator, mix, uniform
-from fl_app.tasks.encoders.bins import BINS, OTHER, Feature, features_of
+from fl_app.randomness import mix, uniform
+from fl_app.tasks.encoders.bins import BINS, OTHER, Feature
 
 # A round merges neighbouring bins, which saves most of the bytes. It merges more of them where
 # many features or classes would take an open node beyond its share.
 _MOST_BINS = 64
 _FEWEST_BINS = 8
 _BINS_PER_NODE = 1024
+_ROWS_AT_ONCE = 2**15
 
 
 class Block(NamedTuple):
     """The histograms of one feature."""
 
     feature: int
-    ordered: bool
     merged: np.ndarray  # (BINS,) uint8: the histogram's bin for each of the feature's bins
     width: int  # the histogram's bins
     nodes: np.ndarray  # the places, among the open nodes, of those that may split on the feature
 
 
-def plan_blocks(plan: Plan, number: int, trees: np.ndarray) -> list[Block]:
-    """What round `number` sums for open nodes of these `trees`. It depends on the seed alone."""
-    features = features_of(plan.schema)
-    random = generator(plan.settings.seed, "histograms", number)
-    chosen = math.ceil(TreeSettings.of(plan.settings.model).feature_fraction * len(features))
-    distinct, tree_of_node = np.unique(trees, return_inverse=True)
-    uses = np.tile(np.arange(len(features)) < chosen, (len(distinct), 1))
-    uses = random.permuted(uses, axis=1)[tree_of_node]
-    outputs = loss.output_count(len(plan.schema.classes))
-    bins = min(_MOST_BINS, max(_FEWEST_BINS, _BINS_PER_NODE // (chosen * outputs)))
-    blocks = []
-    for place, feature in enumerate(features):
-        merged = _merged_bins(feature, bins, random.random())
-        nodes = np.flatnonzero(uses[:, place])
-        if len(nodes):
-            blocks.append(Block(place, feature.ordered, merged, int(merged.max()) + 1, nodes))
-    return blocks
+class _Sample(NamedTuple):
+    """The n rows that a round sums."""
 
-
-def by_block(histograms: np.ndarray, blocks: list[Block]) -> Iterator[np.ndarray]:
-    """Each block's part of an answer, as (2, outputs, nodes, bins): gradients, then hessians."""
-    first = 0
-    for block in blocks:
-        stop = first + len(block.nodes) * block.width
-        yield histograms[..., first:stop].reshape(2, -1, len(block.nodes), block.width)
-        first = stop
+    places: np.ndarray  # (n,), among the node's training rows
+    derivatives: np.ndarray  # (outputs, n): weighted gradients, plus i times the hessians
+    error: float
+    loss: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,13 +53,32 @@ class Histograms(Query):
     forest: Arrays
     nodes: np.ndarray  # (n,): the open nodes; ROOT stands for the tree that starts
     trees: np.ndarray  # (n,): their trees, numbered from the forest's oldest
+    uses: np.ndarray  # (n, features) bool: the features on which each may split
+    merged: np.ndarray  # (features, BINS): see `Block`
     factors: np.ndarray  # (classes,): see `class_factors`
     # Rows with a smaller weighted error than this are sampled, in proportion to it.
     certain_from: float
 
+    @cached_property
+    def blocks(self) -> list[Block]:
+        """The parts of the answer, in their order."""
+        merged = self.merged.astype(np.uint8)
+        widths = merged.max(axis=1).astype(int) + 1
+        return [
+            Block(feature, merged[feature], widths[feature], self.uses[:, feature].nonzero()[0])
+            for feature in np.flatnonzero(self.uses.any(axis=0))
+        ]
+
+    def by_block(self, histograms: np.ndarray) -> Iterator[tuple[Block, np.ndarray]]:
+        """Each block with its (2, outputs, nodes, bins) sums: the gradients, then the hessians."""
+        first = 0
+        for block in self.blocks:
+            stop = first + len(block.nodes) * block.width
+            yield block, histograms[..., first:stop].reshape(2, -1, len(block.nodes), block.width)
+            first = stop
+
     def shapes(self, plan: Plan) -> Shapes:
-        blocks = plan_blocks(plan, self.number, self.trees)
-        cells = sum(len(block.nodes) * block.width for block in blocks)
+        cells = sum(len(block.nodes) * int(block.width) for block in self.blocks)
         outputs = loss.output_count(len(plan.schema.classes))
         return {"histograms": (2, outputs, cells), "error": (1,), "loss": (1,)}
 
@@ -86,68 +86,89 @@ class Histograms(Query):
         rows = shard.rows(Split.TRAIN)
         forest = Forest.of(self.forest)
         margins = margins_at(shard, rows, forest)
-        gradients = loss.gradients(margins.values, shard.examples.labels[rows])
-        errors = loss.errors(gradients)
-        weights = row_weights(shard, rows, self.factors)
-
-        sample: np.ndarray | slice = slice(None)
-        if self.certain_from:
-            chances = weights * errors / self.certain_from
-            sample = np.flatnonzero(self._draws(shard, margins) < chances)
-            weights = weights[sample] / np.minimum(chances[sample], 1.0)
-            gradients, errors = gradients[:, sample], errors[sample]
-        derivatives = np.empty(gradients.shape, complex)
-        derivatives.real = loss.on_grid(weights * gradients)
-        derivatives.imag = loss.on_grid(weights * loss.hessians(gradients))
-
-        sums = self._sums(shard.plan, forest, margins, sample, derivatives)
+        sample = self._sample(shard, rows, margins)
+        sums = self._sums(forest, margins, sample)
         return {
             "histograms": np.stack([sums.real, sums.imag]),
-            "error": loss.on_grid(weights * errors).sum(keepdims=True),
-            "loss": loss.on_grid(weights * loss.losses(errors)).sum(keepdims=True),
+            "error": np.array([sample.error]),
+            "loss": np.array([sample.loss]),
         }
 
-    def _draws(self, shard: Shard, margins: Margins) -> np.ndarray:
-        """(N,) numbers in [0, 1) that depend on the round and on what a row holds."""
+    def _sample(self, shard: Shard, rows: np.ndarray, margins: Margins) -> _Sample:
+        # Whether a row is drawn depends on the round and on its bins, wherever it is held.
+        hashes = margins.hashes if self.certain_from else None
         multiplier = mix(shard.plan.settings.seed, self.number) | np.uint64(1)
-        return uniform(margins.hashes * multiplier)
 
-    def _sums(
-        self,
-        plan: Plan,
-        forest: Forest,
-        margins: Margins,
-        sample: np.ndarray | slice,
-        derivatives: np.ndarray,
-    ) -> np.ndarray:
+        def sample_from(first: int) -> _Sample:
+            some = slice(first, first + _ROWS_AT_ONCE)
+            gradients = loss.gradients(margins.values[:, some], shard.examples.labels[rows[some]])
+            errors = loss.errors(gradients)
+            weights = row_weights(shard, rows[some], self.factors)
+            drawn = np.arange(len(errors))
+            if hashes is not None:
+                chances = weights * errors / self.certain_from
+                drawn = np.flatnonzero(uniform(hashes[some] * multiplier) < chances)
+                weights = weights[drawn] / np.minimum(chances[drawn], 1.0)
+                gradients, errors = gradients.take(drawn, axis=1), errors[drawn]
+            derivatives = np.empty(gradients.shape, complex)
+            derivatives.real = loss.on_grid(weights * gradients)
+            derivatives.imag = loss.on_grid(weights * loss.hessians(gradients))
+            error = loss.on_grid(weights * errors).sum()
+            log_loss = loss.on_grid(weights * loss.losses(errors)).sum()
+            return _Sample(first + drawn, derivatives, error, log_loss)
+
+        firsts = range(0, max(1, len(rows)), _ROWS_AT_ONCE)
+        parts = loops.each(sample_from, firsts, len(rows))
+        return _Sample(
+            places=np.concatenate([part.places for part in parts]),
+            derivatives=np.concatenate([part.derivatives for part in parts], axis=1),
+            error=sum(part.error for part in parts),
+            loss=sum(part.loss for part in parts),
+        )
+
+    def _sums(self, forest: Forest, margins: Margins, sample: _Sample) -> np.ndarray:
         """(outputs, cells) complex: the blocks' histograms, end to end."""
         # A row's slot in a tree is its node's place among the open nodes, or else one beyond.
         closed = len(self.nodes)
         slot_of = np.full(2 * len(forest) + 1, closed, np.int32)
         slot_of[self.nodes] = np.arange(closed)
-        slots = {}
-        for tree in np.unique(self.trees).tolist():
+
+        def slots_in(tree: int) -> np.ndarray:
             if tree == len(forest.entrances):
-                slots[tree] = np.full(derivatives.shape[1], slot_of[ROOT])
-            else:
-                slots[tree] = slot_of.take(margins.nodes[tree - len(forest.entrances)][sample])
+                return np.full(len(sample.places), slot_of[ROOT])
+            return slot_of.take(margins.nodes[tree - len(forest.entrances)].take(sample.places))
 
-        blocks = plan_blocks(plan, self.number, self.trees)
-        sums = loops.histograms(
-            [block.merged.take(margins.bins[block.feature][sample]) for block in blocks],
-            [[slots[tree] for tree in set(self.trees[block.nodes].tolist())] for block in blocks],
-            derivatives,
-            [(closed + 1, block.width) for block in blocks],
-        )
-        asked = [own[:, block.nodes] for own, block in zip(sums, blocks, strict=True)]
-        return np.concatenate([own.reshape(len(own), -1) for own in asked], axis=1)
+        def sums_of(block: Block) -> np.ndarray:
+            bins = block.merged.take(margins.bins[block.feature].take(sample.places))
+            sums = np.zeros((forest.outputs, closed + 1, block.width), complex)
+            for tree in set(self.trees[block.nodes].tolist()):
+                loops.accumulate(sums, slots[tree], bins, sample.derivatives)
+            return sums[:, block.nodes].reshape(forest.outputs, -1)
+
+        trees = np.unique(self.trees).tolist()
+        slots = dict(zip(trees, loops.each(slots_in, trees, len(sample.places)), strict=True))
+        return np.concatenate(loops.each(sums_of, self.blocks, len(sample.places)), axis=1)
 
 
-def _merged_bins(feature: Feature, most: int, offset: float) -> np.ndarray:
-    """The `offset` in [0, 1) changes from round to round, so that every cut can be reached."""
-    bins = np.minimum(np.arange(BINS), feature.bins - 1)
-    if feature.ordered:
-        stride = math.ceil((feature.bins - 1) / most)
-        bins = 1 + (bins - 1 + int(offset * stride)) // stride
-        bins[OTHER] = OTHER
-    return bins.astype(np.uint8)
+def draw_features(
+    trees: np.ndarray, features: int, fraction: float, random: np.random.Generator
+) -> np.ndarray:
+    """`Histograms.uses` for open nodes of these `trees`. A tree's nodes share them."""
+    distinct, tree_of_node = np.unique(trees, return_inverse=True)
+    uses = np.tile(np.arange(features) < fraction * features, (len(distinct), 1))
+    return random.permuted(uses, axis=1)[tree_of_node]
+
+
+def merge_bins(features: list[Feature], histograms: int, random: np.random.Generator) -> np.ndarray:
+    """`Histograms.merged`, if an open node has so many `histograms`.
+
+    The merged bins start at a random offset, so that every cut is open to some rounds.
+    """
+    most = min(_MOST_BINS, max(_FEWEST_BINS, _BINS_PER_NODE // histograms))
+    merged = np.empty((len(features), BINS), np.uint8)
+    for own, feature, offset in zip(merged, features, random.random(len(features)), strict=True):
+        stride = math.ceil((feature.bins - 1) / most) if feature.ordered else 1
+        bins = np.minimum(np.arange(BINS), feature.bins - 1)
+        own[:] = 1 + (bins - 1 + int(offset * stride)) // stride
+    merged[:, OTHER] = OTHER
+    return merged

@@ -3,21 +3,23 @@
 import numpy as np
 from torch import nn
 
+from fl_app.config.settings import Settings
 from fl_app.data.columns import find_column
 from fl_app.errors import UserError
 from fl_app.learners.learner import Learner
 from fl_app.learners.trees import loss
 from fl_app.learners.trees.forest import FOREST_KEYS, Forest
 from fl_app.learners.trees.grower import Grower, OpenNodes
-from fl_app.learners.trees.histograms import Histograms, by_block, plan_blocks
+from fl_app.learners.trees.histograms import Histograms, draw_features, merge_bins
 from fl_app.learners.trees.margins import margins_at
 from fl_app.learners.trees.model import BoostedTrees
 from fl_app.learners.trees.private import private_round
 from fl_app.learners.trees.settings import TreeSettings
-from fl_app.learners.weighting import ClassTotals, class_factors
+from fl_app.learners.weighting import ClassTotals, check_weights, class_factors
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Sum
 from fl_app.protocol.shard import Shard
+from fl_app.randomness import generator
 from fl_app.tasks.encoders.bins import features_of
 from fl_app.tasks.encoders.cells import Kind
 from fl_app.tasks.encoders.encoder import Schema
@@ -25,7 +27,7 @@ from fl_app.tasks.task import Task
 
 # The rate starts low, which suits small or noisy data, and rises for data that has more to give.
 _FIRST_RATE_SHARE = 0.1
-_RISING_ROUNDS = 140
+_RISING_ROUNDS = 135
 _SAMPLED_ROWS = 200_000  # a round sums at most about so many, unless `subsample` says otherwise
 
 
@@ -39,6 +41,12 @@ class TreeLearner(Learner):
         super().__init__(plan, task)
         self.trees = TreeSettings.of(self.settings.model)
 
+    @classmethod
+    def check(cls, settings: Settings) -> None:
+        check_weights(settings)
+        if TreeSettings.of(settings.model).monotone_constraints and settings.dp.on:
+            raise UserError("The random trees of dp cannot keep model.monotone_constraints.")
+
     def start(self, init: nn.Module | None) -> Arrays:
         module = self.new_module() if init is None else init
         if not isinstance(module, BoostedTrees):
@@ -51,20 +59,12 @@ class TreeLearner(Learner):
         directions = _directions(self.trees, self.schema)
         if "factors" not in state:
             state = state | self._totals(state, sum)
-        forest, nodes = Forest.of(state), OpenNodes.of(state)
-        query = Histograms(
-            number=number,
-            forest=forest.arrays(),
-            nodes=nodes.node,
-            trees=nodes.tree,
-            factors=state["factors"],
-            certain_from=self._certain_from(state),
-        )
+        query = self._query(state, number)
         answer = sum(query)
-        blocks = plan_blocks(self.plan, number, nodes.tree)
-        histograms = zip(blocks, by_block(answer["histograms"], blocks), strict=True)
-        grower = Grower(self.trees, directions, self._rate(number))
-        forest, nodes = grower.grow(forest, nodes, histograms)
+        ordered = np.array([feature.ordered for feature in features_of(self.schema)])
+        grower = Grower(self.trees, ordered, directions, self._rate(number))
+        histograms = query.by_block(answer["histograms"])
+        forest, nodes = grower.grow(Forest.of(state), OpenNodes.of(state), histograms)
         totals = {"error": answer["error"], "loss": answer["loss"]}
         return state | forest.arrays() | nodes.arrays() | totals
 
@@ -95,6 +95,22 @@ class TreeLearner(Learner):
         if not len(Forest.of(state)):
             found["bias"] = Forest.empty(loss.prior_margins(weights)).bias
         return found
+
+    def _query(self, state: Arrays, number: int) -> Histograms:
+        forest, nodes = Forest.of(state), OpenNodes.of(state)
+        features = features_of(self.schema)
+        random = generator(self.settings.seed, "histograms", number)
+        uses = draw_features(nodes.tree, len(features), self.trees.feature_fraction, random)
+        return Histograms(
+            number=number,
+            forest=forest.arrays(),
+            nodes=nodes.node,
+            trees=nodes.tree,
+            uses=uses,
+            merged=merge_bins(features, int(uses[0].sum()) * forest.outputs, random),
+            factors=state["factors"],
+            certain_from=self._certain_from(state),
+        )
 
     def _certain_from(self, state: Arrays) -> float:
         """See `Histograms`. Zero means that every row counts."""

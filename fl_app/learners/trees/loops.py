@@ -4,13 +4,43 @@ Each is written in NumPy here, and for Numba in `compiled`. Both give the same b
 several times faster but takes a second to start, so only large inputs use it.
 """
 
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
 import numpy as np
+import torch
 
 from fl_app.learners.trees.forest import Forest, Routes
 
-COMPILED_FROM = 45_000  # rows
-_CELLS_AT_ONCE = 2**14  # rows times trees; more would not fit in the processor's cache
-_ROWS_AT_ONCE = 2**17
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+MANY_ROWS = 45_000  # from so many on, the loops are compiled and run on all cores
+_ROWS_A_THREAD = 2**13
+_CACHED_NODES = 2**14  # NumPy's arrays of more would not stay in the processor's cache
+_NODES_AT_ONCE = 2**23
+
+
+def each(function: Callable[[Item], Result], items: Iterable[Item], rows: int) -> list[Result]:
+    """The function's result for each item, from several threads if the work has many `rows`."""
+    if rows < MANY_ROWS:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return list(pool.map(function, items))
+
+
+def margins_of(
+    forest: Forest, bins: np.ndarray, depth: int, trees: int | None = None
+) -> np.ndarray:
+    """(outputs, N) for (features, N) bins, from all trees or from the first `trees`."""
+    margins = np.repeat(forest.bias[:, None].astype(float), bins.shape[1], axis=1)
+    entrances = forest.entrances[:trees]
+    at_once = max(1, _NODES_AT_ONCE // max(1, bins.shape[1]))
+    for first in range(0, len(entrances), at_once):
+        nodes = np.repeat(entrances[first : first + at_once, None], bins.shape[1], axis=1)
+        descend(forest.routes, bins, nodes, depth, margins)
+    return margins
 
 
 def descend(
@@ -21,60 +51,53 @@ def descend(
     `bins` is (features, N). `nodes` (trees, N) and `margins` (outputs, N) are changed in place.
     """
     trees, rows = nodes.shape
-    if rows >= COMPILED_FROM:
+    if rows < MANY_ROWS:
+        loop, at_once = _descend, max(1, _CACHED_NODES // max(1, trees))
+    else:
         from fl_app.learners.trees import compiled
 
-        compiled.descend(routes, bins, nodes, levels, margins)
-        return
-    flat_bins = bins.ravel()
-    at_once = max(1, _CELLS_AT_ONCE // max(1, trees))
-    for first in range(0, rows, at_once):
-        some = slice(first, first + at_once)
-        row = np.arange(first, min(first + at_once, rows))
-        node = nodes[:, some].astype(np.intp)
-        margins[:, some] -= routes.value.take(node, axis=1).sum(axis=1)
-        for _ in range(levels):
-            bin_ = flat_bins.take(routes.feature.take(node) * np.intp(rows) + row)
-            right = routes.goes_right.take(routes.rule.take(node) + bin_)
-            node = (routes.left.take(node) + right).astype(np.intp)
-        margins[:, some] += routes.value.take(node, axis=1).sum(axis=1)
-        nodes[:, some] = node
+        loop, at_once = compiled.descend, _ROWS_A_THREAD
+
+    def descend_from(first: int) -> None:
+        loop(routes, bins, nodes, levels, margins, first, min(first + at_once, rows))
+
+    each(descend_from, range(0, rows, at_once), rows)
 
 
-def margins_of(
-    forest: Forest, bins: np.ndarray, depth: int, trees: int | None = None
-) -> np.ndarray:
-    """(outputs, N) for (features, N) bins, from all trees or from the first `trees`."""
-    margins = np.repeat(forest.bias[:, None].astype(float), bins.shape[1], axis=1)
-    entrances = forest.entrances[:trees]
-    at_once = max(1, 16 * _ROWS_AT_ONCE // max(1, bins.shape[1]))
-    for first in range(0, len(entrances), at_once):
-        nodes = np.repeat(entrances[first : first + at_once, None], bins.shape[1], axis=1)
-        descend(forest.routes, bins, nodes, depth, margins)
-    return margins
+def accumulate(
+    sums: np.ndarray, slots: np.ndarray, bins: np.ndarray, derivatives: np.ndarray
+) -> None:
+    """Add (outputs, N) `derivatives` to (outputs, slots, bins) `sums` at (N,) `slots` and `bins`.
 
-
-def histograms(
-    bins: list[np.ndarray],
-    slots: list[list[np.ndarray]],
-    derivatives: np.ndarray,
-    shapes: list[tuple[int, int]],
-) -> list[np.ndarray]:
-    """For each feature, the sums of `derivatives` by slot and bin, as (outputs, slots, bins).
-
-    A feature has (N,) bins, and (N,) slots in each tree that uses it. `derivatives` is
-    (outputs, N) complex, so that one addition serves the gradient and the hessian.
+    They are complex numbers, so that one addition serves the gradient and the hessian.
     """
-    sums = [np.zeros((len(derivatives), *shape), complex) for shape in shapes]
-    if derivatives.shape[1] >= COMPILED_FROM:
+    if len(bins) >= MANY_ROWS:
         from fl_app.learners.trees import compiled
 
-        compiled.accumulate(sums, bins, slots, derivatives)
-        return sums
-    for feature_sums, feature_bins, feature_slots in zip(sums, bins, slots, strict=True):
-        width = feature_sums.shape[2]
-        for slot in feature_slots:
-            cells = slot * np.intp(width) + feature_bins
-            for output_sums, values in zip(feature_sums, derivatives, strict=True):
-                np.add.at(output_sums.ravel(), cells, values)
-    return sums
+        compiled.accumulate(sums, slots, bins, derivatives)
+        return
+    cells = slots * np.intp(sums.shape[2]) + bins
+    for output_sums, values in zip(sums, derivatives, strict=True):
+        np.add.at(output_sums.ravel(), cells, values)
+
+
+def _descend(
+    routes: Routes,
+    bins: np.ndarray,
+    nodes: np.ndarray,
+    levels: int,
+    margins: np.ndarray,
+    first: int,
+    stop: int,
+) -> None:
+    """`descend` for the rows from `first` to before `stop`."""
+    flat_bins, row_count = bins.ravel(), np.intp(bins.shape[1])
+    row = np.arange(first, stop)
+    node = nodes[:, first:stop].astype(np.intp)
+    margins[:, first:stop] -= routes.value.take(node, axis=1).sum(axis=1)
+    for _ in range(levels):
+        bin_ = flat_bins.take(routes.feature.take(node) * row_count + row)
+        right = routes.goes_right.take(routes.rule.take(node) + bin_)
+        node = (routes.left.take(node) + right).astype(np.intp)
+    margins[:, first:stop] += routes.value.take(node, axis=1).sum(axis=1)
+    nodes[:, first:stop] = node

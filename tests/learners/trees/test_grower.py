@@ -17,7 +17,7 @@ ROWS, FEATURES, WIDTH, DEPTH = 3000, 4, 20, 4
 def one_tree(bins, gradients, hessians, ordered, settings):
     """Each row's leaf, and the step that the leaf adds to its parent's value."""
     forest = Forest.empty(np.zeros(1))
-    grower = Grower(settings, np.zeros(FEATURES, int), rate=1.0)
+    grower = Grower(settings, np.array(ordered), np.zeros(FEATURES, int), rate=1.0)
     nodes, leaves = OpenNodes.root(forest), np.full(ROWS, -1)
     for _ in range(settings.max_depth):
         histograms = []
@@ -28,7 +28,7 @@ def one_tree(bins, gradients, hessians, ordered, settings):
                 for part in (gradients, hessians)
             ]
             merged = np.arange(256).clip(max=width - 1)
-            block = Block(feature, ordered[feature], merged, width, np.arange(len(nodes.node)))
+            block = Block(feature, merged, width, np.arange(len(nodes.node)))
             histograms.append((block, np.array(sums)[:, None]))
         forest, nodes = grower.grow(forest, nodes, histograms)
         nodes = nodes.take(nodes.tree == 0)

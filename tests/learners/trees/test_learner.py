@@ -49,7 +49,7 @@ def test_a_node_may_lose_its_cache_at_any_time(federate, two_classes, monkeypatc
 
 def test_the_compiled_loops_give_the_same_model(federate, three_classes, monkeypatch):
     expected = federate(*three_classes)
-    monkeypatch.setattr(loops, "COMPILED_FROM", 1)
+    monkeypatch.setattr(loops, "MANY_ROWS", 1)
     found = federate(*three_classes)
     np.testing.assert_array_equal(found.model.weights, expected.model.weights)
     assert found.result["test"] == expected.result["test"]
@@ -125,6 +125,10 @@ def test_class_weights_are_row_weights_in_any_unit(federate, two_classes, table,
         ("model.monotone_constraints={shop:1}", "holds no numbers"),
         ("model.monotone_constraints={amout:1}", 'no column "amout"'),
         ("data.weight=age", "no number of 0 or more"),
+        ("data.weight=amount model=mlp", "data.weight"),
+        ("data.weight=amount dp=record dp.epsilon=1", "data.weight"),
+        ("model.class_weight=balanced dp=record dp.epsilon=1", "class_weight"),
+        ("model.monotone_constraints={age:1} dp=record dp.epsilon=1", "monotone_constraints"),
     ],
 )
 def test_mistakes(federate, two_classes, overrides, message):
