@@ -89,7 +89,7 @@ def without_second_header(frame: pd.DataFrame, reading: Reading, file: str) -> p
         for place, cell in enumerate(first)
         if _filled(cell) and all(_is_number(row[place]) for row in below[:5])
     ]
-    if len(set(map(str, words_above_numbers))) < 2:
+    if len(words_above_numbers) < 2:
         return frame
     if reading.header_row is None and all(map(_filled, first)) and pd.Series(first).is_unique:
         raise UserError(

@@ -21,7 +21,7 @@ from fl_app.tasks.encoders.cells import Kind, moments, read_cells
 from fl_app.tasks.fraud import Fraud
 from fl_app.tasks.identifiers import identifiers_among, trends_among, without_columns
 from fl_app.tasks.payments.features import has_history, has_payments
-from fl_app.tasks.payments.history import Payments
+from fl_app.tasks.payments.history import DAY, Payments
 from fl_app.tasks.payments.reading import read_payments, read_times
 from fl_app.tasks.task import Rows, Task, column
 
@@ -98,10 +98,14 @@ def read_file(
 
 def _with_clock(frame: pd.DataFrame, data: Data, name: str) -> Data:
     """A time that only counts up has no hour or weekday to learn from."""
-    _, dated = read_times(frame[:1000], data, name)
+    seconds, dated = read_times(frame.iloc[:: len(frame) // 1000 + 1], data, name)
     if dated.any():
         return data
     if has_history(data) or data.label_delay:
+        if pd.Series(seconds).max() - pd.Series(seconds).min() < DAY:  # days or hours, then
+            raise UserError(
+                f'{name}: history needs dates, Unix times or seconds in "{data.time}"; save it so.'
+            )
         log.warning('%s: "%s" holds no dates, so it is taken for seconds.', name, data.time)
     return data.but(raw=True)
 
