@@ -1,7 +1,8 @@
 """Print the tables of docs/performance.md.
 
-python -m benchmarks                  the workloads A to E beside stock Flower and pfl
+python -m benchmarks                  the workloads A to E beside stock Flower and pfl, and trees
 python -m benchmarks A C local pfl    only some workloads or systems (local, flwr, flower, pfl)
+python -m benchmarks trees [CASE...]  the trees beside XGBoost bagging (bank), LightGBM (million)
 python -m benchmarks scale [PART...]  all parts, or some of: clients, rounds, skew
 python -m benchmarks width [WORD...]  every command, or the cases whose names hold a word
 """
@@ -11,7 +12,7 @@ import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import race, scale, width
+from benchmarks import race, scale, trees, width
 
 
 def main() -> None:
@@ -30,8 +31,12 @@ def main() -> None:
                 scale.main(Path(scratch), only)
             case ["width", *only]:
                 width.main(Path(scratch), only)
+            case ["trees", *only]:
+                trees.main(Path(scratch), only)
             case only:
                 race.main(Path(scratch), only, arguments.repeats, arguments.rounds)
+                if not only:
+                    trees.main(Path(scratch), [])
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ task:
   bins: 32768
   scale: true
 default_model:
-  plain: mlp
+  plain: trees
   dp_record: mlp
   dp_client: mlp
   network: mlp # for a setting that only a network uses

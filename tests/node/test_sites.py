@@ -208,8 +208,8 @@ def test_a_site_charges_the_noise_that_it_adds_not_the_stated_budget(configs, mo
 
 
 def test_the_lone_model_is_the_same_whether_or_not_the_run_had_dp(configs, tmp_path):
-    train(configs, "data.positive=1")
-    train(configs, *PRIVATE)
+    train(configs, "model=mlp", "data.positive=1")
+    train(configs, "model=mlp", *PRIVATE)
     cards = (tmp_path / "alder" / "runs").glob("*/scorecard.json")
     one, other = (json.loads(card.read_text())["figures"]["loss"] for card in cards)
     assert one["alone"] == other["alone"] and one["federated"] != other["federated"]

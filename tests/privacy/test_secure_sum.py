@@ -15,7 +15,7 @@ from fl_app.server.exchange import exchange
 from fl_app.server.federation import Federation
 from fl_app.server.handshake import handshake
 
-DEPLOYED = ("task=fraud", "runtime=deployment", "num_nodes=3", "rounds=2")
+DEPLOYED = ("task=fraud", "model=mlp", "runtime=deployment", "num_nodes=3", "rounds=2")
 PRIVATE = ("dp=record", "dp.epsilon=4", "data.classes=0,1")
 
 

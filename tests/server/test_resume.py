@@ -80,7 +80,7 @@ def test_resume_follows_a_moved_file_but_refuses_a_changed_one(run):
     assert Path("run/result.json").exists()
 
 
-@pytest.mark.parametrize("change", ["client.lr=0.5", "seed=1", "strategy=median", "data.drop=hour"])
+@pytest.mark.parametrize("change", ["model.max_depth=3", "seed=1", "data.drop=hour"])
 def test_resume_refuses_changed_settings(run, change):
     with pytest.raises(UserError, match="cannot go on with"):
         api.train("resume=run", change)
