@@ -72,7 +72,8 @@ def _skew(scratch: Path) -> list[Row]:
 
 def _train_on(frame: pd.DataFrame, task: str, scratch: Path) -> Clocked:
     frame.to_parquet(file := scratch / "skew.parquet")
-    settings = f"task={task} data.label=label data.client=client rounds=8"
+    network = {"fraud": "mlp", "spam": "gru"}[task]
+    settings = f"task={task} model={network} data.label=label data.client=client rounds=8"
     return _train(scratch, settings, f"data.path={file}")
 
 

@@ -7,7 +7,7 @@ task:
   buckets: 1048576
   max_vocabulary: 100000
 default_model:
-  plain: gru
-  dp_record: gru
-  dp_client: gru
+  plain: linear
+  dp_record: linear
+  dp_client: linear
   network: gru # for a setting that only a network uses

@@ -31,7 +31,8 @@ def test_weights_depend_on_the_seed_and_not_on_the_nodes(federate, task):
 
 @pytest.mark.parametrize("task", ["spam", "fraud"])
 def test_saved_weights_give_the_reported_figures_in_the_plain_module(cli, tmp_path, task):
-    cli("train", f"task={task}", *SMALL, "output=run")
+    model = {"spam": "model=gru", "fraud": "model=mlp"}[task]
+    cli("train", f"task={task}", model, *SMALL, "output=run")
     state = safetensors.torch.load_file("run/model/weights.safetensors")
     if task == "spam":
         network = TextGRU(len(state["embedding.weight"]), 2, 32, 0.0, 32)
@@ -66,7 +67,7 @@ def test_test_labels_shape_neither_the_model_nor_its_round_or_threshold(
 
 
 def test_empty_clients_are_skipped(federate):
-    skewed = *SMALL, "num_clients=40", "partition=dirichlet", "partition.alpha=0.02"
+    skewed = *SMALL, "model=mlp", "num_clients=40", "partition=dirichlet", "partition.alpha=0.02"
     filled = (np.diff(load_population(compose(skewed)).bounds[Split.TRAIN]) > 0).sum()
     assert 0 < filled < 40
     assert [row["clients"] for row in federate(*skewed).history] == [filled] * 3
@@ -80,7 +81,7 @@ def test_an_unfit_update_never_reaches_the_model(federate, spoil):
             arrays["sum"] = Array(spoil(arrays["sum"].numpy()))
 
     with pytest.raises(UserError, match="No usable answer came from node 1"):
-        federate(*SMALL, grid=LocalGrid(2, tamper))
+        federate(*SMALL, "model=mlp", grid=LocalGrid(2, tamper))
 
 
 def test_divergence_stops_the_run_with_its_reason(cli):

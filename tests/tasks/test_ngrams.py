@@ -15,6 +15,7 @@ from fl_app.learners.linear.model import Linear
 from fl_app.tasks.encoders import ngrams
 from fl_app.tasks.encoders.encoder import Schema
 from fl_app.tasks.encoders.ngrams import NgramEncoder
+from fl_app.tasks.encoders.vocabulary import FIRST_WORD, UNKNOWN
 from fl_app.tasks.spam import Spam
 
 TASK = Spam(max_words=None, buckets=2**20, max_vocabulary=1)
@@ -139,3 +140,10 @@ def test_words_contributions_add_up_and_name_the_word_as_written():
     assert set(by_word[0]) == {"Hello", "you", "WON", "Straße", "免", "费"}
     assert max(by_word[0], key=by_word[0].get) == "WON"
     assert by_word[1] == {} and list(by_word[2]) == ["won"]
+
+
+def test_the_gru_s_vocabulary_also_counts_a_word_once_for_each_row():
+    task = Spam(max_words=8, buckets=2**20, max_vocabulary=100)
+    [cells] = task.cells(rows_of("jo jo jo", "the cat", "the dog"), EMPTY, 0)
+    schema = EMPTY.but(encoder=task.agree(EMPTY, 0, [np.bincount(cells[cells >= 0])], 2))
+    assert task.encode(rows_of("jo the"), schema)[0, :2].tolist() == [UNKNOWN, FIRST_WORD]

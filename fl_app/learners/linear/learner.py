@@ -10,13 +10,14 @@ import numpy as np
 import torch
 from torch import nn
 
+from fl_app.config.settings import Settings
 from fl_app.learners.learner import Learner
 from fl_app.learners.linear import private
 from fl_app.learners.linear.lbfgs import Search
 from fl_app.learners.linear.model import logits
 from fl_app.learners.linear.options import FitOptions
 from fl_app.learners.linear.queries import FeatureMoments, Gradient
-from fl_app.learners.weighting import ClassTotals, class_factors
+from fl_app.learners.weighting import ClassTotals, check_weights, class_factors
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Sum
 from fl_app.protocol.shard import Shard
@@ -38,6 +39,11 @@ class LinearLearner(Learner):
     def __init__(self, plan: Plan, task: Task) -> None:
         super().__init__(plan, task)
         self.options = FitOptions.of(self.settings.model)
+
+    @classmethod
+    def check(cls, settings: Settings) -> None:
+        FitOptions.of(settings.model)
+        check_weights(settings)
 
     def start(self, init: nn.Module | None) -> Arrays:
         weights = (init or self.new_module()).state_dict()["weights"].numpy().copy()

@@ -7,14 +7,15 @@ import numpy as np
 from scipy import sparse
 
 from fl_app.learners.linear.queries import Block, cross_entropy, training_blocks
+from fl_app.log import log
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes, Sum
 from fl_app.protocol.shard import Shard
 
-_BIAS = 0.5  # the constant feature behind the bias, beside a row of norm 1
+_BIAS = 0.4  # the constant feature behind the bias, beside a row of norm 1
 _COUNT = 0.1  # what a unit adds to the count of units, as a share of dp.clip
 _MOMENTUM = 0.9
-_LOGIT_NOISE = 1.5  # the deviation that a whole run's noise may add to a logit
+_LOGIT_NOISE = 2  # the deviation that a whole run's noise may add to a logit
 _STABLE_STEP = 50  # times the classes: the longest step along the mean gradient
 
 
@@ -54,6 +55,8 @@ def step(plan: Plan, state: Arrays, sum: Sum, number: int) -> Arrays:
     """The state after round `number`."""
     total = sum(ClippedGradient(state["weights"]))
     counts = np.append(state["counts"], total["units"] / (_COUNT * plan.settings.dp.clip))
+    if number == plan.settings.rounds:
+        _warn_of_noise(plan, counts)
     velocity = _MOMENTUM * state["velocity"] + (1 - _MOMENTUM) * total["gradient"]
     rate = _learning_rate(plan, counts.mean(), number)
     scales = _scales(plan, features=len(velocity) - 1)
@@ -67,12 +70,26 @@ def step(plan: Plan, state: Arrays, sum: Sum, number: int) -> Arrays:
 
 def _learning_rate(plan: Plan, units: float, number: int) -> float:
     """As large as both noise and stability allow, and falling over the second half of the run."""
-    assert plan.noise
     rounds = plan.settings.rounds
-    total_noise = plan.noise * plan.settings.dp.clip * math.sqrt(rounds)
     stable = _STABLE_STEP * len(plan.schema.classes) / max(units, 1)
     taper = min(1, 2 * (rounds - number + 1) / rounds)
-    return taper * min(_LOGIT_NOISE / total_noise, stable)
+    return taper * min(_LOGIT_NOISE / _noise_of_run(plan), stable)
+
+
+def _noise_of_run(plan: Plan) -> float:
+    """The deviation of each entry in the sum of all rounds' gradients."""
+    return plan.deviation(plan.settings.dp.clip) * math.sqrt(plan.settings.rounds)
+
+
+def _warn_of_noise(plan: Plan, counts: np.ndarray) -> None:
+    count_noise = plan.deviation(1 / _COUNT) / math.sqrt(len(counts))
+    fewest_units = counts.mean() - 4 * count_noise
+    if fewest_units < 3 * _noise_of_run(plan):
+        units = "clients" if plan.settings.dp.name == "client" else "rows"
+        log.warning(
+            "The noise drowns this data; a useful model takes more %s or a larger dp.epsilon.",
+            units,
+        )
 
 
 def _scales(plan: Plan, features: int) -> np.ndarray:

@@ -35,6 +35,10 @@ class Schema(Frozen):
         """A copy with some values changed, and with nothing cached."""
         return self.model_construct(**dict(self) | changes)
 
+    def __eq__(self, other: object) -> bool:
+        """By the fields alone; pydantic would also compare the cached arrays."""
+        return isinstance(other, Schema) and dict(self) == dict(other)
+
     @cached_property
     def _derived(self) -> dict[str, Any]:
         return {}
