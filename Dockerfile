@@ -2,7 +2,7 @@
 FROM python:3.11-slim
 
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends nginx-light \
+    && apt-get install -y --no-install-recommends libgomp1 nginx-light \
     && rm -rf /var/lib/apt/lists/*
 
 COPY . /src

@@ -1,6 +1,6 @@
-"""Time a deployed round beside a stock Flower app's, on one SuperLink behind its proxy.
+"""Time deployed rounds, each case on a SuperLink of its own behind the proxy.
 
-python -m benchmarks.deployed [ROUNDS]
+python -m benchmarks.deployed [kits] [supernodes] [stock] [twenty] [trees]
 
 A round lasts from one training message at a site to the next, so it includes evaluation.
 """
@@ -9,78 +9,161 @@ import os
 import statistics
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from itertools import islice, pairwise
+from contextlib import ExitStack
+from itertools import cycle, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from benchmarks.link import Link
 from fl_app.deployment import kits
 from fl_app.runtimes import services
 
 HERE = Path(__file__).parent
-BANKS = HERE.parent / "data" / "banks"
-NAMES = ("alder", "birch", "cedar")
+FILES = sorted((HERE.parent / "data" / "banks").glob("*.csv"))
+POLICY = {"data.label": "fraud"}
+EXACT = "task=fraud", "runtime=deployment", "dp=none"
+DELAY_SECONDS = 0.05  # each way
 
 
-@contextmanager
-def running(*command: object) -> Iterator[subprocess.Popen]:
-    with subprocess.Popen(
-        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    ) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
+class Program:
+    """A process whose lines of output are kept with their times."""
+
+    def __init__(self, stack: ExitStack, *command: object) -> None:
+        self.lines: list[tuple[float, str]] = []
+        self._process = subprocess.Popen(
+            list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        )
+        stack.callback(self._process.wait)
+        stack.callback(self._process.terminate)
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def times(self, text: str) -> list[float]:
+        """When each line with this text came."""
+        return [moment for moment, line in self.lines if text in line]
+
+    def wait_for(self, text: str) -> None:
+        """Return once a line has this text."""
+        while not self.times(text):
+            if self._process.poll() is not None:
+                raise SystemExit("".join(line for _, line in self.lines))
+            time.sleep(0.1)
+
+    def _read(self) -> None:
+        for line in self._process.stdout:
+            self.lines.append((time.monotonic(), line))
 
 
-def moments(process: subprocess.Popen, text: str) -> Iterator[float]:
-    for line in process.stdout:
-        if text in line:
-            yield time.monotonic()
-    raise SystemExit(f"{process.args[0]} ended early.")
+class Deployment:
+    """A running server with kits for some sites, which share the sample files."""
+
+    def __init__(self, stack: ExitStack, sites: int) -> None:
+        self._stack = stack
+        self.folder = Path(stack.enter_context(TemporaryDirectory(prefix="fl-app-benchmark-")))
+        os.environ.update(services.flower_environment(self.folder), OMP_NUM_THREADS="1")
+        self.port = services.free_port()
+        self._address = f"{services.HOST}:{self.port}"
+        self._files = dict(zip([f"site{n}" for n in range(sites)], cycle(FILES), strict=False))
+        kits.provision(self.folder, self._address, list(self._files), POLICY)
+        Program(stack, self.folder / "server" / "start").wait_for("Sites can connect")
+
+    def start_kits(self, addresses: list[str] | None = None) -> Program:
+        """Start every site, and return the first."""
+        sites = []
+        addresses = addresses or [self._address] * len(self._files)
+        for (name, file), address in zip(self._files.items(), addresses, strict=True):
+            start = self.folder / name / "start"
+            sites.append(Program(self._stack, start, file, f"server={address}"))
+        for site in sites:
+            site.wait_for("waits for runs")
+        return sites[0]
+
+    def start_supernodes(self) -> Program:
+        """Start Flower's own SuperNode for every site, and return the first."""
+        nodes = [Program(self._stack, *self._supernode(name)) for name in self._files]
+        return nodes[0]
+
+    def train(self, *settings: str) -> float:
+        """The seconds that the command takes."""
+        started = time.monotonic()
+        run("fl-app", "train", *EXACT, *settings, f"output={self.folder}/run")
+        return time.monotonic() - started
+
+    def _supernode(self, name: str) -> list[str]:
+        kit = self.folder / name
+        config = POLICY | {"name": name, "data.path": self._files[name], "folder": kit}
+        return [
+            "flower-supernode",
+            f"--superlink={self._address}",
+            f"--root-certificates={kit}/ca.crt",
+            f"--auth-supernode-private-key={kit}/site.key",
+            f"--port={services.free_port()}",
+            "--node-config=" + " ".join(f'{key}="{value}"' for key, value in config.items()),
+        ]
 
 
-def report(name: str, site: subprocess.Popen, rounds: int, *command: object) -> None:
-    with running(*command) as run:
-        starts = list(islice(moments(site, "Training round"), rounds + 1))
-        run.communicate()
-    seconds = [after - before for before, after in pairwise(starts)]
-    middle = statistics.median(seconds)
-    print(f"| {name} | {middle:.1f} | {min(seconds):.1f} to {max(seconds):.1f} |", flush=True)
+def run(*command: object) -> None:
+    """Run a command, and show its output only if it fails."""
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(done.stdout + done.stderr)
 
 
-def supernode(kit: Path, address: str) -> list[str]:
-    config = f'name="{kit.name}" data.path="{BANKS / kit.name}.csv" data.label="fraud"'
-    return [
-        *("flower-supernode", f"--superlink={address}", f"--root-certificates={kit}/ca.crt"),
-        *(f"--auth-supernode-private-key={kit}/site.key", f"--port={services.free_port()}"),
-        f'--node-config={config} folder="{kit}"',
-    ]
+def report(case: str, site: Program, remark: str = "") -> None:
+    """Print a row for the rounds that this site has seen."""
+    seconds = [after - before for before, after in pairwise(site.times("Training round"))]
+    spread = f"{min(seconds):.3f} to {max(seconds):.3f}"
+    print(f"| {case} | {statistics.median(seconds):.3f} | {spread} | {remark} |", flush=True)
 
 
-def main(folder: Path, rounds: int) -> None:
-    os.environ.update(services.flower_environment(folder), OMP_NUM_THREADS="1")
-    address = f"{services.HOST}:{services.free_port()}"
-    kits.provision(folder, address, NAMES, {"data.label": "fraud"})
-    ours = "fl-app", "train", "task=fraud", "runtime=deployment", f"rounds={rounds + 1}"
-    stock = "flwr", "run", HERE / "deployed_stock", "deployment", "--stream"
-    print("| app and nodes | median seconds a round | range |\n|---|---|---|")
-    with running(folder / "server" / "start") as server:
-        next(moments(server, "Sites can connect"))
-        with ExitStack() as nodes:
-            for name in NAMES:
-                site = nodes.enter_context(running(folder / name / "start", f"{BANKS / name}.csv"))
-            report("fl-app, secure, from the kits", site, rounds, *ours, f"output={folder}/a")
-        with ExitStack() as nodes:
-            for name in NAMES:
-                site = nodes.enter_context(running(*supernode(folder / name, address)))
-            report("fl-app, secure, on SuperNodes", site, rounds, *ours, f"output={folder}/b")
-            config = f"rounds={rounds + 1} sites={len(NAMES)}"
-            report("stock FedAvg, unprotected, on SuperNodes", site, rounds, *stock, "-c", config)
+def from_kits(stack: ExitStack, sites: int = 3) -> None:
+    """Secure rounds of the network."""
+    deployment = Deployment(stack, sites)
+    site = deployment.start_kits()
+    deployment.train("model=mlp", "rounds=30", "patience=null")
+    report(f"fl-app, secure, {sites} kits", site)
 
+
+def on_supernodes(stack: ExitStack) -> None:
+    """The same on Flower's own nodes."""
+    deployment = Deployment(stack, 3)
+    site = deployment.start_supernodes()
+    deployment.train("model=mlp", "rounds=4")
+    report("fl-app, secure, 3 SuperNodes", site)
+
+
+def stock(stack: ExitStack) -> None:
+    """Flower's own FedAvg, unprotected."""
+    site = Deployment(stack, 3).start_supernodes()
+    run("flwr", "run", HERE / "deployed_stock", "deployment", "--stream", "-c", "rounds=4 sites=3")
+    report("stock FedAvg, unprotected, 3 SuperNodes", site)
+
+
+def trees(stack: ExitStack) -> None:
+    """A whole run of the default trees, over slow links."""
+    deployment = Deployment(stack, 3)
+    links = [Link(deployment.port, DELAY_SECONDS) for _ in range(3)]
+    site = deployment.start_kits([link.address for link in links])
+    seconds = deployment.train("model=trees")
+    sent, received = (links[0].bytes[direction] / 1e6 for direction in ("up", "down"))
+    remark = (
+        f"{len(site.times('Training round'))} rounds, {seconds:.0f} s in all; "
+        f"a site sends {sent:.1f} MB and receives {received:.1f} MB"
+    )
+    report("trees, secure, 3 kits, 50 ms each way", site, remark)
+
+
+CASES = {
+    "kits": from_kits,
+    "supernodes": on_supernodes,
+    "stock": stock,
+    "twenty": lambda stack: from_kits(stack, 20),
+    "trees": trees,
+}
 
 if __name__ == "__main__":
-    with TemporaryDirectory(prefix="fl-app-benchmark-") as scratch:
-        main(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 5)
+    print("| case | median seconds a round | range | |\n|---|---|---|---|")
+    for chosen in sys.argv[1:] or CASES:
+        with ExitStack() as programs:
+            CASES[chosen](programs)

@@ -21,6 +21,9 @@ COMMANDS = {
     "provision": "write the kits for a deployment",
     "serve": "run a deployment's server from its kit",
     "site": "run one site from its kit, on its own file",
+    "check": "ask the sites whether they allow a run, without training",
+    "status": "show a deployment's sites and runs, or a site's budget and model",
+    "stop": "stop a deployed run, or a site",
 }
 
 _HELP = """\

@@ -100,6 +100,6 @@ def drafted_folder(path: Path) -> Iterator[Path]:
         draft.rename(path)
         shutil.rmtree(old, ignore_errors=True)
     except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}.") from None
+        raise write_error(path, error) from None
     finally:
         shutil.rmtree(draft, ignore_errors=True)

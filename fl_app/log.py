@@ -29,6 +29,11 @@ def log_event(text: str, level: int = logging.INFO, **known: Any) -> None:
     log.log(level, "%s", text, extra={"facts": {"event": True, **known}})
 
 
+def log_facts(**known: Any) -> None:
+    """Log what only `fl-app status` shows."""
+    log.debug("%s", known, extra={"facts": known})
+
+
 def facts(record: logging.LogRecord) -> dict[str, Any]:
     """What a record says in a form for programs, given as `extra={"facts": ...}`."""
     return getattr(record, "facts", {})

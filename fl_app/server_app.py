@@ -3,8 +3,9 @@
 import logging
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 from flwr.app import Context, UserConfig
 from flwr.serverapp import Grid, ServerApp
@@ -14,8 +15,6 @@ from fl_app.config.settings import Settings
 from fl_app.errors import UserError
 from fl_app.folder import with_folder
 from fl_app.log import log, log_event, print_log, print_records
-from fl_app.server.outcome import Outcome
-from fl_app.server.run import coordinate
 from fl_app.server.summary import summary
 
 # Run-config keys that stand for a Hydra setting.
@@ -35,45 +34,62 @@ app = ServerApp()
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     """Run what `fl-app train` has composed, or else what `flwr run` was given."""
-    if "settings" not in context.run_config:
-        _for_flwr_run(grid, context)
+    config = context.run_config
+    if "settings" not in config:
+        _for_flwr_run(grid, config)
         return
-    settings = Settings.model_validate_json(str(context.run_config["settings"]))
+    settings = Settings.model_validate_json(str(config["settings"]))
     if settings.runtime == "local":
-        coordinate(grid, settings)
+        _coordinate(grid, settings)
         return
     print_records()
     with _logging_mistakes():
-        _under_superlink(grid, context, settings)
+        if config["check"]:
+            _check(grid, config, settings)
+        else:
+            _train(grid, config, settings)
 
 
-def _for_flwr_run(grid: Grid, context: Context) -> None:
+def _for_flwr_run(grid: Grid, config: UserConfig) -> None:
     print_log()
     with _logging_mistakes():
-        settings = with_folder(_compose(context.run_config))
-        outcome = _under_superlink(grid, context, settings)
-    for name, value in summary(outcome.result).items():
+        settings = with_folder(_compose(config))
+        result = _train(grid, config, settings)
+    for name, value in summary(result).items():
         log.info("%s: %s", name, value)
     log.info("run folder: %s", settings.output)
 
 
-def _under_superlink(grid: Grid, context: Context, settings: Settings) -> Outcome:
-    """The kind of SuperLink settles the runtime."""
-    from fl_app.runtimes.flower import deployed  # slow to import, and no local run needs it
+def _train(grid: Grid, config: UserConfig, settings: Settings) -> dict[str, Any]:
+    """Under a SuperLink, whose kind settles the runtime."""
+    from fl_app.runtimes.flower import deployed  # no local run needs it
 
-    if not deployed.is_deployment(grid):
-        if settings.runtime == "deployment":
-            raise UserError("This SuperLink only simulates; name another with connection=.")
-        return coordinate(grid, settings.but(runtime="simulation"))
-    command = int(context.run_config.get("command", 0))
-    sites = deployed.open_grid(grid, command)
+    if settings.runtime != "deployment" and not deployed.is_deployment(grid):
+        return _coordinate(grid, settings.but(runtime="simulation"))
+    sites = deployed.open_grid(grid, int(config.get("command", 0)))
     folder = settings.output
     log_event(f"The run has started; its folder is {folder}", folder=folder, process=os.getpid())
     if settings.data.path or settings.dataset != "demo":
         log.warning("Each site reads its own file, so data.path and dataset do not apply.")
-    outcome = coordinate(sites, settings.but(runtime="deployment"), sites.registered())
+    result = _coordinate(sites, settings.but(runtime="deployment"), sites.registered())
     log_event("The run has completed.")
-    return outcome
+    return result
+
+
+def _check(grid: Grid, config: UserConfig, settings: Settings) -> None:
+    from fl_app.runtimes.flower import deployed
+    from fl_app.server.check import check
+
+    sites = deployed.open_grid(grid, int(config["command"]))
+    log_event("Asking the sites.", process=os.getpid())
+    check(sites, settings, sites.registered())
+
+
+def _coordinate(grid: Grid, settings: Settings, sites: Mapping[int, str] = {}) -> dict[str, Any]:
+    # Flower starts Ray only once it has imported both apps, so PyTorch is loaded after that.
+    from fl_app.server.run import coordinate
+
+    return coordinate(grid, settings, sites).result
 
 
 @contextmanager

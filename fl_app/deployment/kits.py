@@ -1,5 +1,6 @@
 """The folders that set up a deployment: one for the server and one for each site."""
 
+import os
 import re
 import tomllib
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,7 @@ from fl_app.errors import UserError
 
 FORMAT = 1
 PORT = 8443
+PROCESS_FILE = "process"  # in state/, with the id of the process that holds the kit
 _ADDRESS = re.compile(r"(?P<host>[a-z\d][a-z\d.-]*|\[[a-f\d:]+\])(:(?P<port>\d{1,5}))?", re.A)
 
 SiteKeys = dict[str, EllipticCurvePublicKey | None]
@@ -172,13 +174,28 @@ def node_config(kit: Path) -> dict[str, Any]:
 def in_use(kit: Path) -> Iterator[Path]:
     """The kit's folder for working files, which one process at a time may hold."""
     try:
-        held = FileLock(kit / "state" / "lock").acquire(timeout=0)
+        held = FileLock(kit / "state" / "lock").acquire(timeout=0.5)  # `is_running` may look
     except Timeout:
         raise UserError(f"{kit} is already running.") from None
     except OSError as error:
         raise UserError(f"Cannot write in {kit}: {error.strerror}.") from None
     with held:
+        _write(kit / "state" / PROCESS_FILE, str(os.getpid()).encode())
         yield kit / "state"
+
+
+def is_running(kit: Path) -> bool:
+    """Whether a process holds the kit."""
+    lock = kit / "state" / "lock"
+    if not lock.exists():
+        return False
+    try:
+        with FileLock(lock).acquire(timeout=0):
+            return False
+    except Timeout:
+        return True
+    except OSError as error:
+        raise UserError(f"Cannot look into {kit}: {error.strerror}.") from None
 
 
 def _split_address(address: str) -> tuple[str, int]:

@@ -11,7 +11,7 @@ import httpx
 from fl_app.deployment import authority, kits, proxy
 from fl_app.errors import UserError
 from fl_app.log import log
-from fl_app.runtimes import run_facts, services
+from fl_app.runtimes import latest_facts, services
 from fl_app.runtimes.flower.control import Connection, Control
 
 _DATABASE = "superlink.db"
@@ -37,7 +37,9 @@ def serve(kit: Path) -> None:
             services.superlink(_superlink(kit), port, environment, superlink_log) as superlink,
             link.open() as control,
         ):
-            stop_runs(control)  # those that a crash has left behind
+            for run in control.runs():
+                if not run.ended:  # a crash has left it behind
+                    control.stop(run.id)
             watch = _Watch(kit, control)
             watch.update()  # first, so that a site revoked in the meantime never gets in
             with services.service(nginx, public, environment, state / "nginx.log") as door:
@@ -55,14 +57,6 @@ def serve(kit: Path) -> None:
 def connection(kit: Path) -> Connection:
     """To the SuperLink of a server's kit that is running."""
     return Connection((kit / "state" / _ADDRESS_FILE).read_text(), kit / "ca.crt")
-
-
-def stop_runs(control: Control) -> list[int]:
-    """Stop every run that has not ended, and return their ids."""
-    ids = [run.id for run in control.runs() if not run.ended]
-    for run_id in ids:
-        control.stop(run_id)
-    return ids
 
 
 def _superlink(kit: Path) -> list[str]:
@@ -101,7 +95,7 @@ class _Watch:
         self._kit = kit
         self._control = control
         self._told: dict[object, str] = {}
-        self._past_runs = run_facts.run_ids(kit / "state")
+        self._past_runs = latest_facts.run_ids(kit / "state")
 
     def update(self) -> None:
         try:
@@ -140,13 +134,15 @@ class _Watch:
 
     def _update_runs(self) -> None:
         state = self._kit / "state"
-        for run_id in run_facts.run_ids(state) - self._past_runs:
+        for run_id in latest_facts.run_ids(state) - self._past_runs:
             run = self._control.run(run_id)
-            known = run_facts.read(state, run_id)
-            name = f"The run in {known.get('folder')}"
+            known = latest_facts.read(latest_facts.of_run(state, run_id))
+            name = f"The run in {known['folder']}" if known.get("folder") else "A check"
             if run.ended:
                 self._past_runs.add(run.id)
-                self._tell(run.id, f"{name} has {run.status}. {known.get('fatal', '')}".strip())
+                self._tell(
+                    run.id, f"{name} has ended as {run.status}. {known.get('fatal', '')}".strip()
+                )
             else:
                 self._tell(run.id, f"{name} has started.")
 

@@ -51,8 +51,27 @@ def answer(message: Message, context: Context) -> Message:
         log.error("%s", reason)
     except Exception as error:
         _log_failure(error)  # the text may quote the site's data, so it stays here
-        reason = f"{name} could not answer; its own log says why."
+        reason = f"{name} could not answer{_public_cause(error)}."
     return Message(Error(Fault.REFUSED, reason), reply_to=message)
+
+
+def write_scorecard(delivery: Message, context: Context) -> None:
+    """Judge a delivered model at this site. A kit's site does so after it has answered."""
+    try:
+        site = Site.from_config(context.node_config, context.node_id)
+        plan, request, arrays = wire.read(delivery)
+        shard = _site_shard(plan, site, Ask.DELIVER)
+        records.keep_scorecard(site, shard, arrays, request.margin)
+    except Exception as error:  # the site has its model all the same
+        _log_failure(error)
+
+
+def _public_cause(error: Exception) -> str:
+    if isinstance(error, UserError) and error.public:
+        return f": {error.public}"
+    if isinstance(error, MemoryError):
+        return ": it has run out of memory"
+    return "; its own log says why"
 
 
 def _simulated(context: Context) -> bool:
@@ -75,7 +94,9 @@ def _answer(message: Message, context: Context, site: Site | None) -> Message:
     if ask == Ask.DELIVER:
         save_personal_models(shard, arrays, request.margin)
         if site:
-            records.finish(site, shard, arrays, request.margin)
+            records.keep_model(site, shard, arrays, request.margin)
+        if site and not site.server:  # a SuperNode's process ends with its answer
+            write_scorecard(message, context)
         return Message(RecordDict(), reply_to=message)
     key = _masking_key(request, context)
     if key is None:

@@ -1,7 +1,7 @@
 """One message to each node and the wait for the replies."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
@@ -9,8 +9,11 @@ from flwr.serverapp import Grid
 
 from fl_app.protocol.messages import Ask, Request, code_hash
 from fl_app.protocol.query import Arrays
+from fl_app.server.waiting import Wait
 
-_CHECK_SECONDS = 2
+_CHECK_SECONDS = 1  # between looks at which nodes are still there
+_QUIET_SECONDS = 10
+_PAUSE_SECONDS = 0.002, 0.25  # between looks for replies, at first and at most
 
 
 def exchange(
@@ -21,35 +24,55 @@ def exchange(
     request: Request,
     arrays: Arrays,
     timeout: float,
-    pause: float = 0.0,
+    sites: Mapping[int, str] = {},
 ) -> dict[int, Message]:
-    """The replies by node. Flower's own `send_and_receive` looks for them only every 3 s."""
+    """The replies by node. There is none from a node that leaves, restarts or takes too long.
+
+    A long wait is logged with the names in `sites`. Flower's own `send_and_receive` says nothing,
+    and looks for replies only every 3 s.
+    """
+    nodes = list(nodes)
+    content = _content(plan, request, arrays)
+    sent_at = datetime.now(UTC)
+    ids = grid.push_messages([Message(content, node, ask.value, ttl=timeout) for node in nodes])
+    # The reply for a lost node comes from the SuperLink, so only the message id tells whose it is.
+    waiting = {sent: node for sent, node in zip(ids, nodes, strict=False) if sent}
+    replies = {}
+    checked_at = 0.0
+    with Wait(_QUIET_SECONDS) as wait:
+        while waiting and wait.seconds <= timeout:
+            looked_at = wait.seconds
+            for reply in grid.pull_messages(list(waiting)):
+                replies[waiting.pop(reply.metadata.reply_to_message_id)] = reply
+            if waiting and wait.seconds > checked_at + _CHECK_SECONDS:
+                checked_at = wait.seconds
+                present = _present_since(grid, sent_at)
+                waiting = {sent: node for sent, node in waiting.items() if node in present}
+            if waiting:
+                wait.on(sites[node] for node in waiting.values() if node in sites)
+                _pause(wait, looked_at)
+    return replies
+
+
+def _content(plan: str, request: Request, arrays: Arrays) -> RecordDict:
     asked = ConfigRecord({"code": code_hash(), "plan": plan, "request": request.model_dump_json()})
     content = RecordDict({"ask": asked})
     if arrays:
         content["arrays"] = ArrayRecord({key: Array(array) for key, array in arrays.items()})
-    nodes, sent_at = list(nodes), datetime.now(UTC)
-    ids = grid.push_messages([Message(content, node, ask.value, ttl=timeout) for node in nodes])
-    # The reply for a lost node comes from the SuperLink, so only the message id tells whose it is.
-    waiting = {sent: node for sent, node in zip(ids, nodes, strict=False) if sent}
-    replies, started, checked = {}, time.monotonic(), 0.0
-    while waiting:
-        for reply in grid.pull_messages(list(waiting)):
-            replies[waiting.pop(reply.metadata.reply_to_message_id)] = reply
-        waited = time.monotonic() - started
-        if waiting and waited > checked + _CHECK_SECONDS:
-            checked, lost = waited, _restarted(grid, sent_at)
-            waiting = {sent: node for sent, node in waiting.items() if node not in lost}
-        if not waiting or waited > timeout:
-            break
-        time.sleep(min(pause + waited / 20, 0.25))
-    return replies
+    return content
 
 
-def _restarted(grid: Grid, since: datetime) -> set[int]:
-    """Such a node has lost its message, which Flower notices only if it stays away for long."""
+def _present_since(grid: Grid, moment: datetime) -> set[int]:
+    """The nodes that are online and have not restarted, and so may still answer."""
     return {
         node.node_id
         for node in grid.get_nodes()
-        if node.last_activated_at and datetime.fromisoformat(node.last_activated_at) > since
+        if not node.last_activated_at or datetime.fromisoformat(node.last_activated_at) <= moment
     }
+
+
+def _pause(wait: Wait, looked_at: float) -> None:
+    """Longer as the wait grows. The time that the grid has itself waited for replies counts."""
+    shortest, longest = _PAUSE_SECONDS
+    pause = min(shortest + looked_at / 20, longest)
+    time.sleep(max(0.0, looked_at + pause - wait.seconds))

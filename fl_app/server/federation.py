@@ -3,6 +3,7 @@
 Ordering, validation, unmasking, the quorum and retries are handled here and nowhere else.
 """
 
+import logging
 import math
 import time
 from collections.abc import Mapping, Sequence
@@ -12,7 +13,7 @@ from flwr.app import Message
 from flwr.serverapp import Grid
 
 from fl_app.errors import UserError
-from fl_app.log import log
+from fl_app.log import log_event, log_facts
 from fl_app.privacy.masking import unmask
 from fl_app.protocol import wire
 from fl_app.protocol.messages import Ask, Plan, Request
@@ -31,6 +32,7 @@ class Federation(Parties):
         self.plan = plan
         self.nodes = Nodes(grid, plan, sites)
         self.traffic = np.zeros(2)
+        self.model_at: list[str] = []  # the sites that have saved the final model
         self._attempts = 0  # each has masks of its own
         self._absent: list[str] = []  # from the last attempt
 
@@ -63,11 +65,30 @@ class Federation(Parties):
     def deliver(self, state: Arrays, margin: float) -> None:
         """Give the sites the final model. One site's trouble does not cost the others their run."""
         names = list(self.nodes.hellos)
-        online = self.nodes.online(names)
-        replies = self.nodes.send(online, Ask.DELIVER, Request(margin=margin), state)
-        lacking = [name for name in names if name not in replies or replies[name].has_error()]
+        request = Request(margin=margin)
+        replies: dict[str, Message] = {}
+        # Where every sum has needed every site, one that is away now has only just left.
+        patient = self.plan.settings.secure_sum or self.plan.settings.dp.on
+        pending = names if patient else self.nodes.online(names)
+        deadline = time.monotonic() + self.plan.settings.deadline
+        while pending:
+            for name, reply in self.nodes.send(pending, Ask.DELIVER, request, state).items():
+                if is_final(reply) or not reply.has_error():
+                    replies[name] = reply
+            pending = [name for name in pending if name not in replies]
+            if not patient or time.monotonic() > deadline:
+                break
+            if pending and self.nodes.rejoin(pending, len(pending), deadline):
+                break
+        self.model_at = [name for name in names if name in replies and replies[name].has_content()]
+        log_facts(model_at=self.model_at)
+        lacking = [name for name in names if name not in self.model_at]
         if lacking:
-            log.warning("The final model did not reach %s.", ", ".join(lacking))
+            log_event(
+                f"The final model did not reach {', '.join(lacking)}.{_reasons(replies)} To "
+                f"deliver it again: fl-app train resume={self.plan.settings.output}",
+                logging.WARNING,
+            )
 
     def _needed(self, queries: Sequence[Query], names: list[str]) -> int:
         """How many of these nodes must answer."""
@@ -128,8 +149,7 @@ class Federation(Parties):
                 f"No usable answer came from {who}: training has diverged (lower the learning "
                 f"rate) or takes longer than timeout={self.plan.settings.timeout:g} s."
             )
-        reasons = [f" {reply.error.reason}" for reply in replies.values() if is_final(reply)]
-        log.warning("No usable answer from %s.%s", who, "".join(reasons))
+        log_event(f"No usable answer from {who}.{_reasons(replies)}", logging.WARNING)
 
     def _count_traffic(self, arrays: Arrays, summed: int, unsummed: int, asked: int) -> None:
         share = asked / len(self.nodes.hellos)
@@ -137,6 +157,10 @@ class Federation(Parties):
         received = sum(array.nbytes for array in arrays.values())
         self.traffic = self.traffic + np.array([received, summed]) * share
         self.traffic[1] += unsummed / clients
+
+
+def _reasons(replies: Mapping[str, Message]) -> str:
+    return "".join(f" {reply.error.reason}" for reply in replies.values() if is_final(reply))
 
 
 def _part(reply: Message, size: int, masked: bool) -> Arrays:

@@ -11,7 +11,14 @@ from fl_app.tasks.task import build
 
 
 def handshake(federation: Federation, before: dict[str, int] | None = None) -> Census:
-    """Find the nodes, settle whether sums are masked, and count the rows.
+    """Settle who takes part, and count their rows."""
+    settle(federation, before)
+    (answer,) = federation.ask([CountRows()])
+    return Census(*answer["census"].tolist())
+
+
+def settle(federation: Federation, before: dict[str, int] | None = None) -> None:
+    """Find the nodes, and settle whether sums are masked. This asks for no sum.
 
     A resumed run's nodes are checked against the trainers that it had `before`, ahead of any sum:
     a total over other nodes would reveal the difference.
@@ -38,8 +45,6 @@ def handshake(federation: Federation, before: dict[str, int] | None = None) -> C
     check_columns({name: hello.columns for name, hello in nodes.hellos.items()})
 
     federation.announce(federation.plan.but(settings=settings, trainers=trainers))
-    (answer,) = federation.ask([CountRows()])
-    return Census(*answer["census"].tolist())
 
 
 def _check_deployment(settings: Settings) -> None:

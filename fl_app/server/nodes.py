@@ -9,12 +9,13 @@ from flwr.serverapp import Grid
 
 from fl_app.data.labels import natural
 from fl_app.errors import UserError
-from fl_app.log import log
 from fl_app.protocol.messages import Ask, Fault, Hello, Plan, Request
 from fl_app.protocol.query import Arrays
 from fl_app.server.exchange import exchange
+from fl_app.server.waiting import Wait
 
 _SETTLE_SECONDS = 5  # how long sites get to appear when nobody says how many there are
+_REJOIN_SECONDS = 0.5  # between looks for a site that is away
 _CRASHES = (1, 2)  # Flower's error codes for a ClientApp that failed to load, or raised
 
 
@@ -41,7 +42,8 @@ class Nodes:
 
     def gather(self) -> None:
         """Wait for the nodes, and keep those that host a client."""
-        greeted = self._greet_all()
+        with Wait() as wait:
+            greeted = self._greet_all(wait)
         for node, hello in sorted(greeted.items(), key=lambda item: natural(item[1].name)):
             if hello.name in self.hellos:
                 raise UserError(f"Two sites are named {hello.name}; give each its own name.")
@@ -66,44 +68,58 @@ class Nodes:
 
     def rejoin(self, names: list[str], needed: int, deadline: float) -> list[str]:
         """Wait until `needed` of these sites have new keys. Those still away at `deadline`."""
-        while True:
-            back = set(self.online(names))
-            online = self._online_ids()
-            if len(online) >= needed:
-                back = self._greet_again(online)
-                if len(back.intersection(names)) >= needed:
-                    return []
-            if time.monotonic() > deadline:
-                return [name for name in names if name not in back]
-            time.sleep(1)
+        with Wait() as wait:
+            while True:
+                back = set(self.online(names))
+                online = self._online_ids()
+                if len(online) >= needed:
+                    back = self._greet_again(online)
+                    if len(back.intersection(names)) >= needed:
+                        return []
+                away = [name for name in names if name not in back]
+                if time.monotonic() > deadline:
+                    return away
+                wait.on(away)
+                time.sleep(_REJOIN_SECONDS)
 
-    def _greet_all(self) -> dict[int, Hello]:
-        started = time.monotonic()
+    def objections(self) -> dict[str, str | None]:
+        """Greet every site once. By name: why it would not take part, or None if it would."""
+        online = self._online_ids()
+        replies = self._exchange(sorted(online), Ask.HELLO, Request(), {})
+        names = self._registered or {node: f"node {node}" for node in online}
+        objections: dict[str, str | None] = {}
+        for node, name in sorted(names.items(), key=lambda item: natural(item[1])):
+            if node not in replies:
+                objections[name] = f"{name} is offline."
+            elif replies[node].has_error():
+                objections[name] = str(replies[node].error.reason)
+            else:
+                objections[name] = None
+        return objections
+
+    def _greet_all(self, wait: Wait) -> dict[int, Hello]:
         expected = self._settings.num_nodes or len(self._registered)
         greeted: dict[int, Hello] = {}
-        told = ""
         while True:
             online = self._online_ids()
             if len(online) >= max(expected, 1):
                 greeted |= self._greet(online - greeted.keys())
             simulated = [hello.nodes for hello in greeted.values() if hello.nodes]
             expected = max(simulated, default=expected)
-            waited = time.monotonic() - started
+            waited = wait.seconds
             if expected and len(greeted) >= expected:
                 return greeted
             if not expected and len(greeted) >= 2 and waited > _SETTLE_SECONDS:
                 return greeted
 
             came = greeted.keys() or online
-            away = ", ".join(sorted(self._registered[n] for n in self._registered.keys() - came))
+            away = sorted(self._registered[node] for node in self._registered.keys() - came)
             deadline = self._settings.deadline
             if waited > deadline:
                 few = f"Only {len(came)} of {expected or 'at least 2'} nodes came"
-                who = f"{away} did not come" if away else few
+                who = f"{', '.join(away)} did not come" if away else few
                 raise UserError(f"{who} within deadline={deadline:g} s.")
-            if away and away != told:
-                log.info("Waiting for %s.", away)
-            told = away
+            wait.on(away)
             time.sleep(0.05 + min(waited / 20, 1))
 
     def _greet_again(self, nodes: set[int]) -> set[str]:
@@ -132,10 +148,11 @@ class Nodes:
     def _exchange(
         self, nodes: list[int], ask: Ask, request: Request, arrays: Arrays
     ) -> dict[int, Message]:
-        # A look costs nothing in a simulation, but keeps a deployment's SuperLink from its work.
-        pause = 0.25 if self._settings.runtime == "deployment" else 0.002
+        sites = dict(self._registered)
+        if self.deployed:
+            sites |= {node: name for name, node in self._ids.items()}
         timeout = self._settings.timeout
-        return exchange(self._grid, nodes, ask, self._plan_text, request, arrays, timeout, pause)
+        return exchange(self._grid, nodes, ask, self._plan_text, request, arrays, timeout, sites)
 
 
 def is_final(reply: Message) -> bool:

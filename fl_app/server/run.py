@@ -1,5 +1,6 @@
 """A whole run, as the server sees it."""
 
+import logging
 import math
 import secrets
 import shutil
@@ -14,11 +15,12 @@ from filelock import FileLock, Timeout
 from flwr.serverapp import Grid
 
 from fl_app.config.settings import Settings
+from fl_app.data.labels import merge_parties
 from fl_app.errors import UserError
 from fl_app.folder import write_config, write_metrics
 from fl_app.inference.model import Model, ModelSpec
 from fl_app.learners.learner import Learner, learner_class
-from fl_app.log import log, log_progress
+from fl_app.log import log, log_event, log_progress
 from fl_app.privacy import accounting
 from fl_app.privacy.accounting import Noise, Release
 from fl_app.protocol.census import Census
@@ -102,7 +104,7 @@ def _start(
     federation = Federation(grid, Plan(settings=settings, run=run), sites)
     census = _greet(federation, None)
     hellos = list(federation.nodes.hellos.values())
-    labels = [name for hello in hellos for name in hello.classes]
+    labels = merge_parties([hello.classes for hello in hellos])
     schema, spent = agree_schema(federation, task, hellos[0].columns, labels)
     _check_classes(settings, len(schema.classes))
 
@@ -146,7 +148,7 @@ def _greet(federation: Federation, before: dict[str, int] | None) -> Census:
     census = handshake(federation, before)
     hellos = list(federation.nodes.hellos.values())
     if federation.nodes.deployed:
-        log.info("Run %s with %s.", federation.plan.run, ", ".join(federation.nodes.hellos))
+        log_event(f"Run {federation.plan.run} with {', '.join(federation.nodes.hellos)}.")
     elif federation.plan.settings.runtime != "local":
         clients = sum(hello.clients for hello in hellos)
         log.info("%s clients run on %s SuperNodes.", f"{clients:,}", hellos[0].nodes)
@@ -229,7 +231,8 @@ def _loop(
                 shown_at = time.monotonic()
     except BaseException:
         if folder and safe.round:
-            log.warning("Stopped after round %s; go on with resume=%s", safe.round, folder)
+            hint = f"Stopped after round {safe.round}; go on with resume={folder}"
+            log_event(hint, logging.WARNING)
         raise
     finally:
         if folder:

@@ -61,6 +61,11 @@ def summary(result: dict[str, Any]) -> dict[str, str]:
         )
     elif not result["test"]:
         lines["test"] = "no row fell into the test split"
+    if result.get("model_at") is not None:
+        lines["model at"] = ", ".join(result["model_at"]) or "no site"
+        lacking = [name for name in result["sites"] if name not in result["model_at"]]
+        if lacking:
+            lines["model at"] += f"; not at {', '.join(lacking)}"
     if result["secure_sum"]:
         lines["secure sum"] = "on"
     sizes = {name: decimal(count) for name, count in result["bytes_per_client"].items()}

@@ -13,10 +13,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import psutil
 import pytest
+from safetensors.numpy import load_file
+
+from fl_app.runtimes.services import free_port
 
 ROOT = Path(__file__).parents[2]
+BANKS = ROOT / "data" / "banks"
+NAMES = ("alder", "birch", "cedar")
 PATIENCE = 300
 LISTENING = """
 import json, psutil, sys
@@ -152,3 +158,104 @@ def network(tmp_path_factory):
     network = Network(tmp_path_factory.mktemp("network"))
     yield network
     network.close()
+
+
+class Deployment:
+    """A server and three sites, set up from their kits as docs/deployment.md says."""
+
+    def __init__(self, network):
+        self.network = network
+        self.port = free_port()
+        self.server = network.machine("server")
+        self.provision(
+            f"server={self.server.address}:{self.port}",
+            f"sites={','.join(NAMES)}",
+            "task=fraud",
+            "data.label=fraud",
+        )
+        self.machines = {name: self.hand_over(name) for name in NAMES}
+        self.service = None
+        self.sites = {}
+
+    def provision(self, *options):
+        self.server.run("fl-app", "provision", *options)
+
+    def hand_over(self, name):
+        machine = self.network.machine(name)
+        shutil.move(self.server.folder / "kits" / name, machine.folder / "kit")
+        shutil.copy(BANKS / f"{name}.csv", machine.folder / "own.csv")
+        return machine
+
+    def start(self):
+        """Whatever is not running."""
+        if not self.service or self.service.process.poll() is not None:
+            self.service = self.server.start("kits/server/start")
+        for name in self.machines:
+            if name not in self.sites or self.sites[name].process.poll() is not None:
+                self.start_site(name)
+        self.service.expect("Sites can connect")
+        for site in self.sites.values():
+            site.expect("waits for runs")
+
+    def start_site(self, name, *keys, command=("kit/start",)):
+        if name in self.sites:
+            self.sites[name].stop()
+        self.sites[name] = self.machines[name].start(*command, "own.csv", "require-dp=false", *keys)
+        return self.sites[name]
+
+    def train(self, *overrides):
+        return self.server.start("fl-app", "train", "task=fraud", "runtime=deployment", *overrides)
+
+    def train_until_round(self, number, *overrides):
+        """Returns while birch is training."""
+        seen = len(self.sites["birch"].output)
+        run = self.train(*overrides)
+        deadline = time.monotonic() + PATIENCE
+        while f"Training round {number} " not in self.sites["birch"].output[seen:]:
+            assert run.process.poll() in (None, 0) and time.monotonic() < deadline, run.output
+            time.sleep(0.02)
+        return run
+
+    def resume(self, output):
+        return self.server.run("fl-app", "train", f"resume={output}")
+
+    def status(self):
+        return json.loads(self.server.run("fl-app", "status", "--json"))
+
+    def superlink(self):
+        return self._processes(lambda words: "".join(words[3:4]).endswith(".superlink"))[0]
+
+    def server_apps(self):
+        return self._processes(lambda words: "".join(words[1:2]).endswith("flwr-serverapp"))
+
+    def reset_connections(self):
+        """nginx replaces a dead worker at once, but every connection of the old one is gone."""
+        for worker in self._processes(lambda words: "worker process" in " ".join(words)):
+            worker.kill()
+
+    def result(self, output):
+        return json.loads((self.server.folder / output / "result.json").read_text())
+
+    def weights(self, output):
+        """Of a run folder on the server, or of one given by its absolute path."""
+        tensors = load_file(self.server.folder / output / "model" / "weights.safetensors")
+        return np.concatenate([tensors[name].ravel() for name in sorted(tensors)])
+
+    def _processes(self, matches):
+        found = []
+        for process in self.service.process.children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                if matches(process.cmdline()):
+                    found.append(process)
+        return found
+
+
+@pytest.fixture(scope="module")
+def provisioned(network):
+    return Deployment(network)
+
+
+@pytest.fixture
+def deployment(provisioned):
+    provisioned.start()
+    return provisioned

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
 
 from fl_app import api
 from fl_app.deployment import authority
@@ -22,7 +21,7 @@ pytestmark = pytest.mark.deploy
 BANKS = Path(__file__).parents[2] / "data" / "banks"
 NAMES = ("alder", "birch", "cedar")
 # Rounds long enough to be interrupted in the middle.
-LONG = ("rounds=4", "client.epochs=50", "client.lr=0.01")
+LONG = ("model=mlp", "dp=none", "rounds=4", "client.epochs=50", "client.lr=0.01")
 PROBE = """
 import http.client, json, socket, ssl, sys
 host, port, superlink, *paths = sys.argv[1:]
@@ -36,78 +35,6 @@ print(json.dumps([statuses, socket.socket().connect_ex((host, int(superlink))) =
 """
 
 
-class Deployment:
-    def __init__(self, network):
-        self.network, self.port = network, free_port()
-        self.server = network.machine("server")
-        self.provision(
-            f"server={self.server.address}:{self.port}",
-            f"sites={','.join(NAMES)}",
-            "task=fraud",
-            "data.label=fraud",
-        )
-        self.machines = {name: self.hand_over(name) for name in NAMES}
-        self.service, self.sites = None, {}
-
-    def provision(self, *options):
-        self.server.run("fl-app", "provision", *options)
-
-    def hand_over(self, name):
-        machine = self.network.machine(name)
-        shutil.move(self.server.folder / "kits" / name, machine.folder / "kit")
-        shutil.copy(BANKS / f"{name}.csv", machine.folder / "own.csv")
-        return machine
-
-    def start(self):
-        """Whatever is not running."""
-        if not self.service or self.service.process.poll() is not None:
-            self.service = self.server.start("kits/server/start").expect("Sites can connect")
-        for name, machine in self.machines.items():
-            if name not in self.sites or self.sites[name].process.poll() is not None:
-                self.sites[name] = machine.start("kit/start", "own.csv")
-        for site in self.sites.values():
-            site.expect("waits for runs")
-
-    def train(self, *overrides):
-        return self.server.start("fl-app", "train", "task=fraud", "runtime=deployment", *overrides)
-
-    def train_until_round(self, number, *overrides):
-        """Returns while birch is training."""
-        seen = len(self.sites["birch"].output)
-        run = self.train(*overrides)
-        self.sites["birch"].expect(f"Training round {number} ", seen)
-        return run
-
-    def resume(self, output):
-        return self.server.run("fl-app", "train", f"resume={output}")
-
-    def superlink(self):
-        descendants = self.service.process.children(recursive=True)
-        return next(p for p in descendants if "".join(p.cmdline()[3:4]).endswith(".superlink"))
-
-    def result(self, output):
-        return json.loads((self.server.folder / output / "result.json").read_text())
-
-    def weights(self, output):
-        return weights(self.server.folder / output)
-
-
-def weights(folder):
-    tensors = load_file(folder / "model" / "weights.safetensors")
-    return np.concatenate([tensors[name].ravel() for name in sorted(tensors)])
-
-
-@pytest.fixture(scope="module")
-def provisioned(network):
-    return Deployment(network)
-
-
-@pytest.fixture
-def deployment(provisioned):
-    provisioned.start()
-    return provisioned
-
-
 @pytest.fixture(scope="module")
 def undisturbed(provisioned):
     provisioned.start()
@@ -116,7 +43,7 @@ def undisturbed(provisioned):
 
 
 def test_a_secure_run_equals_its_simulation_and_each_site_can_use_the_model(deployment, tmp_path):
-    settings = "rounds=3", "model.dropout=0"
+    settings = "model=mlp", "dp=none", "rounds=3", "model.dropout=0"
     assert "with alder, birch, cedar." in deployment.train(*settings, "output=first").finish()
     result = deployment.result("first")
     assert result["secure_sum"] and result["sites"] == list(NAMES)
@@ -126,11 +53,14 @@ def test_a_secure_run_equals_its_simulation_and_each_site_can_use_the_model(depl
     files = f"data.path={tmp_path}/files", "data.label=fraud"
     local = api.train("task=fraud", *files, *settings, f"output={tmp_path}/run")
     assert result["best_round"] == 3
-    assert np.abs(weights(local.folder) - deployment.weights("first")).max() < 1e-4
+    assert np.abs(deployment.weights(local.folder) - deployment.weights("first")).max() < 1e-4
 
-    for machine in deployment.machines.values():
-        folder = max((machine.folder / "kit" / "runs").iterdir())
-        assert np.array_equal(weights(folder), deployment.weights("first"))
+    assert result["model_at"] == list(NAMES)
+    for name, machine in deployment.machines.items():
+        deployment.sites[name].expect("Federated against alone")
+        folder = machine.folder / "kit" / "latest"
+        assert folder.resolve() == max((machine.folder / "kit" / "runs").iterdir()).resolve()
+        assert np.array_equal(deployment.weights(folder), deployment.weights("first"))
         assert json.loads((folder / "scorecard.json").read_text())["figures"]["auc"]["interval"]
     machine.run("fl-app", "predict", f"run={folder}", "input=own.csv", "output=scored.csv")
     scored, own = ((machine.folder / name).read_text() for name in ("scored.csv", "own.csv"))
@@ -140,14 +70,15 @@ def test_a_secure_run_equals_its_simulation_and_each_site_can_use_the_model(depl
 
 def test_a_site_reaches_the_fleet_api_and_nothing_else(deployment):
     hidden = ["/health", "/docs", "/openapi.json"]
-    for path in ("control/list-nodes", "runtime/acquire-task"):
+    for path in ("control/list-nodes", "runtime/acquire-task", "mailbox/collect"):
         hidden += [f"/v1/{path}", f"//v1/{path}", f"/v1/fleet/pull-messages/../../{path}"]
         hidden += [f"/v1/fleet/{up}{path}" for up in ("../", "%2e%2e/", "..%2f", "%252e%252e/")]
     ((host, port),) = deployment.server.listening(deployment.superlink())
-    address, fleet = (deployment.server.address, deployment.port), "/v1/fleet/pull-messages"
-    probe = sys.executable, "-c", PROBE, *address, port, fleet, *hidden
+    address = deployment.server.address, deployment.port
+    fleet = ["/v1/fleet/pull-messages", "/v1/fleet/swap-messages", "/v1/fleet/get-run-status"]
+    probe = sys.executable, "-c", PROBE, *address, port, *fleet, *hidden
     statuses, direct = json.loads(deployment.machines["alder"].run(*probe))
-    assert statuses.pop(fleet) == [401, False]
+    assert [statuses.pop(path) for path in fleet] == [[401, False]] * 3
     assert statuses == {path: [404, True] for path in hidden}
     assert host == "127.0.0.1" and direct != deployment.network.separate
     assert deployment.machines["alder"].listening(deployment.sites["alder"].process) == []
@@ -244,7 +175,7 @@ def test_a_bad_row_is_quoted_in_the_site_s_log_and_nowhere_on_the_server(deploym
 def test_without_the_secure_sum_a_quorum_goes_on(deployment):
     for name, site in deployment.sites.items():
         assert site.stop() == []
-        arguments = "own.csv", "allow-unmasked=true"
+        arguments = "own.csv", "require-dp=false", "allow-unmasked=true"
         deployment.sites[name] = deployment.machines[name].start("kit/start", *arguments)
     run = deployment.train_until_round(2, *LONG, "secure_sum=false", "output=quorum")
     deployment.sites["birch"].stop()

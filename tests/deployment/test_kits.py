@@ -1,5 +1,6 @@
 """`fl-app provision`, and the checks that the start commands make before they connect."""
 
+import json
 import shutil
 import socket
 import ssl
@@ -123,6 +124,26 @@ def test_a_kit_of_a_later_format_or_in_use_is_refused(cli, port):
 def test_a_server_names_a_port_that_is_taken(cli, port):
     with socket.create_server(("127.0.0.1", port)):
         assert f"Cannot listen at 127.0.0.1:{port}" in cli("serve", "kits/server", fails=True)
+
+
+@pytest.mark.parametrize("file", ["server.key", "server.crt", "ca.crt"])
+def test_a_server_names_its_damaged_file(cli, port, file):
+    Path("kits/server", file).write_text("damaged")
+    assert f"{file} is " in cli("serve", "kits/server", fails=True)
+
+
+def test_status_and_stop_work_on_kits_that_are_not_running(cli, port):
+    server = json.loads(cli("status", "kits/server", "--json"))
+    assert not server["running"] and [site["name"] for site in server["sites"]] == [
+        "alder",
+        "birch",
+    ]
+    assert "No run is going on" in cli("stop", "kits/server")
+    with Path("kits/alder/site.toml").open("a") as config:
+        config.write("max-epsilon = 3\n")
+    assert "spent nothing; 3 of 3 left" in cli("status", "kits/alder")
+    assert "not running" in cli("stop", "kit=kits/alder")
+    assert "is not a kit" in cli("status", "kits", fails=True)
 
 
 def test_training_without_a_server_says_how_to_start_one(cli, tmp_path, monkeypatch):

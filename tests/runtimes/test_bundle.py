@@ -19,5 +19,5 @@ def test_the_bundle_holds_what_flwr_run_would_send_and_asks_for_no_installation(
     assert set(archive.namelist()) == sources | {"pyproject.toml", ".info/CONTENT"}
     staged = tomllib.loads(archive.read("pyproject.toml").decode())
     assert staged["tool"]["flwr"]["app"]["components"] == ours["components"]
-    assert staged["tool"]["flwr"]["app"]["config"] == {"settings": "", "command": 0}
+    assert staged["tool"]["flwr"]["app"]["config"] == {"settings": "", "command": 0, "check": False}
     assert "dependencies" not in staged["project"]

@@ -8,7 +8,7 @@ from pathlib import Path
 from fl_app.config.settings import Settings
 from fl_app.data import sources
 from fl_app.data.files import find_files
-from fl_app.folder import write_json
+from fl_app.folder import write_error, write_json
 from fl_app.inference.model import Model, ModelSpec
 from fl_app.learners.evaluation import learner_at
 from fl_app.log import log
@@ -19,6 +19,8 @@ from fl_app.protocol.messages import Plan, Refusal, code_hash
 from fl_app.protocol.query import Arrays
 from fl_app.protocol.shard import Shard
 from fl_app.tasks.population import remember
+
+LATEST = "latest"  # in the site's folder: a link to the run whose model came last
 
 
 def enter(site: Site, plan: Plan, settings: Settings) -> None:
@@ -36,16 +38,25 @@ def enter(site: Site, plan: Plan, settings: Settings) -> None:
         log.info("Run %s: code %s, settings %s", plan.run, code_hash(), settings.model_dump_json())
 
 
-def finish(site: Site, shard: Shard, state: Arrays, margin: float) -> None:
-    """Save the final model, and compare it with one trained here alone."""
-    folder, settings = run_folder(site, shard.plan), shard.plan.settings
-    spec = ModelSpec.of(settings, shard.population.dataset.roles, shard.plan.schema, margin)
-    model = Model(spec, learner_at(shard).model(state))
-    model.save(folder / "model")
+def keep_model(site: Site, shard: Shard, state: Arrays, margin: float) -> None:
+    """Save the final model whole or not at all, and point `latest` to its run."""
+    folder = run_folder(site, shard.plan)
+    _final_model(shard, state, margin).save(folder / "model")
+    link = site.folder / f".{LATEST}.part"
+    try:
+        link.unlink(missing_ok=True)
+        link.symlink_to(folder.relative_to(site.folder))
+        link.replace(site.folder / LATEST)
+    except OSError as error:
+        raise write_error(site.folder / LATEST, error) from None
     log.info("The final model is in %s", folder)
     log.info("%s", Ledger.load(site).describe(site.delta))
-    card = scorecard(shard, model)
-    write_json(folder / "scorecard.json", card)
+
+
+def keep_scorecard(site: Site, shard: Shard, state: Arrays, margin: float) -> None:
+    """Compare the final model with one trained here alone, which takes a while."""
+    card = scorecard(shard, _final_model(shard, state, margin))
+    write_json(run_folder(site, shard.plan) / "scorecard.json", card)
     for line in lines(card):
         log.info("%s", line)
 
@@ -53,6 +64,12 @@ def finish(site: Site, shard: Shard, state: Arrays, margin: float) -> None:
 def run_folder(site: Site, plan: Plan) -> Path:
     """Where a site keeps a run's files."""
     return site.folder / "runs" / plan.run
+
+
+def _final_model(shard: Shard, state: Arrays, margin: float) -> Model:
+    plan = shard.plan
+    spec = ModelSpec.of(plan.settings, shard.population.dataset.roles, plan.schema, margin)
+    return Model(spec, learner_at(shard).model(state))
 
 
 def _digest(settings: Settings) -> str:

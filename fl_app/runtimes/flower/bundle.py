@@ -27,7 +27,7 @@ def _pyproject() -> str:
         "publisher": "fl-app",
         "components": {"serverapp": "fl_app.server_app:app", "clientapp": "fl_app.client_app:app"},
         # `command` is the id of the process with which the run must end, or 0.
-        "config": {"settings": "", "command": 0},
+        "config": {"settings": "", "command": 0, "check": False},
     }
     project = {"name": "fl-app", "version": version("fl-app")}
     return tomli_w.dumps({"project": project, "tool": {"flwr": {"app": app}}})

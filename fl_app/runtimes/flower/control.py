@@ -92,8 +92,11 @@ class Connection:
 
     def check_disk(self) -> None:
         """A server's kit holds both its certificate and its database."""
-        if self.certificate:
-            services.check_disk(self.certificate.parent)
+        if self.certificate and self.certificate.exists():
+            try:
+                services.check_disk(self.certificate.parent)
+            except UserError as error:
+                raise RunLost(str(error)) from None
 
     @contextmanager
     def open(self) -> Iterator["Control"]:

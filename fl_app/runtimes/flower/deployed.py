@@ -21,7 +21,7 @@ from flwr.superlink.grid import HttpGrid
 from google.protobuf.message import Message as Protobuf
 
 from fl_app.errors import UserError
-from fl_app.runtimes import run_facts, services
+from fl_app.runtimes import latest_facts, services
 from fl_app.runtimes.flower import wire
 from fl_app.runtimes.flower.control import Control
 from fl_app.runtimes.flower.identity import set_message_id
@@ -40,8 +40,9 @@ def is_deployment(grid: Grid) -> bool:
 
 def open_grid(grid: Grid, command: int) -> "DeployedGrid":
     """Our grid in place of Flower's. From now on `fl-app status` can see the run."""
-    assert isinstance(grid, HttpGrid)
-    run_facts.keep(get_flwr_home(), grid.run.run_id)
+    if not isinstance(grid, HttpGrid):
+        raise UserError("This SuperLink only simulates; name another with connection=.")
+    latest_facts.keep(latest_facts.of_run(get_flwr_home(), grid.run.run_id))
     return DeployedGrid(grid, command)
 
 
@@ -119,6 +120,8 @@ class DeployedGrid(HttpGrid):
             response = self._call(wire.COLLECT, request, api.PullAppMessagesResponse)
             replies += map(self._read_reply, response.messages_list)
         with suppress(Empty):
+            if not posted:
+                replies.append(self._supernode_replies.get(timeout=_SUPERNODE_POLL_SECONDS))
             while True:
                 replies.append(self._supernode_replies.get_nowait())
         return [reply for reply in replies if reply.metadata.reply_to_message_id in wanted]

@@ -4,6 +4,7 @@ Flower's own SuperNode runs whatever code the server sends, starts a new process
 and looks for messages every 3 s. This one fetches no code, opens no port and uses the mailbox.
 """
 
+import logging
 import secrets
 import ssl
 import threading
@@ -29,7 +30,7 @@ from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 from google.protobuf.message import Message as Protobuf
 
 from fl_app.errors import UserError
-from fl_app.log import log
+from fl_app.log import log_event
 from fl_app.runtimes.flower import wire
 
 Result = TypeVar("Result")
@@ -139,13 +140,14 @@ class FleetNode:
             except httpx.HTTPError as error:
                 reason = self._explain(error)
                 if type(error) is not told or time.monotonic() > told_at + _REMINDER_SECONDS:
-                    log.warning("%s This site waits and tries again.", reason)
+                    text = f"{reason} This site waits and tries again."
+                    log_event(text, logging.WARNING, trouble=reason)
                     told = type(error)
                     told_at = time.monotonic()
                 time.sleep(_RETRY_SECONDS)
             else:
-                if told and self._joined:
-                    log.info("Connected again.")
+                if told:
+                    log_event("The server answers.", trouble=None)
                 return result
 
     def _check_in(self) -> None:

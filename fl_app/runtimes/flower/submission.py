@@ -32,26 +32,20 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 def deploy(settings: Settings) -> None:
     """Run the app on the SuperLink that `settings.connection` names in Flower's config."""
-    connection = Connection.named(settings.connection or CONNECTION)
-    config: UserConfig = {"settings": settings.model_dump_json(), "command": os.getpid()}
-    connection.check_disk()
-    with exit_on_sigterm(), _hinting_at_resume(settings):
-        try:
-            with connection.open() as control:
-                run_id = control.start(bundle.build(), config, connection.federation)
-                _Follower(control, run_id).follow()
-        except RunLost:
-            connection.check_disk()
-            raise
+    with _hinting_at_resume(settings), _submitted(settings, command=os.getpid()) as follower:
+        follower.follow()
 
 
 def deploy_detached(settings: Settings) -> None:
     """Like `deploy`, but return as soon as the SuperLink has the run."""
-    connection = Connection.named(settings.connection or CONNECTION)
-    config: UserConfig = {"settings": settings.model_dump_json()}
-    connection.check_disk()
-    with connection.open() as control:
-        control.start(bundle.build(), config, connection.federation)
+    with _submitted(settings):
+        pass
+
+
+def check(settings: Settings) -> None:
+    """Like `deploy`, but only ask the sites whether they allow the run."""
+    with _submitted(settings, command=os.getpid(), check=True) as follower:
+        follower.follow()
 
 
 def simulate(settings: Settings, address: str, nodes: int, cpus: int | None) -> None:
@@ -63,6 +57,20 @@ def simulate(settings: Settings, address: str, nodes: int, cpus: int | None) -> 
     with _hinting_at_resume(settings), Connection(address, insecure=True).open() as control:
         run_id = control.start(bundle.build(), config, simulation=simulation)
         _Follower(control, run_id).follow()
+
+
+@contextmanager
+def _submitted(settings: Settings, **more_config: int) -> Iterator["_Follower"]:
+    connection = Connection.named(settings.connection or CONNECTION)
+    config: UserConfig = {"settings": settings.model_dump_json(), **more_config}
+    connection.check_disk()
+    try:
+        with exit_on_sigterm(), connection.open() as control:
+            run_id = control.start(bundle.build(), config, connection.federation)
+            yield _Follower(control, run_id)
+    except RunLost:
+        connection.check_disk()  # the likeliest reason why the SuperLink gives no better one
+        raise
 
 
 @contextmanager

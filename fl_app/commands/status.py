@@ -1,0 +1,89 @@
+"""fl-app status [KIT] [--json]
+
+At the server: the sites, who is online, and each run with its round and whom it waits for. At a
+site: its policy, the budget left, what awaits approval, its past runs and its current model.
+Without KIT it is the kit in this folder, or else the server that was last started here.
+
+  fl-app status
+  fl-app status kits/alder --json
+"""
+
+import json
+from typing import Any
+
+from fl_app.commands import terminal
+from fl_app.commands.kit_arguments import parse_kit
+
+_RUNS_SHOWN = 10
+
+
+def main(arguments: list[str]) -> None:
+    """Show the status of a server's or a site's kit."""
+    target = parse_kit(arguments)
+    if target.role == "server":
+        from fl_app.deployment.server_status import status
+
+        show = _show_server
+    else:
+        from fl_app.deployment.site_status import status
+
+        show = _show_site
+    found = status(target.kit)
+    if target.as_json:
+        print(json.dumps(found, indent=2))
+    else:
+        show(found)
+
+
+def _show_server(status: dict[str, Any]) -> None:
+    terminal.say(f"The server at {status['address']} is {_running(status)}.")
+    print()
+    sites = [(site["name"], "online" if site["online"] else "offline") for site in status["sites"]]
+    terminal.show_table(sites, ["site", "status"])
+    for run in status["runs"]:
+        print()
+        rows = {"run": run["folder"] or run["id"], "status": run["status"]}
+        if run["round"] is not None:
+            rows["round"] = f"{run['round']} of {run['rounds']}"
+        if run["waiting_for"]:
+            rows["waiting for"] = ", ".join(run["waiting_for"])
+        if run["model_at"] is not None:
+            rows["model at"] = ", ".join(run["model_at"]) or "no site"
+        if run["error"]:
+            rows["error"] = run["error"]
+        terminal.show_table(rows.items())
+
+
+def _show_site(status: dict[str, Any]) -> None:
+    terminal.say(f"The site {status['name']} of {status['server']} is {_running(status)}.")
+    if status["trouble"]:
+        terminal.say(status["trouble"])
+    print()
+    policy = [
+        f"{key.replace('_', '-')}={json.dumps(value)}" for key, value in status["policy"].items()
+    ]
+    rows = {
+        "policy": " ".join(policy),
+        "budget": _budget(status["budget"]),
+        "model": f"{status['model']} (run {status['model_run']})" if status["model"] else "none",
+    }
+    terminal.show_table(rows.items())
+    runs = [
+        (run["run"], run["task"], run["dp"], run["status"], "yes" if run["model"] else "no")
+        for run in status["runs"][-_RUNS_SHOWN:]
+    ]
+    if runs:
+        print()
+        terminal.show_table(runs, ["run", "task", "dp", "status", "model"])
+
+
+def _budget(budget: dict[str, Any]) -> str:
+    spent = [f"epsilon {value:.3g} under dp={unit}" for unit, value in budget["spent"].items()]
+    text = f"spent {' and '.join(spent) or 'nothing'}"
+    if budget["limit"] is None:
+        return f"{text}; no limit"
+    return f"{text}; {budget['left']:.3g} of {budget['limit']:g} left"
+
+
+def _running(status: dict[str, Any]) -> str:
+    return "running" if status["running"] else "not running"

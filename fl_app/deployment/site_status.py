@@ -1,0 +1,89 @@
+"""A deployment as one site sees it: its policy, its budget, its runs and its model."""
+
+import json
+import os
+import signal
+import time
+from pathlib import Path
+from typing import Any
+
+from fl_app.deployment import kits
+from fl_app.errors import UserError
+from fl_app.runtimes import latest_facts
+
+_STOP_SECONDS = 60
+_NOT_POLICY = {"format", "name", "server", "folder", "data"}
+
+
+def status(kit: Path) -> dict[str, Any]:
+    """The policy is that of the running site, or else of site.toml."""
+    from fl_app.node.site import records  # these load the models, which `stop` does not need
+    from fl_app.node.site.ledger import Ledger
+    from fl_app.node.site.policy import Site
+
+    running = kits.is_running(kit)
+    known = _facts(kit)
+    config = known.get("config") if running else None
+    if not config:
+        config = {"data.path": "?"} | kits.node_config(kit)  # no file is read here
+    site = Site.from_config(config, 0)
+    spent = Ledger.load(site).spent(site.delta)
+    left = None
+    if site.max_epsilon:
+        left = max(0.0, site.max_epsilon - sum(spent.values()))
+    current = known.get("run") if running else None
+    latest = site.folder / records.LATEST
+    return {
+        "role": "site",
+        "name": site.name,
+        "server": site.server,
+        "running": running,
+        "trouble": known.get("trouble") if running else None,
+        "policy": site.model_dump(mode="json", exclude=_NOT_POLICY),
+        "budget": {"limit": site.max_epsilon, "delta": site.delta, "spent": spent, "left": left},
+        "runs": [_describe(folder, current) for folder in sorted(site.folder.glob("runs/*/"))],
+        "model": str(latest) if latest.exists() else None,
+        "model_run": latest.resolve().name if latest.exists() else None,
+    }
+
+
+def stop(kit: Path) -> bool:
+    """End the site's process. Returns whether it was running."""
+    if not kits.is_running(kit):
+        return False
+    try:
+        os.kill(int((kit / "state" / kits.PROCESS_FILE).read_text()), signal.SIGTERM)
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot stop the site of {kit}: {error}.") from None
+    deadline = time.monotonic() + _STOP_SECONDS
+    while kits.is_running(kit):
+        if time.monotonic() > deadline:
+            raise UserError(f"The site of {kit} has not stopped within {_STOP_SECONDS} s.")
+        time.sleep(0.1)
+    return True
+
+
+def _facts(kit: Path) -> dict[str, Any]:
+    return latest_facts.read(latest_facts.of_site(kit / "state"))
+
+
+def _describe(folder: Path, current: str | None) -> dict[str, Any]:
+    has_model = (folder / "model").is_dir()
+    # A site that was down when a run ended has not heard how.
+    outcome = _read(folder / "outcome.json").get("outcome", "completed" if has_model else "unknown")
+    starts = _read(folder / "run.json").get("starts") or [{}]
+    settings = starts[-1].get("settings", {})
+    return {
+        "run": folder.name,
+        "status": "running" if folder.name == current else outcome,
+        "task": settings.get("task", {}).get("name"),
+        "dp": settings.get("dp", {}).get("name"),
+        "model": has_model,
+    }
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
