@@ -5,6 +5,7 @@ A number or a date has two readings, one for each convention, and NaN where it h
 
 import math
 import re
+import unicodedata
 from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta
 from functools import lru_cache
@@ -110,6 +111,8 @@ def without_blanks(cells: pa.Array) -> pa.Array:
 
 def parse_number(text: str) -> Readings:
     """The value with a decimal point, and with a decimal comma."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text)  # full-width digits
     found = _AMOUNT.fullmatch(text) if len(text) <= _LONGEST else None
     if not found or (found["sign"] == "(") != bool(found["bracket"]):
         return UNREADABLE

@@ -225,10 +225,15 @@ class Scorer:
 
 def as_frame(results: Results, index: pd.Index) -> pd.DataFrame:
     """The results with pandas' own types. `pd.DataFrame` would take longer than scoring a row."""
+    columns = list(results.values())
+    chances = [place for place, values in enumerate(columns) if values.dtype == np.float32]
     blocks = [
         (_texts(values) if values.dtype == object else values[None], np.array([place]))
-        for place, values in enumerate(results.values())
+        for place, values in enumerate(columns)
+        if values.dtype != np.float32
     ]
+    if chances:
+        blocks.append((np.array([columns[place] for place in chances]), np.array(chances)))
     return create_dataframe_from_blocks(blocks, index, _column_index(tuple(results)).view())
 
 
