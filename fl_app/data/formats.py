@@ -18,6 +18,7 @@ from fl_app.data.xes import read_xes
 from fl_app.errors import UserError
 
 MAX_CELLS = 2_000_000_000
+_CELLS_AT_ONCE = 2**22
 
 Frames = Iterator[pd.DataFrame]
 
@@ -109,10 +110,11 @@ def read_parquet(path: Path, reading: Reading) -> Frames:
     with path.open("rb") as file:
         table = ParquetFile(file, coerce_int96_timestamp_unit="us")
         # Repeated values pack into almost nothing, so the file's size says little.
-        cells = table.metadata.num_rows * table.metadata.num_columns
+        columns = max(1, table.metadata.num_columns)
+        cells = table.metadata.num_rows * columns
         if cells > MAX_CELLS:
             raise UserError(f"it has {cells:,} cells, and the limit is {MAX_CELLS:,}")
-        yield from map(_from_arrow, table.iter_batches())
+        yield from map(_from_arrow, table.iter_batches(_CELLS_AT_ONCE // columns + 1))
 
 
 def read_feather(path: Path, reading: Reading) -> Frames:

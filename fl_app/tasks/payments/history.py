@@ -60,10 +60,9 @@ def entity_features(
     clock = times[by_time]
     groups = pd.factorize(entities[by_time])[0]
     # Sorted by entity and then time, each window is a run of neighbouring rows.
-    by_entity = np.argsort(groups, kind="stable")
+    keys, by_entity = _sorted_with_places(groups)
     rows = by_time[by_entity]
-    offsets = groups[by_entity] * (len(rows) + 1)
-    keys = offsets + by_entity
+    offsets = keys - by_entity
 
     def first_from(moments: np.ndarray) -> np.ndarray:
         """Where each payment's entity has its first payment at or after the given moment."""
@@ -107,7 +106,7 @@ class DailyCounts:
         """From (N,) entries in any order. Those of one counterparty and day are added up."""
         usable = (counterparties != UNKNOWN) & (days >= 0) & (days < cls.DAYS)
         places, distinct = pd.factorize(counterparties[usable], sort=True)
-        entries, keys = pd.factorize(places * cls.DAYS + days[usable].astype(np.int64), sort=True)
+        entries, keys = _distinct(places * cls.DAYS + days[usable].astype(np.int64))
         sums = [np.bincount(entries, counts[usable], len(keys)) for counts in (payments, frauds)]
         return cls(distinct, keys, *map(_running_sum, sums))
 
@@ -134,7 +133,7 @@ class DailyCounts:
         offsets = np.where(listed, places, -2) * self.DAYS  # below every key, so counts are 0
         ends = np.nan_to_num(ends).clip(0, self.DAYS).astype(np.int64)
         # Many payments share their counterparty and day, and sorted look-ups are faster.
-        inverse, wanted = pd.factorize(offsets * 2 + ends, sort=True)
+        inverse, wanted = _distinct(offsets * 2 + ends)
         offsets, ends = np.divmod(wanted, 2 * self.DAYS)
         offsets *= self.DAYS
         end = self.keys.searchsorted(offsets + ends)
@@ -151,6 +150,18 @@ class DailyCounts:
 def first_open_day(times: np.ndarray, delay: float) -> np.ndarray:
     """At each time, the first day (since 1970) of which some label may still be to come."""
     return np.floor((times - delay) / DAY)
+
+
+def _sorted_with_places(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Ascending keys `number * (N + 1) + place`, and their places. It is faster than `argsort`."""
+    keys = np.sort(numbers * (len(numbers) + 1) + np.arange(len(numbers)))
+    return keys, keys % (len(numbers) + 1)
+
+
+def _distinct(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each integer's place among the distinct ones, and those in ascending order."""
+    distinct, places = np.unique(numbers, return_inverse=True)
+    return places, distinct
 
 
 def _running_sum(values: np.ndarray) -> np.ndarray:
