@@ -84,15 +84,29 @@ class Histograms(Query):
 
     def compute(self, shard: Shard) -> Arrays:
         rows = shard.rows(Split.TRAIN)
-        forest = Forest.of(self.forest)
-        margins = margins_at(shard, rows, forest)
+        margins = margins_at(shard, rows, Forest.of(self.forest))
         sample = self._sample(shard, rows, margins)
-        sums = self._sums(forest, margins, sample)
+        sums = self._sums(margins, sample)
         return {
             "histograms": np.stack([sums.real, sums.imag]),
             "error": np.array([sample.error]),
             "loss": np.array([sample.loss]),
         }
+
+    def slots(self, margins: Margins, places: np.ndarray) -> dict[int, np.ndarray]:
+        """For each tree, the place among `nodes` of these rows' node, or n if it is not open."""
+        forest = Forest.of(self.forest)
+        starting = len(forest.entrances)
+        slot_of = np.full(2 * len(forest) + 1, len(self.nodes), np.int32)
+        slot_of[self.nodes] = np.arange(len(self.nodes))
+
+        def slots_in(tree: int) -> np.ndarray:
+            if tree == starting:
+                return np.full(len(places), slot_of[ROOT])
+            return slot_of.take(margins.nodes[tree - starting].take(places))
+
+        trees = np.unique(self.trees).tolist()
+        return dict(zip(trees, loops.each(slots_in, trees, len(places)), strict=True))
 
     def _sample(self, shard: Shard, rows: np.ndarray, margins: Margins) -> _Sample:
         # Whether a row is drawn depends on the round and on its bins, wherever it is held.
@@ -126,27 +140,18 @@ class Histograms(Query):
             loss=sum(part.loss for part in parts),
         )
 
-    def _sums(self, forest: Forest, margins: Margins, sample: _Sample) -> np.ndarray:
+    def _sums(self, margins: Margins, sample: _Sample) -> np.ndarray:
         """(outputs, cells) complex: the blocks' histograms, end to end."""
-        # A row's slot in a tree is its node's place among the open nodes, or else one beyond.
-        closed = len(self.nodes)
-        slot_of = np.full(2 * len(forest) + 1, closed, np.int32)
-        slot_of[self.nodes] = np.arange(closed)
-
-        def slots_in(tree: int) -> np.ndarray:
-            if tree == len(forest.entrances):
-                return np.full(len(sample.places), slot_of[ROOT])
-            return slot_of.take(margins.nodes[tree - len(forest.entrances)].take(sample.places))
+        slots = self.slots(margins, sample.places)
+        outputs = len(sample.derivatives)
 
         def sums_of(block: Block) -> np.ndarray:
             bins = block.merged.take(margins.bins[block.feature].take(sample.places))
-            sums = np.zeros((forest.outputs, closed + 1, block.width), complex)
+            sums = np.zeros((outputs, len(self.nodes) + 1, block.width), complex)
             for tree in set(self.trees[block.nodes].tolist()):
                 loops.accumulate(sums, slots[tree], bins, sample.derivatives)
-            return sums[:, block.nodes].reshape(forest.outputs, -1)
+            return sums[:, block.nodes].reshape(outputs, -1)
 
-        trees = np.unique(self.trees).tolist()
-        slots = dict(zip(trees, loops.each(slots_in, trees, len(sample.places)), strict=True))
         return np.concatenate(loops.each(sums_of, self.blocks, len(sample.places)), axis=1)
 
 

@@ -33,19 +33,27 @@ def as_logits(margins: np.ndarray) -> np.ndarray:
     return margins.T.astype(np.float32)
 
 
-def gradients(margins: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """(outputs, N): the probabilities of (outputs, N) margins less the true classes."""
+def probabilities(margins: np.ndarray) -> np.ndarray:
+    """(outputs, N): the probability of each output's class, for (outputs, N) margins."""
     if len(margins) == 1:
-        return 1 / (1 + np.exp(-margins.clip(min=-700))) - labels
+        return 1 / (1 + np.exp(-margins.clip(min=-700)))
     odds = np.exp(margins - margins.max(axis=0))
-    # Row by row, since `sum` would add in another order if there is only one column.
-    probabilities = odds / sum(odds)
-    probabilities[labels, np.arange(len(labels))] -= 1
-    return probabilities
+    # Output by output: NumPy's own sum takes another order if there is only one row.
+    return odds / sum(odds)
+
+
+def gradients(margins: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """(outputs, N): the probabilities less the true classes."""
+    if len(margins) == 1:
+        return probabilities(margins) - labels
+    return probabilities(margins) - (labels == np.arange(len(margins))[:, None])
 
 
 def hessians(gradients: np.ndarray) -> np.ndarray:
-    """(outputs, N): p(1 - p), with Friedman's factor for outputs that move at the same time."""
+    """(outputs, N): p(1 - p), from the gradients or from the probabilities.
+
+    Several outputs move at the same time, which Friedman's factor makes up for.
+    """
     errors = np.abs(gradients)
     factor = 1.0 if len(gradients) == 1 else len(gradients) / (len(gradients) - 1)
     return factor * errors * (1 - errors)

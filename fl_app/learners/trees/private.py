@@ -13,7 +13,7 @@ import numpy as np
 from fl_app.data.splits import Split
 from fl_app.learners.trees import loops, loss
 from fl_app.learners.trees.forest import ROOT, Forest
-from fl_app.learners.trees.margins import margins_at
+from fl_app.learners.trees.margins import Margins, margins_at
 from fl_app.learners.trees.settings import TreeSettings
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes, Sum
@@ -22,7 +22,7 @@ from fl_app.randomness import generator
 from fl_app.tasks.encoders.bins import BINS, Feature, features_of
 
 TREES_PER_ROUND = 10
-_HESSIAN_SCALE = 3.33  # the largest at which a row's gradient and hessian keep a norm of 1
+HESSIAN_SCALE = 3.33  # the largest at which a row's gradient and hessian keep a norm of 1
 _PRIOR_HESSIAN = 5.0  # deviations of the noise; it shrinks the leaves that noise would rule
 _LONGEST_STEP = 2.0
 _EXPLORING = 0.2  # the share of the splits whose feature is drawn without regard to past gains
@@ -47,22 +47,27 @@ class LeafSums(Query):
         rows = shard.rows(Split.TRAIN)
         margins = margins_at(shard, rows, Forest.of(self.forest))
         gradients = loss.gradients(margins.values, shard.examples.labels[rows])
-        derivatives = np.concatenate([gradients, _HESSIAN_SCALE * loss.hessians(gradients)])
+        derivatives = np.concatenate([gradients, HESSIAN_SCALE * loss.hessians(gradients)])
         clip = shard.plan.settings.dp.clip
         derivatives *= clip / np.maximum(np.linalg.norm(derivatives, axis=0), clip)
         # The rows of one protected unit share its bound.
         _, unit, sizes = np.unique(shard.units(rows), return_inverse=True, return_counts=True)
         derivatives /= sizes[unit]
 
-        trees = Forest.of(self.trees)
-        trees.check(len(margins.bins), len(gradients))
-        nodes = np.repeat(trees.entrances[:, None], len(rows), axis=1)
-        loops.descend(trees.routes, margins.bins, nodes, trees.depth(), np.zeros(gradients.shape))
-        sums = np.zeros((len(derivatives), 2 * len(trees)))
-        for leaves in nodes:
+        sums = np.zeros((len(derivatives), 2 * len(Forest.of(self.trees))))
+        for leaves in self.leaves(margins):
             for total, values in zip(sums, derivatives, strict=True):
                 total += np.bincount(leaves, values, len(total))
         return {"sums": sums.reshape(2, len(gradients), -1)}
+
+    def leaves(self, margins: Margins) -> np.ndarray:
+        """(trees, N): the node in which each row ends."""
+        trees = Forest.of(self.trees)
+        trees.check(len(margins.bins), len(margins.values))
+        nodes = np.repeat(trees.entrances[:, None], margins.bins.shape[1], axis=1)
+        unused = np.zeros_like(margins.values)
+        loops.descend(trees.routes, margins.bins, nodes, trees.depth(), unused)
+        return nodes
 
 
 class _RandomSplits(NamedTuple):
@@ -96,7 +101,7 @@ def private_round(plan: Plan, state: Arrays, sum: Sum, number: int) -> Arrays:
 
     deviation = plan.deviation(query.sensitivity(plan).norm)
     gradient = sums[0]
-    hessian = sums[1].clip(min=0) / _HESSIAN_SCALE
+    hessian = sums[1].clip(min=0) / HESSIAN_SCALE
     prior = _PRIOR_HESSIAN * deviation + settings.reg_lambda
     steps = (-gradient / (hessian + prior)).clip(-_LONGEST_STEP, _LONGEST_STEP)
     rate = min(settings.learning_rate, 2 / TREES_PER_ROUND)

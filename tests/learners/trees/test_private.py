@@ -1,0 +1,103 @@
+"""Random trees under DP."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fl_app.config.compose import compose
+from fl_app.data.splits import Split
+from fl_app.errors import UserError
+from fl_app.learners.trees import loss
+from fl_app.learners.trees.forest import ROOT, Forest
+from fl_app.learners.trees.private import LeafSums
+from fl_app.protocol.messages import Plan
+from fl_app.protocol.shard import Shard
+from fl_app.runtimes.local import grid_for
+from fl_app.server.run import coordinate
+from fl_app.tasks.population import load_population
+
+PRIVATE = "dp=record", "dp.epsilon=8", "rounds=10"
+
+
+@pytest.fixture(scope="module")
+def schemas(table):
+    """With two classes and with three, and the settings that read the table for each."""
+    found = []
+    for label, other in ("fraud", "risk"), ("risk", "fraud"):
+        read = [f"data.path={table}", f"data.label={label}", f"data.drop={other}", "model=trees"]
+        exact = compose([*read, "rounds=1"])
+        found.append((read, coordinate(grid_for(exact), exact).model.spec.agreed))
+    return found
+
+
+def any_forest(random, schema, splits, scale):
+    """As a dishonest server might send it: lopsided, and with some nodes split twice."""
+    outputs = loss.output_count(len(schema.classes))
+    parent = random.integers(ROOT, np.maximum(2 * np.arange(splits), 0))
+    parent[random.random(splits) < 0.2] = ROOT
+    return Forest.empty(random.normal(size=outputs)).with_splits(
+        parent=parent,
+        feature=random.integers(len(schema.encoder["bins"]), size=splits),
+        goes_right=random.random((splits, 256)) < random.random((splits, 1)),
+        value=scale * random.normal(size=(splits, 2, outputs)),
+        right_share=np.zeros(splits),
+    )
+
+
+def only(population, rows):
+    bounds = np.searchsorted(rows, population.bounds)
+    return replace(population, rows=population.rows.take(rows), bounds=bounds)
+
+
+@settings(max_examples=40, deadline=None)
+@given(
+    labels=st.integers(0, 1),
+    unit=st.sampled_from(["record", "client"]),
+    clip=st.sampled_from([1e-3, 0.3, 1.0, 5.0]),
+    splits=st.integers(1, 30),
+    scale=st.sampled_from([0.0, 1.0, 1e30]),
+    seed=st.integers(0, 2**32),
+)
+def test_no_unit_moves_the_leaf_sums_beyond_their_sensitivity(
+    schemas, labels, unit, clip, splits, scale, seed
+):
+    read, schema = schemas[labels]
+    run = compose([*read, f"dp={unit}", "dp.epsilon=1", f"dp.clip={clip}", "num_clients=4"])
+    plan, population = Plan(settings=run, run="r", agreed=schema), load_population(run)
+    random = np.random.default_rng(seed)
+    query = LeafSums(*(any_forest(random, schema, splits, scale).arrays() for _ in range(2)))
+
+    def answer(rows):
+        return query.compute(Shard("all", plan, only(population, rows), range(4)))["sums"]
+
+    rows = np.sort(random.choice(population.span(Split.TRAIN), 60, replace=False))
+    units = rows if unit == "record" else population.owners(rows)
+    moved = np.linalg.norm(answer(rows) - answer(rows[units != random.choice(units)]))
+    assert moved <= query.sensitivity(plan).norm * (1 + 1e-9)
+
+
+def test_a_row_can_reach_the_sensitivity_and_a_poisoned_forest_is_refused(schemas):
+    read, schema = schemas[0]
+    run = compose([*read, *PRIVATE])
+    plan, population = Plan(settings=run, run="r", agreed=schema), load_population(run)
+    shard = Shard("all", plan, only(population, np.arange(1)), range(2))
+    trees = any_forest(np.random.default_rng(0), schema, 20, 0.0).arrays()
+    wrong = Forest.empty(np.array([-50.0 if shard.examples.labels[0] else 50.0]))
+    query = LeafSums(wrong.arrays(), trees)
+    norm = np.linalg.norm(query.compute(shard)["sums"])
+    assert norm == pytest.approx(query.sensitivity(plan).norm)
+    # No noise would hide a NaN that only some rows meet.
+    with pytest.raises(UserError, match="damaged"):
+        LeafSums(trees | {"value": trees["value"] * np.nan}, trees).compute(shard)
+
+
+@pytest.mark.parametrize(("labels", "chance"), [("two_classes", 0.66), ("three_classes", 1.09)])
+def test_random_trees_learn_within_the_budget(federate, request, labels, chance):
+    outcome = federate(*request.getfixturevalue(labels), *PRIVATE, "data.drop=day")
+    forest = outcome.model.module.forest
+    assert (len(forest.entrances), forest.depth(), len(forest)) == (100, 4, 1500)
+    assert outcome.result["test"]["loss"] < chance
+    assert outcome.result["privacy"]["epsilon"] <= 8
