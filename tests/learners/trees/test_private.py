@@ -24,12 +24,13 @@ PRIVATE = "dp=record", "dp.epsilon=8", "rounds=10"
 
 @pytest.fixture(scope="module")
 def schemas(table):
-    """With two classes and with three, and the settings that read the table for each."""
+    """With two classes and with three, each with the settings of a private run."""
     found = []
     for label, other in ("fraud", "risk"), ("risk", "fraud"):
         read = [f"data.path={table}", f"data.label={label}", f"data.drop={other}", "model=trees"]
         exact = compose([*read, "rounds=1"])
-        found.append((read, coordinate(grid_for(exact), exact).model.spec.agreed))
+        schema = coordinate(grid_for(exact), exact).model.spec.agreed
+        found.append((compose([*read, *PRIVATE, "num_clients=4"]), schema))
     return found
 
 
@@ -64,8 +65,8 @@ def only(population, rows):
 def test_no_unit_moves_the_leaf_sums_beyond_their_sensitivity(
     schemas, labels, unit, clip, splits, scale, seed
 ):
-    read, schema = schemas[labels]
-    run = compose([*read, f"dp={unit}", "dp.epsilon=1", f"dp.clip={clip}", "num_clients=4"])
+    run, schema = schemas[labels]
+    run = run.but(dp=run.dp.but(name=unit, clip=clip))
     plan, population = Plan(settings=run, run="r", agreed=schema), load_population(run)
     random = np.random.default_rng(seed)
     query = LeafSums(*(any_forest(random, schema, splits, scale).arrays() for _ in range(2)))
@@ -80,10 +81,9 @@ def test_no_unit_moves_the_leaf_sums_beyond_their_sensitivity(
 
 
 def test_a_row_can_reach_the_sensitivity_and_a_poisoned_forest_is_refused(schemas):
-    read, schema = schemas[0]
-    run = compose([*read, *PRIVATE])
+    run, schema = schemas[0]
     plan, population = Plan(settings=run, run="r", agreed=schema), load_population(run)
-    shard = Shard("all", plan, only(population, np.arange(1)), range(2))
+    shard = Shard("all", plan, only(population, np.arange(1)), range(4))
     trees = any_forest(np.random.default_rng(0), schema, 20, 0.0).arrays()
     wrong = Forest.empty(np.array([-50.0 if shard.examples.labels[0] else 50.0]))
     query = LeafSums(wrong.arrays(), trees)
