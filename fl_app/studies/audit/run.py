@@ -10,11 +10,13 @@ from fl_app.errors import UserError
 from fl_app.folder import write_config, write_json
 from fl_app.inference.model import Model
 from fl_app.learners.learner import learner_class
+from fl_app.learners.trees.learner import TreeLearner
 from fl_app.log import log
 from fl_app.protocol.counting import encoder_of
 from fl_app.runtimes.local import MAX_SITES, LocalGrid, grid_for
 from fl_app.server.run import coordinate
 from fl_app.studies.audit.differencing import Differencing
+from fl_app.studies.audit.labels import LabelReading
 from fl_app.studies.audit.members import memberships
 from fl_app.studies.audit.wiretap import Listener, tapped_grid
 from fl_app.studies.audit.word_attacks import WordAttacks
@@ -80,10 +82,11 @@ def _arm(settings: Settings, references: list[Model], length: int | None) -> dic
     population = load_population(settings)
     hashes_words = isinstance(encoder_of(settings), NgramEncoder | WordEncoder)
     differencing = Differencing(population)
-    listeners: list[Listener] = [differencing]
-    sites = len(grid_for(settings).contexts)
+    label_reading = LabelReading(population)
+    listeners: list[Listener] = [differencing, label_reading]
+    by_site = hashes_words or learner_class(settings) is TreeLearner
+    sites = min(population.clients, MAX_SITES) if by_site else len(grid_for(settings).contexts)
     if hashes_words:
-        sites = min(population.clients, MAX_SITES)
         word_attacks = WordAttacks(sites)
         listeners.append(word_attacks)
     outcome = coordinate(tapped_grid(sites, listeners), settings)
@@ -94,10 +97,11 @@ def _arm(settings: Settings, references: list[Model], length: int | None) -> dic
         "epsilon": settings.dp.epsilon,
         "unit": "row" if population.rows.cases is None else "case",
         "cases_are_clients": population.cases_are_clients,
-        "sites": sites if hashes_words else None,
+        "sites": sites if by_site else None,
         "words_per_text": length,
         "run": outcome.result,
         "words": recoveries(word_attacks, model, population, length) if hashes_words else [],
         "differencing": differencing.result(),
+        "labels": label_reading.result(model),
         "membership": memberships(model, references, population),
     }
