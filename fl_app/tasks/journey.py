@@ -22,6 +22,7 @@ from fl_app.tasks.task import Rows, labels_of
 # The key in `Rows.inputs` of the outcome that the events so far have settled, or -1. No feature.
 SETTLED = "SETTLED"
 _IDLE_DAYS = 30
+_FEWEST_CASES = 10  # fewer say nothing about how cases end
 _RESOURCES = ("org:resource", "org:group", "org:role", "resource")  # often numbers, but codes
 
 
@@ -120,10 +121,10 @@ class Journey(EventEncoder):
         if self.predict == "next":
             answers = labels.next_activities(events, is_open)
             if self.inputs != "basic":  # for the map
-                inputs[DURATION] = events.waits() if events.dated else events.clock
+                inputs[DURATION] = events.waits
         elif self.predicts_time:
             to_next = self.predict == "time_to_next"
-            days = events.waits() if to_next else labels.remaining_times(events, is_open)
+            days = events.waits if to_next else labels.remaining_times(events, is_open)
             inputs[DURATION], answers = days, durations.spans(days)
         elif self.outcome:
             answers = labels.reaches(events, is_open, self.outcome, self.ends)
@@ -137,6 +138,7 @@ class Journey(EventEncoder):
         """(cases,): whether each case is still running. Only to `find` them do we compare cases."""
         if self.ends:
             return open_cases.without_end(events, self.ends)
+        find = find and len(events.lasts) >= _FEWEST_CASES
         if not (events.dated and (find or cutoff)):
             return np.zeros(len(events.lasts), bool)
         exported = open_cases.export_day(events, cutoff)

@@ -180,6 +180,8 @@ class EventEncoder(TableTask):
         parts = [inputs.activity_features(latest, positions, self.vocabulary(schema))]
         if agreed.dated:
             parts.append(inputs.time_features(rows))
+        if self.inputs == "full":
+            parts.append(inputs.room(len(rows), len(self.vocabulary(schema))))
         usual = schema.cached("usual", lambda: _usual_indicators(schema))
         return Events.of(self._features(rows, schema), usual, *parts)
 
@@ -229,8 +231,8 @@ def current_classes(rows: Rows, schema: Schema) -> np.ndarray:
     return np.append(order, other)[places(hashes[order], rows[HISTORY][:, 0])]
 
 
-def _usual_indicators(schema: Schema) -> tuple[int, ...]:
-    """The indicators of the values that fill more than half of their column."""
+def _usual_indicators(schema: Schema) -> np.ndarray:
+    """For each indicator, and last for none, whether its value fills most of its column."""
     columns = columns_of(schema).values()
     shares = [share for column in columns for share in column.shares[: len(column.levels)]]
-    return tuple(place for place, share in enumerate(shares) if share > 0.5)
+    return np.array([*shares, 0.0]) > 0.5

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fl_app.tasks.encoders.cells import places
+from fl_app.tasks.encoders.cells import blocks, places
 from fl_app.tasks.events.log import DAY, EventLog, hash_activities
 from fl_app.tasks.examples import Features
 from fl_app.tasks.rows import Rows
@@ -58,8 +58,11 @@ class Vocabulary:
 def history_inputs(events: EventLog, history: int) -> dict[str, np.ndarray]:
     """The latest activities and the position of each event."""
     hashes = hash_activities(events.activities.categories)[events.activities.codes]
-    latest = [np.roll(hashes, back) * (events.steps >= back) for back in range(history)]
-    return {HISTORY: np.stack(latest, axis=1), POSITION: events.steps.astype(np.float32)}
+    latest = np.zeros((len(events), history), np.uint32)
+    for back in range(min(history, len(events))):
+        latest[back:, back] = hashes[: len(events) - back]
+    latest[events.steps[:, None] < np.arange(history)] = 0
+    return {HISTORY: latest, POSITION: events.steps.astype(np.float32)}
 
 
 def time_inputs(events: EventLog) -> dict[str, np.ndarray]:
@@ -67,7 +70,8 @@ def time_inputs(events: EventLog) -> dict[str, np.ndarray]:
     if not events.dated:
         return dict.fromkeys((CLOCK, GAP, AGE), events.clock)
     age = events.clock - events.clock[events.firsts][events.cases]
-    return {CLOCK: events.clock, GAP: np.roll(events.waits(), 1), AGE: age}
+    gap = np.concatenate([[np.nan], events.waits[:-1]])
+    return {CLOCK: events.clock, GAP: gap, AGE: age}
 
 
 def event_numbers(rows: Rows) -> np.ndarray:
@@ -86,7 +90,8 @@ def joined(*parts: Features) -> Features:
     for part in parts:
         hot.append(np.where(part.hot == part.indicators, np.int32(indicators), part.hot + first))
         first += part.indicators
-    return Features(np.hstack([part.numbers for part in parts]), np.hstack(hot), indicators)
+    numbers = np.concatenate([part.numbers for part in parts], axis=1)
+    return Features(numbers, np.concatenate(hot, axis=1), indicators)
 
 
 def activity_features(
@@ -95,10 +100,16 @@ def activity_features(
     """The position, and an indicator for each activity at each place of `history` (N, places)."""
     indicators = history.shape[1] * len(vocabulary)
     hot = np.empty(history.shape, np.int32)
-    for back, hashes in enumerate(history.T):
-        numbers = vocabulary.numbers(hashes)
-        hot[:, back] = np.where(numbers < 0, indicators, back * len(vocabulary) + numbers)
+    firsts = np.arange(history.shape[1], dtype=np.int32) * len(vocabulary)
+    for block in blocks(history.shape[1], len(history)):
+        numbers = vocabulary.numbers(history[:, block])
+        hot[:, block] = np.where(numbers < 0, indicators, firsts[block] + numbers)
     return Features(np.log1p(positions)[:, None] - 1, hot, indicators)
+
+
+def room(rows: int, width: int) -> Features:
+    """Indicators that are never on."""
+    return Features(np.empty((rows, 0), np.float32), np.empty((rows, 0), np.int32), width)
 
 
 def time_features(rows: Rows) -> Features:
@@ -123,9 +134,9 @@ class Events:
     scaled: slice  # where those indicators stand in a row
 
     @classmethod
-    def of(cls, attributes: Features, usual: tuple[int, ...], *others: Features) -> "Events":
-        """`usual` are indicators that most events share. They stay off, as they tell little."""
-        hot = np.where(np.isin(attributes.hot, usual), attributes.indicators, attributes.hot)
+    def of(cls, attributes: Features, usual: np.ndarray, *others: Features) -> "Events":
+        """`usual` marks the indicators that most events share. They tell little, and stay off."""
+        hot = np.where(usual[attributes.hot], attributes.indicators, attributes.hot)
         squares = np.square(attributes.numbers).sum(axis=1) + (hot < attributes.indicators).sum(1)
         scales = _shortening(squares)
         numbers = attributes.numbers * scales[:, None]
@@ -159,11 +170,9 @@ class WithCounts:
 
     @classmethod
     def of(cls, events: Events, rows: Rows, vocabulary: Vocabulary) -> "WithCounts":
-        """Add the counts to the features of these rows."""
-        nothing = np.empty((len(rows), 0), np.int32)
-        room = Features(nothing.astype(np.float32), nothing, len(vocabulary))
+        """From the features of these rows, whose last indicators are `room` for the counts."""
         return cls(
-            events=replace(events, features=joined(events.features, room)),
+            events=events,
             activities=vocabulary.numbers(rows.inputs[HISTORY][:, 0]),
             lasts=event_numbers(rows),
             lengths=np.minimum(rows[POSITION] + 1, WINDOW).astype(np.int16),

@@ -15,7 +15,8 @@ NO_AND_YES = ("no", "yes")
 def next_activities(events: EventLog, is_open: np.ndarray) -> pd.Categorical:
     """What follows each event. Nobody knows that yet for the last event of an open case."""
     names = [*events.activities.categories, END]
-    following = np.roll(events.activities.codes.astype(np.int32), -1)
+    following = np.empty(len(events), np.int32)
+    following[:-1] = events.activities.codes[1:]
     following[events.lasts] = np.where(is_open, -1, len(names) - 1)
     return categorical(following, names)
 

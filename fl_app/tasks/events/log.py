@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from fl_app.config.data import Data
+from fl_app.data.columns import column_key
+from fl_app.data.contracts import contracts_of
 from fl_app.data.conventions import Evidence
 from fl_app.data.events import activities
 from fl_app.data.labels import categories, class_indices, label_key, merge_classes
@@ -40,12 +42,12 @@ class EventLog:
     @cached_property
     def firsts(self) -> np.ndarray:
         """(cases,): each case's first event."""
-        return np.flatnonzero(np.diff(self.cases, prepend=-1))
+        return np.flatnonzero(_changes(self.cases))
 
     @cached_property
     def lasts(self) -> np.ndarray:
         """(cases,): each case's last event."""
-        return np.flatnonzero(np.diff(self.cases, append=-1))
+        return np.append(self.firsts, len(self))[1:] - 1
 
     @cached_property
     def steps(self) -> np.ndarray:
@@ -72,9 +74,13 @@ class EventLog:
         """Whether an event, or an earlier one of its case, is marked."""
         return marked[self.latest(marked)]
 
+    @cached_property
     def waits(self) -> np.ndarray:
         """The days until the case's next event; NaN after its last."""
-        waits = np.diff(self.clock, append=np.nan)
+        if not self.dated:
+            return self.clock
+        waits = np.empty(len(self))
+        waits[:-1] = self.clock[1:] - self.clock[:-1]
         waits[self.lasts] = np.nan
         return waits
 
@@ -91,9 +97,9 @@ def read_events(frame: pd.DataFrame, data: Data, where: str) -> EventLog:
     positions = usable[np.lexsort((order[usable], owner[usable], case.codes[usable]))]
     ids, order = case.codes[positions], order[positions]
 
-    new_id = np.diff(ids, prepend=-1) != 0
-    starts = new_id | (np.diff(owner[positions], prepend=-1) != 0)
-    shared = len(np.unique(ids[starts & ~new_id]))
+    new_id = _changes(ids)
+    starts = new_id | _changes(owner[positions])
+    shared = len(set(ids[starts & ~new_id].tolist()))
     if shared:
         log.warning("%s: %s case ids occur at several clients, as a case each.", where, shared)
     _point_out_ties(positions, order, starts, where)
@@ -123,6 +129,13 @@ def hash_activities(names: Iterable[str]) -> np.ndarray:
     return hash_texts(map(label_key, names)).astype(np.uint32) | np.uint32(1)
 
 
+def _changes(values: np.ndarray) -> np.ndarray:
+    """Whether each value differs from the one before. The first does."""
+    changes = np.ones(len(values), bool)
+    changes[1:] = values[1:] != values[:-1]
+    return changes
+
+
 def _order(frame: pd.DataFrame, data: Data, where: str) -> np.ndarray:
     if data.order is None:
         return np.arange(len(frame), dtype=float)
@@ -134,6 +147,9 @@ def _clock(
 ) -> np.ndarray:
     """The order as days since 1970, if it holds dates or Unix times."""
     if data.order is not None and len(order):
+        (contract,) = contracts_of(data, [column_key(data.order)])
+        if contract.kind == "date":
+            return order
         some = frame if len(frame) <= _GLANCE else frame.iloc[positions[:_GLANCE]]
         with Evidence().collected():  # these cells have been counted already
             _, columns = read_cells(some, [data.order], data, "data.order", where)
@@ -151,7 +167,7 @@ def _point_out_ties(
 ) -> None:
     """The file's order settles ties, which is no help where it does not follow time."""
     within_case = ~starts[1:]
-    ties = int((np.diff(order) == 0)[within_case].sum())
+    ties = int((order[1:] == order[:-1])[within_case].sum())
     if ties and (np.diff(positions) < 0)[within_case].any():
         log.warning(
             "%s is not listed oldest first, yet %d events that tie in data.order keep its order; "

@@ -8,7 +8,6 @@ from fl_app.tasks.events.log import EventLog
 
 # Learning a false end does more harm than missing a true one, so a small chance is enough.
 _OPEN_FROM = 0.05
-_FEWEST_CASES = 10  # fewer say nothing about how cases end
 _LAST_EVENTS = 0.999  # the quantile of the times that is the log's end, whatever a stray date says
 
 
@@ -39,9 +38,7 @@ def likely_to_go_on(events: EventLog, exported: float) -> np.ndarray:
     that for the last activity alone, and that one on the whole log's.
     """
     lasts = events.lasts
-    if len(lasts) < _FEWEST_CASES:
-        return np.zeros(len(lasts), bool)
-    silences = events.waits()
+    silences = events.waits.copy()
     silences[lasts] = np.maximum(exported - events.clock[lasts], 0)
     went_on = np.ones(len(events), bool)
     went_on[lasts] = False
