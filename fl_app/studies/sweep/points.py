@@ -56,6 +56,7 @@ class Space:
         for overrides in grid:
             try:
                 point = self.point(overrides)
+                _let_the_learner_check(point.settings)
                 points.setdefault(point.settings.overrides, (overrides, point))
             except UserError as error:
                 problems.setdefault(str(error), []).append(self.name(overrides))
@@ -66,6 +67,15 @@ class Space:
             ]
             raise UserError("\n".join(lines[:_PROBLEMS_SHOWN]))
         return list(points.values())
+
+
+def _let_the_learner_check(settings: Settings) -> None:
+    """Only where a strategy could clash with the run, since this imports PyTorch."""
+    may_clash = settings.secure_sum or settings.dp.on or settings.stragglers
+    if settings.runtime != "deployment" and (may_clash or settings.strategy.target):
+        from fl_app.learners.learner import learner_class
+
+        learner_class(settings).check(settings)
 
 
 def refuse_unused(overrides: Sequence[str], points: Sequence[Point]) -> None:

@@ -162,6 +162,20 @@ def test_fedper_equals_a_plain_loop_and_scores_each_client_with_its_own_layers(f
     assert run.outcome.result["test"]["loss"] == pytest.approx(np.average(losses, weights=tested))
 
 
+def test_each_round_trains_at_the_rate_of_the_schedule(federate):
+    run = ByHand(federate, "client.schedule=linear")
+    x = flat(run.network)
+    for rate, cohort in zip([0.2, 0.15, 0.1, 0.05], run.cohorts, strict=True):
+        trained = []
+        for client in cohort:
+            y = x
+            for _ in range(3):
+                y = y - rate * run.gradient(y, client)
+            trained.append(y)
+        x = run.mean(trained, cohort)
+    torch.testing.assert_close(flat(run.outcome.model.module), x, atol=1e-5, rtol=0)
+
+
 def opposed_clients():
     """Two clients whose labels follow one column in opposite ways."""
     x = np.random.default_rng(0).normal(size=(2, 400))
@@ -292,3 +306,9 @@ def test_scaffold_beats_fedavg_on_the_fedprox_papers_data(federate):
 
     gains = [late_accuracy("scaffold", seed) - late_accuracy("fedavg", seed) for seed in range(5)]
     assert np.mean(gains) > 0.02
+
+
+def test_a_sweep_refuses_a_clash_before_its_first_run(cli, tmp_path):
+    sweep = "train", "-m", "strategy=fedavg,scaffold", "dp=client", "dp.epsilon=4", "output=sweep"
+    assert "At strategy=scaffold: The privacy" in cli(*sweep, fails=True)
+    assert not (tmp_path / "sweep").exists()
