@@ -63,6 +63,8 @@ data:
 split:
   validation: 0.1
   test: 0.2
+  validation_from: null
+  test_from: null
 
 partition:
   name: null

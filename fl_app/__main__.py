@@ -22,6 +22,7 @@ COMMANDS = {
     "serve": "run a deployment's server from its kit",
     "site": "run one site from its kit, on its own file",
     "check": "ask the sites whether they allow a run, without training",
+    "approve": "at a site, show and accept a run that waits for its owner",
     "status": "show a deployment's sites and runs, or a site's budget and model",
     "stop": "stop a deployed run, or a site",
 }

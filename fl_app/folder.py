@@ -79,11 +79,21 @@ def drafted(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+        _sync_folder(path.parent)
     except OSError as error:
         raise write_error(path, error) from None
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def _sync_folder(folder: Path) -> None:
+    """Without this, a power cut can undo a rename."""
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
 
 
 @contextmanager

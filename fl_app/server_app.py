@@ -51,9 +51,11 @@ def main(grid: Grid, context: Context) -> None:
 
 
 def _for_flwr_run(grid: Grid, config: UserConfig) -> None:
+    from fl_app.runtimes.flower import deployed
+
     print_log()
     with _logging_mistakes():
-        settings = with_folder(_compose(config))
+        settings = with_folder(_compose(config, deployed.is_deployment(grid)))
         result = _train(grid, config, settings)
     for name, value in summary(result).items():
         log.info("%s: %s", name, value)
@@ -102,10 +104,12 @@ def _logging_mistakes() -> Iterator[None]:
         raise
 
 
-def _compose(config: UserConfig) -> Settings:
+def _compose(config: UserConfig, is_deployment: bool) -> Settings:
     overrides = [f"{name}={config[key]}" for key, name in _SHORTCUTS.items() if config[key] != ""]
     try:
         overrides += shlex.split(str(config["overrides"]))
     except ValueError as error:
         raise UserError(f"Cannot split the overrides: {error}.") from None
+    if is_deployment:  # which brings its own default for dp
+        overrides.append("runtime=deployment")
     return compose(overrides, base=None)

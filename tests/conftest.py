@@ -111,6 +111,7 @@ def banks(tmp_path, samples, monkeypatch):
             "data.path": str(samples / "banks" / f"{name}.csv"),
             "data.label": "fraud",
             "folder": str(tmp_path / name),
+            "require-dp": False,
         }
         for name in ("alder", "birch", "cedar")
     ]

@@ -2,23 +2,35 @@
 fl-app provision add=NAME [key=FILE.pub] [kit=kits/server]
 fl-app provision revoke=NAME [kit=kits/server]
 
-Write a kit for the server and one for each site, or add or revoke a site later. task, data.* and
-share_risk=COLUMN go into each site's config. With key=, the site keeps its own private key.
-docs/deployment.md is the walk-through.
+Write a kit for the server and one for each site, or add or revoke a site later. task, data.*,
+share_risk=COLUMN, require-dp=false, max-epsilon=20 and approve-runs=true go into each site's
+config. With key=, the site keeps its own private key. docs/deployment.md is the walk-through.
 
   fl-app provision server=fl.example.org sites=alder,birch,cedar task=fraud data.label=fraud
 """
 
 from pathlib import Path
+from typing import Any
+
+from pydantic import Field
 
 from fl_app.commands import terminal
 from fl_app.commands.arguments import options
 from fl_app.config.compose import names
 from fl_app.config.data import SHARED_ROLES, Tag, tagged
+from fl_app.config.frozen import Frozen, Positive
+from fl_app.config.validation import checked
 from fl_app.deployment import kits
 
 _ROLES = dict.fromkeys([*SHARED_ROLES, *tagged(Tag.NARROWS)])
 _PRESET = "task", "share_risk", *(f"data.{role}" for role in _ROLES)
+_POLICY = "require-dp", "max-epsilon", "approve-runs", "require_dp", "max_epsilon", "approve_runs"
+
+
+class _Policy(Frozen):
+    require_dp: bool | None = Field(None, serialization_alias="require-dp")
+    max_epsilon: Positive | None = Field(None, serialization_alias="max-epsilon")
+    approve_runs: bool | None = Field(None, serialization_alias="approve-runs")
 
 
 def main(arguments: list[str]) -> None:
@@ -29,13 +41,15 @@ def main(arguments: list[str]) -> None:
     elif "revoke" in asked:
         _revoke(options(arguments, ["revoke"], ["kit"]))
     else:
-        _provision(options(arguments, ["server"], ["sites", "output", *_PRESET]))
+        _provision(options(arguments, ["server"], ["sites", "output", *_PRESET, *_POLICY]))
 
 
 def _provision(given: dict[str, str]) -> None:
     output = Path(given.get("output") or "kits").expanduser().absolute()
     sites = names(given.get("sites", ""))
-    preset = {key: given[key] for key in _PRESET if key in given}
+    preset: dict[str, Any] = {key: given[key] for key in _PRESET if key in given}
+    policy = {key.replace("-", "_"): given[key] for key in _POLICY if key in given}
+    preset |= checked(_Policy, policy).model_dump(exclude_none=True)
     kits.provision(output, given["server"], sites, preset)
     terminal.say(f"The kits are in {output}. Each holds a private key, so send it securely.")
     starts = [(f"{name}:", f"{name}/start FILE") for name in sites]

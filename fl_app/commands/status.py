@@ -67,6 +67,8 @@ def _show_site(status: dict[str, Any]) -> None:
         "budget": _budget(status["budget"]),
         "model": f"{status['model']} (run {status['model_run']})" if status["model"] else "none",
     }
+    for waiting in status["pending"]:
+        rows["waiting"] = f"a run, because {waiting['reason']}; see fl-app approve"
     terminal.show_table(rows.items())
     runs = [
         (run["run"], run["task"], run["dp"], run["status"], "yes" if run["model"] else "no")
@@ -80,8 +82,6 @@ def _show_site(status: dict[str, Any]) -> None:
 def _budget(budget: dict[str, Any]) -> str:
     spent = [f"epsilon {value:.3g} under dp={unit}" for unit, value in budget["spent"].items()]
     text = f"spent {' and '.join(spent) or 'nothing'}"
-    if budget["limit"] is None:
-        return f"{text}; no limit"
     return f"{text}; {budget['left']:.3g} of {budget['limit']:g} left"
 
 

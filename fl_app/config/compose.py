@@ -50,6 +50,9 @@ def compose(
     folder = literals.get("resume") or literals.get("init") or literals.get("public_schema")
     earlier = read_config(Path(folder)) if folder else None
     for_hydra = _with_implied_task(for_hydra, literals, earlier)
+    chooses_dp = "dp" in typed or "dp.name" in typed or literals.get("resume")
+    if typed.get("runtime") == "deployment" and not chooses_dp:
+        for_hydra = ["dp=record", *for_hydra]
     model = ModelChoice.of(for_hydra, config_dir, earlier)
     values = _values(model, for_hydra, literals, config_dir)
     values["overrides"] = ["--config-dir", config_dir, *overrides] if config_dir else overrides

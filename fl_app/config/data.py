@@ -49,6 +49,8 @@ class Reading(Frozen):
     rename: Pairs = ()
     relabel: Pairs = ()
     lacks: Annotated[Names, BeforeValidator(items)] = ()
+    # No setting: a site that lists no columns sets it, so that a JSON key cannot carry a secret.
+    common_keys_only: bool = Field(False, exclude=True)
 
 
 class Data(Reading):

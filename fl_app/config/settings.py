@@ -3,6 +3,7 @@
 They share one light module so that a mistake is reported before PyTorch is imported.
 """
 
+from datetime import date
 from pkgutil import resolve_name
 from typing import Annotated, Any, Literal, Self
 
@@ -61,8 +62,30 @@ class ModelSettings(Component):
 
 
 class SplitShares(Frozen):
+    """Which rows validate and which test."""
+
     validation: Fraction
     test: Fraction
+    # With `data.time`, where each split starts: a date, or a number for a column of numbers.
+    validation_from: float | date | None = None
+    test_from: float | date | None = None
+
+    @property
+    def is_declared(self) -> bool:
+        """Whether declared times take the place of the shares."""
+        return self.test_from is not None
+
+    @property
+    def starts(self) -> list[float]:
+        """The declared times, with a date as days since 1970."""
+        given = [start for start in (self.validation_from, self.test_from) if start is not None]
+        return [(s - date(1970, 1, 1)).days if isinstance(s, date) else s for s in given]
+
+    @property
+    def is_in_order(self) -> bool:
+        """Whether both times are declared and the test's is the later, or neither is."""
+        starts = self.starts
+        return not starts or (len(starts) == 2 and starts[0] < starts[1])
 
 
 class Partition(Frozen):
@@ -217,11 +240,12 @@ class Settings(Frozen):
             "the privacy accounting does not cover stragglers, dropouts or attack.share": (
                 dp.on and (self.stragglers or self.dropouts or self.attack.share)
             ),
-            "patience and threshold.* are tuned on exact validation figures, which dp forbids": (
-                dp.on
-                and (
-                    self.patience or self.threshold.alert_rate or self.threshold.false_positive_rate
-                )
+            "patience waits on exact validation metrics, which dp forbids": dp.on and self.patience,
+            "give split.validation_from and split.test_from together, the earlier first": (
+                not self.split.is_in_order
+            ),
+            "split.validation_from and split.test_from need data.time": (
+                self.split.is_declared and not self.data.time and self.runtime != "deployment"
             ),
             "with partition._target_ one row moves others between clients, which voids dp": (
                 dp.on and self.partition.target
@@ -229,8 +253,9 @@ class Settings(Frozen):
             "client.momentum is for client.optimizer=sgd; the others have their own": (
                 self.client.momentum and self.client.optimizer != "sgd"
             ),
-            "with data.time one row moves others between splits, which voids dp": (
-                dp.on and self.data.time and not self.data.entity
+            "with data.time one row moves others between splits, which voids dp; declare "
+            "split.validation_from and split.test_from": (
+                dp.on and self.data.time and not (self.data.entity or self.split.is_declared)
             ),
             "init already brings a schema; leave out public_schema": (
                 self.init and self.public_schema not in (None, self.init)
@@ -250,6 +275,10 @@ class Settings(Frozen):
         timed = data.entity or data.amount or data.counterparty or data.label_delay
         here = self.runtime != "deployment"  # sites may name their own roles
         return {
+            "data.label_delay, and data.entity under dp, settle the split themselves; leave out "
+            "split.validation_from and split.test_from": (
+                self.split.is_declared and (data.label_delay or (data.entity and self.dp.on))
+            ),
             "data.entity, data.amount, data.counterparty and data.label_delay need data.time": (
                 timed and not data.time and here
             ),

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import date
 from itertools import chain, islice
@@ -16,9 +17,11 @@ from fl_app.data import grids
 from fl_app.data.delimited import detect_encoding, read_delimited, read_lines
 from fl_app.data.xes import read_xes
 from fl_app.errors import UserError
+from fl_app.log import log
 
 MAX_CELLS = 2_000_000_000
 _CELLS_AT_ONCE = 2**22
+_COMMON_KEY_SHARE = 0.1  # of the rows
 
 Frames = Iterator[pd.DataFrame]
 
@@ -70,7 +73,17 @@ def read_json(path: Path, reading: Reading) -> Frames:
     """An object on each line, or one array of objects."""
     encoding = reading.encoding or detect_encoding(path)
     # A first pass finds the keys that only some records have.
-    names = list(dict.fromkeys(chain.from_iterable(_records(path, encoding, quiet=True))))
+    held = Counter(chain.from_iterable(_records(path, encoding, quiet=True)))
+    names = list(held)
+    if reading.common_keys_only:
+        least = _COMMON_KEY_SHARE * max(held.values(), default=0)
+        names = [name for name in names if held[name] >= least]
+        if len(names) < len(held):
+            log.warning(
+                "%s keys that few rows have are left out, as a key may itself be a secret; list "
+                "in data.columns all that may be used.",
+                len(held) - len(names),
+            )
     grids.check_width(len(names))
     records = _records(path, encoding, quiet=False)
     while names and (batch := list(islice(records, grids.batch_rows(len(names))))):

@@ -26,6 +26,7 @@ _LETTERS = {"y": True, "n": False, "t": True, "f": False}
 _MINUS_ONE = "-1"
 _ANSWERS = TRUTH | _LETTERS | {_MINUS_ONE: False}
 
+_OPPOSITES = (("no", "yes"), ("false", "true"), ("ham", "spam"))
 _NEVER_A_CLASS = ("#n/a", "<na>", "\\n")
 _ZERO_DECIMALS = re.compile(r"^(-?\d+)[.,](?:00?|0{4,})$")  # three zeros may be a thousand
 _FLOAT_ID = re.compile(r"^(-?[0-9]+)\.0$")
@@ -141,6 +142,16 @@ def is_yes_or_no(classes: Iterable[str]) -> bool:
     """Whether the names say which class is the positive one. -1 often marks the outliers."""
     keys = set(map(label_key, classes))
     return _are_answers(keys) and _MINUS_ONE not in keys
+
+
+def with_opposite(classes: tuple[str, ...]) -> tuple[str, ...]:
+    """A lone class such as `no`, with the one that goes without saying."""
+    if len(classes) != 1:
+        return classes
+    for pair in _OPPOSITES:
+        if label_key(classes[0]) in pair:
+            return pair
+    return ("0", "1") if is_yes_or_no(classes) else classes
 
 
 def check_classes(labels: pd.Categorical, column: str) -> None:

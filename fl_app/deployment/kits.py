@@ -1,5 +1,6 @@
 """The folders that set up a deployment: one for the server and one for each site."""
 
+import json
 import os
 import re
 import tomllib
@@ -15,7 +16,7 @@ from filelock import FileLock, Timeout
 from fl_app.deployment import authority
 from fl_app.errors import UserError
 
-FORMAT = 1
+FORMAT = 2
 PORT = 8443
 PROCESS_FILE = "process"  # in state/, with the id of the process that holds the kit
 _ADDRESS = re.compile(r"(?P<host>[a-z\d][a-z\d.-]*|\[[a-f\d:]+\])(:(?P<port>\d{1,5}))?", re.A)
@@ -40,8 +41,9 @@ server = "{address}"
 {preset}
 # Limits that the server cannot lift. docs/deployment.md explains every key.
 # data.columns = "amount,hour"
-# require-dp = true
-# max-epsilon = 8
+# max-epsilon = 20  # the privacy budget of all runs together
+# approve-runs = true  # every run waits for `fl-app approve`
+# require-dp = false  # also join runs without differential privacy
 """
 
 _START = """\
@@ -71,7 +73,7 @@ WantedBy=multi-user.target
 """
 
 
-def provision(output: Path, address: str, sites: Sequence[str], preset: dict[str, str]) -> None:
+def provision(output: Path, address: str, sites: Sequence[str], preset: dict[str, Any]) -> None:
     """Write all kits. `preset` holds the keys that each site's config starts with."""
     host, port = _split_address(address)
     server = output / "server"
@@ -104,6 +106,7 @@ def add(server: Path, name: str, own_key: Path | None = None) -> Path:
     preset = _dotted_toml(config.get("site", {}))
     text = _SITE.format(format=FORMAT, name=name, address=config["address"], preset=preset)
     files = {"site.toml": text.encode(), "ca.crt": (server / "ca.crt").read_bytes()}
+    files["ledger.json"] = json.dumps({"format": FORMAT, "runs": {}}).encode()
     if own_key:
         public = authority.read_public_key(own_key)
         if public in map(authority.read_public_key, server.glob("sites/*.pub*")):
@@ -149,8 +152,10 @@ def read_config(kit: Path, role: str) -> dict[str, Any]:
         raise UserError(f"{kit} is not a {role}'s kit ({path.name}: {error.strerror}).") from None
     except ValueError as error:
         raise UserError(f"Cannot read {path}: {error}.") from None
-    if config.get("format") != FORMAT:
-        raise UserError(f"{path} has format {config.get('format')}; this version reads {FORMAT}.")
+    if config.get("format") not in (1, FORMAT):
+        raise UserError(
+            f"{path} has format {config.get('format')}; this version reads 1 and {FORMAT}."
+        )
     addresses = ["address", "listen"] if role == "server" else ["server"]
     for key in addresses:
         parts = _ADDRESS.fullmatch(str(config.get(key, "")).lower())

@@ -14,7 +14,7 @@ from fl_app.errors import UserError
 from fl_app.folder import write_json
 from fl_app.log import log, log_event, log_facts
 from fl_app.node.handler import write_scorecard
-from fl_app.node.site import records
+from fl_app.node.site.identity import own_fingerprint
 from fl_app.node.site.ledger import Ledger
 from fl_app.node.site.policy import Site
 from fl_app.protocol import wire
@@ -33,7 +33,9 @@ def run_site(kit: Path, config: dict[str, Any]) -> None:
         authority.check_certificate(kit / "ca.crt")
         key = authority.read_private_key(kit / "site.key")
         log.info("%s", site.try_file())
+        log.info("%s", site.describe())
         log.info("%s", Ledger.load(site).describe(site.delta))
+        log.info("Its fingerprint, for the other sites' owners, is %s.", own_fingerprint(site))
         latest_facts.keep(latest_facts.of_site(state))
         log_facts(config=config | {"folder": str(site.folder.absolute())})
         services.bypass_proxy()
@@ -99,7 +101,7 @@ class _Answerer:
         except (KeyError, TypeError, ValueError):
             return _Run(None)
         log_event(f"Run {plan.run} has started, for task={plan.settings.task.name}.", run=plan.run)
-        return _Run(records.run_folder(self._site, plan))
+        return _Run(self._site.run_folder(plan.run))
 
     def _close_ended_runs(self) -> None:
         for run_id, run in list(self._runs.items()):

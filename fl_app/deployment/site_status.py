@@ -17,7 +17,10 @@ _NOT_POLICY = {"format", "name", "server", "folder", "data"}
 
 def status(kit: Path) -> dict[str, Any]:
     """The policy is that of the running site, or else of site.toml."""
-    from fl_app.node.site import records  # these load the models, which `stop` does not need
+    from fl_app.node.site import (
+        approvals,
+        records,
+    )  # these load the models, which `stop` does not need
     from fl_app.node.site.ledger import Ledger
     from fl_app.node.site.policy import Site
 
@@ -27,10 +30,10 @@ def status(kit: Path) -> dict[str, Any]:
     if not config:
         config = {"data.path": "?"} | kits.node_config(kit)  # no file is read here
     site = Site.from_config(config, 0)
-    spent = Ledger.load(site).spent(site.delta)
-    left = None
-    if site.max_epsilon:
-        left = max(0.0, site.max_epsilon - sum(spent.values()))
+    ledger = Ledger.load(site)
+    spent = ledger.spent(site.delta)
+    left = max(0.0, site.max_epsilon - ledger.total(site.delta))
+    waiting = approvals.pending(site.folder)
     current = known.get("run") if running else None
     latest = site.folder / records.LATEST
     return {
@@ -41,6 +44,7 @@ def status(kit: Path) -> dict[str, Any]:
         "trouble": known.get("trouble") if running else None,
         "policy": site.model_dump(mode="json", exclude=_NOT_POLICY),
         "budget": {"limit": site.max_epsilon, "delta": site.delta, "spent": spent, "left": left},
+        "pending": [waiting.model_dump(mode="json")] if waiting else [],
         "runs": [_describe(folder, current) for folder in sorted(site.folder.glob("runs/*/"))],
         "model": str(latest) if latest.exists() else None,
         "model_run": latest.resolve().name if latest.exists() else None,

@@ -7,14 +7,15 @@ from typing import cast
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, RecordDict
 
-from fl_app.config.data import Data, Tag, tagged
 from fl_app.errors import UserError
 from fl_app.log import log, print_log
+from fl_app.node import greeting
 from fl_app.node.personal import save_personal_models
 from fl_app.node.release import release
-from fl_app.node.site import ledger, records
-from fl_app.node.site.policy import Site, shared_classes
-from fl_app.privacy import masking
+from fl_app.node.site import approvals, ledger, limits, records
+from fl_app.node.site.identity import signing_key
+from fl_app.node.site.policy import Site
+from fl_app.privacy import masking, signing
 from fl_app.protocol import wire
 from fl_app.protocol.messages import (
     Ask,
@@ -25,7 +26,6 @@ from fl_app.protocol.messages import (
     Request,
     code_hash,
 )
-from fl_app.protocol.query import Arrays
 from fl_app.protocol.shard import Shard
 from fl_app.protocol.store import CLIENTS_FOLDER
 from fl_app.tasks.population import load_population, remember
@@ -46,6 +46,8 @@ def answer(message: Message, context: Context) -> Message:
     name = config.get("name", f"node {context.node_id}")
     try:
         return _answer(message, context, Site.from_config(config, context.node_id))
+    except approvals.AwaitsApproval as waiting:
+        return Message(Error(Fault.UNAPPROVED, str(waiting)), reply_to=message)
     except Refusal as refusal:
         reason = f"{name} refuses: {str(refusal).removesuffix('.')}."
         log.error("%s", reason)
@@ -86,11 +88,10 @@ def _answer(message: Message, context: Context, site: Site | None) -> Message:
         raise Refusal(f"this node's fl-app ({code_hash()}) is not the server's; install the same")
     ask = Ask(message.metadata.message_type)
     plan, request, arrays = wire.read(message)
-    shard = _site_shard(plan, site, ask) if site else _simulated_shard(plan, context, ask)
-
     if ask == Ask.HELLO:
-        hello = ConfigRecord({"json": _hello(shard, context, site).model_dump_json()})
+        hello = ConfigRecord({"json": _hello(plan, request, context, site).model_dump_json()})
         return Message(RecordDict({"hello": hello}), reply_to=message)
+    shard = _admitted_shard(plan, site, ask) if site else _simulated_shard(plan, context, ask)
     if ask == Ask.DELIVER:
         save_personal_models(shard, arrays, request.margin)
         if site:
@@ -101,19 +102,11 @@ def _answer(message: Message, context: Context, site: Site | None) -> Message:
     key = _masking_key(request, context)
     if key is None:
         return Message(Error(Fault.NO_KEY, "no key for this sum"), reply_to=message)
-    reply = _sum(shard, request, arrays, site, key)
+    if site and request.round:
+        log.info("Training round %s of %s.", request.round, plan.settings.rounds)
+    reply = release(shard, request, arrays, site, key)
     record = ArrayRecord({name: Array(array) for name, array in reply.items()})
     return Message(RecordDict({"arrays": record}), reply_to=message)
-
-
-def _sum(shard: Shard, request: Request, arrays: Arrays, site: Site | None, key: bytes) -> Arrays:
-    if site:
-        for call in request.queries:
-            site.check_query(call.target)
-        if request.round:
-            log.info("Training round %s of %s.", request.round, shard.plan.settings.rounds)
-    queries = [wire.decode(call, arrays) for call in request.queries]
-    return release(queries, shard, request, site, key)
 
 
 def _masking_key(request: Request, context: Context) -> bytes | None:
@@ -133,6 +126,16 @@ def _log_failure(error: Exception) -> None:
         log.error("%s", line)
 
 
+def _admitted_shard(plan: Plan, site: Site, ask: Ask) -> Shard:
+    """The site's shard, if its owner and its limits allow the run."""
+    limits.check_settings(site, plan.settings)
+    identity = signing.public_key(signing_key(site))
+    approvals.admit(site, plan, identity, begin=ask != Ask.HELLO)
+    shard = _site_shard(plan, site, ask)
+    limits.check_exact_sums(site, shard)
+    return shard
+
+
 def _site_shard(plan: Plan, site: Site, ask: Ask) -> Shard:
     settings = site.apply(plan.settings)
     if ask == Ask.HELLO:
@@ -144,9 +147,11 @@ def _site_shard(plan: Plan, site: Site, ask: Ask) -> Shard:
     if guessed_text and not site.data.text:
         site.check_columns([guessed_text])
     clients = range(population.clients)
-    key = site.name, plan, population
-    folder = records.run_folder(site, plan) / CLIENTS_FOLDER
-    return remember("site shard", key, lambda: Shard(site.name, plan, population, clients, folder))
+    key = plan, population, site.folder
+    folder = site.run_folder(plan.run) / CLIENTS_FOLDER
+    return remember(
+        f"shard of {site.name}", key, lambda: Shard(site.name, plan, population, clients, folder)
+    )
 
 
 def _simulated_shard(plan: Plan, context: Context, ask: Ask) -> Shard:
@@ -162,23 +167,18 @@ def _simulated_shard(plan: Plan, context: Context, ask: Ask) -> Shard:
     return shards[index]
 
 
-def _hello(shard: Shard, context: Context, site: Site | None) -> Hello:
+def _hello(plan: Plan, request: Request, context: Context, site: Site | None) -> Hello:
+    if site and site.name not in plan.peers:
+        site.apply(plan.settings)
+        if not (site.approve_runs or plan.peers):
+            _site_shard(plan, site, Ask.HELLO)  # so that `fl-app check` finds a faulty file
+        return greeting.first_hello(site)
     key = masking.new_key()
-    context.state["masks"] = ConfigRecord({"key": key, "counter": 0})
-    settings, dataset = shard.plan.settings, shard.population.dataset
-    classes, roles = dataset.classes, dataset.roles.but(path=None)
+    public = masking.public_key(key).hex()
     if site:
-        roles = Data(**roles.model_dump(include=set(tagged(Tag.MODEL))))
-        # Under DP even a name tells too much.
-        secret = settings.dp.on or settings.data.classes
-        classes = () if secret else shared_classes(shard.population)
-    return Hello(
-        name=shard.name,
-        nodes=None if site else int(context.node_config["num-partitions"]),
-        clients=len(shard.clients),
-        trainers=len(shard.trainers),
-        columns=dataset.rows.columns,
-        classes=classes,
-        roles=roles,
-        key=masking.public_key(key).hex(),
-    )
+        hello = greeting.signed_hello(site, _admitted_shard(plan, site, Ask.HELLO), request, public)
+    else:
+        nodes = int(context.node_config["num-partitions"])
+        hello = greeting.simulated_hello(_simulated_shard(plan, context, Ask.HELLO), nodes, public)
+    context.state["masks"] = ConfigRecord({"key": key, "counter": 0})
+    return hello

@@ -1,57 +1,91 @@
 """The one way by which numbers leave a node."""
 
+import io
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from fl_app.errors import UserError
-from fl_app.node.site import ledger
+from fl_app.folder import write_atomically
+from fl_app.node.site import ledger, limits
 from fl_app.node.site.policy import Site
 from fl_app.privacy import masking
 from fl_app.privacy.accounting import Release
 from fl_app.privacy.noise import noised
 from fl_app.protocol import wire
-from fl_app.protocol.messages import Plan, Refusal, Request
+from fl_app.protocol.messages import Plan, QueryCall, Refusal, Request
 from fl_app.protocol.query import Arrays, Query, Sensitivity
 from fl_app.protocol.shard import Shard
 
 
 def release(
-    queries: Sequence[Query], shard: Shard, request: Request, site: Site | None, key: bytes
+    shard: Shard, request: Request, arrays: Arrays, site: Site | None, key: bytes
 ) -> Arrays:
-    """The node's reply to some queries, under the site's policy and ledger, noise and masks.
+    """The node's reply to a request, under the site's policy and ledger, noise and masks.
 
-    `sum` is all their summed arrays end to end. `site` is None in a simulation, and `key` is the
-    node's private masking key.
+    `sum` is all its queries' summed arrays end to end. `site` is None in a simulation, and `key`
+    is the node's private masking key.
     """
     plan = shard.plan
-    _check_masks(queries, plan, request, site)
-    sensitivities = [_sensitivity(query, plan) for query in queries]
-    if site and not all(query.diagnostic for query in queries):
-        costs = [Release(plan.noise, s.rate) for s in sensitivities if s and plan.noise]
-        ledger.charge(site, plan, costs)
+    if site:
+        limits.check_roster(site, plan, request)
+        for call in request.queries:
+            site.check_query(call.target)
+    queries = [wire.decode(call, arrays) for call in request.queries]
+    _check_masks(queries, plan, request)
 
     reply: Arrays = {}
     vectors = []
-    for number, (query, sensitivity) in enumerate(zip(queries, sensitivities, strict=True)):
-        shapes = query.shapes(plan)
-        if site and plan.settings.dp.on and query.diagnostic:
-            vectors.append(np.zeros(wire.size(shapes)))
-            continue
-        answer = query.compute(shard)
-        vector = wire.pack(answer, shapes)
-        if sensitivity and plan.noise:
-            vector = noised(vector, plan.noise * sensitivity.norm * math.sqrt(plan.noise_share))
-        vectors.append(vector)
-        reply |= {f"{number}.{name}": answer[name] for name in query.unsummed}
-    reply["sum"] = _masked(np.concatenate(vectors), request, key)
+    for number, query in enumerate(queries):
+        if plan.settings.dp.on and not query.diagnostic:
+            kept = _kept_answer(site, plan, request.queries[number], arrays, query)
+            vectors.append(_private_answer(query, shard, site, kept))
+        elif plan.settings.dp.on and site:
+            vectors.append(np.zeros(wire.size(query.shapes(plan))))
+        else:
+            if site and not query.diagnostic:
+                ledger.charge(site, plan, [])  # which counts the run among those without DP
+            answer = query.compute(shard)
+            vectors.append(wire.pack(answer, query.shapes(plan)))
+            reply |= {f"{number}.{name}": answer[name] for name in query.unsummed}
+    reply["sum"] = np.concatenate(vectors)
+    if request.roster:
+        reply["sum"] = _masked(reply["sum"], request, key, wire.digest(plan, request, arrays))
     return reply
 
 
-def _check_masks(queries: Sequence[Query], plan: Plan, request: Request, site: Site | None) -> None:
-    if site and not request.roster and not site.allow_unmasked:
-        raise Refusal("it sends nothing unmasked unless its config has allow-unmasked = true")
+def _private_answer(query: Query, shard: Shard, site: Site | None, kept: Path | None) -> np.ndarray:
+    """The packed answer with this node's share of the noise, charged before it is computed."""
+    plan = shard.plan
+    multiplier, sensitivity = _mechanism(query, plan)
+    if kept and kept.exists():
+        return np.load(kept)
+    if site:
+        limits.check_noise(multiplier, sensitivity)
+        cost = Release(multiplier, sensitivity.rate, held_out=sensitivity.held_out)
+        ledger.charge(site, plan, [cost])
+    exact = wire.pack(query.compute(shard), query.shapes(plan))
+    vector = noised(exact, multiplier * sensitivity.norm * math.sqrt(plan.noise_share))
+    if kept:
+        content = io.BytesIO()
+        np.save(content, vector)
+        write_atomically(kept, content.getvalue())
+    return vector
+
+
+def _kept_answer(
+    site: Site | None, plan: Plan, call: QueryCall, arrays: Arrays, query: Query
+) -> Path | None:
+    """Where a site keeps its answer to this very question, put to these very sites."""
+    if not (site and query.remembered):
+        return None
+    question = wire.digest(plan, Request(queries=(call,)), arrays)
+    return site.run_folder(plan.run) / f"answer-{question.hex()[:32]}.npy"
+
+
+def _check_masks(queries: Sequence[Query], plan: Plan, request: Request) -> None:
     if plan.settings.secure_sum and len(request.roster) != len(plan.trainers):
         raise Refusal("the sum does not cover all the sites of the run")
     protected = request.roster or plan.settings.dp.on
@@ -59,25 +93,20 @@ def _check_masks(queries: Sequence[Query], plan: Plan, request: Request, site: S
         raise Refusal("the secure sum and dp allow only sums, not each client's own arrays")
 
 
-def _sensitivity(query: Query, plan: Plan) -> Sensitivity | None:
-    """What the query's noise is scaled to. None if it gets no noise."""
-    dp = plan.settings.dp
-    if not dp.on or query.diagnostic:
-        return None
+def _mechanism(query: Query, plan: Plan) -> tuple[float, Sensitivity]:
+    """The noise multiplier, and what it multiplies."""
     sensitivity = query.sensitivity(plan)
     if sensitivity is None:
-        name = type(query).__name__
-        raise Refusal(f"{name} declares no sensitivity, so it cannot run under dp={dp.name}")
+        name, dp = type(query).__name__, plan.settings.dp.name
+        raise Refusal(f"{name} declares no sensitivity, so it cannot run under dp={dp}")
     if plan.noise is None:
         raise Refusal("the run claims dp but asks for a sum without noise")
-    return sensitivity
+    return plan.noise, sensitivity
 
 
-def _masked(vector: np.ndarray, request: Request, key: bytes) -> np.ndarray:
-    if not request.roster:
-        return vector
+def _masked(vector: np.ndarray, request: Request, key: bytes, context: bytes) -> np.ndarray:
     roster = [bytes.fromhex(public) for public in request.roster]
     try:
-        return masking.mask(vector, key, roster, request.counter)
+        return masking.mask(vector, key, roster, context)
     except UserError as error:  # its wording is fixed, and the remedy is the server's
         raise Refusal(str(error)) from None

@@ -1,16 +1,24 @@
-"""What noise costs in epsilon, and how much noise a budget needs, by Rényi DP (Mironov 2017)."""
+"""What noise costs in epsilon, and how much noise a budget needs.
 
-from collections.abc import Callable, Iterable
-from functools import lru_cache
+The accounting is by privacy loss distributions (Doroshenko et al., Connect the Dots, PETS 2022),
+against adding or removing one protected unit. dp_accounting is imported on demand: it takes most
+of a second, which runs without DP need not spend.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache, reduce
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from fl_app.config.settings import Dp, Frozen
 from fl_app.errors import UserError
 
-# Whole orders have a closed form. The series for the others is slow, and logs when it fails.
-_ORDERS = (*range(2, 17), 18, 20, 23, 26, 30, 35, 40, 48, 64, 96, 128, 256, 512)
-_LEAST_NOISE = 0.1
-_MOST_NOISE = 1e4
+LEAST_NOISE = 0.3  # less protects nothing, and is slow to account for
+_MOST_NOISE = 2.0**14
+_GRID = 0.002  # the step of the privacy loss; a coarser one only overstates epsilon
+_NEGLIGIBLE = 1e-13  # a delta
 
 
 class Release(NamedTuple):
@@ -19,6 +27,10 @@ class Release(NamedTuple):
     multiplier: float
     rate: float = 1.0
     times: int = 1
+    # Whether it reads only validation and test rows, of units that have no training rows.
+    held_out: bool = False
+    # Each time, the chance that noise alone lifts a name that one unit holds over its threshold.
+    delta: float = 0.0
 
 
 class Noise(Frozen):
@@ -34,16 +46,34 @@ class Noise(Frozen):
 
 
 def epsilon(releases: Iterable[Release], delta: float) -> float:
-    """Against adding or removing one protected unit."""
-    return float(_accountant().compose(_event(releases)).get_epsilon(delta))
+    """Of one run. A unit is either trained on or held out, so the dearer of the two counts."""
+    releases = tuple(releases)
+    delta_left = delta - _threshold_delta(releases)
+    if delta_left <= 0:
+        return math.inf
+    return max(float(loss.get_epsilon_for_delta(delta_left)) for loss in _sides(releases))
+
+
+def total_epsilon(runs: Sequence[tuple[Release, ...]], delta: float) -> float:
+    """Of several runs, each of which may split the rows in its own way."""
+    if len(runs) == 1:
+        return epsilon(runs[0], delta)
+    delta_left = delta - sum(map(_threshold_delta, runs))
+    if delta_left <= 0:
+        return math.inf
+    return float(_all_runs(tuple(runs)).get_epsilon_for_delta(delta_left))
 
 
 @lru_cache
+def multiplier_for(budget: float, delta: float, times: int = 1) -> float:
+    """The noise at which this many sums over all units spend `budget`."""
+    return _calibrate(lambda multiplier: [Release(multiplier, times=times)], budget, delta)
+
+
 def schema_multiplier(dp: Dp, steps: int) -> float:
     """The noise at which the schema's counts alone would spend their share of epsilon."""
     assert dp.epsilon
-    budget = dp.epsilon * dp.schema_share
-    return _calibrate(lambda multiplier: [Release(multiplier, times=steps)], budget, dp.delta)
+    return multiplier_for(dp.epsilon * dp.schema_share, dp.delta, steps)
 
 
 @lru_cache
@@ -52,43 +82,95 @@ def training_noise(
 ) -> Noise:
     """The least noise at which the rounds, together with what is spent, keep to the budget."""
     assert dp.epsilon
+    on_training_rows = [release for release in spent if not release.held_out]
 
     def releases(multiplier: float) -> list[Release]:
-        return [*spent, Release(multiplier, rate, rounds * steps)]
+        return [*on_training_rows, Release(multiplier, rate, rounds * steps)]
 
-    return Noise(multiplier=_calibrate(releases, dp.epsilon, dp.delta), rate=rate, steps=steps)
+    delta_left = dp.delta - _threshold_delta(spent)
+    return Noise(multiplier=_calibrate(releases, dp.epsilon, delta_left), rate=rate, steps=steps)
 
 
 def _calibrate(releases: Callable[[float], list[Release]], budget: float, delta: float) -> float:
     import dp_accounting
 
-    if epsilon(releases(_MOST_NOISE), delta) > budget:
+    def accountant() -> Any:
+        return dp_accounting.pld.PLDAccountant(value_discretization_interval=_GRID)
+
+    def event(multiplier: float) -> Any:
+        events = []
+        for release in releases(multiplier):
+            gaussian = dp_accounting.GaussianDpEvent(release.multiplier)
+            sampled = dp_accounting.PoissonSampledDpEvent(release.rate, gaussian)
+            events.append(dp_accounting.SelfComposedDpEvent(sampled, release.times))
+        return dp_accounting.ComposedDpEvent(events)
+
+    def fits(multiplier: float) -> bool:
+        return accountant().compose(event(multiplier)).get_epsilon(delta) <= target
+
+    target = budget * 0.999  # which leaves room for the small delta of a threshold
+    if not fits(_MOST_NOISE):
         raise UserError("No amount of noise keeps this run within dp.epsilon; raise it.")
-    if epsilon(releases(_LEAST_NOISE), delta) <= budget:
-        return _LEAST_NOISE
-    return dp_accounting.calibrate_dp_mechanism(
-        _accountant,
-        lambda multiplier: _event(releases(multiplier)),
-        budget,
-        delta,
-        dp_accounting.ExplicitBracketInterval(_LEAST_NOISE, _MOST_NOISE),
-        tol=1e-3,
+    # From above, since little noise is slow to account for.
+    enough, too_little = _MOST_NOISE, 4.0
+    while fits(too_little):
+        if too_little == LEAST_NOISE:
+            return LEAST_NOISE
+        enough, too_little = too_little, max(LEAST_NOISE, too_little / 2)
+    bracket = dp_accounting.ExplicitBracketInterval(math.log(too_little), math.log(enough))
+    found = dp_accounting.calibrate_dp_mechanism(
+        accountant, lambda log: event(math.exp(log)), target, delta, bracket, tol=1e-3
     )
+    return math.exp(found)
 
 
-def _accountant() -> Any:
-    import dp_accounting  # takes a second, which runs without DP need not spend
-
-    return dp_accounting.rdp.RdpAccountant(_ORDERS)
+def _threshold_delta(releases: Iterable[Release]) -> float:
+    return sum(release.delta * release.times for release in releases)
 
 
-def _event(releases: Iterable[Release]) -> Any:
-    import dp_accounting
+def _sides(releases: tuple[Release, ...]) -> list[Any]:
+    """The privacy loss of a unit that is trained on, and of one that is held out."""
+    return [
+        _composed(_loss(r.multiplier, r.rate, r.times) for r in releases if r.held_out == held_out)
+        for held_out in (False, True)
+    ]
 
-    events = []
-    for multiplier, rate, times in releases:
-        if times:
-            gaussian = dp_accounting.GaussianDpEvent(multiplier)
-            sampled = dp_accounting.PoissonSampledDpEvent(rate, gaussian)
-            events.append(dp_accounting.SelfComposedDpEvent(sampled, times))
-    return dp_accounting.ComposedDpEvent(events)
+
+@lru_cache(maxsize=16)
+def _all_runs(runs: tuple[tuple[Release, ...], ...]) -> Any:
+    return _composed(map(_dearer_side, runs))
+
+
+@lru_cache(maxsize=256)
+def _dearer_side(releases: tuple[Release, ...]) -> Any:
+    """A privacy loss whose delta is, at every epsilon, the larger of the two sides'."""
+    from dp_accounting.pld import pld_pmf, privacy_loss_distribution
+
+    sides = _sides(releases)
+    if not any(release.held_out for release in releases):
+        return sides[0]
+    reach = max(side.get_epsilon_for_delta(_NEGLIGIBLE) for side in sides)
+    last = math.ceil(min(reach, 100) / _GRID) + 1
+    epsilons = np.arange(-last, last + 1) * _GRID
+    deltas = np.max([side.get_delta_for_epsilon(epsilons) for side in sides], axis=0).clip(0, 1)
+    masses = pld_pmf.create_pmf_pessimistic_connect_dots_fixed_gap(_GRID, -last, last, deltas)
+    return privacy_loss_distribution.PrivacyLossDistribution(masses)
+
+
+@lru_cache(maxsize=64)
+def _loss(multiplier: float, rate: float, times: int) -> Any:
+    from dp_accounting.pld import privacy_loss_distribution
+
+    if not times:
+        return privacy_loss_distribution.identity(_GRID)
+    once = privacy_loss_distribution.from_gaussian_mechanism(
+        multiplier, sampling_prob=rate, value_discretization_interval=_GRID
+    )
+    return once.self_compose(times)
+
+
+def _composed(losses: Iterable[Any]) -> Any:
+    from dp_accounting.pld import privacy_loss_distribution
+
+    nothing = privacy_loss_distribution.identity(_GRID)
+    return reduce(lambda total, loss: total.compose(loss), losses, nothing)

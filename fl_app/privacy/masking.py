@@ -5,6 +5,7 @@ without its recovery from drop-outs: a sum covers the whole roster or is repeate
 """
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
@@ -18,10 +19,13 @@ SCALE = 2.0**26  # rounding errors of 100 nodes stay below 1e-6
 
 
 def new_key() -> bytes:
+    """A private X25519 key."""
     return X25519PrivateKey.generate().private_bytes_raw()
 
 
+@lru_cache(maxsize=128)
 def public_key(key: bytes) -> bytes:
+    """The public half of a key."""
     return X25519PrivateKey.from_private_bytes(key).public_key().public_bytes_raw()
 
 
@@ -30,27 +34,39 @@ def limit(nodes: int) -> float:
     return 2.0**63 / SCALE / nodes * (1 - 1e-9)
 
 
-def mask(values: np.ndarray, key: bytes, roster: Sequence[bytes], counter: int) -> np.ndarray:
-    """`values` as uint64 under this node's masks. Never use a key and a counter twice."""
+def mask(values: np.ndarray, key: bytes, roster: Sequence[bytes], context: bytes) -> np.ndarray:
+    """`values` as uint64 under this node's masks. Never use a key and a context twice.
+
+    The masks cancel only if all nodes have the same `context`.
+    """
     own = public_key(key)
     if own not in roster or len(set(roster)) != len(roster) or len(roster) < 2:
         raise UserError("A secure sum needs this node and at least one other, each listed once.")
     if not (np.abs(values) < limit(len(roster))).all():
         raise UserError(
             f"A value is beyond the secure sum's range of ±{limit(len(roster)):.3g}, so training "
-            "has probably diverged; lower client.lr."
+            "has probably diverged; lower the learning rate."
         )
     masked = np.rint(values * SCALE).astype(np.int64).view(np.uint64)
-    private, zeros = X25519PrivateKey.from_private_bytes(key), bytes(masked.nbytes)
-    context = b"fl-app secure sum" + counter.to_bytes(8) + b"".join(sorted(roster))
+    zeros = bytes(masked.nbytes)
+    info = b"fl-app secure sum" + context + b"".join(sorted(roster))
     for other in set(roster) - {own}:
-        shared = private.exchange(X25519PublicKey.from_public_bytes(other))
-        stream_key = HKDF(SHA256(), 32, salt=None, info=context).derive(shared)
-        stream = Cipher(algorithms.AES(stream_key), modes.CTR(bytes(16))).encryptor().update(zeros)
-        (np.add if own < other else np.subtract)(masked, np.frombuffer(stream, "<u8"), out=masked)
+        stream_key = HKDF(SHA256(), 32, salt=None, info=info).derive(_shared_secret(key, other))
+        cipher = Cipher(algorithms.AES(stream_key), modes.CTR(bytes(16)))
+        stream = np.frombuffer(cipher.encryptor().update(zeros), "<u8")
+        if own < other:
+            masked += stream
+        else:
+            masked -= stream
     return masked
 
 
 def unmask(parts: Iterable[np.ndarray]) -> np.ndarray:
     """The total of every node's values."""
     return np.asarray(sum(parts)).view(np.int64) / SCALE
+
+
+@lru_cache(maxsize=4096)  # every pair of the 64 nodes that one process may simulate
+def _shared_secret(key: bytes, other: bytes) -> bytes:
+    private = X25519PrivateKey.from_private_bytes(key)
+    return private.exchange(X25519PublicKey.from_public_bytes(other))

@@ -2,7 +2,7 @@
 
 import hashlib
 from enum import IntEnum, StrEnum
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ class Fault(IntEnum):
 
     REFUSED = 1001  # asking again would not help
     NO_KEY = 1002  # the node has restarted, or has seen this counter before
+    UNAPPROVED = 1003  # the site waits for its owner
 
 
 class Refusal(UserError):
@@ -37,17 +38,22 @@ class Refusal(UserError):
 
 
 class Hello(Frozen):
-    """All that a node tells in the clear."""
+    """All that a node tells in the clear.
+
+    A site fills in only the first four fields until it has accepted the run's manifest.
+    """
 
     name: str
     nodes: int | None  # how many nodes a simulation has; None from a site with its own data
-    clients: int
-    trainers: int  # the clients that can be sampled
-    columns: tuple[str, ...]
-    classes: tuple[str, ...]
-    roles: Data
-    left_out: tuple[str, ...] = Field((), exclude_if=lambda names: not names)  # identifiers, trends
-    key: str  # the public masking key, in hex
+    identity: str = ""  # a site's public signing key, in hex
+    min_count: int = 1  # the least `task.min_count` that a site accepts without DP
+    clients: int = 1
+    trainers: int = 1  # the clients that can be sampled
+    columns: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+    roles: Data = Data()
+    key: str = ""  # the public masking key, in hex
+    signature: str = ""  # of that key and the manifest
 
 
 class Plan(Frozen):
@@ -57,6 +63,7 @@ class Plan(Frozen):
     run: str = Field(pattern=r"^\w[\w-]*$")  # names a folder at each site, and survives a resume
     trainers: dict[str, int] = Field(default={})  # by node; clients are numbered in this order
     folder: str | None = None  # in a simulation, the `Shard.folder` of every node
+    peers: dict[str, str] = Field(default={})  # in a deployment, each site's public signing key
     agreed: Schema | None = None
     noise: Positive | None = None  # under DP, the noise's deviation over a query's sensitivity
 
@@ -76,6 +83,11 @@ class Plan(Frozen):
         settings = self.settings.but(data=data, overrides=(), **dict.fromkeys(_SERVER_PATHS))
         folder = None if self.settings.runtime == "deployment" else self.folder
         return self.but(settings=settings, folder=folder).model_dump_json()
+
+    @cached_property
+    def digest(self) -> bytes:
+        """A hash of a plan that a node has received."""
+        return hashlib.sha256(self.model_dump_json().encode()).digest()
 
     def first_trainer(self, node: str) -> int:
         """The federation-wide number of a node's first client."""
@@ -109,10 +121,13 @@ class Request(Frozen):
     """What one message asks."""
 
     queries: tuple[QueryCall, ...] = ()
+    names: bool = False  # whether a greeted site should name its common classes
+    clients: bool = False  # and, under dp=client, its noised number of clients
     round: int = 0  # for the node's log; 0 outside training
     margin: float = 0.0  # the threshold of a delivered model
     renews: str | None = Field(None, pattern=r"^\w[\w-]*$")  # the run that gets new shared risk
     roster: tuple[str, ...] = ()  # the public keys of a secure sum
+    signatures: tuple[str, ...] = ()  # of each of those keys, by its site
     counter: int = 0  # rises with each sum, so that no mask is used twice
 
 

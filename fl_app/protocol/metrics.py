@@ -38,13 +38,10 @@ class Scores:
         """From logits (N, classes) and class indices (N,)."""
         classes = logits.shape[1]
         by_class = np.nan_to_num(logits.T.astype(np.float64, order="C")).clip(-1e30, 1e30)
-        true = by_class[labels, np.arange(len(labels))]
-        top = by_class.max(axis=0)
-        losses = np.log(np.exp(by_class - top).sum(axis=0)) + (top - true)
+        losses, ranks = row_losses(by_class.T, labels)
         loss = losses.clip(max=MAX_LOSS).sum()
         if not np.isfinite(logits).all():
             loss = MAX_LOSS * len(labels)  # huge, yet within the range of a masked sum
-        ranks = (by_class > true).sum(axis=0)
         head = [len(labels), loss, (ranks < 3).sum()]
         if classes == 2:
             cells = labels * bins + margin_bins(by_class[1] - by_class[0], bins)
@@ -143,6 +140,15 @@ class Scores:
             "auc": float(np.trapezoid(true, false)) / (positives * negatives),
             "average_precision": np.diff(true) @ precision / positives,
         }
+
+
+def row_losses(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For finite logits (N, classes): each row's loss, and how many classes outrank its own."""
+    by_class = logits.T
+    true = by_class[labels, np.arange(len(labels))]
+    top = by_class.max(axis=0)
+    losses = np.log(np.exp(by_class - top).sum(axis=0)) + (top - true)
+    return losses, (by_class > true).sum(axis=0)
 
 
 def score_rows(

@@ -18,6 +18,7 @@ class Sensitivity(NamedTuple):
 
     norm: float  # the L2 norm over all the answer's arrays together
     rate: float = 1.0  # each unit's chance of being in the secret sample that `compute` draws
+    held_out: bool = False  # whether it reads only units that have no training rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,8 @@ class Query(ABC):
     # Whether the answer only informs the user and never shapes the model. Under DP a site then
     # answers with zeros, and a simulation with exact values that lie outside the budget.
     diagnostic: ClassVar[bool] = False
+    # Whether a site under DP keeps its noised answer, so that asking again costs nothing.
+    remembered: ClassVar[bool] = False
     # Arrays whose rows are passed on one by one, which neither the secure sum nor DP allows.
     unsummed: ClassVar[tuple[str, ...]] = ()
 

@@ -1,5 +1,7 @@
 """Queries and their answers in the form in which they travel."""
 
+import hashlib
+import json
 import math
 from collections.abc import Sequence
 from dataclasses import fields
@@ -63,6 +65,16 @@ def read(message: Message) -> tuple[Plan, Request, Arrays]:
     request = Request.model_validate_json(cast(str, asked["request"]))
     record = message.content.array_records.get("arrays", ArrayRecord())
     return plan, request, {key: array.numpy() for key, array in record.items()}
+
+
+def digest(plan: Plan, request: Request, arrays: Arrays) -> bytes:
+    """A hash of all that a message asks. The plan holds the manifest, and the arrays the model."""
+    hashed = hashlib.sha256(plan.digest)
+    layout = [(key, array.dtype.str, array.shape) for key, array in sorted(arrays.items())]
+    hashed.update(json.dumps([request.model_dump_json(), layout]).encode())
+    for key in sorted(arrays):
+        hashed.update(arrays[key].tobytes())
+    return hashed.digest()
 
 
 def size(shapes: Shapes) -> int:

@@ -14,6 +14,7 @@ from fl_app.runtimes.flower.identity import SERVER_ID, act_as_server, set_messag
 from fl_app.tasks.population import load_population
 
 MAX_SITES = 64  # masking costs the square of the number of nodes
+_DP_SITES = 16  # with more, the sum would have at most 3% less noise
 
 
 class LocalGrid(Grid):
@@ -68,12 +69,13 @@ def grid_for(settings: Settings) -> LocalGrid:
     """One node is fastest. Under the secure sum each site needs its own."""
     if settings.num_nodes:
         return LocalGrid(settings.num_nodes)
-    if not settings.secure_sum:
+    masked_by_dp = settings.secure_sum is None and settings.dp.on
+    if not (settings.secure_sum or masked_by_dp):
         return LocalGrid(1)
     population = load_population(settings)
     if population.cases_are_clients:
-        return LocalGrid(2)
-    return LocalGrid(min(population.clients, MAX_SITES))
+        return LocalGrid(1 if masked_by_dp else 2)
+    return LocalGrid(min(population.clients, _DP_SITES if masked_by_dp else MAX_SITES))
 
 
 def run(settings: Settings) -> None:

@@ -19,6 +19,8 @@ def check(grid: Grid, settings: Settings, sites: Mapping[int, str]) -> None:
     learner_class(settings).check(settings)
     federation = Federation(grid, Plan(settings=settings, run="check"), sites)
     objections = federation.nodes.objections()
+    if not any(objections.values()):
+        settle(federation, dry=True)
     for name, objection in objections.items():
         if objection:
             log_event(objection, logging.WARNING)
@@ -27,4 +29,3 @@ def check(grid: Grid, settings: Settings, sites: Mapping[int, str]) -> None:
     unready = [name for name, objection in objections.items() if objection]
     if unready:
         raise UserError(f"This run cannot start with {', '.join(unready)}.")
-    settle(federation)

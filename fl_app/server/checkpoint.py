@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import safetensors
 import safetensors.numpy
+from pydantic import Field
 
 from fl_app.config.settings import Frozen
 from fl_app.errors import UserError
@@ -27,10 +28,12 @@ class Agreement(Frozen):
 
     run: str
     trainers: dict[str, int]
+    peers: dict[str, str] = Field(default={})
     census: Census
     agreed: Schema
     spent: tuple[Release, ...]  # outside the rounds
     noise: Noise | None
+    scoring_noise: float | None = None  # the multiplier of the final scores, which are in `spent`
     map: dict[str, Any] | None = None  # of an event log; under DP it is paid for only once
 
 

@@ -33,7 +33,7 @@ class Federation(Parties):
         self.nodes = Nodes(grid, plan, sites)
         self.traffic = np.zeros(2)
         self.model_at: list[str] = []  # the sites that have saved the final model
-        self._attempts = 0  # each has masks of its own
+        self._sums_sent = 0  # each has masks of its own
         self._absent: list[str] = []  # from the last attempt
 
     def announce(self, plan: Plan) -> None:
@@ -43,12 +43,14 @@ class Federation(Parties):
     def ask(
         self, queries: Sequence[Query], node: str | None = None, round: int = 0
     ) -> list[Arrays]:
-        """Try until it works or the deadline passes. A noised sum is tried only once."""
+        """Try until it works or the deadline passes. A noised sum is sent only once."""
         settings = self.plan.settings
-        names = [node] if node else list(self.nodes.hellos)
-        needed = self._needed(queries, names)
+        noised = settings.dp.on and not all(query.diagnostic for query in queries)
         deadline = None
         while True:
+            names = [node] if node else list(self.nodes.hellos)
+            needed = self._needed(queries, names)
+            sent_before = self._sums_sent
             answers = self._attempt(queries, names, needed, round)
             if answers is not None:
                 return answers
@@ -57,10 +59,23 @@ class Federation(Parties):
             deadline = deadline or time.monotonic() + settings.deadline
             away = self.nodes.rejoin(names, needed, deadline)
             if away or time.monotonic() > deadline:
-                who = ", ".join(away or self._absent)
-                raise UserError(f"{who} did not answer within deadline={settings.deadline:g} s.")
-            if settings.dp.on and not all(query.diagnostic for query in queries):
+                self._go_on_without(away or self._absent)
+                deadline = None
+            if noised and self._sums_sent > sent_before:
                 raise SpentAttempt
+
+    def _go_on_without(self, names: list[str]) -> None:
+        """Under DP the other sites make up for the noise. An exact total would betray the gap."""
+        settings = self.plan.settings
+        who = ", ".join(names)
+        late = f"{who} did not answer within deadline={settings.deadline:g} s."
+        staying = {name: count for name, count in self.plan.trainers.items() if name not in names}
+        if not (settings.dp.on and self.nodes.deployed and len(staying) >= 2):
+            raise UserError(late)
+        log_event(f"{late} The run goes on with {', '.join(staying)}.", logging.WARNING)
+        self.nodes.drop(names)
+        self.announce(self.plan.but(trainers=staying))
+        self.nodes.introduce(Request())
 
     def deliver(self, state: Arrays, margin: float) -> None:
         """Give the sites the final model. One site's trouble does not cost the others their run."""
@@ -106,15 +121,19 @@ class Federation(Parties):
         """One exchange. None if too few nodes answered."""
         calls, arrays = wire.encode(queries)
         request = Request(queries=calls, round=round)
-        self._attempts += 1
-        if self.plan.settings.secure_sum:
-            roster = tuple(hello.key for hello in self.nodes.hellos.values())
-            request = request.but(roster=roster, counter=self._attempts)
         online = self.nodes.online(names)
         if len(online) < needed:
             self._note_absence([name for name in names if name not in online], {})
             return None
 
+        self._sums_sent += 1
+        if self.plan.settings.secure_sum:
+            hellos = self.nodes.hellos.values()
+            request = request.but(
+                roster=tuple(hello.key for hello in hellos),
+                signatures=tuple(hello.signature for hello in hellos),
+                counter=self._sums_sent,
+            )
         replies = self.nodes.send(online, Ask.SUM, request, arrays)
         final = [reply for reply in replies.values() if is_final(reply)]
         if len(names) - len(final) < needed:

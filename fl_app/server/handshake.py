@@ -1,50 +1,145 @@
 """The start of a run: who takes part, and whether the run can work with them."""
 
+from fl_app.config.compose import for_classes
+from fl_app.config.overrides import key_of
 from fl_app.config.settings import Settings
 from fl_app.config.validation import validate
+from fl_app.data.labels import merge_parties, with_opposite
 from fl_app.errors import UserError
 from fl_app.learners.learner import learner_class
+from fl_app.log import log
+from fl_app.privacy.accounting import Release
+from fl_app.privacy.introduction import clients_release, names_release
 from fl_app.protocol.census import Census, CountRows
+from fl_app.protocol.messages import Request
+from fl_app.server.checkpoint import Agreement
 from fl_app.server.federation import Federation
-from fl_app.tasks.dataset import check_columns
+from fl_app.tasks.parties import check_columns
 from fl_app.tasks.task import build
 
 
-def handshake(federation: Federation, before: dict[str, int] | None = None) -> Census:
+def handshake(federation: Federation, resumed: Agreement | None = None) -> Census:
     """Settle who takes part, and count their rows."""
-    settle(federation, before)
+    settle(federation, resumed)
     (answer,) = federation.ask([CountRows()])
     return Census(*answer["census"].tolist())
 
 
-def settle(federation: Federation, before: dict[str, int] | None = None) -> None:
-    """Find the nodes, and settle whether sums are masked. This asks for no sum.
+def settle(federation: Federation, resumed: Agreement | None = None, dry: bool = False) -> None:
+    """Find the nodes, and settle the plan's settings and roster. This asks for no sum.
 
-    A resumed run's nodes are checked against the trainers that it had `before`, ahead of any sum:
-    a total over other nodes would reveal the difference.
+    The nodes of a `resumed` run are checked against those that it had: a total over other nodes
+    would reveal the difference. A `dry` handshake spends no budget and waits for no approval.
     """
     nodes = federation.nodes
     nodes.gather()
-    settings = federation.plan.settings
-    trainers = {name: hello.trainers for name, hello in nodes.hellos.items()}
-    if settings.secure_sum is None:
-        settings = validate(settings.model_dump() | {"secure_sum": nodes.deployed})
-        learner_class(settings).check(settings)
+    settings = _for_these_nodes(federation)
+    federation.announce(federation.plan.but(settings=settings))
+    if nodes.deployed:
+        _check_deployment(settings)
+        peers = {name: hello.identity for name, hello in nodes.hellos.items()}
+        if resumed:
+            _check_same_sites(list(peers), resumed, settings)
+            peers = resumed.peers or peers
+        federation.announce(federation.plan.but(peers=peers))
+        nodes.introduce(Request() if resumed or dry else _introduction(settings), wait=not dry)
+    if not (resumed or dry):
+        _choose_model(federation)
 
-    # A simulation may move to another number of nodes, unless masks or noise are dealt per node.
-    per_node = nodes.deployed or settings.secure_sum or settings.dp.on
-    if before and per_node and trainers != before:
-        raise UserError(f"The run to resume had other nodes: {', '.join(before)}.")
+    check_columns({name: hello.columns for name, hello in nodes.hellos.items()})
+    federation.announce(federation.plan.but(trainers=_trainers(federation, resumed)))
+
+
+def held_labels(federation: Federation) -> tuple[str, ...]:
+    """The class names that the nodes have told."""
+    labels = merge_parties([hello.classes for hello in federation.nodes.hellos.values()])
+    if not (federation.nodes.deployed and _introduction(federation.plan.settings).names):
+        return labels
+    labels = with_opposite(labels)
+    if len(labels) < 2:
+        found = f'only "{labels[0]}" is' if labels else "no class is"
+        raise UserError(
+            f"A site names only its common classes, and {found} common enough; declare them, as "
+            "in data.classes=a,b."
+        )
+    return labels
+
+
+def introduction_cost(federation: Federation) -> list[Release]:
+    """What the sites of a new run have spent on their greetings."""
+    settings = federation.plan.settings
+    if not (federation.nodes.deployed and settings.dp.on):
+        return []
+    asked = _introduction(settings)
+    costs = [names_release(settings.dp)] if asked.names else []
+    return [*costs, clients_release(settings.dp)] if asked.clients else costs
+
+
+def _for_these_nodes(federation: Federation) -> Settings:
+    """With the secure sum settled, and the default `task.min_count` raised to the sites' floors."""
+    settings, hellos = federation.plan.settings, federation.nodes.hellos.values()
+    if settings.secure_sum is None:
+        masked = federation.nodes.deployed or (settings.dp.on and len(hellos) > 1)
+        settings = validate(settings.model_dump() | {"secure_sum": masked})
+        learner_class(settings).check(settings)
+    floor = max((hello.min_count for hello in hellos), default=1)
+    chosen = "task.min_count" in map(key_of, settings.overrides)
+    if settings.task.min_count < floor and not (chosen or settings.dp.on):
+        settings = settings.but(task=settings.task.but(min_count=floor))
+    return settings
+
+
+def _introduction(settings: Settings) -> Request:
+    """What a new run needs to hear from its sites."""
+    known = settings.data.classes or settings.public_schema or settings.init
+    names = not known and len(build(settings.task).own_classes) < 2
+    return Request(names=names, clients=settings.dp.name == "client")
+
+
+def _choose_model(federation: Federation) -> None:
+    """The default model depends on the number of classes."""
+    settings = federation.plan.settings
+    classes = settings.data.classes or held_labels(federation)
+    if federation.nodes.deployed and _introduction(settings).names:
+        listed = ", ".join(f'"{name}"' for name in classes[:10])
+        log.info(
+            "The sites have %s common classes: %s%s. To keep rarer ones, declare data.classes.",
+            *(len(classes), listed, ", ..." if len(classes) > 10 else ""),
+        )
+    suited = for_classes(settings, len(classes))
+    if suited != settings:
+        federation.announce(federation.plan.but(settings=suited))
+        if federation.nodes.deployed:  # the manifest has changed
+            federation.nodes.introduce(_introduction(settings))
+
+
+def _trainers(federation: Federation, resumed: Agreement | None) -> dict[str, int]:
+    settings, nodes = federation.plan.settings, federation.nodes
+    trainers = {name: hello.trainers for name, hello in nodes.hellos.items()}
+    if resumed and nodes.deployed and settings.dp.on:
+        return {name: resumed.trainers[name] for name in trainers}  # noised only once
+    # A simulation may move to another number of nodes, unless cohorts are drawn per node.
+    per_node = nodes.deployed or settings.dp.name == "client"
+    per_node = per_node or (settings.secure_sum and not settings.dp.on)
+    if resumed and per_node and trainers != resumed.trainers:
+        raise _other_nodes(resumed)
     training = [name for name, count in trainers.items() if count]
     if not training:
         raise UserError("No client has a training row; the data is too small.")
     if settings.secure_sum and len(training) < 2:
         raise UserError("A secure sum needs at least two nodes with training rows.")
-    if nodes.deployed:
-        _check_deployment(settings)
-    check_columns({name: hello.columns for name, hello in nodes.hellos.items()})
+    return trainers
 
-    federation.announce(federation.plan.but(settings=settings, trainers=trainers))
+
+def _check_same_sites(names: list[str], resumed: Agreement, settings: Settings) -> None:
+    """Under DP some may stay away."""
+    before = resumed.trainers.keys()
+    if not before >= set(names) or (len(names) < len(before) and not settings.dp.on):
+        raise _other_nodes(resumed)
+
+
+def _other_nodes(resumed: Agreement) -> UserError:
+    return UserError(f"The run to resume had other nodes: {', '.join(resumed.trainers)}.")
 
 
 def _check_deployment(settings: Settings) -> None:
@@ -52,6 +147,3 @@ def _check_deployment(settings: Settings) -> None:
         raise UserError("stragglers, dropouts and attack.share are for simulations only.")
     if settings.dp.name == "client" and not settings.secure_sum:
         raise UserError("In a deployment dp=client needs the secure sum.")
-    names_classes = settings.data.classes or len(build(settings.task).own_classes) >= 2
-    if settings.dp.on and not names_classes:
-        raise UserError("Under dp the sites keep their labels secret; declare data.classes=a,b.")

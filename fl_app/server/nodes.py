@@ -1,5 +1,6 @@
 """The nodes of a run: finding them, greeting them, and waiting for those that are away."""
 
+import logging
 import time
 from collections.abc import Iterable, Mapping
 from typing import cast
@@ -9,6 +10,7 @@ from flwr.serverapp import Grid
 
 from fl_app.data.labels import natural
 from fl_app.errors import UserError
+from fl_app.log import log_event
 from fl_app.protocol.messages import Ask, Fault, Hello, Plan, Request
 from fl_app.protocol.query import Arrays
 from fl_app.server.exchange import exchange
@@ -28,6 +30,7 @@ class Nodes:
         self._registered = registered
         self._ids: dict[str, int] = {}
         self.hellos: dict[str, Hello] = {}
+        self._told: set[str | None] = set()  # why sites wait for their owners
         self.announce(plan)
 
     def announce(self, plan: Plan) -> None:
@@ -50,6 +53,35 @@ class Nodes:
             if hello.clients:
                 self._ids[hello.name] = node
                 self.hellos[hello.name] = hello
+
+    def introduce(self, request: Request, wait: bool = True) -> None:
+        """Show the sites the run's manifest, and wait until each has accepted it."""
+        away = list(self.hellos)
+        with Wait() as waiting:
+            while True:
+                replies = self.send(self.online(away), Ask.HELLO, request, {})
+                for name, reply in replies.items():
+                    raise_if_final(reply)
+                    if not reply.has_error():
+                        self.hellos[name] = _hello(reply)
+                        away.remove(name)
+                if not away:
+                    return
+                reasons = [reply.error.reason for reply in replies.values() if _is_held(reply)]
+                if not wait or waiting.seconds > self._settings.deadline:
+                    late = f"{', '.join(away)} did not answer"
+                    deadline = f"within deadline={self._settings.deadline:g} s."
+                    raise UserError(" ".join(map(str, reasons or [late, deadline])))
+                for reason in set(reasons) - self._told:
+                    log_event(str(reason), logging.WARNING)
+                self._told.update(reasons)
+                waiting.on(away)
+                time.sleep(min(_REJOIN_SECONDS, self._settings.deadline))
+
+    def drop(self, names: Iterable[str]) -> None:
+        """Go on without these sites."""
+        for name in names:
+            del self.hellos[name], self._ids[name]
 
     def online(self, names: Iterable[str]) -> list[str]:
         """Those of these nodes that can be reached now."""
@@ -115,6 +147,10 @@ class Nodes:
             came = greeted.keys() or online
             away = sorted(self._registered[node] for node in self._registered.keys() - came)
             deadline = self._settings.deadline
+            if waited > deadline and self._settings.dp.on and away and 2 <= len(came) < expected:
+                log_event(f"The run starts without {', '.join(away)}.", logging.WARNING)
+                expected = len(came)
+                continue
             if waited > deadline:
                 few = f"Only {len(came)} of {expected or 'at least 2'} nodes came"
                 who = f"{', '.join(away)} did not come" if away else few
@@ -127,7 +163,8 @@ class Nodes:
         for node, hello in self._greet(nodes).items():
             if hello.name in self._ids:
                 self._ids[hello.name] = node
-                self.hellos[hello.name] = hello
+                known = self.hellos[hello.name]
+                self.hellos[hello.name] = known.but(key=hello.key, signature=hello.signature)
                 back.add(hello.name)
         return back
 
@@ -137,8 +174,7 @@ class Nodes:
             if reply.has_error():
                 raise_if_final(reply)
             else:
-                text = cast(str, reply.content.config_records["hello"]["json"])
-                hellos[node] = Hello.model_validate_json(text)
+                hellos[node] = _hello(reply)
         return hellos
 
     def _online_ids(self) -> set[int]:
@@ -153,6 +189,14 @@ class Nodes:
             sites |= {node: name for name, node in self._ids.items()}
         timeout = self._settings.timeout
         return exchange(self._grid, nodes, ask, self._plan_text, request, arrays, timeout, sites)
+
+
+def _hello(reply: Message) -> Hello:
+    return Hello.model_validate_json(cast(str, reply.content.config_records["hello"]["json"]))
+
+
+def _is_held(reply: Message) -> bool:
+    return reply.has_error() and reply.error.code == Fault.UNAPPROVED
 
 
 def is_final(reply: Message) -> bool:

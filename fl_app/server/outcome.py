@@ -55,7 +55,7 @@ def summarise(
         "generated": sources.is_generated(settings) and not nodes.deployed,
         "rows": round(agreement.census.read) if scored else None,
         "clients": sum(hello.clients for hello in nodes.hellos.values()),
-        "sites": list(nodes.hellos) if nodes.deployed else None,
+        "sites": list(agreement.trainers) if nodes.deployed else None,
         "model_at": federation.model_at if nodes.deployed else None,
         "classes": list(classes),
         "threshold": (1 + math.tanh(choice.margin / 2)) / 2 if len(classes) == 2 else None,

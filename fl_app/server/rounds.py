@@ -5,19 +5,25 @@ exchange of its own, and the metrics of round r arrive with round r + 1.
 """
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.learners.evaluation import Evaluate
 from fl_app.learners.learner import Learner
+from fl_app.learners.noised_evaluation import NoisedEvaluate, read_scores
+from fl_app.log import log
 from fl_app.protocol.metrics import COARSE_BINS, FINE_BINS, MAX_LOSS, Metrics, Scores, merit
 from fl_app.protocol.query import Arrays, Query
 from fl_app.server.parties import Parties, SpentAttempt
 from fl_app.server.state import Best, Row, State
 
 VALIDATION_ROWS = 50_000  # more would slow every round and choose no better
+_SCORING_ATTEMPTS = 5
 _CURVES = ("loss", "accuracy", "macro_f1", "auc", "average_precision", "top3_accuracy")
 
 
@@ -40,6 +46,7 @@ class Rounds:
     parties: Parties
     validation_rows: float
     scored: bool = True  # False where exact metrics must stay at the sites
+    scoring_noise: float | None = None  # under DP, the multiplier for the final model's scores
 
     @property
     def settings(self) -> Settings:
@@ -88,7 +95,28 @@ class Rounds:
         queries = [self._validation(arrays, FINE_BINS), Evaluate(arrays, Split.TEST)]
         validation, test = map(self._scores, self.parties.ask(queries))
         margin = self._margin(validation)
+        if self.scoring_noise:
+            noised_validation, noised_test = self._noised_scores(arrays)
+            margin = noised_validation.choose_margin(self.settings.threshold)
+            if not self.scored:
+                validation, test = noised_validation, noised_test
         return Choice(round_, arrays, margin, validation.metrics(margin), test)
+
+    def _noised_scores(self, arrays: Arrays) -> list[Scores]:
+        """Of the validation and the test rows. Sites repeat their answer, so a retry is free."""
+        self.parties.announce(self.parties.plan.but(noise=self.scoring_noise))
+        sites = len(self.parties.plan.trainers)
+        classes = len(self.learner.schema.classes)
+        for _ in range(_SCORING_ATTEMPTS):
+            with suppress(SpentAttempt):
+                (answer,) = self.parties.ask([NoisedEvaluate(arrays)])
+                return read_scores(answer["counts"], classes, self.parties.plan.deviation(1.0))
+            if len(self.parties.plan.trainers) < sites:
+                break  # the remaining sites would have to pay for a new answer
+        log.warning(
+            "The sites' scores were lost, so the run has no metrics and no tuned threshold."
+        )
+        return [Scores(np.zeros(Scores.size(classes)), classes)] * 2
 
     def _judge(self, state: State, scores: Scores) -> State:
         """Record the validation metrics of the state's own model, and keep it if it is the best."""

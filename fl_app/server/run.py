@@ -15,25 +15,22 @@ from filelock import FileLock, Timeout
 from flwr.serverapp import Grid
 
 from fl_app.config.settings import Settings
-from fl_app.data.labels import merge_parties
 from fl_app.errors import UserError
 from fl_app.folder import write_config, write_metrics
 from fl_app.inference.model import Model, ModelSpec
 from fl_app.learners.learner import Learner, learner_class
 from fl_app.log import log, log_event, log_progress
-from fl_app.privacy import accounting
-from fl_app.privacy.accounting import Noise, Release
 from fl_app.protocol.census import Census
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.metrics import MAX_LOSS
 from fl_app.protocol.store import CLIENTS_FOLDER
-from fl_app.server import tracking
+from fl_app.server import budget, tracking
 from fl_app.server.checkpoint import Agreement, load_checkpoint, save_checkpoint
 from fl_app.server.federation import Federation
-from fl_app.server.handshake import handshake
+from fl_app.server.handshake import handshake, held_labels, introduction_cost
 from fl_app.server.outcome import Outcome, summarise
 from fl_app.server.rounds import Choice, Rounds
-from fl_app.server.schema import agree_schema, warn_of_noise
+from fl_app.server.schema import agree_schema
 from fl_app.server.state import State
 from fl_app.server.tracking import Tracker
 from fl_app.tasks.task import Task, build
@@ -41,8 +38,6 @@ from fl_app.tasks.task import Task, build
 CHECKPOINT_SECONDS = 1.0
 PROGRESS_SECONDS = 0.1
 HANDOVER_SECONDS = 5  # a run that was just stopped may still be saving
-# Under dp=client, the deviations of noise by which the clients could move a weight over a run.
-_CLEAR_OF_NOISE = 50
 _RANKING = ("auc", "average_precision")
 
 
@@ -67,7 +62,7 @@ def coordinate(grid: Grid, settings: Settings, sites: Mapping[int, str] = {}) ->
         if folder:
             # The checkpoint comes first, so that a folder with a config can always be resumed.
             save_checkpoint(agreement, state, folder)
-            write_config(settings, folder)
+            write_config(federation.plan.settings.but(secure_sum=settings.secure_sum), folder)
             (folder / "result.json").unlink(missing_ok=True)  # a finished run may get more rounds
         tracker = held.enter_context(tracking.tracked(settings, folder, agreement.run))
         outcome = _train(federation, agreement, state, folder, tracker)
@@ -103,13 +98,17 @@ def _start(
     task: Task = build(settings.task)
     federation = Federation(grid, Plan(settings=settings, run=run), sites)
     census = _greet(federation, None)
-    hellos = list(federation.nodes.hellos.values())
-    labels = merge_parties([hello.classes for hello in hellos])
-    schema, spent = agree_schema(federation, task, hellos[0].columns, labels)
+    settings = federation.plan.settings
+    columns = next(iter(federation.nodes.hellos.values())).columns
+    schema, spent = agree_schema(federation, task, columns, held_labels(federation))
     _check_classes(settings, len(schema.classes))
 
     plan = federation.plan.but(agreed=schema, noise=None)
-    noise = _calibrate(_learner(plan), spent) if settings.dp.on else None
+    noise = scoring = None
+    if settings.dp.on:
+        scoring = budget.scoring_release(_learner(plan), federation.nodes.deployed)
+        spent = [*introduction_cost(federation), *spent, *filter(None, [scoring])]
+        noise = budget.training_noise(_learner(plan), spent)
     federation.announce(plan.but(noise=noise and noise.multiplier))
     init = None
     if settings.init:
@@ -118,10 +117,12 @@ def _start(
     agreement = Agreement(
         run=run,
         trainers=plan.trainers,
+        peers=plan.peers,
         census=census,
         agreed=schema,
         spent=tuple(spent),
         noise=noise,
+        scoring_noise=scoring.multiplier if scoring else None,
     )
     return federation, agreement, State(_learner(federation.plan).start(init))
 
@@ -135,7 +136,7 @@ def _resume(
     if agreement.trainers.keys() <= set(sites.values()):  # sites that joined since stay out
         sites = {node: name for node, name in sites.items() if name in agreement.trainers}
     federation = Federation(grid, Plan(settings=settings, run=agreement.run), sites)
-    if _greet(federation, agreement.trainers) != agreement.census:
+    if _greet(federation, agreement) != agreement.census:
         raise UserError(
             "The data has changed since this run began; start anew, perhaps with init=."
         )
@@ -144,8 +145,8 @@ def _resume(
     return federation, agreement, state
 
 
-def _greet(federation: Federation, before: dict[str, int] | None) -> Census:
-    census = handshake(federation, before)
+def _greet(federation: Federation, resumed: Agreement | None) -> Census:
+    census = handshake(federation, resumed)
     hellos = list(federation.nodes.hellos.values())
     if federation.nodes.deployed:
         log_event(f"Run {federation.plan.run} with {', '.join(federation.nodes.hellos)}.")
@@ -168,18 +169,6 @@ def _check_classes(settings: Settings, classes: int) -> None:
         raise UserError(f"There are {classes} classes, but an alert budget needs two.")
 
 
-def _calibrate(learner: Learner, spent: list[Release]) -> Noise:
-    """The noise of each round, from what the schema has left of the budget."""
-    settings = learner.settings
-    steps, rate = learner.sampling()
-    noise = accounting.training_noise(settings.dp, tuple(spent), rate, steps, settings.rounds)
-    clients = sum(learner.plan.trainers.values())
-    signal = rate * clients * math.sqrt(settings.rounds)
-    if settings.dp.name == "client" and signal < _CLEAR_OF_NOISE * noise.multiplier:
-        warn_of_noise(settings)
-    return noise
-
-
 def _train(
     federation: Federation,
     agreement: Agreement,
@@ -190,7 +179,9 @@ def _train(
     settings, nodes = federation.plan.settings, federation.nodes
     learner = _learner(federation.plan)
     scored = not (settings.dp.on and nodes.deployed)
-    rounds = Rounds(learner, federation, agreement.census.validation, scored)
+    rounds = Rounds(
+        learner, federation, agreement.census.validation, scored, agreement.scoring_noise
+    )
     state = _loop(rounds, agreement, state, folder, tracker)
     if state.history and all(row.get("clients") == 0 for row in state.history):
         raise UserError(

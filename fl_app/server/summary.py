@@ -54,9 +54,9 @@ def summary(result: dict[str, Any]) -> dict[str, str]:
             f"epsilon {privacy['epsilon']:.3g} at delta {privacy['delta']:g} for each "
             f"{privacy['unit']}, in this run; "
             + (
-                "row counts and test figures are exact and outside the budget"
+                "row counts and metrics are exact and outside the budget"
                 if privacy["outside_budget"]
-                else "test figures stay at the sites"
+                else "the metrics are noised estimates"
             )
         )
     elif not result["test"]:

@@ -99,14 +99,14 @@ class Journey(EventEncoder):
         self._advise(advice.Sample.of(frame, events, rows.labels, is_open), data, where)
         return rows.labelled()
 
-    def occurrences(self, rows: Rows, classes: tuple[str, ...]) -> np.ndarray:
+    def names(self, rows: Rows) -> pd.Categorical:
         """An activity that only ever opens a case is no row's label, but is still an input."""
         if self.predict != "next":
-            return super().occurrences(rows, classes)
-        counts = pd.Series(rows[HISTORY][:, 0]).value_counts()
-        as_input = counts.reindex(hash_activities(classes), fill_value=0).to_numpy()
-        as_label = super().occurrences(rows, classes) * (np.array(classes) != END)
-        return np.maximum(as_input, as_label)
+            return rows.labels
+        activities = rows.labels.categories
+        hashes, first = np.unique(hash_activities(activities), return_index=True)
+        found = pd.Index(hashes).get_indexer(rows[HISTORY][:, 0])
+        return pd.Categorical.from_codes(np.append(first, -1)[found], activities)
 
     def _rows(
         self, frame: pd.DataFrame, events: EventLog, is_open: np.ndarray, data: Data, where: str

@@ -113,10 +113,10 @@ def load_population(
     """
     source = sources.identity(settings), settings.task, settings.dp.on
     task: Task = build(settings.task)
-    dataset = remember("pool", source, lambda: read_dataset(task, settings))
+    dataset = remember(f"dataset of {site}", source, lambda: read_dataset(task, settings))
     deal = settings.split, settings.partition, settings.num_clients, settings.seed, site, classes
     return remember(
-        "population",
+        f"population of {site}",
         (source, deal, settings.dp.name, settings.dp.max_rows),
         lambda: _deal(task, dataset, settings, site, classes),
     )
@@ -131,7 +131,11 @@ def _deal(
     # DP-SGD inside one case learns nothing, and the number of clients would count the cases.
     cases_apart = not cut and settings.dp.name != "record"
     names, artificial = None, False
-    if dataset.clients is not None:
+    # Under DP a site's files are not its clients, and dp=record has no use for any.
+    one_client = (
+        site and settings.dp.on and (settings.dp.name == "record" or not settings.data.client)
+    )
+    if dataset.clients is not None and not one_client:
         if cut and not site:
             log.warning("The data names its clients, so num_clients and partition do not apply.")
         names = merge_classes(dataset.clients.categories)

@@ -44,6 +44,8 @@ def _by_shares(
     if dataset.times is None:
         return split_by_hash(keys[chosen], shares, settings.seed)
 
+    if shares.is_declared:
+        return _by_declared_times(dataset.times, keys, settings)[chosen]
     if not settings.data.group:
         # A row that recurs at a later time is a new observation, and must not drag the old along.
         keys = np.arange(len(keys))
@@ -52,6 +54,13 @@ def _by_shares(
         rows = file.start + np.flatnonzero(chosen[file])
         parts.append(split_by_time(dataset.times[rows], keys[rows], shares))
     return np.concatenate(parts)
+
+
+def _by_declared_times(times: np.ndarray, keys: np.ndarray, settings: Settings) -> np.ndarray:
+    """No row depends on another, which suits DP. A group goes where its latest row does."""
+    if settings.data.group and not settings.dp.on:
+        times = pd.Series(times).groupby(keys).transform("max").to_numpy()
+    return np.searchsorted(settings.split.starts, times, side="right").astype(np.uint8)
 
 
 def _periods(dataset: Dataset, settings: Settings) -> list[slice]:

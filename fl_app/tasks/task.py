@@ -68,9 +68,9 @@ class Task(Encoder):
         """The metrics from a total of `own_sums`."""
         return {}
 
-    def occurrences(self, rows: Rows, classes: tuple[str, ...]) -> np.ndarray:
-        """How often the table spells out each class."""
-        return np.bincount(class_indices(rows.labels, classes), minlength=len(classes))
+    def names(self, rows: Rows) -> pd.Categorical:
+        """The class name that each row spells out, of which a site tells the common ones."""
+        return rows.labels
 
 
 def column(frame: pd.DataFrame, data: Data, role: str, where: str) -> pd.Series:

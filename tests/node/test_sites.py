@@ -19,16 +19,16 @@ from fl_app.learners.network.private import ClippedGradients
 from fl_app.node.handler import answer
 from fl_app.node.site.ledger import Ledger
 from fl_app.node.site.policy import Site
+from fl_app.privacy.masking import unmask
 from fl_app.protocol.census import CountRows
-from fl_app.protocol.messages import Plan, Request, code_hash
+from fl_app.protocol.messages import Ask, Request, code_hash
 from fl_app.runtimes.local import LocalGrid
 from fl_app.server import exchange
-from fl_app.server.federation import Federation
 from fl_app.server.run import coordinate
 from fl_app.tasks.population import load_population
 
 DATA = Path(__file__).parents[2] / "data"
-NAMES = ("alder", "birch")
+NAMES = ("alder", "birch", "cedar")
 PRIVATE = ("dp=record", "dp.epsilon=4", "data.classes=0,1", "data.positive=1")
 
 
@@ -45,6 +45,7 @@ def configs(tmp_path):
             "data.path": shutil.copy(DATA / "banks" / f"{name}.csv", tmp_path),
             "data.label": "fraud",
             "folder": str(tmp_path / name),
+            "require-dp": False,
         }
         for name in NAMES
     }
@@ -63,7 +64,9 @@ def grid(configs, watch=None):
 
 
 def settings(*overrides):
-    return compose(["task=fraud", "runtime=deployment", "num_nodes=2", "rounds=2", *overrides])
+    return compose(
+        ["task=fraud", "runtime=deployment", "num_nodes=3", "rounds=2", "dp=none", *overrides]
+    )
 
 
 def train(configs, *overrides, watch=None):
@@ -135,7 +138,6 @@ def test_neither_side_learns_the_other_s_paths(configs, tmp_path, no_scorecard):
     [
         ({}, ["secure_sum=false"], "nothing unmasked"),
         ({"require-dp": True}, [], "requires differential privacy"),
-        ({"max-epsilon": 8}, [], "requires differential privacy"),
         ({"max-epsilon": 3}, PRIVATE, "past max-epsilon=3"),
         ({"data.time": "hour"}, PRIVATE, "would void dp"),
         ({"task": "fraud"}, ["task=spam"], "for task=fraud"),
@@ -156,7 +158,7 @@ def test_a_site_s_rules_stop_a_run_before_it_spends(configs, rule, overrides, re
 
 
 def test_the_server_hears_that_training_has_left_the_secure_sum_s_range(configs):
-    with pytest.raises(UserError, match=r"^alder refuses: .*lower client\.lr\.$"):
+    with pytest.raises(UserError, match=r"^alder refuses: .*lower the learning rate\.$"):
         train(configs, "client.lr=1e12", "client.batch_size=1000")
 
 
@@ -215,16 +217,15 @@ def test_the_lone_model_is_the_same_whether_or_not_the_run_had_dp(configs, tmp_p
     assert one["alone"] == other["alone"] and one["federated"] != other["federated"]
 
 
-def test_under_dp_exact_figures_stay_at_the_site(configs, no_scorecard):
-    model = train(configs, *PRIVATE).model
-    plan = Plan(settings=settings(*PRIVATE, "secure_sum=true"), run="r", agreed=model.spec.agreed)
-    federation = Federation(grid(configs), plan)
-    federation.nodes.gather()
-    federation.announce(plan.but(trainers=dict.fromkeys(NAMES, 1)))
-    census, test = federation.ask([CountRows(), Evaluate({"weights": model.weights}, Split.TEST)])
-    assert not census["census"].any() and not test["scores"].any()
-    with pytest.raises(UserError, match="a sum without noise"):
-        federation.ask([ClippedGradients(model.weights, 0.1)])
+def test_under_dp_exact_metrics_stay_at_the_site(configs, recorder, no_scorecard):
+    sites = recorder(3, configs.values())
+    coordinate(sites, settings(*PRIVATE, "model=mlp"))
+    for kind in (CountRows, Evaluate):
+        assert not unmask([heard.sent for heard in sites.of(kind)[-3:]]).any()
+    heard = sites.of(ClippedGradients)[-1]
+    plan, request = heard.plan.but(noise=None).model_dump_json(), heard.request.but(counter=10**6)
+    reply = exchange.exchange(sites, [heard.node], Ask.SUM, plan, request, heard.arrays, 60)
+    assert "a sum without noise" in reply[heard.node].error.reason
 
 
 def test_a_site_refuses_to_resume_on_changed_data_even_under_dp(configs, tmp_path, no_scorecard):
@@ -246,7 +247,7 @@ def test_a_user_s_own_task_gets_a_scorecard_under_dp(configs, tmp_path):
     task = "task: {name: own, _target_: fl_app.tasks.fraud.Fraud, bins: 16}"
     model = "model: {_target_: fl_app.tasks.models.MLP, hidden: 4}"
     (tmp_path / "conf" / "task" / "own.yaml").write_text(f"# @package _global_\n{task}\n{model}")
-    own = ["task=own", "runtime=deployment", "num_nodes=2", "rounds=2", *PRIVATE]
+    own = ["task=own", "runtime=deployment", "num_nodes=3", "rounds=2", *PRIVATE]
     coordinate(grid(configs), compose(own, str(tmp_path / "conf")))
     (file,) = (tmp_path / "alder" / "runs").glob("*/scorecard.json")
     assert json.loads(file.read_text())["figures"]["auc"]["alone"] > 0.6

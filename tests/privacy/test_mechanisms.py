@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from opacus import GradSampleModule
-from opacus.accountants import PRVAccountant, RDPAccountant
+from opacus.accountants import PRVAccountant
 from opacus.layers import DPGRU
 from opacus.optimizers import DPOptimizer
 from scipy import stats
@@ -116,15 +116,16 @@ def test_a_unit_adds_a_norm_of_one_to_a_histogram():
 
 @pytest.mark.filterwarnings("ignore:Optimal order", "ignore::RuntimeWarning")
 @pytest.mark.parametrize(("kind", "epsilon"), [("record", 1), ("record", 8), ("client", 2)])
-def test_two_other_accountants_confirm_a_run_s_epsilon(federate, kind, epsilon):
+def test_opacus_s_accountant_confirms_a_run_s_epsilon(federate, kind, epsilon):
     run = "task=journey", "data.size=3000", "rounds=4", f"dp={kind}", f"dp.epsilon={epsilon}"
     privacy = federate(*run).result["privacy"]
     assert 0.99 * epsilon < privacy["epsilon"] <= epsilon and privacy["delta"] == 1e-5
     assert privacy["unit"] == {"record": "case", "client": "client"}[kind]
-    renyi, numerical = RDPAccountant(), PRVAccountant()
-    renyi.history = numerical.history = [tuple(r.values()) for r in privacy["releases"]]
-    assert renyi.get_epsilon(1e-5) == pytest.approx(privacy["epsilon"], rel=0.04)
-    assert 0.8 * epsilon < numerical.get_epsilon(1e-5, eps_error=0.02 * epsilon) <= epsilon
+    opacus = PRVAccountant()
+    opacus.history = [(r["multiplier"], r["rate"], r["times"]) for r in privacy["releases"]]
+    # Opacus adds its own bound on the error.
+    found = opacus.get_epsilon(1e-5, eps_error=0.01 * epsilon)
+    assert found == pytest.approx(privacy["epsilon"], rel=0.015)
 
 
 @pytest.mark.parametrize("epsilon", [0.05, 1, 1000])

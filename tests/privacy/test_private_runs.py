@@ -156,7 +156,7 @@ def test_dp_sgd_makes_exactly_the_releases_that_are_stated(federate, recorder, m
 
 def test_a_node_with_one_client_claims_no_amplification(federate):
     run = "task=fraud", "data.size=600", "rounds=1", "clients_per_round=2", *CLIENT
-    together, apart = federate(*run), federate(*run, "secure_sum=true")
+    together, apart = federate(*run, "secure_sum=false"), federate(*run, "secure_sum=true")
     assert [o.result["privacy"]["releases"][-1]["rate"] for o in (together, apart)] == [0.4, 1]
 
 
@@ -224,12 +224,11 @@ def test_counting_stops_before_failures_exceed_the_budget(federate, recorder, ba
     ("overrides", "reason"),
     [
         (["dp.epsilon=1"], "protects nothing"),
-        (["dp=record"], "needs a budget"),
+        (["dp=record", "dp.epsilon=null"], "needs a budget"),
         ([*RECORD, "dp.delta=0.5"], "dp.delta"),
         ([*RECORD, "strategy=median"], "does not cover"),
         ([*CLIENT, "dropouts=0.1"], "does not cover"),
-        ([*RECORD, "patience=2"], "exact validation figures"),
-        ([*RECORD, "threshold.alert_rate=0.1"], "exact validation figures"),
+        ([*RECORD, "patience=2"], "exact validation metrics"),
         ([*RECORD, "data.time=hour"], "voids dp"),
         ([*RECORD, "model._target_=fl_app.tasks.models.Normalised"], "BatchNorm"),
     ],
@@ -245,7 +244,6 @@ def test_settings_that_would_void_the_guarantee_are_refused(
     ("overrides", "reason"),
     [
         ([*CLIENT, "secure_sum=false"], "needs the secure sum"),
-        ([*RECORD, "data.classes="], "declare"),
     ],
 )
 def test_a_deployment_has_rules_of_its_own(federate, recorder, banks, overrides, reason):

@@ -6,16 +6,14 @@ from flwr.app import Error, Message
 from scipy import stats
 
 from fl_app import client_app
-from fl_app.config.compose import compose
+from fl_app.config.data import Data
 from fl_app.errors import UserError
 from fl_app.learners.network.local_training import TrainSums
 from fl_app.privacy import masking
-from fl_app.protocol.messages import Ask, Fault, Plan
+from fl_app.protocol.messages import Ask, Fault
 from fl_app.server.exchange import exchange
-from fl_app.server.federation import Federation
-from fl_app.server.handshake import handshake
 
-DEPLOYED = ("task=fraud", "model=mlp", "runtime=deployment", "num_nodes=3", "rounds=2")
+DEPLOYED = ("task=fraud", "model=mlp", "runtime=deployment", "num_nodes=3", "rounds=2", "dp=none")
 PRIVATE = ("dp=record", "dp.epsilon=4", "data.classes=0,1")
 
 
@@ -36,14 +34,16 @@ def test_the_secure_sum_equals_the_plain_one(nodes, weights):
     weight = np.geomspace(*weights, nodes)[:, None]
     values = weight * np.insert(np.random.default_rng(0).normal(size=(nodes, 200)), 0, 1, axis=1)
     keys, roster = parties(nodes)
-    total = masking.unmask(masking.mask(v, k, roster, 1) for v, k in zip(values, keys, strict=True))
+    total = masking.unmask(
+        masking.mask(v, k, roster, b"1") for v, k in zip(values, keys, strict=True)
+    )
     assert np.abs(total - values.astype(np.longdouble).sum(0)).max() < 1e-6
 
 
 def test_masks_are_uniform_fresh_and_hide_any_part_of_the_total():
     (keys, roster), zeros = parties(3), np.zeros(20_000)
-    first, second, _ = (masking.mask(zeros, key, roster, 1) for key in keys)
-    later = masking.mask(zeros, keys[0], roster, 2)
+    first, second, _ = (masking.mask(zeros, key, roster, b"1") for key in keys)
+    later = masking.mask(zeros, keys[0], roster, b"2")
     for masked in (first, first + second, first - later):
         assert stats.chisquare(np.bincount(masked.view(np.uint8))).pvalue > 1e-9
 
@@ -52,13 +52,13 @@ def test_masks_are_uniform_fresh_and_hide_any_part_of_the_total():
 def test_a_value_out_of_range_is_an_error(value):
     keys, roster = parties(3)
     with pytest.raises(UserError, match="beyond the secure sum's range"):
-        masking.mask(np.array([0, value]), keys[0], roster, 1)
+        masking.mask(np.array([0, value]), keys[0], roster, b"1")
 
 
 def test_the_largest_values_do_not_wrap_round():
     keys, roster = parties(3)
     values = np.array([1, -1]) * np.nextafter(masking.limit(3), 0)
-    total = masking.unmask(masking.mask(values, key, roster, 1) for key in keys)
+    total = masking.unmask(masking.mask(values, key, roster, b"1") for key in keys)
     assert total == pytest.approx(3 * values)
 
 
@@ -66,7 +66,7 @@ def test_the_largest_values_do_not_wrap_round():
 def test_a_roster_whose_masks_would_not_hide_the_node_is_refused(listed):
     keys, roster = parties(3)
     with pytest.raises(UserError, match="at least one other"):
-        masking.mask(np.zeros(1), keys[0], [roster[place] for place in listed], 1)
+        masking.mask(np.zeros(1), keys[0], [roster[place] for place in listed], b"1")
 
 
 @pytest.mark.parametrize("task", ["spam", "fraud", "journey"])
@@ -94,13 +94,18 @@ def test_no_message_of_a_secure_run_holds_anything_unmasked(federate, recorder, 
             continue
         assert shape == {"hello": ["json"]}
         hello = json.loads(heard.reply.content["hello"]["json"])
-        roles = {role: value for role, value in hello.pop("roles").items() if value}
-        assert sorted(roles.pop("columns")) == hello.pop("columns") == columns.split()
-        assert roles == {"header": True, "label": "fraud"}
-        assert len(bytes.fromhex(hello.pop("key"))) == 32
-        assert hello.pop("name") in ("alder", "birch", "cedar")
-        classes = [] if private else ["0", "1"]
-        assert hello == {"nodes": None, "clients": 1, "trainers": 1, "classes": classes}
+        said = {key: value for key, value in hello.items() if value}
+        assert said.pop("name") in ("alder", "birch", "cedar")
+        assert len(bytes.fromhex(said.pop("identity"))) == 32
+        roles = Data(**said.pop("roles")).model_dump(exclude_defaults=True)
+        if heard.plan.peers:
+            assert len(bytes.fromhex(said.pop("key"))) == 32 and said.pop("signature")
+            assert sorted(roles.pop("columns")) == said.pop("columns") == columns.split()
+            assert roles == {"label": "fraud", "raw": False}
+            assert said.pop("classes", None) == (None if private else ["0", "1"])
+        else:
+            assert not roles
+        assert said == {"clients": 1, "trainers": 1, "min_count": 5}
 
 
 def test_a_site_answers_no_query_unmasked_or_twice(federate, recorder, banks):
@@ -115,8 +120,7 @@ def test_a_site_answers_no_query_unmasked_or_twice(federate, recorder, banks):
             (last.request.but(roster=last.request.roster[-1:], counter=counter), Fault.REFUSED),
             (last.request, Fault.NO_KEY),
         ):
-            settings = last.plan.settings.but(secure_sum=bool(request.roster))
-            plan = last.plan.but(settings=settings).model_dump_json()
+            plan = last.plan.model_dump_json()
             reply = exchange(grid, [last.node], Ask.SUM, plan, request, last.arrays, 10)[last.node]
             assert not reply.has_content() and reply.error.code == fault
 
@@ -144,10 +148,11 @@ def test_after_a_lost_reply_everyone_is_rekeyed_and_asked_again(
     assert len({(heard.node, heard.request.counter) for heard in sums}) == len(sums)
 
 
-def test_a_resumed_run_sums_nothing_over_other_sites(recorder, banks):
-    plan, grid = Plan(settings=compose([*DEPLOYED, "num_nodes=2"]), run="r"), recorder(2, banks)
+def test_a_resumed_run_sums_nothing_over_other_sites(federate, recorder, banks, tmp_path):
+    federate(*DEPLOYED, f"output={tmp_path / 'run'}", grid=recorder(3, banks))
+    grid = recorder(2, banks)
     with pytest.raises(UserError, match="had other nodes"):
-        handshake(Federation(grid, plan), {"alder": 1, "birch": 1, "cedar": 1})
+        federate(f"resume={tmp_path / 'run'}", "num_nodes=2", grid=grid)
     assert {heard.ask for heard in grid.heard} == {Ask.HELLO}
 
 

@@ -11,23 +11,26 @@ from pydantic import ValidationError
 
 from fl_app.config.compose import compose, task_of_roles
 from fl_app.config.data import LISTS, Data, Tag, tagged
-from fl_app.config.files import CONF
+from fl_app.config.files import CONF, read_group
+from fl_app.config.frozen import Count, Fraction, Frozen, Positive, Whole
 from fl_app.config.overrides import names
-from fl_app.config.settings import Fraction, Frozen, Positive, Settings
+from fl_app.config.settings import Settings
 from fl_app.data import sources
 from fl_app.data.columns import column_key
 from fl_app.errors import UserError
 from fl_app.inference.model import is_own_class
 from fl_app.node.site.roles import check_roles, with_roles_of_run
 from fl_app.protocol.messages import Refusal
-from fl_app.tasks.population import Population, load_population
+from fl_app.tasks.population import load_population
 
-_LISTS = (*LISTS, "trust")
+_LISTS = (*LISTS, "trust", "peers")
 _FLOWERS_STRATEGY = re.compile(r"flwr\.serverapp\.strategy\.[A-Z]\w*")
 
 
 class Site(Frozen):
-    format: Literal[1] = 1
+    """A site's config. docs/deployment.md explains the keys."""
+
+    format: Literal[1, 2] = 1
     name: str
     server: str | None = None  # host:port, for `fl-app site`
     folder: Path  # of the ledger and of each run's record, model and scorecard
@@ -36,9 +39,15 @@ class Site(Frozen):
     trust: tuple[str, ...] = ()  # `_target_` classes beyond fl-app's own
     share_risk: str | None = None  # the counterparty column whose daily counts may be summed
     allow_unmasked: bool = False
-    require_dp: bool = False
-    max_epsilon: Positive | None = None  # over all runs
+    require_dp: bool = True
+    max_epsilon: Positive = 20.0  # over all runs; thirteen at the default of 4
     delta: Fraction = 1e-5  # at which the ledger states epsilon
+    # The floors of a run without DP.
+    min_rows: Whole = 50  # training rows here
+    min_cohort: Whole = 10  # of this site's clients in a round, unless it has fewer
+    min_count: Count = 5  # rows that must hold a value or a class before it is named
+    peers: tuple[str, ...] = ()  # the other sites' fingerprints, if known before the first run
+    approve_runs: bool = False
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any], node_id: int) -> Self:
@@ -72,12 +81,31 @@ class Site(Frozen):
             tables = sources.tables(compose([]).but(data=data))
             return f"{data.path} has {sum(len(frame) for _, frame, _ in tables):,} rows."
         population = load_population(compose([f"task={task}"]).but(data=data), self.name)
-        told = shared_classes(population)
-        listed = ", ".join(f'"{name}"' for name in told[:20]) + ", ..." * (len(told) > 20)
-        return (
-            f"{data.path} has {len(population.rows):,} usable rows. A run without dp or "
-            f"data.classes tells the server these classes: {listed or 'none'}."
-        )
+        return f"{data.path} has {len(population.rows):,} usable rows."
+
+    def describe(self) -> str:
+        """The site's policy in plain words."""
+        budget = f"at most epsilon {self.max_epsilon:g} at delta {self.delta:g} over all runs"
+        if self.require_dp:
+            sentences = [
+                f"This site joins only runs with differential privacy, and spends {budget}."
+            ]
+        else:
+            sentences = [
+                "This site also joins runs WITHOUT differential privacy, whose totals and models "
+                f"can reveal its rows. Runs with it may spend {budget}."
+            ]
+        if self.allow_unmasked:
+            sentences.append("If a run asks, it shows the server its own answers unmasked.")
+        else:
+            sentences.append("The server sees only totals over the sites.")
+        waits = "Every run" if self.approve_runs else "A change among the sites"
+        sentences.append(f"{waits} waits for `fl-app approve`.")
+        return " ".join(sentences)
+
+    def run_folder(self, run: str) -> Path:
+        """Where the site keeps a run's files."""
+        return self.folder / "runs" / run
 
     def apply(self, settings: Settings) -> Settings:
         """The run's settings for this site's file. The server may only narrow what is used."""
@@ -92,8 +120,9 @@ class Site(Frozen):
             columns=asked.columns or own.columns,
             attributes=asked.attributes or own.attributes,
             drop=own.drop + asked.drop,
+            common_keys_only=not own.columns,
         )
-        settings = settings.but(data=data)
+        settings = settings.but(data=data, runtime="deployment")
         check_roles(settings, self.share_risk)
         return settings
 
@@ -119,8 +148,15 @@ class Site(Frozen):
         for target in _training_code(settings):
             if target not in self.trust:
                 raise Refusal(f"its config does not trust the code {target}")
-        if not settings.dp.on and (self.require_dp or self.max_epsilon):
-            raise Refusal("it requires differential privacy; add dp=record and a dp.epsilon")
+        if not settings.dp.on and self.require_dp:
+            raise Refusal(
+                "it requires differential privacy; leave out dp=none, or ask its owner to set "
+                "require-dp = false"
+            )
+        encoder = getattr(settings.model, "encoder", None)  # which model=pretrained downloads
+        usual = read_group("model")["pretrained"]["model"]["encoder"] if encoder else None
+        if encoder != usual and encoder not in self.trust:
+            raise Refusal(f"its config does not trust the pretrained model {encoder}")
 
 
 def _training_code(settings: Settings) -> list[str]:
@@ -129,13 +165,6 @@ def _training_code(settings: Settings) -> list[str]:
     if strategy and _FLOWERS_STRATEGY.fullmatch(strategy):
         strategy = None
     return [name for name in (settings.client.loss, *settings.client.mods, strategy) if name]
-
-
-def shared_classes(population: Population) -> tuple[str, ...]:
-    """A label that occurs once may be a stray value, so its name stays here."""
-    dataset = population.dataset
-    held = population.task.occurrences(dataset.rows, dataset.classes)
-    return tuple(name for name, n in zip(dataset.classes, held, strict=True) if n > 1)
 
 
 def _default_folder(path: str) -> Path:

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import time
-from pathlib import Path
 
 from fl_app.config.settings import Settings
 from fl_app.data import sources
@@ -21,26 +20,33 @@ from fl_app.protocol.shard import Shard
 from fl_app.tasks.population import remember
 
 LATEST = "latest"  # in the site's folder: a link to the run whose model came last
+_READING_OF_FORMAT_1 = {
+    *("header", "encoding", "delimiter", "quoted", "decimal", "dayfirst", "sheet", "path", "size"),
+    *("label", "positive", "classes", "text", "case", "activity", "order", "attributes", "client"),
+    *("time", "group", "columns", "drop", "categories"),
+}
 
 
 def enter(site: Site, plan: Plan, settings: Settings) -> None:
     """Record a new run. One that is known may go on only with the data that it began with."""
-    path = run_folder(site, plan) / "run.json"
-    fingerprint = remember("fingerprint", sources.identity(settings), lambda: _digest(settings))
+    path = site.run_folder(plan.run) / "run.json"
     known = json.loads(path.read_bytes()) if path.exists() else None
+    format_ = known["format"] if known else 2
+    key = sources.identity(settings), format_
+    fingerprint = remember(f"fingerprint of {site.name}", key, lambda: _digest(settings, format_))
     if known and known["fingerprint"] != fingerprint:
         raise Refusal("its data has changed since this run began; start anew, perhaps with init=")
     start = {"code": code_hash(), "settings": settings.model_dump(mode="json")}
     starts = known["starts"] if known else []
     if not (starts and start.items() <= starts[-1].items()):
         starts.append({"time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), **start})
-        write_json(path, {"format": 1, "fingerprint": fingerprint, "starts": starts})
+        write_json(path, {"format": format_, "fingerprint": fingerprint, "starts": starts})
         log.info("Run %s: code %s, settings %s", plan.run, code_hash(), settings.model_dump_json())
 
 
 def keep_model(site: Site, shard: Shard, state: Arrays, margin: float) -> None:
     """Save the final model whole or not at all, and point `latest` to its run."""
-    folder = run_folder(site, shard.plan)
+    folder = site.run_folder(shard.plan.run)
     _final_model(shard, state, margin).save(folder / "model")
     link = site.folder / f".{LATEST}.part"
     try:
@@ -56,14 +62,9 @@ def keep_model(site: Site, shard: Shard, state: Arrays, margin: float) -> None:
 def keep_scorecard(site: Site, shard: Shard, state: Arrays, margin: float) -> None:
     """Compare the final model with one trained here alone, which takes a while."""
     card = scorecard(shard, _final_model(shard, state, margin))
-    write_json(run_folder(site, shard.plan) / "scorecard.json", card)
+    write_json(site.run_folder(shard.plan.run) / "scorecard.json", card)
     for line in lines(card):
         log.info("%s", line)
-
-
-def run_folder(site: Site, plan: Plan) -> Path:
-    """Where a site keeps a run's files."""
-    return site.folder / "runs" / plan.run
 
 
 def _final_model(shard: Shard, state: Arrays, margin: float) -> Model:
@@ -72,9 +73,14 @@ def _final_model(shard: Shard, state: Arrays, margin: float) -> Model:
     return Model(spec, learner_at(shard).model(state))
 
 
-def _digest(settings: Settings) -> str:
+def _digest(settings: Settings, format_: int) -> str:
     """Of the files' bytes and of how they are read. They may move."""
-    digest = hashlib.sha256(settings.data.but(path=None).model_dump_json().encode())
+    data = settings.data.but(path=None)
+    if format_ == 1:
+        reading = data.model_dump_json(include=_READING_OF_FORMAT_1)
+    else:  # so that a later version may add settings
+        reading = data.model_dump_json(exclude_defaults=True)
+    digest = hashlib.sha256(reading.encode())
     for path in find_files(str(settings.data.path)):
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())

@@ -21,6 +21,7 @@ class Exchange:
 
     plan: Plan
     request: Request
+    digest: bytes  # of the message
     query: Query
     replies: list[np.ndarray]  # by site, as on the wire
     contexts: list[Context]  # by site; each is known to that site alone
@@ -51,7 +52,7 @@ class Exchange:
             return self._answer(reply)
         key = cast(bytes, self.contexts[site].state.config_records["masks"]["key"])
         roster = [bytes.fromhex(public) for public in self.request.roster]
-        masks = masking.mask(np.zeros(len(reply)), key, roster, self.request.counter)
+        masks = masking.mask(np.zeros(len(reply)), key, roster, self.digest)
         return self._answer(masking.unmask([reply - masks]))
 
     def _answer(self, vector: np.ndarray) -> Arrays:
@@ -77,8 +78,9 @@ def tapped_grid(sites: int, listeners: Sequence[Listener]) -> LocalGrid:
             return
         plan, request, arrays = wire.read(message)
         query = wire.decode(request.queries[0], arrays)
+        digest = wire.digest(plan, request, arrays)
         by_site = [replies.pop(node) for node in grid.contexts]
-        exchange = Exchange(plan, request, query, by_site, list(grid.contexts.values()))
+        exchange = Exchange(plan, request, digest, query, by_site, list(grid.contexts.values()))
         for listener in listeners:
             listener.hear(exchange)
 

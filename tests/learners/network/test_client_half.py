@@ -239,7 +239,14 @@ def test_lost_state_is_not_silently_begun_anew(federate, tmp_path):
 
 
 def test_sites_keep_their_state_through_a_failed_sum(federate, banks, recorder, tmp_path):
-    run = "task=fraud", "strategy=scaffold", "runtime=deployment", "num_nodes=3", "rounds=4"
+    run = (
+        "task=fraud",
+        "strategy=scaffold",
+        "runtime=deployment",
+        "dp=none",
+        "num_nodes=3",
+        "rounds=4",
+    )
     whole = federate(*run, grid=recorder(3, banks))
 
     class LosesOneReply(recorder):

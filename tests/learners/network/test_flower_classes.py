@@ -206,7 +206,14 @@ def test_a_mod_that_cannot_work_says_so(federate, mod, extra, said):
     ],
 )
 def test_a_site_runs_only_code_that_it_trusts(federate, banks, recorder, setting, code):
-    run = "task=fraud", "runtime=deployment", "num_nodes=3", "rounds=1", setting.format(code)
+    run = (
+        "task=fraud",
+        "runtime=deployment",
+        "dp=none",
+        "num_nodes=3",
+        "rounds=1",
+        setting.format(code),
+    )
     with pytest.raises(UserError, match=f"does not trust the code {code}"):
         federate(*run, grid=recorder(3, banks))
     trusting = [bank | {"trust": code} for bank in banks]
@@ -214,5 +221,12 @@ def test_a_site_runs_only_code_that_it_trusts(federate, banks, recorder, setting
 
 
 def test_a_site_needs_no_trust_for_flowers_own_strategies(federate, banks, recorder):
-    run = "task=fraud", "runtime=deployment", "num_nodes=3", "rounds=2", FLOWERS + "FedYogi"
+    run = (
+        "task=fraud",
+        "runtime=deployment",
+        "dp=none",
+        "num_nodes=3",
+        "rounds=2",
+        FLOWERS + "FedYogi",
+    )
     assert federate(*run, grid=recorder(3, banks)).result["secure_sum"]

@@ -1,0 +1,134 @@
+"""Whom a site trains with, and which runs its owner has agreed to.
+
+A site pins its peers' keys at its first run. Any other roster waits for the owner.
+"""
+
+from pathlib import Path
+from typing import TypeVar
+
+from filelock import FileLock
+
+from fl_app.config.frozen import Frozen
+from fl_app.errors import UserError
+from fl_app.folder import write_atomically
+from fl_app.log import log
+from fl_app.node.site.policy import Site
+from fl_app.privacy import signing
+from fl_app.protocol.manifest import Manifest, describe_peers
+from fl_app.protocol.messages import Plan, Refusal
+
+T = TypeVar("T", bound=Frozen)
+_TRUST = "approvals.json"
+_MANIFEST = "manifest.json"
+
+
+class AwaitsApproval(Exception):
+    """The run may go on once the site's owner has approved it. The text goes to the server."""
+
+
+class Pending(Frozen):
+    """A run that waits for `fl-app approve`."""
+
+    id: str
+    reason: str
+    manifest: Manifest
+
+
+class _Trust(Frozen):
+    format: int = 2
+    peers: dict[str, str] | None = None  # the pinned public keys, by name
+    pending: Pending | None = None  # only the latest, so that a server cannot pile them up
+    approved: str | None = None  # the id of a manifest that may start once
+
+
+def admit(site: Site, plan: Plan, identity: str, *, begin: bool) -> Manifest:
+    """The run's manifest, if this site takes part under it. With `begin` it is final."""
+    manifest = Manifest.of(plan)
+    if manifest.peers.get(site.name) != identity:
+        raise Refusal("the run's roster does not list its own key")
+    path = site.run_folder(plan.run) / _MANIFEST
+    known = _read(path, Manifest)
+    if known is None:
+        _check_approved(site, manifest, private=plan.settings.dp.on, use_up=begin)
+        if begin:
+            _write(path, manifest)
+    elif known.but(code=manifest.code) != manifest:  # the owner may have upgraded the code
+        raise Refusal("the run's settings or roster have changed since it began")
+    return manifest
+
+
+def pending(folder: Path) -> Pending | None:
+    """What waits for the owner of the site with this folder."""
+    return _trust(folder).pending
+
+
+def approve(folder: Path, id: str) -> None:
+    """Let the waiting run with this id start, and pin its roster."""
+    with _locked(folder):
+        waiting = pending(folder)
+        if not waiting or waiting.id != id.upper():
+            raise UserError(f"No run with id={id} waits; look again without id=.")
+        _write(folder / _TRUST, _Trust(peers=waiting.manifest.peers, approved=waiting.id))
+
+
+def _check_approved(site: Site, manifest: Manifest, private: bool, use_up: bool) -> None:
+    with _locked(site.folder):
+        trust = _trust(site.folder)
+        if trust.approved == manifest.id:
+            if use_up:
+                _write(site.folder / _TRUST, trust.but(approved=None))
+            return
+        reason = _why_ask(site, trust, manifest, private)
+        if reason:
+            _ask(site, trust, Pending(id=manifest.id, reason=reason, manifest=manifest))
+            raise AwaitsApproval(f"{site.name} waits for its owner's `fl-app approve`: {reason}.")
+        if trust.peers is None:
+            _write(site.folder / _TRUST, trust.but(peers=manifest.peers))
+            log.warning(
+                "This site now trains only with these: %s. Check each fingerprint with that "
+                "site's owner, and not through the server.",
+                describe_peers(manifest.peers),
+            )
+
+
+def _why_ask(site: Site, trust: _Trust, manifest: Manifest, private: bool) -> str | None:
+    if trust.peers is None:
+        others = [key for name, key in manifest.peers.items() if name != site.name]
+        expected = {fingerprint.upper() for fingerprint in site.peers}
+        if expected and not expected.issuperset(map(signing.fingerprint, others)):
+            return "the roster has a site whose fingerprint is not among its `peers`"
+    elif not manifest.peers.items() <= trust.peers.items():
+        return "the roster has a new site or a new key"
+    elif manifest.peers != trust.peers and not private:
+        # Exact totals with and without a site differ by that site's own part.
+        return "a site has left the roster"
+    return "it approves each run" if site.approve_runs else None
+
+
+def _ask(site: Site, trust: _Trust, waiting: Pending) -> None:
+    if trust.pending != waiting:
+        _write(site.folder / _TRUST, trust.but(pending=waiting))
+        log.warning(
+            "A run waits, because %s. See it with: fl-app approve %s", waiting.reason, site.folder
+        )
+
+
+def _trust(folder: Path) -> _Trust:
+    return _read(folder / _TRUST, _Trust) or _Trust()
+
+
+def _locked(folder: Path) -> FileLock:
+    return FileLock(folder / ".approvals.lock")
+
+
+def _read(path: Path, kind: type[T]) -> T | None:
+    try:
+        return kind.model_validate_json(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError):
+        raise UserError(f"Cannot read {path}; restore it from a backup.") from None
+
+
+def _write(path: Path, content: Frozen) -> None:
+    write_atomically(path, content.model_dump_json(indent=1).encode())

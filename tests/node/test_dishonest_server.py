@@ -1,0 +1,314 @@
+"""What sites give away by default, and what a server that breaks the protocol gets from them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fl_app.config.compose import compose
+from fl_app.errors import UserError
+from fl_app.learners.network.private import ClippedGradients
+from fl_app.node.site import approvals
+from fl_app.node.site.identity import own_fingerprint
+from fl_app.node.site.ledger import Ledger
+from fl_app.node.site.policy import Site
+from fl_app.privacy import masking, signing
+from fl_app.protocol.counting import CountCells
+from fl_app.protocol.manifest import Manifest
+from fl_app.protocol.messages import Ask, Fault, Plan, Request
+from fl_app.server.exchange import exchange
+
+RUN = "task=fraud", "runtime=deployment", "num_nodes=3", "model=mlp", "rounds=1"
+RUN += ("dp.sample_rate=0.5",)
+EXACT = *RUN[:-1], "dp=none"
+
+
+@pytest.fixture
+def sites(banks):
+    """With no option set."""
+    return [{key: bank[key] for key in bank if key != "require-dp"} for bank in banks]
+
+
+@pytest.fixture
+def train(federate, recorder):
+    def run(configs, *overrides):
+        grid = recorder(len(configs), configs)
+        federate(*overrides, f"num_nodes={len(configs)}", grid=grid)
+        return grid
+
+    return run
+
+
+def ledger(config):
+    return Ledger.load(Site.from_config(config, 0))
+
+
+def all_text(grid):
+    """Everything that the sites have said in the clear."""
+    replies = [heard.reply for heard in grid.heard]
+    records = [r for reply in replies for r in reply.content.config_records.values()]
+    return " ".join(str(dict(record)) for record in records)
+
+
+def ask_again(grid, heard, plan=None, request=None, arrays=None):
+    """Send one site a message like one that it has answered."""
+    plan, request = plan or heard.plan, request or heard.request
+    request = request.but(counter=request.counter + 10**6)
+    arrays = arrays or heard.arrays
+    text = plan.model_dump_json()
+    return exchange(grid, [heard.node], Ask.SUM, text, request, arrays, 60)[heard.node]
+
+
+def write_texts(folder, extra=()):
+    configs = []
+    for name in ("alder", "birch", "cedar"):
+        rows = [
+            ("spam", f"win {n} prize") if n % 3 == 0 else ("ham", f"{n} hello") for n in range(400)
+        ]
+        rows = [
+            (label, f"{text} {chr(97 + n % 26)}{chr(97 + n // 26)}")
+            for n, (label, text) in enumerate(rows)
+        ]
+        rows += extra if name == "alder" else ()
+        pd.DataFrame(rows, columns=["label", "text"]).to_csv(folder / f"{name}.csv", index=False)
+        own = {"data.path": str(folder / f"{name}.csv"), "data.label": "label", "data.text": "text"}
+        configs.append({"name": name, "folder": str(folder / name), **own})
+    return configs
+
+
+def test_two_default_runs_do_not_show_the_message_that_was_added(train, banks, tmp_path):
+    def counts(extra):
+        run = "task=spam", "runtime=deployment", "model=gru", "rounds=1"
+        grid = train(write_texts(tmp_path, extra), *run)
+        return masking.unmask([heard.sent for heard in grid.of(CountCells)[-3:]])
+
+    before, after = counts([]), counts([("ham", "meet zebulon at quimper")])
+    # Exact counts would differ in these four words' buckets and nowhere else.
+    assert (after - before).std() > 3 and (np.abs(after - before) >= 0.5).mean() > 0.8
+
+
+def test_a_site_joins_no_exact_run_unless_its_owner_allows_it(train, sites):
+    with pytest.raises(UserError, match="alder refuses: it requires differential privacy"):
+        train(sites, *EXACT)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "reason"),
+    [
+        (["split.validation=0.5", "split.test=0.498"], "min-rows = 50"),
+        (["task.min_count=1"], "min-count = 5"),
+    ],
+)
+def test_an_exact_run_keeps_to_the_site_s_floors(train, banks, overrides, reason):
+    with pytest.raises(UserError, match=f"alder refuses: .*{reason}"):
+        train(banks, *EXACT, *overrides)
+
+
+def test_an_exact_round_is_never_of_a_few_of_a_site_s_clients(train, banks):
+    configs = [bank | {"data.client": "hour"} for bank in banks]
+    with pytest.raises(UserError, match="min-cohort = 10"):
+        train(configs, *EXACT, "clients_per_round=3")
+
+
+def test_exact_sums_need_three_sites(train, banks):
+    with pytest.raises(UserError, match="at least 3 sites"):
+        train(banks[:2], *EXACT)
+
+
+def test_a_name_repeated_in_one_message_stays_out_of_the_vocabulary(
+    federate, recorder, banks, tmp_path
+):
+    def vocabulary(extra):
+        configs = [config | {"require-dp": False} for config in write_texts(tmp_path, extra)]
+        run = "task=spam", "runtime=deployment", "num_nodes=3", "dp=none", "model=gru", "rounds=1"
+        return federate(*run, grid=recorder(3, configs)).model.spec.agreed.encoder["vocabulary"]
+
+    assert vocabulary([("ham", f"{'zebulon ' * 9}{n}") for n in range(3)]) == vocabulary([])
+
+
+def test_the_greeting_holds_nothing_from_cells(train, sites, tmp_path):
+    rows = pd.read_csv(sites[0]["data.path"]).to_dict("records")
+    for row in rows[:3]:
+        row["fraud"] = "call-me-on-555"
+    rows[5]["DE89370400440532013000"] = 1
+    (tmp_path / "alder.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    sites[0]["data.path"] = str(tmp_path / "alder.jsonl")
+    grid = train([site | {"data.client": "hour"} for site in sites], *RUN)
+    assert "amount" in all_text(grid)
+    assert "call-me" not in all_text(grid)
+    assert "DE8937" not in all_text(grid)
+    assert grid.heard[-1].plan.trainers == {"alder": 1, "birch": 1, "cedar": 1}
+
+
+def test_the_number_of_clients_is_noised_and_charged(train, sites):
+    configs = [site | {"data.client": "hour", "max-epsilon": 100} for site in sites]
+    told = [
+        train(configs, *RUN, "dp=client", "data.classes=0,1").heard[-1].plan.trainers
+        for _ in range(2)
+    ]
+    assert len({count for trainers in told for count in trainers.values()}) > 1
+
+
+def test_a_site_s_monthly_files_are_one_client(train, sites, tmp_path, samples):
+    shutil.copytree(samples / "banks", tmp_path / "months")
+    sites[0]["data.path"] = str(tmp_path / "months")
+    assert train(sites, *RUN, "dp=client", "data.classes=0,1").heard[-1].plan.trainers["alder"] == 1
+
+
+@pytest.mark.parametrize("made_up", [1, 100])
+def test_made_up_peers_neither_unmask_a_site_nor_thin_its_noise(train, sites, made_up):
+    grid = train(sites, *RUN)
+    heard = grid.of(ClippedGradients)[-3]
+    before = ledger(sites[0])
+    signer = signing.new_key()
+    keys = {f"fake {n}": masking.public_key(masking.new_key()).hex() for n in range(made_up)}
+    plan = heard.plan.but(trainers={"alder": 1} | dict.fromkeys(keys, 1))
+    listed = plan.but(peers=plan.peers | dict.fromkeys(keys, signing.public_key(signer)))
+    for forged, reason in ((plan, "not signed by a site"), (listed, "roster have changed")):
+        statements = [Manifest.of(forged).statement(plan.run, *pair) for pair in keys.items()]
+        signatures = [signing.sign(signer, statement) for statement in statements]
+        request = heard.request.but(
+            roster=(heard.request.roster[0], *keys.values()),
+            signatures=(heard.request.signatures[0], *signatures),
+            counter=heard.request.counter + (forged is listed),
+        )
+        assert reason in ask_again(grid, heard, forged, request).error.reason
+    assert ledger(sites[0]) == before
+
+
+def test_the_server_cannot_swap_a_peer_s_masking_key(train, sites):
+    grid = train(sites, *RUN)
+    heard = grid.of(ClippedGradients)[-3]
+    roster = *heard.request.roster[:2], masking.public_key(masking.new_key()).hex()
+    reply = ask_again(grid, heard, request=heard.request.but(roster=roster))
+    assert "not signed" in reply.error.reason
+
+
+def test_the_settings_cannot_change_during_a_run(train, sites):
+    grid = train(sites, *RUN)
+    heard = grid.of(ClippedGradients)[-3]
+    plan = heard.plan.but(settings=heard.plan.settings.but(seed=1))
+    assert "changed since it began" in ask_again(grid, heard, plan).error.reason
+
+
+@pytest.mark.parametrize("same", [True, False])
+def test_showing_sites_different_models_gives_garbage(train, sites, same):
+    grid = train(sites, *RUN)
+    parts = []
+    for number, heard in enumerate(grid.of(ClippedGradients)[-3:]):
+        arrays = {key: array * (same or number > 0) for key, array in heard.arrays.items()}
+        parts.append(ask_again(grid, heard, arrays=arrays).content["arrays"]["sum"].numpy())
+    assert (np.median(np.abs(masking.unmask(parts))) < 1e3) == same
+
+
+def test_a_clipping_norm_that_float32_cannot_keep_is_refused(train, sites):
+    with pytest.raises(UserError, match=r"alder refuses: dp\.clip must lie between"):
+        train(sites, *RUN, "dp.clip=1e-30")
+
+
+def test_noise_and_sampling_rates_are_bounded(train, sites):
+    grid = train(sites, *RUN)
+    heard = grid.of(ClippedGradients)[-3]
+    assert "hardly any noise" in ask_again(grid, heard, heard.plan.but(noise=1e-6)).error.reason
+    (call,) = heard.request.queries
+    request = heard.request.but(queries=(call.but(values={"rate": -1}),), counter=10**6)
+    assert "out of bounds" in ask_again(grid, heard, request=request).error.reason
+
+
+def test_a_server_that_keeps_asking_meets_the_lifetime_budget(train, sites):
+    grid = train(sites, *RUN)
+    heard = grid.of(CountCells)[-3]
+    for attempt in range(100):
+        request = heard.request.but(counter=1000 + attempt)
+        if (reply := ask_again(grid, heard, heard.plan.but(noise=1.0), request)).has_error():
+            break
+    assert "past max-epsilon=20" in reply.error.reason
+    assert 15 < ledger(sites[0]).total(1e-5) <= 20
+
+
+def test_deleting_the_ledger_stops_the_site(train, sites):
+    train(sites, *RUN)
+    Path(sites[0]["folder"], "ledger.json").unlink()
+    with pytest.raises(UserError, match=r"alder refuses: the site's ledger\.json has gone"):
+        train(sites, *RUN)
+
+
+def test_a_new_key_in_the_roster_waits_for_the_owner(train, sites, cli):
+    train(sites, *RUN)
+    shutil.rmtree(sites[2]["folder"])
+    with pytest.raises(UserError, match=r"alder waits for its owner.*a new site or a new key"):
+        train(sites, *RUN, "deadline=0.01")
+    for site in sites[:2]:
+        shown = cli("approve", site["folder"])
+        assert own_fingerprint(Site.from_config(sites[2], 0)) in shown
+        cli("approve", site["folder"], "id=AAAA", fails=True)
+        cli("approve", site["folder"], shown.split()[-1])
+    train(sites, *RUN)
+    assert "No run waits" in cli("approve", sites[0]["folder"])
+
+
+def test_an_exact_run_without_one_of_the_pinned_sites_waits(train, banks, tmp_path):
+    fourth = banks[0] | {"name": "elm", "folder": str(tmp_path / "elm")}
+    train([*banks, fourth], *EXACT)
+    with pytest.raises(UserError, match="a site has left the roster"):
+        train(banks, *EXACT, "deadline=0.01")
+
+
+def test_fingerprints_given_beforehand_guard_the_first_run(train, sites):
+    birch, cedar = (own_fingerprint(Site.from_config(site, 0)) for site in sites[1:])
+    sites[0]["peers"] = birch
+    with pytest.raises(UserError, match="not among its `peers`"):
+        train(sites, *RUN, "deadline=0.01")
+    sites[0]["peers"] = f"{birch},{cedar.lower()}"
+    train(sites, *RUN)
+
+
+def test_an_owner_who_approves_each_run_sees_it_before_anything_leaves(
+    federate, recorder, train, sites
+):
+    sites[0]["approve-runs"] = True
+    folder, grid = Path(sites[0]["folder"]), recorder(3, sites)
+    with pytest.raises(UserError, match="it approves each run"):
+        federate(*RUN, "deadline=0.01", grid=grid)
+    first, *others = [heard.reply for heard in grid.heard if heard.node == grid.heard[0].node]
+    assert "amount" not in first.content["hello"]["json"] and not ledger(sites[0]).runs
+    assert {reply.error.code for reply in others} == {Fault.UNAPPROVED}
+
+    waiting = approvals.pending(folder)
+    assert waiting.manifest.settings["dp"]["epsilon"] == 4
+    approvals.approve(folder, waiting.id)
+    with pytest.raises(UserError, match="it approves each run"):
+        train(sites, *RUN, "seed=1", "deadline=0.01")
+    train(sites, *RUN)
+    with pytest.raises(UserError, match="it approves each run"):
+        train(sites, *RUN, "deadline=0.01")
+
+
+def test_no_sum_is_answered_without_a_roster_of_peers(recorder, sites):
+    plan, grid = Plan(settings=compose(RUN), run="r").for_nodes(), recorder(3, sites)
+    node = grid.get_node_ids()[0]
+    reply = exchange(grid, [node], Ask.SUM, plan, Request(), {}, 60)[node]
+    assert "does not list its own key" in reply.error.reason
+
+
+def test_a_private_run_goes_on_without_a_site_and_keeps_its_noise(federate, recorder, sites):
+    class Leaving(recorder):
+        def get_node_ids(self):
+            nodes = super().get_node_ids()
+            return nodes[:2] if self.of(ClippedGradients) else nodes
+
+    grid = Leaving(3, sites)
+    run = *RUN, "rounds=2", "deadline=0.01", "model.hidden=512", "client.lr=1e-9"
+    result = federate(*run, grid=grid).result
+    assert result["model_at"] == ["alder", "birch"] and result["privacy"]["epsilon"] <= 4
+    assert ledger(sites[0]).total(1e-5) == pytest.approx(result["privacy"]["epsilon"])
+    asked = grid.of(ClippedGradients)
+    for heard, variance in (asked[:3], 3 / 2), (asked[-2:], 2):
+        total = masking.unmask([one.sent for one in heard])
+        once = heard[0].plan.noise * heard[0].query.sensitivity(heard[0].plan).norm
+        # Most entries of the gradient are small beside the noise.
+        spread = np.median(np.abs(total)) / 0.6745
+        assert spread == pytest.approx(once * variance**0.5, rel=0.12)

@@ -1,0 +1,39 @@
+"""Sites and a stopped run of format 1, on generated rows. Never write these files anew."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from fl_app.deployment import kits
+from fl_app.node.site.ledger import Ledger
+from fl_app.node.site.policy import Site
+
+
+@pytest.fixture
+def stored(tmp_path, samples, banks):
+    shutil.copytree(Path(__file__).parent / "format_1", tmp_path, dirs_exist_ok=True)
+    return [
+        kits.node_config(tmp_path / name) | {"data.path": str(samples / "banks" / f"{name}.csv")}
+        for name in ("alder", "birch")
+    ]
+
+
+def spent(config):
+    return Ledger.load(Site.from_config(config, 0)).total(1e-5)
+
+
+def test_a_stopped_private_run_goes_on_within_its_budget(stored, federate, recorder, tmp_path):
+    before = spent(stored[0])
+    result = federate(f"resume={tmp_path / 'run'}", grid=recorder(2, stored)).result
+    assert result["rounds"] == 6 and result["model_at"] == ["alder", "birch"]
+    assert 2 < before < spent(stored[0]) == pytest.approx(result["privacy"]["epsilon"], abs=0.01)
+    assert result["privacy"]["epsilon"] <= 4
+
+
+def test_the_default_run_works_and_adds_to_the_ledger(stored, federate, recorder, tmp_path):
+    run = "task=fraud", "runtime=deployment", "num_nodes=2"
+    assert federate(*run, grid=recorder(2, stored)).result["classes"] == ["0", "1"]
+    assert len(json.loads((tmp_path / "alder" / "ledger.json").read_text())["runs"]) == 2
+    assert spent(stored[0]) > 4

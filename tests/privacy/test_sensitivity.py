@@ -1,0 +1,86 @@
+"""Every query of a private run keeps its declared sensitivity on neighbouring data sets."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fl_app.config.compose import compose
+from fl_app.data import generated
+from fl_app.data.splits import Split
+from fl_app.learners.network import private
+from fl_app.privacy import accounting
+from fl_app.privacy.introduction import common_names
+from fl_app.protocol.shard import Shard
+from fl_app.protocol.wire import pack
+from fl_app.tasks.population import load_population
+
+RUNS = [
+    ("fraud", "mlp", "record"),
+    ("fraud", "mlp", "client"),
+    ("fraud", "trees", "record"),
+    ("fraud", "linear", "record"),
+    ("spam", "gru", "record"),
+    ("spam", "linear", "record"),
+    ("spam", "linear", "client"),
+    ("journey", "mlp", "record"),
+]
+
+
+def answer(heard, population):
+    shard = Shard("node 1", heard.plan, population, range(population.clients))
+    return pack(heard.query.compute(shard), heard.query.shapes(heard.plan))
+
+
+@pytest.mark.parametrize(("task", "model", "dp"), RUNS)
+def test_one_unit_moves_no_answer_by_more(
+    federate, recorder, tmp_path, monkeypatch, task, model, dp
+):
+    # With everyone in the sample and one batch each, only the unit that is gone differs.
+    monkeypatch.setattr(private, "poisson_sample", lambda units, rate: np.arange(units))
+    frame, roles = generated.demo(task, 400)
+    unit = frame[roles["client"]] if dp == "client" else frame.get("case", frame.index)
+    run = [f"data.{key}={name}" for key, name in roles.items() if key != "attributes"]
+    run += [f"task={task}", f"model={model}", f"dp={dp}", "dp.epsilon=16", "rounds=2"]
+    run += ["client.batch_size=1000"] if (model, dp) == ("mlp", "client") else []
+
+    def written(name, rows):
+        rows.to_csv(tmp_path / f"{name}.csv", index=False)
+        return [*run, f"data.path={tmp_path / name}.csv"]
+
+    grid = recorder(1)
+    federate(*written("whole", frame), grid=grid)
+    whole = load_population(grid.heard[0].plan.settings)
+    noised = [heard for heard in grid.heard if heard.query and not heard.query.diagnostic]
+    last_of_kind = {(type(h.query), getattr(h.query, "step", 0)): h for h in noised}.values()
+    before = [answer(heard, whole) for heard in last_of_kind]
+    units = pd.Series(np.asarray(unit))
+    moved = 0
+    for split in Split:
+        gone = units[whole.rows.positions[whole.span(split)[0]]]
+        less = load_population(compose(written(split.name, frame[(units != gone).to_numpy()])))
+        for heard, full in zip(last_of_kind, before, strict=True):
+            sensitivity = heard.query.sensitivity(heard.plan)
+            change = np.linalg.norm(full - answer(heard, less)) / sensitivity.norm
+            assert change <= 1 + 1e-3, type(heard.query)
+            if dp == "record" and sensitivity.held_out != (split != Split.TRAIN):
+                assert change < 1e-3, type(heard.query)
+            moved = max(moved, change)
+    assert moved > 0.9
+
+
+def test_only_common_names_pass_the_threshold():
+    dp = compose(["dp=record"]).dp
+    codes = np.repeat([0, 1, 2, -1], [1, 3, 70, 500])
+    passed = [common_names(codes, np.arange(len(codes)), True, dp).tolist() for _ in range(200)]
+    assert passed == [[2]] * 200
+    # One case that repeats a name a thousand times is still one case.
+    assert not len(common_names(np.zeros(1000, int), np.zeros(1000, int), False, dp))
+
+
+def test_runs_that_split_differently_cost_at_least_their_dearest_mix():
+    train, held = accounting.Release(1.9, 0.1, 200), accounting.Release(1.1, held_out=True)
+    both = accounting.total_epsilon([(train, held)] * 2, 1e-5)
+    in_line = held._replace(held_out=False)
+    mixes = [[train] * 2, [train, in_line], [in_line] * 2]
+    dearest = max(accounting.epsilon(mix, 1e-5) for mix in mixes)
+    assert dearest <= both < 1.03 * dearest
