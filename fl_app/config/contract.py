@@ -30,10 +30,11 @@ class Contract(Frozen):
     decimal: Literal[".", ","] | None = None
     dayfirst: bool | None = None
     blanks: bool = True  # whether markers such as `n/a` stand for a blank
-    width: int = Field(0, ge=0, le=64)  # of codes that are filled up with zeros
+    width: int = Field(default=0, ge=0, le=64)  # of codes that are filled up with zeros
     padded_codes: bool = False  # whether `02` is a code even beside numbers
-    looks_numeric: bool = Field(False, exclude=True)  # whether some cells do; only while training
-    known: Known | None = Field(None, exclude=True)  # only while predicting
+    # Whether some of its cells look like numbers or dates.
+    looks_numeric: bool = Field(default=False, exclude=True)  # only while training
+    known: Known | None = Field(default=None, exclude=True)  # only while predicting
 
     @property
     def has_codes(self) -> bool:

@@ -90,7 +90,7 @@ class Data(Reading):
     drop: Annotated[Names, Tag.NARROWS, Tag.FRAUD] = ()
     categories: Annotated[Names, Tag.MODEL, Tag.SERVER] = ()
     # No setting: reading a file fills it in. It stays with the machine that holds the file.
-    contracts: tuple[Contract, ...] = Field((), exclude_if=lambda contracts: not contracts)
+    contracts: tuple[Contract, ...] = Field(default=(), exclude_if=lambda contracts: not contracts)
 
     @property
     def fixes_test_rows(self) -> bool:

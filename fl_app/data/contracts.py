@@ -100,7 +100,7 @@ def _merged(contracts: list[Contract]) -> Contract:
 
 
 def _declared(key: str, data: Data) -> Contract:
-    kind = "category" if key in map(column_key, data.categories) else None
+    kind: ColumnKind | None = "category" if key in map(column_key, data.categories) else None
     return Contract(key=key, kind=kind, decimal=data.decimal, dayfirst=data.dayfirst)
 
 

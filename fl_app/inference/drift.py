@@ -45,7 +45,7 @@ class UsualScores(Frozen):
         else:
             counts = test.counts()[1]
         shares = counts.clip(0) / test.rows  # noise can make a count negative
-        return cls(cuts=cuts.tolist(), shares=shares.round(4).tolist(), rows=test.rows)
+        return cls(cuts=tuple(cuts.tolist()), shares=shares.round(4).tolist(), rows=test.rows)
 
     def group(self, logits: np.ndarray) -> np.ndarray:
         """(N,): the place in `shares` of logits (N, classes)."""
@@ -104,7 +104,7 @@ class Drift:
         moved = {}
         for name, index in self.indices().items():
             expected, found = self._compared(name)
-            freedom = max(1, np.count_nonzero(expected + found) - 1)
+            freedom = max(1, int(np.count_nonzero(expected + found)) - 1)
             # Between two samples of one distribution the index is a scaled chi-square.
             chi_square = freedom + _DEVIATIONS * math.sqrt(2 * freedom)
             if index > MOVED + chi_square * (1 / expected.sum() + 1 / found.sum()):

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal, Self
@@ -93,7 +93,10 @@ class Model:
         """(len(rows), classes)"""
         if not len(rows):
             return np.empty((0, len(self.spec.agreed.classes)), np.float32)
-        return module_logits(self.module, self.encode(rows), np.arange(len(rows)))
+        inputs = self.encode(rows)
+        if len(rows) == 1 and hasattr(inputs, "shape"):  # picking rows of a sparse matrix is slow
+            return _batch_logits(self.module, inputs)
+        return module_logits(self.module, inputs, np.arange(len(rows)))
 
     def encode(self, rows: Rows) -> Inputs:
         """The module's input for these rows."""
@@ -176,17 +179,22 @@ def build_module(task: Task, model: ModelSettings, schema: Schema, seed: int = 0
 
 def module_logits(module: nn.Module, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
     """(len(rows), classes) float32, in evaluation mode and in bounded memory."""
-    if module.training:
-        module.eval()
-    # The trees and the linear models also work on arrays, which spares PyTorch's overhead.
-    direct = type(module).__module__.startswith(_OWN_PACKAGES) and hasattr(type(module), "logits")
-    logits: Any = module.logits if direct else partial(_forward, module)
-    size = _ROWS_AT_ONCE_AS_ARRAYS if direct else _ROWS_AT_ONCE
-    blocks = [logits(inputs[rows[at : at + size]]) for at in range(0, max(1, len(rows)), size)]
+    size = _ROWS_AT_ONCE_AS_ARRAYS if _takes_arrays(module) else _ROWS_AT_ONCE
+    starts = range(0, max(1, len(rows)), size)
+    blocks = [_batch_logits(module, inputs[rows[at : at + size]]) for at in starts]
     return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
 
 
-def _forward(module: nn.Module, batch: Any) -> np.ndarray:
+def _takes_arrays(module: nn.Module) -> bool:
+    """The trees and the linear models do, which spares PyTorch's overhead."""
+    return type(module).__module__.startswith(_OWN_PACKAGES) and hasattr(type(module), "logits")
+
+
+def _batch_logits(module: Any, batch: Any) -> np.ndarray:
+    if _takes_arrays(module):
+        return module.logits(batch)
+    if module.training:
+        module.eval()
     with torch.no_grad():
         return module(as_tensor(batch)).float().numpy()
 
