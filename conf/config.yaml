@@ -106,6 +106,7 @@ clients_per_round: null
 eval_every: 1
 select: loss
 patience: null
+refit: false
 target: null
 threshold:
   alert_rate: null

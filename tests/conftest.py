@@ -104,7 +104,7 @@ def recorder():
 def banks(tmp_path, samples, monkeypatch):
     """The node configs of three sites with their own files."""
     monkeypatch.setattr("fl_app.node.handler.print_log", lambda: None)
-    monkeypatch.setattr("fl_app.node.site.scorecard.train_alone", lambda *_: None)
+    monkeypatch.setattr("fl_app.node.site.records.keep_scorecard", lambda *_: None)
     return [
         {
             "name": name,

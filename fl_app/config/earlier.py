@@ -14,7 +14,7 @@ from fl_app.errors import UserError
 from fl_app.log import log
 
 _FREE_ON_RESUME = (
-    *("resume", "output", "data.path", "rounds", "target", "tracking", "device"),
+    *("resume", "output", "data.path", "rounds", "refit", "target", "tracking", "device"),
     *("runtime", "num_nodes", "connection", "timeout", "deadline", "quorum"),
 )
 # A run folder may come from anyone, so the classes that it names are never taken over.

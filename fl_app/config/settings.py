@@ -66,6 +66,7 @@ class SplitShares(Frozen):
 
     validation: Fraction
     test: Fraction
+    hold_out: bool = True  # no setting: `refit` turns it off for its second training
     # With `data.time`, where each split starts: a date, or a number for a column of numbers.
     validation_from: float | date | None = None
     test_from: float | date | None = None
@@ -195,6 +196,7 @@ class Settings(Frozen):
     eval_every: Count
     select: Metric
     patience: Count | None
+    refit: bool = False
     target: float | None
     threshold: Threshold
     stragglers: Share
@@ -233,6 +235,9 @@ class Settings(Frozen):
             ),
             "a secure sum covers every node, so dropping clients needs secure_sum=false": (
                 self.secure_sum and self.dropouts
+            ),
+            "refit would spend the budget again, and on the test rows too, which dp forbids": (
+                self.refit and dp.on
             ),
             "dp.epsilon protects nothing without dp=record or dp=client": dp.epsilon and not dp.on,
             f"dp={dp.name} needs a budget, such as dp.epsilon=2": dp.on and not dp.epsilon,

@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
-from fl_app.reports.curves import GRID
 from fl_app.reports.page import COLOURS, GREY, Chart, chart, label
 from fl_app.server.summary import LABELS
 from fl_app.studies.compare.entries import ARMS
+from fl_app.studies.curves import GRID
 from fl_app.studies.wording import heading
 
 Curves = Mapping[str, Mapping[str, Any]]  # by arm, what `curves_of` gives
@@ -20,7 +20,9 @@ COLOUR = dict.fromkeys(ARMS, GREY) | {
     "centralized": COLOURS[1],
     "local": COLOURS[2],
     "fine_tuned": COLOURS[5],
+    "best": COLOURS[6],
     "scikit_learn": COLOURS[3],
+    "baseline": COLOURS[4],
     "successor": COLOURS[4],
 }
 _PALE = "#c3cbd4"

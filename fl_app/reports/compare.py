@@ -14,166 +14,191 @@ from fl_app.reports.charts import (
     name_rows,
     score_charts,
 )
-from fl_app.reports.page import Chart, Page, Section, Table, chart, command
-from fl_app.server.summary import LABELS
-from fl_app.studies.compare.entries import ALL, ARMS, OWN
-from fl_app.studies.intervals import NEGLIGIBLE, direction
+from fl_app.reports.method import method
+from fl_app.reports.page import Block, Chart, Page, Section, Table, chart, command
+from fl_app.server.summary import LABELS, LOWER_IS_BETTER
+from fl_app.studies.compare.entries import ALL, ARMS, OWN, Result
+from fl_app.studies.intervals import advantage
 from fl_app.studies.wording import MEANINGS, budget, counted, difference, heading, number, spread
 
-Result = dict[str, Any]
-_CURVED = ("federated", "centralized", "local", "scikit_learn")
+_ARMS_WITH_CURVES = ("federated", "centralized", "local", "scikit_learn")
+_ARMS_WITHOUT_ALERTS = ("majority", "successor", "chance")
 _MARKS = {1: "▲ ", 0: "", -1: "▼ "}
 
 
 def page(folder: Path, result: Result) -> Page:
-    curves, metric = json.loads((folder / "curves.json").read_bytes()), result["metric"]
-    tested = {arm: curves["test"][arm] for arm in _CURVED if arm in curves["test"]}
-    learning = [_learning(curves["learning"], name) for name in (metric, "loss")]
-    first = _gains(result, ALL) if result["per_client"] else learning.pop(0)
-    tables = arms_table(result), _differences(result)
+    """The verdict, then the models, their alerts, the clients, curves and the method."""
+    curves = json.loads((folder / "curves.json").read_bytes())
+    tested = {arm: curves["test"][arm] for arm in _ARMS_WITH_CURVES if arm in curves["test"]}
+    by_round = ["loss"] if result["metric"] == "mae" else [result["metric"], "loss"]
+    learning = [_learning(curves["learning"], name) for name in by_round]
+    beside_bars = _gains(result, ALL) if result["per_client"] else learning.pop(0)
+    models: list[Block] = [_bars(result), beside_bars, _glossary(result)]
     sections = [
-        Section("The models", [_bars(result), first, _terms(result), *tables]),
+        Section("The models", [*models, arms_table(result), _differences(result)]),
         Section("Alerts", _alerts(result)),
         Section("The clients", _clients(result)),
         Section("Curves", [*learning, *score_charts(tested, _class_names(result)[-1])]),
-        Section("How this was measured", _method(result)),
+        Section("How this was measured", method(result)),
     ]
     repeat = command("compare", result["overrides"])
     return Page("Would federating help?", subtitle(result), result["verdict"], sections, repeat)
 
 
 def subtitle(result: Result) -> str:
-    sizes = (result["rows"], "row"), (result["clients"], "client"), (len(result["seeds"]), "seed")
-    return f"Task {result['task']} on {result['data']}: {', '.join(counted(*s) for s in sizes)}"
+    """What was compared, in a line."""
+    sizes = [
+        counted(result["rows"], "row"),
+        counted(result["clients"], "client"),
+        counted(len(result["seeds"]), "seed"),
+    ]
+    return f"Task {result['task']} on {result['data']}: {', '.join(sizes)}"
 
 
 def arms_table(result: Result) -> Table:
-    metrics = [name for name in LABELS if name in result["arms"]["federated"]]
-    if len(result["classes"]) == 3:
-        metrics.remove("top3_accuracy")
-    return Table(
-        ["Model", *(heading(LABELS[name]) for name in metrics)],
-        [[ARMS[arm], *(spread(f[name]) for name in metrics)] for arm, f in result["arms"].items()],
-        "Mean ± deviation over seeds, on everyone's test rows. " + MEANINGS[result["metric"]],
-    )
+    """A row for each arm and a column for each metric."""
+    names = [name for name in LABELS if name in result["arms"]["federated"]]
+    if "mae" in names:  # the other metrics are those of the classes that durations are cut into
+        names = ["mae", "coverage"]
+    elif len(result["classes"]) == 3:
+        names.remove("top3_accuracy")
+    header = ["Model", *(heading(LABELS[name]) for name in names)]
+    rows = [
+        [ARMS[arm], *(spread(metrics[name]) for name in names)]
+        for arm, metrics in result["arms"].items()
+    ]
+    caption = f"Mean ± deviation over seeds, on everyone's test rows. {MEANINGS[result['metric']]}"
+    return Table(header, rows, caption)
 
 
-def _terms(result: Result) -> str:
-    terms = (
+def _glossary(result: Result) -> str:
+    text = (
         "A client is one owner of data. Federated, the clients train one model and keep their "
-        "data; pooled, they hand it all over. scikit-learn is another kind of model on pooled data."
+        "data; pooled, they hand it all over. scikit-learn is another tool's model on pooled data."
     )
-    return terms + bool(result["per_client"]) * (
-        " Fine-tuned is the federated model after a client trains it further. A client's own rows "
-        "are like what it sees today; everyone's rows add what the others see."
-    )
+    if result["per_client"]:
+        text += (
+            " Fine-tuned is the federated model after a client trains it further. A client's own "
+            "rows are like what it sees today; everyone's rows add what the others see."
+        )
+    if "best" in result["arms"]:
+        text += (
+            " A client's best is the federated, the fine-tuned or its lone model, whichever does "
+            "best on its own validation rows."
+        )
+    return text
 
 
 def _bars(result: Result) -> Chart:
-    metric, arms = result["metric"], result["arms"]
-    name, metrics = heading(LABELS[metric]), [found[metric] for found in arms.values()]
-    with chart(
-        f"{name} on everyone's test rows", "Higher is better; lines are 95% intervals."
-    ) as bars:
-        means = [figure["mean"] or 0 for figure in metrics]
-        bars.axes.barh(range(len(arms)), means, 0.62, color=[COLOUR[arm] for arm in arms])
-        for place, figure in enumerate(metrics):
-            if figure["low"] is not None:
-                ends = np.clip([figure["low"], figure["high"]], 0, 1)
-                bars.axes.plot(ends, [place] * 2, "|-", color="#1d2733", lw=1.1, ms=5)
-            bars.axes.text(1.03, place, number(figure["mean"]), va="center")
-        name_rows(bars.axes, [ARMS[arm] for arm in arms])
-        bars.axes.set(xlim=(0, 1.01), xlabel=name)
-    return bars
+    arms = result["arms"]
+    name = heading(LABELS[result["metric"]])
+    estimates = [metrics[result["metric"]] for metrics in arms.values()]
+    caption = f"{_better(result['metric'])} is better; lines are 95% intervals."
+    with chart(f"{name} on everyone's test rows", caption) as drawn:
+        means = [estimate["mean"] or 0 for estimate in estimates]
+        end = 1.1 * max(means) if result["metric"] == "mae" else 1.0
+        drawn.axes.barh(range(len(arms)), means, 0.62, color=[COLOUR[arm] for arm in arms])
+        for row, estimate in enumerate(estimates):
+            if estimate["low"] is not None:
+                ends = np.clip([estimate["low"], estimate["high"]], 0, end)
+                drawn.axes.plot(ends, [row, row], "|-", color="#1d2733", lw=1.1, ms=5)
+            drawn.axes.text(1.03 * end, row, number(estimate["mean"]), va="center")
+        name_rows(drawn.axes, [ARMS[arm] for arm in arms])
+        drawn.axes.set(xlim=(0, 1.01 * end), xlabel=name)
+    return drawn
 
 
 def _gains(result: Result, rows: str) -> Chart:
-    clients, whose = result["per_client"], "its own" if rows == OWN else "everyone's"
-    with chart(
-        f"Each client's gain on {whose} test rows",
-        "Right of the line is better than training alone.",
-        height_for(clients),
-    ) as gains:
+    clients = result["per_client"]
+    whose = "its own" if rows == OWN else "everyone's"
+    title = f"Each client's gain on {whose} test rows"
+    side = "Left" if result["metric"] in LOWER_IS_BETTER else "Right"
+    caption = f"{side} of the line is better than training alone."
+    limit = np.inf if result["metric"] == "mae" else 1
+    with chart(title, caption, height_for(clients)) as drawn:
         for shift, arm in (-0.14, "federated"), (0.14, "fine_tuned"):
-            metrics = [client[rows][f"{arm}-local"] for client in clients]
-            mean, low, high = (
-                np.array([f[k] for f in metrics], float) for k in ("mean", "low", "high")
-            )
+            gains = [client[rows][f"{arm}-local"] for client in clients]
+            values = [[gain["mean"], gain["low"], gain["high"]] for gain in gains]
+            means, lows, highs = np.array(values, float).T
             places = np.arange(len(clients)) + shift
-            gains.axes.hlines(places, low.clip(-1), high.clip(max=1), COLOUR[arm], lw=1.4)
-            gains.axes.plot(mean, places, "o", ms=5, color=COLOUR[arm], label=ARMS[arm])
-        gains.axes.axvline(0, color=COLOUR["local"], lw=1.2)
-        name_rows(gains.axes, [client["name"] for client in clients])
-        gains.axes.set(xlabel=f"Change in {LABELS[result['metric']]}")
-    return gains
+            lows, highs = np.clip([lows, highs], -limit, limit)
+            drawn.axes.hlines(places, lows, highs, COLOUR[arm], lw=1.4)
+            drawn.axes.plot(means, places, "o", ms=5, color=COLOUR[arm], label=ARMS[arm])
+        drawn.axes.axvline(0, color=COLOUR["local"], lw=1.2)
+        name_rows(drawn.axes, [client["name"] for client in clients])
+        drawn.axes.set(xlabel=f"Change in {LABELS[result['metric']]}")
+    return drawn
 
 
 def _differences(result: Result) -> Table:
-    metric, own, rows = result["metric"], result["own_rows"], []
+    metric = result["metric"]
+    scopes = {"On everyone's rows": result}
+    if result["own_rows"]:
+        scopes["On a client's own rows"] = result["own_rows"]
+    rows = []
     for pair in result["differences"]:
         first, second = pair.split("-")
-        metrics = [scope["differences"][pair][metric] for scope in (result, own) if scope]
-        cells = [_marked(figure) for figure in metrics]
+        cells = [_marked(scope["differences"][pair][metric], metric) for scope in scopes.values()]
         rows.append([f"{ARMS[first]} − {ARMS[second].lower()}", *cells])
-    header = [f"Difference in {LABELS[metric]}", "On everyone's rows", "On a client's own rows"]
-    return Table(
-        header[: len(rows[0])],
-        rows,
-        "Paired by seed, with 95% intervals; ▲ is clearly better and ▼ clearly worse.",
-    )
+    caption = "Paired by seed, with 95% intervals; ▲ is clearly better and ▼ clearly worse."
+    return Table([f"Difference in {LABELS[metric]}", *scopes], rows, caption)
 
 
-def _alerts(result: Result) -> list[str | Table | Chart]:
+def _alerts(result: Result) -> list[Block]:
     if len(result["classes"]) != 2:
         return []
     goal = budget(result["budget"]) if result["budget"] else "the best macro-F1"
-    rates, counts = ("recall", "precision", "false_positive_rate"), ("alerts", "caught", "missed")
-    rows = [
-        [ARMS[arm]]
-        + [number(metrics[name]["mean"]) for name in rates]
-        + [number(metrics[name]["mean"], ",.0f") for name in counts]
-        for arm, metrics in result["arms"].items()
-        if arm not in ("majority", "successor", "chance")
-    ]
-    tested = result["arms"]["federated"]["rows"]["mean"]
-    private = " Under privacy the federated threshold is 0.5." if result["privacy"] else ""
-    return [
+    text = (
         f'An alert is a row predicted as "{_class_names(result)[1]}". Each threshold was set for '
-        f"{goal} on the validation rows that the model's owner has.{private}",
-        Table(
-            ["Model", "Recall", "Precision", "False-positive rate", "Alerts", "Caught", "Missed"],
-            rows,
-            f"Means over seeds, on everyone's test rows (about {tested:,.0f}).",
-        ),
-    ]
+        f"{goal} on the validation rows that the model's owner has."
+    )
+    if result["privacy"]:
+        text += " The private model's threshold rests on no exact count."
+    rows = []
+    for arm, metrics in result["arms"].items():
+        if arm not in _ARMS_WITHOUT_ALERTS:
+            means = {name: estimate["mean"] for name, estimate in metrics.items()}
+            rates = [number(means[name]) for name in ("recall", "precision", "false_positive_rate")]
+            counts = [number(means[name], ",.0f") for name in ("alerts", "caught", "missed")]
+            rows.append([ARMS[arm], *rates, *counts])
+    header = ["Model", "Recall", "Precision", "False-positive rate", "Alerts", "Caught", "Missed"]
+    tested = result["arms"]["federated"]["rows"]["mean"]
+    caption = f"Means over seeds, on everyone's test rows (about {tested:,.0f})."
+    return [text, Table(header, rows, caption)]
 
 
-def _clients(result: Result) -> list[str | Table | Chart]:
-    if not (clients := result["per_client"]):
+def _clients(result: Result) -> list[Block]:
+    clients = result["per_client"]
+    if not clients:
         return []
-    tables = [
-        Table(
-            [
-                f"On {whose} rows",
-                "Alone",
-                "Federated",
-                "Fine-tuned",
-                "Gain",
-                "Gain after fine-tuning",
-            ],
-            [
-                [client["name"]]
-                + [number(client[rows][a]["mean"]) for a in ("local", "federated", "fine_tuned")]
-                + [_marked(client[rows][f"{a}-local"]) for a in ("federated", "fine_tuned")]
-                for client in clients
-            ],
-            f"{heading(LABELS[result['metric']])} by client. The 95% intervals are "
-            f"widened to hold for {counted(len(clients), 'client')} at once.",
-        )
-        for rows, whose in ((OWN, "their own"), (ALL, "everyone's"))
+    blocks: list[Block] = [mix_chart(clients, _class_names(result)), _gains(result, OWN)]
+    if result["rehearsal"]:
+        blocks.insert(0, "Each seed cuts the clients anew; sizes are the first seed's.")
+    return [*blocks, _client_table(result, OWN), _client_table(result, ALL)]
+
+
+def _client_table(result: Result, rows: str) -> Table:
+    clients = result["per_client"]
+    means = {"local": "Alone", "federated": "Federated", "fine_tuned": "Fine-tuned"}
+    gains = {"federated-local": "Gain", "fine_tuned-local": "Gain after fine-tuning"}
+    if rows == OWN and "best" in result["arms"]:
+        means["best"] = "Its best"
+        gains = {"federated-local": "Gain", "best-local": "Gain with its best"}
+    whose = "their own" if rows == OWN else "everyone's"
+    header = [f"On {whose} rows", *means.values(), *gains.values()]
+    cells = [
+        [
+            client["name"],
+            *(number(client[rows][arm]["mean"]) for arm in means),
+            *(_marked(client[rows][pair], result["metric"]) for pair in gains),
+        ]
+        for client in clients
     ]
-    cut = ["Each seed cuts the clients anew; sizes are the first seed's."] * result["rehearsal"]
-    return [*cut, mix_chart(clients, _class_names(result)), _gains(result, OWN), *tables]
+    caption = (
+        f"{heading(LABELS[result['metric']])} by client. The 95% intervals are widened to hold "
+        f"for {counted(len(clients), 'client')} at once."
+    )
+    return Table(header, cells, caption)
 
 
 def _learning(histories: list[Result], metric: str) -> Chart:
@@ -181,50 +206,21 @@ def _learning(histories: list[Result], metric: str) -> Chart:
     for run in histories:
         curve = [row.get(f"validation_{metric}") for row in run["history"]]
         runs.setdefault(run["arm"], []).append(curve)
-    better = "Lower" if metric == "loss" else "Higher"
-    return learning_chart(metric, runs, f"{better} is better. Faint lines are further seeds.")
+    caption = f"{_better(metric)} is better. Faint lines are further seeds."
+    return learning_chart(metric, runs, caption)
 
 
-def _method(result: Result) -> list[str | Table | Chart]:
-    training = result["training"]
-    rows = [
-        [
-            ARMS[arm],
-            "; ".join(f"{method} ({count})" for method, count in trained["methods"].items()),
-            number(trained["best_round"], ".0f"),
-            f"{trained['capped']} of {trained['models']}",
-        ]
-        for arm, trained in training["arms"].items()
-    ]
-    private = (
-        " The private federated model is the exception: it has a noisy schema and settings of its "
-        "own, trains for a fixed number of rounds and keeps the last."
-    )
-    luck = (
-        "Every seed is tested on the latest rows, so intervals come from resampling those rows."
-        if training["by_time"]
-        else "Seeds split one data set anew, so intervals carry Nadeau and Bengio's correction."
-    )
-    return [
-        "Within a seed, every network has the same split and starting weights, and trains until "
-        f"its validation {LABELS[training['select']]} has not improved for "
-        f"{counted(training['patience'], 'round')} (longer if a round has only some clients), or "
-        f"for {training['cap']:,} at most. It keeps its best round, and is scored on test rows "
-        f"that no model trained on.{private * bool(result['privacy'])}",
-        "The federation's settings may not suit one party, so the pooled model and each client "
-        "alone also try Adam, and keep whichever validates better. A client alone validates on "
-        "its own rows only.",
-        f"{luck} A difference is clear if its interval excludes zero and it is at least "
-        f"{NEGLIGIBLE}.",
-        Table(["Model", "Trained by (how often)", "Median round kept", "Reached the cap"], rows),
-    ]
+def _better(metric: str) -> str:
+    return "Lower" if metric in LOWER_IS_BETTER else "Higher"
 
 
 def _class_names(result: Result) -> list[str]:
     """A class called 1 says little without its column."""
     column = result["label"]
-    return [f"{column} = {c}" if column and len(c) == 1 else c for c in result["classes"]]
+    return [
+        f"{column} = {name}" if column and len(name) == 1 else name for name in result["classes"]
+    ]
 
 
-def _marked(figure: Result) -> str:
-    return _MARKS[direction(figure)] + difference(figure)
+def _marked(estimate: Result, metric: str) -> str:
+    return _MARKS[advantage(estimate, metric)] + difference(estimate)

@@ -87,12 +87,15 @@ class Chart:
         return png.getvalue()
 
 
+Block = str | Table | Chart
+
+
 @dataclass(frozen=True)
 class Section:
     """Texts are paragraphs, and neighbouring charts stand side by side where there is room."""
 
     title: str
-    blocks: Sequence[str | Table | Chart]
+    blocks: Sequence[Block]
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,7 @@ class Page:
     subtitle: str
     verdict: Sequence[str]  # a headline, then the sentences that support it
     sections: Sequence[Section]
-    command: str
+    command: str  # that reproduces it, if there is one
 
     @property
     def charts(self) -> dict[str, Chart]:

@@ -8,100 +8,123 @@ import numpy as np
 import pandas as pd
 
 from fl_app.config.validation import read_config
-from fl_app.protocol.metrics import Scores
+from fl_app.protocol.metrics import Metrics, Scores
 from fl_app.reports.charts import COLOUR, learning_chart, mix_chart, score_charts
-from fl_app.reports.curves import curves_of
-from fl_app.reports.page import Chart, Page, Section, Table, chart, command
-from fl_app.server.summary import LABELS, summary
+from fl_app.reports.page import Block, Chart, Page, Section, Table, chart, command
+from fl_app.server.summary import LABELS, facts, remarks
+from fl_app.server.trivial import telling_metric, trivial_guess
+from fl_app.studies.curves import curves_of
 from fl_app.studies.wording import MEANINGS, counted, heading, number
 
 _MAX_CLASSES_SHOWN = 30
 
 
 def page(folder: Path, result: dict[str, Any]) -> Page:
-    config, history = read_config(folder), pd.read_csv(folder / "metrics.csv")
-    classes, test = result["classes"], result["test"] or {}
-    sparse = json.loads((folder / "scores.json").read_bytes())
-    vector = np.zeros(Scores.size(len(classes)))
-    vector[sparse["cells"]] = sparse["values"]
-    scores = Scores(vector, len(classes))
-    metric = "auc" if test.get("auc") is not None else "accuracy"
-    guess = _trivial(scores)
-
-    caption = "The trivial guess is that of the test rows."
-    charts = [
-        learning_chart(
-            name,
-            {"federated": [history[f"validation_{name}"].tolist()]}
-            | ({"majority": [[guess[name]]]} if guess else {}),
-            caption if guess else "",
-        )
-        for name in (metric, "loss")
-        if f"validation_{name}" in history
-    ]
-    if "train_loss" in history:
-        with chart("Training loss by round", "The mean over the clients' rows.") as loss:
-            loss.axes.plot(history["round"], history["train_loss"], ".-", color=COLOUR["federated"])
-            loss.axes.set(xlabel="Round", ylabel="Loss")
-        charts.append(loss)
-    if curves := curves_of(scores):
+    """The result beside the trivial guess, then curves, clients and classes."""
+    classes = result["classes"]
+    scores = _test_scores(folder, len(classes))
+    guess = trivial_guess(scores)
+    metric = telling_metric(positives=guess.get("average_precision"))
+    charts = _training_charts(pd.read_csv(folder / "metrics.csv"), metric, guess)
+    curves = curves_of(scores)
+    if curves:
         charts += score_charts({"federated": curves}, classes[-1])
+    lines = [[heading(name), value] for name, value in facts(result).items()]
     sections = [
-        Section("The run", [Table([], [[heading(k), v] for k, v in summary(result).items()])]),
+        Section("The run", [Table([], lines)]),
         Section("Curves", charts),
         Section("The clients", _clients(result)),
         Section("The classes", _classes(scores, classes)),
     ]
-    subtitle = f"Task {result['task']} on {result['data']}: {counted(result['clients'], 'client')}"
-    verdict = _verdict(result, metric, guess)
-    # A resumed run keeps its first command, but may have been given more rounds.
-    arguments = config["overrides"] + [f"rounds={config['rounds']}"] * bool(config["resume"])
-    return Page("A federated model", subtitle, verdict, sections, command("train", arguments))
+    clients = counted(result["clients"], "client")
+    is_one_partys = "origin" in result
+    return Page(
+        title="A party's best model" if is_one_partys else "A federated model",
+        subtitle=f"Task {result['task']} on {result['data']}: {clients}",
+        verdict=_verdict(result, metric, guess),
+        sections=sections,
+        command="" if is_one_partys else _command(read_config(folder)),
+    )
 
 
-def _verdict(result: dict[str, Any], metric: str, guess: dict[str, float]) -> list[str]:
-    if test := result["test"]:
+def _test_scores(folder: Path, classes: int) -> Scores:
+    stored = json.loads((folder / "scores.json").read_bytes())
+    vector = np.zeros(Scores.size(classes))
+    vector[stored["cells"]] = stored["values"]
+    return Scores(vector, classes)
+
+
+def _command(config: dict[str, Any]) -> str:
+    arguments = list(config["overrides"])
+    if config["resume"]:  # the run keeps its first command, but may have been given more rounds
+        arguments.append(f"rounds={config['rounds']}")
+    return command("train", arguments)
+
+
+def _verdict(result: dict[str, Any], metric: str, guess: Metrics) -> list[str]:
+    test = result["test"]
+    if test and "mae" in test:
+        metric, guess = "mae", {"mae": test.get("trivial_mae")}
+    if test and guess:
         sentences = [
-            f"The model reaches {LABELS[metric]} {test[metric]:.3f} on "
+            f"The model reaches {LABELS[metric]} {number(test[metric])} on "
             f"{counted(round(test['rows']), 'test row')}; the trivial guess gets "
-            f"{guess[metric]:.3f}.",
+            f"{number(guess[metric])}.",
             MEANINGS[metric],
         ]
     else:
-        sentences = [
-            f"The model trained for {counted(result['rounds'], 'round')}, and has no test figures."
-        ]
-    if not result["sites"]:
+        rounds = counted(result["rounds"], "round")
+        sentences = [f"The model trained for {rounds}, and has no test metrics."]
+    sentences += remarks(result)
+    if not result["sites"] and "origin" not in result:
         sentences.append(
             "One run cannot say whether federating helps. For that, fl-app compare sets it against "
             "pooled data and each client alone."
         )
-    return sentences + ["The data is generated."] * result["generated"]
+    if result["generated"]:
+        sentences.append("The data is generated.")
+    return sentences
 
 
-def _clients(result: dict[str, Any]) -> list[str | Table | Chart]:
-    if not (shown := result["per_client"]):
+def _training_charts(history: pd.DataFrame, metric: str, guess: Metrics) -> list[Chart]:
+    charts = []
+    for name in (metric, "loss"):
+        if f"validation_{name}" in history:
+            runs = {"federated": [history[f"validation_{name}"].tolist()]}
+            if guess:
+                runs["majority"] = [[guess[name]]]
+            caption = "The trivial guess is that of the test rows." if guess else ""
+            charts.append(learning_chart(name, runs, caption))
+    if "train_loss" in history:
+        with chart("Training loss by round", "The mean over the clients' rows.") as drawn:
+            drawn.axes.plot(
+                history["round"], history["train_loss"], ".-", color=COLOUR["federated"]
+            )
+            drawn.axes.set(xlabel="Round", ylabel="Loss")
+        charts.append(drawn)
+    return charts
+
+
+def _clients(result: dict[str, Any]) -> list[Block]:
+    shown = result["per_client"]
+    if not shown:
         return []
-    some = f"The {len(shown)} largest of {result['clients']:,} clients."
-    return [*[some] * (len(shown) < result["clients"]), mix_chart(shown, result["classes"])]
+    mix = mix_chart(shown, result["classes"])
+    if len(shown) < result["clients"]:
+        return [f"The {len(shown)} largest of {result['clients']:,} clients.", mix]
+    return [mix]
 
 
-def _trivial(scores: Scores) -> dict[str, float]:
-    if not scores.rows:
-        return {}
-    _, _, actual = scores.counts()
-    shares = actual[actual > 0] / scores.rows
-    return {"auc": 0.5, "accuracy": shares.max(), "loss": -shares @ np.log(shares)}
-
-
-def _classes(scores: Scores, classes: list[str]) -> list[str | Table | Chart]:
+def _classes(scores: Scores, classes: list[str]) -> list[Block]:
     if scores.classes == 2 or not scores.rows:
         return []
     hits, guessed, actual = scores.counts()
-    rows = [
-        [classes[c], f"{actual[c]:,.0f}"]
-        + [number(hits[c] / total[c] if total[c] else None) for total in (actual, guessed)]
-        for c in np.argsort(-actual, kind="stable")[:_MAX_CLASSES_SHOWN]
-    ]
-    caption = f"The {len(rows)} most frequent of {len(classes)}." * (len(rows) < len(classes))
+    rows = []
+    for index in np.argsort(-actual, kind="stable")[:_MAX_CLASSES_SHOWN]:
+        recall = hits[index] / actual[index] if actual[index] else None
+        precision = hits[index] / guessed[index] if guessed[index] else None
+        rows.append([classes[index], f"{actual[index]:,.0f}", number(recall), number(precision)])
+    caption = (
+        f"The {len(rows)} most frequent of {len(classes)}." if len(rows) < len(classes) else ""
+    )
     return [Table(["Class", "Test rows", "Recall", "Precision"], rows, caption)]

@@ -1,43 +1,50 @@
-"""Training without the others: for a site's scorecard, and for the arms of a comparison.
+"""Training without the others: at a site, and in the arms of a comparison.
 
-It is the run's own schema agreement, learner and round loop, with a sum over one party.
+It is the run's own schema agreement, learner and round loop, with a sum over one party. Each
+function takes a population with one client; see `Population.only`.
 """
 
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
 from fl_app.config.settings import Settings
+from fl_app.data.columns import column_key
 from fl_app.data.splits import Split
 from fl_app.inference.model import Model, ModelSpec
 from fl_app.learners.learner import Diverged, learner_class
 from fl_app.protocol.messages import Plan
-from fl_app.protocol.metrics import Metrics, merit
+from fl_app.protocol.metrics import merit
 from fl_app.protocol.query import Arrays, Query
 from fl_app.protocol.shard import Shard
 from fl_app.server.parties import Parties
-from fl_app.server.rounds import Rounds
+from fl_app.server.rounds import Choice, Rounds
 from fl_app.server.schema import NoFeatures, agree_schema
 from fl_app.server.state import Row, State
+from fl_app.tasks.encoders.table import TableTask
 from fl_app.tasks.population import Population
+from fl_app.tasks.task import Schema, build
 
-CAP = 300  # rounds
+CAP = 300  # rounds of a network that trains until validation stops improving
 PATIENCE = 10  # rounds without a better validation metric
-_PATIENCE_ROWS = 1_000_000  # or, at a site, this much training, which a large file reaches sooner
+_PATIENCE_ROWS = 1_000_000  # or this much training, which a large file reaches sooner
 _NAME = "alone"
 
 
 class Alone(Parties):
     """One party, whose own answer is the sum. Nothing leaves it, so nothing is noised or masked."""
 
-    def __init__(self, settings: Settings, population: Population) -> None:
-        """`population` has one client; see `Population.only`."""
+    def __init__(
+        self, settings: Settings, population: Population, schema: Schema | None = None
+    ) -> None:
         self.population = population
         self.traffic = np.zeros(2)
-        self.announce(Plan(settings=settings, run=_NAME, trainers={_NAME: 1}))
+        plan = Plan(settings=_unfederated(settings), run=_NAME, trainers={_NAME: 1}, agreed=schema)
+        self.announce(plan)
 
     def announce(self, plan: Plan) -> None:
         self.plan = plan
@@ -52,83 +59,150 @@ class Alone(Parties):
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """A model that one party has trained, and how that went."""
+    """A model at one party, with how it was trained and how it scores on that party's rows."""
 
     model: Model
     settings: Settings
-    validation: Metrics
-    best_round: int
+    choice: Choice
     history: tuple[Row, ...]
 
     @property
     def merit(self) -> tuple[float, float]:
-        """Higher is better."""
-        return merit(self.validation, self.settings.select) if self.validation else (0.0, 0.0)
+        """On the validation rows; higher is better."""
+        validation = self.choice.validation
+        return merit(validation, self.settings.select) if validation else (0.0, 0.0)
 
 
 def train_alone(
-    settings: Settings,
-    population: Population,
-    classes: tuple[str, ...],
-    recipes: Sequence[Settings] = (),
-    init: Model | None = None,
+    candidates: Sequence[Settings], population: Population, shared: Schema
 ) -> Fit | None:
-    """The best on its validation rows of what one party would try. None if its rows are too few.
+    """The best on its validation rows of all that the party tries. None if its rows are too few.
 
-    `population` has one client. The party has its own schema, or that of `init`, which it trains
-    further or keeps as it is. `recipes` replace the learner's own `recipes_alone`.
+    `shared` is the federation's schema, and belongs to the first candidate's model.
     """
-    rows = len(population.span(Split.TRAIN))
-    if not rows:
+    if not len(population.span(Split.TRAIN)):
         return None
-    if init:
-        schema = init.spec.agreed
-    else:
-        party = Alone(_unprotected(settings, classes), population)
-        try:
-            schema, _ = agree_schema(party, population.task, population.rows.columns, classes)
-        except NoFeatures:
-            return None
     fits = []
-    for recipe in recipes or learner_class(settings).recipes_alone(settings, rows):
-        party = Alone(_unprotected(recipe, classes), population)
-        party.announce(party.plan.but(agreed=schema))
-        fits.append(_fit(party, init))
+    for settings in candidates:
+        own = _read_for(settings, population)
+        schema = own_schema(settings, own, shared.classes)
+        if schema and schema.classes != shared.classes:
+            # Classes that come from counts, such as those of a duration, must stay comparable.
+            schema = shared if settings is candidates[0] else None
+        if schema:
+            fits.append(best_recipe(settings, own, schema))
+    return max(fits, key=lambda fit: fit.merit, default=None)
+
+
+def best_recipe(settings: Settings, population: Population, schema: Schema) -> Fit:
+    """The run's model, trained in each of the ways that its learner would try alone."""
+    rows = len(population.span(Split.TRAIN))
+    init = initial_model(settings)
+    recipes = learner_class(settings).recipes_alone(settings, rows)
+    fits = [train(recipe, population, schema, init) for recipe in recipes]
     return max(fits, key=lambda fit: fit.merit)
 
 
-def at_leisure(settings: Settings, rows: int) -> Settings:
-    """With the rounds and patience of a site that trains until validation stops improving."""
-    patience = min(PATIENCE, math.ceil(_PATIENCE_ROWS / max(1, rows)))
-    return settings.but(rounds=max(CAP, settings.rounds), patience=patience)
+def fine_tune(settings: Settings, population: Population, model: Model) -> Fit:
+    """The model trained further, for as long as the party's validation rows show a gain."""
+    rows = max(1, len(population.span(Split.TRAIN)))
+    usual = until_no_gain(learner_class(settings).recipes_alone(settings, rows)[0], rows)
+    usual = usual.but(patience=min(usual.patience or PATIENCE, PATIENCE))
+    return train(usual, population, model.spec.agreed, model)
 
 
-def _fit(party: Alone, init: Model | None) -> Fit:
-    settings, population = party.plan.settings, party.population
+def own_schema(
+    settings: Settings, population: Population, classes: tuple[str, ...]
+) -> Schema | None:
+    """The schema from the party's own counts. None if they are too few for any input."""
+    positive = classes[1] if len(classes) == 2 else None
+    settings = settings.but(data=settings.data.but(positive=positive), public_schema=None)
+    party = Alone(settings, population)
+    columns = population.rows.columns if settings.init else _varying_columns(population)
+    try:
+        return agree_schema(party, population.task, columns, classes)[0]
+    except NoFeatures:
+        return None
+
+
+def train(
+    settings: Settings,
+    population: Population,
+    schema: Schema,
+    init: Model | None = None,
+    limit: int | None = None,
+) -> Fit:
+    """One model, after `limit` rounds at most. With `init`, that may stay as it is."""
+    party = Alone(settings, population, schema)
     learner = learner_class(settings)(party.plan, population.task)
-    validation_rows = len(population.span(Split.VALIDATION))
-    rounds = Rounds(learner, party, validation_rows)
+    rounds = Rounds(learner, party, len(population.span(Split.VALIDATION)))
     state = State(learner.start(init.module if init else None))
-    limit = settings.rounds
-    if not validation_rows:  # so nothing is to wait for, or shows a change for the better
-        limit = 0 if init else min(limit, settings.patience or PATIENCE)
+    if limit is None:
+        limit = _limit(settings, population, continues=init is not None)
     if init:
         state = rounds.validate(state)
     with suppress(Diverged):  # the best round so far stands
         while state.round < limit and not rounds.finished(state):
             state = rounds.advance(state)
-        state = rounds.validate(state)
+        if state.round:
+            state = rounds.validate(state)
     choice = rounds.choose(state)
-    spec = ModelSpec.of(settings, population.dataset.roles, learner.schema, choice.margin)
+    spec = ModelSpec.of(settings, population.dataset.roles, schema, choice.margin)
     model = Model(spec, learner.model(choice.arrays))
-    return Fit(model, settings, choice.validation, choice.round, state.history)
+    return Fit(model, party.plan.settings, choice, state.history)
 
 
-def _unprotected(settings: Settings, classes: tuple[str, ...]) -> Settings:
-    """Without all that only makes sense among several parties, and with their order of classes."""
-    positive = classes[1] if len(classes) == 2 else None
+def initial_model(settings: Settings) -> Model | None:
+    """The model of the run that `init=` names."""
+    if not settings.init:
+        return None
+    named = settings.task.target, settings.model.target
+    return Model.load(Path(settings.init) / "model", trusted=named)
+
+
+def until_no_gain(settings: Settings, rows: int) -> Settings:
+    """With the rounds and patience of a party that trains until validation stops improving.
+
+    A network's rounds are few only because a federation's cost time. Other learners keep theirs.
+    """
+    if not settings.model.is_network:
+        return settings
+    patience = min(PATIENCE, math.ceil(_PATIENCE_ROWS / max(1, rows)))
+    return settings.but(rounds=max(CAP, settings.rounds), patience=patience)
+
+
+def _limit(settings: Settings, population: Population, continues: bool) -> int:
+    if not len(population.span(Split.TRAIN)):
+        return 0
+    if len(population.span(Split.VALIDATION)):
+        return settings.rounds
+    # Nothing can show a change for the better, or tell a network when to stop.
+    if continues:
+        return 0
+    return (settings.patience or PATIENCE) if settings.model.is_network else settings.rounds
+
+
+def _varying_columns(population: Population) -> tuple[str, ...]:
+    """A constant column teaches nothing, and would leave a network with untrained weights."""
+    rows = population.rows.take(population.span(Split.TRAIN))
+    if not isinstance(population.task, TableTask):
+        return rows.columns
+
+    def varies(name: str) -> bool:
+        cells = rows[column_key(name)]
+        return bool((cells != cells[0]).any())
+
+    return tuple(filter(varies, rows.columns))
+
+
+def _read_for(settings: Settings, population: Population) -> Population:
+    """The same rows, counted and encoded as these settings' task would."""
+    return replace(population, task=build(settings.task))
+
+
+def _unfederated(settings: Settings) -> Settings:
+    """Without all that only makes sense among several parties."""
     return settings.but(
-        data=settings.data.but(positive=positive),
         dp=settings.dp.but(name="none", epsilon=None),
         attack=settings.attack.but(share=0.0),
         secure_sum=False,

@@ -18,6 +18,7 @@ from fl_app.server.checkpoint import Agreement
 from fl_app.server.federation import Federation
 from fl_app.server.rounds import Choice
 from fl_app.server.state import Row, State
+from fl_app.server.trivial import still_improving, trivial_guess
 from fl_app.tasks.clients import describe_largest
 from fl_app.tasks.population import load_population
 from fl_app.tasks.task import build
@@ -27,6 +28,7 @@ from fl_app.tasks.task import build
 class Outcome:
     """A finished run."""
 
+    settings: Settings  # with the model that was trained, which may not be the default after all
     model: Model
     result: dict[str, Any]
     history: tuple[Row, ...]
@@ -48,26 +50,43 @@ def summarise(
     """The content of result.json. Unless `scored`, the sites have kept their exact counts."""
     settings, nodes = federation.plan.settings, federation.nodes
     classes = agreement.agreed.classes
-    return {
-        "format": 2,
-        "task": settings.task.name,
+    return describe_training(settings, classes, state.history, choice) | {
         "data": "the sites' own files" if nodes.deployed else sources.describe(settings),
         "generated": sources.is_generated(settings) and not nodes.deployed,
         "rows": round(agreement.census.read) if scored else None,
         "clients": sum(hello.clients for hello in nodes.hellos.values()),
         "sites": list(agreement.trainers) if nodes.deployed else None,
         "model_at": federation.model_at if nodes.deployed else None,
-        "classes": list(classes),
-        "threshold": (1 + math.tanh(choice.margin / 2)) / 2 if len(classes) == 2 else None,
-        "rounds": state.round,
-        "best_round": choice.round,
-        "rounds_to_target": _rounds_to_target(state.history, settings),
-        "validation": choice.validation or None,
-        "test": choice.test.metrics(choice.margin) or None,
         "secure_sum": settings.secure_sum,
         "privacy": _privacy(settings, agreement, state.round, scored),
         "bytes_per_client": _traffic(state),
         "per_client": _per_client(settings, nodes.deployed, classes),
+    }
+
+
+def describe_training(
+    settings: Settings, classes: tuple[str, ...], history: tuple[Row, ...], choice: Choice
+) -> dict[str, Any]:
+    """The part of result.json that a party alone has too. What only a federation has is empty."""
+    return {
+        "format": 2,
+        "task": settings.task.name,
+        "model": settings.model.name,
+        "generated": False,
+        "sites": None,
+        "classes": list(classes),
+        "threshold": (1 + math.tanh(choice.margin / 2)) / 2 if len(classes) == 2 else None,
+        "rounds": len(history),
+        "best_round": choice.round,
+        "still_improving": still_improving(history, settings),
+        "rounds_to_target": _rounds_to_target(history, settings),
+        "validation": choice.validation or None,
+        "test": choice.test.metrics(choice.margin) or None,
+        "trivial_guess": trivial_guess(choice.test) or None,
+        "refit": False,
+        "secure_sum": False,
+        "privacy": None,
+        "bytes_per_client": None,
     }
 
 

@@ -25,10 +25,12 @@ from fl_app.protocol.messages import Plan
 from fl_app.protocol.metrics import MAX_LOSS
 from fl_app.protocol.store import CLIENTS_FOLDER
 from fl_app.server import budget, tracking
+from fl_app.server.alone import initial_model
 from fl_app.server.checkpoint import Agreement, load_checkpoint, save_checkpoint
 from fl_app.server.federation import Federation
 from fl_app.server.handshake import handshake, held_labels, introduction_cost
 from fl_app.server.outcome import Outcome, summarise
+from fl_app.server.refit import RUN_SUFFIX, on_all_rows
 from fl_app.server.rounds import Choice, Rounds
 from fl_app.server.schema import agree_schema
 from fl_app.server.state import State
@@ -66,6 +68,8 @@ def coordinate(grid: Grid, settings: Settings, sites: Mapping[int, str] = {}) ->
             (folder / "result.json").unlink(missing_ok=True)  # a finished run may get more rounds
         tracker = held.enter_context(tracking.tracked(settings, folder, agreement.run))
         outcome = _train(federation, agreement, state, folder, tracker)
+        if settings.refit:
+            outcome = _refit(grid, outcome, agreement.run, sites)
         tracker.finish(outcome.history, outcome.result["test"] or {})
         if folder:
             outcome.save(folder)
@@ -92,9 +96,9 @@ def _give_clients_a_folder(federation: Federation, run_folder: Path | str) -> No
 
 
 def _start(
-    grid: Grid, settings: Settings, sites: Mapping[int, str]
+    grid: Grid, settings: Settings, sites: Mapping[int, str], run: str | None = None
 ) -> tuple[Federation, Agreement, State]:
-    run = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}"
+    run = run or f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}"
     task: Task = build(settings.task)
     federation = Federation(grid, Plan(settings=settings, run=run), sites)
     census = _greet(federation, None)
@@ -109,11 +113,10 @@ def _start(
         scoring = budget.scoring_release(_learner(plan), federation.nodes.deployed)
         spent = [*introduction_cost(federation), *spent, *filter(None, [scoring])]
         noise = budget.training_noise(_learner(plan), spent)
+    if settings.refit and _learner(plan).is_personal:
+        raise UserError("refit cannot renew each client's part of a personal model; leave it out.")
     federation.announce(plan.but(noise=noise and noise.multiplier))
-    init = None
-    if settings.init:
-        named = settings.task.target, settings.model.target
-        init = Model.load(Path(settings.init) / "model", trusted=named).module
+    init = initial_model(settings)
     agreement = Agreement(
         run=run,
         trainers=plan.trainers,
@@ -124,7 +127,11 @@ def _start(
         noise=noise,
         scoring_noise=scoring.multiplier if scoring else None,
     )
-    return federation, agreement, State(_learner(federation.plan).start(init))
+    return (
+        federation,
+        agreement,
+        State(_learner(federation.plan).start(init.module if init else None)),
+    )
 
 
 def _resume(
@@ -196,7 +203,27 @@ def _train(
     spec = ModelSpec.of(settings, roles, agreement.agreed, choice.margin)
     model = Model(spec, learner.model(choice.arrays))
     result = summarise(federation, agreement, state, choice, scored)
-    return Outcome(model, result, state.history, choice.test)
+    return Outcome(settings, model, result, state.history, choice.test)
+
+
+def _refit(grid: Grid, tested: Outcome, run: str, sites: Mapping[int, str]) -> Outcome:
+    """The outcome with a model of all rows, trained for as many rounds as the tested one."""
+    spec, last = tested.model.spec, tested.result["best_round"]
+    settings = on_all_rows(tested.settings, spec.agreed.classes)
+    federation, agreement, state = _start(grid, settings, sites, run + RUN_SUFFIX)
+    with TemporaryDirectory() as folder:
+        if not federation.nodes.deployed:
+            _give_clients_a_folder(federation, folder)
+        learner = _learner(federation.plan)
+        rounds = Rounds(learner, federation, validation_rows=0, scored=False)
+        while state.round < last and not rounds.finished(state):
+            state = rounds.advance(state)
+            log_progress("refit", state.round, last)
+    arrays = {key: state.arrays[key] for key in learner.model_keys}
+    if federation.nodes.deployed:
+        federation.deliver(arrays, spec.margin)
+    model = Model(spec.but(agreed=agreement.agreed), learner.model(arrays))
+    return replace(tested, model=model, result=tested.result | {"refit": True})
 
 
 def _loop(

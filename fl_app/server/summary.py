@@ -4,7 +4,13 @@ from typing import Any
 
 from rich.filesize import decimal
 
+from fl_app.server.trivial import beats_guess
+
+Result = dict[str, Any]  # the content of result.json
+
 LABELS = {
+    "mae": "mean absolute error (days)",
+    "coverage": "interval coverage",
     "auc": "AUC",
     "average_precision": "average precision",
     "accuracy": "accuracy",
@@ -12,23 +18,35 @@ LABELS = {
     "macro_f1": "macro-F1",
     "loss": "loss",
 }
+LOWER_IS_BETTER = ("loss", "mae")
+# Where the model in a party's own run folder comes from.
+ORIGINS = {
+    "federated": "the federated model",
+    "fine_tuned": "the federated model, trained further here",
+    "alone": "the model trained alone",
+}
 
 
-def shown_metrics(result: dict[str, Any]) -> list[str]:
-    """The figures that say something about this run, the most telling first."""
+def shown_metrics(result: Result) -> list[str]:
+    """The metrics that say something about this run, the most telling first."""
     classes = len(result["classes"])
+    if "mae" in (result.get("test") or {}):
+        return ["mae", "coverage", "loss"]
     if classes == 2:
         return ["auc", "average_precision", "accuracy", "macro_f1", "loss"]
-    suggests = result["task"] == "journey" and classes > 3
-    return ["accuracy", *["top3_accuracy"] * suggests, "macro_f1", "loss"]
+    if result["task"] == "journey" and classes > 3:
+        return ["accuracy", "top3_accuracy", "macro_f1", "loss"]
+    return ["accuracy", "macro_f1", "loss"]
 
 
-def metric_lines(metrics: dict[str, Any]) -> dict[str, str]:
-    lines = {
-        label: f"{metrics[key]:.4f}"
-        for key, label in LABELS.items()
-        if metrics.get(key) is not None
-    }
+def metric_lines(metrics: dict[str, Any], guess: dict[str, Any] | None = None) -> dict[str, str]:
+    """Each metric by its label, beside that of the trivial `guess`."""
+    lines = {}
+    for name, label in LABELS.items():
+        if metrics.get(name) is not None:
+            lines[label] = f"{metrics[name]:.4f}"
+            if guess and guess.get(name) is not None:
+                lines[label] += f" (trivial guess {guess[name]:.4f})"
     if metrics.get("recall") is not None:
         precision = f"precision {metrics['precision']:.3f}, " if metrics["alerts"] else ""
         lines["alerts"] = (
@@ -38,39 +56,90 @@ def metric_lines(metrics: dict[str, Any]) -> dict[str, str]:
     return lines
 
 
-def summary(result: dict[str, Any]) -> dict[str, str]:
+def summary(result: Result) -> dict[str, str]:
+    """What `train` prints: the facts, and then any remarks."""
+    lines = facts(result)
+    sentences = remarks(result)
+    if sentences:
+        lines["note"] = " ".join(sentences)
+    return lines
+
+
+def facts(result: Result) -> dict[str, str]:
+    """The data, the model, its test metrics and what it cost, each under a name."""
     rows = "" if result["rows"] is None else f"{result['rows']:,} rows, "
-    lines = {"data": f"{result['data']}: {rows}{result['clients']:,} clients"}
-    lines["model"] = f"round {result['best_round']} of {result['rounds']}"
-    if result["threshold"] is not None:
-        lines["model"] += f'; "{result["classes"][1]}" from p = {result["threshold"]:.3f}'
+    clients = "1 client" if result["clients"] == 1 else f"{result['clients']:,} clients"
+    lines = {"data": f"{result['data']}: {rows}{clients}", "model": _model(result)}
     if result["rounds_to_target"]:
         lines["target"] = f"reached in round {result['rounds_to_target']}"
-    hidden = LABELS.keys() - shown_metrics(result)
-    test = {name: value for name, value in (result["test"] or {}).items() if name not in hidden}
-    lines |= {f"test {name}": text for name, text in metric_lines(test).items()}
-    if privacy := result["privacy"]:
-        lines["privacy"] = (
-            f"epsilon {privacy['epsilon']:.3g} at delta {privacy['delta']:g} for each "
-            f"{privacy['unit']}, in this run; "
-            + (
-                "row counts and metrics are exact and outside the budget"
-                if privacy["outside_budget"]
-                else "the metrics are noised estimates"
-            )
-        )
-    elif not result["test"]:
-        lines["test"] = "no row fell into the test split"
+    lines |= _test_lines(result)
+    if result.get("refit"):
+        lines["refit"] = "the saved model was then trained anew on all rows"
+    if result["privacy"]:
+        lines["privacy"] = _privacy(result["privacy"])
     if result.get("model_at") is not None:
-        lines["model at"] = ", ".join(result["model_at"]) or "no site"
-        lacking = [name for name in result["sites"] if name not in result["model_at"]]
-        if lacking:
-            lines["model at"] += f"; not at {', '.join(lacking)}"
+        lines["model at"] = _model_at(result["model_at"], result["sites"])
     if result["secure_sum"]:
         lines["secure sum"] = "on"
-    sizes = {name: decimal(count) for name, count in result["bytes_per_client"].items()}
-    lines["a client's traffic"] = (
-        "{sent_per_round} sent and {received_per_round} received a round; "
-        "{sent_in_total} and {received_in_total} in all".format(**sizes)
-    )
+    if result["bytes_per_client"]:
+        lines["a client's traffic"] = _traffic(result["bytes_per_client"])
     return lines
+
+
+def remarks(result: Result) -> list[str]:
+    """What is wrong with the model, in plain sentences."""
+    sentences = []
+    guess = _guess(result)
+    if result["test"] and guess and not beats_guess(result["test"], guess):
+        sentences.append("The model does not clearly beat the trivial guess.")
+    if result.get("still_improving"):
+        sentences.append("It was still improving at the last round; a larger rounds= may help.")
+    return sentences
+
+
+def _model(result: Result) -> str:
+    parts = [result.get("model"), ORIGINS.get(result.get("origin", ""))]
+    if result["rounds"]:
+        parts.append(f"round {result['best_round']} of {result['rounds']}")
+    text = ", ".join(part for part in parts if part)
+    if result["threshold"] is not None:
+        text += f'; "{result["classes"][1]}" from p = {result["threshold"]:.3f}'
+    return text
+
+
+def _guess(result: Result) -> dict[str, Any]:
+    test = result["test"] or {}
+    if "trivial_mae" in test:
+        return {"mae": test["trivial_mae"]}
+    return result.get("trivial_guess") or {}  # which older runs lack
+
+
+def _test_lines(result: Result) -> dict[str, str]:
+    if not result["test"]:
+        return {} if result["privacy"] else {"test": "no row fell into the test split"}
+    hidden = LABELS.keys() - shown_metrics(result)
+    test = {name: value for name, value in result["test"].items() if name not in hidden}
+    return {f"test {name}": text for name, text in metric_lines(test, _guess(result)).items()}
+
+
+def _privacy(privacy: dict[str, Any]) -> str:
+    spent = f"epsilon {privacy['epsilon']:.3g} at delta {privacy['delta']:g}"
+    if privacy["outside_budget"]:
+        metrics = "row counts and metrics are exact and outside the budget"
+    else:
+        metrics = "the metrics are noised estimates"
+    return f"{spent} for each {privacy['unit']}, in this run; {metrics}"
+
+
+def _model_at(holders: list[str], sites: list[str]) -> str:
+    text = ", ".join(holders) or "no site"
+    lacking = [name for name in sites if name not in holders]
+    return f"{text}; not at {', '.join(lacking)}" if lacking else text
+
+
+def _traffic(sizes: dict[str, int]) -> str:
+    size = {name: decimal(count) for name, count in sizes.items()}
+    return (
+        f"{size['sent_per_round']} sent and {size['received_per_round']} received a round; "
+        f"{size['sent_in_total']} and {size['received_in_total']} in all"
+    )

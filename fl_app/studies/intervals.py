@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
+from fl_app.server.summary import LOWER_IS_BETTER
+
 CONFIDENCE = 0.95
 NEGLIGIBLE = 0.005  # a smaller difference is not called a gain or a loss, however steady
 
@@ -21,7 +23,8 @@ def interval(
     Bonferroni's rule widens it so that `tests` of them hold together. The deviation is that of
     `spread`, if given.
     """
-    defined, varied = _defined(values), _defined(values if spread is None else spread)
+    defined = _defined(values)
+    varied = defined if spread is None else _defined(spread)
     mean = float(defined.mean()) if len(defined) else None
     if mean is None or min(len(defined), len(varied)) < 2:
         return {"mean": mean, "std": None, "low": None, "high": None}
@@ -36,10 +39,15 @@ def interval(
 
 
 def direction(difference: dict[str, Any]) -> int:
-    """1 for a clear gain, -1 for a clear loss, and 0 otherwise."""
+    """1 if it is clearly above zero, -1 if clearly below, and 0 otherwise."""
     if difference["low"] is None or abs(difference["mean"]) < NEGLIGIBLE:
         return 0
     return (difference["low"] > 0) - (difference["high"] < 0)
+
+
+def advantage(difference: dict[str, Any], metric: str) -> int:
+    """1 if a difference in this metric is clearly for the better, -1 for the worse, or else 0."""
+    return -direction(difference) if metric in LOWER_IS_BETTER else direction(difference)
 
 
 def _defined(values: ArrayLike) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 MEANINGS = {
+    "mae": "The mean absolute error is by how many days a prediction is off, on average.",
     "auc": "AUC is the chance that a positive row scores above a negative one: 0.5 is guessing "
     "and 1 is perfect.",
     "average_precision": "Average precision is the share of alerts that are right, averaged over "

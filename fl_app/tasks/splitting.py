@@ -1,5 +1,7 @@
 """Which of a dataset's rows train, which validate and which test."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -16,11 +18,23 @@ UNUSED = len(Split)
 
 def split_rows(dataset: Dataset, settings: Settings) -> np.ndarray:
     """(rows,) the `Split` of each row, or `UNUSED`."""
+    if not settings.split.hold_out:
+        return _all_training(dataset, settings)
     if settings.dp.on and dataset.roles.entity:
         return _by_entity(dataset, settings)
     if dataset.roles.label_delay and dataset.payments:
         return _with_label_delay(dataset, settings)
     return _plain_split(dataset, settings)
+
+
+def _all_training(dataset: Dataset, settings: Settings) -> np.ndarray:
+    """Every row trains, but for the latest ones, whose labels are still to come."""
+    parts = np.full(len(dataset.rows), Split.TRAIN, np.uint8)
+    if dataset.roles.label_delay and dataset.payments:
+        # With splits that are given, no gaps are left between them.
+        is_pending = _with_label_delay(replace(dataset, splits=parts), settings) == UNUSED
+        parts[is_pending] = UNUSED
+    return parts
 
 
 def _plain_split(dataset: Dataset, settings: Settings) -> np.ndarray:

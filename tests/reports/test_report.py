@@ -19,9 +19,9 @@ import fl_app
 from fl_app.__main__ import main
 from fl_app.errors import UserError
 from fl_app.protocol.metrics import Scores
-from fl_app.reports.curves import GRID, curves_of
 from fl_app.reports.page import command, label
 from fl_app.server import tracking
+from fl_app.studies.curves import GRID, curves_of
 
 CLIENTS = ["<script>alert(1)</script>", "=1+cmd|x", "$\\frac{a$ 银行", "_[red]x\x1b[31m"]
 CLASSES = ["$a_$ & <b>", "@SUM(A1)"]

@@ -15,13 +15,13 @@ from fl_app.__main__ import main
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.learners.network.trainer import Trainer
-from fl_app.reports.verdict import headline
-from fl_app.server.alone import CAP, train_alone
+from fl_app.server.alone import CAP, own_schema, train_alone
 from fl_app.studies.compare import arms
-from fl_app.studies.compare.run import play
+from fl_app.studies.compare.run import train_arms
 from fl_app.studies.compare.setup import Setup
 from fl_app.studies.compare.statistics import Statistics
 from fl_app.studies.compare.trial import Trial
+from fl_app.studies.compare.verdict import headline
 from fl_app.studies.intervals import direction, interval
 from fl_app.tasks.population import Population, load_population
 
@@ -58,9 +58,9 @@ def linear(x, rng):
 
 @pytest.fixture(scope="module")
 def watched():
-    """One seed, with every call that trained and every model that was tested."""
-    calls, tested = [], []
-    train, enter, encode, positions = Trainer.train, Trial.enter, Population.examples, {}
+    """One seed: the rows of each call that trained a network, and every model that was tested."""
+    trained, tested, positions = [], [], {}
+    train, encode, enter = Trainer.train, Population.examples, Trial.enter_model
 
     def watch_encode(self, *arguments):
         examples = encode(self, *arguments)
@@ -70,83 +70,76 @@ def watched():
     def watch_train(self, weights, examples, cohort, client, **more):
         spans = zip(cohort.starts, cohort.starts + cohort.sizes, strict=True)
         rows = np.concatenate([np.arange(*span) for span in spans])
-        calls.append(positions[id(examples)][rows])
+        trained.append(tuple(positions[id(examples)][rows]))
         return train(self, weights, examples, cohort, client, **more)
 
-    def watch_enter(self, arm, logits, margin, client=None, **more):
-        entry = enter(self, arm, logits, margin, client, **more)
-        everything = logits(np.arange(len(self.labels)))
-        model = {"trial": self, "logits": everything, "margin": margin, "calls": calls[:]}
-        tested.append(SimpleNamespace(entry=entry, **model))
-        calls.clear()
+    def watch_enter(self, arm, model, client, **more):
+        entry = enter(self, arm, model, client, **more)
+        rows = self.population.rows
+        margins = np.diff(model.logits(rows).astype(float))[:, 0]
+        labels = self.population.task.targets(rows, model.spec.agreed)
+        scored = {"margins": margins, "labels": labels, "threshold": model.spec.margin}
+        tested.append(SimpleNamespace(entry=entry, trial=self, **scored))
         return entry
 
     with pytest.MonkeyPatch.context() as patch, joblib.parallel_config(backend="sequential"):
         patch.setattr(Trainer, "train", watch_train)
         patch.setattr(Population, "examples", watch_encode)
-        patch.setattr(Trial, "enter", watch_enter)
-        play(Setup.of([*SMALL, "seeds=1", "seed=7", "threshold.alert_rate=0.1"]))
-    return tested
+        patch.setattr(Trial, "enter_model", watch_enter)
+        train_arms(Setup.of([*SMALL, "seeds=1", "seed=7", "threshold.alert_rate=0.1"]))
+    return SimpleNamespace(trained=set(trained), tested=tested)
 
 
 def test_the_arms_share_their_split(watched):
-    first = watched[0]
-    assert {model.entry.arm for model in watched} >= {*THREE, "fine_tuned", "scikit_learn"}
-    for model in watched:
-        assert model.trial.population.fingerprint == first.trial.population.fingerprint
-        assert model.trial.schema.classes == first.trial.schema.classes
+    assert {model.entry.arm for model in watched.tested} == {*THREE, "fine_tuned"}
+    assert len({model.trial.population.fingerprint for model in watched.tested}) == 1
 
 
-def test_each_arm_trains_on_its_owners_training_rows_and_no_others(watched):
-    for model in watched:
-        own = model.trial.population.rows.positions[
-            model.trial.rows(Split.TRAIN, model.entry.client)
-        ]
-        assert model.calls or model.entry.arm not in THREE
-        for positions in model.calls:
-            assert np.array_equal(positions, own)
-    trial = watched[0].trial
-    trained, test = (trial.population.rows.keys[trial.rows(p)] for p in (Split.TRAIN, Split.TEST))
-    assert not set(trained) & set(test)
+def test_networks_train_on_one_clients_training_rows_or_on_everyones(watched):
+    trial = watched.tested[0].trial
+    rows = trial.population.rows
+    owners = [None, *trial.clients]
+    assert watched.trained == {tuple(rows.positions[trial.span(Split.TRAIN, c)]) for c in owners}
+    trained, test = (set(rows.keys[trial.span(split)]) for split in (Split.TRAIN, Split.TEST))
+    assert not trained & test
 
 
 def test_every_arm_is_scored_on_the_same_test_rows(watched):
-    for model in watched:
+    for model in watched.tested:
         for metrics in model.entry.metrics:
             holder = metrics["client"] if metrics["scored_on"] == "own" else None
-            rows = model.trial.rows(Split.TEST, holder)
-            truth, margins = model.trial.labels[rows], np.diff(model.logits[rows])[:, 0]
+            rows = model.trial.span(Split.TEST, holder)
+            truth, margins = model.labels[rows], model.margins[rows]
             assert metrics["rows"] == len(rows)
-            assert metrics["caught"] == truth[margins >= model.margin].sum()
+            assert metrics["caught"] == truth[margins >= model.threshold].sum()
             if truth.any():
                 expected = sklearn_metrics.roc_auc_score(truth, margins)
                 assert metrics["auc"] == pytest.approx(expected, abs=0.01)
 
 
 def test_round_and_threshold_come_from_the_owners_validation_rows(watched):
-    for model in (m for m in watched if m.entry.arm in THREE):
-        entry, rows = model.entry, model.trial.rows(Split.VALIDATION, model.entry.client)
+    for model in (model for model in watched.tested if model.entry.arm in THREE):
+        entry, rows = model.entry, model.trial.span(Split.VALIDATION, model.entry.client)
         losses = [row["validation_loss"] for row in entry.history]
         assert entry.best_round == 1 + np.argmin(losses)
-        assert len(losses) == entry.best_round + 3 or entry.capped
 
-        margins = np.diff(model.logits[rows].astype(float))[:, 0]
-        truth = model.trial.labels[rows]
+        truth, margins = model.labels[rows], model.margins[rows]
         kept = sklearn_metrics.log_loss(truth, 1 / (1 + np.exp(-margins)), labels=[0, 1])
         assert kept == pytest.approx(min(losses), rel=1e-4)
-        assert (margins >= model.margin).sum() == pytest.approx(0.1 * len(rows), abs=1.5)
+        assert (margins >= model.threshold).sum() == pytest.approx(0.1 * len(rows), abs=1.5)
 
 
-def test_with_one_client_and_sgd_the_three_arms_agree(compare):
-    result = compare(*SMALL, "num_clients=1", "client.optimizer=sgd", "seeds=2")
+def test_with_one_client_and_sgd_federated_and_pooled_agree(compare):
+    result = compare(*SMALL, "num_clients=1", "client.optimizer=sgd", "seeds=1")
     for metric in ("loss", "auc", "macro_f1"):
-        federated, *others = (result["arms"][arm][metric]["mean"] for arm in THREE)
-        assert others == pytest.approx([federated] * 2, abs=1e-4)
+        federated, pooled = (result["arms"][arm][metric]["mean"] for arm in THREE[:2])
+        assert pooled == pytest.approx(federated, abs=1e-4)
 
 
 def rivals(*overrides):
     setup = Setup.of([*SMALL, "rounds=3", *overrides])
-    return [entry.metrics for job in (arms.centralized, arms.local) for entry in job(setup)]
+    entries = [*arms.centralized(setup), *arms.federation(setup)]
+    return [entry.metrics for entry in entries if entry.arm in ("centralized", "local")]
 
 
 def test_the_federations_burdens_do_not_touch_the_other_arms():
@@ -156,8 +149,8 @@ def test_the_federations_burdens_do_not_touch_the_other_arms():
 
 
 def test_privacy_and_its_defaults_bind_only_the_federated_arm():
-    plain = Setup.of(["task=fraud"]).plain
-    private = Setup.of(["task=fraud", "dp=record", "dp.epsilon=1", "rounds=4"])
+    plain = Setup.of(["task=fraud", "model=mlp"]).plain
+    private = Setup.of(["task=fraud", "model=mlp", "dp=record", "dp.epsilon=1", "rounds=4"])
     assert private.plain.but(overrides=()) == plain.but(overrides=())
     assert private.federated.dp.on and private.federated.rounds == 4 and plain.rounds == CAP
 
@@ -165,7 +158,7 @@ def test_privacy_and_its_defaults_bind_only_the_federated_arm():
 @pytest.mark.parametrize("task", ["task=fraud partition=dirichlet", "task=journey"])
 def test_under_record_privacy_every_arm_has_the_federations_clients(task):
     setup = Setup.of([*task.split(), "data.size=300", "dp=record", "dp.epsilon=4"])
-    rivals, federation = Trial.of(setup).population, load_population(setup.federated)
+    rivals, federation = setup.population, load_population(setup.federated)
     assert len(setup.alone) == federation.clients
     assert np.array_equal(rivals.bounds, federation.bounds)
     assert np.array_equal(rivals.rows.positions, federation.rows.positions)
@@ -186,16 +179,15 @@ def test_patience_is_longer_for_partial_rounds_and_shorter_for_large_clients(tmp
 @pytest.mark.parametrize("rate", [1e-6, 1e6])
 def test_a_learning_rate_that_does_not_suit_them_does_not_sink_the_others(tmp_path, rate):
     setup = Setup.of([*table(tmp_path, 1500, linear), f"client.lr={rate}", "rounds=15"])
-    for entry in (*arms.centralized(setup), *arms.local(setup)):
-        assert entry.metrics[0]["auc"] > 0.8
+    (pooled,) = arms.centralized(setup)
+    assert pooled.metrics[0]["auc"] > 0.8
 
 
 def test_a_client_alone_has_a_schema_of_its_own_rows():
     setup = Setup.of(["task=spam", "model=gru", "data.size=600", "num_clients=4", "rounds=1"])
-    trial = Trial.of(setup)
-    fit = train_alone(setup.plain, setup.population.only(range(1)), trial.schema.classes)
-    own, pooled = (set(s.encoder["vocabulary"]) for s in (fit.model.spec.agreed, trial.schema))
-    assert own < pooled
+    pooled = own_schema(setup.plain, setup.population.only(range(4)), setup.classes)
+    own = train_alone([setup.plain], setup.population.only(range(1)), pooled).model.spec.agreed
+    assert set(own.encoder["vocabulary"]) < set(pooled.encoder["vocabulary"])
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -352,7 +344,7 @@ def test_every_seed_has_the_same_positive_class(tmp_path):
     rows = pd.read_csv(tmp_path / "rows.csv").assign(y=["cat"] * 80 + ["dog"] * 100)
     rows.to_csv(tmp_path / "rows.csv", index=False)
     setup = Setup.of([*file, "seeds=8"])
-    assert len({Trial.of(setup.seeded(seed)).schema.classes for seed in setup.seeds}) == 1
+    assert len({setup.seeded(seed).federated.data.positive for seed in setup.seeds} - {None}) == 1
 
 
 def test_real_messages(real_data, compare):

@@ -7,18 +7,20 @@ import time
 from fl_app.config.settings import Settings
 from fl_app.data import sources
 from fl_app.data.files import find_files
-from fl_app.folder import write_error, write_json
+from fl_app.folder import drafted_folder, write_error, write_json
 from fl_app.inference.model import Model, ModelSpec
 from fl_app.learners.evaluation import learner_at
 from fl_app.log import log
 from fl_app.node.site.ledger import Ledger
 from fl_app.node.site.policy import Site
-from fl_app.node.site.scorecard import lines, scorecard
+from fl_app.node.site.scorecard import lines, scorecard, site_options
 from fl_app.protocol.messages import Plan, Refusal, code_hash
 from fl_app.protocol.query import Arrays
 from fl_app.protocol.shard import Shard
+from fl_app.server.refit import RUN_SUFFIX, refit_best
 from fl_app.tasks.population import remember
 
+BEST = "best"  # in a run's folder: a run folder with the best model for the site's own rows
 LATEST = "latest"  # in the site's folder: a link to the run whose model came last
 _READING_OF_FORMAT_1 = {
     *("header", "encoding", "delimiter", "quoted", "decimal", "dayfirst", "sheet", "path", "size"),
@@ -60,9 +62,20 @@ def keep_model(site: Site, shard: Shard, state: Arrays, margin: float) -> None:
 
 
 def keep_scorecard(site: Site, shard: Shard, state: Arrays, margin: float) -> None:
-    """Compare the final model with one trained here alone, which takes a while."""
-    card = scorecard(shard, _final_model(shard, state, margin))
-    write_json(site.run_folder(shard.plan.run) / "scorecard.json", card)
+    """Save the best model for this site's rows and a scorecard, which takes a while."""
+    folder = site.run_folder(shard.plan.run)
+    model = _final_model(shard, state, margin)
+    if not shard.plan.settings.split.hold_out:  # a refit, which leaves no rows to test on
+        tested = folder.with_name(folder.name.removesuffix(RUN_SUFFIX))
+        with drafted_folder(folder / BEST) as draft:
+            refit_best(tested / BEST, draft, shard.population.only(shard.clients), model)
+        return
+    options = site_options(shard, model)
+    with drafted_folder(folder / BEST) as draft:
+        options.save_best(draft)
+    log.info("The best model for this site's rows is in %s", folder / BEST)
+    card = scorecard(options)
+    write_json(folder / "scorecard.json", card)
     for line in lines(card):
         log.info("%s", line)
 

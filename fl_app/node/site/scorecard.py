@@ -1,97 +1,160 @@
-"""Did federating help this site? The final model against one trained alone, on its test rows."""
+"""Did federating help this site? Each model against the one trained alone, on its test rows."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fl_app.config.compose import compose
-from fl_app.config.files import CONF
-from fl_app.config.settings import Settings
+from fl_app.config.alone import candidates_alone
 from fl_app.data.splits import Split
-from fl_app.inference.model import Model
-from fl_app.protocol.metrics import Scores
+from fl_app.inference.model import Model, ModelSpec
+from fl_app.protocol.metrics import Metrics, Scores
 from fl_app.protocol.shard import Shard
 from fl_app.randomness import generator, mix
-from fl_app.server.alone import at_leisure, train_alone
-from fl_app.server.summary import LABELS
-from fl_app.tasks.task import Rows, build
+from fl_app.server.alone import train_alone, until_no_gain
+from fl_app.server.baseline import baseline_logits
+from fl_app.server.best import ALONE, FEDERATED, Options
+from fl_app.server.summary import LABELS, LOWER_IS_BETTER, ORIGINS, shown_metrics
+from fl_app.tasks.population import Population
+from fl_app.tasks.task import Rows, Task
 
 _GROUPS = 256
 _RESAMPLES = 400
 
 
-def scorecard(shard: Shard, federated: Model) -> dict[str, Any]:
+def site_options(shard: Shard, federated: Model) -> Options:
+    """Train the site's own model, and the federated one further. This takes a while."""
+    settings = shard.plan.settings
+    population = shard.population.only(shard.clients)
+    rows = len(population.span(Split.TRAIN))
+    candidates = candidates_alone(settings, len(shard.plan.schema.classes))
+    candidates = [until_no_gain(candidate, rows) for candidate in candidates]
+    own = train_alone(candidates, population, shard.plan.schema)
+    return Options.of(settings, population, federated, own)
+
+
+def scorecard(options: Options) -> dict[str, Any]:
     """The content of scorecard.json. Its intervals are of 95%, from a paired bootstrap."""
-    population, settings = shard.population, shard.plan.settings
-    rows = population.span(Split.TEST, shard.clients)
-    card: dict[str, Any] = {"format": 1, "test_rows": len(rows), "figures": {}}
-    plain = at_leisure(_without_dp(settings), len(shard.rows(Split.TRAIN)))
-    own = replace(population.only(shard.clients), task=build(plain.task))
-    if not len(rows) or not len(shard.rows(Split.VALIDATION)):
+    population = options.population
+    test = population.rows.take(population.span(Split.TEST))
+    card: dict[str, Any] = {
+        "format": 2,
+        "test_rows": len(test),
+        "best": options.best,
+        "models": {origin: fit.settings.model.name for origin, fit in options.fits.items()},
+        "validation": {origin: fit.choice.validation for origin, fit in options.fits.items()},
+        "figures": {},
+    }
+    if not len(test) or ALONE not in options.fits:
         return card
-    fit = train_alone(plain, own, shard.plan.schema.classes)
-    if fit is None:
-        return card
-    # Scores add up, so random groups of rows are resampled, whatever the file's size.
-    # Repeated rows and the events of one case share a key, and with it a group.
-    group = mix(population.rows.keys[rows], _GROUPS) % np.uint64(_GROUPS)
-    groups = [np.flatnonzero(group == number) for number in np.unique(group)]
-    even = np.ones(len(groups))
-    random = generator(settings.seed, "scorecard")
-    draws = [even, *random.multinomial(len(groups), even / len(groups), _RESAMPLES)]
-    test = population.rows.take(rows)
-    ours = _metrics(federated, test, groups, draws)
-    alone = _metrics(fit.model, test, groups, draws)
-    for name in LABELS:
-        if ours[0].get(name) is not None:
-            pairs = [(a[name], b[name]) for a, b in zip(ours, alone, strict=True)]
-            gaps = [a - b for a, b in pairs if a is not None]
-            card["figures"][name] = {
-                "federated": ours[0][name],
-                "alone": alone[0][name],
-                "difference": gaps[0],
-                "interval": np.quantile(gaps, [0.025, 0.975]).tolist(),
-            }
+
+    shared = options.fits[FEDERATED]
+    bootstrap = _Bootstrap(population.task, test, shared.settings.seed)
+    metrics = {
+        origin: bootstrap.metrics(fit.model.logits(test), fit.model.spec)
+        for origin, fit in options.fits.items()
+    }
+    if test.baseline is not None and len(shared.model.spec.agreed.classes) == 2:
+        metrics["baseline"] = _model_in_use(population, options, bootstrap)
+    measured = {
+        "task": shared.settings.task.name,
+        "classes": shared.model.spec.agreed.classes,
+        "test": metrics[FEDERATED][0],
+    }
+    for name in shown_metrics(measured):
+        if name != "coverage" and metrics[FEDERATED][0].get(name) is not None:
+            card["figures"][name] = _compared(metrics, name)
     return card
 
 
 def lines(card: dict[str, Any]) -> list[str]:
+    """The scorecard in words."""
     if not card["figures"]:
         return ["This site has too few rows for a scorecard."]
-    told = [f"Federated against alone, on this site's {card['test_rows']:,} test rows:"]
-    for name, figure in card["figures"].items():
-        low, high = figure["interval"]
-        better = (low > 0) != (name == "loss")
-        verdict = "no clear difference" if low <= 0 <= high else "better" if better else "worse"
-        told.append(
-            f"  {LABELS[name]} {figure['federated']:.3f} against {figure['alone']:.3f}: {verdict} "
-            f"(95% interval {low:+.3f} to {high:+.3f})"
-        )
+    rows = f"this site's {card['test_rows']:,} test rows"
+    told = [f"Federated against alone (model={card['models'][ALONE]}), on {rows}:"]
+    in_use = []
+    for name, values in card["figures"].items():
+        told.append(_line(name, values[FEDERATED], values[ALONE], values["interval"]))
+        if values.get("baseline") is not None:
+            interval = values["baseline_interval"]
+            in_use.append(_line(name, values[FEDERATED], values["baseline"], interval))
+    if in_use:
+        told += ["Federated against the model in use:", *in_use]
+    name, values = next(iter(card["figures"].items()))
+    told.append(
+        f"Best on this site's validation rows is {ORIGINS[card['best']]}, with test "
+        f"{LABELS[name]} {values[card['best']]:.3f}."
+    )
     return told
 
 
-def _without_dp(settings: Settings) -> Settings:
-    """A site alone needs no noise, so it would not train with the defaults that suit noise."""
-    built_in = (CONF / "task" / f"{settings.task.name}.yaml").exists()
-    if not (settings.dp.on and built_in):
-        return settings
-    plain = compose([f"task={settings.task.name}"])
-    model = plain.model if plain.model.target == settings.model.target else settings.model
-    # The rows stay as they were read, so of the task only what the schema takes in can change.
-    task = settings.task.but(**plain.task.model_dump(include={"bins", "buckets", "max_words"}))
-    return settings.but(task=task, client=plain.client, model=model)
+class _Bootstrap:
+    """Scores add up, so random groups of rows are resampled, whatever the file's size."""
+
+    def __init__(self, task: Task, rows: Rows, seed: int) -> None:
+        # Repeated rows and the events of one case share a key, and with it a group.
+        group_of = mix(rows.keys, _GROUPS) % np.uint64(_GROUPS)
+        self._groups = [np.flatnonzero(group_of == group) for group in np.unique(group_of)]
+        self._task = task
+        self._rows = rows
+        count = len(self._groups)
+        draws = generator(seed, "scorecard").multinomial(count, [1 / count] * count, _RESAMPLES)
+        self._draws = [np.ones(count), *draws]
+
+    def metrics(self, logits: np.ndarray, spec: ModelSpec) -> list[Metrics]:
+        """From logits (rows, classes): the metrics of the rows as they are, then of each draw."""
+        from scipy import sparse  # slow to import, and only sites come here
+
+        task, schema = self._task, spec.agreed
+        labels = task.targets(self._rows, schema)
+        parts = (Scores.of(logits[group], labels[group]) for group in self._groups)
+        scores = sparse.vstack([sparse.csr_array(part.vector[None]) for part in parts])
+        sums = np.array(
+            [task.own_sums(self._rows.take(g), logits[g], schema) for g in self._groups]
+        )
+        return [
+            Scores(draw @ scores, len(schema.classes)).metrics(spec.margin)
+            | task.own_metrics(draw @ sums)
+            for draw in self._draws
+        ]
 
 
-def _metrics(
-    model: Model, rows: Rows, groups: list[np.ndarray], draws: list[np.ndarray]
-) -> list[dict[str, Any]]:
-    """For each draw, which says how often each group of the rows counts."""
-    from scipy import sparse  # slow to import, and only sites come here
+def _model_in_use(population: Population, options: Options, bootstrap: _Bootstrap) -> list[Metrics]:
+    shared = options.fits[FEDERATED]
+    assert population.rows.baseline is not None
+    logits = baseline_logits(population.rows.baseline)
+    rows = population.span(Split.VALIDATION)
+    labels = population.task.targets(population.rows.take(rows), shared.model.spec.agreed)
+    margin = Scores.of(logits[rows], labels).choose_margin(shared.settings.threshold)
+    spec = shared.model.spec.but(margin=margin)
+    metrics = bootstrap.metrics(logits[population.span(Split.TEST)], spec)
+    return [draw | {"loss": None} for draw in metrics]  # a score need not be a probability
 
-    classes = len(model.spec.agreed.classes)
-    logits = model.logits(rows)
-    labels = model.task.targets(rows, model.spec.agreed)
-    parts = (Scores.of(logits[group], labels[group]) for group in groups)
-    vectors = sparse.vstack([sparse.csr_array(part.vector[None]) for part in parts])
-    return [Scores(draw @ vectors, classes).metrics(model.spec.margin) for draw in draws]
+
+def _compared(metrics: dict[str, list[Metrics]], name: str) -> dict[str, Any]:
+    """One metric of each model, and the federated model's lead over the lone one."""
+    values: dict[str, Any] = {origin: draws[0][name] for origin, draws in metrics.items()}
+    values["difference"] = values[FEDERATED] - values[ALONE]
+    values["interval"] = _interval(metrics[FEDERATED], metrics[ALONE], name)
+    if values.get("baseline") is not None:
+        values["baseline_interval"] = _interval(metrics[FEDERATED], metrics["baseline"], name)
+    return values
+
+
+def _interval(ours: list[Metrics], theirs: list[Metrics], name: str) -> list[float]:
+    pairs = [(first[name], second[name]) for first, second in zip(ours, theirs, strict=True)]
+    gaps = [first - second for first, second in pairs if first is not None and second is not None]
+    return np.quantile(gaps, [0.025, 0.975]).tolist()
+
+
+def _line(name: str, ours: float, theirs: float, interval: list[float]) -> str:
+    low, high = interval
+    if low <= 0 <= high:
+        verdict = "no clear difference"
+    else:
+        better = high < 0 if name in LOWER_IS_BETTER else low > 0
+        verdict = "better" if better else "worse"
+    return (
+        f"  {LABELS[name]} {ours:.3f} against {theirs:.3f}: {verdict} "
+        f"(95% interval {low:+.3f} to {high:+.3f})"
+    )

@@ -1,82 +1,101 @@
-"""The learner's arms of a comparison: federated, on pooled data, and at each client alone."""
+"""The arms of a comparison that fl-app's own learners train."""
 
+from dataclasses import replace
+
+from fl_app.config.alone import candidates_alone
 from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
-from fl_app.learners.learner import learner_class
+from fl_app.inference.model import Model
 from fl_app.runtimes.local import grid_for
-from fl_app.server.alone import Fit, train_alone
+from fl_app.server import alone
+from fl_app.server.alone import Fit
+from fl_app.server.best import ALONE, FINE_TUNED, Options
 from fl_app.server.run import coordinate
-from fl_app.studies.compare.entries import Entry
+from fl_app.server.trivial import still_improving
+from fl_app.studies.compare.entries import ARMS, Entry
 from fl_app.studies.compare.setup import Setup
 from fl_app.studies.compare.trial import Trial
 from fl_app.tasks.population import load_population
 
 
-def federated(setup: Setup) -> list[Entry]:
-    """The federated model, and what each client makes of it by fine-tuning."""
-    settings = setup.federated
-    outcome = coordinate(grid_for(settings), settings)
-    model, result = outcome.model, outcome.result
-    trial = Trial(setup, settings, load_population(settings), model.spec.agreed)
-    entry = trial.enter(
+def federation(setup: Setup) -> list[Entry]:
+    """The federated model, and each client's models: alone, fine-tuned and the best of all."""
+    outcome = coordinate(grid_for(setup.federated), setup.federated)
+    settings, result = outcome.settings, outcome.result
+    # Under DP the federation's task reads the rows in a way of its own.
+    shared = Trial(settings, load_population(settings), setup.alone)
+    plain = Trial(setup.plain, setup.population, setup.alone)
+    federated = shared.enter_model(
         "federated",
-        trial.logits_of(model),
-        model.spec.margin,
-        method=f"{settings.strategy.name} with {_describe(settings)}",
+        outcome.model,
+        client=None,
+        method=_describe(settings, federated=True),
         history=list(outcome.history),
         best_round=result["best_round"],
-        capped=result["rounds"] - result["best_round"] < (settings.patience or 0),
+        capped=result["still_improving"],
         notes={name: result[name] for name in ("classes", "privacy")},
     )
-    entries = [entry]
-    plain = setup.plain.but(task=settings.task, model=settings.model)
-    for client in trial.alone:
-        own = trial.population.only(range(client, client + 1))
-        usual = learner_class(plain).recipes_alone(plain, len(own.span(Split.TRAIN)))[:1]
-        tuned = train_alone(plain, own, trial.schema.classes, usual, init=model)
-        entries += _enter(trial, "fine_tuned", client, tuned)
+    entries = [federated]
+    for client in shared.clients:
+        own = _train_alone(plain, client, outcome.model)
+        options = Options.of(settings, shared.party(client), outcome.model, own)
+        by_origin = {FINE_TUNED: _enter(shared, "fine_tuned", client, options.fits[FINE_TUNED])}
+        if own:
+            by_origin[ALONE] = _enter(plain, "local", client, own)
+        kept = by_origin.get(options.best) or _at_client(federated, client)
+        best = replace(kept, arm="best", method=ARMS[kept.arm].lower(), capped=False)
+        entries += [*by_origin.values(), best]
+        if setup.saves_models:
+            options.save_best(setup.best_folder(client))
     return entries
 
 
 def centralized(setup: Setup) -> list[Entry]:
-    """One model of everyone's rows."""
-    return _from_scratch(Trial.of(setup), "centralized", None)
+    """The run's model, trained on everyone's rows."""
+    settings = setup.plain
+    trial = Trial(settings, setup.population, setup.alone)
+    pooled = trial.party()
+    schema = alone.own_schema(settings, pooled, setup.classes)
+    if schema is None:
+        return []  # the federation fails too, and says why
+    if trial.population.clients == 1:  # the run's settings were then chosen for these very rows
+        fit = alone.train(settings, pooled, schema, alone.initial_model(settings))
+    else:
+        fit = alone.best_recipe(settings, pooled, schema)
+    return [_enter(trial, "centralized", None, fit)]
 
 
-def local(setup: Setup) -> list[Entry]:
-    """A model of each client's own rows."""
-    trial = Trial.of(setup)
-    return [entry for client in trial.alone for entry in _from_scratch(trial, "local", client)]
+def _train_alone(trial: Trial, client: int, federated: Model) -> Fit | None:
+    rows = len(trial.span(Split.TRAIN, client))
+    # The run's own model has the comparison's rounds and patience already.
+    chosen, *others = candidates_alone(trial.settings, len(federated.spec.agreed.classes))
+    candidates = [chosen, *(alone.until_no_gain(other, rows) for other in others)]
+    return alone.train_alone(candidates, trial.party(client), federated.spec.agreed)
 
 
-def _from_scratch(trial: Trial, arm: str, client: int | None) -> list[Entry]:
-    settings, population = trial.settings, trial.population
-    clients = range(population.clients) if client is None else range(client, client + 1)
-    own = population.only(clients)
-    recipes = learner_class(settings).recipes_alone(settings, len(own.span(Split.TRAIN)))
-    if population.clients == 1:  # the run's settings were then chosen for these very rows
-        recipes = recipes[-1:]
-    fit = train_alone(settings, own, trial.schema.classes, recipes, trial.init)
-    return _enter(trial, arm, client, fit)
-
-
-def _enter(trial: Trial, arm: str, client: int | None, fit: Fit | None) -> list[Entry]:
-    if fit is None:
-        return []
-    setup = trial.setup
-    waited = len(fit.history) - fit.best_round
-    entry = trial.enter(
+def _enter(trial: Trial, arm: str, client: int | None, fit: Fit) -> Entry:
+    return trial.enter_model(
         arm,
-        trial.logits_of(fit.model),
-        fit.model.spec.margin,
+        fit.model,
         client,
         method=_describe(fit.settings),
         history=list(fit.history),
-        best_round=fit.best_round,
-        capped=len(fit.history) == setup.plain.rounds and waited < setup.patience,
+        best_round=fit.choice.round,
+        capped=still_improving(fit.history, fit.settings),
     )
-    return [entry]
 
 
-def _describe(settings: Settings) -> str:
-    return f"{settings.client.optimizer} at {settings.client.lr:g}"
+def _at_client(shared: Entry, client: int) -> Entry:
+    """A shared model's entry, as if it were one client's."""
+    rows = [row for row in shared.metrics if row["client"] in (None, client)]
+    return replace(shared, client=client, metrics=[row | {"client": client} for row in rows])
+
+
+def _describe(settings: Settings, federated: bool = False) -> str:
+    name = settings.model.name
+    if not settings.model.is_network:
+        return name
+    optimizer = f"{settings.client.optimizer} at {settings.client.lr:g}"
+    if federated:
+        return f"{name}, {settings.strategy.name} with {optimizer}"
+    return f"{name}, {optimizer}"

@@ -3,86 +3,120 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
-from fl_app.config.compose import compose
+from fl_app.config.compose import compose, for_classes
+from fl_app.config.overrides import by_key, is_within, key_of
 from fl_app.config.settings import Settings
-from fl_app.data.labels import class_indices, is_yes_or_no, rarer_last
+from fl_app.data.labels import class_indices, is_yes_or_no, merge_classes, rarer_last
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
+from fl_app.folder import choose_folder
+from fl_app.inference.model import ModelSpec
 from fl_app.log import log
 from fl_app.randomness import generator
 from fl_app.server.alone import CAP, PATIENCE
-from fl_app.studies.sweep.points import key_of
+from fl_app.studies.compare.entries import MAX_ALONE
 from fl_app.tasks.population import Population, load_population
 
 _MANY_ROWS = 10_000  # if every client trains on as many, half the patience finds as good a round
 _FEW_ROWS = 1000  # in all; rounds are then a few steps, and the first may lead by luck for long
-MAX_ALONE = 20  # clients that train alone; of more, a sample does
 _MAX_STRETCH = 4
 
 
 @dataclass(frozen=True)
 class Setup:
-    federated: Settings  # as the user chose them, but trained until validation stops improving
+    """The settings of each arm, and what all seeds have in common."""
+
+    federated: Settings  # as the user chose them, but a network trains until it stops improving
     plain: Settings  # for the other arms, which need no privacy mechanism
+    classes: tuple[str, ...]
     alone: tuple[int, ...]  # the clients that train alone
-    output: str | None
+    folder: Path
+    saves_models: bool = False  # whether this seed's best model of each client is kept
 
     @classmethod
     def of(cls, overrides: Sequence[str], config_dir: str | None = None) -> Self:
+        """From the command line. This reads the data."""
         chosen = compose(overrides, config_dir)
-        if chosen.runtime == "deployment":
-            raise UserError("compare pools the data on one machine, which a deployment cannot do.")
-        if chosen.resume:
-            raise UserError("A comparison cannot be resumed; leave out resume=.")
-        if chosen.runtime != "local":
-            log.info("Every runtime trains the same model, so compare uses runtime=local.")
-        plain = chosen
-        if chosen.dp.on:
-            # Composed anew, since dp brings defaults of its own and fixes the rounds.
-            kept = [o for o in overrides if key_of(o).partition(".")[0] not in ("dp", "rounds")]
-            plain = compose([*kept, "dp=none"], config_dir, sweep=True)
-        capped = not chosen.dp.on and {"rounds", "experiment"} & set(map(key_of, overrides))
-        here = {"runtime": "local", "num_nodes": None, "output": None, "eval_every": 1}
-        plain = plain.but(**here, rounds=chosen.rounds if capped else max(CAP, chosen.rounds))
-
+        _check_settings(chosen)
+        folder = choose_folder(chosen.output, f"compare-{chosen.task.name}")
+        plain = _without_dp(overrides, config_dir) if chosen.dp.on else chosen
         population = _dealt(plain, chosen)
-        for part in Split:
-            if not len(population.span(part)):
-                raise UserError(f"The data is too small to compare: no {part.name.lower()} rows.")
-        sizes = np.diff(population.bounds[Split.TRAIN])
-        trainers = np.flatnonzero(sizes)
-        long_rounds = not capped and sizes[trainers].min() >= _MANY_ROWS
-        usual = PATIENCE * 4 if sizes.sum() < _FEW_ROWS and not capped else PATIENCE
-        patience = plain.patience or (PATIENCE // 2 if long_rounds else usual)
-        data = plain.data.but(positive=plain.data.positive or _rarer(population))
-        plain = plain.but(patience=patience, data=data)
-        if chosen.dp.on:
-            federated = chosen.but(**here, data=plain.data)
-        else:
-            federated = plain.but(patience=patience * _stretch(plain, len(trainers)))
-        return cls(federated, plain, _sample(population, trainers, chosen.seed), chosen.output)
+        classes = _classes(plain, population)
+        _check_data(population, classes)
+        chosen, plain = for_classes(chosen, len(classes)), for_classes(plain, len(classes))
 
-    @property
-    def patience(self) -> int:
-        assert self.plain.patience
-        return self.plain.patience
+        positive = plain.data.positive or (classes[1] if len(classes) == 2 else None)
+        shared = {
+            "data": plain.data.but(positive=positive),
+            "runtime": "local",
+            "num_nodes": None,
+            "output": None,
+            "eval_every": 1,
+            "refit": False,  # which changes no test metric
+        }
+        federated, plain = chosen.but(**shared), plain.but(**shared)
+        sizes = np.diff(population.bounds[Split.TRAIN])
+        given = by_key(overrides)
+        if plain.model.is_network:
+            is_capped = not chosen.dp.on and ("rounds" in given or "experiment" in given)
+            plain = _until_no_gain(plain, sizes[sizes > 0], is_capped, "patience" in given)
+        if plain.model.is_network and not chosen.dp.on:
+            stretched = (plain.patience or 0) * _stretch(plain, np.count_nonzero(sizes))
+            federated = plain.but(patience=max(stretched, chosen.patience or 0))
+        alone = _sample(population, np.flatnonzero(sizes), chosen.seed)
+        return cls(federated, plain, classes, alone, folder, not population.artificial)
 
     @property
     def population(self) -> Population:
+        """The rows, as the arms without privacy read them."""
         return _dealt(self.plain, self.federated)
 
     @property
     def seeds(self) -> list[int]:
+        """Consecutive seeds, from `seed` on."""
         return [(self.plain.seed + step) % 2**32 for step in range(self.plain.seeds)]
 
     def seeded(self, seed: int) -> Self:
+        """The setup of one seed."""
         return replace(
-            self, federated=self.federated.but(seed=seed), plain=self.plain.but(seed=seed)
+            self,
+            federated=self.federated.but(seed=seed),
+            plain=self.plain.but(seed=seed),
+            saves_models=self.saves_models and seed == self.plain.seed,
         )
+
+    def best_folder(self, client: int) -> Path:
+        """Where a client's best model goes. A client's name may be no valid name of a folder."""
+        return self.folder / "best" / str(client + 1)
+
+
+def _check_settings(settings: Settings) -> None:
+    if settings.runtime == "deployment":
+        raise UserError("compare pools the data on one machine, which a deployment cannot do.")
+    if settings.resume:
+        raise UserError("A comparison cannot be resumed; leave out resume=.")
+    if settings.runtime != "local":
+        log.info("Every runtime trains the same model, so compare uses runtime=local.")
+
+
+def _check_data(population: Population, classes: tuple[str, ...]) -> None:
+    for split in Split:
+        if not len(population.span(split)):
+            raise UserError(f"The data is too small to compare: no {split.name.lower()} rows.")
+    if population.rows.baseline is not None and len(classes) != 2:
+        raise UserError(f"There are {len(classes)} classes, but data.baseline needs two.")
+
+
+def _without_dp(overrides: Sequence[str], config_dir: str | None) -> Settings:
+    """Composed anew, since dp brings defaults of its own and fixes the rounds."""
+    kept = [o for o in overrides if not is_within(key_of(o), ["dp", "rounds"])]
+    return compose([*kept, "dp=none"], config_dir, sweep=True)
 
 
 def _dealt(plain: Settings, federated: Settings) -> Population:
@@ -90,23 +124,50 @@ def _dealt(plain: Settings, federated: Settings) -> Population:
     return load_population(plain.but(dp=federated.dp))
 
 
+def _classes(settings: Settings, population: Population) -> tuple[str, ...]:
+    """In one order for all seeds, whose own counts could disagree on which of two is rarer."""
+    earlier = settings.init or settings.public_schema
+    if earlier:
+        return ModelSpec.load(Path(earlier) / "model").agreed.classes
+    named = settings.data.classes or population.dataset.classes
+    classes = merge_classes([*named, *population.task.own_classes])
+    if len(classes) != 2:
+        return classes
+    if settings.data.positive:
+        is_first = class_indices(pd.Categorical([settings.data.positive]), classes)[0] == 0
+        return classes[::-1] if is_first else classes
+    if is_yes_or_no(classes):
+        return classes
+    labels = class_indices(population.rows.labels[population.span(Split.TRAIN)], classes)
+    return rarer_last(classes, np.bincount(labels[labels >= 0], minlength=2))
+
+
+def _until_no_gain(
+    settings: Settings, sizes: np.ndarray, is_capped: bool, has_patience: bool
+) -> Settings:
+    """A network's rounds and patience, for clients with these numbers of training rows."""
+    if has_patience and settings.patience:
+        patience = settings.patience
+    elif not is_capped and sizes.min() >= _MANY_ROWS:
+        patience = PATIENCE // 2
+    elif not is_capped and sizes.sum() < _FEW_ROWS:
+        patience = PATIENCE * 4
+    else:
+        patience = PATIENCE
+    rounds = settings.rounds if is_capped else max(CAP, settings.rounds)
+    return settings.but(rounds=rounds, patience=patience)
+
+
 def _stretch(settings: Settings, trainers: int) -> int:
     """A round that hears from only some clients is less than a pass over the data, and noisier."""
-    late = settings.stragglers * (settings.strategy.name != "fedprox")
-    heard = min(settings.clients_per_round or trainers, trainers) * (1 - settings.dropouts)
-    return math.ceil(trainers / max(heard * (1 - late), trainers / _MAX_STRETCH))
-
-
-def _rarer(population: Population) -> str | None:
-    """The positive class, where counting in each seed could settle on different ones."""
-    classes = population.dataset.classes
-    if len(classes) != 2 or population.task.own_classes or is_yes_or_no(classes):
-        return None
-    labels = class_indices(population.rows.labels[population.span(Split.TRAIN)], classes)
-    return rarer_last(classes, np.bincount(labels[labels >= 0], minlength=2))[1]
+    cohort = min(settings.clients_per_round or trainers, trainers)
+    late = 0 if settings.strategy.name == "fedprox" else settings.stragglers
+    heard = cohort * (1 - settings.dropouts) * (1 - late)
+    return math.ceil(trainers / max(heard, trainers / _MAX_STRETCH))
 
 
 def _sample(population: Population, trainers: np.ndarray, seed: int) -> tuple[int, ...]:
     if population.cases_are_clients:
         return ()
-    return tuple(sorted(generator(seed, "alone").permutation(trainers)[:MAX_ALONE].tolist()))
+    drawn = generator(seed, "alone").permutation(trainers)[:MAX_ALONE]
+    return tuple(sorted(drawn.tolist()))

@@ -1,4 +1,4 @@
-"""From every model's figures in every seed to the means and paired differences of result.json."""
+"""From every model's metrics in every seed to the means and paired differences of result.json."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from fl_app.studies.compare.entries import ALL, ARMS, OWN
-from fl_app.studies.intervals import direction, interval
+from fl_app.studies.intervals import advantage, interval
 
 _PAIRS = (
     ("federated", "local"),
@@ -15,17 +15,21 @@ _PAIRS = (
     ("federated", "centralized"),
     ("fine_tuned", "local"),
     ("fine_tuned", "federated"),
+    ("best", "local"),
     ("scikit_learn", "centralized"),
+    ("federated", "scikit_learn"),
+    ("federated", "baseline"),
     ("federated", "successor"),
     ("federated", "majority"),
 )
-_OWNED = ("local", "fine_tuned")  # the arms with a model per client
+_BY_CLIENT = ("federated", "centralized", "local", "fine_tuned", "best")
+_AGAINST_ALONE = ("federated", "fine_tuned", "best")
 _FEWEST_ROWS = 10  # on fewer, the seeds often agree exactly by luck, and an interval has no width
 
 
 @dataclass(frozen=True)
 class Statistics:
-    """`figures` has the columns seed, arm, client, scored_on and resampled, and one per metric."""
+    """`metrics` has the columns seed, arm, client, scored_on and resampled, and one per metric."""
 
     metrics: pd.DataFrame
     overlap: float  # test rows over training rows
@@ -55,37 +59,42 @@ class Statistics:
         sums = own.groupby(["seed", "arm", "resampled"])[["alerts", "caught", "missed"]].sum()
         sums["recall"] = sums["caught"] / (sums["caught"] + sums["missed"])
         sums["precision"] = sums["caught"] / sums["alerts"]
-        return Statistics(sums.reset_index().assign(client=0, scored_on=OWN), self.overlap).overall(
-            OWN
-        )
+        as_one_client = sums.reset_index().assign(client=0, scored_on=OWN)
+        return Statistics(as_one_client, self.overlap).overall(OWN)
 
     def per_client(self, clients: Sequence[int], metric: str) -> list[dict[str, Any]]:
         """One metric, with intervals that hold for all the clients together."""
-        found: list[dict[str, Any]] = [{} for _ in clients]
-        for scored_on in (ALL, OWN) if clients else ():
-            wide = self._wide(scored_on)
-            table, rows = wide.xs(metric, axis=1, level="metric"), wide["federated", "rows"]
-            for client, metrics in zip(clients, found, strict=True):
-                own = table.xs(client, level="client")
-                arms = [arm for arm in ("federated", "centralized", *_OWNED) if arm in own]
-                metrics[scored_on] = {arm: self._interval(own[arm]) for arm in arms} | {
-                    f"{arm}-local": self._interval(own[arm] - own["local"], len(clients))
-                    for arm in ("federated", "fine_tuned")
-                }
-                # A figure that some seeds lack rests on a row or two of the rarer class.
-                tiny = not rows.xs(client, level="client").fillna(0).mean() >= _FEWEST_ROWS
-                if tiny or own["federated"].isna().any():
-                    for figure in metrics[scored_on].values():
-                        figure.update(low=None, high=None)
-        return found
+        if not clients:
+            return []
+        tables = {scored_on: self._wide(scored_on) for scored_on in (ALL, OWN)}
+        return [
+            {
+                scored_on: self._of_client(table.xs(client, level="client"), metric, len(clients))
+                for scored_on, table in tables.items()
+            }
+            for client in clients
+        ]
+
+    def _of_client(self, table: pd.DataFrame, metric: str, clients: int) -> dict[str, Any]:
+        values = table.xs(metric, axis=1, level="metric")
+        estimates = {arm: self._interval(values[arm]) for arm in _BY_CLIENT if arm in values}
+        for arm in _AGAINST_ALONE:
+            estimates[f"{arm}-local"] = self._interval(values[arm] - values["local"], clients)
+        too_few = table["federated", "rows"].fillna(0).mean() < _FEWEST_ROWS
+        # A metric that some seeds lack rests on a row or two of the rarer class.
+        if too_few or values["federated"].isna().any():
+            for estimate in estimates.values():
+                estimate.update(low=None, high=None)
+        return estimates
 
     def _wide(self, scored_on: str) -> pd.DataFrame:
         """Columns (arm, metric) and rows (resampled, seed, client)."""
         rows = self.metrics[self.metrics["scored_on"] == scored_on].drop(columns="scored_on")
-        shared, owned = rows[rows["client"].isna()], rows[rows["client"].notna()]
-        # A shared model's figure on all rows stands beside each client's own model.
-        holders = pd.DataFrame({"client": owned["client"].unique() if len(owned) else [-1]})
-        rows = pd.concat([owned, shared.drop(columns="client").merge(holders, how="cross")])
+        shared = rows[rows["client"].isna()].drop(columns="client")
+        owned = rows[rows["client"].notna()]
+        # A shared model's metric on all rows stands beside each client's own model.
+        clients = pd.DataFrame({"client": owned["client"].unique() if len(owned) else [-1]})
+        rows = pd.concat([owned, shared.merge(clients, how="cross")])
         table = rows.set_index(["resampled", "seed", "client", "arm"]).astype(float).unstack("arm")
         return table.rename_axis(columns=["metric", "arm"]).swaplevel(axis=1).sort_index(axis=1)
 
@@ -103,6 +112,6 @@ def gap_closed(differences: dict[str, Any], metric: str) -> float | None:
     if "centralized-local" not in differences:
         return None
     gap = differences["centralized-local"][metric]
-    if direction(gap) <= 0:
+    if advantage(gap, metric) <= 0:
         return None
     return differences["federated-local"][metric]["mean"] / gap["mean"]

@@ -1,9 +1,8 @@
-"""One seed of a comparison: the split, schema, starting weights and test rows that arms share."""
+"""One seed of a comparison: the test rows on which every model is scored."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,92 +12,79 @@ from fl_app.data.splits import Split
 from fl_app.inference.model import Model
 from fl_app.protocol.metrics import Scores, score_rows
 from fl_app.randomness import generator
-from fl_app.reports.curves import curves_of
-from fl_app.server.alone import Alone
-from fl_app.server.schema import agree_schema
 from fl_app.studies.compare.entries import ALL, OWN, Entry
-from fl_app.studies.compare.setup import Setup
-from fl_app.tasks.examples import Examples
+from fl_app.studies.curves import curves_of
 from fl_app.tasks.population import Population
-from fl_app.tasks.task import Schema
-
-Logits = Callable[[np.ndarray], np.ndarray]  # of the rows with these numbers
+from fl_app.tasks.task import Rows, Schema
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    setup: Setup
+    """Tests a model on everyone's rows, and on those of single clients."""
+
     settings: Settings
     population: Population = field(repr=False)
-    schema: Schema = field(repr=False)
-
-    @classmethod
-    def of(cls, setup: Setup) -> "Trial":
-        """With the schema of the pooled rows."""
-        settings, population = setup.plain, setup.population
-        party = Alone(settings.but(secure_sum=False), population.only(range(population.clients)))
-        dataset = population.dataset
-        schema, _ = agree_schema(party, population.task, dataset.rows.columns, dataset.classes)
-        return cls(setup, settings, setup.population, schema)
+    sampled: tuple[int, ...]  # the clients that the comparison looks at one by one
 
     @cached_property
-    def examples(self) -> Examples:
-        return self.population.examples(self.schema)
+    def clients(self) -> list[int]:
+        """The sampled clients that have training rows in this seed."""
+        return [client for client in self.sampled if len(self.span(Split.TRAIN, client))]
 
     @cached_property
-    def labels(self) -> np.ndarray:
-        """Each row's class."""
-        return self.population.task.targets(self.population.rows, self.schema)
+    def test_rows(self) -> Rows:
+        """Everyone's test rows."""
+        return self.population.rows.take(self.span(Split.TEST))
 
-    @cached_property
-    def init(self) -> Model | None:
-        """The model that `init=` names, from which every arm starts."""
-        settings = self.settings
-        if not settings.init:
-            return None
-        named = settings.task.target, settings.model.target
-        return Model.load(Path(settings.init) / "model", trusted=named)
+    def span(self, split: Split, client: int | None = None) -> np.ndarray:
+        """The numbers of one client's rows in a split, or of everyone's."""
+        return self.population.span(split, None if client is None else range(client, client + 1))
 
-    def logits_of(self, model: Model) -> Logits:
-        """A model's logits by row number, each row encoded with the model's own schema."""
-        return lambda rows: model.logits(self.population.rows.take(rows))
+    def party(self, client: int | None = None) -> Population:
+        """One client's rows, or everyone's, as those of a single party."""
+        clients = range(self.population.clients) if client is None else range(client, client + 1)
+        return self.population.only(clients)
 
-    @cached_property
-    def alone(self) -> list[int]:
-        """The clients that train alone and have rows to do so with in this seed."""
-        return [client for client in self.setup.alone if len(self.rows(Split.TRAIN, client))]
-
-    def rows(self, part: Split, client: int | None = None) -> np.ndarray:
-        return self.population.span(part, None if client is None else range(client, client + 1))
-
-    def score(self, logits: Logits, rows: np.ndarray) -> Scores:
-        return score_rows(logits, self.labels, rows, len(self.schema.classes))
-
-    def margin(self, logits: Logits, client: int | None = None) -> float:
-        """The decision threshold, from the validation rows that the model's owner has."""
-        scores = self.score(logits, self.rows(Split.VALIDATION, client))
-        return scores.choose_margin(self.settings.threshold)
+    def enter_model(self, arm: str, model: Model, client: int | None, **training: Any) -> Entry:
+        """The entry of a trained model. `client` is its owner, unless it is shared."""
+        logits = model.logits(self.test_rows)
+        return self.enter(arm, logits, model.spec.agreed, model.spec.margin, client, **training)
 
     def enter(
-        self, arm: str, logits: Logits, margin: float, client: int | None = None, **training: Any
+        self,
+        arm: str,
+        logits: np.ndarray,
+        schema: Schema,
+        margin: float,
+        client: int | None = None,
+        **training: Any,
     ) -> Entry:
-        """Test a model on all test rows, and on those of its owner or else of each client."""
-        metrics, curves = [], None
-        for holder in (None, *(self.alone if client is None else [client])):
-            for resampled, rows in enumerate(self._test_rows(holder)):
-                scores = self.score(logits, rows)
-                place = {
+        """The entry for these logits (test rows, classes)."""
+        task = self.population.task
+        labels = task.targets(self.test_rows, schema)
+
+        def score(places: np.ndarray) -> Scores:
+            return score_rows(logits.__getitem__, labels, places, len(schema.classes))
+
+        metrics = []
+        holders = self.clients if client is None else [client]
+        for holder in (None, *holders):
+            for resampled, places in self._test_sets(holder):
+                where = {
                     "client": client if holder is None else holder,
                     "scored_on": ALL if holder is None else OWN,
-                    "resampled": bool(resampled),
+                    "resampled": resampled,
                 }
-                metrics.append(place | scores.metrics(margin))
-                if holder is None and not resampled:
-                    curves = curves_of(scores)
+                sums = task.own_sums(self.test_rows.take(places), logits[places], schema)
+                metrics.append(where | score(places).metrics(margin) | task.own_metrics(sums))
+        curves = curves_of(score(np.arange(len(labels))))
         return Entry(self.settings.seed, arm, client, metrics, curves, **training)
 
-    def _test_rows(self, client: int | None) -> Iterator[np.ndarray]:
-        yield (rows := self.rows(Split.TEST, client))
-        if self.settings.data.time:
-            # Every seed has the same latest rows, so only a bootstrap shows the luck in them.
-            yield generator(self.settings.seed, "resample", len(rows)).choice(rows, len(rows))
+    def _test_sets(self, client: int | None) -> Iterator[tuple[bool, np.ndarray]]:
+        """Whether a set is a resample, and its places among the test rows."""
+        places = self.span(Split.TEST, client) - self.population.bounds[Split.TEST, 0]
+        yield False, places
+        if self.settings.data.fixes_test_rows:
+            # Only a bootstrap shows the luck in rows that all seeds share.
+            random = generator(self.settings.seed, "resample", len(places))
+            yield True, random.choice(places, len(places))

@@ -75,7 +75,7 @@ def tell(text: str) -> None:
 
 def _overlap(settings: Settings) -> float | None:
     """Validation over training rows, or None where every seed validates on the same rows."""
-    if settings.data.time or settings.data.split:
+    if settings.data.fixes_test_rows:
         return None
     split = settings.split
     return split.validation / (1 - split.validation - split.test)

@@ -1,0 +1,44 @@
+"""The settings with which one party would train by itself."""
+
+from functools import cache
+
+from fl_app.config.compose import compose, for_classes
+from fl_app.config.files import read_group
+from fl_app.config.settings import Settings
+
+# What `dp` lowers for the sake of its noise, and can be raised again without reading rows anew.
+_COUNTING = {"bins", "buckets", "max_words"}
+
+
+def candidates_alone(settings: Settings, classes: int) -> list[Settings]:
+    """The run's model, and then the task's default for so many classes if that is another.
+
+    A party alone needs no noise, so neither has the defaults that suit `dp`.
+    """
+    task = settings.task
+    if task.name not in read_group("task") or task.target != _defaults(task.name).task.target:
+        return [settings]  # a task of the user's own has no defaults that we know of
+    chosen = _without_dp_defaults(settings) if settings.dp.on else settings
+    default = _trained_as(chosen, for_classes(_defaults(task.name), classes)).but(init=None)
+    return [chosen] if default.model == chosen.model else [chosen, default]
+
+
+def _without_dp_defaults(settings: Settings) -> Settings:
+    task, model = settings.task, settings.model
+    counting = _defaults(task.name).task.model_dump(include=_COUNTING)
+    settings = settings.but(task=task.but(**counting))
+    if model.name not in read_group("model"):
+        return settings
+    plain = _defaults(task.name, model.name)
+    keeps_own_class = plain.model.target != model.target or plain.model.learner != model.learner
+    return _trained_as(settings, plain).but(model=model if keeps_own_class else plain.model)
+
+
+def _trained_as(settings: Settings, other: Settings) -> Settings:
+    keys = ("model", "model_by_default", "client", "strategy", "rounds", "patience")
+    return settings.but(**{key: getattr(other, key) for key in keys})
+
+
+@cache
+def _defaults(task: str, model: str | None = None) -> Settings:
+    return compose([f"task={task}", f"model={model}"] if model else [f"task={task}"])

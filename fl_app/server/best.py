@@ -1,0 +1,72 @@
+"""So that no party ends up worse off: the best of three models for its own rows."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from fl_app.config.settings import Settings
+from fl_app.data.splits import Split
+from fl_app.folder import write_config
+from fl_app.inference.model import Model
+from fl_app.server import alone
+from fl_app.server.alone import Fit
+from fl_app.server.outcome import Outcome, describe_training
+from fl_app.tasks.clients import describe
+from fl_app.tasks.population import Population
+
+FEDERATED, FINE_TUNED, ALONE = "federated", "fine_tuned", "alone"
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """The models that one party can choose from, each scored on its own rows."""
+
+    population: Population  # the party's rows, as one client's
+    fits: dict[str, Fit]  # by origin
+
+    @classmethod
+    def of(cls, settings: Settings, population: Population, shared: Model, own: Fit | None) -> Self:
+        """From the federation's model, which is trained further here, and the party's `own`."""
+        unchanged = alone.train(settings, population, shared.spec.agreed, shared, limit=0)
+        # The federation's threshold rests on more rows than the party's own would.
+        choice = replace(unchanged.choice, margin=shared.spec.margin)
+        fits = {
+            FEDERATED: replace(unchanged, model=shared, choice=choice),
+            FINE_TUNED: alone.fine_tune(settings, population, shared),
+        }
+        if own:
+            fits[ALONE] = own
+        return cls(population, fits)
+
+    @property
+    def best(self) -> str:
+        """The origin of the best model on the validation rows. In doubt it is the federation's."""
+        validation = self.population.span(Split.VALIDATION)
+        if len(np.unique(self.population.rows.labels.codes[validation])) < 2:
+            return FEDERATED  # a model that knows one class only would win
+        return max(self.fits, key=lambda origin: self.fits[origin].merit)
+
+    def save_best(self, folder: Path) -> None:
+        """Write the best model as a run folder."""
+        fit = self.fits[self.best]
+        classes = fit.model.spec.agreed.classes
+        party = describe(self.population, 0, classes)
+        result = describe_training(fit.settings, classes, fit.history, fit.choice) | {
+            "origin": self.best,
+            "data": f"the rows of {party['name']}",
+            "rows": party["rows"],
+            "clients": 1,
+            "per_client": [party],
+        }
+        if result["test"]:
+            result["test"] |= self._task_metrics(fit.model)
+        write_config(fit.settings.but(output=str(folder)), folder)
+        Outcome(fit.settings, fit.model, result, fit.history, fit.choice.test).save(folder)
+
+    def _task_metrics(self, model: Model) -> dict[str, float]:
+        """Those of the test rows that classes alone do not give, such as an error in days."""
+        task = self.population.task
+        test = self.population.rows.take(self.population.span(Split.TEST))
+        return task.own_metrics(task.own_sums(test, model.logits(test), model.spec.agreed))

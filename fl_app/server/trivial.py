@@ -1,0 +1,75 @@
+"""What a run's result is held against: the trivial guess, and its own earlier rounds."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from fl_app.config.settings import Settings
+from fl_app.protocol.metrics import Metrics, Scores
+from fl_app.server.state import Row
+
+_RARE = 0.05  # the share of positives below which AUC says little
+_DEVIATIONS = 2  # by which a model must lead a guess, so that luck explains it once in 40 times
+_LOSS_GAIN = 0.01  # as a share; less over the last rounds is not worth more of them
+_METRIC_GAIN = 0.002
+
+
+def trivial_guess(scores: Scores) -> Metrics:
+    """The metrics of giving every row the classes' shares, and so the commonest class."""
+    _, _, actual = scores.counts()
+    if not scores.rows or not (actual > 0).any():
+        return {}
+    shares = np.sort(actual[actual > 0])[::-1] / actual[actual > 0].sum()
+    commonest = shares[0]
+    metrics = {
+        "loss": -shares @ np.log(shares),
+        "accuracy": commonest,
+        "macro_f1": 2 * commonest / (1 + commonest) / len(shares),
+    }
+    if scores.classes > 2:
+        metrics["top3_accuracy"] = shares[:3].sum()
+    elif len(shares) == 2:
+        metrics |= {"auc": 0.5, "average_precision": actual[1] / actual.sum()}
+    return {name: float(value) for name, value in metrics.items()}
+
+
+def telling_metric(positives: float | None) -> str:
+    """The metric that a verdict goes by, from the share of positives if there are two classes.
+
+    With few positives, the AUC of a poor model is high too.
+    """
+    if positives is None:
+        return "accuracy"
+    return "average_precision" if positives < _RARE else "auc"
+
+
+def beats_guess(test: Metrics, guess: Metrics) -> bool:
+    """Whether the AUC, or else the accuracy, is further above the guess than luck explains."""
+    if "mae" in guess:
+        return (test["mae"] or 0) < (guess["mae"] or 0)
+    rows = test["rows"] or 1
+    if test.get("auc") is not None and "auc" in guess:
+        name = "auc"
+        positives = rows * (guess["average_precision"] or 0)
+        variance = (rows + 1) / (12 * positives * (rows - positives))  # Mann and Whitney's
+    else:
+        name = "accuracy"
+        share = guess["accuracy"] or 0
+        variance = share * (1 - share) / rows
+    lead = (test[name] or 0) - (guess[name] or 0)
+    return lead > _DEVIATIONS * math.sqrt(variance)
+
+
+def still_improving(history: Sequence[Row], settings: Settings) -> bool:
+    """Whether `rounds` ended a run whose last fifth still brought a better validation metric."""
+    if settings.dp.on or len(history) < settings.rounds:
+        return False  # under DP more rounds would mean more noise in each
+    values = [row.get(f"validation_{settings.select}") for row in history]
+    curve = np.array([value for value in values if value is not None])
+    if len(curve) < 2:
+        return len(curve) == len(history)
+    late = max(1, len(curve) // 5)
+    if settings.select == "loss":
+        return bool(curve[-late:].min() < (1 - _LOSS_GAIN) * curve[:-late].min())
+    return bool(curve[-late:].max() > curve[:-late].max() + _METRIC_GAIN)

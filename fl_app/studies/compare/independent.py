@@ -1,0 +1,160 @@
+"""What a practitioner would train on the pooled rows, with scikit-learn alone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import optimize, sparse, special
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import LinearSVC
+
+from fl_app.data.splits import Split
+from fl_app.randomness import generator, hash_texts
+from fl_app.tasks.population import Population, remember
+from fl_app.tasks.spam import Spam
+from fl_app.tasks.task import Schema
+
+_MAX_CELLS = 30_000_000  # of the table that scikit-learn gets, which it holds as float64
+_MAX_BOOSTED_CLASSES = 32  # boosting grows a tree per class at every step
+_ROWS_AT_ONCE = 2**14
+_NEVER = -30.0  # the logit of a class that no training row has
+_WORD = r"(?u)\w+|[^\w\s]"
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A model, in words and as a function from row numbers (n,) to logits (n, classes)."""
+
+    method: str
+    logits: Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class _Problem:
+    labels: np.ndarray  # (N,)
+    classes: int
+    train: np.ndarray  # row numbers
+    validation: np.ndarray  # those whose class the training rows have too
+    seed: int
+
+    def widened(self, logits: np.ndarray) -> np.ndarray:
+        """(n, classes) from the logits of only those classes that the training rows have."""
+        wide = np.full((len(logits), self.classes), _NEVER)
+        wide[:, np.unique(self.labels[self.train])] = logits
+        return wide
+
+
+def fit(population: Population, schema: Schema, seed: int) -> Fitted:
+    """`schema` is the task's own, of the pooled rows."""
+    labels = population.task.targets(population.rows, schema)
+    train = population.span(Split.TRAIN)
+    validation = population.span(Split.VALIDATION)
+    if isinstance(population.task, Spam):
+        return _fit_texts(population, _problem(labels, schema, train, validation, seed))
+
+    inputs = population.examples(schema).inputs
+
+    def table(rows: np.ndarray) -> np.ndarray:
+        batch = inputs[rows]
+        return batch.toarray() if sparse.issparse(batch) else batch.reshape(len(rows), -1)  # type: ignore[attr-defined]
+
+    most = _MAX_CELLS // table(train[:1]).size
+    remark = ""
+    if len(train) > most:
+        random = generator(seed, "scikit-learn")
+        train = random.permutation(train)[:most]
+        validation = random.permutation(validation)[:most]
+        remark = f", from a sample of {most:,} rows"
+    fitted = _fit_table(table, _problem(labels, schema, train, validation, seed))
+    return Fitted(fitted.method + remark, fitted.logits)
+
+
+def _problem(
+    labels: np.ndarray, schema: Schema, train: np.ndarray, validation: np.ndarray, seed: int
+) -> _Problem:
+    known = validation[np.isin(labels[validation], labels[train])]
+    return _Problem(labels, len(schema.classes), train, known, seed)
+
+
+def _fit_table(table: Callable[[np.ndarray], np.ndarray], problem: _Problem) -> Fitted:
+    labels, train, validation = problem.labels, problem.train, problem.validation
+    held_out = {}
+    if problem.classes > _MAX_BOOSTED_CLASSES:
+        method = "logistic regression"
+        model = LogisticRegression(max_iter=500)
+    else:
+        method = "gradient-boosted trees"
+        model = HistGradientBoostingClassifier(
+            learning_rate=0.05 if problem.classes == 2 else 0.1,
+            max_iter=1000,
+            max_features=0.5,
+            l2_regularization=1.0,
+            early_stopping=bool(len(validation)),
+            n_iter_no_change=20 if problem.classes == 2 else 10,
+            tol=1e-4,
+            random_state=problem.seed,
+        )
+        if len(validation):
+            held_out = {"X_val": table(validation), "y_val": labels[validation]}
+    model.fit(table(train), labels[train], **held_out)
+
+    def logits(rows: np.ndarray) -> np.ndarray:
+        blocks = np.array_split(rows, 1 + len(rows) // _ROWS_AT_ONCE)
+        shares = np.vstack([model.predict_proba(table(block)) for block in blocks])
+        return problem.widened(np.log(shares + 1e-12))
+
+    return Fitted(method, logits)
+
+
+def _fit_texts(population: Population, problem: _Problem) -> Fitted:
+    """A linear SVM on TF-IDF, whose scores are scaled to logits on the validation rows."""
+    # Counting is the slow part, and is the same in every seed.
+    texts = population.rows.inputs["text"]
+    counts = remember("n-grams", hash_texts(texts).tobytes(), lambda: _count_ngrams(texts))
+    places = population.rows.picked
+    assert places is not None
+    matrix = sparse.hstack([_tf_idf(part[places], problem.train) for part in counts], "csr")
+    model = LinearSVC(random_state=problem.seed, tol=1e-2)
+    model.fit(matrix[problem.train], problem.labels[problem.train])
+
+    def scores(rows: np.ndarray) -> np.ndarray:
+        decisions = model.decision_function(matrix[rows])
+        return decisions if decisions.ndim == 2 else np.column_stack([0 * decisions, decisions])
+
+    scale = 1.0
+    if len(problem.validation):
+        truth = np.searchsorted(model.classes_, problem.labels[problem.validation])
+        scale = _best_scale(scores(problem.validation), truth)
+    method = "a linear SVM on TF-IDF of words, word pairs and character n-grams"
+    return Fitted(method, lambda rows: problem.widened(scale * scores(rows)))
+
+
+def _count_ngrams(texts: np.ndarray) -> tuple[Any, Any]:
+    """Sparse counts (N, n-grams) of words and word pairs, and of characters within words."""
+    padded = [f"{text} ." for text in texts]  # scikit-learn refuses texts that are all empty
+    words = CountVectorizer(ngram_range=(1, 2), token_pattern=_WORD, dtype=np.float32)
+    # A word's character n-grams are the same wherever it stands, so each is taken apart once.
+    tokens = CountVectorizer(token_pattern=r"\S+", dtype=np.float32)
+    token_counts = tokens.fit_transform(padded)
+    characters = CountVectorizer(analyzer="char_wb", ngram_range=(2, 5), dtype=np.float32)
+    by_token = characters.fit_transform(tokens.get_feature_names_out())
+    return words.fit_transform(padded), token_counts @ by_token
+
+
+def _tf_idf(counts: Any, train: np.ndarray) -> Any:
+    """Of the n-grams that two training texts have."""
+    texts_with = counts[train].getnnz(axis=0)
+    kept = counts[:, texts_with >= min(2, texts_with.max())]
+    return TfidfTransformer(sublinear_tf=True).fit(kept[train]).transform(kept)
+
+
+def _best_scale(scores: np.ndarray, labels: np.ndarray) -> float:
+    """The factor that gives scores (n, classes) their lowest cross-entropy."""
+
+    def loss(scale: float) -> float:
+        return -special.log_softmax(scale * scores, axis=1)[np.arange(len(labels)), labels].mean()
+
+    return optimize.minimize_scalar(loss, bounds=(0.1, 10), method="bounded").x

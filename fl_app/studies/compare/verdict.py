@@ -1,0 +1,238 @@
+"""A comparison's result in plain words: a headline, then the sentences that support it."""
+
+from collections.abc import Iterator
+
+from fl_app.server.summary import LABELS
+from fl_app.studies.compare.caveats import caveats
+from fl_app.studies.compare.entries import ALL, OWN, Result, client_name
+from fl_app.studies.intervals import advantage, direction
+from fl_app.studies.wording import budget, difference, heading, listed, number
+
+_NO_GAIN = "There is no clear gain from {it}"
+_UNLEARNED = f"{_NO_GAIN}: the model does not clearly beat the trivial guess."
+_ELSEWHERE = "{It} helps on everyone's rows"
+_WORSE = "{It} does worse than training alone"
+# By how the federated model does against a client alone: on everyone's rows, and on its own.
+_HEADLINES = {
+    (1, 1): "{It} helps: it beats training alone, even on a client's own rows.",
+    (1, 0): f"{_ELSEWHERE}; on a client's own rows it makes no clear difference.",
+    (1, -1): f"{_ELSEWHERE}, but on its own a client does better alone.",
+    (0, 1): "{It} helps on a client's own rows.",
+    (-1, 1): "{It} helps on a client's own rows, but does worse on everyone's.",
+    (0, -1): f"{_WORSE} on a client's own rows, with these settings.",
+    (-1, 0): f"{_WORSE} on everyone's rows, with these settings.",
+    (-1, -1): f"{_WORSE}, with these settings.",
+}
+_PRIVATE = {
+    1: "still beats training alone",
+    0: "does not clearly beat training alone",
+    -1: "does worse than training alone",
+}
+_JUDGEMENTS = {1: ", a clear gain", 0: "", -1: ", a clear loss"}
+_IN_USE = {1: "clearly beats", 0: "does not clearly differ from", -1: "is clearly behind"}
+
+
+def verdict(result: Result) -> list[str]:
+    """The headline, then its sentences."""
+    parts = [_overall, _privacy, _model_in_use, _second_look, _gap, _clients, _budget, _independent]
+    if not _learned(result):  # then nobody's edge over another means much
+        parts = [_overall, _privacy, _model_in_use, _budget, _independent]
+    sentences = [sentence for part in parts for sentence in part(result)]
+    return [headline(result), *sentences, *caveats(result)]
+
+
+def headline(result: Result) -> str:
+    """One sentence, which claims no more than the intervals do."""
+    if len(result["seeds"]) == 1:
+        return "One seed cannot tell a gain from noise, so there is no verdict; use seeds=5."
+    subject = "federating with privacy" if result.get("privacy") else "federating"
+    template = _against_alone(result) if result["own_rows"] else _against_pooling(result)
+    return template.format(it=subject, It=heading(subject))
+
+
+def _against_pooling(result: Result) -> str:
+    if not _learned(result):
+        return _UNLEARNED
+    pooled = [pair for pair in ("centralized", "scikit_learn") if pair in result["arms"]]
+    if any(_sign(result, f"federated-{arm}") < 0 for arm in pooled):
+        return "{It} beats the trivial guess, but falls short of pooling the data."
+    return "{It} works: it beats the trivial guess and is not clearly behind pooled data."
+
+
+def _against_alone(result: Result) -> str:
+    everyone = _lead(result, "federated-local")
+    own = _lead(result, "federated-local", OWN)
+    signs = _sign(result, "federated-local"), _sign(result, "federated-local", OWN)
+    only_worse = -1 in signs and 1 not in signs
+    if not _learned(result) and not only_worse:
+        return _UNLEARNED
+    if signs == (1, 0) and own["low"] is None:
+        return f"{_ELSEWHERE}; on a client's own rows it cannot be judged."
+    if any(signs):
+        return _HEADLINES[signs]
+    excludes_zero = everyone["low"] is not None and everyone["low"] * everyone["high"] > 0
+    size = "too small to matter" if excludes_zero else "within noise"
+    return f"{_NO_GAIN}: the difference from training alone is {size}."
+
+
+def _overall(result: Result) -> Iterator[str]:
+    name = LABELS[result["metric"]]
+    wordings = {
+        "federated": "federated",
+        "local": "for the average client alone",
+        "centralized": "with the data pooled",
+        "majority": "for the trivial guess",
+        "successor": "for the most frequent successor",
+    }
+    means = [
+        f"{_mean(result, arm)} {words}" for arm, words in wordings.items() if arm in result["arms"]
+    ]
+    yield f"{heading(name)} on everyone's test rows is {listed(means)}."
+    if not result["own_rows"]:
+        change = difference(_lead(result, "federated-centralized"))
+        yield (
+            f"Against pooling, federating changes {name} by {change}. No client has enough rows "
+            "to train alone."
+        )
+        return
+    everyone = _lead(result, "federated-local")
+    own = _lead(result, "federated-local", OWN)
+    sentence = f"Against training alone, federating changes {name} by {difference(everyone)} there"
+    if own["mean"] is not None:
+        sentence += f", and by {difference(own)} on a client's own rows"
+    if len(result["seeds"]) > 1:
+        sentence += "; brackets hold 95% intervals"
+    yield f"{sentence}."
+
+
+def _privacy(result: Result) -> Iterator[str]:
+    if not (result["privacy"] and result["own_rows"]) or len(result["seeds"]) == 1:
+        return
+    everyone = _PRIVATE[_sign(result, "federated-local")]
+    own = _PRIVATE[_sign(result, "federated-local", OWN)]
+    start = f"At epsilon {result['privacy']['epsilon']:.2g} the private federation"
+    if everyone == own:
+        yield f"{start} {own}, which needs no noise."
+    else:
+        yield f"{start} {everyone} on everyone's rows, and {own} on a client's own."
+
+
+def _model_in_use(result: Result) -> Iterator[str]:
+    if "baseline" in result["arms"]:
+        lead = _lead(result, "federated-baseline")
+        stands = _IN_USE[_sign(result, "federated-baseline")]
+        yield (
+            f"The federated model {stands} the model in use, which reaches "
+            f"{_mean(result, 'baseline')}: the difference is {difference(lead)}."
+        )
+
+
+def _second_look(result: Result) -> Iterator[str]:
+    """What the headline alone would hide."""
+    if "successor" in result["arms"] and _sign(result, "federated-successor") < 1:
+        yield "The model is not clearly better than guessing each activity's usual successor."
+    gains = result["differences"].get("federated-local")
+    if result["metric"] == "auc" and gains:
+        sharper = gains["average_precision"]  # AUC has little room near 1
+        if direction(sharper) and not direction(gains["auc"]):
+            yield f"Average precision does change clearly, by {difference(sharper)}."
+
+
+def _gap(result: Result) -> Iterator[str]:
+    closed = result["gap_closed"]
+    if closed is None:
+        return
+    percent = min(100, max(0, round(100 * closed)))
+    share = {0: "none", 100: "all"}.get(percent, f"{percent}%")
+    yield f"Federating closes {share} of the gap between training alone and pooling."
+
+
+def _clients(result: Result) -> Iterator[str]:
+    if len(result["per_client"]) < 2 or len(result["seeds"]) < 2:
+        return
+    everyone = _winners(result, ALL)
+    own = _winners(result, OWN)
+    if everyone == own:
+        yield f"Client by client, {own}."
+    else:
+        yield f"Client by client, on everyone's rows {everyone}. On their own rows {own}."
+    best = _lead(result, "best-local", OWN)
+    if best["mean"] is not None:
+        judgement = _JUDGEMENTS[_sign(result, "best-local", OWN)]
+        yield (
+            "If each client keeps whichever validates best of the federated model, that model "
+            f"fine-tuned and its own, the change on its own rows is {difference(best)}{judgement}."
+        )
+
+
+def _winners(result: Result, rows: str) -> str:
+    clients = result["per_client"]
+    signs = [advantage(client[rows]["federated-local"], result["metric"]) for client in clients]
+    claims = []
+    for sign, verb in (1, "gain"), (-1, "lose"):
+        names = [client_name(c) for c, found in zip(clients, signs, strict=True) if found == sign]
+        if len(names) == len(clients):
+            return f"all {len(names)} {verb}"
+        if names:
+            # An artificial client's name means nothing to the reader.
+            who = f"{len(names)} of {len(clients)}" if result["rehearsal"] else listed(names)
+            claims.append(f"{who} {verb}s" if len(names) == 1 else f"{who} {verb}")
+    if not claims:
+        return "nobody clearly gains or loses"
+    others = " (the others show no clear change)" if 0 in signs else ""
+    return ", ".join(claims) + others
+
+
+def _budget(result: Result) -> Iterator[str]:
+    if not result["budget"]:
+        return
+    start = f"Set for {budget(result['budget'])}, the federated model catches"
+    own = result["own_alerts"]
+    if own:
+        is_clear = direction(own["differences"]["federated-local"]["recall"])
+        yield (
+            f"{start} {_caught(own['arms']['federated'])}; the clients alone, each on its own "
+            f"rows, catch {_caught(own['arms']['local'])}. The difference in recall is "
+            f"{'clear' if is_clear else 'not clear'}."
+        )
+    else:
+        yield f"{start} {_caught(result['arms']['federated'])}."
+    if "baseline" in result["arms"]:
+        yield f"On the same budget the model in use catches {_caught(result['arms']['baseline'])}."
+
+
+def _caught(metrics: Result) -> str:
+    mean = {name: estimate["mean"] for name, estimate in metrics.items()}
+    return (
+        f"{mean['caught']:,.0f} of {mean['caught'] + mean['missed']:,.0f} with "
+        f"{mean['alerts']:,.0f} alerts (recall {number(mean['recall'])}, precision "
+        f"{number(mean['precision'])})"
+    )
+
+
+def _independent(result: Result) -> Iterator[str]:
+    if "scikit_learn" in result["arms"] and _sign(result, "federated-scikit_learn") < 0:
+        method = next(iter(result["training"]["arms"]["scikit_learn"]["methods"]))
+        yield (
+            "Another tool does clearly better than the federated model: on pooled data "
+            f"scikit-learn reaches {_mean(result, 'scikit_learn')} with {method}."
+        )
+
+
+def _learned(result: Result) -> bool:
+    return _sign(result, "federated-majority") > 0
+
+
+def _sign(result: Result, pair: str, rows: str = ALL) -> int:
+    """1 if the pair's first arm is clearly the better, -1 if the second is, and 0 otherwise."""
+    return advantage(_lead(result, pair, rows), result["metric"])
+
+
+def _lead(result: Result, pair: str, rows: str = ALL) -> Result:
+    """The difference between two arms in the verdict's metric, with its interval."""
+    scope = result["own_rows"] if rows == OWN else result
+    return scope["differences"][pair][result["metric"]]
+
+
+def _mean(result: Result, arm: str) -> str:
+    return number(result["arms"][arm][result["metric"]]["mean"])
