@@ -20,10 +20,10 @@ model:
   learning_rate: 0.2
   max_depth: 10
   num_leaves: 128
-  min_child_weight: 2.0
+  min_child_weight: 1.0
   min_split_gain: 0.0
   reg_alpha: 0.0
-  reg_lambda: 5.0
+  reg_lambda: 2.0
   feature_fraction: 0.5
   subsample: null
   max_bin: 255

@@ -1,21 +1,18 @@
 """Row and class weights, for the learners that sum gradients."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from fl_app.config.frozen import Positive
 from fl_app.config.settings import Settings
 from fl_app.data.labels import class_indices
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
+from fl_app.learners.options import ClassWeight
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Query, Shapes
 from fl_app.protocol.shard import Shard
-
-ClassWeight = Literal["balanced"] | dict[str, Positive] | None
 
 _GRID = 2.0**-20  # multiples of it add up exactly, however the rows are dealt
 

@@ -1,18 +1,17 @@
 """The `model.*` settings of the trees, under the names that LightGBM gives them."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fl_app.config.frozen import Frozen, Positive
-from fl_app.config.settings import ModelSettings
-from fl_app.config.validation import checked
+from fl_app.config.frozen import Positive
+from fl_app.learners.options import ClassWeight, Options
 
 NonNegative = Annotated[float, Field(ge=0)]
 Rate = Annotated[float, Field(gt=0, le=1)]
 
 
-class TreeSettings(Frozen):
+class TreeSettings(Options):
     """Their defaults are in conf/model/trees.yaml."""
 
     learning_rate: Rate
@@ -26,9 +25,4 @@ class TreeSettings(Frozen):
     subsample: Rate | None
     max_bin: Annotated[int, Field(ge=2, le=255, strict=True)]
     monotone_constraints: dict[str, Literal[-1, 0, 1]] | None
-    class_weight: Literal["balanced"] | dict[str, Positive] | None
-
-    @classmethod
-    def of(cls, model: ModelSettings) -> Self:
-        """The trees' part of a run's `model` settings."""
-        return checked(cls, model.model_dump(include=set(cls.model_fields)), prefix="model.")
+    class_weight: ClassWeight

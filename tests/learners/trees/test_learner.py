@@ -121,6 +121,7 @@ def test_class_weights_are_row_weights_in_any_unit(federate, two_classes, table,
     ("overrides", "message"),
     [
         ("model.max_depth=0", "model.max_depth=0"),
+        ("model.class_weight=balance", "balance: give balanced, or positive weights by class as"),
         ("model.class_weight={maybe:2}", '"maybe" is no class'),
         ("model.monotone_constraints={shop:1}", "holds no numbers"),
         ("model.monotone_constraints={amout:1}", 'no column "amout"'),
@@ -134,3 +135,20 @@ def test_class_weights_are_row_weights_in_any_unit(federate, two_classes, table,
 def test_mistakes(federate, two_classes, overrides, message):
     with pytest.raises(UserError, match=message):
         federate(*two_classes, *overrides.split())
+
+
+def test_with_many_classes_the_default_is_the_network(cli, tmp_path):
+    x = np.random.default_rng(0).uniform(0, 21, 1000)
+    pd.DataFrame({"x": x, "many": x.astype(int), "few": x.clip(max=19).astype(int)}).to_csv(
+        "t.csv", index=False
+    )
+
+    def model(*overrides):
+        run = fl_app.train("data.path=t.csv", "data.columns=x", "rounds=2", *overrides)
+        resumed = fl_app.train(f"resume={run.folder}", "rounds=3")
+        return fl_app.load(resumed.folder).model.spec.model.name
+
+    assert model("data.label=few") == "trees"
+    assert model("data.label=many") == "mlp"
+    assert model("data.label=many", "model=trees") == "trees"
+    assert model("data.label=many", "model.max_depth=3") == "trees"
