@@ -22,7 +22,7 @@ from fl_app.runtimes import services
 
 HERE = Path(__file__).parent
 FILES = sorted((HERE.parent / "data" / "banks").glob("*.csv"))
-POLICY = {"data.label": "fraud"}
+POLICY = {"data.label": "fraud", "require-dp": "false"}
 EXACT = "task=fraud", "runtime=deployment", "dp=none"
 DELAY_SECONDS = 0.05  # each way
 

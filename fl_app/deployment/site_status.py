@@ -17,10 +17,8 @@ _NOT_POLICY = {"format", "name", "server", "folder", "data"}
 
 def status(kit: Path) -> dict[str, Any]:
     """The policy is that of the running site, or else of site.toml."""
-    from fl_app.node.site import (
-        approvals,
-        records,
-    )  # these load the models, which `stop` does not need
+    # These load the models, which `stop` does not need.
+    from fl_app.node.site import approvals, records
     from fl_app.node.site.ledger import Ledger
     from fl_app.node.site.policy import Site
 

@@ -57,7 +57,7 @@ def test_a_secure_run_equals_its_simulation_and_each_site_can_use_the_model(depl
 
     assert result["model_at"] == list(NAMES)
     for name, machine in deployment.machines.items():
-        deployment.sites[name].expect("Federated against alone")
+        deployment.sites[name].expect("has completed")
         folder = machine.folder / "kit" / "latest"
         assert folder.resolve() == max((machine.folder / "kit" / "runs").iterdir()).resolve()
         assert np.array_equal(deployment.weights(folder), deployment.weights("first"))
@@ -135,35 +135,30 @@ def test_a_run_survives_a_killed_superlink_and_ctrl_c(deployment, undisturbed):
     assert np.array_equal(deployment.weights("resumed"), undisturbed)
 
 
-def test_under_dp_an_absent_site_stops_the_run_and_no_restart_forgets_budget(deployment):
+def test_under_dp_a_run_goes_on_without_a_site_and_no_restart_forgets_budget(deployment):
     def spent(name):
         ledger = (deployment.machines[name].folder / "kit" / "ledger.json").read_bytes()
         (run,) = (run for run in Ledger.model_validate_json(ledger).runs.values() if run.releases)
         return epsilon(run.releases, 1e-5)
 
-    private = "dp=record", "dp.epsilon=4", "data.classes=0,1", "rounds=4", "client.epochs=20"
-    run = deployment.train_until_round(2, *private, "deadline=2", "timeout=20", "output=private")
-    deployment.sites["birch"].kill()
-    before = spent("birch")
-    assert "birch did not answer within deadline=2 s" in run.finish(1)
+    run = deployment.train_until_round(2, "model=mlp", "rounds=10", "deadline=2", "output=private")
+    deployment.sites["birch"].stop()
+    assert "within deadline=2 s. The run goes on with alder, cedar." in run.finish()
     deployment.start()
-    assert f"epsilon {before:.3g} at delta" in deployment.sites["birch"].output
-
-    deployment.server.run("fl-app", "train", "resume=private", "deadline=60", "timeout=600")
-    result = deployment.result("private")
-    assert result["test"] is None and result["rows"] is None
-    # The interrupted round counts although its sum never came.
-    assert before < spent("birch") == pytest.approx(result["privacy"]["epsilon"])
-    assert spent("alder") == pytest.approx(spent("birch")) and spent("alder") <= 4
+    assert f"epsilon {spent('birch'):.3g} at delta" in deployment.sites["birch"].output
+    stated = deployment.result("private")["privacy"]["epsilon"]
+    assert 0 < spent("birch") < spent("alder") == pytest.approx(spent("cedar"))
+    assert spent("alder") <= stated + 1e-6 and stated <= 4
 
 
 def test_a_bad_row_is_quoted_in_the_site_s_log_and_nowhere_on_the_server(deployment):
     secret, cedar = "Jane Doe 4111-1111", deployment.machines["cedar"]
     file = Path(shutil.copy(cedar.folder / "own.csv", cedar.folder / "growing.csv"))
     deployment.sites["cedar"].stop()
-    site = cedar.start("kit/start", file, "data.time=account_days").expect("waits for runs")
+    site = cedar.start("kit/start", file, "data.time=account_days", "require-dp=false")
+    site.expect("waits for runs")
     file.write_text(f"{file.read_text()}56.22,14,5.3,{secret},1,shop,clothes,0\n")
-    output = deployment.train("output=failed").finish(1)
+    output = deployment.train("dp=none", "output=failed").finish(1)
     site.stop()
     assert "cedar could not answer; its own log says why." in output
     assert secret in site.output
@@ -189,7 +184,7 @@ def test_without_the_secure_sum_a_quorum_goes_on(deployment):
 def test_flwr_run_waits_for_every_site_and_takes_a_supernode_started_by_hand(deployment):
     deployment.sites["cedar"].stop()
     output = deployment.server.folder / "plain"
-    config = f'task="fraud" num-server-rounds=1 output="{output}"'
+    config = f'model="mlp" num-server-rounds=1 output="{output}" overrides="dp=none"'
     app = deployment.network.app
     run = deployment.server.start("flwr", "run", app, "deployment", "--stream", "-c", config)
     run.expect("Waiting for cedar.")
@@ -199,12 +194,13 @@ def test_flwr_run_waits_for_every_site_and_takes_a_supernode_started_by_hand(dep
         "--root-certificates=kit/ca.crt",
         "--auth-supernode-private-key=kit/site.key",
         f"--port={free_port()}",
-        '--node-config=name="cedar" data.path="own.csv" data.label="fraud" folder="kit"',
+        '--node-config=name="cedar" data.path="own.csv" data.label="fraud" folder="kit" '
+        "require-dp=false",
     )
     assert "test AUC" in run.finish()
     result = deployment.result("plain")
     assert result["secure_sum"] and result["sites"] == list(NAMES)
-    assert "Federated against alone" in node.output
+    assert (deployment.machines["cedar"].folder / "kit" / "latest" / "scorecard.json").exists()
     node.stop()
 
 

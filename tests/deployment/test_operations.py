@@ -1,4 +1,7 @@
-"""A deployment from day to day: seeing and stopping runs, and what goes wrong around them."""
+"""A deployment from day to day: seeing and stopping runs, and what goes wrong around them.
+
+Its kits have format 1.
+"""
 
 import json
 import re
@@ -56,6 +59,9 @@ def site_status(deployment, name):
 
 
 def test_a_site_waits_for_its_server_and_a_damaged_database_is_made_anew(provisioned):
+    for config in provisioned.network.folder.glob("**/kit*/**/s*.toml"):  # as 0.1.0 wrote them
+        config.write_text(config.read_text().replace("format = 2", "format = 1"))
+        config.with_name("ledger.json").unlink(missing_ok=True)
     site = provisioned.start_site("alder").expect("does not answer")
     state = provisioned.server.folder / "kits" / "server" / "state"
     state.mkdir()
@@ -152,6 +158,21 @@ def test_connection_resets_cost_no_private_round(deployment):
     assert status["model_run"] == status["runs"][-1]["run"]
 
 
+def test_a_default_run_waits_for_a_site_s_approval_and_is_delivered_again_for_free(deployment):
+    alder = deployment.machines["alder"]
+    deployment.start_site("alder", "approve-runs=true")
+    run = deployment.train("output=approved").expect("alder waits for its owner")
+    (pending,) = site_status(deployment, "alder")["pending"]
+    alder.run("fl-app", "approve", "kit", f"id={pending['id']}")
+    run.finish()
+    spent = site_status(deployment, "alder")["budget"]["spent"]
+    deployment.resume("approved")
+    status = site_status(deployment, "alder")
+    assert status["budget"]["spent"] == spent and not status["pending"]
+    assert deployment.result("approved")["model_at"] == NAMES
+    deployment.sites["alder"].stop()
+
+
 def test_a_site_that_falls_silent_is_named_and_the_deadline_holds(deployment):
     run = deployment.train_until_round(5, *ENDLESS, "deadline=2", "output=silent")
     deployment.sites["birch"].process.suspend()
@@ -167,7 +188,7 @@ def test_a_site_that_falls_silent_is_named_and_the_deadline_holds(deployment):
 def test_a_site_with_a_full_disk_is_named_keeps_no_part_and_can_get_the_model_later(deployment):
     with small_disk(deployment.network.folder / "site-disk", 4) as disk:
         kit = deployment.machines["cedar"].folder / "kit"
-        for file in kit.glob("*.json"):  # the ledger moves with the folder
+        for file in [*kit.glob("*.json"), kit / "signing.key"]:
             shutil.copy(file, disk)
         cedar = deployment.start_site("cedar", f"folder={disk}")
         settings = "model=mlp", "dp=none", "rounds=60", "patience=null"
@@ -175,7 +196,7 @@ def test_a_site_with_a_full_disk_is_named_keeps_no_part_and_can_get_the_model_la
         fill(disk)
         assert re.search("cedar could not answer: .*No space left", run.finish())
         assert deployment.result("undelivered")["model_at"] == ["alder", "birch"]
-        assert [path.name for path in disk.glob("runs/*/*")] == ["run.json"]
+        assert not list(disk.glob("runs/*/*model*"))
         assert not (disk / "latest").exists()
 
         (disk / "filler").unlink()

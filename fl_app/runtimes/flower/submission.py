@@ -54,9 +54,10 @@ def simulate(settings: Settings, address: str, nodes: int, cpus: int | None) -> 
         num_supernodes=nodes, client_resources_num_cpus=1, init_args_num_cpus=cpus
     )
     config: UserConfig = {"settings": settings.model_dump_json()}
-    with _hinting_at_resume(settings), Connection(address, insecure=True).open() as control:
+    connection = Connection(address, insecure=True)
+    with _hinting_at_resume(settings), connection.open() as control:
         run_id = control.start(bundle.build(), config, simulation=simulation)
-        _Follower(control, run_id).follow()
+        _Follower(connection, control, run_id).follow()
 
 
 @contextmanager
@@ -67,7 +68,7 @@ def _submitted(settings: Settings, **more_config: int) -> Iterator["_Follower"]:
     try:
         with exit_on_sigterm(), connection.open() as control:
             run_id = control.start(bundle.build(), config, connection.federation)
-            yield _Follower(control, run_id)
+            yield _Follower(connection, control, run_id)
     except RunLost:
         connection.check_disk()  # the likeliest reason why the SuperLink gives no better one
         raise
@@ -86,10 +87,12 @@ def _hinting_at_resume(settings: Settings) -> Iterator[None]:
 class _Follower:
     """Logs a run's records in this process, and notices when the run is gone."""
 
-    def __init__(self, control: Control, run_id: int) -> None:
+    def __init__(self, connection: Connection, control: Control, run_id: int) -> None:
+        self._connection = connection
         self._control = control
         self._run_id = run_id
-        self._started_at = self._heard_at = time.monotonic()
+        self._started_at = time.monotonic()
+        self._heard_at = self._started_at
         self._server_app: psutil.Process | None = None
         self._mistake: str | None = None
         self._other_output = deque[str](maxlen=20)
@@ -154,6 +157,7 @@ class _Follower:
             pieces.put(None)
 
     def _look_at_run(self) -> None:
+        self._connection.check_disk()
         died = self._server_app and not services.is_alive(self._server_app)
         run = self._control.run(self._run_id)
         if died and not run.ended:  # Flower would notice only after a minute
