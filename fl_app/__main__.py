@@ -17,6 +17,7 @@ COMMANDS = {
     "audit": "measure what leaks, and what privacy costs",
     "inspect": "show how a file is read, without training",
     "predict": "score new rows with a trained model",
+    "refresh": "renew a run's shared risk, without training again",
     "report": "write report.html for a run or a sweep",
     "provision": "write the kits for a deployment",
     "serve": "run a deployment's server from its kit",

@@ -1,6 +1,6 @@
 """What a node tells the server in the clear."""
 
-from fl_app.config.data import Data, Tag, tagged
+from fl_app.config.data import SHARED_ROLES, Data, Tag, tagged
 from fl_app.node.site import introduction
 from fl_app.node.site.identity import signing_key
 from fl_app.node.site.policy import Site
@@ -37,7 +37,8 @@ def signed_hello(site: Site, shard: Shard, request: Request, masking_key: str) -
     statement = Manifest.of(plan).statement(plan.run, site.name, masking_key)
     hello = first_hello(site).but(
         columns=shard.population.rows.columns,
-        roles=Data(**dataset.roles.model_dump(include=set(tagged(Tag.MODEL)))),
+        roles=Data(**dataset.roles.model_dump(include={*tagged(Tag.MODEL), *SHARED_ROLES})),
+        left_out=() if plan.settings.dp.on else dataset.left_out,
         key=masking_key,
         signature=signing.sign(signing_key(site), statement),
     )

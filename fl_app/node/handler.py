@@ -15,6 +15,7 @@ from fl_app.node.release import release
 from fl_app.node.site import approvals, ledger, limits, records
 from fl_app.node.site.identity import signing_key
 from fl_app.node.site.policy import Site
+from fl_app.node.site.roles import check_classes_kept
 from fl_app.privacy import masking, signing
 from fl_app.protocol import wire
 from fl_app.protocol.messages import (
@@ -62,8 +63,9 @@ def write_scorecard(delivery: Message, context: Context) -> None:
     try:
         site = Site.from_config(context.node_config, context.node_id)
         plan, request, arrays = wire.read(delivery)
-        shard = _site_shard(plan, site, Ask.DELIVER)
-        records.keep_scorecard(site, shard, arrays, request.margin)
+        if not request.renews:
+            shard = _site_shard(plan, site, Ask.DELIVER)
+            records.keep_scorecard(site, shard, arrays, request.margin)
     except Exception as error:  # the site has its model all the same
         _log_failure(error)
 
@@ -92,6 +94,9 @@ def _answer(message: Message, context: Context, site: Site | None) -> Message:
         hello = ConfigRecord({"json": _hello(plan, request, context, site).model_dump_json()})
         return Message(RecordDict({"hello": hello}), reply_to=message)
     shard = _admitted_shard(plan, site, ask) if site else _simulated_shard(plan, context, ask)
+    if ask == Ask.DELIVER and site and request.renews:
+        records.renew(site, plan, request.renews)
+        return Message(RecordDict(), reply_to=message)
     if ask == Ask.DELIVER:
         save_personal_models(shard, arrays, request.margin)
         if site:
@@ -143,6 +148,8 @@ def _site_shard(plan: Plan, site: Site, ask: Ask) -> Shard:
     else:  # by now the server has settled the settings
         records.enter(site, plan, settings)
     population = load_population(settings, site.name, plan.agreed.classes if plan.agreed else ())
+    if ask == Ask.HELLO:
+        check_classes_kept(population, settings.data)
     guessed_text = population.dataset.roles.text
     if guessed_text and not site.data.text:
         site.check_columns([guessed_text])

@@ -13,7 +13,7 @@ from fl_app.data.typed import read_column
 from fl_app.data.values import texts
 from fl_app.log import log
 from fl_app.protocol.messages import Plan
-from fl_app.protocol.query import Arrays, Query, Shapes
+from fl_app.protocol.query import Arrays, Query, Shapes, Sum
 from fl_app.protocol.shard import Shard
 from fl_app.tasks.encoders.cells import Kind
 from fl_app.tasks.encoders.column import Column, columns_of
@@ -50,8 +50,10 @@ class CountCategories(Query):
         return answer
 
 
-def report_changes(schema: Schema, counts: Arrays) -> None:
+def report_changes(plan: Plan, sum: Sum) -> None:
     """Log what the totals of `CountCategories` show."""
+    schema = plan.schema
+    counts = sum(CountCategories()) if _categorical(schema) else {}
     for name, (key, column) in zip(schema.columns, columns_of(schema).items(), strict=False):
         if key not in counts or not np.rint(counts[key]).any():
             continue

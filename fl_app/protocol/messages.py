@@ -52,6 +52,8 @@ class Hello(Frozen):
     columns: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
     roles: Data = Data()
+    # The `column_key`s of the identifiers and trends that it does not use.
+    left_out: tuple[str, ...] = Field((), exclude_if=lambda keys: not keys)
     key: str = ""  # the public masking key, in hex
     signature: str = ""  # of that key and the manifest
 

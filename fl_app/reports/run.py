@@ -11,6 +11,7 @@ from fl_app.config.validation import read_config
 from fl_app.protocol.metrics import Metrics, Scores
 from fl_app.reports.charts import COLOUR, learning_chart, mix_chart, score_charts
 from fl_app.reports.page import Block, Chart, Page, Section, Table, chart, command
+from fl_app.reports.payments import payment_sections
 from fl_app.server.summary import LABELS, facts, remarks
 from fl_app.server.trivial import telling_metric, trivial_guess
 from fl_app.studies.curves import curves_of
@@ -33,6 +34,7 @@ def page(folder: Path, result: dict[str, Any]) -> Page:
     sections = [
         Section("The run", [Table([], lines)]),
         Section("Curves", charts),
+        *payment_sections(result),
         Section("The clients", _clients(result)),
         Section("The classes", _classes(scores, classes)),
     ]

@@ -4,6 +4,7 @@ from fl_app.config.compose import for_classes
 from fl_app.config.overrides import key_of
 from fl_app.config.settings import Settings
 from fl_app.config.validation import validate
+from fl_app.data.columns import column_key
 from fl_app.data.labels import merge_parties, with_opposite
 from fl_app.errors import UserError
 from fl_app.learners.learner import learner_class
@@ -14,7 +15,7 @@ from fl_app.protocol.census import Census, CountRows
 from fl_app.protocol.messages import Request
 from fl_app.server.checkpoint import Agreement
 from fl_app.server.federation import Federation
-from fl_app.tasks.parties import check_columns
+from fl_app.tasks.parties import check_columns, check_shared_classes
 from fl_app.tasks.task import build
 
 
@@ -46,8 +47,17 @@ def settle(federation: Federation, resumed: Agreement | None = None, dry: bool =
     if not (resumed or dry):
         _choose_model(federation)
 
-    check_columns({name: hello.columns for name, hello in nodes.hellos.items()})
+    check_columns({name: shared_columns(federation, name) for name in nodes.hellos})
+    if nodes.deployed and not build(settings.task).has_cases:
+        check_shared_classes({name: hello.classes for name, hello in nodes.hellos.items()})
     federation.announce(federation.plan.but(trainers=_trainers(federation, resumed)))
+
+
+def shared_columns(federation: Federation, node: str) -> tuple[str, ...]:
+    """A node's columns, without those that any node has left out as identifiers or trends."""
+    hellos = federation.nodes.hellos
+    left_out = {key for hello in hellos.values() for key in hello.left_out}
+    return tuple(name for name in hellos[node].columns if column_key(name) not in left_out)
 
 
 def held_labels(federation: Federation) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fl_app.config.data import SHARED_ROLES
 from fl_app.config.settings import Settings
 from fl_app.data import sources
 from fl_app.folder import write_atomically, write_json, write_metrics
@@ -56,6 +57,7 @@ def summarise(
         "rows": round(agreement.census.read) if scored else None,
         "clients": sum(hello.clients for hello in nodes.hellos.values()),
         "sites": list(agreement.trainers) if nodes.deployed else None,
+        "roles_at_sites": _roles_at_sites(federation) if nodes.deployed else None,
         "model_at": federation.model_at if nodes.deployed else None,
         "secure_sum": settings.secure_sum,
         "privacy": _privacy(settings, agreement, state.round, scored),
@@ -87,6 +89,14 @@ def describe_training(
         "secure_sum": False,
         "privacy": None,
         "bytes_per_client": None,
+    }
+
+
+def _roles_at_sites(federation: Federation) -> dict[str, dict[str, str]]:
+    """What each site did, also where the run left it to them."""
+    return {
+        name: hello.roles.model_dump(include=set(SHARED_ROLES), exclude_none=True)
+        for name, hello in federation.nodes.hellos.items()
     }
 
 

@@ -72,7 +72,7 @@ def refresh(grid: Grid, settings: Settings, sites: Mapping[int, str]) -> Outcome
     log.info("The shared risk now has the labels of all days before %s.", risk.end)
     result = json.loads((folder / "result.json").read_bytes())
     no_scores = Scores(np.zeros(Scores.size(2)), 2)
-    return Outcome(Model.load(folder / "model", trusted=trusted), result, (), no_scores)
+    return Outcome(settings, Model.load(folder / "model", trusted=trusted), result, (), no_scores)
 
 
 def alert_results(federation: Federation, choice: Choice, model: Model) -> dict[str, Any] | None:

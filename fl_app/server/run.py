@@ -20,6 +20,7 @@ from fl_app.folder import write_config, write_metrics
 from fl_app.inference.model import Model, ModelSpec
 from fl_app.learners.learner import Learner, learner_class
 from fl_app.log import log, log_event, log_progress
+from fl_app.protocol.categories import report_changes
 from fl_app.protocol.census import Census
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.metrics import MAX_LOSS
@@ -28,8 +29,9 @@ from fl_app.server import budget, tracking
 from fl_app.server.alone import initial_model
 from fl_app.server.checkpoint import Agreement, load_checkpoint, save_checkpoint
 from fl_app.server.federation import Federation
-from fl_app.server.handshake import handshake, held_labels, introduction_cost
+from fl_app.server.handshake import handshake, held_labels, introduction_cost, shared_columns
 from fl_app.server.outcome import Outcome, summarise
+from fl_app.server.payments import alert_results, refresh, shared_risk
 from fl_app.server.refit import RUN_SUFFIX, on_all_rows
 from fl_app.server.rounds import Choice, Rounds
 from fl_app.server.schema import agree_schema
@@ -55,6 +57,8 @@ def coordinate(grid: Grid, settings: Settings, sites: Mapping[int, str] = {}) ->
     with ExitStack() as held:
         if folder and in_place:
             held.enter_context(_exclusive(folder))
+        if settings.refresh:
+            return refresh(grid, settings, sites)
         begin = _resume if settings.resume else _start
         federation, agreement, state = begin(grid, settings, sites)
         if folder and not in_place:
@@ -103,8 +107,9 @@ def _start(
     federation = Federation(grid, Plan(settings=settings, run=run), sites)
     census = _greet(federation, None)
     settings = federation.plan.settings
-    columns = next(iter(federation.nodes.hellos.values())).columns
-    schema, spent = agree_schema(federation, task, columns, held_labels(federation))
+    columns = shared_columns(federation, next(iter(federation.nodes.hellos)))
+    labels, risk = held_labels(federation), shared_risk(federation)
+    schema, spent = agree_schema(federation, task, columns, labels, risk)
     _check_classes(settings, len(schema.classes))
 
     plan = federation.plan.but(agreed=schema, noise=None)
@@ -117,6 +122,8 @@ def _start(
         raise UserError("refit cannot renew each client's part of a personal model; leave it out.")
     federation.announce(plan.but(noise=noise and noise.multiplier))
     init = initial_model(settings)
+    if init and not settings.dp.on:
+        report_changes(federation.plan, lambda query, node=None: federation.ask([query])[0])
     agreement = Agreement(
         run=run,
         trainers=plan.trainers,
@@ -197,12 +204,13 @@ def _train(
     state = rounds.validate(state)
     choice = rounds.choose(state)
     _warn_of_validation(learner, choice)
-    if nodes.deployed or (learner.is_personal and folder):
-        federation.deliver(choice.arrays, choice.margin)
     roles = next(iter(nodes.hellos.values())).roles
     spec = ModelSpec.of(settings, roles, agreement.agreed, choice.margin)
     model = Model(spec, learner.model(choice.arrays))
-    result = summarise(federation, agreement, state, choice, scored)
+    alerts = alert_results(federation, choice, model)
+    if nodes.deployed or (learner.is_personal and folder):
+        federation.deliver(choice.arrays, choice.margin)
+    result = summarise(federation, agreement, state, choice, scored) | {"payments": alerts}
     return Outcome(settings, model, result, state.history, choice.test)
 
 

@@ -37,6 +37,7 @@ class Site(Frozen):
     task: str | None = None
     data: Data
     trust: tuple[str, ...] = ()  # `_target_` classes beyond fl-app's own
+    alert_rate: Fraction | None = None  # its own alert budget, for its scorecard
     share_risk: str | None = None  # the counterparty column whose daily counts may be summed
     allow_unmasked: bool = False
     require_dp: bool = True

@@ -9,9 +9,11 @@ from fl_app.data import sources
 from fl_app.data.files import find_files
 from fl_app.folder import drafted_folder, write_error, write_json
 from fl_app.inference.model import Model, ModelSpec
+from fl_app.inference.renewal import renew_risk
 from fl_app.learners.evaluation import learner_at
 from fl_app.log import log
 from fl_app.node.site.ledger import Ledger
+from fl_app.node.site.payments import payment_card, payment_card_lines
 from fl_app.node.site.policy import Site
 from fl_app.node.site.scorecard import lines, scorecard, site_options
 from fl_app.protocol.messages import Plan, Refusal, code_hash
@@ -75,9 +77,19 @@ def keep_scorecard(site: Site, shard: Shard, state: Arrays, margin: float) -> No
         options.save_best(draft)
     log.info("The best model for this site's rows is in %s", folder / BEST)
     card = scorecard(options)
-    write_json(folder / "scorecard.json", card)
-    for line in lines(card):
+    payments = payment_card(shard, model, site.alert_rate)
+    write_json(folder / "scorecard.json", card | {"payments": payments} if payments else card)
+    for line in [*lines(card), *payment_card_lines(payments)]:
         log.info("%s", line)
+
+
+def renew(site: Site, plan: Plan, run: str) -> None:
+    """Put the plan's shared risk into the models of an earlier run."""
+    risk = plan.schema.risk
+    folders = [site.run_folder(name) for name in (run, run + RUN_SUFFIX)]
+    if not (risk and sum(renew_risk(folder, risk, site.trust) for folder in folders)):
+        raise Refusal("it has no model of that run")
+    log.info("Run %s now has the shared risk of all days before %s.", run, risk.end)
 
 
 def _final_model(shard: Shard, state: Arrays, margin: float) -> Model:

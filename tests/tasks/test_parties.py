@@ -1,0 +1,172 @@
+"""Sites whose files differ."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fl_app
+from fl_app.errors import UserError
+
+QUICK = "model=trees", "rounds=3"
+DEPLOYED = "runtime=deployment", "num_nodes=3", "dp=none", *QUICK
+
+
+def payments(seed, rows=300):
+    rng = np.random.default_rng(seed)
+    amount = rng.lognormal(3.5, 1.2, rows).round(2)
+    channel = rng.choice(["web", "shop", "atm"], rows)
+    return pd.DataFrame({"amount": amount, "channel": channel, "fraud": (amount > 80) * 1})
+
+
+@pytest.fixture
+def write(tmp_path, banks):
+    """Writes the three sites' files, with birch's changed, and gives the settings to read them."""
+
+    def write(change=lambda frame: frame, rows=300):
+        (tmp_path / "files").mkdir(exist_ok=True)
+        for seed, config in enumerate(banks):
+            frame = change(payments(seed, rows)) if seed == 1 else payments(seed)
+            path = tmp_path / "files" / f"{config['name']}.csv"
+            frame.to_csv(path, index=False)
+            config |= {"data.path": str(path), "require-dp": False}
+        return f"data.path={tmp_path / 'files'}", "data.label=fraud", *QUICK
+
+    return write
+
+
+@pytest.fixture(params=["files", "sites"])
+def train(request, write, banks, federate, recorder):
+    """Trains on the files in one process or at sites. `own` are birch's settings."""
+
+    def train(change, *settings, rows=300, **own):
+        local = write(change, rows)
+        if request.param == "files":
+            return federate(*local, *settings, *(f"data.{k}={v}" for k, v in own.items()))
+        banks[1] |= {f"data.{key}": value for key, value in own.items()}
+        return federate(*DEPLOYED, *settings, grid=recorder(3, banks))
+
+    return train
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    """The test metrics where no site differs."""
+    folder = tmp_path_factory.mktemp("clean")
+    for seed in range(3):
+        payments(seed).to_csv(folder / f"{seed}.csv", index=False)
+    run = fl_app.train(
+        f"data.path={folder}", "data.label=fraud", *QUICK, f"output={folder / 'run'}"
+    )
+    return run.result["test"]
+
+
+def labelled(no, yes):
+    return lambda frame: frame.assign(fraud=np.where(frame["fraud"], yes, no))
+
+
+@pytest.mark.parametrize("spelling", [("N", "Y"), ("f", "t"), ("-1", "1")])
+def test_spellings_of_yes_and_no_are_two_classes(train, clean, spelling):
+    assert train(labelled(*spelling)).result["test"] == pytest.approx(clean, abs=1e-5)
+
+
+def test_a_site_that_shares_no_class_is_refused_until_it_maps_its_labels(train):
+    with pytest.raises(UserError, match=r"birch shares no class.*data\.relabel"):
+        train(labelled("gut", "Betrug"))
+    assert train(labelled("gut", "Betrug"), relabel="gut:0,betrug:1").result["classes"] == [
+        "0",
+        "1",
+    ]
+
+
+def test_a_column_of_another_name_is_blamed_on_its_site_and_can_be_renamed(train, clean):
+    def german(frame):
+        return frame.rename(columns={"amount": "Betrag: EUR"})
+
+    with pytest.raises(UserError, match=r'birch lacks the column "amount".*data.rename=Betrag'):
+        train(german)
+    assert train(german, rename="Betrag: EUR=amount").result["test"] == pytest.approx(
+        clean, abs=1e-5
+    )
+
+
+def test_an_extra_column_is_blamed_on_its_site(train):
+    with pytest.raises(UserError, match='birch has a column "age"'):
+        train(lambda frame: frame.assign(age=1))
+
+
+def test_a_site_may_declare_that_it_lacks_a_column(train):
+    outcome = train(lambda frame: frame.drop(columns="channel"), lacks="channel")
+    assert outcome.model.spec.agreed.columns == ("amount", "channel")
+
+
+def test_an_identifier_at_one_site_is_left_out_at_all(write, banks, federate, recorder):
+    local = write()
+    for number, config in enumerate(banks):
+        cards = np.arange(300) % (100 if number else 5)
+        payments(number).assign(card=cards).to_csv(config["data.path"], index=False)
+    for outcome in (federate(*local), federate(*DEPLOYED, grid=recorder(3, banks))):
+        assert outcome.model.spec.roles.columns == ("amount", "channel")
+
+
+@pytest.mark.parametrize(
+    ("amount", "rows", "message"),
+    [
+        (lambda amount: (amount * 100).round(), 300, "far larger"),
+        (lambda amount: (amount * 100).round(), 1200, "far larger"),
+        (
+            lambda amount: np.where(amount > 30, "high", "low"),
+            300,
+            "text where the others have numbers",
+        ),
+    ],
+)
+def test_a_gross_mismatch_stops_the_run_unless_it_is_accepted(train, amount, rows, message):
+    def change(frame):
+        return frame.assign(amount=amount(frame["amount"]))
+
+    with pytest.raises(UserError, match=message) as error:
+        train(change, rows=rows)
+    assert "birch" in str(error.value) and '"amount"' in str(error.value)
+    assert train(change, rows=rows, accept="amount").result["test"]
+
+
+def test_richer_customers_are_no_mismatch(train):
+    assert train(lambda frame: frame.assign(amount=frame["amount"] * 8)).result["test"]
+
+
+@pytest.mark.parametrize(
+    ("spelling", "message"),
+    [(("gut", "1"), "most of its rows"), (("0", "Betrug"), "one of its classes")],
+)
+def test_a_site_that_would_lose_its_rows_refuses_before_any_sum(
+    write, banks, federate, recorder, spelling, message
+):
+    write(labelled(*spelling))
+    grid = recorder(3, banks)
+    with pytest.raises(UserError, match=f"birch refuses.*{message}"):
+        federate(*DEPLOYED[:2], "dp=record", "dp.epsilon=4", "data.classes=0,1", grid=grid)
+    assert not any(heard.query for heard in grid.heard)
+
+
+def test_new_rows_may_be_renamed_and_init_reports_changed_categories(write, cli, caplog):
+    fl_app.train(*write(), "output=run")
+    run = fl_app.load("run")
+    new = payments(5)
+    swapped = new.rename(columns={"amount": "channel", "channel": "amount"})
+    swapped.to_csv("new.csv", index=False)
+    cli(
+        "predict",
+        "run=run",
+        "input=new.csv",
+        "output=o.csv",
+        "data.rename=amount:channel,channel:amount",
+    )
+    expected = run.predict(new)["p_1"]
+    assert np.allclose(pd.read_csv("o.csv")["p_1"], expected)
+    row = {"Betrag": new["amount"][0], "channel": new["channel"][0]}
+    assert run.predict(row, rename={"Betrag": "amount"})["p_1"][0] == expected[0]
+
+    new.replace("atm", "Wallet").to_csv("later.csv", index=False)
+    fl_app.train("data.path=later.csv", "init=run", "rounds=1")
+    assert 'New categories in "channel": "Wallet"' in caplog.text
+    assert '1 of the 3 categories that the earlier run had in "channel" are gone' in caplog.text
