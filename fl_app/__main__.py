@@ -18,6 +18,7 @@ COMMANDS = {
     "inspect": "show how a file is read, without training",
     "predict": "score new rows with a trained model",
     "refresh": "renew a run's shared risk, without training again",
+    "endpoint": "score rows over HTTP",
     "report": "write report.html for a run or a sweep",
     "provision": "write the kits for a deployment",
     "serve": "run a deployment's server from its kit",

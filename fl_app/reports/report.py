@@ -13,13 +13,17 @@ _PAGES = {
     "comparison": "fl_app.reports.compare",
     "sweep": "fl_app.reports.sweep",
     "audit": "fl_app.reports.audit",
+    "site": "fl_app.reports.card",
 }
 
 
 def page_of(folder: Path) -> Page:
     """The report of a run, a comparison, a sweep or an audit."""
     try:
-        result = json.loads((folder / "result.json").read_bytes())
+        if (folder / "run.json").exists():  # a site's record of a run
+            result = json.loads((folder / "card.json").read_bytes()) | {"kind": "site"}
+        else:
+            result = json.loads((folder / "result.json").read_bytes())
         module = _PAGES[result.get("kind", "run")]
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         raise UserError(

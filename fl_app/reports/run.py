@@ -9,6 +9,7 @@ import pandas as pd
 
 from fl_app.config.validation import read_config
 from fl_app.protocol.metrics import Metrics, Scores
+from fl_app.reports.card import card_sections
 from fl_app.reports.charts import COLOUR, learning_chart, mix_chart, score_charts
 from fl_app.reports.page import Block, Chart, Page, Section, Table, chart, command
 from fl_app.reports.payments import payment_sections
@@ -37,6 +38,7 @@ def page(folder: Path, result: dict[str, Any]) -> Page:
         *payment_sections(result),
         Section("The clients", _clients(result)),
         Section("The classes", _classes(scores, classes)),
+        *card_sections(folder),
     ]
     clients = counted(result["clients"], "client")
     is_one_partys = "origin" in result

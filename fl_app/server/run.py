@@ -27,6 +27,7 @@ from fl_app.protocol.metrics import MAX_LOSS
 from fl_app.protocol.store import CLIENTS_FOLDER
 from fl_app.server import budget, tracking
 from fl_app.server.alone import initial_model
+from fl_app.server.card import write_run_card
 from fl_app.server.checkpoint import Agreement, load_checkpoint, save_checkpoint
 from fl_app.server.federation import Federation
 from fl_app.server.handshake import handshake, held_labels, introduction_cost, shared_columns
@@ -71,12 +72,12 @@ def coordinate(grid: Grid, settings: Settings, sites: Mapping[int, str] = {}) ->
             write_config(federation.plan.settings.but(secure_sum=settings.secure_sum), folder)
             (folder / "result.json").unlink(missing_ok=True)  # a finished run may get more rounds
         tracker = held.enter_context(tracking.tracked(settings, folder, agreement.run))
-        outcome = _train(federation, agreement, state, folder, tracker)
-        if settings.refit:
-            outcome = _refit(grid, outcome, agreement.run, sites)
+        tested = _train(federation, agreement, state, folder, tracker)
+        outcome = _refit(grid, tested, agreement.run, sites) if settings.refit else tested
         tracker.finish(outcome.history, outcome.result["test"] or {})
         if folder:
             outcome.save(folder)
+            write_run_card(folder, tested)
     return outcome
 
 

@@ -3,10 +3,12 @@
 import hashlib
 import json
 import time
+from pathlib import Path
 
 from fl_app.config.settings import Settings
 from fl_app.data import sources
 from fl_app.data.files import find_files
+from fl_app.data.splits import Split
 from fl_app.folder import drafted_folder, write_error, write_json
 from fl_app.inference.model import Model, ModelSpec
 from fl_app.inference.renewal import renew_risk
@@ -19,6 +21,7 @@ from fl_app.node.site.scorecard import lines, scorecard, site_options
 from fl_app.protocol.messages import Plan, Refusal, code_hash
 from fl_app.protocol.query import Arrays
 from fl_app.protocol.shard import Shard
+from fl_app.server.card import copy_card_to_refit, evaluate, write_card
 from fl_app.server.refit import RUN_SUFFIX, refit_best
 from fl_app.tasks.population import remember
 
@@ -51,7 +54,11 @@ def enter(site: Site, plan: Plan, settings: Settings) -> None:
 def keep_model(site: Site, shard: Shard, state: Arrays, margin: float) -> None:
     """Save the final model whole or not at all, and point `latest` to its run."""
     folder = site.run_folder(shard.plan.run)
-    _final_model(shard, state, margin).save(folder / "model")
+    model = _final_model(shard, state, margin)
+    if not shard.plan.settings.dp.on:  # a private model holds nothing that is exact
+        test = evaluate(model, shard.population, shard.rows(Split.TEST))
+        model = model.with_usual_scores(test.scores)
+    model.save(folder / "model")
     link = site.folder / f".{LATEST}.part"
     try:
         link.unlink(missing_ok=True)
@@ -64,14 +71,16 @@ def keep_model(site: Site, shard: Shard, state: Arrays, margin: float) -> None:
 
 
 def keep_scorecard(site: Site, shard: Shard, state: Arrays, margin: float) -> None:
-    """Save the best model for this site's rows and a scorecard, which takes a while."""
+    """Save the best model for this site's rows, a card and a scorecard. It takes a while."""
     folder = site.run_folder(shard.plan.run)
     model = _final_model(shard, state, margin)
     if not shard.plan.settings.split.hold_out:  # a refit, which leaves no rows to test on
         tested = folder.with_name(folder.name.removesuffix(RUN_SUFFIX))
+        copy_card_to_refit(tested, folder)
         with drafted_folder(folder / BEST) as draft:
             refit_best(tested / BEST, draft, shard.population.only(shard.clients), model)
         return
+    _keep_model_card(site, shard, model)
     options = site_options(shard, model)
     with drafted_folder(folder / BEST) as draft:
         options.save_best(draft)
@@ -90,6 +99,22 @@ def renew(site: Site, plan: Plan, run: str) -> None:
     if not (risk and sum(renew_risk(folder, risk, site.trust) for folder in folders)):
         raise Refusal("it has no model of that run")
     log.info("Run %s now has the shared risk of all days before %s.", run, risk.end)
+
+
+def _keep_model_card(site: Site, shard: Shard, model: Model) -> None:
+    folder, dp = site.run_folder(shard.plan.run), shard.plan.settings.dp
+    budget = f"epsilon {dp.epsilon:g} under dp={dp.name}" if dp.on else "no differential privacy"
+    write_card(
+        folder,
+        model,
+        evaluate(model, shard.population, shard.rows(Split.TEST)),
+        shard.population,
+        refit=False,
+        parties=", ".join(shard.plan.trainers),
+        data=f"{Path(str(site.data.path)).name} at {site.name}",
+        data_hash=json.loads((folder / "run.json").read_bytes())["fingerprint"],
+        privacy=f"This run had {budget}. {Ledger.load(site).describe(site.delta)}",
+    )
 
 
 def _final_model(shard: Shard, state: Arrays, margin: float) -> Model:

@@ -1,0 +1,67 @@
+"""fl-app endpoint run=RUN_DIR [port=8000] [host=127.0.0.1] [history=FILE] [trust=CLASS,...]
+
+Score rows over HTTP. POST /predict takes a JSON array of rows, and ?explain=3 adds reasons. There
+are also GET /health, /metrics and /openapi.json. Any host but loopback needs a token of 16 or more
+characters in FL_APP_TOKEN. A new model in RUN_DIR is taken up by itself. history holds earlier
+payments or events. docs/predicting.md has the details.
+
+  fl-app endpoint run=outputs/fraud port=8000
+"""
+
+import os
+import socket
+from pathlib import Path
+
+from fl_app.commands.arguments import options
+from fl_app.commands.predict import SPELLING, spelling_in
+from fl_app.config.overrides import names
+from fl_app.errors import UserError
+from fl_app.log import log_event, print_log
+
+_SHORTEST_TOKEN = 16
+_MOST_CONNECTIONS = 256  # with the limit on a request's size, this bounds the memory
+
+
+def main(arguments: list[str]) -> None:
+    """Serve until it is interrupted."""
+    given = options(arguments, ["run"], ["port", "host", "history", "trust", *SPELLING])
+
+    import torch
+    import uvicorn
+
+    from fl_app.inference.endpoint.app import is_loopback, make_app
+    from fl_app.inference.endpoint.service import Service
+
+    host, token = given.get("host") or "127.0.0.1", os.environ.get("FL_APP_TOKEN")
+    if (token or not is_loopback(host)) and len(token or "") < _SHORTEST_TOKEN:
+        raise UserError(
+            f"Put a secret of {_SHORTEST_TOKEN} or more characters in FL_APP_TOKEN; only on "
+            "loopback can the endpoint do without a token."
+        )
+    print_log()
+    torch.set_num_threads(1)  # handing a few rows to other threads costs more than it saves
+    history = Path(given["history"]).expanduser() if given.get("history") else None
+    trusted = names(given.get("trust", ""))
+    service = Service(Path(given["run"]).expanduser(), trusted, spelling_in(given), history)
+    config = uvicorn.Config(
+        make_app(service, token),
+        log_level="warning",
+        access_log=False,
+        limit_concurrency=_MOST_CONNECTIONS,
+        server_header=False,
+        proxy_headers=False,
+    )
+    with _listening(host, given.get("port") or "8000") as listener:
+        shown = f"[{host}]" if ":" in host else host
+        log_event(f"Listening on http://{shown}:{listener.getsockname()[1]}")
+        uvicorn.Server(config).run([listener])
+
+
+def _listening(host: str, port: str) -> socket.socket:
+    if not (port.isdecimal() and int(port) < 2**16):
+        raise UserError(f"port={port} must be a number up to 65535; 0 takes any free one.")
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, int(port)), family=family)
+    except OSError as error:
+        raise UserError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None

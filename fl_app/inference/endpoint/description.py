@@ -1,0 +1,67 @@
+"""The columns that a model takes and gives, as JSON Schema for the OpenAPI description."""
+
+from typing import Any
+
+import numpy as np
+
+from fl_app.data.columns import column_key
+from fl_app.inference.scorer import Scorer
+
+MOST_ROWS = 1000  # of one request
+MOST_BYTES = 2**22
+_NEEDED_ROLES = ("case", "activity", "order", "entity", "counterparty", "amount")
+_TYPES = {
+    "number": ["number", "string", "null"],
+    "flag": ["boolean", "number", "string", "null"],
+    "date": ["string", "null"],
+}
+_ANY_CELL = ["string", "number", "boolean", "null"]
+
+
+def input_columns(scorer: Scorer) -> dict[str, bool]:
+    """The columns as a request names them, and whether every row must have each."""
+    roles = scorer.roles
+    needed = [*roles.columns, *(getattr(roles, role) for role in _NEEDED_ROLES)]
+    if roles.time and not (roles.raw or roles.order):
+        needed.append(roles.time)
+    if roles.text:
+        needed += [roles.text] if "," not in roles.text else _several(roles.text)
+    # An event need not repeat an attribute, and a vector stands for all of x[0], x[1] and so on.
+    columns = dict.fromkeys(roles.attributes, False)
+    columns |= {name: not name.endswith("]") for name in needed if name}
+    own_names = {column_key(new): old for old, new in scorer.reading.rename}
+    lacking = set(map(column_key, scorer.reading.lacks))
+    return {
+        own_names.get(column_key(name), name): required
+        for name, required in columns.items()
+        if column_key(name) not in lacking
+    }
+
+
+def _several(text: str) -> list[str]:
+    return [name.strip() for name in text.strip("[]").split(",")]
+
+
+def rows_schema(scorer: Scorer) -> dict[str, Any]:
+    """Of a request's body."""
+    kinds = {contract.key: contract.kind or "" for contract in scorer.roles.contracts}
+    columns = input_columns(scorer)
+    properties = {}
+    for name in columns:
+        kind = kinds.get(column_key(name), "")
+        properties[name] = {"type": _TYPES.get(kind, _ANY_CELL), "description": kind}
+    required = [name for name in columns if columns[name]]
+    row = {"type": "object", "properties": properties, "required": required}
+    return {"type": "array", "items": row, "maxItems": MOST_ROWS}
+
+
+def results_schema(scorer: Scorer) -> dict[str, Any]:
+    """Of the answer to POST /predict."""
+    results = scorer.predictions(np.empty((0, len(scorer.classes)), np.float32))
+    properties = {
+        name: {"type": ["string" if values.dtype == object else "number", "null"]}
+        for name, values in results.items()
+    }
+    reasons = {"^reason_[0-9]+$": {"type": ["string", "null"]}}
+    row = {"type": "object", "properties": properties, "patternProperties": reasons}
+    return {"type": "array", "items": row}

@@ -1,0 +1,192 @@
+"""What the endpoint does, apart from HTTP: it scores rows, watches drift and swaps models."""
+
+import re
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fl_app.config.data import Tag, tagged
+from fl_app.data.columns import column_key
+from fl_app.data.conventions import UnclearCell
+from fl_app.data.reading import read_chunks
+from fl_app.data.values import text_of
+from fl_app.errors import UserError
+from fl_app.inference.drift import RecentDrift
+from fl_app.inference.endpoint.description import input_columns
+from fl_app.inference.history import History, history_for
+from fl_app.inference.predictor import Predictor, model_folder
+from fl_app.inference.scorer import Results, Scorer, Table
+from fl_app.log import log, log_event
+
+Row = dict[str, Any]
+_WHERE = "the request"
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # JSON can spell these, but UTF-8 cannot
+_HISTORY_AT_ONCE = 50_000  # rows
+
+
+class BadRow(UserError):
+    """A row of a request cannot be scored. `row` counts from 0."""
+
+    def __init__(self, row: int, column: str | None, reason: str) -> None:
+        super().__init__(f"row {row}: {reason}")
+        self.row = row
+        self.column = column
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """One model, with all that a request needs of it."""
+
+    predictor: Predictor
+    scorer: Scorer
+    columns: dict[str, bool]  # see `input_columns`
+    history: History | None
+    drift: RecentDrift
+
+
+class Service:
+    """Each request is answered by one model from start to end, so a swap drops none."""
+
+    def __init__(
+        self, run: Path, trusted: Collection[str], spelling: Mapping[str, Any], history: Path | None
+    ) -> None:
+        self._run = run
+        self._trusted = trusted
+        self._spelling = spelling
+        self._history_file = history
+        self._history_lock = threading.Lock()
+        self._stamp = self._model_stamp()
+        self.loaded = self._load(None)
+
+    def predict(self, rows: list[Any], explain: int) -> list[Row]:
+        """A result for each row. If one row cannot be scored, none is, and none is remembered."""
+        if not rows:
+            return []
+        with self._current() as loaded, _naming_the_row(rows):
+            frame = _table(loaded, rows)
+            batch = (loaded.history or loaded.scorer).read(frame, _WHERE)
+            for position, problem in sorted(batch.problems.items()):
+                raise BadRow(position, _column_in(problem, frame), problem)
+            blocks = list(loaded.scorer.score(batch, loaded.drift, explain))
+            if loaded.history:
+                loaded.history.remember(frame, _WHERE)
+        return [row for _, results in blocks for row in _as_rows(results)]
+
+    def label(self, rows: list[Any]) -> None:
+        """Take in the labels of payments that were scored without one."""
+        with self._current() as loaded, _naming_the_row(rows):
+            label: Callable[[Table, str], None] | None = getattr(loaded.history, "label", None)
+            if label is None:
+                raise UserError("This model makes no use of later labels.")
+            if rows:
+                label(_table(loaded, rows), _WHERE)
+
+    def swap_if_changed(self) -> None:
+        """Load the model anew if its files have changed. One that cannot be loaded is passed by."""
+        stamp = self._model_stamp()
+        if stamp in (None, self._stamp):
+            return
+        self._stamp = stamp
+        try:
+            loaded = self._load(self.loaded)
+        except UserError as error:
+            log.warning("The model in use stays. %s", error)
+            return
+        with self._history_lock:
+            if loaded.history:
+                loaded.history.scorer = loaded.scorer
+            self.loaded = loaded
+        log_event(f"Now scoring with the model {loaded.predictor.model.spec.checksum}.")
+
+    @contextmanager
+    def _current(self) -> Iterator[Loaded]:
+        """Requests that have a history take turns, so that each sees all before it."""
+        loaded = self.loaded
+        if loaded.history is None:
+            yield loaded
+        else:
+            with self._history_lock:
+                yield self.loaded
+
+    def _model_stamp(self) -> tuple[int, ...] | None:
+        try:
+            files = [path.stat() for path in sorted(model_folder(self._run).iterdir())]
+        except OSError:
+            return None
+        return tuple(part for file in files for part in (file.st_ino, file.st_mtime_ns))
+
+    def _load(self, before: Loaded | None) -> Loaded:
+        predictor = Predictor.load(self._run, self._trusted)
+        scorer = predictor.scorer(**self._spelling)
+        history = history_for(scorer)
+        if history is None and self._history_file and not before:
+            raise UserError("This model scores each row by itself, so leave out history.")
+        if history and before and before.history and _reads_alike(scorer, before.scorer):
+            history = before.history
+        elif history and self._history_file:
+            for frame in read_chunks(self._history_file, scorer.reading, _HISTORY_AT_ONCE):
+                history.remember(frame, self._history_file.name)
+        drift = RecentDrift(predictor.model.spec)
+        return Loaded(predictor, scorer, input_columns(scorer), history, drift)
+
+
+def _reads_alike(one: Scorer, other: Scorer) -> bool:
+    """Whether what was remembered for one model serves the other."""
+    fields = {*tagged(Tag.MODEL), "client"} - {"columns", "categories"}
+    same_roles = one.roles.model_dump(include=fields) == other.roles.model_dump(include=fields)
+    return same_roles and one.model.spec.task == other.model.spec.task
+
+
+def _table(loaded: Loaded, rows: list[Any]) -> Table:
+    """The rows with the model's own names for their columns, which each row must have."""
+    names = {column_key(name): name for name in loaded.columns}
+    optional = {name: None for name, required in loaded.columns.items() if not required}
+    complete = []
+    for number, row in enumerate(rows):
+        if isinstance(row, str) and loaded.scorer.roles.text and len(names) == 1:
+            row = dict.fromkeys(loaded.columns, row)
+        if not isinstance(row, dict):
+            raise BadRow(number, None, "it is no object of columns and their values")
+        row = optional | {names.get(column_key(name), name): cell for name, cell in row.items()}
+        for name in loaded.columns:
+            if name not in row:
+                raise BadRow(number, name, f"{name}: it is missing; a blank is written null")
+            if not _is_one_value(row[name]):
+                raise BadRow(number, name, f"{name}: it must be one number, Unicode text or null")
+        complete.append(row)
+    return loaded.predictor.table(complete)[0]
+
+
+def _is_one_value(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return not _HALF_CHARACTER.search(cell)
+    return not isinstance(cell, dict | list)
+
+
+@contextmanager
+def _naming_the_row(rows: list[Any]) -> Iterator[None]:
+    try:
+        yield
+    except UnclearCell as error:
+        for number, row in enumerate(rows):
+            for name, cell in row.items():
+                same_column = column_key(name) == column_key(error.example.column)
+                if same_column and (text_of(cell) or "").strip() == error.example.cell:
+                    raise BadRow(number, name, str(error)) from None
+        raise
+
+
+def _column_in(problem: str, frame: Table) -> str | None:
+    return next((name for name in frame.columns if problem.startswith(f"{name}: ")), None)
+
+
+def _as_rows(results: Results) -> list[Row]:
+    """As JSON values, which have no NaN."""
+    columns = [values.tolist() for values in results.values()]
+    return [
+        {name: None if cell != cell else cell for name, cell in zip(results, row, strict=True)}
+        for row in zip(*columns, strict=True)
+    ]

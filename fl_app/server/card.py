@@ -1,0 +1,225 @@
+"""A model's card: what a risk review needs to know of it. Reports show it."""
+
+import json
+import platform
+import time
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fl_app.config.data import ROLES, Data
+from fl_app.data.columns import column_key
+from fl_app.data.splits import Split
+from fl_app.data.values import SECONDS_A_DAY
+from fl_app.folder import write_json
+from fl_app.inference.contracts import roles_for
+from fl_app.inference.importance import drawn_rows, importance
+from fl_app.inference.model import Model, ModelSpec
+from fl_app.protocol.messages import code_hash
+from fl_app.protocol.metrics import Metrics, Scores
+from fl_app.server.outcome import Outcome
+from fl_app.server.summary import facts
+from fl_app.tasks.clients import MOST_SHOWN
+from fl_app.tasks.dataset import Dataset
+from fl_app.tasks.encoders.cells import CELL, Kind
+from fl_app.tasks.events.inputs import CLOCK
+from fl_app.tasks.population import Population, load_population
+
+_PACKAGES = ("fl-app", "flwr", "torch", "numpy", "pandas")
+_CALIBRATION_BINS = 10
+_LOGITS_AT_ONCE = 2**21
+
+
+class Evaluation(NamedTuple):
+    """How a model did on some rows."""
+
+    scores: Scores
+    metrics: Metrics
+
+
+def write_run_card(folder: Path, tested: Outcome) -> None:
+    """The card of a run folder. It tells of rows only if the run is local and unprotected."""
+    settings, result = tested.settings, tested.result
+    protected = settings.secure_sum or settings.dp.on
+    population = (
+        load_population(settings) if settings.runtime == "local" and not protected else None
+    )
+    parties = ", ".join(result["sites"] or ()) or f"{result['clients']:,} simulated clients"
+    sums = "a secure sum" if result["secure_sum"] else "no secure sum"
+    write_card(
+        folder,
+        tested.model,
+        Evaluation(tested.test, result["test"] or {}),
+        population,
+        refit=settings.refit,
+        parties=parties,
+        data=result["data"],
+        data_hash=f"{population.fingerprint:08x}" if population else None,
+        privacy=f"{facts(result).get('privacy', 'no differential privacy')}; {sums}",
+    )
+
+
+def write_card(
+    folder: Path, model: Model, test: Evaluation, population: Population | None, **known: Any
+) -> None:
+    """Write card.json beside the saved model.
+
+    `population` is given where this machine holds the rows and may tell of them. `known` has
+    `parties`, `data`, `data_hash` and `privacy` in words, and `refit`.
+    """
+    spec = model.spec
+    binary = len(spec.agreed.classes) == 2
+    card = {
+        "format": 2,
+        "written": time.strftime("%Y-%m-%d"),
+        "purpose": _purpose(spec),
+        "model": spec.model.name or spec.model.target,
+        **known,
+        "classes": spec.agreed.classes,
+        "columns": _columns(spec),
+        "threshold": (1 + np.tanh(spec.margin / 2)) / 2 if binary else None,
+        "results": test.metrics,
+        "calibration": _calibration(test.scores) if binary and test.scores.rows else [],
+        "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
+        "code_hash": code_hash(),
+        "model_hash": ModelSpec.load(folder / "model").checksum,
+    }
+    if population:
+        card |= _from_rows(model, population)
+    elif not model.task.has_cases:
+        rows = drawn_rows(spec.agreed)
+        card["importance"] = importance(model, rows) if rows else {}
+    write_json(folder / "card.json", card)
+
+
+def copy_card_to_refit(tested: Path, folder: Path) -> None:
+    """A model that was trained anew on all rows has the results of the one that was tested."""
+    card = json.loads((tested / "card.json").read_bytes())
+    checksum = ModelSpec.load(folder / "model").checksum
+    write_json(folder / "card.json", card | {"refit": True, "model_hash": checksum})
+
+
+def evaluate(model: Model, population: Population, numbers: np.ndarray) -> Evaluation:
+    """Of the population's rows with these numbers."""
+    schema, task = model.spec.agreed, model.task
+    classes = len(schema.classes)
+    total, own_sums = np.zeros(Scores.size(classes)), np.float64(0)
+    for some in np.array_split(numbers, len(numbers) * classes // _LOGITS_AT_ONCE + 1):
+        if len(some):
+            rows = population.rows.take(some)
+            logits = model.logits(rows)
+            total += Scores.of(logits, task.targets(rows, schema)).vector
+            own_sums = own_sums + task.own_sums(rows, logits, schema)
+    scores = Scores(total, classes)
+    own = task.own_metrics(np.asarray(own_sums)) if scores.rows else {}
+    metrics = own | {"rows": scores.rows} if own else scores.metrics(model.spec.margin)
+    return Evaluation(scores, metrics)
+
+
+def _purpose(spec: ModelSpec) -> str:
+    roles, classes = spec.roles, spec.agreed.classes
+    if roles.activity:
+        target = {
+            "next": "the next activity",
+            "outcome": "the case's outcome",
+            "time_to_next": "the time to the next event",
+            "remaining_time": "the time until the case ends",
+        }.get(getattr(spec.task, "predict", "next"), "what follows")
+        return f"After each event of a case, it predicts {target}."
+    unit = "text" if roles.text else "row"
+    if len(classes) == 2:
+        return f'For each {unit}, it gives the chance that "{roles.label}" is "{classes[1]}".'
+    return f'For each {unit}, it predicts "{roles.label}" among {len(classes):,} classes.'
+
+
+def _columns(spec: ModelSpec) -> dict[str, str]:
+    """What the model reads, with each column's role or kind."""
+    kinds = {contract.key: contract.kind for contract in roles_for(spec, spec.roles).contracts}
+    used: dict[str, str] = {
+        name: kinds.get(column_key(name)) or "mixed" for name in spec.agreed.columns
+    }
+    for role in ("text", "case", "activity", "order", "entity", "counterparty"):
+        name = getattr(spec.roles, role)
+        if name:
+            used.setdefault(name, role)
+    return used
+
+
+def _calibration(test: Scores) -> list[dict[str, float]]:
+    """For each tenth of the scale of chances: its rows, their mean chance and their share."""
+    negatives, positives = test.histograms
+    chances = (1 + np.tanh((test.edges[:-1] + test.edges[1:]) / 4)) / 2
+    bins = np.minimum(chances * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
+    rows, expected, observed = (
+        np.bincount(bins, weights)
+        for weights in (negatives + positives, (negatives + positives) * chances, positives)
+    )
+    return [
+        {
+            "rows": rows[at],
+            "predicted": expected[at] / rows[at],
+            "observed": observed[at] / rows[at],
+        }
+        for at in np.flatnonzero(rows >= 1)
+    ]
+
+
+def _from_rows(model: Model, population: Population) -> dict[str, Any]:
+    dataset, test = population.dataset, population.span(Split.TEST)
+    by, groups = _groups(population, test)
+    results = {name: evaluate(model, population, rows).metrics for name, rows in groups.items()}
+    return {
+        "rows": {split.name.lower(): len(population.span(split)) for split in Split},
+        "period": _period(dataset),
+        "left_out": _left_out(dataset.columns, model.spec, dataset.roles),
+        "groups": {"by": by, "results": results},
+        "importance": importance(model, population.rows.take(test)),
+    }
+
+
+def _groups(population: Population, test: np.ndarray) -> tuple[str, dict[str, np.ndarray]]:
+    """The test rows of the largest segments if `data.segment` names some, or else clients."""
+    segments = population.rows.segments
+    if segments is not None:
+        by, names = str(population.dataset.roles.segment), [*segments.categories, "(blank)"]
+        owners = segments.codes[test] % len(names)
+    elif population.names and len(population.names) > 1:
+        by, names, owners = "client", list(population.names), population.owners(test)
+    else:
+        return "", {}
+    sizes = np.bincount(owners, minlength=len(names))
+    largest = np.argsort(-sizes, kind="stable")[:MOST_SHOWN]
+    return by, {names[place]: test[owners == place] for place in largest if sizes[place]}
+
+
+def _left_out(names: tuple[str, ...], spec: ModelSpec, roles: Data) -> list[str]:
+    """The file's columns that the model does not read, each with any other role that it has."""
+    used = set(map(column_key, _columns(spec)))
+    role_of = {column_key(getattr(roles, role) or ""): role for role in ROLES}
+    return [
+        f"{name} ({role_of[column_key(name)]})" if column_key(name) in role_of else name
+        for name in names
+        if column_key(name) not in used
+    ]
+
+
+def _period(dataset: Dataset) -> list[str] | None:
+    """The first and the last day, by the rows' times or else by their first column of dates."""
+    rows, roles = dataset.rows, dataset.roles
+    kinds = {contract.key: contract.kind for contract in roles.contracts}
+    if CLOCK in rows.inputs:
+        days = rows[CLOCK]
+    elif dataset.payments and not roles.raw:
+        days = dataset.payments.times / SECONDS_A_DAY
+    elif dataset.times is not None and kinds.get(column_key(roles.time or "")) == "date":
+        days = dataset.times
+    else:
+        columns = (cells for cells in rows.inputs.values() if cells.dtype == CELL)
+        dates = (cells["value"][cells["kind"] == Kind.DATE] for cells in columns)
+        days = next((found for found in dates if len(found)), np.empty(0))
+    days = days[np.isfinite(days)]
+    if not len(days):
+        return None
+    return [str(np.datetime64(int(day // 1), "D")) for day in (days.min(), days.max())]
