@@ -1,7 +1,7 @@
 """fl-app audit [--config-dir DIR] [dp=record|client] [dp.epsilon=1,4,16] [setting=value ...]
 
-Train in simulation with no protection, with the secure sum and with differential privacy at each
-epsilon, and attack every run with what the server, another site and a holder of the model see.
+Train in simulation with no protection, with the secure sum and with differential privacy added at
+each epsilon, and attack every run with what the server, another site and a model's holder see.
 dp is record by default, or client where each case is a client. Writes result.json and report.html.
 docs/privacy.md explains the attacks.
 
@@ -16,7 +16,7 @@ from fl_app.config.settings import Settings
 from fl_app.errors import UserError
 from fl_app.folder import choose_folder
 
-DEFAULTS = {"dp": "", "dp.epsilon": "1,4,16", "secure_sum": "false"}
+DEFAULTS = {"dp": "", "dp.epsilon": "1,4,16", "secure_sum": "true"}
 
 
 def main(arguments: list[str]) -> None:
@@ -58,14 +58,14 @@ def protections(invocation: Invocation) -> list[Settings]:
         return compose([*shared, *protection], invocation.config_dir, sweep=quiet)
 
     plain = settings("secure_sum=false")
-    if plain.runtime != "local" or plain.resume or plain.num_nodes:
+    if plain.runtime != "local" or plain.resume or plain.refit or plain.num_nodes:
         raise UserError(
-            "An audit runs its own simulations; leave out runtime, resume and num_nodes."
+            "An audit runs its own simulations; leave out runtime, resume, refit and num_nodes."
         )
     kind = kinds[0] if kinds else _default_dp(plain)
     # A deployment insists on the secure sum under dp=client.
     masked = "true" if kind == "client" else chosen["secure_sum"]
-    private = {  # the first alone points out idle settings
+    private = {  # the first alone points out unused settings
         settings(f"dp={kind}", f"dp.epsilon={epsilon}", f"secure_sum={masked}", quiet=place > 0)
         for place, epsilon in enumerate(epsilons)
     }

@@ -12,7 +12,6 @@ from fl_app.data.values import text_of, texts
 from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.randomness import hash_bytes
-from fl_app.tasks.encoders.vocabulary import PADDING as PADDING
 from fl_app.tasks.encoders.vocabulary import WordEncoder
 from fl_app.tasks.encoders.words import hashed_texts
 from fl_app.tasks.task import Rows, Task, column, labels_of

@@ -9,8 +9,9 @@ import pytest
 from fl_app.config.compose import compose
 from fl_app.data.splits import Split
 from fl_app.privacy import noise
-from fl_app.reports import audit as audit_report
+from fl_app.reports.audit.membership import dp_limit
 from fl_app.studies.audit import run as audit
+from fl_app.studies.audit.differencing import Differencing
 from fl_app.studies.audit.wiretap import tapped_grid
 from fl_app.studies.audit.word_attacks import WordAttacks
 from fl_app.studies.audit.words import recoveries
@@ -70,7 +71,7 @@ def test_only_the_noise_of_dp_hides_rare_words(cli, monkeypatch):
     texts = [" ".join(map("".join, text)) for text in rng.choice(list("abcdefgh"), (60, 60, 10))]
     pd.DataFrame({"label": rng.integers(2, size=60), "text": texts}).to_csv("t.csv", index=False)
     run = "task=spam", "data.path=t.csv", "data.label=label", "task.buckets=65536", "rounds=1"
-    run += ("model=gru",)
+    run += "model=gru", "secure_sum=false"
 
     def counted(output):
         cli("audit", *run, "dp.epsilon=4", f"output={output}")
@@ -85,6 +86,33 @@ def test_only_the_noise_of_dp_hides_rare_words(cli, monkeypatch):
     assert exposed["recall_of_all_words"] == pytest.approx(48 / 60, abs=0.05)
     assert exposed["precision"] > 0.9 and exposed["guessing"]["precision"] < 0.5
     assert all(one["guessing"]["named"] == one["named"] for one in (plain, private, exposed))
+
+
+@pytest.mark.parametrize("task", ["spam", "fraud"])
+def test_two_runs_give_an_added_row_away_unless_there_is_noise(federate, monkeypatch, task):
+    def differenced(*protection):
+        run = f"task={task}", "data.size=400", "num_clients=3", "rounds=1", *protection
+        attack = Differencing(load_population(compose(run)))
+        federate(*run, grid=tapped_grid(3, [attack]))
+        return attack.result()
+
+    masked = differenced("secure_sum=true")
+    assert masked["found"] == 1 and masked["guessing"] < 0.8
+    assert differenced("dp=record", "dp.epsilon=1")["found"] < 0.2
+    remove_noise(monkeypatch)
+    assert differenced("dp=record", "dp.epsilon=1")["found"] == 1
+
+
+def test_without_its_noise_the_private_linear_model_would_show_a_site_s_words(
+    federate, dialects, monkeypatch
+):
+    run = *dialects, "dp=record", "dp.epsilon=0.1", "rounds=2", "secure_sum=false"
+    assert attacked(federate, 3, *run)["server", "updates"]["recall"] < 0.1
+    remove_noise(monkeypatch)
+    exposed = attacked(federate, 3, *run)
+    assert exposed["server", "updates"]["recall"] > 0.95
+    assert exposed["server", "updates"]["precision"] > 0.9
+    assert exposed["model holder", "weights"]["recall"] > 0.95
 
 
 def test_an_audit_finds_memorised_rows_that_dp_hides(cli, monkeypatch):
@@ -115,7 +143,7 @@ def test_an_audit_finds_memorised_rows_that_dp_hides(cli, monkeypatch):
 def test_a_row_within_a_protected_client_has_twice_the_epsilon(unit, cases_are_clients, epsilons):
     privacy = {"epsilon": 1.0, "delta": 0.0, "unit": unit}
     arm = {"run": {"privacy": privacy}, "cases_are_clients": cases_are_clients}
-    assert audit_report._bound(arm) == pytest.approx(0.01 * math.exp(epsilons))
+    assert dp_limit(arm) == pytest.approx(0.01 * math.exp(epsilons))
 
 
 @pytest.mark.parametrize("kind", ["record", "client"])
@@ -128,7 +156,7 @@ def test_the_report_shows_every_protection_and_can_be_rebuilt(
     printed = cli("audit", *run, f"dp={kind}", "dp.epsilon=1,8", "dp.clip=2", "output=a")
     assert printed.count("does not use") == printed.count("does not use strategy.mu") == 1
     html = (report := tmp_path / "a" / "report.html").read_text()
-    for text in ("no protection", "secure sum", "epsilon 8", "epsilon 1", "proves nothing"):
+    for text in ("no protection", "secure sum", "epsilon 8", "epsilon 1", "added row", "proves"):
         assert text in html and text in printed
     assert html.count("<img") == 4 and "<b>texts" not in html
     assert "audit --config-dir mine" in html and html.count("as many common words finds") == 2
@@ -154,7 +182,8 @@ def test_journeys_are_attacked_case_by_case(cli, monkeypatch, dp, clients):
         ("dp=none", "takes dp=record or dp=client"),
         ("dp.epsilon=1,x", "dp.epsilon=x"),
         ("runtime=simulation", "its own simulations"),
-        ("strategy=cyclic", "does not cover"),
+        ("strategy=cyclic", "each client's own update"),
+        ("refit=true", "its own simulations"),
         ("num_clients=1", "at least two"),
         ("-m", "has no -m"),
         ("task=fraud dataset=fedprox_synthetic", "drawn anew"),

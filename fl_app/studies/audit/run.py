@@ -32,7 +32,7 @@ _HALF = SplitShares(validation=0.1, test=0.4)
 def run(runs: Sequence[Settings], folder: Path, overrides: Sequence[str]) -> dict[str, Any]:
     """Audit `runs`, which differ only in protection, and write the result into `folder`."""
     _check(runs[0])
-    for settings in reversed(runs):  # dp refuses the most, so its remedy is the one that works
+    for settings in runs:
         learner_class(settings).check(settings)
     references: dict[str, list[Model]] = {}  # the first run of each kind of dp sets them
     arms: list[dict[str, Any]] = []
@@ -54,8 +54,8 @@ def protection(settings: Settings) -> str:
     """A run's name in the report."""
     if not settings.dp.on:
         return "secure sum" if settings.secure_sum else "no protection"
-    masked = " and secure sum" if settings.secure_sum else ""
-    return f"dp={settings.dp.name} at epsilon {settings.dp.epsilon:g}{masked}"
+    name = f"dp={settings.dp.name} at epsilon {settings.dp.epsilon:g}"
+    return name if settings.secure_sum else f"{name}, no secure sum"
 
 
 def _check(settings: Settings) -> None:

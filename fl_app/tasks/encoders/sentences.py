@@ -45,7 +45,7 @@ class SentenceEncoder(Encoder):
         return schema.encoder["dimensions"]
 
     def encode(self, rows: Rows, schema: Schema) -> np.ndarray:
-        """(N, dimensions) float32, each of norm 1. Rows that are only scored leave no trace."""
+        """(N, dimensions) float32, each of norm 1. Rows without labels are not stored."""
         texts, revision = rows["text"].tolist(), schema.encoder["revision"]
         if not texts:
             return np.zeros((0, self.features(schema)), np.float32)
@@ -72,7 +72,8 @@ class SentenceEncoder(Encoder):
                 with cache:
                     cache.executemany("INSERT OR IGNORE INTO embeddings VALUES (?, ?)", new.items())
                 found.update(new)
-                log_progress("embedding", start + len(batch), len(missing))
+                if len(missing) > _TEXTS_AT_ONCE:
+                    log_progress("embedding", start + len(batch), len(missing))
         return np.stack([np.frombuffer(found[key], np.float32) for key in keys])
 
 
