@@ -1,6 +1,6 @@
 """From what the user types to `Settings`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ from fl_app.config.added import refuse_mistyped
 from fl_app.config.applicability import why_unused
 from fl_app.config.earlier import inherit_model, inherit_schema, resumed
 from fl_app.config.files import CONF as CONF
-from fl_app.config.files import read_group
+from fl_app.config.files import read_base, read_group
 from fl_app.config.loading import load
 from fl_app.config.models import ModelChoice
 from fl_app.config.nested import Values
@@ -162,8 +162,17 @@ def _values(
     has_outcome = values["data"]["label"] or values["task"].get("outcome")
     if task == "journey" and has_outcome and "task.predict" not in by_key(overrides):
         values["task"]["predict"] = "outcome"
+    _leave_defaults_to_own_strategy(values["strategy"], by_key(overrides))
     refuse_mistyped(values)
     return values
+
+
+def _leave_defaults_to_own_strategy(strategy: Values, typed: Collection[str]) -> None:
+    """The defaults in conf/ suit our strategies, not a class that the command line names."""
+    if strategy["_target_"] and "strategy._target_" in typed:
+        for key in read_base()["strategy"]:
+            if f"strategy.{key}" not in typed:
+                strategy[key] = None
 
 
 def _warn_of_unused(keys: list[str], settings: Settings) -> None:

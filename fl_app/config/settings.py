@@ -130,13 +130,14 @@ class Strategy(Frozen):
     model_config = ConfigDict(extra="allow")
     name: str
     target: str | None = Field(None, alias="_target_")
-    mu: Annotated[float, Field(ge=0)]
-    lr: Positive
-    momentum: Decay
-    beta2: Decay
-    tau: Positive
-    bad_share: Annotated[float, Field(gt=0, lt=0.5)]
-    personal: Annotated[tuple[str, ...], Field(min_length=1)] = ("output",)
+    # None leaves a value to the constructor.
+    mu: Annotated[float, Field(ge=0)] | None = None
+    lr: Positive | None = None
+    momentum: Decay | None = None
+    beta2: Decay | None = None
+    tau: Positive | None = None
+    bad_share: Annotated[float, Field(gt=0, lt=0.5)] | None = None
+    personal: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
 
     @model_validator(mode="before")
     @classmethod

@@ -1,7 +1,7 @@
 """A learner: how a model is trained from sums, one round at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from fl_app.config.settings import Settings, resolve
 from fl_app.errors import UserError
 from fl_app.inference.model import build_module, module_logits
 from fl_app.protocol.messages import Plan
-from fl_app.protocol.query import Arrays, Sum
+from fl_app.protocol.query import Arrays, RoundSum
 from fl_app.protocol.shard import Shard
 from fl_app.tasks.task import Task
 
@@ -54,7 +54,7 @@ class Learner(ABC):
         """The state before round 1. `init` is the model of the run that `init=` names."""
 
     @abstractmethod
-    def round(self, state: Arrays, sum: Sum, number: int) -> Arrays:
+    def round(self, state: Arrays, sum: RoundSum, number: int) -> Arrays:
         """The state after round `number`, which counts from 1."""
 
     @abstractmethod
@@ -70,8 +70,10 @@ class Learner(ABC):
         """Whether each client has a model of its own, by which `logits` scores its rows."""
         return False
 
-    def personal_models(self, state: Arrays, shard: Shard) -> Iterator[nn.Module]:
-        """If `is_personal`, the model of each of `shard.clients`."""
+    def personal_models(
+        self, state: Arrays, shard: Shard, clients: Sequence[int]
+    ) -> Iterator[nn.Module]:
+        """If `is_personal`, the model of each of these clients of the node."""
         raise NotImplementedError
 
     def progress(self, state: Arrays) -> dict[str, float | None]:

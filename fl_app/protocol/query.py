@@ -55,8 +55,12 @@ class Query(ABC):
 class Sum(Protocol):
     """Asks a query and returns the float64 totals. Each call is one exchange."""
 
-    # The earlier rounds that the run may come back to, beside the last: its best and its saved one.
-    kept_rounds: tuple[int, ...]
-
     def __call__(self, query: Query, node: str | None = None) -> Arrays:
         """With `node`, one of `Plan.trainers`, only that node answers."""
+
+
+class RoundSum(Sum, Protocol):
+    """The `Sum` of one round."""
+
+    # The earlier rounds that the run may come back to, such as its best and its checkpoint's.
+    kept_rounds: tuple[int, ...]

@@ -1,7 +1,7 @@
 """The learner of PyTorch networks: clients train locally, and a strategy combines their updates."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -19,7 +19,7 @@ from fl_app.learners.network.plain import find_loss
 from fl_app.learners.network.strategies import Aggregate, Replies, Round, Strategy, strategy_for
 from fl_app.learners.network.weights import Layout
 from fl_app.log import log
-from fl_app.protocol.query import Arrays, Sum
+from fl_app.protocol.query import Arrays, RoundSum
 from fl_app.protocol.shard import Shard
 
 _STRATEGY = "strategy/"  # before the name of each array of the strategy's state
@@ -74,7 +74,7 @@ class NetworkLearner(Learner):
         state = {"weights": layout.flatten(network), "round": np.array(0)}
         return state | _prefixed(_STRATEGY, self.strategy.first_state(layout))
 
-    def round(self, state: Arrays, sum: Sum, number: int) -> Arrays:
+    def round(self, state: Arrays, sum: RoundSum, number: int) -> Arrays:
         weights = state["weights"]
         clients = schedule.cohort_size(self.settings, self._trainers)
         round = Round(number, self._layout(weights), weights, clients)
@@ -107,9 +107,11 @@ class NetworkLearner(Learner):
             return personal.personal_logits(shard, weights, int(state["round"]), rows)
         return trainer_at(shard, len(weights)).logits(weights, shard.examples.inputs, rows)
 
-    def personal_models(self, state: Arrays, shard: Shard) -> Iterator[nn.Module]:
-        clients = np.array(shard.clients)
-        for own in personal.personal_weights(shard, state["weights"], int(state["round"]), clients):
+    def personal_models(
+        self, state: Arrays, shard: Shard, clients: Sequence[int]
+    ) -> Iterator[nn.Module]:
+        round = int(state["round"])
+        for own in personal.personal_weights(shard, state["weights"], round, np.array(clients)):
             yield self.model({"weights": own})
 
     def progress(self, state: Arrays) -> dict[str, float | None]:
@@ -147,7 +149,7 @@ class NetworkLearner(Learner):
             self._layouts[size] = Layout.of_size(self._untrained, size)
         return self._layouts[size]
 
-    def _train(self, round: Round, broadcast: Arrays, sum: Sum) -> Arrays:
+    def _train(self, round: Round, broadcast: Arrays, sum: RoundSum) -> Arrays:
         """The totals of `TrainSums`."""
         strategy = self.strategy
         sums = strategy.sums(round.layout)

@@ -7,6 +7,7 @@ import numpy as np
 from fl_app.config.alone import candidates_alone
 from fl_app.data.splits import Split
 from fl_app.inference.model import Model, ModelSpec
+from fl_app.node.personal import model_for_site
 from fl_app.protocol.metrics import Metrics, Scores
 from fl_app.protocol.shard import Shard
 from fl_app.randomness import generator, mix
@@ -29,7 +30,7 @@ def site_options(shard: Shard, federated: Model) -> Options:
     candidates = candidates_alone(settings, len(shard.plan.schema.classes))
     candidates = [until_no_gain(candidate, rows) for candidate in candidates]
     own = train_alone(candidates, population, shard.plan.schema)
-    return Options.of(settings, population, federated, own)
+    return Options.of(settings, population, model_for_site(shard, federated), own)
 
 
 def scorecard(options: Options) -> dict[str, Any]:

@@ -6,13 +6,12 @@ from fl_app.config.alone import candidates_alone
 from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
 from fl_app.inference.model import Model
-from fl_app.runtimes.local import grid_for
 from fl_app.server import alone
 from fl_app.server.alone import Fit
 from fl_app.server.best import ALONE, FINE_TUNED, Options
-from fl_app.server.run import coordinate
 from fl_app.server.trivial import still_improving
 from fl_app.studies.compare.entries import ARMS, Entry
+from fl_app.studies.compare.federating import federate
 from fl_app.studies.compare.setup import Setup
 from fl_app.studies.compare.trial import Trial
 from fl_app.tasks.population import load_population
@@ -20,14 +19,16 @@ from fl_app.tasks.population import load_population
 
 def federation(setup: Setup) -> list[Entry]:
     """The federated model, and each client's models: alone, fine-tuned and the best of all."""
-    outcome = coordinate(grid_for(setup.federated), setup.federated)
+    outcome, logits, models = federate(setup.federated, setup.alone)
     settings, result = outcome.settings, outcome.result
     # Under DP the federation's task reads the rows in a way of its own.
     shared = Trial(settings, load_population(settings), setup.alone)
     plain = Trial(setup.plain, setup.population, setup.alone)
-    federated = shared.enter_model(
+    federated = shared.enter(
         "federated",
-        outcome.model,
+        logits,
+        outcome.model.spec.agreed,
+        outcome.model.spec.margin,
         client=None,
         method=_describe(settings, federated=True),
         history=list(outcome.history),
@@ -38,7 +39,7 @@ def federation(setup: Setup) -> list[Entry]:
     entries = [federated]
     for client in shared.clients:
         own = _train_alone(plain, client, outcome.model)
-        options = Options.of(settings, shared.party(client), outcome.model, own)
+        options = Options.of(settings, shared.party(client), models[client], own)
         by_origin = {FINE_TUNED: _enter(shared, "fine_tuned", client, options.fits[FINE_TUNED])}
         if own:
             by_origin[ALONE] = _enter(plain, "local", client, own)

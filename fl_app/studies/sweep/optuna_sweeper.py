@@ -5,7 +5,7 @@ Hydra's own plugin needs Optuna 2, from 2022, or a pre-release of Hydra.
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import optuna
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -22,7 +22,7 @@ class OptunaSweeper(Sweeper):
 
     n_trials: int
     n_jobs: int
-    direction: str
+    direction: Literal["minimize", "maximize"]
     storage: str | None
     study_name: str | None
     params: dict[str, Any] | None
@@ -69,6 +69,7 @@ def _suggest(trial: optuna.Trial, axis: Override) -> str:
     interval = axis.value()
     if not isinstance(interval, IntervalSweep):
         return f"{key}={trial.suggest_categorical(key, list(axis.sweep_string_iterator()))}"
+    assert interval.start is not None and interval.end is not None
     log = "log" in interval.tags
     if isinstance(interval.start, int) and isinstance(interval.end, int):
         return f"{key}={trial.suggest_int(key, interval.start, interval.end, log=log)}"

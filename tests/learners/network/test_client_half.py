@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,10 +16,11 @@ import fl_app
 from fl_app.config.compose import compose
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
-from fl_app.inference.model import build_module
+from fl_app.inference.model import Model, build_module
 from fl_app.learners.network import clients as client_side
 from fl_app.learners.network.schedule import turns
 from fl_app.learners.network.strategies import Strategy
+from fl_app.node.site import records, scorecard
 from fl_app.protocol.messages import Plan
 from fl_app.server import run as server
 from fl_app.tasks.population import load_population
@@ -194,6 +196,32 @@ def test_fedper_gives_each_client_a_model_that_predict_takes(tmp_path):
     for name, frame in frames.items():
         predicted = fl_app.load(tmp_path / "clients" / name).predict(frame)["prediction"]
         assert (predicted.str.lower() == frame["y"].astype(str).str.lower()).mean() > 0.9
+
+
+@pytest.mark.slow
+def test_compare_scores_each_client_with_its_personal_model(tmp_path):
+    settings = "strategy=fedper", "data.label=y", "rounds=5", "seeds=1", f"output={tmp_path}"
+    with joblib.parallel_config(backend="sequential"):
+        means = fl_app.compare(*settings, data=opposed_clients()).means["accuracy"]
+    assert means["federated"] > 0.9 and means["centralized"] < 0.65
+
+
+def test_a_site_s_scorecard_has_its_personal_model(federate, banks, recorder, monkeypatch):
+    given = {}
+    monkeypatch.setattr(scorecard, "train_alone", lambda *_: None)
+    monkeypatch.setattr(scorecard.Options, "of", lambda _, population, model, own: model)
+
+    def keep(site, shard, state, margin):
+        shared = Model.load(records.run_folder(site, shard.plan) / "model")
+        given[site.name] = scorecard.site_options(shard, shared).module, shared.module
+
+    monkeypatch.setattr(records, "keep_scorecard", keep)
+    run = "task=fraud", "strategy=fedper", "runtime=deployment", "dp=none", "num_nodes=3"
+    federate(*run, "rounds=2", grid=recorder(3, banks))
+    assert len(given) == 3
+    for own, shared in given.values():
+        assert torch.equal(own.hidden[0].weight, shared.hidden[0].weight)
+        assert not torch.equal(own.output.weight, shared.output.weight)
 
 
 def test_fedper_tests_the_personal_layers_of_the_best_round(federate):

@@ -17,6 +17,7 @@ from fl_app.config.compose import compose
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.inference.model import build_module
+from fl_app.learners.network.strategies import strategy_for
 from fl_app.runtimes.local import LocalGrid
 from fl_app.tasks.population import load_population
 
@@ -87,7 +88,10 @@ def flowers_loop(strategy, model, monkeypatch, mods=()):
         ("FedProx", {"proximal_mu": 2.0}, True),
         ("FedMedian", {}, False),
         ("Krum", {"num_malicious_nodes": 1}, False),
-        ("QFedAvg", {"client_learning_rate": 0.2, "q": 1.0}, False),
+        # Flower's class collects garbage for each reply, which takes seconds.
+        pytest.param(
+            "QFedAvg", {"client_learning_rate": 0.2, "q": 1}, False, marks=pytest.mark.slow
+        ),
     ],
 )
 def test_a_strategy_gives_the_weights_of_flowers_own_loop(
@@ -110,6 +114,15 @@ def test_its_attributes_survive_a_resume(federate, tmp_path, strategy):
     resumed = federate(f"resume={tmp_path}", named, "rounds=4")
     assert resumed.result["best_round"] == 4
     assert torch.equal(flat(resumed.model.module), flat(whole.model.module))
+
+
+def test_it_keeps_its_own_defaults_beside_a_task_s():
+    def tau(*overrides):
+        settings = compose(["task=journey", FLOWERS + "FedYogi", *overrides])
+        return strategy_for(settings)._inner.tau
+
+    assert tau() == flower.FedYogi().tau != compose(["task=journey"]).strategy.tau
+    assert tau("strategy.tau=0.5") == 0.5
 
 
 def test_one_that_needs_only_the_mean_works_under_dp(federate):

@@ -37,8 +37,9 @@ def strategy_for(settings: Settings) -> Strategy:
     unknown = set(chosen.model_extra or ()) - set(inspect.signature(_callable(target)).parameters)
     if unknown:
         raise UserError(f"strategy={chosen.name} takes no strategy.{min(unknown)}; leave it out.")
+    values = chosen.model_dump(exclude={"name"}, exclude_none=True) | (chosen.model_extra or {})
     with records.quietly():
-        built = build(Component.model_validate(chosen.model_dump() | {"_target_": target}))
+        built = build(Component.model_validate(values | {"_target_": target}))
     if isinstance(built, FlowersBaseClass):
         return FlowerStrategy(built)
     if not isinstance(built, Strategy):
@@ -56,7 +57,7 @@ def check(strategy: Strategy, settings: Settings) -> None:
             "strategy or secure_sum=false."
         )
     if settings.dp.on and (reads_each_update or strategy.has_client_half):
-        raise UserError(f"The privacy accounting does not cover {name}; choose fedavg.")
+        raise UserError(f"The privacy accounting does not cover {name}; choose fedavg, or dp=none.")
     if strategy.keeps_partial_work:
         return
     if settings.stragglers == 1:
