@@ -212,7 +212,7 @@ def test_a_site_s_scorecard_has_its_personal_model(federate, banks, recorder, mo
     monkeypatch.setattr(scorecard.Options, "of", lambda _, population, model, own: model)
 
     def keep(site, shard, state, margin):
-        shared = Model.load(records.run_folder(site, shard.plan) / "model")
+        shared = Model.load(site.run_folder(shard.plan.run) / "model")
         given[site.name] = scorecard.site_options(shard, shared).module, shared.module
 
     monkeypatch.setattr(records, "keep_scorecard", keep)
