@@ -137,7 +137,7 @@ def test_the_greeting_holds_nothing_from_cells(train, sites, tmp_path):
     (tmp_path / "alder.jsonl").write_text("\n".join(map(json.dumps, rows)))
     sites[0]["data.path"] = str(tmp_path / "alder.jsonl")
     grid = train([site | {"data.client": "hour"} for site in sites], *RUN)
-    assert "amount" in all_text(grid)
+    assert "distance_km" in all_text(grid)
     assert "call-me" not in all_text(grid)
     assert "DE8937" not in all_text(grid)
     assert grid.heard[-1].plan.trainers == {"alder": 1, "birch": 1, "cedar": 1}
@@ -274,7 +274,7 @@ def test_an_owner_who_approves_each_run_sees_it_before_anything_leaves(
     with pytest.raises(UserError, match="it approves each run"):
         federate(*RUN, "deadline=0.01", grid=grid)
     first, *others = [heard.reply for heard in grid.heard if heard.node == grid.heard[0].node]
-    assert "amount" not in first.content["hello"]["json"] and not ledger(sites[0]).runs
+    assert "distance_km" not in first.content["hello"]["json"] and not ledger(sites[0]).runs
     assert {reply.error.code for reply in others} == {Fault.UNAPPROVED}
 
     waiting = approvals.pending(folder)
@@ -288,7 +288,10 @@ def test_an_owner_who_approves_each_run_sees_it_before_anything_leaves(
 
 
 def test_no_sum_is_answered_without_a_roster_of_peers(recorder, sites):
-    plan, grid = Plan(settings=compose(RUN), run="r").for_nodes(), recorder(3, sites)
+    plan, grid = (
+        Plan(settings=compose([*RUN, "secure_sum=true"]), run="r").for_nodes(),
+        recorder(3, sites),
+    )
     node = grid.get_node_ids()[0]
     reply = exchange(grid, [node], Ask.SUM, plan, Request(), {}, 60)[node]
     assert "does not list its own key" in reply.error.reason

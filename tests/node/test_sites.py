@@ -128,7 +128,7 @@ def test_neither_side_learns_the_other_s_paths(configs, tmp_path, no_scorecard):
             texts.extend(str(dict(record)) for record in content.config_records.values())
 
     configs["alder"]["data.encoding"] = "latin-1"
-    train(configs, f"output={tmp_path}/run", "data.path=/srv/x.csv", "data.label=hour", watch=watch)
+    train(configs, f"output={tmp_path}/run", "data.path=/srv/x.csv", watch=watch)
     assert texts
     assert not [word for word in (str(tmp_path), "/srv", "latin") if word in "".join(texts)]
 
@@ -139,7 +139,7 @@ def test_neither_side_learns_the_other_s_paths(configs, tmp_path, no_scorecard):
         ({}, ["secure_sum=false"], "nothing unmasked"),
         ({"require-dp": True}, [], "requires differential privacy"),
         ({"max-epsilon": 3}, PRIVATE, "past max-epsilon=3"),
-        ({"data.time": "hour"}, PRIVATE, "would void dp"),
+        ({"data.time": "hour"}, PRIVATE, "voids dp"),
         ({"task": "fraud"}, ["task=spam"], "for task=fraud"),
         ({"data.columns": "amount,hour"}, ["data.columns=amount,merchant"], "a column"),
         ({"data.columns": "amount,hour"}, ["task=spam"], "a column"),
@@ -172,6 +172,7 @@ def test_an_activity_that_only_opens_cases_is_known_to_the_model(tmp_path, no_sc
     events = [(case, activity) for case, path in enumerate(paths) for activity in path]
     pd.DataFrame(events, columns=["case", "activity"]).to_csv(tmp_path / "log.csv", index=False)
     own = {"path": str(tmp_path / "log.csv"), "case": "case", "activity": "activity"}
+    own["require-dp"] = False
     configs = {name: {"name": name, "folder": str(tmp_path / name), **own} for name in NAMES}
     classes = train(configs, "task=journey").result["classes"]
     assert classes == ["<end>", "call", "pay", "phone", "web"]
@@ -203,7 +204,7 @@ def test_the_ledger_adds_up_runs_and_stops_at_the_limit(configs, no_scorecard):
 
 def test_a_site_charges_the_noise_that_it_adds_not_the_stated_budget(configs, monkeypatch):
     configs["alder"]["max-epsilon"] = 5
-    monkeypatch.setattr("fl_app.privacy.accounting.schema_multiplier", lambda *_: 0.2)
+    monkeypatch.setattr("fl_app.privacy.accounting.schema_multiplier", lambda *_: 0.4)
     with pytest.raises(UserError, match="past max-epsilon=5"):
         train(configs, *PRIVATE)
     assert spent(configs["alder"]) == {}
@@ -266,4 +267,4 @@ def test_a_site_lost_during_counting_is_waited_for_with_pauses(configs, monkeypa
     configs = {name: config | {"allow-unmasked": True} for name, config in configs.items()}
     with pytest.raises(UserError, match="birch did not answer within deadline"):
         train(configs, "secure_sum=false", "deadline=0.9")
-    assert len(asked) < 20
+    assert len(asked) < 30

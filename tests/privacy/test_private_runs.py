@@ -135,7 +135,14 @@ def test_updates_carry_the_stated_noise_over_a_fixed_denominator(
 
 def test_a_client_s_update_is_clipped(federate, recorder, monkeypatch):
     monkeypatch.setattr(release, "noised", lambda values, _: values)
-    run = "task=fraud", "data.size=600", "rounds=1", "client.lr=5", "dp.clip=0.01"
+    run = (
+        "task=fraud",
+        "data.size=600",
+        "rounds=1",
+        "client.lr=5",
+        "dp.clip=0.01",
+        "secure_sum=false",
+    )
     size = len(federate(*run, *CLIENT, grid=(grid := recorder(5))).model.weights)
     norms = [np.linalg.norm(heard.sent[:size]) for heard in grid.of(ClippedUpdates)]
     assert norms == pytest.approx([0.01] * 5, rel=1e-4)
@@ -148,9 +155,10 @@ def test_dp_sgd_makes_exactly_the_releases_that_are_stated(federate, recorder, m
         private_queries, "poisson_sample", lambda n, q: made.append(q) or sample(n, q)
     )
     run = "task=fraud", "model=mlp", "data.size=600", "num_clients=1", "rounds=3", "dp.clip=2"
-    counts, steps = federate(*run, *RECORD).result["privacy"]["releases"]
+    counts, scores, steps = federate(*run, *RECORD).result["privacy"]["releases"]
     a_step = [steps["rate"], 2 * 1.01**0.5 * steps["multiplier"]]
     expected = [counts["multiplier"]] * counts["times"] + a_step * steps["times"]
+    expected.append(scores["multiplier"])
     assert made == pytest.approx(expected)
 
 
@@ -183,7 +191,8 @@ def test_a_schema_supplied_as_public_costs_nothing(federate, recorder, tmp_path)
     outcome = federate(*run, *RECORD, f"public_schema={tmp_path}", grid=(grid := recorder(1)))
     assert outcome.model.spec.agreed.model_dump_json() == public.model.spec.agreed.model_dump_json()
     assert not grid.of(CountCells)
-    assert len(outcome.result["privacy"]["releases"]) == 1
+    scores, training = outcome.result["privacy"]["releases"]
+    assert scores["held_out"] and not training["held_out"]
     with pytest.raises(UserError, match="does not cover what the model in init"):
         compose([*run, *RECORD, f"init={tmp_path}"])
 
@@ -205,7 +214,7 @@ def lose(monkeypatch, ask, times):
 def test_a_failed_attempt_is_charged(federate, recorder, banks, monkeypatch, ask):
     lose(monkeypatch, ask, 1)
     privacy = federate(*DEPLOYED, *RECORD, grid=(grid := recorder(3, banks))).result["privacy"]
-    counts, steps = (stated["times"] for stated in privacy["releases"])
+    counts, _, steps = (stated["times"] for stated in privacy["releases"])
     assert counts == len(grid.of(CountCells)) / 3
     unsent = 9 * (ask is ClippedGradients)  # the rest of the failed round
     assert steps == len(grid.of(ClippedGradients)) / 3 + unsent
