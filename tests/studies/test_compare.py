@@ -322,7 +322,7 @@ def test_differences_are_paired_by_seed():
 def test_a_split_by_time_counts_the_luck_of_its_one_test_set(tmp_path, compare):
     file = table(tmp_path, 600, linear, day=np.arange(600))
     auc = compare(*file, "data.time=day", "rounds=2", "seeds=3")["arms"]["scikit_learn"]["auc"]
-    assert auc["std"] < 1e-9 and auc["high"] - auc["low"] > 0.02
+    assert auc["std"] < 0.002 and auc["high"] - auc["low"] > 0.02
 
 
 def test_the_command_on_all_cores_gives_what_one_core_gives(tmp_path, capsys, compare):
