@@ -159,10 +159,8 @@ def _values(
         values.pop(section, None)
     for key, value in literals.items():
         nested.put(values, key, value)
-    has_outcome = values["data"]["label"] or values["task"].get("outcome")
-    if task == "journey" and has_outcome and "task.predict" not in by_key(overrides):
-        values["task"]["predict"] = "outcome"
-    _leave_defaults_to_own_strategy(values["strategy"], by_key(overrides))
+    if task == "journey":
+        _settle_journey(values, by_key(overrides))
     refuse_mistyped(values)
     return values
 
@@ -173,6 +171,15 @@ def _leave_defaults_to_own_strategy(strategy: Values, typed: Collection[str]) ->
         for key in read_base()["strategy"]:
             if f"strategy.{key}" not in typed:
                 strategy[key] = None
+
+
+def _settle_journey(values: Values, typed: dict[str, str]) -> None:
+    """A label or an activity to reach implies the question."""
+    task = values["task"]
+    if (values["data"]["label"] or task.get("outcome")) and "task.predict" not in typed:
+        task["predict"] = "outcome"
+    if task.get("inputs") == "sequence" and values["model"]["_target_"].startswith("fl_app."):
+        raise UserError("task.inputs=sequence is for a model of your own, named in model._target_.")
 
 
 def _warn_of_unused(keys: list[str], settings: Settings) -> None:

@@ -70,6 +70,7 @@ class Chart:
     caption: str
     figure: Figure = field(repr=False)
     axes: Axes = field(repr=False)
+    wide: bool = False  # whether it has a row to itself and keeps its own size
     svg: str = field(default="", repr=False)
 
     @property
@@ -129,11 +130,13 @@ class Page:
 
 
 @contextmanager
-def chart(title: str, caption: str = "", height: float = 3.0) -> Iterator[Chart]:
+def chart(
+    title: str, caption: str = "", height: float = 3.0, width: float | None = None
+) -> Iterator[Chart]:
     """Draw on `.axes` inside the block. Lines that have a label get a legend below the axes."""
     with _styled():
-        figure = Figure((4.4, height))
-        drawn = Chart(title, caption, figure, figure.subplots())
+        figure = Figure((width or 4.4, height))
+        drawn = Chart(title, caption, figure, figure.subplots(), wide=width is not None)
         yield drawn
         _add_legend(drawn)
         ConstrainedLayoutEngine().execute(figure)  # as a layout engine it would draw twice

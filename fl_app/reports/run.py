@@ -11,6 +11,7 @@ from fl_app.config.validation import read_config
 from fl_app.protocol.metrics import Metrics, Scores
 from fl_app.reports.card import card_sections
 from fl_app.reports.charts import COLOUR, learning_chart, mix_chart, score_charts
+from fl_app.reports.journey import journey_sections
 from fl_app.reports.page import Block, Chart, Page, Section, Table, chart, command
 from fl_app.reports.payments import payment_sections
 from fl_app.server.summary import LABELS, facts, remarks
@@ -27,17 +28,20 @@ def page(folder: Path, result: dict[str, Any]) -> Page:
     scores = _test_scores(folder, len(classes))
     guess = trivial_guess(scores)
     metric = telling_metric(positives=guess.get("average_precision"))
-    charts = _training_charts(pd.read_csv(folder / "metrics.csv"), metric, guess)
+    timed = "mae" in (result["test"] or {})  # its classes are only a means to predict a time
+    curve_metrics = ["loss"] if timed else [metric, "loss"]
+    charts = _training_charts(pd.read_csv(folder / "metrics.csv"), curve_metrics, guess)
     curves = curves_of(scores)
     if curves:
         charts += score_charts({"federated": curves}, classes[-1])
     lines = [[heading(name), value] for name, value in facts(result).items()]
     sections = [
         Section("The run", [Table([], lines)]),
+        *journey_sections(result),
         Section("Curves", charts),
         *payment_sections(result),
         Section("The clients", _clients(result)),
-        Section("The classes", _classes(scores, classes)),
+        Section("The classes", [] if timed else _classes(scores, classes)),
         *card_sections(folder),
     ]
     clients = counted(result["clients"], "client")
@@ -90,9 +94,9 @@ def _verdict(result: dict[str, Any], metric: str, guess: Metrics) -> list[str]:
     return sentences
 
 
-def _training_charts(history: pd.DataFrame, metric: str, guess: Metrics) -> list[Chart]:
+def _training_charts(history: pd.DataFrame, metrics: list[str], guess: Metrics) -> list[Chart]:
     charts = []
-    for name in (metric, "loss"):
+    for name in metrics:
         if f"validation_{name}" in history:
             runs = {"federated": [history[f"validation_{name}"].tolist()]}
             if guess:

@@ -31,6 +31,7 @@ from fl_app.server.card import write_run_card
 from fl_app.server.checkpoint import Agreement, load_checkpoint, save_checkpoint
 from fl_app.server.federation import Federation
 from fl_app.server.handshake import handshake, held_labels, introduction_cost, shared_columns
+from fl_app.server.journeys import count_map, journey_results
 from fl_app.server.outcome import Outcome, summarise
 from fl_app.server.payments import alert_results, refresh, shared_risk
 from fl_app.server.refit import RUN_SUFFIX, on_all_rows
@@ -112,12 +113,13 @@ def _start(
     labels, risk = held_labels(federation), shared_risk(federation)
     schema, spent = agree_schema(federation, task, columns, labels, risk)
     _check_classes(settings, len(schema.classes))
+    journey_map, spent_on_map = count_map(federation, task, schema)
 
     plan = federation.plan.but(agreed=schema, noise=None)
     noise = scoring = None
     if settings.dp.on:
         scoring = budget.scoring_release(_learner(plan), federation.nodes.deployed)
-        spent = [*introduction_cost(federation), *spent, *filter(None, [scoring])]
+        spent = [*introduction_cost(federation), *spent, *spent_on_map, *filter(None, [scoring])]
         noise = budget.training_noise(_learner(plan), spent)
     if settings.refit and _learner(plan).is_personal:
         raise UserError("refit cannot renew each client's part of a personal model; leave it out.")
@@ -134,6 +136,7 @@ def _start(
         spent=tuple(spent),
         noise=noise,
         scoring_noise=scoring.multiplier if scoring else None,
+        map=journey_map,
     )
     return (
         federation,
@@ -209,9 +212,12 @@ def _train(
     spec = ModelSpec.of(settings, roles, agreement.agreed, choice.margin)
     model = Model(spec, learner.model(choice.arrays))
     alerts = alert_results(federation, choice, model)
+    journey = journey_results(federation, learner.task, choice, agreement.map, scored)
     if nodes.deployed or (learner.is_personal and folder):
         federation.deliver(choice.arrays, choice.margin)
-    result = summarise(federation, agreement, state, choice, scored) | {"payments": alerts}
+    result = (
+        summarise(federation, agreement, state, choice, scored) | {"payments": alerts} | journey
+    )
     return Outcome(settings, model, result, state.history, choice.test)
 
 

@@ -1,0 +1,139 @@
+"""The picture of the most frequent paths through an event log."""
+
+import textwrap
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import FancyBboxPatch
+from scipy.interpolate import PchipInterpolator
+
+from fl_app.reports.layers import BOX, lay_out
+from fl_app.reports.page import COLOURS, Chart, chart, label
+from fl_app.tasks.events.log import END, START
+
+Path = dict[str, Any]  # an entry of a map's `paths`
+
+# Limits that apply before each box gets its main way in and out.
+_BOXES, _ARROWS, _ARROWS_AT_A_BOX = 26, 32, 8
+_FAINTEST = 0.02  # of the count of the most frequent arrow
+_LAYER, _BOX_HEIGHT, _HEAD = 0.52, 0.5, 0.08  # inches
+_LINE_CHARACTERS = 24
+_UNITS = {"d": 1, "h": 24, "min": 1440, "s": 86_400}  # in a day
+
+
+def duration(days: float) -> str:
+    """In the largest unit of which there are at least two."""
+    for unit, per_day in _UNITS.items():
+        if days * per_day >= 2:
+            return f"{days * per_day:,.0f} {unit}"
+    return f"{days * _UNITS['s']:.0f} s"
+
+
+def map_chart(found: dict[str, Any]) -> Chart | None:
+    """From a result's `map`. None if no path leads from one activity to another."""
+    arrows = _shown([path for path in found["paths"] if path["from"] != path["to"]])
+    if not arrows:
+        return None
+    layout = lay_out([(path["from"], path["to"]) for path in arrows], START, END)
+    loops = {path["to"]: path for path in found["paths"] if path["from"] == path["to"]}
+    drawn_paths = [*arrows, *(loops[name] for name in loops if name in layout.boxes)]
+    points = np.concatenate(list(layout.routes.values()))
+    left, right = points[:, 0].min() - BOX / 2, points[:, 0].max() + BOX / 2
+    top, bottom = -_BOX_HEIGHT, points[:, 1].max() * _LAYER + _BOX_HEIGHT
+
+    caption = _caption(found, drawn_paths, len(layout.boxes.keys() - {START, END}))
+    with chart("The most frequent paths", caption, bottom - top, width=right - left) as drawn:
+        drawn.axes.set(xlim=(left, right), ylim=(bottom, top))
+        drawn.axes.set_axis_off()
+        for path in arrows:
+            route = layout.routes[path["from"], path["to"]]
+            _draw_arrow(drawn.axes, route, path, path["count"] / arrows[0]["count"])
+        for name, (across, layer) in layout.boxes.items():
+            note = f"{found['visits'][name]:,}" if found["visits"][name] else ""
+            if name in loops:
+                note += f"  ↻ {', '.join(_numbers(loops[name]))}"
+            _draw_box(drawn.axes, across, layer * _LAYER, name, note)
+    return drawn
+
+
+def _shown(paths: list[Path]) -> list[Path]:
+    """As many of the most frequent as stay readable, with a start, an end and few loose ends."""
+    shown: list[Path] = []
+    boxes: set[str] = set()
+
+    def add_first(candidates: list[Path]) -> None:
+        for path in candidates[:1]:
+            boxes.update((path["from"], path["to"]))
+            if path not in shown:
+                shown.append(path)
+
+    add_first([path for path in paths if path["from"] == START])
+    add_first([path for path in paths if path["to"] == END])
+    for path in paths:
+        ends = {path["from"], path["to"]}
+        busiest = max(sum(end in (p["from"], p["to"]) for p in shown) for end in ends)
+        fits = len(shown) < _ARROWS and len(boxes | ends) <= _BOXES and busiest < _ARROWS_AT_A_BOX
+        if fits and path["count"] >= _FAINTEST * paths[0]["count"]:
+            add_first([path])
+    among = [path for path in paths if {path["from"], path["to"]} <= boxes]
+    for name in sorted(boxes):
+        for side in ("from", "to"):
+            add_first([path for path in among if path[side] == name])
+    return [path for path in paths if path in shown]
+
+
+def _caption(found: dict[str, Any], paths: list[Path], activities: int) -> str:
+    share = sum(path["count"] for path in paths) / found["steps"]
+    covered = "" if found["noised"] else f", and {share:.0%} of the steps"
+    sentences = [
+        f"{activities} of {found['activities']:,} activities{covered}.",
+        "The numbers say how often each occurred. An orange arrow leads back.",
+    ]
+    if any(path["median_days"] is not None for path in paths):
+        sentences.append("Times are median waits.")
+    if any(path["from"] == path["to"] for path in paths):
+        sentences.append("↻ is an activity that follows itself.")
+    if found["noised"]:
+        sentences.append(
+            "The counts are of the training cases and carry noise. Long cases count for less, "
+            "and paths that the noise could hide are left out."
+        )
+    return " ".join(sentences)
+
+
+def _numbers(path: Path) -> list[str]:
+    waits = [] if path["median_days"] is None else [duration(path["median_days"])]
+    return [f"{path['count']:,}", *waits]
+
+
+def _draw_arrow(axes: Axes, route: np.ndarray, path: Path, weight: float) -> None:
+    across, down = route[:, 0].copy(), route[:, 1] * _LAYER
+    direction = np.sign(down[-1] - down[0])
+    # It meets each box on the side that it comes from.
+    for end, beside, inward in (0, 1, direction), (-1, -2, -direction):
+        across[end] += 0.4 * BOX * np.tanh((across[beside] - across[end]) / BOX)
+        down[end] += inward * (_BOX_HEIGHT / 2 + 0.02)
+    heights = direction * down
+    fine = np.linspace(heights[0], heights[-1], 40 * len(route))
+    curve = np.column_stack([PchipInterpolator(heights, across)(fine), direction * fine])
+
+    colour, width = COLOURS[0] if direction > 0 else COLOURS[2], 0.6 + 2.4 * weight**0.5
+    neck = np.flatnonzero(np.linalg.norm(curve - curve[-1], axis=1) > _HEAD)[-1]
+    axes.plot(*curve[: neck + 2].T, color=colour, linewidth=width, solid_capstyle="butt", zorder=1)
+    head = {"arrowstyle": "-|>", "color": colour, "shrinkA": 0, "shrinkB": 0, "linewidth": 0}
+    axes.annotate("", curve[-1], curve[neck], arrowprops=head | {"mutation_scale": 14 + width})
+    backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.8, "alpha": 0.9}
+    text = "\n".join(_numbers(path))
+    axes.text(across[1], down[1], text, ha="center", va="center", fontsize=7, bbox=backing)
+
+
+def _draw_box(axes: Axes, across: float, down: float, name: str, note: str) -> None:
+    width, fill = BOX - 0.14, "#e3e7ec" if name in (START, END) else "#eff6fb"
+    corner = across - width / 2, down - _BOX_HEIGHT / 2
+    rounded = "round,pad=0,rounding_size=0.08"
+    axes.add_patch(FancyBboxPatch(corner, width, _BOX_HEIGHT, rounded, fc=fill, ec="#8a939e"))
+    lines = textwrap.wrap(label(name, 2 * _LINE_CHARACTERS - 6), _LINE_CHARACTERS, max_lines=2)
+    centred: dict[str, Any] = {"ha": "center", "va": "center", "linespacing": 1.0}
+    axes.text(across, down - 0.07, "\n".join(lines), fontsize=7.5, **centred)
+    axes.text(across, down + 0.16, note, fontsize=6.5, color="#4a5563", **centred)
