@@ -281,10 +281,6 @@ class Settings(Frozen):
         timed = data.entity or data.amount or data.counterparty or data.label_delay
         here = self.runtime != "deployment"  # sites may name their own roles
         return {
-            "data.label_delay, and data.entity under dp, settle the split themselves; leave out "
-            "split.validation_from and split.test_from": (
-                self.split.is_declared and (data.label_delay or (data.entity and self.dp.on))
-            ),
             "data.entity, data.amount, data.counterparty and data.label_delay need data.time": (
                 timed and not data.time and here
             ),
@@ -292,9 +288,6 @@ class Settings(Frozen):
             and not data.counterparty
             and here,
             "share_risk needs exact sums, which dp forbids": self.share_risk and self.dp.on,
-            "share_risk needs the secure sum": self.share_risk
-            and self.secure_sum is False
-            and not here,
             "data.counterparty mixes the rows of different entities, which dp forbids": (
                 data.counterparty and self.dp.on
             ),

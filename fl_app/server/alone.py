@@ -26,6 +26,7 @@ from fl_app.server.rounds import Choice, Rounds
 from fl_app.server.schema import NoFeatures, agree_schema
 from fl_app.server.state import Row, State
 from fl_app.tasks.encoders.table import TableTask
+from fl_app.tasks.payments.risk import RiskTable
 from fl_app.tasks.population import Population
 from fl_app.tasks.task import Schema, build
 
@@ -120,9 +121,20 @@ def own_schema(
     party = Alone(settings, population)
     columns = population.rows.columns if settings.init else _varying_columns(population)
     try:
-        return agree_schema(party, population.task, columns, classes)[0]
+        return agree_schema(
+            party, population.task, columns, classes, _pooled_risk(settings, population)
+        )[0]
     except NoFeatures:
         return None
+
+
+def _pooled_risk(settings: Settings, population: Population) -> RiskTable | None:
+    """With `share_risk`, a party that holds several clients' payments counts them together."""
+    if not (settings.share_risk and population.payments):
+        return None
+    owners = np.unique(population.rows["OWNERS"])
+    payments = population.payments.take(np.isin(population.payments.owners, owners))
+    return RiskTable.count(payments, population.dataset.roles) if len(owners) > 1 else None
 
 
 def train(

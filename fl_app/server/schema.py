@@ -39,9 +39,11 @@ def agree_schema(
     """The schema, and what counting for it has spent. `labels` are those that the parties hold."""
     settings = parties.plan.settings
     classes = merge_classes([*(settings.data.classes or labels), *task.own_classes])
+    earlier = settings.init or settings.public_schema
+    if earlier and not risk:
+        risk = ModelSpec.load(Path(earlier) / "model").agreed.risk
     if risk:
         columns += risk.names
-    earlier = settings.init or settings.public_schema
     if earlier:
         spelled_out = tuple(name for name in classes if name not in task.own_classes)
         return _earlier_schema(Path(earlier), columns, spelled_out).but(risk=risk), []

@@ -90,8 +90,13 @@ def _by_entity(dataset: Dataset, settings: Settings) -> np.ndarray:
     assert dataset.payments
     payments = dataset.payments.take(dataset.labelled)
     parts = split_by_hash(payments.entities, settings.split, settings.seed)
+    if dataset.splits is not None or settings.split.is_declared:
+        parts[parts != _plain_split(dataset, settings)] = UNUSED
+    else:
+        log.info("Under dp the split is by entity, not by time; split.test_from adds a date.")
     lots = pd.Series(mix(settings.seed, payments.times.view(np.uint64)))
-    parts[lots.groupby(payments.entities).rank(method="first") > settings.dp.max_rows] = UNUSED
+    ranks = lots.where(parts != UNUSED).groupby(payments.entities).rank(method="first")
+    parts[ranks > settings.dp.max_rows] = UNUSED
     return parts
 
 
@@ -100,18 +105,24 @@ def _with_label_delay(dataset: Dataset, settings: Settings) -> np.ndarray:
     assert dataset.payments and dataset.labelled is not None
     delay = seconds(dataset.roles.label_delay)
     times = dataset.payments.times[dataset.labelled]
-    parts = _plain_split(dataset, settings) if dataset.splits is not None else None
+    parts = None
+    if dataset.splits is not None or settings.split.is_declared:
+        parts = _plain_split(dataset, settings)
+    if dataset.splits is None and parts is not None:
+        for split in (Split.VALIDATION, Split.TEST):
+            start = times[parts == split].min(initial=np.inf)
+            parts[(times < start) & (times >= start - delay)] = UNUSED
     result = np.full(len(times), UNUSED, np.uint8)
     for period in _periods(dataset, settings):
         # The latest payments may have no label, but they still say when the export was made.
         owners = np.unique(dataset.payments.owners[dataset.labelled[period]])
-        exported = np.nanmax(
-            dataset.payments.times[np.isin(dataset.payments.owners, owners)], initial=0
-        )
+        is_theirs = np.isin(dataset.payments.owners, owners)
+        exported = np.nanmax(dataset.payments.times[is_theirs], initial=0)
         rows = period.start + np.flatnonzero(times[period] <= exported - delay)
-        result[rows] = (
-            _with_gaps(times[rows], settings.split, delay) if parts is None else parts[rows]
-        )
+        if parts is None:
+            result[rows] = _with_gaps(times[rows], settings.split, delay)
+        else:
+            result[rows] = parts[rows]
     if dataset.roles.group:  # a group stays only in the last split that it reaches
         used = pd.Series(np.where(result == UNUSED, -1, result.astype(np.int64)))
         result[used != used.groupby(dataset.rows.keys).transform("max")] = UNUSED

@@ -40,6 +40,8 @@ def check_roles(settings: Settings, consent: str | None) -> None:
         raise Refusal(str(error)) from None
     if not settings.share_risk:
         return
+    if settings.secure_sum is False:
+        raise Refusal("share_risk needs the secure sum")
     counterparty = settings.data.counterparty
     if not counterparty:
         raise Refusal("share_risk needs data.counterparty")

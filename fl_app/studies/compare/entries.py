@@ -11,6 +11,7 @@ ALL, OWN = "all", "own"  # whose test rows a metric is of
 # The arms, by their keys in result.json and as readers are shown them.
 ARMS = {
     "federated": "Federated",
+    "unshared": "Without shared risk",
     "centralized": "Pooled data",
     "local": "Each client alone",
     "fine_tuned": "Fine-tuned",

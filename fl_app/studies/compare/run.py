@@ -44,9 +44,10 @@ def compare(setup: Setup) -> tuple[Path, Result]:
 
 def train_arms(setup: Setup) -> list[Entry]:
     """Every arm in every seed, on all cores."""
+    names = [*_JOBS, "unshared:federation"] if setup.federated.share_risk else _JOBS
     jobs = [
         (f"fl_app.studies.compare.{job}", setup.seeded(seed))
-        for job in _JOBS
+        for job in names
         for seed in setup.seeds
     ]
     # A class that a notebook defines exists in no other process.

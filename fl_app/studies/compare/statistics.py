@@ -11,6 +11,8 @@ from fl_app.studies.intervals import advantage, interval
 
 _PAIRS = (
     ("federated", "local"),
+    ("federated", "unshared"),
+    ("unshared", "local"),
     ("centralized", "local"),
     ("federated", "centralized"),
     ("fine_tuned", "local"),

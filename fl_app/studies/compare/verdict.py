@@ -34,9 +34,10 @@ _IN_USE = {1: "clearly beats", 0: "does not clearly differ from", -1: "is clearl
 
 def verdict(result: Result) -> list[str]:
     """The headline, then its sentences."""
-    parts = [_overall, _privacy, _model_in_use, _second_look, _gap, _clients, _budget, _independent]
+    parts = [_overall, _privacy, _shared_risk, _model_in_use, _second_look]
+    parts += [_gap, _clients, _budget, _independent]
     if not _learned(result):  # then nobody's edge over another means much
-        parts = [_overall, _privacy, _model_in_use, _budget, _independent]
+        parts = [_overall, _privacy, _shared_risk, _model_in_use, _budget, _independent]
     sentences = [sentence for part in parts for sentence in part(result)]
     return [headline(result), *sentences, *caveats(result)]
 
@@ -115,6 +116,17 @@ def _privacy(result: Result) -> Iterator[str]:
         yield f"{start} {own}, which needs no noise."
     else:
         yield f"{start} {everyone} on everyone's rows, and {own} on a client's own."
+
+
+def _shared_risk(result: Result) -> Iterator[str]:
+    if "unshared" not in result["arms"]:
+        return
+    sharing = difference(_lead(result, "federated-unshared"))
+    without = _mean(result, "unshared")
+    yield f"Without shared risk the federation reaches {without}, so sharing adds {sharing}."
+    if result["own_rows"]:
+        alone = difference(_lead(result, "unshared-local"))
+        yield f"The federated model by itself adds {alone} to training alone."
 
 
 def _model_in_use(result: Result) -> Iterator[str]:

@@ -12,7 +12,7 @@ import numpy as np
 from fl_app.config.data import Data, Names
 from fl_app.config.durations import Duration, seconds
 from fl_app.config.frozen import Frozen
-from fl_app.tasks.payments.history import UNKNOWN, DailyCounts, first_open_day
+from fl_app.tasks.payments.history import DAY, UNKNOWN, DailyCounts, Payments, first_open_day
 
 HASH_BITS = 32
 _MOST_BYTES = 2**30
@@ -39,6 +39,13 @@ class RiskTable(Frozen):
             until=until,
             packed=base64.b64encode(zlib.compress(steps.tobytes())).decode(),
         )
+
+    @classmethod
+    def count(cls, payments: Payments, roles: Data) -> Self:
+        """The table of payments that are all on one machine."""
+        until = int(first_open_day(np.nanmax(payments.times) + DAY, seconds(roles.label_delay)))
+        hashes = short_hashes(payments.counterparties)
+        return cls.of(DailyCounts.count(hashes, payments.times, payments.frauds), until, roles)
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ import pytest
 from lightgbm import LGBMClassifier, early_stopping
 from sklearn.metrics import average_precision_score
 
+import fl_app
 from fl_app.config.compose import compose
 from fl_app.data.splits import Split
 from fl_app.tasks.encoders.cells import Kind
@@ -66,3 +67,10 @@ def test_average_precision(real_data, federate, name, roles, least):
         alone = lightgbm_at_each_bank(settings)
         print(f"LightGBM at each bank: {alone:.3f}")
         assert mean > alone
+
+
+def test_compare_shows_what_sharing_adds(tmp_path):
+    settings = "dataset=transactions", "data.size=20000", "share_risk=true", "seeds=2", "rounds=30"
+    result = fl_app.compare(*settings, f"output={tmp_path / 'out'}").result
+    assert result["differences"]["federated-unshared"]["average_precision"]["mean"] > 0.03
+    assert any("sharing adds" in sentence for sentence in result["verdict"])

@@ -14,6 +14,7 @@ from fl_app.data.transactions import transactions
 from fl_app.errors import UserError
 from fl_app.inference.model import ModelSpec
 from fl_app.inference.predictor import Predictor
+from fl_app.node.site.records import keep_scorecard
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.risk import CountByDay
 from fl_app.protocol.shard import Shard
@@ -26,6 +27,7 @@ ROLES = {"time": "time", "entity": "card", "amount": "amount", "counterparty": "
 SETTINGS = [f"data.{role}={name}" for role, name in ROLES.items()] + ["data.label_delay=3d"]
 QUICK = "model=trees", "rounds=12"
 DEPLOYED = "runtime=deployment", "num_nodes=3", "dp=none", *QUICK
+DATES = "split.validation_from=2024-03-15", "split.test_from=2024-04-01"
 EXPORT = transactions(6000)
 LATER = EXPORT["time"] >= "2024-04-15"
 
@@ -75,8 +77,10 @@ def test_a_random_split_of_cards_is_pointed_out(tmp_path, caplog):
     assert "data.group=card" in caplog.text
 
 
-def test_the_split_leaves_the_time_that_labels_take(tmp_path):
-    population = load_population(compose([*saved(tmp_path), *SETTINGS]))
+@pytest.mark.parametrize("dates", [(), DATES])
+def test_the_split_leaves_the_time_that_labels_take(tmp_path, dates):
+    population = load_population(compose([*saved(tmp_path), *SETTINGS, *dates]))
+    assert (dealt(population, Split.TEST).times.min() // DAY == 19_814) == bool(dates)
     train, validation, test = (dealt(population, split).times for split in Split)
     exported = EXPORT["time"].max().timestamp()
     for earlier, later in ((train, validation.min()), (validation, test.min()), (test, exported)):
@@ -119,6 +123,9 @@ def test_under_dp_the_unit_is_the_card_with_its_rows_capped(tmp_path):
     units = shard.units(shard.rows(Split.TRAIN))
     assert np.array_equal(units, pd.factorize(cards[0])[0])
     assert np.bincount(units).max() == 20
+    dated = load_population(compose([*private, *DATES]))
+    train, test = dealt(dated, Split.TRAIN), dealt(dated, Split.TEST)
+    assert train.times.max() < test.times.min() and not set(train.entities) & set(test.entities)
     with pytest.raises(UserError, match="mixes the rows of different entities"):
         compose([*private, "data.counterparty=merchant"])
 
@@ -214,7 +221,13 @@ def sites(banks, tmp_path):
     return banks
 
 
-def test_sites_share_and_refresh_what_a_simulation_does(sites, recorder, federate, tmp_path):
+def test_sites_share_and_refresh_what_a_simulation_does(
+    sites, recorder, federate, tmp_path, monkeypatch
+):
+    def only_at_birch(site, *model):
+        return site.name == "birch" and keep_scorecard(site, *model)
+
+    monkeypatch.setattr("fl_app.node.site.records.keep_scorecard", only_at_birch)
     grid, output = recorder(3, sites), tmp_path / "run"
     outcome = federate(*DEPLOYED, *SETTINGS, "share_risk=true", f"output={output}", grid=grid)
     assert grid.of(CountByDay)[0].sent.dtype == np.uint64  # masked
@@ -232,6 +245,7 @@ def test_sites_share_and_refresh_what_a_simulation_does(sites, recorder, federat
     coordinate(recorder(3, sites), compose([f"resume={output}"]).but(refresh=True))
     at_server, at_site = (ModelSpec.load(path / "model").agreed.risk for path in (output, folder))
     assert at_site == at_server
+    assert ModelSpec.load(folder / "best" / "model").agreed.risk in (None, at_server)
     assert at_site.until == outcome.model.spec.agreed.risk.until + 15
 
 
