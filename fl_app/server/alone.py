@@ -217,6 +217,8 @@ def _unfederated(settings: Settings) -> Settings:
     return settings.but(
         dp=settings.dp.but(name="none", epsilon=None),
         attack=settings.attack.but(share=0.0),
+        strategy=settings.strategy.as_fedavg(),
+        client=settings.client.but(mods=()),
         secure_sum=False,
         stragglers=0.0,
         dropouts=0.0,

@@ -128,8 +128,7 @@ class NetworkLearner(Learner):
         """`client.*` was chosen for a federation, and must not make a party look weak alone."""
         steps = math.ceil(rows / _USUAL_ALONE.batch_size)
         usual = _USUAL_ALONE.but(epochs=math.ceil(_MIN_STEPS_ALONE / steps))
-        plain = settings.but(strategy=settings.strategy.as_fedavg())
-        return [plain.but(client=usual), plain.but(client=settings.client.but(mods=()))]
+        return [settings.but(client=usual), settings]
 
     @property
     def _trainers(self) -> int:
