@@ -19,6 +19,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.link import Link
 from fl_app.deployment import kits
 from fl_app.runtimes import services
+from fl_app.runtimes.signals import exit_on_sigterm
 
 HERE = Path(__file__).parent
 FILES = sorted((HERE.parent / "data" / "banks").glob("*.csv"))
@@ -165,5 +166,5 @@ CASES = {
 if __name__ == "__main__":
     print("| case | median seconds a round | range | |\n|---|---|---|---|")
     for chosen in sys.argv[1:] or CASES:
-        with ExitStack() as programs:
+        with exit_on_sigterm(), ExitStack() as programs:
             CASES[chosen](programs)
