@@ -1,4 +1,8 @@
-"""The Flower ServerApp."""
+"""The Flower ServerApp.
+
+Flower starts Ray only once it has imported both apps. So the heavy imports stand in the functions,
+where they run while Ray starts.
+"""
 
 import logging
 import os
@@ -15,7 +19,6 @@ from fl_app.config.settings import Settings
 from fl_app.errors import UserError
 from fl_app.folder import with_folder
 from fl_app.log import log, log_event, print_log, print_records
-from fl_app.server.summary import summary
 
 # Run-config keys that stand for a Hydra setting.
 _SHORTCUTS = {
@@ -52,6 +55,7 @@ def main(grid: Grid, context: Context) -> None:
 
 def _for_flwr_run(grid: Grid, config: UserConfig) -> None:
     from fl_app.runtimes.flower import deployed
+    from fl_app.server.summary import summary
 
     print_log()
     with _logging_mistakes():
@@ -88,7 +92,6 @@ def _check(grid: Grid, config: UserConfig, settings: Settings) -> None:
 
 
 def _coordinate(grid: Grid, settings: Settings, sites: Mapping[int, str] = {}) -> dict[str, Any]:
-    # Flower starts Ray only once it has imported both apps, so PyTorch is loaded after that.
     from fl_app.server.run import coordinate
 
     return coordinate(grid, settings, sites).result
