@@ -1,11 +1,12 @@
 """Print the tables of docs/performance.md.
 
-python -m benchmarks                  the workloads A to E beside stock Flower and pfl, trees, text
+python -m benchmarks                  A to E beside stock Flower and pfl, then trees, text, serving
 python -m benchmarks A C local pfl    only some workloads or systems (local, flwr, flower, pfl)
 python -m benchmarks trees [CASE...]  the trees beside XGBoost bagging (bank), LightGBM (million)
 python -m benchmarks text             the linear model beside scikit-learn's pooled pipeline
 python -m benchmarks scale [PART...]  all parts, or some of: clients, rounds, skew
 python -m benchmarks width [WORD...]  every command, or the cases whose names hold a word
+python -m benchmarks serving [PART]   one raw row and the endpoint, or one of: row, endpoint
 """
 
 import argparse
@@ -13,7 +14,7 @@ import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import race, scale, text, trees, width
+from benchmarks import race, scale, serving, text, trees, width
 
 
 def main() -> None:
@@ -36,11 +37,14 @@ def main() -> None:
                 trees.main(Path(scratch), only)
             case ["text"]:
                 text.main(Path(scratch), arguments.repeats)
+            case ["serving", *only]:
+                serving.main(Path(scratch), only)
             case only:
                 race.main(Path(scratch), only, arguments.repeats, arguments.rounds)
                 if not only:
                     trees.main(Path(scratch), [])
                     text.main(Path(scratch), arguments.repeats)
+                    serving.main(Path(scratch), [])
 
 
 if __name__ == "__main__":

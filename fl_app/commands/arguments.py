@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fl_app.config.compose import compose
 from fl_app.config.settings import Settings
 from fl_app.errors import UserError
 
@@ -19,6 +18,8 @@ class Invocation:
 
     def settings(self) -> Settings:
         """The settings of the one run that it describes."""
+        from fl_app.config.compose import compose  # here, so that predicting needs no Hydra
+
         if self.multirun:
             raise UserError("Only train sweeps with -m; give this command one value per setting.")
         return compose(self.overrides, self.config_dir)

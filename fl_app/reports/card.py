@@ -58,7 +58,9 @@ def _results(card: Card) -> list[str | Table]:
     if not card["results"]:
         return ["There are no test results here."]
     groups = card.get("groups", {"by": "", "results": {}})
-    shown = [name for name in _METRICS if card["results"].get(name) is not None]
+    # The classes of a model of times are spans of days, whose metrics mean little.
+    names = ("mae", "coverage") if "mae" in card["results"] else _METRICS
+    shown = [name for name in names if card["results"].get(name) is not None]
     rows = [
         [name, f"{metrics.get('rows', 0):,.0f}", *(number(metrics.get(key)) for key in shown)]
         for name, metrics in [("all", card["results"]), *groups["results"].items()]

@@ -1,5 +1,7 @@
 """A row's score depends on that row alone, and an unreadable cell is never scored."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -220,3 +222,13 @@ def test_a_damaged_model_is_refused(model, tmp_path, part):
     )
     with pytest.raises(UserError, match="damaged"):
         fl_app.load(tmp_path)
+
+
+def test_predicting_imports_neither_hydra_nor_flower(trained, tmp_path):
+    run = trained["fraud"][0]
+    arguments = ["predict", f"run={run}", f"input={run}.csv", f"output={tmp_path / 'out.csv'}"]
+    script = (
+        f"import sys; from fl_app.__main__ import main; assert not main({arguments}); "
+        "assert not {'hydra', 'flwr'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
