@@ -71,7 +71,7 @@ def _one_row(scratch: Path, task: str) -> list[object]:
 
 def _pipelines(task: str) -> list[Any]:
     """Logistic regression and LightGBM, each with the usual preparation."""
-    linear, trees = LogisticRegression(max_iter=50), LGBMClassifier(n_jobs=1, verbose=-1)
+    linear, trees = LogisticRegression(max_iter=1000), LGBMClassifier(n_jobs=1, verbose=-1)
     if task == "spam":
         words = [make_column_transformer((TfidfVectorizer(), "text")) for _ in range(2)]
         return [make_pipeline(words[0], linear), make_pipeline(words[1], trees)]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from fl_app.config.frozen import Frozen
+from fl_app.data.columns import column_key
 from fl_app.log import log
 from fl_app.protocol.metrics import Scores
 from fl_app.tasks.encoders.cells import CELL, stacked
@@ -60,7 +61,9 @@ class Drift:
 
     def __init__(self, spec: "ModelSpec") -> None:
         named = zip(spec.agreed.columns, columns_of(spec.agreed).items(), strict=False)
-        profiled = [(name, key, column) for name, (key, column) in named if column.shares]
+        # Not the computed columns: a weekday or a month's count moves with the calendar alone.
+        given = set(map(column_key, (*spec.roles.columns, *spec.roles.attributes)))
+        profiled = [(name, key, c) for name, (key, c) in named if c.shares and key in given]
         self._keys = [key for _, key, _ in profiled]
         self._columns = {name: column for name, _, column in profiled}
         self._scores = spec.usual_scores
