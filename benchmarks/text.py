@@ -16,8 +16,8 @@ CLIENTS = 5
 def main(scratch: Path, repeats: int) -> None:
     """Time both as whole processes, on the same training and test rows."""
     frame = messages(CLIENTS, each=7000)
-    shares = {"train": 0.7, "validation": 0.1, "test": 0.2}
-    frame["split"] = np.random.default_rng(0).choice(list(shares), len(frame), p=[*shares.values()])
+    tenths = np.array(["train"] * 7 + ["validation"] + ["test"] * 2)
+    frame["split"] = tenths.repeat(len(frame) // 10)
     file = scratch / "messages.parquet"
     frame.to_parquet(file)
 
