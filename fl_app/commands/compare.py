@@ -17,6 +17,7 @@ from fl_app.commands.arguments import parse
 
 
 def main(arguments: list[str]) -> None:
+    """Run the comparison, show its table and verdict, and write its report."""
     invocation = parse(arguments)
     with terminal.progress():
         invocation.settings()  # a mistake is reported before the heavy imports
@@ -32,10 +33,16 @@ def main(arguments: list[str]) -> None:
     print()
     terminal.show_table(table.rows, table.header)
     print()
-    width = min(100, shutil.get_terminal_size().columns) if sys.stdout.isatty() else 10_000
-    headline, *sentences = result["verdict"]
-    for text in (f"Verdict: {headline}", *(f"- {sentence}" for sentence in sentences)):
-        for line in textwrap.wrap(text, width, subsequent_indent="  "):
-            terminal.say(line)
+    _show_verdict(*result["verdict"])
     print()
     terminal.say(f"Report: {write_report(folder)}")
+
+
+def _show_verdict(headline: str, *sentences: str) -> None:
+    width = 10_000  # a file or a pipe has no width to wrap at
+    if sys.stdout.isatty():
+        width = min(100, shutil.get_terminal_size().columns)
+    paragraphs = [f"Verdict: {headline}"] + [f"- {sentence}" for sentence in sentences]
+    for paragraph in paragraphs:
+        for line in textwrap.wrap(paragraph, width, subsequent_indent="  "):
+            terminal.say(line)

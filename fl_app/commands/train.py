@@ -55,13 +55,14 @@ def _sweep(invocation: Invocation) -> None:
     try:
         sweep.run(terminal.progress)
     finally:  # Ctrl-C keeps the table of the runs that have ended
-        if result := collect(sweep):
+        result = collect(sweep)
+        if result:
             header, rows = table(result, main_columns(result, tests=2))
             terminal.show_table(rows, header)
             for sentence in ["", *verdict(result), f"Sweep folder: {sweep.folder}"]:
                 terminal.say(sentence)
             terminal.say(f"Report: {write_report(sweep.folder)}")
-    if result and (errors := [run["error"] for run in result["runs"] if run["error"]]):
-        raise UserError(
-            f"{len(errors)} of {len(result['runs'])} runs failed; the first: {errors[0]}"
-        )
+    runs = result["runs"] if result else []
+    errors = [run["error"] for run in runs if run["error"]]
+    if errors:
+        raise UserError(f"{len(errors)} of {len(runs)} runs failed; the first: {errors[0]}")

@@ -57,7 +57,7 @@ def simulate(settings: Settings, address: str, nodes: int, cpus: int | None) -> 
     connection = Connection(address, insecure=True)
     with _hinting_at_resume(settings), connection.open() as control:
         run_id = control.start(bundle.build(), config, simulation=simulation)
-        _Follower(connection, control, run_id).follow()
+        _Follower(connection, control, run_id, deployed=False).follow()
 
 
 @contextmanager
@@ -68,7 +68,7 @@ def _submitted(settings: Settings, **more_config: int) -> Iterator["_Follower"]:
     try:
         with exit_on_sigterm(), connection.open() as control:
             run_id = control.start(bundle.build(), config, connection.federation)
-            yield _Follower(connection, control, run_id)
+            yield _Follower(connection, control, run_id, deployed=True)
     except RunLost:
         connection.check_disk()  # the likeliest reason why the SuperLink gives no better one
         raise
@@ -87,7 +87,10 @@ def _hinting_at_resume(settings: Settings) -> Iterator[None]:
 class _Follower:
     """Logs a run's records in this process, and notices when the run is gone."""
 
-    def __init__(self, connection: Connection, control: Control, run_id: int) -> None:
+    def __init__(
+        self, connection: Connection, control: Control, run_id: int, deployed: bool
+    ) -> None:
+        self._deployed = deployed
         self._connection = connection
         self._control = control
         self._run_id = run_id
@@ -122,6 +125,8 @@ class _Follower:
             return
         self._heard_at = time.monotonic()
         known = facts(record)
+        if self._deployed:  # each line is news; only a simulation's workers repeat one another
+            known["event"] = True
         if "process" in known:
             with suppress(psutil.NoSuchProcess):
                 self._server_app = psutil.Process(known["process"])
