@@ -11,7 +11,7 @@ from fl_app.tasks.population import load_population
 def rows_by_split(tmp_path, folds, *settings):
     """The file's row numbers in each split."""
     count = len(folds)
-    frame = pd.DataFrame({"x": np.arange(count) / 7, "day": range(count), "fold": folds})
+    frame = pd.DataFrame({"x": np.sin(np.arange(count)), "day": range(count), "fold": folds})
     frame.assign(y=np.arange(count) % 2).to_csv(tmp_path / "rows.csv", index=False)
     data = f"data.path={tmp_path / 'rows.csv'}", "data.label=y", "data.split=fold"
     population = load_population(compose([*data, *settings]))
