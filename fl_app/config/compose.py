@@ -8,15 +8,12 @@ from fl_app.config import nested
 from fl_app.config.added import refuse_mistyped
 from fl_app.config.applicability import why_unused
 from fl_app.config.earlier import inherit_model, inherit_schema, resumed
-from fl_app.config.files import CONF as CONF
 from fl_app.config.files import read_base, read_group
 from fl_app.config.loading import load
 from fl_app.config.models import ModelChoice
 from fl_app.config.nested import Values
 from fl_app.config.overrides import PATHS, by_key, is_within, key_of, separate
-from fl_app.config.overrides import names as names
 from fl_app.config.settings import Settings
-from fl_app.config.validation import checked as checked
 from fl_app.config.validation import read_config, validate
 from fl_app.errors import UserError
 from fl_app.log import log
@@ -50,9 +47,8 @@ def compose(
     folder = literals.get("resume") or literals.get("init") or literals.get("public_schema")
     earlier = read_config(Path(folder)) if folder else None
     for_hydra = _with_implied_task(for_hydra, literals, earlier)
-    chooses_dp = "dp" in typed or "dp.name" in typed or literals.get("resume")
-    if typed.get("runtime") == "deployment" and not chooses_dp:
-        for_hydra = ["dp=record", *for_hydra]
+    if not literals.get("resume"):
+        for_hydra = _with_implied_dp(for_hydra)
     model = ModelChoice.of(for_hydra, config_dir, earlier)
     values = _values(model, for_hydra, literals, config_dir)
     values["overrides"] = ["--config-dir", config_dir, *overrides] if config_dir else overrides
@@ -135,6 +131,14 @@ def _with_implied_task(
     if not task and "dataset" in typed:
         task = read_group("dataset").get(typed["dataset"], {}).get("suits")
     return [f"task={task}", *overrides] if task else overrides
+
+
+def _with_implied_dp(overrides: list[str]) -> list[str]:
+    """A deployment protects each record unless the user chooses otherwise."""
+    typed = by_key(overrides)
+    if typed.get("runtime") != "deployment" or "dp" in typed or "dp.name" in typed:
+        return overrides
+    return ["dp=record", *overrides]
 
 
 def _values(
