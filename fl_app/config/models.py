@@ -44,7 +44,8 @@ class ModelChoice:
 
         dp = given.get("dp.name") or options.get("dp", "none")
         default = defaults.get("plain" if dp == "none" else f"dp_{dp}", network)
-        network_keys = _model_keys(files.get(network, {})) - _model_keys(files.get(default, {}))
+        keys = {name: _model_keys(file) for name, file in files.items()}
+        network_keys = keys.get(network or "", set()) - keys.get(default or "", set())
         if any(is_within(key, [*_SELECT_THE_NETWORK, *network_keys]) for key in given):
             return cls(network, False, files)
         return cls(default, True, files)

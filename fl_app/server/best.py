@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
 from fl_app.folder import write_config
 from fl_app.inference.model import Model
+from fl_app.protocol.metrics import Metrics
 from fl_app.server import alone
 from fl_app.server.alone import Fit
 from fl_app.server.outcome import Outcome, describe_training
@@ -53,7 +54,9 @@ class Options:
         fit = self.fits[self.best]
         classes = fit.model.spec.agreed.classes
         party = describe(self.population, 0, classes)
-        result = describe_training(fit.settings, classes, fit.history, fit.choice) | {
+        result: dict[str, Any] = describe_training(
+            fit.settings, classes, fit.history, fit.choice
+        ) | {
             "origin": self.best,
             "data": f"the rows of {party['name']}",
             "rows": party["rows"],
@@ -65,7 +68,7 @@ class Options:
         write_config(fit.settings.but(output=str(folder)), folder)
         Outcome(fit.settings, fit.model, result, fit.history, fit.choice.test).save(folder)
 
-    def _task_metrics(self, model: Model) -> dict[str, float]:
+    def _task_metrics(self, model: Model) -> Metrics:
         """Those of the test rows that classes alone do not give, such as an error in days."""
         task = self.population.task
         test = self.population.rows.take(self.population.span(Split.TEST))

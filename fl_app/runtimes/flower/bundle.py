@@ -6,7 +6,7 @@ from pathlib import Path
 import tomli_w
 from flwr.cli.build import build_fab_from_files
 
-from fl_app.config.compose import CONF
+from fl_app.config.files import CONF
 
 PACKAGE = Path(__file__).parents[2]
 

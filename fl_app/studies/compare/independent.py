@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize, sparse, special
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
+from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer, TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
@@ -135,7 +135,14 @@ def _fit_texts(population: Population, problem: _Problem) -> Fitted:
 def _count_ngrams(texts: np.ndarray) -> tuple[Any, Any]:
     """Sparse counts (N, n-grams) of words and word pairs, and of characters within words."""
     padded = [f"{text} ." for text in texts]  # scikit-learn refuses texts that are all empty
-    words = CountVectorizer(ngram_range=(1, 2), token_pattern=_WORD, dtype=np.float32)
+    words = HashingVectorizer(
+        ngram_range=(1, 2),
+        token_pattern=_WORD,
+        n_features=2**22,
+        norm=None,
+        alternate_sign=False,
+        dtype=np.float32,
+    )
     # A word's character n-grams are the same wherever it stands, so each is taken apart once.
     tokens = CountVectorizer(token_pattern=r"\S+", dtype=np.float32)
     token_counts = tokens.fit_transform(padded)

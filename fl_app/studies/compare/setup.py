@@ -67,7 +67,7 @@ class Setup:
             is_capped = not chosen.dp.on and ("rounds" in given or "experiment" in given)
             plain = _until_no_gain(plain, sizes[sizes > 0], is_capped, "patience" in given)
         if plain.model.is_network and not chosen.dp.on:
-            stretched = (plain.patience or 0) * _stretch(plain, np.count_nonzero(sizes))
+            stretched = (plain.patience or 0) * _stretch(plain, len(sizes[sizes > 0]))
             federated = plain.but(patience=max(stretched, chosen.patience or 0))
         alone = _sample(population, np.flatnonzero(sizes), chosen.seed)
         return cls(federated, plain, classes, alone, folder, not population.artificial)

@@ -53,7 +53,7 @@ def _varied(runs: Sequence[Run], swept: Sequence[str]) -> list[str]:
 
 
 def _read_run(file: Path) -> Run:
-    run = {"folder": file.parent.name, "select": None, "figures": {}}
+    run: Run = {"folder": file.parent.name, "select": None, "figures": {}}
     run |= json.loads(file.read_bytes())
     if run["error"]:
         return run
