@@ -50,7 +50,7 @@ class Reading(Frozen):
     relabel: Pairs = ()
     lacks: Annotated[Names, BeforeValidator(items)] = ()
     # No setting: a site that lists no columns sets it, so that a JSON key cannot carry a secret.
-    common_keys_only: bool = Field(False, exclude=True)
+    common_keys_only: bool = Field(default=False, exclude=True)
 
 
 class Data(Reading):

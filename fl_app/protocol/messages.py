@@ -53,7 +53,7 @@ class Hello(Frozen):
     classes: tuple[str, ...] = ()
     roles: Data = Data()
     # The `column_key`s of the identifiers and trends that it does not use.
-    left_out: tuple[str, ...] = Field((), exclude_if=lambda keys: not keys)
+    left_out: tuple[str, ...] = Field(default=(), exclude_if=lambda keys: not keys)
     key: str = ""  # the public masking key, in hex
     signature: str = ""  # of that key and the manifest
 
@@ -127,7 +127,9 @@ class Request(Frozen):
     clients: bool = False  # and, under dp=client, its noised number of clients
     round: int = 0  # for the node's log; 0 outside training
     margin: float = 0.0  # the threshold of a delivered model
-    renews: str | None = Field(None, pattern=r"^\w[\w-]*$")  # the run that gets new shared risk
+    renews: str | None = Field(
+        default=None, pattern=r"^\w[\w-]*$"
+    )  # the run that gets new shared risk
     roster: tuple[str, ...] = ()  # the public keys of a secure sum
     signatures: tuple[str, ...] = ()  # of each of those keys, by its site
     counter: int = 0  # rises with each sum, so that no mask is used twice

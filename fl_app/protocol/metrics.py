@@ -10,6 +10,7 @@ import numpy as np
 from fl_app.config.settings import Metric, Threshold
 
 Metrics = dict[str, float | None]
+RANKING = ("auc", "average_precision")  # the metrics that need two classes
 MAX_LOSS = 1e4  # per row; only a diverged model comes near it
 
 # Two-class scores are counted by their margin (the difference of the logits), in bins that are

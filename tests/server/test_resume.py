@@ -19,10 +19,10 @@ KILLER = """
 import os, random, signal, sys, threading, time
 from fl_app import api
 from fl_app.server import rounds
-from fl_app.server import run as server
+from fl_app.server import training
 from fl_app.runtimes import local
 
-server.CHECKPOINT_SECONDS, advance = 0, rounds.Rounds.advance
+training.CHECKPOINT_SECONDS, advance = 0, rounds.Rounds.advance
 overrides, kills = [*sys.argv[1:], "output=killed"], 0
 
 def doomed(self, state):

@@ -23,7 +23,9 @@ class Schema(Frozen):
     columns: tuple[str, ...]
     classes: tuple[str, ...]
     encoder: dict[str, Any]
-    risk: RiskTable | None = Field(None, exclude_if=lambda risk: risk is None)  # `share_risk`
+    risk: RiskTable | None = Field(
+        default=None, exclude_if=lambda risk: risk is None
+    )  # `share_risk`
 
     def cached(self, name: str, make: Callable[[], T]) -> T:
         """Something that follows from this schema, such as a look-up table, made only once."""

@@ -22,7 +22,7 @@ from fl_app.learners.network.schedule import turns
 from fl_app.learners.network.strategies import Strategy
 from fl_app.node.site import records, scorecard
 from fl_app.protocol.messages import Plan
-from fl_app.server import run as server
+from fl_app.server import training
 from fl_app.tasks.population import load_population
 
 # One batch per client makes the order of its rows immaterial, and only the last round is scored.
@@ -249,7 +249,7 @@ def test_state_goes_back_to_an_old_checkpoint(federate, strategy, tmp_path, monk
     federate(*settings, "rounds=2", f"output={tmp_path / 'run'}")
     with monkeypatch.context() as patch:
         patch.setattr(server, "save_checkpoint", lambda *_: None)
-        patch.setattr(server, "CHECKPOINT_SECONDS", np.inf)
+        patch.setattr(training, "CHECKPOINT_SECONDS", np.inf)
         federate(f"resume={tmp_path / 'run'}", "rounds=7")
     for output in "copy", "run":
         resumed = federate(

@@ -1,0 +1,134 @@
+"""All that happens before a run's first round: anew, or from a checkpoint."""
+
+import secrets
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from flwr.serverapp import Grid
+
+from fl_app.config.settings import Settings
+from fl_app.errors import UserError
+from fl_app.learners.learner import Learner, learner_class
+from fl_app.log import log, log_event
+from fl_app.protocol.categories import report_changes
+from fl_app.protocol.census import Census
+from fl_app.protocol.messages import Plan
+from fl_app.protocol.metrics import RANKING
+from fl_app.server import budget
+from fl_app.server.alone import initial_model
+from fl_app.server.checkpoint import Agreement, load_checkpoint
+from fl_app.server.federation import Federation
+from fl_app.server.handshake import handshake, held_labels, introduction_cost, shared_columns
+from fl_app.server.journeys import count_map
+from fl_app.server.payments import shared_risk
+from fl_app.server.schema import agree_schema
+from fl_app.server.state import State
+from fl_app.tasks.task import Task, build
+
+
+class Start(NamedTuple):
+    """A run that is ready for its next round."""
+
+    federation: Federation
+    agreement: Agreement
+    state: State
+
+
+def start(
+    grid: Grid, settings: Settings, sites: Mapping[int, str], run: str | None = None
+) -> Start:
+    """Greet the nodes, agree on the schema and, under DP, divide the budget."""
+    run = run or f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}"
+    federation = Federation(grid, Plan(settings=settings, run=run), sites)
+    agreement = _agree(federation, _greet(federation, None))
+    _announce(federation, agreement)
+
+    settings = federation.plan.settings
+    learner = learner_for(federation.plan)
+    if settings.refit and learner.is_personal:
+        raise UserError("refit cannot renew each client's part of a personal model; leave it out.")
+    init = initial_model(settings)
+    if init and not settings.dp.on:
+        report_changes(federation.plan, lambda query, node=None: federation.ask([query])[0])
+    state = State(learner.start(init.module if init else None))
+    return Start(federation, agreement, state)
+
+
+def resume(grid: Grid, settings: Settings, sites: Mapping[int, str]) -> Start:
+    """Greet the nodes of the run in `settings.resume`, which must have the same data as before."""
+    agreement, state = load_checkpoint(Path(str(settings.resume)))
+    if state.round > settings.rounds:
+        raise UserError(f"The run to resume has already done {state.round} rounds.")
+    if agreement.trainers.keys() <= set(sites.values()):  # sites that joined since stay out
+        sites = {node: name for node, name in sites.items() if name in agreement.trainers}
+    federation = Federation(grid, Plan(settings=settings, run=agreement.run), sites)
+    if _greet(federation, agreement) != agreement.census:
+        raise UserError(
+            "The data has changed since this run began; start anew, perhaps with init=."
+        )
+    _announce(federation, agreement)
+    return Start(federation, agreement, state)
+
+
+def learner_for(plan: Plan) -> Learner:
+    """The run's learner, on the server."""
+    return learner_class(plan.settings)(plan, build(plan.settings.task))
+
+
+def _greet(federation: Federation, resumed: Agreement | None) -> Census:
+    census = handshake(federation, resumed)
+    hellos = list(federation.nodes.hellos.values())
+    if federation.nodes.deployed:
+        log_event(f"Run {federation.plan.run} with {', '.join(federation.nodes.hellos)}.")
+    elif federation.plan.settings.runtime != "local":
+        clients = sum(hello.clients for hello in hellos)
+        log.info("%s clients run on %s SuperNodes.", f"{clients:,}", hellos[0].nodes)
+    return census
+
+
+def _agree(federation: Federation, census: Census) -> Agreement:
+    settings = federation.plan.settings
+    task: Task = build(settings.task)
+    columns = shared_columns(federation, next(iter(federation.nodes.hellos)))
+    labels = held_labels(federation)
+    schema, spent_on_schema = agree_schema(
+        federation, task, columns, labels, shared_risk(federation)
+    )
+    _check_classes(settings, len(schema.classes))
+    journey_map, spent_on_map = count_map(federation, task, schema)
+
+    plan = federation.plan.but(agreed=schema, noise=None)
+    agreement = Agreement(
+        run=plan.run,
+        trainers=plan.trainers,
+        peers=plan.peers,
+        census=census,
+        agreed=schema,
+        spent=(*introduction_cost(federation), *spent_on_schema, *spent_on_map),
+        noise=None,
+        map=journey_map,
+    )
+    if not settings.dp.on:
+        return agreement
+    learner = learner_for(plan)
+    scoring = budget.scoring_release(learner, federation.nodes.deployed)
+    if scoring:
+        spent = (*agreement.spent, scoring)
+        agreement = agreement.but(spent=spent, scoring_noise=scoring.multiplier)
+    return agreement.but(noise=budget.training_noise(learner, list(agreement.spent)))
+
+
+def _announce(federation: Federation, agreement: Agreement) -> None:
+    noise = agreement.noise.multiplier if agreement.noise else None
+    federation.announce(federation.plan.but(agreed=agreement.agreed, noise=noise))
+
+
+def _check_classes(settings: Settings, classes: int) -> None:
+    if classes == 2:
+        return
+    if settings.select in RANKING:
+        raise UserError(f"There are {classes} classes, but select={settings.select} needs two.")
+    if any(dict(settings.threshold).values()):
+        raise UserError(f"There are {classes} classes, but an alert budget needs two.")

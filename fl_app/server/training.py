@@ -1,0 +1,106 @@
+"""A run's rounds with their checkpoints, and the model that comes of them."""
+
+import logging
+import math
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from fl_app.errors import UserError
+from fl_app.folder import write_metrics
+from fl_app.inference.model import Model, ModelSpec
+from fl_app.learners.learner import Learner
+from fl_app.log import log, log_event, log_progress
+from fl_app.protocol.metrics import MAX_LOSS, RANKING
+from fl_app.server.checkpoint import Agreement, save_checkpoint
+from fl_app.server.journeys import journey_results
+from fl_app.server.outcome import Outcome, summarise
+from fl_app.server.payments import alert_results
+from fl_app.server.rounds import Choice, Rounds
+from fl_app.server.start import Start, learner_for
+from fl_app.server.state import State
+from fl_app.server.tracking import Tracker
+
+CHECKPOINT_SECONDS = 1.0
+PROGRESS_SECONDS = 0.1
+
+
+def train(started: Start, folder: Path | None, tracker: Tracker) -> Outcome:
+    """Take the remaining rounds, then choose the model, test it and deliver it to the sites."""
+    federation, agreement, state = started
+    settings, nodes = federation.plan.settings, federation.nodes
+    learner = learner_for(federation.plan)
+    scored = not (settings.dp.on and nodes.deployed)
+    validation_rows = agreement.census.validation
+    rounds = Rounds(learner, federation, validation_rows, scored, agreement.scoring_noise)
+    state = _loop(rounds, agreement, state, folder, tracker)
+    if state.history and all(row.get("clients") == 0 for row in state.history):
+        raise UserError(
+            f"No client answered in any of the {state.round} rounds; nothing was trained."
+        )
+
+    state = rounds.validate(state)
+    choice = rounds.choose(state)
+    _warn_of_validation(learner, choice)
+    roles = next(iter(nodes.hellos.values())).roles
+    spec = ModelSpec.of(settings, roles, agreement.agreed, choice.margin)
+    model = Model(spec, learner.model(choice.arrays))
+    of_task = {"payments": alert_results(federation, choice, model)}
+    of_task |= journey_results(federation, learner.task, choice, agreement.map, scored)
+    if nodes.deployed or (learner.is_personal and folder):
+        federation.deliver(choice.arrays, choice.margin)
+    result = summarise(federation, agreement, state, choice, scored) | of_task
+    return Outcome(settings, model, result, state.history, choice.test)
+
+
+def _loop(
+    rounds: Rounds, agreement: Agreement, state: State, folder: Path | None, tracker: Tracker
+) -> State:
+    settings = rounds.settings
+    saved_at, shown_at = time.monotonic(), -math.inf
+    state = replace(state, saved_rounds=state.kept_rounds)
+    safe = state  # what may be resumed from
+    try:
+        while not rounds.finished(state):
+            # Under DP a round is charged before it is sent: if we die, it counts as done.
+            safe = state.skipped() if settings.dp.on else state
+            if folder and (settings.dp.on or time.monotonic() - saved_at > CHECKPOINT_SECONDS):
+                save_checkpoint(agreement, safe, folder)
+                saved_at = time.monotonic()
+                state = replace(state, saved_rounds=state.kept_rounds)
+            state = rounds.advance(state)
+            safe = state
+            tracker.update(state.history)
+            if time.monotonic() - shown_at > PROGRESS_SECONDS or state.round == settings.rounds:
+                log_progress("round", state.round, settings.rounds)
+                shown_at = time.monotonic()
+    except BaseException:
+        if folder and safe.round:
+            hint = f"Stopped after round {safe.round}; go on with resume={folder}"
+            log_event(hint, logging.WARNING)
+        raise
+    finally:
+        if folder:
+            save_checkpoint(agreement, safe, folder)
+            write_metrics(safe.history, folder)
+    return state
+
+
+def _warn_of_validation(learner: Learner, choice: Choice) -> None:
+    """Say where the validation rows could not do their job."""
+    settings, validation = learner.settings, choice.validation
+    if settings.dp.on:
+        return
+    if not validation:
+        log.warning("No row fell into the validation split, so the last round is the model.")
+        return
+    if (validation["loss"] or 0) > MAX_LOSS / 20 and not settings.attack.share:
+        log.warning("The validation loss is very large; %s.", learner.remedy)
+    if "auc" in validation and validation["auc"] is None:
+        lost = "the threshold could not be tuned"
+        if settings.select in RANKING:
+            lost += f", and the loss chose the round instead of select={settings.select}"
+        log.warning(
+            "The validation rows hold only one class, so %s; raise split.validation or add rows.",
+            lost,
+        )
