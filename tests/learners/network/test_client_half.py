@@ -248,7 +248,7 @@ def test_state_goes_back_to_an_old_checkpoint(federate, strategy, tmp_path, monk
     whole = federate(*settings, "rounds=9")
     federate(*settings, "rounds=2", f"output={tmp_path / 'run'}")
     with monkeypatch.context() as patch:
-        patch.setattr(server, "save_checkpoint", lambda *_: None)
+        patch.setattr(training, "save_checkpoint", lambda *_: None)
         patch.setattr(training, "CHECKPOINT_SECONDS", np.inf)
         federate(f"resume={tmp_path / 'run'}", "rounds=7")
     for output in "copy", "run":
