@@ -44,7 +44,7 @@ def read_delimited(path: Path, reading: Reading) -> Iterator[pd.DataFrame]:
         _standard_quotes(block, dialect) for block in _blocks(path, encoding)
     )
     for names, batch in grids.table(_rows(lines, dialect, reading), reading, path.name):
-        cells = pa.array(batch, pa.list_(pa.large_string())).flatten()
+        cells = pa.array(list(chain.from_iterable(batch)), pa.large_string())
         places = np.arange(len(cells)).reshape(-1, len(names)).T
         columns = pa.table([cells.take(column) for column in places], names=names)
         yield columns.to_pandas()

@@ -1,8 +1,10 @@
 """The table within the rows of a sheet or a text file: its header, and what is not its data."""
 
 import re
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 import pandas as pd
@@ -39,43 +41,77 @@ def table(
     if not top:
         return
     check_width(len(top[0][1]))
+    done = top[-1][0]
     header: Row | None = None
     if reading.header:
         header, top = _split_header(top, reading, file)
     names = list(map(_name, header or range(len(top[0][1]))))
-    width, size = len(names), batch_rows(len(names))
-    batch: list[Row] = []
-    short = repeats = cells = 0
-    for number, row in chain(top, numbered):
-        is_usual = len(row) == width and str(row[0]).strip()
-        # Only in a lone column is a row of one empty cell an empty text.
-        if not is_usual and (not _is_row(row) or (row == [""] and width > 1)):
-            continue
-        cells = len(row)
-        if cells != width:
-            if header is None or any(map(_filled, row[width:])):
-                raise UserError(
-                    f"row {number} has {cells} cells instead of {width}, so put cells that hold "
-                    "the separator in quotes, or set data.delimiter or data.header_row"
-                )
-            short += any(map(_filled, header[cells:]))
-            row = (row + [""] * width)[:width]
-        if row == header and width > 1:
-            repeats += 1
-            continue
-        if len(batch) == size:
+
+    body = _Body(header, len(names))
+    batch = body.fitted(top)
+    while more := list(islice(rows, batch_rows(len(names)))):
+        fitted = more if body.is_plain(more) else body.fitted(enumerate(more, done + 1))
+        done += len(more)
+        if fitted and batch:  # the last batch stays here, as it may end in a note
             yield names, batch
-            batch = []
-        batch.append(row)
-    if len(batch) > 1 and (cells == 1 < width or _is_total(batch[-1])):
+        batch = fitted or batch
+    if body.rows > 1 and (body.ends_in_note or _is_total(batch[-1])):
         log.warning("%s: left out the last row, which is a note or holds totals", file)
         batch.pop()
-        short -= cells < width
-    if short > 0:
-        log.warning("%s: %d rows end early; their last cells are taken as blank", file, short)
-    if repeats:
-        log.warning("%s: left out %d repeats of the header", file, repeats)
+        body.short -= body.ends_in_note
+    if body.short > 0:
+        log.warning("%s: %d rows end early; their last cells are taken as blank", file, body.short)
+    if body.repeats:
+        log.warning("%s: left out %d repeats of the header", file, body.repeats)
     yield names, batch
+
+
+@dataclass
+class _Body:
+    """Brings the rows below the header to its width, and counts what that takes."""
+
+    header: Row | None
+    width: int
+    rows: int = 0
+    short: int = 0
+    repeats: int = 0
+    ends_in_note: bool = False  # whether the latest row had a single cell
+
+    def is_plain(self, rows: list[Row]) -> bool:
+        """Whether `fitted` would change nothing, which is quicker to see."""
+        if set(map(len, rows)) != {self.width} or self.header in rows:
+            return False
+        if not all(map(str.strip, map(str, map(itemgetter(0), rows)))):
+            return False
+        self.rows += len(rows)
+        self.ends_in_note = False
+        return True
+
+    def fitted(self, numbered: Iterable[tuple[int, Row]]) -> list[Row]:
+        """Without empty rows and repeats of the header, and with short rows filled up."""
+        kept = []
+        for number, row in numbered:
+            # Only in a lone column is a row of one empty cell an empty text.
+            if not _is_row(row) or (row == [""] and self.width > 1):
+                continue
+            self.ends_in_note = len(row) == 1 < self.width
+            if len(row) != self.width:
+                row = self._resized(number, row)
+            if row == self.header and self.width > 1:
+                self.repeats += 1
+            else:
+                kept.append(row)
+        self.rows += len(kept)
+        return kept
+
+    def _resized(self, number: int, row: Row) -> Row:
+        if self.header is None or any(map(_filled, row[self.width :])):
+            raise UserError(
+                f"row {number} has {len(row)} cells instead of {self.width}, so put cells that "
+                "hold the separator in quotes, or set data.delimiter or data.header_row"
+            )
+        self.short += any(map(_filled, self.header[len(row) :]))
+        return (row + [""] * self.width)[: self.width]
 
 
 def without_second_header(frame: pd.DataFrame, reading: Reading, file: str) -> pd.DataFrame:
