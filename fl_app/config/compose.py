@@ -165,6 +165,7 @@ def _values(
         nested.put(values, key, value)
     if task == "journey":
         _settle_journey(values, by_key(overrides))
+    _leave_defaults_to_own_strategy(values["strategy"], by_key(overrides))
     refuse_mistyped(values)
     return values
 

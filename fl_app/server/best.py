@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from fl_app.tasks.clients import describe
 from fl_app.tasks.population import Population
 
 FEDERATED, FINE_TUNED, ALONE = "federated", "fine_tuned", "alone"
+# With fewer validation rows of a class, a party's own threshold is worse than the federation's.
+_ROWS_FOR_A_THRESHOLD = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +33,10 @@ class Options:
     def of(cls, settings: Settings, population: Population, shared: Model, own: Fit | None) -> Self:
         """From the federation's model, which is trained further here, and the party's `own`."""
         unchanged = alone.train(settings, population, shared.spec.agreed, shared, limit=0)
-        # The federation's threshold rests on more rows than the party's own would.
-        choice = replace(unchanged.choice, margin=shared.spec.margin)
-        fits = {
-            FEDERATED: replace(unchanged, model=shared, choice=choice),
-            FINE_TUNED: alone.fine_tune(settings, population, shared),
-        }
+        tuned = alone.fine_tune(settings, population, shared)
+        if _rarest_validation_class(population) < _ROWS_FOR_A_THRESHOLD:
+            tuned = _with_margin(tuned, shared.spec.margin)
+        fits = {FEDERATED: _with_margin(unchanged, shared.spec.margin), FINE_TUNED: tuned}
         if own:
             fits[ALONE] = own
         return cls(population, fits)
@@ -44,8 +44,7 @@ class Options:
     @property
     def best(self) -> str:
         """The origin of the best model on the validation rows. In doubt it is the federation's."""
-        validation = self.population.span(Split.VALIDATION)
-        if len(np.unique(self.population.rows.labels.codes[validation])) < 2:
+        if not _rarest_validation_class(self.population):
             return FEDERATED  # a model that knows one class only would win
         return max(self.fits, key=lambda origin: self.fits[origin].merit)
 
@@ -54,9 +53,8 @@ class Options:
         fit = self.fits[self.best]
         classes = fit.model.spec.agreed.classes
         party = describe(self.population, 0, classes)
-        result: dict[str, Any] = describe_training(
-            fit.settings, classes, fit.history, fit.choice
-        ) | {
+        result = describe_training(fit.settings, classes, fit.history, fit.choice)
+        result |= {
             "origin": self.best,
             "data": f"the rows of {party['name']}",
             "rows": party["rows"],
@@ -73,3 +71,15 @@ class Options:
         task = self.population.task
         test = self.population.rows.take(self.population.span(Split.TEST))
         return task.own_metrics(task.own_sums(test, model.logits(test), model.spec.agreed))
+
+
+def _rarest_validation_class(population: Population) -> int:
+    """Its rows among the validation rows. Zero unless these hold two classes or more."""
+    codes = population.rows.labels.codes[population.span(Split.VALIDATION)]
+    _, counts = np.unique(codes, return_counts=True)
+    return int(counts.min()) if len(counts) > 1 else 0
+
+
+def _with_margin(fit: Fit, margin: float) -> Fit:
+    model = replace(fit.model, spec=fit.model.spec.but(margin=margin))
+    return replace(fit, model=model, choice=replace(fit.choice, margin=margin))
