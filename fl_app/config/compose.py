@@ -51,6 +51,9 @@ def compose(
         for_hydra = _with_implied_dp(for_hydra)
     model = ModelChoice.of(for_hydra, config_dir, earlier)
     values = _values(model, for_hydra, literals, config_dir)
+    encoder = values["model"].get("encoder")  # a name on Hugging Face, or a folder
+    if base and isinstance(encoder, str) and (base / encoder).is_dir():
+        values["model"]["encoder"] = _absolute("model.encoder", encoder, base)
     values["overrides"] = ["--config-dir", config_dir, *overrides] if config_dir else overrides
     if sweep and "dp" in typed and values["dp"]["name"] == "none":
         values["dp"]["epsilon"] = None

@@ -93,6 +93,13 @@ class Data(Reading):
     contracts: tuple[Contract, ...] = Field(default=(), exclude_if=lambda contracts: not contracts)
 
     @property
+    def texts(self) -> list[str]:
+        """The names that `text` lists with commas between them, or else its one name."""
+        if not self.text or "," not in self.text:
+            return [self.text] if self.text else []
+        return [name.strip() for name in self.text.strip("[]").split(",")]
+
+    @property
     def fixes_test_rows(self) -> bool:
         """Whether the data, and not the seed, decides which rows are tested on."""
         return bool(self.time or self.split)

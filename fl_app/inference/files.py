@@ -131,7 +131,8 @@ def _score_frames(
 
 def _check_lone_header(names: list[str], roles: Data, where: str) -> None:
     """A plain list of texts must not lose its first to the header."""
-    if roles.text and len(names) == 1 and column_key(names[0]) != column_key(roles.text):
+    known = map(column_key, [roles.text or "", *roles.texts])
+    if roles.text and len(names) == 1 and column_key(names[0]) not in known:
         doubt = (
             f'The header of {where} is "{names[0][:40]}", not "{roles.text}"; for a plain list of '
             "texts, set data.header=false data.delimiter=tab."

@@ -257,7 +257,8 @@ def _spread(values: np.ndarray, places: np.ndarray, length: int) -> np.ndarray:
 
 def _trained_names(names: list[str], roles: Data) -> list[str]:
     """The columns' names in training, where the new rows do not say them."""
-    if roles.text and len(names) == 1 and not (roles.header and names[0] == roles.label):
+    is_named = roles.header and set(names) <= {roles.label, *roles.texts}
+    if roles.text and len(names) == 1 and not is_named:
         return [roles.text]
     if not (roles.label and roles.label.isdigit()):
         return names

@@ -63,6 +63,7 @@ def columns(settings: Settings, roles: Data | None) -> Listing:
     if roles:
         uses = {column_key(name): "feature" for name in (*roles.columns, *roles.attributes)}
         uses |= {column_key(getattr(roles, r) or ""): r for r in reversed(ROLES)}
+        uses |= {column_key(name): "text" for name in roles.texts}
     rows: list[Sequence[str]] = []
     for column, cells in frame.items():
         values = texts(cells).dropna().unique()

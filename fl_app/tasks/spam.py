@@ -51,11 +51,10 @@ class Spam(WordEncoder, Task):
 
 def text_columns(columns: Iterable[str], data: Data, where: str) -> list[str]:
     """The columns that `data.text` names: one, or several with commas between them."""
-    names, wanted = list(columns), data.text or ""
-    if "," not in wanted or column_key(wanted) in map(column_key, names):
-        return [find_column(names, wanted, "data.text", where)]
-    listed = wanted.strip("[]").split(",")
-    return [find_column(names, name.strip(), "data.text", where) for name in listed]
+    names, wanted = list(columns), data.texts
+    if len(wanted) > 1 and column_key(data.text or "") in map(column_key, names):
+        wanted = [data.text or ""]  # the comma is part of one column's name
+    return [find_column(names, name, "data.text", where) for name in wanted]
 
 
 def _strings(cells: pd.Series | Cells) -> Iterable[str]:

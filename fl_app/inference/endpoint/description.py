@@ -24,8 +24,7 @@ def input_columns(scorer: Scorer) -> dict[str, bool]:
     needed = [*roles.columns, *(getattr(roles, role) for role in _NEEDED_ROLES)]
     if roles.time and not (roles.raw or roles.order):
         needed.append(roles.time)
-    if roles.text:
-        needed += [roles.text] if "," not in roles.text else _several(roles.text)
+    needed += roles.texts
     # An event need not repeat an attribute, and a vector stands for all of x[0], x[1] and so on.
     columns = dict.fromkeys(roles.attributes, False)
     columns |= {name: not name.endswith("]") for name in needed if name}
@@ -36,10 +35,6 @@ def input_columns(scorer: Scorer) -> dict[str, bool]:
         for name, required in columns.items()
         if column_key(name) not in lacking
     }
-
-
-def _several(text: str) -> list[str]:
-    return [name.strip() for name in text.strip("[]").split(",")]
 
 
 def rows_schema(scorer: Scorer) -> dict[str, Any]:

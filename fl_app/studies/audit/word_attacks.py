@@ -42,7 +42,7 @@ class WordAttacks:
 
     def __init__(self, sites: int) -> None:
         self._sites = sites
-        self._attacks = [_NetworkUpdates(sites), _LinearGradients(), _Counts()]
+        self._attacks = _NetworkUpdates(sites), _LinearGradients(), _Counts()
 
     def hear(self, exchange: Exchange) -> None:
         """Pass an exchange on to each attack."""

@@ -10,7 +10,7 @@ import regex
 from fl_app.randomness import hash_texts
 
 WORD_BYTES = 4
-_TEXTS_AT_ONCE = 1024
+_TEXTS_AT_ONCE = 128
 # Scripts that put no space between words.
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _WORD = regex.compile(

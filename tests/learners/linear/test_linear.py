@@ -126,6 +126,18 @@ def test_training_further_keeps_what_the_new_rows_say_nothing_about(cli):
     assert found[0] > 0.9 and found[1] < 0.1
 
 
+def test_a_model_of_two_text_columns_needs_both(cli, samples):
+    frame = pd.read_csv(samples / "messages.tsv", sep="\t").rename(columns={"site": "sender"})
+    frame.to_csv("both.csv", index=False)
+    frame[["sender"]].to_csv("one.csv", index=False)
+    run = "data.path=both.csv", "data.label=label", "data.text=sender,text"
+    assert "not used" not in cli("inspect", *run)
+    cli("train", *run, "rounds=3", "output=run")
+    cli("predict", "run=run", "input=both.csv", "output=scored.csv")
+    refusal = cli("predict", "run=run", "input=one.csv", "output=other.csv", fails=True)
+    assert 'no column "text"' in refusal
+
+
 @pytest.mark.parametrize("classes", [2, 4])
 def test_the_module_and_its_contributions_give_the_logits(classes):
     inputs = np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32)
