@@ -30,7 +30,7 @@ def status(kit: Path) -> dict[str, Any]:
     site = Site.from_config(config, 0)
     ledger = Ledger.load(site)
     spent = ledger.spent(site.delta)
-    left = max(0.0, site.max_epsilon - ledger.total(site.delta))
+    left = max(0.0, site.max_epsilon - ledger.total(site))
     waiting = approvals.pending(site.folder)
     current = known.get("run") if running else None
     latest = site.folder / records.LATEST

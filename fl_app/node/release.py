@@ -64,7 +64,10 @@ def _private_answer(query: Query, shard: Shard, site: Site | None, kept: Path | 
         return np.load(kept)
     if site:
         limits.check_noise(multiplier, sensitivity)
-        cost = Release(multiplier, sensitivity.rate, held_out=sensitivity.held_out)
+        # Whether a site's only client was sampled shows in how long the site takes.
+        only_client = plan.settings.dp.name == "client" and not site.data.client
+        rate = 1.0 if only_client else sensitivity.rate
+        cost = Release(multiplier, rate, held_out=sensitivity.held_out)
         ledger.charge(site, plan, [cost])
     exact = wire.pack(query.compute(shard), query.shapes(plan))
     vector = noised(exact, multiplier * sensitivity.norm * math.sqrt(plan.noise_share))

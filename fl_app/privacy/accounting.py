@@ -91,6 +91,12 @@ def training_noise(
     return Noise(multiplier=_calibrate(releases, dp.epsilon, delta_left), rate=rate, steps=steps)
 
 
+def held_out_multiplier(dp: Dp, spent: tuple[Release, ...]) -> float:
+    """The least noise for one more sum over the held-out rows."""
+    on_these_rows = tuple(r._replace(held_out=False) for r in spent if r.held_out)
+    return training_noise(dp, on_these_rows, rate=1.0, steps=1, rounds=1).multiplier
+
+
 def _calibrate(releases: Callable[[float], list[Release]], budget: float, delta: float) -> float:
     import dp_accounting
 

@@ -17,9 +17,10 @@ _EPSILON_SHARE = 0.2  # what one release would spend alone; composed, it costs 3
 _DELTA_SHARE = 1e-4
 
 
-def names_release(dp: Dp) -> Release:
-    """The cost of `common_names`."""
-    return Release(_multiplier(dp), delta=dp.delta * _DELTA_SHARE)
+def names_releases(dp: Dp) -> list[Release]:
+    """The cost of `common_names`, which reads training and held-out rows alike."""
+    release = Release(_multiplier(dp), delta=dp.delta * _DELTA_SHARE)
+    return [release, release._replace(held_out=True)] if dp.name == "record" else [release]
 
 
 def clients_release(dp: Dp) -> Release:
@@ -32,7 +33,7 @@ def common_names(codes: np.ndarray, units: np.ndarray, one_each: bool, dp: Dp) -
 
     `one_each` says that no unit can have more than one name, which lowers the threshold.
     """
-    release = names_release(dp)
+    release = names_releases(dp)[0]
     counts = bounded_histogram(codes, units, int(codes.max(initial=-1)) + 1)
     held = np.flatnonzero(counts)
     # A name that only one unit holds has a count of at most 1.

@@ -10,7 +10,7 @@ from fl_app.errors import UserError
 from fl_app.learners.learner import learner_class
 from fl_app.log import log
 from fl_app.privacy.accounting import Release
-from fl_app.privacy.introduction import clients_release, names_release
+from fl_app.privacy.introduction import clients_release, names_releases
 from fl_app.protocol.census import Census, CountRows
 from fl_app.protocol.messages import Request
 from fl_app.server.checkpoint import Agreement
@@ -81,7 +81,7 @@ def introduction_cost(federation: Federation) -> list[Release]:
     if not (federation.nodes.deployed and settings.dp.on):
         return []
     asked = _introduction(settings)
-    costs = [names_release(settings.dp)] if asked.names else []
+    costs = names_releases(settings.dp) if asked.names else []
     return [*costs, clients_release(settings.dp)] if asked.clients else costs
 
 

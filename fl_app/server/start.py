@@ -113,11 +113,11 @@ def _agree(federation: Federation, census: Census) -> Agreement:
     if not settings.dp.on:
         return agreement
     learner = learner_for(plan)
-    scoring = budget.scoring_release(learner, federation.nodes.deployed)
+    scoring = budget.scoring_release(learner, agreement.spent, federation.nodes.deployed)
     if scoring:
         spent = (*agreement.spent, scoring)
         agreement = agreement.but(spent=spent, scoring_noise=scoring.multiplier)
-    return agreement.but(noise=budget.training_noise(learner, list(agreement.spent)))
+    return agreement.but(noise=budget.training_noise(learner, agreement.spent))
 
 
 def _announce(federation: Federation, agreement: Agreement) -> None:

@@ -62,7 +62,7 @@ def test_a_repeated_request_for_the_scores_is_free(federate, recorder, banks, mo
     run = "task=fraud", "runtime=deployment", "num_nodes=3", "model=mlp", "rounds=2"
     result = federate(*run, grid=recorder(3, banks)).result
     assert lost and 150 < result["test"]["rows"] < 500
-    spent = Ledger.load(Site.from_config(banks[0], 0)).total(1e-5)
+    spent = Ledger.load(Site.from_config(banks[0], 0)).spent(1e-5)["record"]
     assert spent == pytest.approx(result["privacy"]["epsilon"]) and spent <= 4
 
 

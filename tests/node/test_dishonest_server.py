@@ -46,6 +46,10 @@ def ledger(config):
     return Ledger.load(Site.from_config(config, 0))
 
 
+def spent(config):
+    return ledger(config).total(Site.from_config(config, 0))
+
+
 def all_text(grid):
     """Everything that the sites have said in the clear."""
     replies = [heard.reply for heard in grid.heard]
@@ -152,6 +156,11 @@ def test_the_number_of_clients_is_noised_and_charged(train, sites):
     assert len({count for trainers in told for count in trainers.values()}) > 1
 
 
+def test_choosing_dp_client_does_not_stretch_the_budget_of_a_row(train, sites):
+    train(sites, *RUN, "dp=client", "data.classes=0,1", "dp.epsilon=2")
+    assert ledger(sites[0]).spent(1e-5)["client"] <= 2 and 3.8 < spent(sites[0]) < 5
+
+
 def test_a_site_s_monthly_files_are_one_client(train, sites, tmp_path, samples):
     shutil.copytree(samples / "banks", tmp_path / "months")
     sites[0]["data.path"] = str(tmp_path / "months")
@@ -226,7 +235,7 @@ def test_a_server_that_keeps_asking_meets_the_lifetime_budget(train, sites):
         if (reply := ask_again(grid, heard, heard.plan.but(noise=1.0), request)).has_error():
             break
     assert "past max-epsilon=20" in reply.error.reason
-    assert 15 < ledger(sites[0]).total(1e-5) <= 20
+    assert 15 < spent(sites[0]) <= 20
 
 
 def test_deleting_the_ledger_stops_the_site(train, sites):
@@ -307,7 +316,7 @@ def test_a_private_run_goes_on_without_a_site_and_keeps_its_noise(federate, reco
     run = *RUN, "rounds=2", "deadline=0.01", "model.hidden=512", "client.lr=1e-9"
     result = federate(*run, grid=grid).result
     assert result["model_at"] == ["alder", "birch"] and result["privacy"]["epsilon"] <= 4
-    assert ledger(sites[0]).total(1e-5) == pytest.approx(result["privacy"]["epsilon"])
+    assert spent(sites[0]) == pytest.approx(result["privacy"]["epsilon"])
     asked = grid.of(ClippedGradients)
     for heard, variance in (asked[:3], 3 / 2), (asked[-2:], 2):
         total = masking.unmask([one.sent for one in heard])

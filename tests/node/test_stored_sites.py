@@ -21,7 +21,8 @@ def stored(tmp_path, samples, banks):
 
 
 def spent(config):
-    return Ledger.load(Site.from_config(config, 0)).total(1e-5)
+    site = Site.from_config(config, 0)
+    return Ledger.load(site).total(site)
 
 
 def test_a_stopped_private_run_goes_on_within_its_budget(stored, federate, recorder, tmp_path):

@@ -9,7 +9,7 @@ from fl_app.data.splits import Split
 from fl_app.folder import write_atomically
 from fl_app.node.site import ledger
 from fl_app.node.site.policy import Site
-from fl_app.privacy.introduction import clients_release, common_names, names_release
+from fl_app.privacy.introduction import clients_release, common_names, names_releases
 from fl_app.privacy.noise import noised
 from fl_app.protocol.shard import Shard
 
@@ -22,19 +22,20 @@ class Introduction(Frozen):
 
 
 def class_names(site: Site, shard: Shard) -> tuple[str, ...]:
-    """The names that are common among the training rows. A stray value stays here."""
+    """The names that are common at the site. A stray value stays here."""
     dp = shard.plan.settings.dp
-    numbers = shard.rows(Split.TRAIN)
-    names = shard.population.task.names(shard.population.rows.take(numbers))
+    names = shard.population.task.names(shard.population.rows)
     if not dp.on:
         counts = np.bincount(names.codes[names.codes >= 0], minlength=len(names.categories))
         return tuple(sorted(names.categories[counts >= site.min_count]))
 
     told = _told(site, shard)
     if told.classes is None:
-        ledger.charge(site, shard.plan, [names_release(dp)])
-        one_each = dp.name == "record" and shard.population.rows.cases is None
-        common = common_names(names.codes, shard.units(numbers), one_each, dp)
+        ledger.charge(site, shard.plan, names_releases(dp))
+        population = shard.population
+        several_rows = population.rows.cases is not None or population.dataset.roles.entity
+        one_each = dp.name == "record" and not several_rows
+        common = common_names(names.codes, _units(shard), one_each, dp)
         told = _remember(site, shard, told.but(classes=tuple(sorted(names.categories[common]))))
     return told.classes or ()
 
@@ -51,6 +52,14 @@ def client_count(site: Site, shard: Shard) -> int:
         count = noised(np.array([len(shard.trainers)]), release.multiplier)[0]
         told = _remember(site, shard, told.but(clients=max(1, round(count))))
     return told.clients or 1
+
+
+def _units(shard: Shard) -> np.ndarray:
+    """Each row's protected unit. Only a client has rows in more than one split."""
+    by_split = [shard.units(shard.rows(split)) for split in Split]
+    if shard.plan.settings.dp.name == "client":
+        return np.concatenate(by_split)
+    return np.concatenate([len(Split) * units + n for n, units in enumerate(by_split)])
 
 
 def _told(site: Site, shard: Shard) -> Introduction:

@@ -25,6 +25,13 @@ class RunCharges(Frozen):
     dp: Literal["none", "record", "client"]
     releases: tuple[Release, ...] = ()
 
+    @property
+    def for_a_row(self) -> tuple[Release, ...]:
+        """To take a row from a client is to take one client away and to add another."""
+        if self.dp != "client":
+            return self.releases
+        return tuple(r._replace(multiplier=r.multiplier / 2) for r in self.releases)
+
 
 class Ledger(Frozen):
     """The content of ledger.json."""
@@ -60,12 +67,17 @@ class Ledger(Frozen):
                 by_unit.setdefault(run.dp, []).append(run.releases)
         return {unit: total_epsilon(by_unit[unit], delta) for unit in sorted(by_unit)}
 
-    def total(self, delta: float) -> float:
-        """The epsilon that counts against max-epsilon."""
-        spent = self.spent(delta)
-        if len(spent) > 1:  # to change a row is to take one client away and to add another
-            return spent["record"] + 2 * spent["client"]
-        return sum(spent.values())
+    def total(self, site: Site) -> float:
+        """The epsilon that counts against max-epsilon.
+
+        It is for a row, unless the site names its clients and every run has protected those.
+        """
+        private = [run for run in self.runs.values() if run.releases]
+        if not private:
+            return 0.0
+        by_client = site.data.client and all(run.dp == "client" for run in private)
+        runs = [run.releases if by_client else run.for_a_row for run in private]
+        return total_epsilon(runs, site.delta)
 
     def describe(self, delta: float) -> str:
         """What has been spent, as a sentence."""
@@ -110,7 +122,7 @@ def charge(site: Site, plan: Plan, releases: list[Release]) -> None:
         if after == before:
             return
         # The accountant is slow but remembers, and rounded-up counts recur from sum to sum.
-        if releases and _rounded_up(after, plan.run).total(site.delta) > site.max_epsilon:
+        if releases and _rounded_up(after, plan.run).total(site) > site.max_epsilon:
             _check_limit(site, after)
         after.save(site.folder)
 
@@ -126,7 +138,7 @@ def _locked(site: Site) -> FileLock:
 
 
 def _check_limit(site: Site, ledger: Ledger) -> None:
-    if not ledger.total(site.delta) <= site.max_epsilon:
+    if not ledger.total(site) <= site.max_epsilon:
         raise Refusal(f"the run would take its data past max-epsilon={site.max_epsilon:g}")
 
 
