@@ -140,7 +140,8 @@ def _columns(spec: ModelSpec) -> dict[str, str]:
     used: dict[str, str] = {
         name: kinds.get(column_key(name)) or "mixed" for name in spec.agreed.columns
     }
-    for role in ("text", "case", "activity", "order", "entity", "counterparty"):
+    used |= dict.fromkeys(spec.roles.texts, "text")
+    for role in ("case", "activity", "order", "entity", "counterparty"):
         name = getattr(spec.roles, role)
         if name:
             used.setdefault(name, role)

@@ -1,5 +1,7 @@
 """The text models on public data: five clients with skewed labels, and the mean of three seeds."""
 
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,9 @@ import pytest
 import fl_app
 
 pytestmark = pytest.mark.slow
+ON_REQUEST = pytest.mark.skipif(
+    not os.environ.get("FL_APP_LONG_TESTS"), reason="encodes 13,000 texts; set FL_APP_LONG_TESTS=1"
+)
 SKEWED = "num_clients=5", "partition=dirichlet"
 
 
@@ -28,7 +33,9 @@ def test_the_default_model(federate, real_data, data, metric, least):
     assert np.mean([result["test"][metric] for result in results]) >= least
 
 
-@pytest.mark.parametrize(("model", "least"), [("linear", 0.885), ("pretrained", 0.91)])
+@pytest.mark.parametrize(
+    ("model", "least"), [("linear", 0.885), pytest.param("pretrained", 0.91, marks=ON_REQUEST)]
+)
 def test_77_classes_on_their_published_test_file(cli, real_data, model, least):
     run = f"data.path={real_data}/banking77_train.csv", "data.label=category", "data.text=text"
     test = pd.read_csv(real_data / "banking77_test.csv")
