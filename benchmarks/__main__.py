@@ -7,6 +7,7 @@ python -m benchmarks text             the linear model beside scikit-learn's poo
 python -m benchmarks scale [PART...]  all parts, or some of: clients, rounds, skew
 python -m benchmarks width [WORD...]  every command, or the cases whose names hold a word
 python -m benchmarks serving [PART]   one raw row and the endpoint, or one of: row, endpoint
+python -m benchmarks payments [N...]  history features and training, on N payments
 """
 
 import argparse
@@ -14,7 +15,7 @@ import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import race, scale, serving, text, trees, width
+from benchmarks import payments, race, scale, serving, text, trees, width
 
 
 def main() -> None:
@@ -31,6 +32,8 @@ def main() -> None:
         match arguments.only:
             case ["scale", *only]:
                 scale.main(Path(scratch), only)
+            case ["payments", *only]:
+                payments.main(Path(scratch), only)
             case ["width", *only]:
                 width.main(Path(scratch), only)
             case ["trees", *only]:

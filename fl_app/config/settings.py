@@ -227,7 +227,7 @@ class Settings(Frozen):
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
         dp = self.dp
-        rules = {
+        rules: dict[str, object] = {
             "split.validation and split.test leave no training rows; lower them": (
                 self.split.validation + self.split.test >= 1
             ),
@@ -284,9 +284,9 @@ class Settings(Frozen):
             "data.entity, data.amount, data.counterparty and data.label_delay need data.time": (
                 timed and not data.time and here
             ),
-            "share_risk needs data.counterparty": self.share_risk
-            and not data.counterparty
-            and here,
+            "share_risk needs data.counterparty": (
+                self.share_risk and not data.counterparty and here
+            ),
             "share_risk needs exact sums, which dp forbids": self.share_risk and self.dp.on,
             "data.counterparty mixes the rows of different entities, which dp forbids": (
                 data.counterparty and self.dp.on

@@ -16,11 +16,13 @@ import pyarrow as pa
 
 from fl_app.config.settings import Reading
 from fl_app.data import grids
+from fl_app.data.regular import parse_block, plain_header
 from fl_app.errors import UserError
 from fl_app.log import log
 
 MAX_CELL = 1_000_000
 MAX_LINE = 20_000_000
+BLOCK = 2**19  # characters
 SAMPLE_BYTES = 2**16
 SAMPLE_LINES = 100
 ENCODINGS = ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
@@ -40,14 +42,28 @@ def read_delimited(path: Path, reading: Reading) -> Iterator[pd.DataFrame]:
     csv.field_size_limit(MAX_CELL)
     encoding = reading.encoding or detect_encoding(path)
     dialect = _dialect(path, encoding, reading)
-    lines = chain.from_iterable(
-        _standard_quotes(block, dialect) for block in _blocks(path, encoding)
-    )
-    for names, batch in grids.table(_rows(lines, dialect, reading), reading, path.name):
-        cells = pa.array(list(chain.from_iterable(batch)), pa.large_string())
+    blocks = _blocks(path, encoding)
+    block, skipped = next(blocks, ""), 0
+    names = plain_header(block, dialect) if reading.header and not reading.header_row else None
+    if names:
+        # The last block may end in a note, so it takes the careful way like any irregular one.
+        header, _, block = block.partition("\n")
+        for following in blocks:
+            frame = parse_block(block, names, dialect)
+            if frame is None:
+                block += following
+                break
+            yield frame
+            skipped += block.count("\n")
+            block = following
+        block, reading = f"{header}\n{block}", reading.but(header_row=1)
+
+    lines = chain.from_iterable(_standard_quotes(text, dialect) for text in chain([block], blocks))
+    rows = _rows(lines, dialect, reading, skipped)
+    for names, batch in grids.table(rows, reading, path.name, skipped):
+        cells = pa.array(batch, pa.list_(pa.large_string())).flatten()
         places = np.arange(len(cells)).reshape(-1, len(names)).T
-        columns = pa.table([cells.take(column) for column in places], names=names)
-        yield columns.to_pandas()
+        yield pa.table([cells.take(column) for column in places], names=names).to_pandas()
 
 
 def detect_encoding(path: Path) -> str | None:
@@ -81,8 +97,8 @@ def _blocks(
     line = 1
     try:
         with path.open(encoding=encoding or "utf-8", errors=errors) as file:
-            while block := file.read(SAMPLE_BYTES) + file.readline(longest):
-                if len(block) == SAMPLE_BYTES + longest:
+            while block := file.read(BLOCK) + file.readline(longest):
+                if len(block) == BLOCK + longest:
                     raise UserError(f"a line is longer than the limit of {longest:,} characters")
                 stray = not block.isascii() and _STRAY_BYTE.search(block)
                 if stray and not quiet:
@@ -164,7 +180,10 @@ def _doubled_quotes(line: str, dialect: dict[str, Any]) -> str:
     return doubled if _parses([doubled], dialect) else line
 
 
-def _rows(lines: Iterator[str], dialect: dict[str, Any], reading: Reading) -> Iterator[list[str]]:
+def _rows(
+    lines: Iterator[str], dialect: dict[str, Any], reading: Reading, skipped: int
+) -> Iterator[list[str]]:
+    """`skipped` lines of the file are missing from `lines`, after its header."""
     reader = csv.reader(lines, strict=True, **dialect)
     doubtful = reading.quoted is None and dialect["delimiter"] == "\t"
     done = 0  # lines
@@ -174,8 +193,9 @@ def _rows(lines: Iterator[str], dialect: dict[str, Any], reading: Reading) -> It
             joined = doubtful and reader.line_num > done + 1
             if joined and any("\n" in cell and "\t" in cell for cell in row):
                 raise UserError(
-                    f"quotes join lines {done + 1} to {reader.line_num} into one row, so set "
-                    "data.quoted=true if that is meant, or data.quoted=false if they are only text"
+                    f"quotes join lines {skipped + done + 1} to {skipped + reader.line_num} into "
+                    "one row, so set data.quoted=true if that is meant, or data.quoted=false if "
+                    "they are only text"
                 )
             done = reader.line_num
             yield row
@@ -183,4 +203,4 @@ def _rows(lines: Iterator[str], dialect: dict[str, Any], reading: Reading) -> It
         problem = "a stray quote; mend it, or set data.quoted=false if quotes are only text"
         if "limit" in str(error):
             problem = f"an unclosed quote or a cell beyond the limit of {MAX_CELL:,} characters"
-        raise UserError(f"line {done + 1} has {problem}") from None
+        raise UserError(f"line {skipped + done + 1} has {problem}") from None

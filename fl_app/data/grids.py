@@ -33,10 +33,13 @@ def batch_rows(columns: int) -> int:
 
 
 def table(
-    rows: Iterator[Row], reading: Reading, file: str
+    rows: Iterator[Row], reading: Reading, file: str, skipped: int = 0
 ) -> Iterator[tuple[list[str], list[Row]]]:
-    """The column names with each batch of the rows below them, all of one length."""
-    numbered = islice(enumerate(rows, 1), (reading.header_row or 1) - 1, None)
+    """The column names with each batch of the rows below them, all of one length.
+
+    `skipped` rows below the header have been read in another way.
+    """
+    numbered = islice(enumerate(rows, 1 + skipped), (reading.header_row or 1) - 1, None)
     top = list(islice((pair for pair in numbered if _is_row(pair[1])), TOP))
     if not top:
         return
@@ -47,7 +50,7 @@ def table(
         header, top = _split_header(top, reading, file)
     names = list(map(_name, header or range(len(top[0][1]))))
 
-    body = _Body(header, len(names))
+    body = _Body(header, len(names), skipped)
     batch = body.fitted(top)
     while more := list(islice(rows, batch_rows(len(names)))):
         fitted = more if body.is_plain(more) else body.fitted(enumerate(more, done + 1))
@@ -55,7 +58,7 @@ def table(
         if fitted and batch:  # the last batch stays here, as it may end in a note
             yield names, batch
         batch = fitted or batch
-    if body.rows > 1 and (body.ends_in_note or _is_total(batch[-1])):
+    if batch and body.rows > 1 and (body.ends_in_note or _is_total(batch[-1])):
         log.warning("%s: left out the last row, which is a note or holds totals", file)
         batch.pop()
         body.short -= body.ends_in_note
@@ -134,6 +137,14 @@ def without_second_header(frame: pd.DataFrame, reading: Reading, file: str) -> p
         )
     log.warning("%s: left out the row below the header, which holds units or names", file)
     return frame[1:].reset_index(drop=True)
+
+
+def starts_with_header(rows: list[Row]) -> bool:
+    """Whether the first of a table's top rows is its header, as it stands."""
+    first, *below = rows
+    if set(map(len, rows)) != {len(first)}:
+        return False
+    return _header_place(rows) == 0 and _is_row(first) and not _is_data(first, below)
 
 
 def _split_header(

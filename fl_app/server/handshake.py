@@ -130,7 +130,7 @@ def _trainers(federation: Federation, resumed: Agreement | None) -> dict[str, in
         return {name: resumed.trainers[name] for name in trainers}  # noised only once
     # A simulation may move to another number of nodes, unless cohorts are drawn per node.
     per_node = nodes.deployed or settings.dp.name == "client"
-    per_node = per_node or (settings.secure_sum and not settings.dp.on)
+    per_node = per_node or bool(settings.secure_sum and not settings.dp.on)
     if resumed and per_node and trainers != resumed.trainers:
         raise _other_nodes(resumed)
     training = [name for name, count in trainers.items() if count]

@@ -87,7 +87,7 @@ def _periods(dataset: Dataset, settings: Settings) -> list[slice]:
 
 def _by_entity(dataset: Dataset, settings: Settings) -> np.ndarray:
     """Under DP an entity stays within one split, with at most `dp.max_rows` of its rows."""
-    assert dataset.payments
+    assert dataset.payments and dataset.labelled is not None
     payments = dataset.payments.take(dataset.labelled)
     parts = split_by_hash(payments.entities, settings.split, settings.seed)
     if dataset.splits is not None or settings.split.is_declared:

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from datetime import datetime
+from unittest.mock import Mock
 
 import openpyxl
 import pandas as pd
@@ -12,7 +13,7 @@ import pytest
 
 from fl_app.config.compose import compose
 from fl_app.config.settings import Data, Reading
-from fl_app.data import events, sources
+from fl_app.data import delimited, events, sources
 from fl_app.data.files import find_files
 from fl_app.data.reading import read_chunks, read_table
 from fl_app.errors import UserError
@@ -206,3 +207,38 @@ def test_a_closed_pipe_gives_no_traceback():
     ended = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, check=False)
     os.close(writer)
     assert ended.stderr == b""
+
+
+ODD_LINES = [
+    *(
+        '7,"a, ""b""",x',
+        '7,"two\nlines",x',
+        '7,"say \\"hi\\"",x',
+        '7,5" nail,x',
+        "",
+        ",,",
+        "7,short",
+    ),
+    *("n,text,y", " ,b,x", '7,"stray" quote,x', "7,too,long,x", "7,NA,\0", "Total,,12", "(9 rows)"),
+]
+
+
+@pytest.mark.parametrize("odd", ODD_LINES)
+@pytest.mark.parametrize("after", [0, 500])
+def test_a_large_file_reads_the_same_by_arrow_as_row_by_row(tmp_path, monkeypatch, odd, after):
+    def outcome():
+        try:
+            return read(
+                tmp_path / "a.csv", "\n".join(["n,text,y", *usual, odd, *usual[:after], ""])
+            )
+        except UserError as error:
+            return pd.DataFrame([str(error)])
+
+    usual = [f'{number},"é, {number}",' for number in range(1000)]
+    parsed = Mock(wraps=delimited.parse_block)
+    monkeypatch.setattr(delimited, "BLOCK", 2000)
+    monkeypatch.setattr(delimited, "parse_block", parsed)
+    quickly = outcome()
+    assert parsed.call_count > 5
+    monkeypatch.setattr(delimited, "plain_header", lambda *_: None)
+    pd.testing.assert_frame_equal(quickly, outcome())
