@@ -143,16 +143,17 @@ def _says_yes_and_no(column: pd.Series) -> bool:
 def _kind(column: pd.Series, cells: np.ndarray) -> ColumnKind | None:
     """What most cells are, unless there are signs of codes."""
     filled = cells["kind"] != Kind.BLANK
-    column, cells = column[filled], cells[filled]
+    cells = cells[filled]
     if not len(cells):
         return None
     numbers = cells["value"][cells["kind"] == Kind.NUMBER]
     dates = cells["value"][cells["kind"] == Kind.DATE]
-    if column.dtype.kind in "fiu" and len(numbers) == len(cells):
+    are_measured = len(np.unique(numbers[numbers % 1 != 0])) > _FEW
+    if len(numbers) == len(cells) and (are_measured or column.dtype.kind in "fiu"):
         return _number_or_flag(numbers)
     if column.dtype.kind == "M":
         return "date"
-    spelled = texts(column).str.strip()
+    spelled = texts(column[filled]).str.strip()
     words = spelled[cells["kind"] == Kind.TEXT]
     if len(dates) > len(numbers):
         # Sort codes such as 20-10-15 show themselves by others such as 40-47-84.

@@ -36,7 +36,7 @@ def misfits(frame: pd.DataFrame, rows: Rows, roles: Data) -> dict[int, str]:
     """By position, a note on each row with a cell that its column cannot hold."""
     notes: dict[int, list[str]] = {}
     for contract in roles.contracts:
-        if contract.kind not in _EXPECTED or not contract.known or contract.key not in rows.inputs:
+        if contract.kind not in _EXPECTED or not contract.known or not rows.has_cells(contract.key):
             continue
         cells = rows[contract.key]
         words = cells["kind"] == Kind.TEXT.value

@@ -9,7 +9,7 @@ from fl_app.data.values import text_of
 from fl_app.errors import UserError
 from fl_app.inference.contributions import contributions, reads_text
 from fl_app.inference.model import Model
-from fl_app.tasks.encoders.cells import CELL, Kind
+from fl_app.tasks.encoders.cells import Kind
 from fl_app.tasks.task import Rows
 
 MOST_REASONS = 100
@@ -64,7 +64,7 @@ class _Values:
         """Each row's value as it was written or computed, "" for a blank, or None if unknown."""
         rows = self._rows
         spelled: list[str | None] = [None] * len(rows)
-        if key in rows.inputs and rows.inputs[key].dtype == CELL:
+        if rows.has_cells(key):
             shown = {Kind.BLANK: "", Kind.NUMBER: "{:.6g}"}
             cells = rows[key].tolist()
             spelled = [

@@ -45,7 +45,7 @@ def misread(frame: pd.DataFrame, rows: Rows, data: Data) -> Iterator[str]:
     names = {column_key(name): name for name in frame.columns}
     declared = set(map(column_key, data.categories))
     for contract in data.contracts:
-        if contract.key not in rows.inputs or contract.key in declared:
+        if not rows.has_cells(contract.key) or contract.key in declared:
             continue
         name, kinds = names[contract.key], rows[contract.key]["kind"]
         words = rows.positions[kinds == Kind.TEXT]

@@ -31,6 +31,7 @@ _NAME = re.compile(
     rf"({_OWNER})( ?({_NUMBER}|name))?|({_ROW}) ?({_NUMBER})|(first|last|full|given|sur) ?name"
     r"|id|uuid|guid|name|pan|iban|ssn|e ?mail( address)?|(tele)?phone( number)?|street( address)?"
 )
+_DECIMAL = re.compile(r"-?[0-9]+[.,][0-9]*[1-9][0-9]*")
 _ENDS_AS_ID = re.compile(r".*\b(id|no|nr|num|number|ref|index)")
 _PERSONAL = (
     r"[2-6][0-9]{3}(?:[ -]?[0-9*xX]){8,14}[0-9]"  # a card number, perhaps masked
@@ -103,6 +104,9 @@ def is_named_as_identifier(name: str) -> bool:
 
 def is_identifier(column: pd.Series) -> bool:
     """Whether a column says which person, card or row it is."""
+    has_decimals = all(_DECIMAL.fullmatch(str(cell)) for cell in column.array[:5])
+    if has_decimals and not is_named_as_identifier(str(column.name)):  # as most of a wide table's
+        return False
     sample = column.iloc[:: len(column) // _SAMPLE + 1].dropna()
     if sample.dtype.kind in "Mb" or (sample.dtype.kind == "f" and (sample % 1).any()):
         return False

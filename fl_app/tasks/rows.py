@@ -6,6 +6,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from fl_app.data.cells import CELL
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -27,6 +29,10 @@ class Rows:
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.inputs[name] if self.picked is None else self.inputs[name][self.picked]
+
+    def has_cells(self, key: str) -> bool:
+        """Whether the input of this name is a column's typed cells."""
+        return key in self.inputs and self.inputs[key].dtype == CELL
 
     def labelled(self) -> Self:
         """The rows that have a label."""

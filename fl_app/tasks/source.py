@@ -135,7 +135,7 @@ def _with_blanks(data: Data, rows: Rows) -> Data:
     """A marker such as `n/a` stands for a blank only in a column that training saw blanks in."""
     contracts = []
     for contract in data.contracts:
-        cells = rows.inputs.get(contract.key)
+        cells = rows.inputs[contract.key] if rows.has_cells(contract.key) else None
         blanks = cells is None or bool((cells["kind"] == Kind.BLANK).any())
         contracts.append(contract.but(blanks=blanks))
     return data.but(contracts=tuple(contracts))

@@ -63,6 +63,13 @@ def test_a_stray_label_adds_no_class(tmp_path):
     assert len(population(tmp_path, a=labels + ["hm"] * 9).dataset.classes) == 3
 
 
+def test_under_dp_one_row_does_not_decide_what_minus_one_means(tmp_path):
+    private = "dp=record", "data.classes=0,1"
+    assert len(population(tmp_path, *private, a=[-1, 1] * 9).rows) == 18
+    with pytest.raises(UserError, match=r"data\.relabel"):
+        population(tmp_path, *private, a=[-1, 1] * 9 + [0])
+
+
 def test_codes_in_one_file_are_codes_in_all(tmp_path):
     (tmp_path / "a.csv").write_text("zip,y\n10115,0\n20095,1\n")
     (tmp_path / "b.csv").write_text("zip,y\n10115,0\n01067,1\n")

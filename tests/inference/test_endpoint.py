@@ -18,6 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import fl_app
 from fl_app.inference.endpoint.description import MOST_BYTES
+from fl_app.inference.endpoint.service import BadRow, Service
 
 DATA = Path(__file__).parents[2] / "data"
 TOKEN = "a token for this test"
@@ -220,3 +221,31 @@ def test_a_token_is_asked_for_and_a_swap_drops_no_request(runs, rows, tmp_path):
             time.sleep(1.5)
             new.model.save(tmp_path / "model")
             assert list(dict.fromkeys(seen.result())) == expected
+
+
+def test_history_outlasts_a_swap_and_leaves_out_a_refused_request(runs, tmp_path):
+    model, rows = fl_app.load(runs["cards"]), as_rows(payments().drop(columns="fraud"))
+    model.model.save(tmp_path / "model")
+    service = Service(tmp_path, (), {}, None)
+    before = service.loaded
+    service.predict(rows[:300], 0)
+    with pytest.raises(BadRow, match="row 1: amount"):
+        service.predict([rows[300], rows[301] | {"amount": "abc"}], 0)
+    model.model.save(tmp_path / "model")
+    service.swap_if_changed()
+    assert service.loaded is not before
+    service.label([rows[0] | {"fraud": 1}])
+    found = pd.DataFrame(service.predict(rows[300:], 0))["p_1"]
+    np.testing.assert_allclose(found, model.predict(rows)["p_1"][300:], atol=1e-6)
+
+
+def test_a_vector_is_sent_as_a_list(tmp_path):
+    x = np.random.default_rng(0).normal(size=(300, 3))
+    frame = pd.DataFrame({"x": x.tolist(), "size [m]": x[:, 0], "y": x[:, 1] > 0})
+    run = fl_app.train("data.label=y", "rounds=3", f"output={tmp_path / 'run'}", data=frame)
+    service, rows = Service(run.folder, (), {}, None), as_rows(frame[:2])
+    found = pd.DataFrame(service.predict(rows, 0))["p_true"]
+    np.testing.assert_allclose(found, fl_app.load(run).predict(frame[:2])["p_true"])
+    for name in "x", "size [m]":
+        with pytest.raises(BadRow, match="missing"):
+            service.predict([{key: rows[0][key] for key in rows[0] if key != name}], 0)

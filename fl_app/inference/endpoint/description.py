@@ -1,5 +1,6 @@
 """The columns that a model takes and gives, as JSON Schema for the OpenAPI description."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from fl_app.inference.scorer import Scorer
 
 MOST_ROWS = 1000  # of one request
 MOST_BYTES = 2**22
+_PLACE_IN_VECTOR = re.compile(r"\[[0-9]+\]$")
 _NEEDED_ROLES = ("case", "activity", "order", "entity", "counterparty", "amount")
 _TYPES = {
     "number": ["number", "string", "null"],
@@ -25,9 +27,8 @@ def input_columns(scorer: Scorer) -> dict[str, bool]:
     if roles.time and not (roles.raw or roles.order):
         needed.append(roles.time)
     needed += roles.texts
-    # An event need not repeat an attribute, and a vector stands for all of x[0], x[1] and so on.
-    columns = dict.fromkeys(roles.attributes, False)
-    columns |= {name: not name.endswith("]") for name in needed if name}
+    columns = dict.fromkeys(roles.attributes, False)  # an event need not repeat them
+    columns |= {_PLACE_IN_VECTOR.sub("", name): True for name in needed if name}
     own_names = {column_key(new): old for old, new in scorer.reading.rename}
     lacking = set(map(column_key, scorer.reading.lacks))
     return {
@@ -35,6 +36,12 @@ def input_columns(scorer: Scorer) -> dict[str, bool]:
         for name, required in columns.items()
         if column_key(name) not in lacking
     }
+
+
+def vector_columns(scorer: Scorer) -> set[str]:
+    """The columns that hold a list of numbers, which the model knows as x[0], x[1] and so on."""
+    parts = filter(_PLACE_IN_VECTOR.search, scorer.roles.columns)
+    return {_PLACE_IN_VECTOR.sub("", name) for name in parts}
 
 
 def rows_schema(scorer: Scorer) -> dict[str, Any]:
@@ -45,6 +52,8 @@ def rows_schema(scorer: Scorer) -> dict[str, Any]:
     for name in columns:
         kind = kinds.get(column_key(name), "")
         properties[name] = {"type": _TYPES.get(kind, _ANY_CELL), "description": kind}
+    for name in vector_columns(scorer):
+        properties[name] = {"type": "array", "items": {"type": "number"}}
     required = [name for name in columns if columns[name]]
     row = {"type": "object", "properties": properties, "required": required}
     return {"type": "array", "items": row, "maxItems": MOST_ROWS}

@@ -15,7 +15,7 @@ from fl_app.data.reading import read_chunks
 from fl_app.data.values import text_of
 from fl_app.errors import UserError
 from fl_app.inference.drift import RecentDrift
-from fl_app.inference.endpoint.description import input_columns
+from fl_app.inference.endpoint.description import input_columns, vector_columns
 from fl_app.inference.history import History, history_for
 from fl_app.inference.predictor import Predictor, model_folder
 from fl_app.inference.scorer import Results, Scorer, Table
@@ -43,6 +43,7 @@ class Loaded:
     predictor: Predictor
     scorer: Scorer
     columns: dict[str, bool]  # see `input_columns`
+    vectors: set[str]
     history: History | None
     drift: RecentDrift
 
@@ -130,7 +131,9 @@ class Service:
             for frame in read_chunks(self._history_file, scorer.reading, _HISTORY_AT_ONCE):
                 history.remember(frame, self._history_file.name)
         drift = RecentDrift(predictor.model.spec)
-        return Loaded(predictor, scorer, input_columns(scorer), history, drift)
+        return Loaded(
+            predictor, scorer, input_columns(scorer), vector_columns(scorer), history, drift
+        )
 
 
 def _reads_alike(one: Scorer, other: Scorer) -> bool:
@@ -154,8 +157,15 @@ def _table(loaded: Loaded, rows: list[Any]) -> Table:
         for name in loaded.columns:
             if name not in row:
                 raise BadRow(number, name, f"{name}: it is missing; a blank is written null")
-            if not _is_one_value(row[name]):
+            if name in loaded.vectors:
+                if not (isinstance(row[name], list) and all(map(_is_one_value, row[name]))):
+                    raise BadRow(number, name, f"{name}: it must be a list of numbers")
+            elif not _is_one_value(row[name]):
                 raise BadRow(number, name, f"{name}: it must be one number, Unicode text or null")
+        # Other columns, such as the label or the client, go along if they can be read at all.
+        for name in row.keys() - loaded.columns.keys():
+            if not (_is_one_value(name) and _is_one_value(row[name])):
+                del row[name]
         complete.append(row)
     return loaded.predictor.table(complete)[0]
 
