@@ -6,6 +6,7 @@ import time
 from itertools import count
 
 import numpy as np
+import pandas as pd
 import pytest
 
 pytestmark = pytest.mark.deploy
@@ -90,6 +91,13 @@ def inflict(fault, operator, chance):
         operator.run.process.wait(120)
 
 
+def losses(deployment, output):
+    """Of every round, since the model is only that of the best one."""
+    return pd.read_csv(deployment.server.folder / output / "metrics.csv")[
+        "validation_loss"
+    ].tolist()
+
+
 @pytest.mark.parametrize("model", MODELS)
 def test_twenty_faults_change_nothing_and_no_run_falls_silent(deployment, model):
     deployment.train(*MODELS[model], "dp=none", f"output={model}").finish()
@@ -107,6 +115,7 @@ def test_twenty_faults_change_nothing_and_no_run_falls_silent(deployment, model)
     operator.run.finish()
     for output in [*operator.completed, operator.output]:
         assert np.array_equal(deployment.weights(output), deployment.weights(model))
+        assert losses(deployment, output) == losses(deployment, model)
     for machine in deployment.machines.values():
         latest = machine.folder / "kit" / "latest"
         assert np.array_equal(deployment.weights(latest), deployment.weights(model))

@@ -172,4 +172,4 @@ class _Follower:
             raise RunLost(f"The SuperLink did not start the run within {_START_SECONDS} s.")
         if now > self._heard_at + _REMINDER_SECONDS:
             self._heard_at = now
-            log_event(f"The run is still {run.status}.")
+            log_event(f"No news for {_REMINDER_SECONDS} s; the run is {run.status}.")
