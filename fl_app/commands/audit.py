@@ -21,6 +21,7 @@ DEFAULTS = {"dp": "", "dp.epsilon": "1,4,16", "secure_sum": "true"}
 
 
 def main(arguments: list[str]) -> None:
+    """Run the audit, show its overview and write its report."""
     invocation = parse(arguments)
     if invocation.multirun:
         raise UserError("audit has no -m; it takes a list of budgets, as in dp.epsilon=1,4.")
@@ -43,7 +44,8 @@ def main(arguments: list[str]) -> None:
 
 def protections(invocation: Invocation) -> list[Settings]:
     """The settings with no protection, with the secure sum, and at each epsilon."""
-    shared, chosen = [], dict(DEFAULTS)
+    shared = []
+    chosen = dict(DEFAULTS)
     for override in invocation.overrides:
         key, _, value = override.partition("=")
         if key in chosen:
@@ -66,15 +68,12 @@ def protections(invocation: Invocation) -> list[Settings]:
     kind = kinds[0] if kinds else _default_dp(plain)
     # A deployment insists on the secure sum under dp=client.
     masked = "true" if kind == "client" else chosen["secure_sum"]
-    private = {  # the first alone points out unused settings
-        settings(f"dp={kind}", f"dp.epsilon={epsilon}", f"secure_sum={masked}", quiet=place > 0)
-        for place, epsilon in enumerate(epsilons)
-    }
-    return [
-        plain,
-        settings("secure_sum=true"),
-        *sorted(private, key=lambda s: -(s.dp.epsilon or 0)),
-    ]
+    private = set()
+    for place, epsilon in enumerate(epsilons):
+        protection = f"dp={kind}", f"dp.epsilon={epsilon}", f"secure_sum={masked}"
+        private.add(settings(*protection, quiet=place > 0))  # unused settings are named once
+    weakest_first = sorted(private, key=lambda run: run.dp.epsilon or 0, reverse=True)
+    return [plain, settings("secure_sum=true"), *weakest_first]
 
 
 def _default_dp(plain: Settings) -> str:
