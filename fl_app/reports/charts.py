@@ -42,7 +42,7 @@ def learning_chart(
                 level = float(np.mean(curves))
                 drawn.axes.axhline(level, color=COLOUR[arm], label=ARMS[arm], **_DASHED)
                 continue
-            _plot_by_round(drawn.axes, curves[0], color=COLOUR[arm], label=ARMS[arm], zorder=3)
+            _plot_by_round(drawn.axes, curves[0], **_style(arm))
             for curve in curves[1:]:
                 _plot_by_round(drawn.axes, curve, color=COLOUR[arm], lw=0.9, alpha=0.3)
         drawn.axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -100,7 +100,12 @@ def _plot_by_round(axes: Axes, curve: np.ndarray, **style: Any) -> None:
 
 
 def _style(arm: str) -> dict[str, Any]:
-    return {"color": COLOUR[arm], "label": ARMS[arm], "zorder": 3 if arm == "federated" else 2}
+    style = {"color": COLOUR[arm], "label": ARMS[arm], "zorder": 3}
+    if arm == "federated":
+        return style | {"zorder": 4}
+    if arm == "centralized":  # often the very same line, so it is dotted and on top
+        return style | {"zorder": 5, "dashes": (1.5, 2)}
+    return style
 
 
 def _roc(curves: Curves, positive: str) -> Chart:
