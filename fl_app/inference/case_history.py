@@ -172,7 +172,7 @@ def _event_keys(frame: Table, roles: Data, where: str) -> pd.MultiIndex:
 
 def _with_carried(events: list[Event], roles: Data) -> Event:
     """The last of the events, with each blank attribute filled from the latest that has it."""
-    carried = {}
+    carried: Event = {}
     for event in events:
         carried |= {name: event[name] for name in roles.attributes if text_of(event[name])}
     return events[-1] | carried

@@ -100,7 +100,8 @@ def suggestions(sample: Sample, data: Data) -> Iterator[str]:
     events, without = sample.events, _held_out_loss(sample, np.zeros(len(sample.events), int))
     seen = [sample.cells(name, data) for name in data.attributes[:_COLUMNS]]
     partitions = {pd.factorize(codes(cells))[0].tobytes() for cells in seen if cells is not None}
-    of_events, of_cases = {}, {}
+    of_events: dict[str, float] = {}
+    of_cases: dict[str, float] = {}
     for name in unused[:_COLUMNS]:
         cells = sample.cells(name, data)
         # A further date is often a plan or a deadline that was changed later.
