@@ -9,10 +9,12 @@ import torch
 from scipy import optimize
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 from sklearn.utils.class_weight import compute_sample_weight
 
 import fl_app
 from fl_app.config.compose import compose
+from fl_app.data import generated
 from fl_app.data.splits import Split
 from fl_app.learners.linear import lbfgs
 from fl_app.learners.linear.lbfgs import Search
@@ -174,3 +176,23 @@ def test_the_search_recovers_from_steps_that_are_far_too_long():
 )
 def test_a_mistake_is_named(cli, table, setting, reason):
     assert reason in cli("train", *table, setting, fails=True)
+
+
+@pytest.mark.parametrize("protection", ["dp=none", "dp=record"])
+def test_sites_with_their_own_texts_each_end_with_a_model(
+    federate, recorder, tmp_path, monkeypatch, protection
+):
+    monkeypatch.setattr("fl_app.node.handler.print_log", lambda: None)
+    frame, _ = generated.demo("spam", 1200)
+    configs = []
+    for number in range(3):
+        folder = tmp_path / f"site-{number}"
+        frame[number::3].to_csv(f"{folder}.csv", index=False)
+        roles = {"data.path": f"{folder}.csv", "data.label": "label", "data.text": "text"}
+        configs.append({"name": folder.name, "folder": str(folder), "require-dp": False, **roles})
+    run = "task=spam", "runtime=deployment", protection, "rounds=10", "task.buckets=65536"
+    outcome = federate(*run, grid=recorder(3, configs))
+    assert outcome.result["secure_sum"] and outcome.result["model_at"] == outcome.result["sites"]
+    [kept] = (tmp_path / "site-0" / "runs").iterdir()
+    scores = fl_app.load(kept).predict(frame[["text"]])["p_spam"]
+    assert roc_auc_score(frame["label"] == "spam", scores) > 0.8
