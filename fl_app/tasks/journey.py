@@ -1,7 +1,5 @@
 """The event-log task: from an event and those before it, what follows, how it ends, or when."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from pydantic import ConfigDict
@@ -75,7 +73,7 @@ class Journey(EventEncoder):
 
     def rows(self, frame: pd.DataFrame, data: Data, where: str) -> Rows:
         events = read_events(frame, data, where)
-        # The cut-off is that of the training file.
+        # `data.cutoff` was that of the training file, so it does not apply here.
         return self._rows(frame, events, self._open(events, None, self.find_open), data, where)
 
     def training_rows(self, frame: pd.DataFrame, data: Data, where: str, private: bool) -> Rows:
@@ -85,7 +83,9 @@ class Journey(EventEncoder):
         if unusable > 0:
             log.warning(
                 "%s: %s of %s rows have no case, activity or order and are left out.",
-                *(where, unusable, len(frame)),
+                where,
+                unusable,
+                len(frame),
             )
         find = self.find_open and not private
         is_open = self._open(events, data.cutoff, find)
@@ -117,25 +117,28 @@ class Journey(EventEncoder):
         if self.inputs != "basic":
             inputs |= time_inputs(events)
 
-        answers: Any
+        answers, extras = self._answers(frame, events, is_open, data, where)
+        return Rows(inputs | extras, answers, events.keys, events.positions, events.cases, names)
+
+    def _answers(
+        self, frame: pd.DataFrame, events: EventLog, is_open: np.ndarray, data: Data, where: str
+    ) -> tuple[pd.Categorical, dict[str, np.ndarray]]:
+        """Each event's label, and further entries of `Rows.inputs` that are no features."""
         if self.predict == "next":
-            answers = labels.next_activities(events, is_open)
-            if self.inputs != "basic":  # for the map
-                inputs[DURATION] = events.waits
-        elif self.predicts_time:
+            for_the_map = {} if self.inputs == "basic" else {DURATION: events.waits}
+            return labels.next_activities(events, is_open), for_the_map
+        if self.predicts_time:
             to_next = self.predict == "time_to_next"
             days = events.waits if to_next else labels.remaining_times(events, is_open)
-            inputs[DURATION], answers = days, durations.spans(days)
-        elif self.outcome:
-            answers = labels.reaches(events, is_open, self.outcome, self.ends)
-            inputs[SETTLED] = labels.settled(events, self.outcome, self.ends)
-        else:
-            given = labels_of(frame, data, where)[events.positions]
-            answers = labels.case_labels(events, is_open, given, self.ends)
-        return Rows(inputs, answers, events.keys, events.positions, events.cases, names)
+            return durations.spans(days), {DURATION: days}
+        if self.outcome:
+            settled = labels.settled(events, self.outcome, self.ends)
+            return labels.reaches(events, is_open, self.outcome, self.ends), {SETTLED: settled}
+        given = labels_of(frame, data, where)[events.positions]
+        return labels.case_labels(events, is_open, given, self.ends), {}
 
     def _open(self, events: EventLog, cutoff: str | None, find: bool) -> np.ndarray:
-        """(cases,): whether each case is still running. Only to `find` them do we compare cases."""
+        """(cases,): whether each case is still running. `find` allows a look at the others."""
         if self.ends:
             return open_cases.without_end(events, self.ends)
         find = find and len(events.lasts) >= _FEWEST_CASES
@@ -147,6 +150,7 @@ class Journey(EventEncoder):
         return open_cases.recently_active(events, exported, self.idle_days or _IDLE_DAYS)
 
     def _check(self, events: EventLog, data: Data, where: str) -> None:
+        """Refuse a log that cannot answer the question, and point out mistyped activities."""
         if not len(events):
             return
         distinct = len(events.activities.categories)

@@ -150,14 +150,15 @@ class EventEncoder(TableTask):
         if self.inputs != "sequence":
             blocks += [f"activity {back} back" for back in range(1, self.history)]
         activities = len(self.vocabulary(schema))
+        counts = ["activities so far"] if self.inputs == "full" else []
         return [
             *columns[:numbers],
             "events so far",
             *time_numbers,
             *columns[numbers:],
-            *(name for name in blocks for _ in range(activities)),
+            *np.repeat(blocks, activities).tolist(),
             *time_indicators,
-            *(["activities so far"] * activities if self.inputs == "full" else []),
+            *np.repeat(counts, activities).tolist(),
         ]
 
     def unseen(self, rows: Rows, schema: Schema) -> tuple[int, int]:
@@ -175,6 +176,7 @@ class EventEncoder(TableTask):
         return Vocabulary(keys, other=int(keys.searchsorted(hash_activities([OTHER])[0])))
 
     def _events(self, rows: Rows, schema: Schema, history: int) -> Events:
+        """The rows' own features, with indicators for their last `history` activities."""
         agreed, positions = Agreed.of(schema), np.minimum(rows[POSITION], inputs.WINDOW)
         latest = rows[HISTORY][:, :history]
         parts = [inputs.activity_features(latest, positions, self.vocabulary(schema))]
