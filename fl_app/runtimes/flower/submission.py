@@ -68,6 +68,7 @@ def _submitted(settings: Settings, **more_config: int) -> Iterator["_Follower"]:
     try:
         with exit_on_sigterm(), connection.open() as control:
             run_id = control.start(bundle.build(), config, connection.federation)
+            log_event(f"The SuperLink at {connection.address} has taken the run.")
             yield _Follower(connection, control, run_id, deployed=True)
     except RunLost:
         connection.check_disk()  # the likeliest reason why the SuperLink gives no better one
