@@ -30,13 +30,15 @@ SKEWED = "num_clients=5", "partition=dirichlet"
 def test_the_default_model(federate, real_data, data, metric, least):
     run = [setting.format(real_data) for setting in data.split()]
     results = [federate(*run, *SKEWED, f"seed={seed}").result for seed in range(3)]
-    assert np.mean([result["test"][metric] for result in results]) >= least
+    mean = np.mean([result["test"][metric] for result in results])
+    print(f"{data}: {metric} {mean:.3f}")
+    assert mean >= least
 
 
 @pytest.mark.parametrize(
     ("model", "least"), [("linear", 0.885), pytest.param("pretrained", 0.91, marks=ON_REQUEST)]
 )
-def test_77_classes_on_their_published_test_file(cli, real_data, model, least):
+def test_77_classes_on_their_published_test_file(cli, capsys, real_data, model, least):
     run = f"data.path={real_data}/banking77_train.csv", "data.label=category", "data.text=text"
     test = pd.read_csv(real_data / "banking77_test.csv")
     accuracies = []
@@ -44,4 +46,6 @@ def test_77_classes_on_their_published_test_file(cli, real_data, model, least):
         cli("train", *run, f"model={model}", *SKEWED, f"seed={seed}", f"output={seed}")
         predicted = fl_app.load(str(seed)).predict(test[["text"]])["prediction"]
         accuracies.append((predicted.str.lower() == test["category"].str.lower()).mean())
+    with capsys.disabled():
+        print(f"{model}: accuracy {np.mean(accuracies):.3f}")
     assert np.mean(accuracies) >= least
