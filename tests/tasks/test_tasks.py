@@ -68,7 +68,7 @@ def test_time_and_group_decide_the_split_and_are_not_features(load):
     days = pd.date_range("2024-01-01", periods=200).strftime("%d.%m.%Y")
     frame = pd.DataFrame({"day": days, "who": np.arange(200) % 40, "x": np.arange(200) / 7})
     frame["y"] = np.arange(200) % 2
-    by_time = load(frame, "data.label=y", "data.time=day", "data.drop=who")
+    by_time = load(frame, "data.label=y", "data.time=day", "data.drop=who", "data.raw=true")
     assert sorted(positions(by_time, Split.TEST)) == list(range(160, 200))
     by_group = load(frame, "data.label=y", "data.group=who", "data.drop=day")
     assert sum(len(set(positions(by_group, part) % 40)) for part in Split) == 40
@@ -223,7 +223,9 @@ def test_numbers_can_be_categories(cli):
 
 def test_a_column_may_have_hundreds_of_categories(federate, tmp_path):
     shops = np.arange(6000) % 400
-    frame = pd.DataFrame({"shop": [f"s{n}" for n in shops], "x": np.arange(6000), "y": shops % 2})
+    frame = pd.DataFrame(
+        {"shop": [f"s{n}" for n in shops], "x": np.arange(6000) / 7, "y": shops % 2}
+    )
     frame.to_csv(tmp_path / "a.csv", index=False)
     outcome = federate(f"data.path={tmp_path / 'a.csv'}", "data.label=y", "rounds=1")
     assert len(outcome.model.spec.agreed.encoder["columns"][0]["levels"]) > 380

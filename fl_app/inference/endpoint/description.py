@@ -48,7 +48,7 @@ def rows_schema(scorer: Scorer) -> dict[str, Any]:
     """Of a request's body."""
     kinds = {contract.key: contract.kind or "" for contract in scorer.roles.contracts}
     columns = input_columns(scorer)
-    properties = {}
+    properties: dict[str, Any] = {}
     for name in columns:
         kind = kinds.get(column_key(name), "")
         properties[name] = {"type": _TYPES.get(kind, _ANY_CELL), "description": kind}

@@ -146,7 +146,7 @@ def _reads_alike(one: Scorer, other: Scorer) -> bool:
 def _table(loaded: Loaded, rows: list[Any]) -> Table:
     """The rows with the model's own names for their columns, which each row must have."""
     names = {column_key(name): name for name in loaded.columns}
-    optional = {name: None for name, required in loaded.columns.items() if not required}
+    optional: Row = {name: None for name, required in loaded.columns.items() if not required}
     complete = []
     for number, row in enumerate(rows):
         if isinstance(row, str) and loaded.scorer.roles.text and len(names) == 1:
