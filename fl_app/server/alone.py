@@ -30,9 +30,10 @@ from fl_app.tasks.payments.risk import RiskTable
 from fl_app.tasks.population import Population
 from fl_app.tasks.task import Schema, build
 
-CAP = 300  # rounds of a network that trains until validation stops improving
+CAP = 300  # rounds of a model that trains until validation stops improving
 PATIENCE = 10  # rounds without a better validation metric
 _PATIENCE_ROWS = 1_000_000  # or this much training, which a large file reaches sooner
+_BLIND_ROUNDS = 50  # of trees or a linear model without validation rows
 _NAME = "alone"
 
 
@@ -107,7 +108,7 @@ def best_recipe(settings: Settings, population: Population, schema: Schema) -> F
 def fine_tune(settings: Settings, population: Population, model: Model) -> Fit:
     """The model trained further, for as long as the party's validation rows show a gain."""
     rows = max(1, len(population.span(Split.TRAIN)))
-    usual = until_no_gain(learner_class(settings).recipes_alone(settings, rows)[0], rows)
+    usual = learner_class(settings).recipes_alone(settings, rows)[0]
     usual = usual.but(patience=min(usual.patience or PATIENCE, PATIENCE))
     return train(usual, population, model.spec.agreed, model)
 
@@ -175,11 +176,11 @@ def initial_model(settings: Settings) -> Model | None:
 def until_no_gain(settings: Settings, rows: int) -> Settings:
     """With the rounds and patience of a party that trains until validation stops improving.
 
-    A network's rounds are few only because a federation's cost time. Other learners keep theirs.
+    A federation's rounds are few because each is an exchange, which a party alone does not need.
     """
-    if not settings.model.is_network:
-        return settings
-    patience = min(PATIENCE, math.ceil(_PATIENCE_ROWS / max(1, rows)))
+    patience = settings.patience or PATIENCE
+    if settings.model.is_network:
+        patience = min(PATIENCE, math.ceil(_PATIENCE_ROWS / max(1, rows)))
     return settings.but(rounds=max(CAP, settings.rounds), patience=patience)
 
 
@@ -188,10 +189,11 @@ def _limit(settings: Settings, population: Population, continues: bool) -> int:
         return 0
     if len(population.span(Split.VALIDATION)):
         return settings.rounds
-    # Nothing can show a change for the better, or tell a network when to stop.
+    # Nothing can show a change for the better, or say when to stop.
     if continues:
         return 0
-    return (settings.patience or PATIENCE) if settings.model.is_network else settings.rounds
+    rounds = (settings.patience or PATIENCE) if settings.model.is_network else _BLIND_ROUNDS
+    return min(rounds, settings.rounds)
 
 
 def _varying_columns(population: Population) -> tuple[str, ...]:

@@ -30,7 +30,8 @@ def site_options(shard: Shard, federated: Model) -> Options:
     candidates = candidates_alone(settings, len(shard.plan.schema.classes))
     candidates = [until_no_gain(candidate, rows) for candidate in candidates]
     own = train_alone(candidates, population, shard.plan.schema)
-    return Options.of(settings, population, model_for_site(shard, federated), own)
+    tuning = until_no_gain(settings, rows)
+    return Options.of(tuning, population, model_for_site(shard, federated), own)
 
 
 def scorecard(options: Options) -> dict[str, Any]:

@@ -38,8 +38,9 @@ def federation(setup: Setup) -> list[Entry]:
     )
     entries = [federated]
     for client in shared.clients:
-        own = _train_alone(plain, client, outcome.model)
-        options = Options.of(settings, shared.party(client), models[client], own)
+        own = _train_alone(setup, plain, client, outcome.model)
+        tuning = setup.for_one_client(settings, len(shared.span(Split.TRAIN, client)))
+        options = Options.of(tuning, shared.party(client), models[client], own)
         by_origin = {FINE_TUNED: _enter(shared, "fine_tuned", client, options.fits[FINE_TUNED])}
         if own:
             by_origin[ALONE] = _enter(plain, "local", client, own)
@@ -66,11 +67,11 @@ def centralized(setup: Setup) -> list[Entry]:
     return [_enter(trial, "centralized", None, fit)]
 
 
-def _train_alone(trial: Trial, client: int, federated: Model) -> Fit | None:
+def _train_alone(setup: Setup, trial: Trial, client: int, federated: Model) -> Fit | None:
     rows = len(trial.span(Split.TRAIN, client))
-    # The run's own model has the comparison's rounds and patience already.
     chosen, *others = candidates_alone(trial.settings, len(federated.spec.agreed.classes))
-    candidates = [chosen, *(alone.until_no_gain(other, rows) for other in others)]
+    candidates = [setup.for_one_client(chosen, rows)]
+    candidates += [alone.until_no_gain(other, rows) for other in others]
     return alone.train_alone(candidates, trial.party(client), federated.spec.agreed)
 
 

@@ -19,7 +19,7 @@ from fl_app.folder import choose_folder
 from fl_app.inference.model import ModelSpec
 from fl_app.log import log
 from fl_app.randomness import generator
-from fl_app.server.alone import CAP, PATIENCE
+from fl_app.server.alone import CAP, PATIENCE, until_no_gain
 from fl_app.studies.compare.entries import MAX_ALONE
 from fl_app.tasks.population import Population, load_population
 
@@ -37,6 +37,7 @@ class Setup:
     classes: tuple[str, ...]
     alone: tuple[int, ...]  # the clients that train alone
     folder: Path
+    is_capped: bool  # whether the user has set the rounds of the chosen model in every arm
     saves_models: bool = False  # whether this seed's best model of each client is kept
 
     @classmethod
@@ -63,14 +64,14 @@ class Setup:
         federated, plain = chosen.but(**shared), plain.but(**shared)
         sizes = np.diff(population.bounds[Split.TRAIN])
         given = by_key(overrides)
+        is_capped = not chosen.dp.on and ("rounds" in given or "experiment" in given)
         if plain.model.is_network:
-            is_capped = not chosen.dp.on and ("rounds" in given or "experiment" in given)
-            plain = _until_no_gain(plain, sizes[sizes > 0], is_capped, "patience" in given)
+            plain = _network_schedule(plain, sizes[sizes > 0], is_capped, "patience" in given)
         if plain.model.is_network and not chosen.dp.on:
             stretched = (plain.patience or 0) * _stretch(plain, len(sizes[sizes > 0]))
             federated = plain.but(patience=max(stretched, chosen.patience or 0))
         alone = _sample(population, np.flatnonzero(sizes), chosen.seed)
-        return cls(federated, plain, classes, alone, folder, not population.artificial)
+        return cls(federated, plain, classes, alone, folder, is_capped, not population.artificial)
 
     @property
     def population(self) -> Population:
@@ -90,6 +91,11 @@ class Setup:
             plain=self.plain.but(seed=seed),
             saves_models=self.saves_models and seed == self.plain.seed,
         )
+
+    def for_one_client(self, settings: Settings, rows: int) -> Settings:
+        """The chosen model's settings at a client with so many training rows."""
+        is_scheduled = settings.model.is_network and not settings.dp.on
+        return settings if self.is_capped or is_scheduled else until_no_gain(settings, rows)
 
     def best_folder(self, client: int) -> Path:
         """Where a client's best model goes. A client's name may be no valid name of a folder."""
@@ -142,7 +148,7 @@ def _classes(settings: Settings, population: Population) -> tuple[str, ...]:
     return rarer_last(classes, np.bincount(labels[labels >= 0], minlength=2))
 
 
-def _until_no_gain(
+def _network_schedule(
     settings: Settings, sizes: np.ndarray, is_capped: bool, has_patience: bool
 ) -> Settings:
     """A network's rounds and patience, for clients with these numbers of training rows."""
