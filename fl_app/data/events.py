@@ -49,6 +49,11 @@ def standard_roles(frame: pd.DataFrame, data: Data, where: str) -> Data:
     return data
 
 
+def has_standard_names(frame: pd.DataFrame) -> bool:
+    """Whether the case and the activity need no setting."""
+    return bool(_standard_column(frame, "case") and _standard_column(frame, "activity"))
+
+
 def transition_column(frame: pd.DataFrame) -> str | None:
     """The name of the column that says whether an event starts or completes its activity."""
     return _standard_column(frame, "transition")

@@ -25,7 +25,9 @@ def transactions(size: int | None) -> pd.DataFrame:
     amount = rng.lognormal(usual, 0.5)
 
     # A breached merchant: for four weeks most of its payments are frauds, at every bank.
-    breach = np.where(rng.random(merchants) < 0.04, rng.uniform(-14, DAYS, merchants), np.inf)
+    breach = np.full(merchants, np.inf)
+    breached = rng.choice(merchants, max(6, merchants // 25), replace=False)
+    breach[breached] = np.linspace(-14, DAYS - 20, len(breached))
     since_breach = day - breach[merchant]
     fraud = (since_breach >= 0) & (since_breach < 28) & (rng.random(size) < 0.8)
 

@@ -60,7 +60,7 @@ def summarise(
         "roles_at_sites": _roles_at_sites(federation) if nodes.deployed else None,
         "model_at": federation.model_at if nodes.deployed else None,
         "secure_sum": settings.secure_sum,
-        "privacy": _privacy(settings, agreement, state.round, scored),
+        "privacy": _privacy(settings, agreement, state.round, scored, _unit(federation)),
         "bytes_per_client": _traffic(state),
         "per_client": _per_client(settings, nodes.deployed, classes),
     }
@@ -121,8 +121,18 @@ def _rounds_to_target(history: tuple[Row, ...], settings: Settings) -> int | Non
     return None
 
 
+def _unit(federation: Federation) -> str:
+    """What DP protects."""
+    settings = federation.plan.settings
+    if settings.dp.name != "record":
+        return settings.dp.name
+    if all(hello.roles.entity for hello in federation.nodes.hellos.values()):
+        return "entity"
+    return "case" if build(settings.task).has_cases else "record"
+
+
 def _privacy(
-    settings: Settings, agreement: Agreement, rounds: int, scored: bool
+    settings: Settings, agreement: Agreement, rounds: int, scored: bool, unit: str
 ) -> dict[str, Any] | None:
     if agreement.noise is None:
         return None
@@ -131,7 +141,7 @@ def _privacy(
     return {
         "epsilon": epsilon(releases, dp.delta),
         "delta": dp.delta,
-        "unit": "case" if dp.name == "record" and build(settings.task).has_cases else dp.name,
+        "unit": unit,
         "releases": [release._asdict() for release in releases],
         "outside_budget": ["rows", "validation", "test"] if scored else [],
     }

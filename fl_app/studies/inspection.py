@@ -15,6 +15,7 @@ from fl_app.data.cells import Kind
 from fl_app.data.columns import column_key
 from fl_app.data.contracts import settle
 from fl_app.data.conventions import Evidence, Sign
+from fl_app.data.events import has_standard_names
 from fl_app.data.labels import class_indices
 from fl_app.data.splits import Split
 from fl_app.data.typed import read_column
@@ -37,7 +38,12 @@ class Listing(NamedTuple):
 
 def names_its_roles(settings: Settings) -> bool:
     """Whether the settings say enough to read the rows as a run would."""
-    return not settings.data.path or any(getattr(settings.data, role) for role in ROLES)
+    if not settings.data.path or any(getattr(settings.data, role) for role in ROLES):
+        return True
+    if settings.task.name != "journey":
+        return False
+    _, frame, _ = next(sources.tables(settings, _SAMPLE))
+    return has_standard_names(frame)
 
 
 def overview(settings: Settings, population: Population) -> Listing:

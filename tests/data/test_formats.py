@@ -242,3 +242,8 @@ def test_a_large_file_reads_the_same_by_arrow_as_row_by_row(tmp_path, monkeypatc
     assert parsed.call_count > 5
     monkeypatch.setattr(delimited, "plain_header", lambda *_: None)
     pd.testing.assert_frame_equal(quickly, outcome())
+
+
+def test_inspect_needs_no_roles_for_a_log_in_the_standard_names(cli, tmp_path):
+    (tmp_path / "log.xes").write_text(XES)
+    assert "only complete events" in cli("inspect", "task=journey", "data.path=log.xes")

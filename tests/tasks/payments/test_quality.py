@@ -38,7 +38,8 @@ def lightgbm_at_each_bank(settings):
         model.fit(
             inputs[train],
             labels[train],
-            eval_set=[(inputs[validation], labels[validation])],
+            eval_X=inputs[validation],
+            eval_y=labels[validation],
             categorical_feature=categories,
             callbacks=[early_stopping(30, verbose=False)],
         )
