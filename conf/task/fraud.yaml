@@ -6,6 +6,6 @@ task:
   scale: true
 default_model:
   plain: trees
-  dp_record: mlp
+  dp_record: trees
   dp_client: mlp
   network: mlp # for a setting that only a network uses

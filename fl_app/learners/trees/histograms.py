@@ -63,10 +63,10 @@ class Histograms(Query):
     def blocks(self) -> list[Block]:
         """The parts of the answer, in their order."""
         merged = self.merged.astype(np.uint8)
-        widths = merged.max(axis=1).astype(int) + 1
+        widths = [last + 1 for last in merged.max(axis=1).tolist()]
         return [
             Block(feature, merged[feature], widths[feature], self.uses[:, feature].nonzero()[0])
-            for feature in np.flatnonzero(self.uses.any(axis=0))
+            for feature in np.flatnonzero(self.uses.any(axis=0)).tolist()
         ]
 
     def by_block(self, histograms: np.ndarray) -> Iterator[tuple[Block, np.ndarray]]:
@@ -78,7 +78,7 @@ class Histograms(Query):
             first = stop
 
     def shapes(self, plan: Plan) -> Shapes:
-        cells = sum(len(block.nodes) * int(block.width) for block in self.blocks)
+        cells = sum(len(block.nodes) * block.width for block in self.blocks)
         outputs = loss.output_count(len(plan.schema.classes))
         return {"histograms": (2, outputs, cells), "error": (1,), "loss": (1,)}
 

@@ -13,8 +13,8 @@ from fl_app.inference.model import Model
 from fl_app.learners.trees import loss
 from fl_app.learners.trees.forest import Forest
 from fl_app.learners.trees.histograms import Histograms
+from fl_app.learners.trees.leaf_sums import HESSIAN_SCALE, LeafSums
 from fl_app.learners.trees.margins import Margins
-from fl_app.learners.trees.private import HESSIAN_SCALE, LeafSums
 from fl_app.learners.trees.settings import TreeSettings
 from fl_app.protocol.counting import encoder_of
 from fl_app.protocol.messages import Plan
@@ -27,7 +27,7 @@ _ROUNDING = 1e-5  # in a sum of hessians
 
 
 class LabelReading:
-    """The server keeps, for each target, the bin in which the other rows and the noise hide least.
+    """The server weighs each bin of a target by how little the other rows and the noise blur it.
 
     The targets' labels only choose them and score the result.
     """
@@ -70,7 +70,7 @@ class LabelReading:
 
 
 class _Targets:
-    """The n rows under attack, and the best evidence on each so far."""
+    """The n rows under attack, and the evidence on each so far."""
 
     def __init__(self, population: Population, plan: Plan, sites: int) -> None:
         examples = population.examples(plan.schema, encoder_of(plan.settings))
@@ -86,9 +86,8 @@ class _Targets:
         self.sites = np.searchsorted(first_clients, population.owners(self.rows), side="right") - 1
         depth = TreeSettings.of(plan.settings.model).max_depth
         self.margins = Margins(examples.inputs[self.rows], newest=depth)
-        # (outputs, n): the log-likelihood ratio for the output's class, and what blurs it.
+        # (outputs, n): the log-likelihood ratio for the output's class.
         self.evidence = np.zeros((loss.output_count(classes), len(self.rows)))
-        self.variance = np.full(self.evidence.shape, np.inf)
 
     def weigh(self, sums: list[np.ndarray], cells: np.ndarray, noise: float) -> None:
         """`sums` has (2, outputs, cells) for each site. `cells` is (k, n), with -1 for none."""
@@ -96,20 +95,14 @@ class _Targets:
         for site, own in enumerate(sums):
             seen[..., self.sites == site] = own[:, :, cells[:, self.sites == site]]
         chances = loss.probabilities(self.margins.values)
-        # The other rows' gradients add up to about 0, with their hessian as the variance.
+        # The other rows' gradients add up to about 0, with their hessian as the variance. Unlike
+        # the noise, the same rows blur many of a round's sums, so they count once for each.
         others = seen[1] - loss.hessians(chances)[:, None]
+        blur = (others - noise - _ROUNDING).clip(min=0) * len(cells)
+        evidence = (chances[:, None] - seen[0] - 0.5) / (blur + noise**2 + _ROUNDING)
+        # Without noise, too small a hessian shows that the target was not in the round's sample.
         holds_target = (cells >= 0) & ((others > -_ROUNDING) | bool(noise))
-        variances = np.where(holds_target, others.clip(min=_ROUNDING) + noise**2, np.inf)
-
-        clearest = variances.argmin(axis=1, keepdims=True)
-        variance = np.take_along_axis(variances, clearest, axis=1)[:, 0]
-        gradient = np.take_along_axis(seen[0], clearest, axis=1)[:, 0]
-        evidence = (chances - gradient - 0.5) / variance
-        if noise:  # which is fresh in each round, so that the evidence adds up
-            self.evidence += evidence
-        else:
-            self.evidence = np.where(variance < self.variance, evidence, self.evidence)
-            self.variance = np.minimum(variance, self.variance)
+        self.evidence += np.where(holds_target, evidence, 0.0).sum(axis=1)
 
 
 def _histogram_cells(query: Histograms, margins: Margins) -> np.ndarray:

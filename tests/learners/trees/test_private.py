@@ -12,7 +12,7 @@ from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.learners.trees import loss
 from fl_app.learners.trees.forest import ROOT, Forest
-from fl_app.learners.trees.private import LeafSums
+from fl_app.learners.trees.leaf_sums import LeafSums
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.shard import Shard
 from fl_app.runtimes.local import grid_for
@@ -98,6 +98,8 @@ def test_a_row_can_reach_the_sensitivity_and_a_poisoned_forest_is_refused(schema
 def test_random_trees_learn_within_the_budget(federate, request, labels, chance):
     outcome = federate(*request.getfixturevalue(labels), *PRIVATE, "data.drop=day")
     forest = outcome.model.module.forest
-    assert (len(forest.entrances), forest.depth(), len(forest)) == (100, 4, 1500)
+    assert (len(forest.entrances), forest.depth(), len(forest)) == (90, 4, 1350)
+    exact = federate(*request.getfixturevalue(labels), "rounds=1").model.module.forest
+    np.testing.assert_allclose(forest.bias, exact.bias, atol=0.2)
     assert outcome.result["test"]["loss"] < chance
     assert outcome.result["privacy"]["epsilon"] <= 8
