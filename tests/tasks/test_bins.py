@@ -15,15 +15,21 @@ def rows_of(cells):
     return TASK.rows(pd.DataFrame({"x": cells}), Data(columns=("x",)), "the table")
 
 
-def fitted(cells, max_bin=255, min_count=5):
-    """The features, and a function from cells to (N, features) bins."""
-    binner, rows = Binner(TASK, max_bin), rows_of(cells)
-    schema = Schema(columns=("x",), classes=("a", "b"), encoder={})
+def agreed(binner, rows, min_count, floor=0):
+    """The schema from the rows' counts, of which DP would hide those up to `floor`."""
+    schema = Schema(columns=rows.columns, classes=("a", "b"), encoder={})
     for step in range(binner.steps):
         pairs = zip(binner.cells(rows, schema, step), binner.sizes(schema, step), strict=True)
-        counts = [np.bincount(own[own >= 0], minlength=size) * 1.0 for own, size in pairs]
+        counts = [np.bincount(own[own >= 0], minlength=size) for own, size in pairs]
+        counts = [np.where(own > floor, own, 0.0) for own in counts]
         schema = schema.but(encoder=binner.agree(schema, step, counts, min_count))
-    schema = Schema.model_validate_json(schema.model_dump_json())
+    return Schema.model_validate_json(schema.model_dump_json())
+
+
+def fitted(cells, max_bin=255, min_count=5):
+    """The features, and a function from cells to (N, features) bins."""
+    binner = Binner(TASK, max_bin)
+    schema = agreed(binner, rows_of(cells), min_count)
     return features_of(schema), lambda new: binner.encode(rows_of(new), schema)
 
 
@@ -70,3 +76,12 @@ def test_a_date_gives_its_place_in_time_and_in_the_day_and_week():
     assert trend[0] == 1 < trend[1]
     assert hour.tolist() == [1, 24]
     assert weekday.tolist() == [1, 7]
+
+
+def test_values_that_noise_has_hidden_still_get_bins():
+    values = np.append(np.full(700, 20.0), np.geomspace(100, 9000, 300))
+    frame = pd.DataFrame({"all": 1.0, "most": values, "none": np.geomspace(1, 1e6, 1000)})
+    rows = TASK.rows(frame, Data(columns=tuple(frame)), "the table")
+    binner = Binner(TASK, 255)
+    schema = agreed(binner, rows, min_count=0, floor=200)
+    assert [len(set(bins)) for bins in binner.encode(rows, schema).T] == [1, 2, 6]

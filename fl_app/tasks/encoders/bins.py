@@ -23,6 +23,9 @@ BINS = 256  # of one feature at most, so that a bin fits in a byte
 OTHER = 0  # the bin of blanks among numbers, and of rare or new values among categories
 
 _CODE_BITS = 34
+# Under DP the noise hides rare values. A column may show less than this share of the rows, or none.
+_WHOLE_COLUMN = 0.9
+_BLIND_EDGES = (-0.5, 0.5, 2.5, 10.0, 40.0, 160.0, 640.0)
 _DAYS_FROM_MONDAY = 3  # of 1 January 1970
 # A date's cycles, as their length in days and their bins: hour, weekday and season.
 _CYCLES = ((1.0, 24), (7.0, 7), (365.2425, 24))
@@ -94,11 +97,15 @@ class Binner(Encoder):
         if step < self.steps - 1:
             return agreed
         features: list[Feature] = []
+        counted = [sum(coarse["counts"]) for coarse in schema.encoder["coarse"]]
         for column, fine in enumerate(counts):
-            coarse = schema.encoder["coarse"][column]
-            if coarse["buckets"]:
-                features += self._ordered_features(column, *fine_bins(coarse, fine), min_count)
-                features += _category_features(column, agreed["columns"][column])
+            if not counted[column]:
+                features.append(Feature(column, Kind.NUMBER, _BLIND_EDGES))
+                continue
+            histogram = fine_bins(schema.encoder["coarse"][column], fine)
+            partly_hidden = counted[column] < _WHOLE_COLUMN * max(counted)
+            features += self._ordered_features(column, histogram, min_count, partly_hidden)
+            features += _category_features(column, agreed["columns"][column])
         return agreed | {"bins": [_as_json(feature) for feature in features]}
 
     def counts_again(self, schema: Schema) -> bool:
@@ -121,8 +128,13 @@ class Binner(Encoder):
         return self.task.recognised(rows, schema)
 
     def _ordered_features(
-        self, column: int, fine: np.ndarray, mass: np.ndarray, shift: int, min_count: float
+        self,
+        column: int,
+        histogram: tuple[np.ndarray, np.ndarray, int],
+        min_count: float,
+        partly_hidden: bool,
     ) -> Iterator[Feature]:
+        fine, mass, shift = histogram
         for kind in (Kind.NUMBER, Kind.DATE):
             occupied = (fine >> (32 - shift) == kind) & (mass > 0)
             if not occupied.any():
@@ -131,6 +143,8 @@ class Binner(Encoder):
             highest = values_of(((fine[occupied] + 1) << shift) - 1)
             firsts = _quantile_starts(mass[occupied], self.max_bin, min_count)
             edges = (highest[firsts - 1] + lowest[firsts]) / 2
+            if partly_hidden and kind == Kind.NUMBER and len(edges) + 3 < self.max_bin:
+                edges = _with_tails(edges, lowest[0], highest[-1])
             yield Feature(column, kind, tuple(edges.tolist()))
             if kind == Kind.DATE:
                 for days, bins in _CYCLES:
@@ -176,6 +190,12 @@ def _quantile_starts(mass: np.ndarray, bins: int, min_count: float) -> np.ndarra
     shares = np.minimum(mass / size, 1.0)
     numbers = np.floor(np.cumsum(shares) - shares / 2).clip(max=bins - 1)
     return np.flatnonzero(np.diff(numbers)) + 1
+
+
+def _with_tails(edges: np.ndarray, lowest: float, highest: float) -> np.ndarray:
+    """With bins for the values below and above those that stood out from the noise."""
+    above = highest + 1e-6 * abs(highest) + 1e-9
+    return np.unique([lowest, *edges, above, max(above, 3 * highest)])
 
 
 def _category_features(column: int, described: dict[str, Any]) -> Iterator[Feature]:

@@ -26,5 +26,6 @@ def test_exact_sums_give_labels_away_even_if_masked(request, labels, masked):
 def test_the_noise_is_what_hides_the_labels(two_classes):
     private = attack(*two_classes, "dp=record", "dp.epsilon=1")
     assert private["found"] < private["guessing"] + 0.04
-    hardly_noised = attack(*two_classes, "dp=record", "dp.epsilon=3000", "model.max_depth=7")
+    deep = "model.max_depth=9", "model.num_leaves=512", "rounds=6"
+    hardly_noised = attack(*two_classes, "dp=record", "dp.epsilon=3000", *deep)
     assert hardly_noised["found"] > hardly_noised["guessing"] + 0.04

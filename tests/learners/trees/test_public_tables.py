@@ -54,6 +54,17 @@ def test_the_auc_is_that_of_pooled_lightgbm(federate, real_data, name, floor):
     assert ours >= max(floor, theirs - 0.004)
 
 
+@pytest.mark.parametrize(("name", "floor"), [("bank", 0.93), ("adult", 0.90), ("oracle", 0.74)])
+def test_the_auc_at_epsilon_1(federate, real_data, name, floor):
+    private = "dp=record", "dp.epsilon=1"
+    aucs = []
+    for seed in range(5):
+        evenly = [o for o in overrides_for(name, real_data, seed) if o != "partition=dirichlet"]
+        aucs.append(federate(*evenly, *private).result["test"]["auc"])
+    print(f"{name} at epsilon 1: {np.mean(aucs):.4f} ± {np.std(aucs, ddof=1):.4f}")
+    assert np.mean(aucs) >= floor
+
+
 def test_the_average_precision_on_card_payments(federate, real_data):
     runs = [federate(*overrides_for("creditcard", real_data, seed)) for seed in range(3)]
     ours = np.mean([run.result["test"]["average_precision"] for run in runs])
