@@ -78,7 +78,7 @@ def spent(config):
 
 
 def test_a_site_ends_with_the_model_its_record_and_a_scorecard_of_its_own_rows(configs, tmp_path):
-    outcome = train(configs, "rounds=10")
+    outcome = train(configs, "model=mlp", "rounds=10")
     (folder,) = (tmp_path / "alder" / "runs").iterdir()
     (start,) = json.loads((folder / "run.json").read_text())["starts"]
     assert start["code"] == code_hash() and start["settings"]["rounds"] == 10

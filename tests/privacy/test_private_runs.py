@@ -24,7 +24,14 @@ from fl_app.tasks.models import MLP
 from fl_app.tasks.population import load_population
 
 RECORD, CLIENT = ("dp=record", "dp.epsilon=4"), ("dp=client", "dp.epsilon=4")
-DEPLOYED = ("task=fraud", "runtime=deployment", "num_nodes=3", "data.classes=0,1", "rounds=3")
+DEPLOYED = (
+    "task=fraud",
+    "model=mlp",
+    "runtime=deployment",
+    "num_nodes=3",
+    "data.classes=0,1",
+    "rounds=3",
+)
 
 
 class Normalised(nn.Sequential):
