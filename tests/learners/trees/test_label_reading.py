@@ -23,9 +23,12 @@ def test_exact_sums_give_labels_away_even_if_masked(request, labels, masked):
     assert result["found"] > 0.97
 
 
-def test_the_noise_is_what_hides_the_labels(two_classes):
-    private = attack(*two_classes, "dp=record", "dp.epsilon=1")
+def test_the_noise_is_what_hides_the_labels(two_classes, monkeypatch):
+    run = *two_classes, "dp=record", "dp.epsilon=1", "model.max_depth=7"
+    private = attack(*run)
     assert private["found"] < private["guessing"] + 0.04
-    deep = "model.max_depth=9", "model.num_leaves=512", "rounds=6"
-    hardly_noised = attack(*two_classes, "dp=record", "dp.epsilon=3000", *deep)
-    assert hardly_noised["found"] > hardly_noised["guessing"] + 0.04
+
+    monkeypatch.setattr("fl_app.node.release.noised", lambda values, deviation: values)
+    monkeypatch.setattr("fl_app.protocol.messages.Plan.deviation", lambda plan, norm: 1e-3)
+    without_noise = attack(*run)
+    assert without_noise["found"] > without_noise["guessing"] + 0.04
