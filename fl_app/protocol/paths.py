@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fl_app.data.splits import Split
-from fl_app.privacy.clipping import clip_factors
+from fl_app.privacy.clipping import bounded_histogram
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes
 from fl_app.protocol.shard import Shard
@@ -87,7 +87,4 @@ def _ends(shard: Shard, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _histogram(shard: Shard, cells: np.ndarray, units: np.ndarray, size: int) -> np.ndarray:
     if not shard.plan.settings.dp.on:
         return np.bincount(cells, minlength=size)
-    pairs, counts = np.unique(units.astype(np.int64) * size + cells, return_counts=True)
-    unit, cell = np.divmod(pairs, size)
-    norms = np.sqrt(np.bincount(unit, counts**2))
-    return np.bincount(cell, counts * clip_factors(norms, NORM)[unit], size)
+    return bounded_histogram(cells, units, size, NORM)

@@ -112,6 +112,16 @@ def test_a_unit_adds_a_norm_of_one_to_a_histogram():
     expected = np.array([1, 0, 2, 0]) / 5**0.5 + [0, 1, 0, 0]
     assert clipping.bounded_histogram(cells, units, 4) == pytest.approx(expected)
     assert not clipping.bounded_histogram(cells[:0], units[:0], 4).any()
+    assert clipping.bounded_histogram(cells, units, 4, norm=3).tolist() == [1, 1, 2, 0]
+
+
+def test_a_cell_beyond_the_histogram_ties_no_units_together():
+    # Each row's second cell would fall into the histogram of the row a hundred further on.
+    kinds = np.arange(400) % 2
+    cells = np.column_stack([kinds, 100 * 2 + kinds])
+    whole = clipping.bounded_histogram(cells, np.arange(400), 2)
+    less = clipping.bounded_histogram(np.delete(cells, 200, axis=0), np.arange(399), 2)
+    assert np.linalg.norm(whole - less) <= 1
 
 
 @pytest.mark.filterwarnings("ignore:Optimal order", "ignore::RuntimeWarning")

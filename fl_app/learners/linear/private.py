@@ -8,6 +8,7 @@ from scipy import sparse
 
 from fl_app.learners.linear.queries import Block, cross_entropy, training_blocks
 from fl_app.log import log
+from fl_app.privacy.clipping import clip_factors
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes, Sum
 from fl_app.protocol.shard import Shard
@@ -42,7 +43,7 @@ class ClippedGradient(Query):
             residuals = [cross_entropy(block, self.weights)[1] for block in blocks]
         errors = np.nan_to_num(np.concatenate(residuals), nan=0, posinf=0, neginf=0)
         norms = _gradient_norms(inputs, squares, errors, units)
-        errors *= (clip / np.maximum(norms, clip))[units, None]
+        errors *= clip_factors(norms, clip)[units, None]
         return {"gradient": inputs.T @ errors, "units": np.array(len(norms) * _COUNT * clip)}
 
 
