@@ -5,7 +5,7 @@ sites. With the id that is shown, let that run start and accept its roster from 
 SuperNode started by hand, KIT is its `folder`.
 
   fl-app approve kits/alder
-  fl-app approve kits/alder id=K7Q2-MZ4A-B3XD-PL6E
+  fl-app approve kits/alder id=K7Q2-MZ4A-B3XD-PL6E-5TRW-HC2N-YJ7F-QA4S-VE3K-GM6U
 """
 
 import shlex

@@ -37,7 +37,7 @@ def is_signed(public: str, signature: str, content: bytes) -> bool:
     return True
 
 
-def fingerprint(text: str) -> str:
-    """Short enough to read out on the telephone, such as K7Q2-MZ4A-B3XD-PL6E."""
-    digest = hashlib.sha256(text.encode()).digest()[:_FINGERPRINT_BYTES]
+def fingerprint(text: str, size: int = _FINGERPRINT_BYTES) -> str:
+    """Of `size` bytes; by default short enough to read out, such as K7Q2-MZ4A-B3XD-PL6E."""
+    digest = hashlib.sha256(text.encode()).digest()[:size]
     return "-".join(textwrap.wrap(base64.b32encode(digest).decode(), 4))

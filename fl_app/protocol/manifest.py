@@ -12,6 +12,8 @@ from fl_app.protocol.messages import Plan, code_hash
 
 # These concern the server's waiting and its files, and may change when a run is resumed.
 _OPERATIONAL = {"num_nodes", "timeout", "deadline", "quorum", "target", "tracking", "device"}
+# A server writes the manifests, so it could search for two with one id. That halves the bits.
+_ID_BYTES = 25
 
 
 class Manifest(Frozen):
@@ -32,7 +34,7 @@ class Manifest(Frozen):
     @property
     def id(self) -> str:
         """By which an owner approves it."""
-        return signing.fingerprint(self._text)
+        return signing.fingerprint(self._text, _ID_BYTES)
 
     def lines(self) -> list[tuple[str, str]]:
         """For an owner to read: the sites, the code, and every setting that has a value."""

@@ -46,6 +46,9 @@ def admit(site: Site, plan: Plan, identity: str, *, begin: bool) -> Manifest:
     manifest = Manifest.of(plan)
     if manifest.peers.get(site.name) != identity:
         raise Refusal("the run's roster does not list its own key")
+    if len(set(manifest.peers.values())) < len(manifest.peers):
+        # One site under many names would thin the noise that each of the others adds.
+        raise Refusal("the run's roster lists one key under several names")
     path = site.run_folder(plan.run) / _MANIFEST
     known = _read(path, Manifest)
     if known is None:

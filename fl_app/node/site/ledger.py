@@ -122,7 +122,7 @@ def charge(site: Site, plan: Plan, releases: list[Release]) -> None:
         if after == before:
             return
         # The accountant is slow but remembers, and rounded-up counts recur from sum to sum.
-        if releases and _rounded_up(after, plan.run).total(site) > site.max_epsilon:
+        if releases and not _rounded_up(after, plan.run).total(site) <= site.max_epsilon:
             _check_limit(site, after)
         after.save(site.folder)
 
