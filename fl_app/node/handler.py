@@ -50,8 +50,8 @@ def answer(message: Message, context: Context) -> Message:
     except approvals.AwaitsApproval as waiting:
         return Message(Error(Fault.UNAPPROVED, str(waiting)), reply_to=message)
     except Refusal as refusal:
-        reason = f"{name} refuses: {str(refusal).removesuffix('.')}."
-        log.error("%s", reason)
+        log.error("%s", _refuses(name, str(refusal)))
+        reason = _refuses(name, refusal.public or str(refusal))
     except Exception as error:
         _log_failure(error)  # the text may quote the site's data, so it stays here
         reason = f"{name} could not answer{_public_cause(error)}."
@@ -68,6 +68,10 @@ def write_scorecard(delivery: Message, context: Context) -> None:
             records.keep_scorecard(site, shard, arrays, request.margin)
     except Exception as error:  # the site has its model all the same
         _log_failure(error)
+
+
+def _refuses(name: str, why: str) -> str:
+    return f"{name} refuses: {why.removesuffix('.')}."
 
 
 def _public_cause(error: Exception) -> str:

@@ -34,7 +34,10 @@ class Fault(IntEnum):
 
 
 class Refusal(UserError):
-    """A site's rule stands against the run. Its text goes to the server, so it quotes no data."""
+    """A site's rule stands against the run.
+
+    Its text, or else its `public` wording, goes to the server and must quote no data.
+    """
 
 
 class Hello(Frozen):

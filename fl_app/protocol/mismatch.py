@@ -29,19 +29,23 @@ def refuse_mismatch(shard: Shard) -> None:
     # Simulated nodes share one population, which the first of them checks.
     if not population.names or population.clients > _MOST_CLIENTS or shard.clients.start:
         return
+    dp = shard.plan.settings.dp
+    if dp.name == "client" and population.dataset.roles.client:
+        return  # a refusal would speak of a single protected client
     for name, agreed in _columns(shard):
         owns = [_train_cells(shard, name, client) for client in range(population.clients)]
-        differences = [_difference(cells, agreed, shard.plan.settings.dp.on) for cells in owns]
+        differences = [_difference(cells, agreed, dp.on) for cells in owns]
         found = [client for client, difference in enumerate(differences) if difference]
         if not found:
             continue
         # A large client outweighs the rest, so the blame goes to the rarest kind of difference.
         blamed = min(found, key=lambda client: differences.count(differences[client]))
+        column = f'the column "{name}"'
+        remedy = f'correct it, or accept the difference with "data.accept={name}"'
+        fault = f"{differences[blamed]}; {remedy}"
+        # A client's name comes from cells, so it stays at a site.
         whose = f" of {population.name(blamed)}" if population.clients > 1 else ""
-        raise Refusal(
-            f'the column "{name}"{whose} {differences[blamed]}; correct it, or accept the '
-            f'difference with "data.accept={name}"'
-        )
+        raise Refusal(f"{column}{whose} {fault}", public=f"{column} {fault}")
 
 
 def _columns(shard: Shard) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -79,6 +83,8 @@ def _difference(cells: np.ndarray, agreed: dict[str, Any], noised: bool) -> str 
     if min(own.sum(), others.sum()) < _ENOUGH:
         return None
     middle = _median(powers, own)
+    if noised:  # or a server could find the exact median by trying histograms
+        middle = round(middle)
     gap = middle - _median(powers, others)
     has_peers = others[abs(powers - middle) <= _NEAR].sum() > 0.1 * others.sum()
     if abs(gap) < _FAR or (has_peers and not noised):

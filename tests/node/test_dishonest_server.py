@@ -12,7 +12,7 @@ from fl_app.config.compose import compose
 from fl_app.errors import UserError
 from fl_app.learners.network.private import ClippedGradients
 from fl_app.node.site import approvals
-from fl_app.node.site.identity import own_fingerprint
+from fl_app.node.site.identity import own_fingerprint, signing_key
 from fl_app.node.site.ledger import Ledger
 from fl_app.node.site.policy import Site
 from fl_app.privacy import masking, signing
@@ -186,6 +186,28 @@ def test_made_up_peers_neither_unmask_a_site_nor_thin_its_noise(train, sites, ma
         )
         assert reason in ask_again(grid, heard, forged, request).error.reason
     assert ledger(sites[0]) == before
+
+
+def test_one_known_site_cannot_stand_in_the_roster_many_times(recorder, sites):
+    alder, birch = (Site.from_config(site, 0) for site in sites[:2])
+    sites[0]["peers"] = own_fingerprint(birch)
+    peers = {f"birch {n}": signing.public_key(signing_key(birch)) for n in range(100)}
+    peers["alder"] = signing.public_key(signing_key(alder))
+    plan = Plan(settings=compose([*RUN, "secure_sum=true"]), run="r", peers=peers).for_nodes()
+    grid = recorder(3, sites)
+    node = grid.get_node_ids()[0]
+    reply = exchange(grid, [node], Ask.HELLO, plan, Request(), {}, 60)[node]
+    assert "one key under several names" in reply.error.reason
+
+
+def test_a_refusal_does_not_name_a_site_s_client(train, banks, tmp_path):
+    rows = pd.read_csv(banks[0]["data.path"])
+    rows["branch"] = np.where(rows.index % 3, "Quimper", "Zebulon")
+    rows.loc[rows["branch"] == "Zebulon", "amount"] *= 10_000
+    rows.to_csv(tmp_path / "alder.csv", index=False)
+    banks[0] |= {"data.path": str(tmp_path / "alder.csv"), "data.client": "branch"}
+    with pytest.raises(UserError, match='alder refuses: the column "amount" holds far larger'):
+        train(banks, *EXACT)
 
 
 def test_the_server_cannot_swap_a_peer_s_masking_key(train, sites):
