@@ -91,7 +91,7 @@ class LinearLearner(Learner):
 
         moments = sum(FeatureMoments())
         means = moments["sums"] / rows
-        variances = moments["squares"] / rows - means**2
+        variances = np.maximum(moments["squares"] / rows - means**2, 0)
         even_share = 1 / len(self.schema.classes)
         of_bias = rows * even_share * (1 - even_share)
         of_features = of_bias * (variances + _VARIANCE_FLOOR) + self.options.l2
