@@ -12,7 +12,8 @@ import numpy as np
 Preconditioner = Callable[[np.ndarray], np.ndarray]
 _SUFFICIENT_DECREASE = 1e-4
 _TOLERANCE = 1e-7
-_MAX_PAIRS, _MIN_PAIRS = 10, 3
+# With few pairs, rounding errors grow from round to round on an ill-conditioned table.
+_MAX_PAIRS, _MIN_PAIRS = 50, 3
 _REMEMBERED_NUMBERS = 2**23  # bounds a checkpoint, by keeping fewer pairs for a large model
 
 
