@@ -9,6 +9,7 @@ from fl_app.data.splits import Split
 from fl_app.learners.trees import loops, loss
 from fl_app.learners.trees.forest import Forest
 from fl_app.learners.trees.margins import Margins, margins_at
+from fl_app.privacy.clipping import clip_factors
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes
 from fl_app.protocol.shard import Shard
@@ -36,8 +37,10 @@ class LeafSums(Query):
         margins = margins_at(shard, rows, Forest.of(self.forest))
         gradients = loss.gradients(margins.values, shard.examples.labels[rows])
         derivatives = np.concatenate([gradients, HESSIAN_SCALE * loss.hessians(gradients)])
-        clip = shard.plan.settings.dp.clip
-        derivatives *= clip / np.maximum(np.linalg.norm(derivatives, axis=0), clip)
+        # Crafted values can overflow for chosen rows, and a NaN would show that one is there.
+        derivatives = np.nan_to_num(derivatives)
+        norms = np.linalg.norm(derivatives, axis=0)
+        derivatives *= clip_factors(norms, shard.plan.settings.dp.clip)
         # The rows of one protected unit share its bound.
         _, unit, sizes = np.unique(shard.units(rows), return_inverse=True, return_counts=True)
         derivatives /= sizes[unit]

@@ -80,6 +80,18 @@ def test_no_unit_moves_the_leaf_sums_beyond_their_sensitivity(
     assert moved <= query.sensitivity(plan).norm * (1 + 1e-9)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_margins_that_overflow_leave_the_leaf_sums_finite(schemas):
+    run, schema = schemas[1]
+    plan, population = Plan(settings=run, run="r", agreed=schema), load_population(run)
+    trees = any_forest(np.random.default_rng(0), schema, 1, 0.0).arrays()
+    value = np.array([[[-1e308, 0, 0], [1e308, 0, 0]]])  # their sum is finite
+    forest = trees | {"bias": np.array([1e308, 0, 0]), "value": value}
+    forest["rules"] = np.array([[0] * 32, [255] * 32], np.uint8)  # every row goes right
+    sums = LeafSums(forest, trees).compute(Shard("all", plan, population, range(4)))["sums"]
+    assert np.isfinite(sums).all()
+
+
 def test_a_row_can_reach_the_sensitivity_and_a_poisoned_forest_is_refused(schemas):
     run, schema = schemas[0]
     plan, population = Plan(settings=run, run="r", agreed=schema), load_population(run)
