@@ -20,7 +20,7 @@ from fl_app.server.state import Best, Row, State
 from fl_app.tasks.task import Schema
 
 CHECKPOINT = "checkpoint.safetensors"
-_STATE, _BEST = "state/", "best/"
+_STATE, _BEST, _SCORES = "state/", "best/", "scores/"
 
 
 class Agreement(Frozen):
@@ -51,7 +51,8 @@ def save_checkpoint(agreement: Agreement, state: State, folder: Path) -> None:
         agreement=agreement, history=state.history, best=state.best, traffic=state.traffic
     )
     arrays = {"header": np.frombuffer(header.model_dump_json().encode(), np.uint8)}
-    for prefix, named in ((_STATE, state.arrays), (_BEST, state.best_arrays)):
+    parts = {_STATE: state.arrays, _BEST: state.best_arrays, _SCORES: state.noised_scores}
+    for prefix, named in parts.items():
         arrays |= {prefix + name: np.asarray(array, order="C") for name, array in named.items()}
     write_atomically(folder / CHECKPOINT, safetensors.numpy.save(arrays))
 
@@ -67,7 +68,12 @@ def load_checkpoint(folder: Path) -> tuple[Agreement, State]:
     except (OSError, KeyError, ValueError, safetensors.SafetensorError):
         raise UserError(f"{folder} has no checkpoint that this version can resume.") from None
     state = State(
-        _under(_STATE, arrays), header.history, header.best, _under(_BEST, arrays), header.traffic
+        arrays=_under(_STATE, arrays),
+        history=header.history,
+        best=header.best,
+        best_arrays=_under(_BEST, arrays),
+        traffic=header.traffic,
+        noised_scores=_under(_SCORES, arrays),
     )
     return header.agreement, state
 

@@ -75,7 +75,8 @@ class Federation(Parties):
         log_event(f"{late} The run goes on with {', '.join(staying)}.", logging.WARNING)
         self.nodes.drop(names)
         self.announce(self.plan.but(trainers=staying))
-        self.nodes.introduce(Request())
+        # New keys, while what the sites said in their greetings stands.
+        self.nodes.rejoin(list(staying), len(staying), time.monotonic() + settings.deadline)
 
     def deliver(self, state: Arrays, margin: float) -> None:
         """Give the sites the final model. One site's trouble does not cost the others their run."""

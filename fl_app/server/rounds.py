@@ -88,6 +88,13 @@ class Rounds:
         (answer,) = self.parties.ask([self._validation(state.arrays)])
         return self._judge(state, self._scores(answer))
 
+    def score_privately(self, state: State) -> State:
+        """The final state with its noised scores. The budget pays for them once."""
+        if not self.scoring_noise or state.noised_scores:
+            return state
+        validation, test = self._noised_scores(self._model_of(state.arrays))
+        return replace(state, noised_scores={"validation": validation.vector, "test": test.vector})
+
     def choose(self, state: State) -> Choice:
         """The best round's model, with its threshold and its test scores."""
         round_ = state.best.round if state.best else state.round
@@ -95,8 +102,10 @@ class Rounds:
         queries = [self._validation(arrays, FINE_BINS), Evaluate(arrays, Split.TEST)]
         validation, test = map(self._scores, self.parties.ask(queries))
         margin = self._margin(validation)
-        if self.scoring_noise:
-            noised_validation, noised_test = self._noised_scores(arrays)
+        if state.noised_scores:
+            classes = len(self.learner.schema.classes)
+            noised_validation = Scores(state.noised_scores["validation"], classes)
+            noised_test = Scores(state.noised_scores["test"], classes)
             margin = noised_validation.choose_margin(self.settings.threshold)
             if not self.scored:
                 validation, test = noised_validation, noised_test

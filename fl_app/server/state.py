@@ -26,6 +26,8 @@ class State:
     best: Best | None = None
     best_arrays: Arrays = field(default_factory=dict)  # the learner's `model_keys` in that round
     traffic: tuple[float, float] = (0.0, 0.0)  # a client's bytes in the rounds: received, sent
+    # Under DP, the `Scores.vector` of the final model's validation and test rows, once paid for.
+    noised_scores: Arrays = field(default_factory=dict)
     saved_rounds: tuple[int, ...] = ()  # the `kept_rounds` of the checkpoint on disk
 
     @property

@@ -39,6 +39,9 @@ def train(started: Start, folder: Path | None, tracker: Tracker) -> Outcome:
             f"No client answered in any of the {state.round} rounds; nothing was trained."
         )
 
+    state = rounds.score_privately(state)
+    if folder and state.noised_scores:
+        save_checkpoint(agreement, state, folder)
     state = rounds.validate(state)
     choice = rounds.choose(state)
     _warn_of_validation(learner, choice)

@@ -328,6 +328,24 @@ def test_no_sum_is_answered_without_a_roster_of_peers(recorder, sites):
     assert "does not list its own key" in reply.error.reason
 
 
+def test_delivering_again_costs_nothing(federate, recorder, sites, tmp_path):
+    first = federate(*RUN, f"output={tmp_path}/run", grid=recorder(3, sites)).result
+    before = ledger(sites[0])
+    again = federate(f"resume={tmp_path}/run", "deadline=77", grid=recorder(3, sites)).result
+    assert ledger(sites[0]) == before
+    assert (again["test"], again["threshold"]) == (first["test"], first["threshold"])
+
+
+def test_a_site_that_leaves_after_its_greeting_takes_no_class_along(federate, recorder, sites):
+    class Leaving(recorder):
+        def get_node_ids(self):
+            nodes = super().get_node_ids()
+            return nodes[:2] if any(heard.request.names for heard in self.heard) else nodes
+
+    result = federate(*RUN, "deadline=0.01", grid=Leaving(3, sites)).result
+    assert result["classes"] == ["0", "1"] and result["model_at"] == ["alder", "birch"]
+
+
 def test_a_private_run_goes_on_without_a_site_and_keeps_its_noise(federate, recorder, sites):
     class Leaving(recorder):
         def get_node_ids(self):
