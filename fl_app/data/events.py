@@ -36,7 +36,10 @@ def standard_roles(frame: pd.DataFrame, data: Data, where: str) -> Data:
         data = data.but(lifecycle="complete" if completes else "all")
     left_out = int(passed_over(frame, data).sum())
     if left_out == len(frame):
-        raise UserError(f'No event of {where} is "complete"; set data.lifecycle=all.')
+        raise UserError(
+            f'No event of {where} is "complete"; set data.lifecycle=all.',
+            public="its log needs data.lifecycle=all",
+        )
     if left_out:
         log.warning(
             "%s: only complete events are used, and %s others left out; data.lifecycle=all "

@@ -16,7 +16,6 @@ from fl_app.data.labels import (
     categories,
     check_classes,
     class_indices,
-    label_key,
     merge_classes,
     shared_spelling,
     stray_classes,
@@ -59,8 +58,6 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
     check_columns({file.name: file.rows.columns for file in files})
     if not (task.has_cases or settings.data.classes or settings.dp.on):
         check_shared_classes({file.name: tuple(file.rows.labels.categories) for file in files})
-    if settings.dp.on and len(settings.data.classes) == 2:
-        _refuse_minus_one_beside_zero(files)
     # At a site, a class that is rare there may be common elsewhere.
     if not (task.has_cases or settings.data.classes or settings.runtime == "deployment"):
         files = _without_strays(files, settings.dp.on)
@@ -117,13 +114,6 @@ def _in_one_spelling(files: list[SourceFile]) -> list[SourceFile]:
         labels = categories(pd.Series(file.rows.labels).astype("str").replace(renamed))
         respelled.append(replace(file, rows=replace(file.rows, labels=labels)))
     return respelled
-
-
-def _refuse_minus_one_beside_zero(files: list[SourceFile]) -> None:
-    """-1 matches the class 0 only if no row says 0, and under DP no row may decide for others."""
-    for file in files:
-        if {"-1", "0"} <= set(map(label_key, file.rows.labels.categories)):
-            raise UserError(f"{file.name} has the labels -1 and 0; map one with data.relabel.")
 
 
 def _without_strays(files: list[SourceFile], private: bool) -> list[SourceFile]:

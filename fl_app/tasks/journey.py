@@ -1,5 +1,7 @@
 """The event-log task: from an event and those before it, what follows, how it ends, or when."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from pydantic import ConfigDict
@@ -13,12 +15,13 @@ from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.tasks.events import advice, durations, labels, open_cases
 from fl_app.tasks.events.encoder import DURATION, EventEncoder
-from fl_app.tasks.events.inputs import HISTORY, history_inputs, time_inputs
-from fl_app.tasks.events.log import END, EventLog, hash_activities, read_attributes, read_events
+from fl_app.tasks.events.inputs import history_inputs, time_inputs
+from fl_app.tasks.events.log import END, EventLog, read_attributes, read_events
 from fl_app.tasks.task import Rows, labels_of
 
 # The key in `Rows.inputs` of the outcome that the events so far have settled, or -1. No feature.
 SETTLED = "SETTLED"
+_SPELLING = "SPELLING"  # likewise, the event's activity as it is written
 _IDLE_DAYS = 30
 _FEWEST_CASES = 10  # fewer say nothing about how cases end
 _RESOURCES = ("org:resource", "org:group", "org:role", "resource")  # often numbers, but codes
@@ -97,16 +100,18 @@ class Journey(EventEncoder):
         self._tell_open(is_open, where)
         rows = self._rows(frame, events, is_open, data, where)
         self._advise(advice.Sample.of(frame, events, rows.labels, is_open), data, where)
-        return rows.labelled()
+        spellings = np.asarray(events.activities, object)
+        return replace(rows, inputs=rows.inputs | {_SPELLING: spellings}).labelled()
+
+    def identifying_inputs(self, rows: Rows) -> list[np.ndarray]:
+        return [values for key, values in rows.inputs.items() if key != _SPELLING]
 
     def names(self, rows: Rows) -> pd.Categorical:
         """An activity that only ever opens a case is no row's label, but is still an input."""
         if self.predict != "next":
             return rows.labels
-        activities = rows.labels.categories
-        hashes, first = np.unique(hash_activities(activities), return_index=True)
-        found = pd.Index(hashes).get_indexer(rows[HISTORY][:, 0])
-        return pd.Categorical.from_codes(np.append(first, -1)[found], activities)
+        # Each spelling counts by itself, so that one which a single case has is never told.
+        return pd.Categorical(rows[_SPELLING])
 
     def _rows(
         self, frame: pd.DataFrame, events: EventLog, is_open: np.ndarray, data: Data, where: str

@@ -10,7 +10,7 @@ import numpy as np
 
 from fl_app.config.settings import Settings
 from fl_app.data import sources
-from fl_app.data.labels import class_indices, merge_classes
+from fl_app.data.labels import class_indices, label_key, merge_classes
 from fl_app.data.partitions import partition, partition_by_hash
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
@@ -154,6 +154,8 @@ def _deal(
         log.warning("The partitioner gives %s rows to no client.", len(rows) - len(kept))
     kept = kept[parts[kept] != UNUSED]
     if declared := classes or settings.data.classes:
+        if settings.dp.on and len(declared) == 2:
+            _refuse_minus_one_beside_zero(dataset)
         known = class_indices(rows.labels, merge_classes([*declared, *task.own_classes])) >= 0
         kept = kept[known[kept]]
         if not (len(kept) or site or classes):
@@ -177,6 +179,12 @@ def _deal(
             rows, payments, history_columns(payments, dataset.roles), dataset.labelled
         )
     return Population(task, dataset, rows.take(order), bounds, names, artificial, payments)
+
+
+def _refuse_minus_one_beside_zero(dataset: Dataset) -> None:
+    """-1 matches the class 0 only if no row says 0, and under DP no row may decide for others."""
+    if {"-1", "0"} <= set(map(label_key, dataset.classes)):
+        raise UserError("The data has the labels -1 and 0; map one with data.relabel.")
 
 
 def _cut(dataset: Dataset, settings: Settings) -> tuple[np.ndarray, int]:

@@ -11,6 +11,7 @@ from fl_app.config.data import Data, Tag, tagged
 from fl_app.data.columns import column_key, find_column
 from fl_app.data.contracts import declared_settings, settle
 from fl_app.data.conventions import Evidence, current_evidence
+from fl_app.data.events import COMPLETE, transition_column
 from fl_app.data.labels import categories
 from fl_app.data.splits import split_by_name
 from fl_app.errors import UserError
@@ -68,6 +69,9 @@ def read_file(
     `codes` are further columns to take for categories. Under DP the reading is `private`.
     """
     chooses_columns = isinstance(task, Fraud) and not (data.raw or data.columns)
+    if private and task.has_cases and transition_column(frame):
+        # Otherwise a single complete event would decide how all the others are read.
+        data = data.but(lifecycle=data.lifecycle or COMPLETE)
     data = task.roles(frame, data, name)
     left_out = identifiers_among(frame, data, private, name) if chooses_columns else ()
     data = without_columns(data, left_out, name)

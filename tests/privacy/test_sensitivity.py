@@ -7,11 +7,13 @@ import pytest
 from fl_app.config.compose import compose
 from fl_app.data import generated
 from fl_app.data.splits import Split
+from fl_app.errors import UserError
 from fl_app.learners.network import private
 from fl_app.privacy import accounting
 from fl_app.privacy.introduction import common_names
 from fl_app.protocol.shard import Shard
 from fl_app.protocol.wire import pack
+from fl_app.tasks.events.inputs import CLOCK
 from fl_app.tasks.population import load_population
 
 RUNS = [
@@ -66,6 +68,44 @@ def test_one_unit_moves_no_answer_by_more(
                 assert change < 1e-3, type(heard.query)
             moved = max(moved, change)
     assert moved > 0.9
+
+
+def site_with(frame, tmp_path, *overrides, classes=()):
+    path = tmp_path / f"{len(frame)}.csv"
+    frame.to_csv(path, index=False)
+    settings = compose(["dp=record", f"data.path={path}", *overrides])
+    return load_population(settings.but(runtime="deployment"), "site", classes)
+
+
+def log_with(first_event, transition="complete"):
+    events = [first_event] if first_event else []
+    events += [(1 + n // 2, "ab"[n % 2], 1.7e9 + 60 * n, transition) for n in range(80)]
+    columns = ["case:concept:name", "concept:name", "time:timestamp", "lifecycle:transition"]
+    return pd.DataFrame(events, columns=columns)
+
+
+def test_one_case_does_not_decide_how_an_activity_is_spelled(tmp_path):
+    site = site_with(log_with((0, "A.", 1.7e9, "complete")), tmp_path, "task=journey")
+    counts = site.task.names(site.rows).value_counts()
+    assert counts[["a", "b", "A."]].tolist() == [40, 40, 1]
+
+
+def test_one_case_does_not_decide_whether_the_others_have_times(tmp_path):
+    site = site_with(log_with((0, "a", 0, "complete")), tmp_path, "task=journey")
+    assert np.isfinite(site.rows[CLOCK]).all()
+
+
+def test_one_complete_event_does_not_decide_which_others_are_read(tmp_path):
+    with pytest.raises(UserError, match=r"data\.lifecycle=all"):
+        site_with(log_with(None, transition="start"), tmp_path, "task=journey")
+
+
+def test_one_row_does_not_decide_what_an_agreed_class_means(tmp_path):
+    table = pd.DataFrame({"x": range(19), "y": [-1, 1] * 9 + [0]})
+    run = "task=fraud", "data.label=y"
+    assert len(site_with(table[:-1], tmp_path, *run, classes=("0", "1")).rows) == 18
+    with pytest.raises(UserError, match=r"data\.relabel"):
+        site_with(table, tmp_path, *run, classes=("0", "1"))
 
 
 def test_only_common_names_pass_the_threshold():

@@ -156,8 +156,9 @@ def _clock(
         (cells,) = columns.values()
         if (cells["kind"] == Kind.DATE).any():
             return order
+        typical = np.median(order)  # so that no stray event decides for the others
         for per_second in (1, 1e3, 1e6, 1e9):
-            if _UNIX_TIMES[0] <= order[0] / per_second < _UNIX_TIMES[1]:
+            if _UNIX_TIMES[0] <= typical / per_second < _UNIX_TIMES[1]:
                 return order / (per_second * DAY)
     return np.broadcast_to(np.nan, len(order))
 
