@@ -10,6 +10,7 @@ import pytest
 
 from fl_app.config.compose import compose
 from fl_app.errors import UserError
+from fl_app.learners.network.local_training import TrainSums
 from fl_app.learners.network.private import ClippedGradients
 from fl_app.node.site import approvals
 from fl_app.node.site.identity import own_fingerprint, signing_key
@@ -20,6 +21,7 @@ from fl_app.protocol.counting import CountCells
 from fl_app.protocol.manifest import Manifest
 from fl_app.protocol.messages import Ask, Fault, Plan, Request
 from fl_app.server.exchange import exchange
+from fl_app.tasks.encoders.column import columns_of
 
 RUN = "task=fraud", "runtime=deployment", "num_nodes=3", "model=mlp", "rounds=1"
 RUN += ("dp.sample_rate=0.5",)
@@ -115,6 +117,33 @@ def test_an_exact_round_is_never_of_a_few_of_a_site_s_clients(train, banks):
     configs = [bank | {"data.client": "hour"} for bank in banks]
     with pytest.raises(UserError, match="min-cohort = 10"):
         train(configs, *EXACT, "clients_per_round=3")
+
+
+def test_understating_a_site_s_clients_does_not_single_one_out(train, banks):
+    grid = train([bank | {"data.client": "hour"} for bank in banks], *EXACT)
+    heard = grid.of(TrainSums)[-3]
+    plan = heard.plan.but(trainers=heard.plan.trainers | {"alder": 1})
+    assert "min-cohort = 10" in ask_again(grid, heard, plan).error.reason
+
+
+def test_a_client_with_only_a_stray_label_does_not_stop_an_exact_run(train, banks, tmp_path):
+    rows = pd.read_csv(banks[0]["data.path"], dtype=str)
+    rows.loc[:3, ["hour", "fraud"]] = "99", "unsure"
+    rows.to_csv(tmp_path / "alder.csv", index=False)
+    banks[0]["data.path"] = str(tmp_path / "alder.csv")
+    grid = train([bank | {"data.client": "hour"} for bank in banks], *EXACT)
+    assert grid.heard[-1].ask == Ask.DELIVER
+
+
+def test_customers_names_stay_out_of_the_schema(train, sites, tmp_path):
+    for site in sites:
+        rows = pd.read_csv(site["data.path"])
+        rows["customer"] = [f"{site['name']} person {n % 60}" for n in rows.index]
+        site["data.path"] = str(tmp_path / f"{site['name']}.csv")
+        rows.to_csv(site["data.path"], index=False)
+    assert "customer" not in train(sites, *RUN).heard[-1].plan.schema.columns
+    schema = train(sites, *RUN, "data.columns=amount,customer").heard[-1].plan.schema
+    assert len(columns_of(schema)["customer"].levels) < 10  # of 180, and noise makes some
 
 
 def test_exact_sums_need_three_sites(train, banks):

@@ -61,7 +61,11 @@ def turns(plan: Plan, node: str, round_: int) -> Turns:
 
 def cohort_of(shard: Shard, turns: Turns) -> tuple[Cohort, np.ndarray]:
     """The training to do, and (C,) each member's number of training rows."""
-    clients = shard.trainers[turns.ids - shard.plan.first_trainer(shard.name)]
+    places = turns.ids - shard.plan.first_trainer(shard.name)
+    # Since its greeting, a site may have lost clients whose rows are all of no agreed class.
+    there = places < len(shard.trainers)
+    turns = Turns(turns.ids[there], turns.effort[there])
+    clients = shard.trainers[places[there]]
     bounds = shard.population.bounds[Split.TRAIN]
     starts = bounds[clients]
     sizes = bounds[clients + 1] - starts

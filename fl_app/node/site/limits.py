@@ -41,7 +41,9 @@ def check_exact_sums(site: Site, shard: Shard) -> None:
         raise Refusal(f"the run leaves it fewer training rows than its min-rows = {site.min_rows}")
     own = len(shard.trainers)
     everyone = max(own, sum(plan.trainers.values()))
-    sampled = (plan.settings.clients_per_round or everyone) * own / everyone
+    # A round draws only from as many of the site's clients as the plan says that it has.
+    listed = min(own, plan.trainers.get(site.name, own))
+    sampled = min(plan.settings.clients_per_round or everyone, everyone) * listed / everyone
     # Each site trains at least one client a round.
     if max(1, round(sampled)) < min(own, site.min_cohort):
         raise Refusal(
