@@ -27,7 +27,7 @@ _ROUNDING = 1e-5  # in a sum of hessians
 
 
 class LabelReading:
-    """The server weighs each bin of a target by how little the other rows and the noise blur it.
+    """In each round the server reads the bin in which other rows and noise blur a target least.
 
     The targets' labels only choose them and score the result.
     """
@@ -88,6 +88,7 @@ class _Targets:
         self.margins = Margins(examples.inputs[self.rows], newest=depth)
         # (outputs, n): the log-likelihood ratio for the output's class.
         self.evidence = np.zeros((loss.output_count(classes), len(self.rows)))
+        self.rounds = plan.settings.rounds
 
     def weigh(self, sums: list[np.ndarray], cells: np.ndarray, noise: float) -> None:
         """`sums` has (2, outputs, cells) for each site. `cells` is (k, n), with -1 for none."""
@@ -95,14 +96,17 @@ class _Targets:
         for site, own in enumerate(sums):
             seen[..., self.sites == site] = own[:, :, cells[:, self.sites == site]]
         chances = loss.probabilities(self.margins.values)
-        # The other rows' gradients add up to about 0, with their hessian as the variance. Unlike
-        # the noise, the same rows blur many of a round's sums, so they count once for each.
+        # The other rows' gradients add up to about 0, with their hessian as the variance.
         others = seen[1] - loss.hessians(chances)[:, None]
-        blur = (others - noise - _ROUNDING).clip(min=0) * len(cells)
-        evidence = (chances[:, None] - seen[0] - 0.5) / (blur + noise**2 + _ROUNDING)
         # Without noise, too small a hessian shows that the target was not in the round's sample.
         holds_target = (cells >= 0) & ((others > -_ROUNDING) | bool(noise))
-        self.evidence += np.where(holds_target, evidence, 0.0).sum(axis=1)
+        # The noise is fresh in each round, but the same rows blur the target again and again.
+        blur = self.rounds * others.clip(min=0) + noise**2 + _ROUNDING
+        variances = np.where(holds_target, blur, np.inf)
+        clearest = variances.argmin(axis=1, keepdims=True)
+        variance = np.take_along_axis(variances, clearest, axis=1)[:, 0]
+        gradient = np.take_along_axis(seen[0], clearest, axis=1)[:, 0]
+        self.evidence += (chances - gradient - 0.5) / variance
 
 
 def _histogram_cells(query: Histograms, margins: Margins) -> np.ndarray:

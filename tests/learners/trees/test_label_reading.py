@@ -24,7 +24,9 @@ def test_exact_sums_give_labels_away_even_if_masked(request, labels, masked):
 
 
 def test_the_noise_is_what_hides_the_labels(two_classes, monkeypatch):
-    run = *two_classes, "dp=record", "dp.epsilon=1", "model.max_depth=7"
+    # Random trees must be this deep before many rows have a leaf to themselves.
+    deep = "model.max_depth=11", "model.num_leaves=2048", "rounds=3"
+    run = *two_classes, *deep, "dp=record", "dp.epsilon=1"
     private = attack(*run)
     assert private["found"] < private["guessing"] + 0.04
 
