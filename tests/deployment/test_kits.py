@@ -117,8 +117,8 @@ def test_a_kit_of_a_later_format_or_in_use_is_refused(cli, port):
     with kits.in_use(Path("kits/alder")):
         assert "already running" in cli("site", "kits/alder", "year=2024.csv", fails=True)
     config = Path("kits/server/server.toml")
-    config.write_text(config.read_text().replace("format = 1", "format = 2"))
-    assert "has format 2" in cli("serve", "kits/server", fails=True)
+    config.write_text(config.read_text().replace("format = 2", "format = 3"))
+    assert "has format 3" in cli("serve", "kits/server", fails=True)
 
 
 def test_a_server_names_a_port_that_is_taken(cli, port):
