@@ -71,7 +71,7 @@ def test_average_precision(real_data, federate, name, roles, least):
 
 
 def test_compare_shows_what_sharing_adds(tmp_path):
-    settings = "dataset=transactions", "data.size=20000", "share_risk=true", "seeds=2", "rounds=30"
+    settings = "dataset=transactions", "share_risk=true", "seeds=2", "rounds=30"
     result = fl_app.compare(*settings, f"output={tmp_path / 'out'}").result
     assert result["differences"]["federated-unshared"]["average_precision"]["mean"] > 0.03
     assert any("sharing adds" in sentence for sentence in result["verdict"])
