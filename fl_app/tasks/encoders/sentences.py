@@ -137,7 +137,9 @@ def _load(name: str, revision: str) -> Any:
 
 def _require_extra() -> None:
     if not importlib.util.find_spec("sentence_transformers"):
-        raise UserError('model=pretrained needs an extra: pip install "fl-app[pretrained]"')
+        raise UserError(
+            'model=pretrained needs an extra; in the checkout: pip install ".[pretrained]"'
+        )
 
 
 def _unavailable(name: str, error: Exception) -> UserError:
