@@ -24,11 +24,13 @@ def main(arguments: list[str]) -> None:
     given = options(arguments[1:], [], ["id"])
 
     from fl_app.deployment import kits
-    from fl_app.node.site import approvals
 
     folder = Path(kits.node_config(kit)["folder"]) if (kit / "site.toml").exists() else kit
     if not folder.is_dir():
         raise UserError(f"{kit} is not a site's kit or folder.")
+
+    from fl_app.node.site import approvals
+
     if "id" in given:
         approvals.approve(folder, given["id"])
         terminal.say(

@@ -47,7 +47,7 @@ def test_a_mistake_is_one_sentence(cli, arguments, reason):
 
 def test_paths_names_and_labels_are_literal(cli):
     Path("year=2024").mkdir()
-    rows = "".join(f"{n},{n % 3},{('>50K', '${oops}')[n % 2]}\n" for n in range(80))
+    rows = "".join(f"{n / 8},{n % 3},{('>50K', '${oops}')[n % 2]}\n" for n in range(80))
     Path("year=2024/claims (1).csv").write_text("2008,TRUE,Schadenhöhe (a)\n" + rows, "utf-8")
     roles = "data.label=Schadenhöhe (a)", "data.positive=>50K", "data.client=TRUE"
     cli("train", "data.path=year=2024/claims (1).csv", *roles, "rounds=1", "output=a, [b]")
@@ -70,7 +70,7 @@ def test_ids_leaks_and_dropped_rows_are_pointed_out(cli, command):
     frame.loc[:2, "y"] = None
     frame.to_csv("a.csv", index=False)
     printed = cli(*command, "data.path=a.csv", "data.label=y")
-    assert '"claim" looks like an id' in printed
+    assert '"claim" identifies a person or a row and is left out' in printed
     assert '"refund" alone gives the label away' in printed
     assert "3 of 400 rows have no label" in printed
     assert '"x"' not in printed
