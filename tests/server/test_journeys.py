@@ -75,7 +75,7 @@ def test_one_case_moves_the_maps_sums_by_at_most_their_sensitivity(
         log.assign(split="train").to_parquet(tmp_path / f"{len(log)}.parquet")
         roles = "data.case=case data.activity=activity data.order=time data.split=split"
         file = f"data.path={tmp_path / f'{len(log)}.parquet'}"
-        settings = compose([*roles.split(), file, f"dp={dp}", "dp.epsilon=1"])
+        settings = compose([*roles.split(), file, f"dp={dp}", "dp.epsilon=1", "task.inputs=full"])
         population, plan = (
             load_population(settings),
             Plan(settings=settings, run="r", agreed=schema),
