@@ -7,7 +7,6 @@ import numpy as np
 
 from fl_app.config.settings import Settings
 from fl_app.protocol.metrics import Metrics, Scores
-from fl_app.server.state import Row
 
 _RARE = 0.05  # the share of positives below which AUC says little
 _DEVIATIONS = 2  # by which a model must lead a guess, so that luck explains it once in 40 times
@@ -61,7 +60,7 @@ def beats_guess(test: Metrics, guess: Metrics) -> bool:
     return lead > _DEVIATIONS * math.sqrt(variance)
 
 
-def still_improving(history: Sequence[Row], settings: Settings) -> bool:
+def still_improving(history: Sequence[Metrics], settings: Settings) -> bool:
     """Whether `rounds` ended a run whose last fifth still brought a better validation metric."""
     if settings.dp.on or len(history) < settings.rounds:
         return False  # under DP more rounds would mean more noise in each

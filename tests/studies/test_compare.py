@@ -60,7 +60,8 @@ def linear(x, rng):
 def watched():
     """One seed: the rows of each call that trained a network, and every model that was tested."""
     trained, tested, positions = [], [], {}
-    train, encode, enter = Trainer.train, Population.examples, Trial.enter_model
+    train, encode, federate = Trainer.train, Population.examples, arms.federate
+    enter, enter_model, models = Trial.enter, Trial.enter_model, []
 
     def watch_encode(self, *arguments):
         examples = encode(self, *arguments)
@@ -73,8 +74,20 @@ def watched():
         trained.append(tuple(positions[id(examples)][rows]))
         return train(self, weights, examples, cohort, client, **more)
 
-    def watch_enter(self, arm, model, client, **more):
-        entry = enter(self, arm, model, client, **more)
+    def watch_federate(*arguments):
+        federated = federate(*arguments)
+        models.append(federated[0].model)
+        return federated
+
+    def watch_model(self, arm, model, client, **more):
+        models.append(model)
+        return enter_model(self, arm, model, client, **more)
+
+    def watch_enter(self, *arguments, **more):
+        entry = enter(self, *arguments, **more)
+        if not models:  # an arm that no learner of ours has trained
+            return entry
+        model = models.pop()
         rows = self.population.rows
         margins = np.diff(model.logits(rows).astype(float))[:, 0]
         labels = self.population.task.targets(rows, model.spec.agreed)
@@ -85,7 +98,9 @@ def watched():
     with pytest.MonkeyPatch.context() as patch, joblib.parallel_config(backend="sequential"):
         patch.setattr(Trainer, "train", watch_train)
         patch.setattr(Population, "examples", watch_encode)
-        patch.setattr(Trial, "enter_model", watch_enter)
+        patch.setattr(arms, "federate", watch_federate)
+        patch.setattr(Trial, "enter_model", watch_model)
+        patch.setattr(Trial, "enter", watch_enter)
         train_arms(Setup.of([*SMALL, "seeds=1", "seed=7", "threshold.alert_rate=0.1"]))
     return SimpleNamespace(trained=set(trained), tested=tested)
 

@@ -62,7 +62,13 @@ def test_a_sweep_ends_with_a_table_csv_files_and_a_report(here, capsys):
 
 
 def test_paths_and_names_stay_literal(here):
-    rows = pd.DataFrame({"x": range(400), "Höhe (a,b)": [">50K", "2008,9"] * 200})
+    rows = pd.DataFrame(
+        {
+            "x": [1, 2, 3, 4] * 100,
+            "z": [n % 37 for n in range(400)],
+            "Höhe (a,b)": [">50K", "2008,9"] * 200,
+        }
+    )
     rows.to_csv("year=2024,v (1).csv", index=False)
     data = "data.path=year=2024,v (1).csv", "data.label=Höhe (a,b)", "data.positive=2008,9"
     assert main(["train", "-m", "task=fraud", "rounds=1", *data, "seed=0,1", "output=out"]) == 0
@@ -77,7 +83,7 @@ def test_paths_and_names_stay_literal(here):
         ("strategy=fedavg,fedprx", "There is no strategy=fedprx"),
         ("rond=1,2", "did you mean rounds"),
         ("strategy=fedavg,median strategy.mu=0.1,1", "No point of this sweep uses strategy.mu"),
-        ("dp=none,record", "needs a budget"),
+        ("dp=none,record patience=3", "At dp=record:"),
         ("dp=true,false", "choose from client, none, record"),
         ("client.lr=interval(0.1,1)", "optimising sweeper"),
         ("seed=range(0", "Cannot read"),
