@@ -44,7 +44,7 @@ def answer(message: Message, context: Context) -> Message:
             return _answer(message, context, None)
         except UserError as error:
             return Message(Error(Fault.REFUSED, str(error)), reply_to=message)
-    name = config.get("name", f"node {context.node_id}")
+    name = str(config.get("name", f"node {context.node_id}"))
     try:
         return _answer(message, context, Site.from_config(config, context.node_id))
     except approvals.AwaitsApproval as waiting:

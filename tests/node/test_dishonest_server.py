@@ -17,6 +17,7 @@ from fl_app.node.site.identity import own_fingerprint, signing_key
 from fl_app.node.site.ledger import Ledger
 from fl_app.node.site.policy import Site
 from fl_app.privacy import masking, signing
+from fl_app.privacy.introduction import clients_release
 from fl_app.protocol.counting import CountCells
 from fl_app.protocol.manifest import Manifest
 from fl_app.protocol.messages import Ask, Fault, Plan, Request
@@ -183,6 +184,10 @@ def test_the_number_of_clients_is_noised_and_charged(train, sites):
         for _ in range(2)
     ]
     assert len({count for trainers in told for count in trainers.values()}) > 1
+    cost = clients_release(compose([*RUN, "dp=client"]).dp)
+    runs = ledger(configs[0]).runs.values()
+    # The count comes first, and the final scores have the same noise.
+    assert [run.releases[0] for run in runs] == [cost._replace(times=2)] * 2
 
 
 def test_choosing_dp_client_does_not_stretch_the_budget_of_a_row(train, sites):

@@ -18,6 +18,7 @@ from fl_app.privacy import masking
 from fl_app.privacy.accounting import Release, epsilon
 from fl_app.protocol.counting import CountCells
 from fl_app.protocol.messages import Plan
+from fl_app.protocol.metrics import Scores
 from fl_app.protocol.shard import Shard
 from fl_app.protocol.wire import pack
 from fl_app.tasks.models import MLP
@@ -186,7 +187,10 @@ def test_noise_and_sampling_do_not_follow_the_seed(federate, recorder):
     assert np.abs(one - other).max() > 1e-3
 
 
-def test_exact_figures_choose_neither_the_round_nor_the_threshold(federate):
+def test_exact_figures_choose_neither_the_round_nor_the_threshold(federate, monkeypatch):
+    # Where the noised scores show nothing, only the exact ones could move the threshold.
+    nothing = Scores(np.zeros(Scores.size(2)), 2)
+    monkeypatch.setattr("fl_app.server.rounds.read_scores", lambda *_: [nothing, nothing])
     result = federate("task=fraud", "data.size=2000", "rounds=8", "client.lr=20", *RECORD).result
     assert (result["best_round"], result["threshold"]) == (8, 0.5)
     assert result["privacy"]["outside_budget"] == ["rows", "validation", "test"]
