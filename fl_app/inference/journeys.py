@@ -1,6 +1,6 @@
 """What `predict` says about a journey: times, the top next steps and the likely path."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +9,10 @@ from pydantic import Field
 
 from fl_app.config.frozen import Frozen
 from fl_app.config.validation import checked
-from fl_app.data.labels import categorical
 from fl_app.errors import UserError
 from fl_app.inference.model import Model
 from fl_app.inference.scorer import Batch, Results, Scorer, Table
+from fl_app.inference.totals import Totals
 from fl_app.tasks.events.encoder import Agreed, estimator
 from fl_app.tasks.events.inputs import continued
 from fl_app.tasks.events.log import END, hash_activities
@@ -72,9 +72,13 @@ class JourneyScorer(Scorer):
             self.warn_once("unusable", "Rows without a case, activity or order are left out.")
         shown = rows.positions[np.diff(rows.cases, append=-1) != 0]
         lasts = batch.rows.take(np.flatnonzero(np.isin(batch.rows.positions, shown)))
-        # These cases are asked about because nobody knows how they go on.
-        lasts = replace(lasts, labels=categorical(np.full(len(lasts), -1), ()))
         return replace(batch, rows=lasts, shown=np.sort(shown))
+
+    def score(
+        self, batch: Batch, totals: Totals | None = None, explain: int = 0
+    ) -> Iterator[tuple[range, Results]]:
+        # Last events alone are unlike those of training, so their metrics and drift would mislead.
+        return super().score(batch, None if self.asked.latest else totals, explain)
 
     def predictions(self, logits: np.ndarray) -> Results:
         if self.task.predicts_time:

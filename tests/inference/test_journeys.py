@@ -66,6 +66,11 @@ def test_the_command_agrees_with_the_api(cli, next_run, model, running):
     pd.testing.assert_frame_equal(pd.read_csv("out.csv"), expected, atol=1e-5, check_dtype=False)
 
 
+def test_last_events_alone_are_not_taken_for_drift(model, claims, caplog):
+    model.predict(claims, latest=True)
+    assert "Drift" not in caplog.text
+
+
 def test_an_event_in_both_history_and_input_counts_once(model, running):
     checks = running[running["activity"] == "check"]
     assert_same(model.predict(checks, history=running), model.predict(running).loc[checks.index])
