@@ -11,8 +11,7 @@ from fl_app.config.frozen import Frozen
 from fl_app.config.validation import checked
 from fl_app.errors import UserError
 from fl_app.inference.model import Model
-from fl_app.inference.scorer import Batch, Results, Scorer, Table
-from fl_app.inference.totals import Totals
+from fl_app.inference.scorer import Batch, Results, Scorer, Table, Watcher
 from fl_app.tasks.events.encoder import Agreed, estimator
 from fl_app.tasks.events.inputs import continued
 from fl_app.tasks.events.log import END, hash_activities
@@ -75,10 +74,10 @@ class JourneyScorer(Scorer):
         return replace(batch, rows=lasts, shown=np.sort(shown))
 
     def score(
-        self, batch: Batch, totals: Totals | None = None, explain: int = 0
+        self, batch: Batch, watcher: Watcher | None = None, explain: int = 0
     ) -> Iterator[tuple[range, Results]]:
         # Last events alone are unlike those of training, so their metrics and drift would mislead.
-        return super().score(batch, None if self.asked.latest else totals, explain)
+        return super().score(batch, None if self.asked.latest else watcher, explain)
 
     def predictions(self, logits: np.ndarray) -> Results:
         if self.task.predicts_time:
