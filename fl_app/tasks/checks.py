@@ -16,6 +16,7 @@ from fl_app.tasks.task import Rows
 _SAMPLE = 10_000
 _ENOUGH = 50
 _GLANCE = 1000
+_RARE_SHARE = 0.02
 _NUMERIC = r"(?:\S{1,3} )?[-+]?\d[\d\W]*(?:\pL{1,9}[\d\W]*)?"  # digits and at most one word
 
 
@@ -23,6 +24,7 @@ def data_warnings(rows: Rows, classes: tuple[str, ...], data: Data) -> Iterator[
     """One sentence for each, judged on a sample of the rows."""
     if data.label and not data.classes:
         yield from _odd_classes(classes)
+        yield from _rare_beside_two(rows, classes)
     if len(rows) < _ENOUGH:
         return
     sample = generator(0, "suspects").choice(len(rows), min(len(rows), _SAMPLE), replace=False)
@@ -85,6 +87,19 @@ def _odd_classes(classes: tuple[str, ...]) -> Iterator[str]:
         yield (
             f"Each of the label's {len(classes)} numbers is taken for a class; if it is a "
             "continuous quantity, group them first."
+        )
+
+
+def _rare_beside_two(rows: Rows, classes: tuple[str, ...]) -> Iterator[str]:
+    """Too many rows to leave out unasked, but they may still be slips in a job of two classes."""
+    counts = np.bincount(class_indices(rows.labels, classes), minlength=len(classes))
+    by_size = np.argsort(-counts, kind="stable")
+    if 0 < counts[by_size[2:]].sum() <= _RARE_SHARE * len(rows):
+        first, second, third = (classes[place][:40] for place in by_size[:3])
+        yield (
+            f'Nearly all rows are "{first}" or "{second}", but rare labels such as "{third}" make '
+            f"{len(classes)} classes, which have no threshold or alerts. If they are slips, list "
+            "the two in data.classes."
         )
 
 

@@ -23,8 +23,7 @@ from fl_app.data.labels import (
 from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.tasks.checks import data_warnings
-from fl_app.tasks.parties import check_columns as check_columns
-from fl_app.tasks.parties import check_shared_classes
+from fl_app.tasks.parties import check_columns, check_shared_classes
 from fl_app.tasks.payments.clients import mark_frauds
 from fl_app.tasks.payments.history import Payments
 from fl_app.tasks.source import SourceFile, read_file
@@ -130,9 +129,9 @@ def _without_strays(files: list[SourceFile], private: bool) -> list[SourceFile]:
         raise UserError(f"Hardly any row has the label {names}; list the classes in data.classes.")
     kept = [np.flatnonzero(~np.isin(own, strays)) for own in labels]
     log.warning(
-        "%s rows with the stray label %s are left out; list it in data.classes to keep them.",
-        sum(map(len, labels)) - sum(map(len, kept)),
+        "The stray label %s is left out (%s of the rows); list it in data.classes to keep it.",
         names,
+        sum(map(len, labels)) - sum(map(len, kept)),
     )
     return [file.take(rows) for file, rows in zip(files, kept, strict=True)]
 

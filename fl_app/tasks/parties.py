@@ -34,7 +34,7 @@ def check_columns(columns: Mapping[str, tuple[str, ...]]) -> None:
 
 
 def check_shared_classes(labels: Mapping[str, tuple[str, ...]]) -> None:
-    """Refuse a party with several classes, none of which any other party has."""
+    """Refuse a party whose classes are most likely the others' under different names."""
     labels = {party: names for party, names in labels.items() if names}
     respelled = shared_spelling(list(labels.values()))
     classes = merge_parties(list(labels.values()))
@@ -45,12 +45,17 @@ def check_shared_classes(labels: Mapping[str, tuple[str, ...]]) -> None:
     for party, own in held.items():
         others = set().union(*(held[other] for other in held if other != party))
         if len(own) > 1 and len(others) > 1 and not own & others:
-            theirs = [classes[place] for place in sorted(others)]
-            raise UserError(
-                f"{party} shares no class with the others: it has {_some(labels[party])}, and they "
-                f"have {_some(tuple(theirs))}. Map its labels with data.relabel=old:new, or list "
-                "all the classes in data.classes."
-            )
+            fault = "shares no class with the others"
+        elif len(own) == len(others) == 2 and own != others:  # 1 and 2 against 0 and 1
+            fault = "has two classes like the others, but not the same two"
+        else:
+            continue
+        theirs = [classes[place] for place in sorted(others)]
+        raise UserError(
+            f"{party} {fault}: it has {_some(labels[party])}, and they have "
+            f"{_some(tuple(theirs))}. Map its labels with data.relabel=old:new, or list all the "
+            "classes in data.classes."
+        )
 
 
 def _some(names: tuple[str, ...]) -> str:

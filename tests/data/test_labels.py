@@ -53,7 +53,7 @@ def test_files_that_spell_their_labels_differently_share_two_classes(tmp_path):
     assert class_indices(found.dataset.rows.labels, ("0", "1")).tolist() == [0, 1] * 36
 
 
-def test_a_stray_label_adds_no_class(tmp_path):
+def test_a_stray_label_adds_no_class(tmp_path, caplog):
     labels = ["ham"] * 400 + ["spam"] * 50 + ["hm"]
     found = population(tmp_path, a=labels)
     assert (found.dataset.classes, len(found.rows)) == (("ham", "spam"), 450)
@@ -61,6 +61,9 @@ def test_a_stray_label_adds_no_class(tmp_path):
     with pytest.raises(UserError, match=r'"hm".*data\.classes'):
         population(tmp_path, "dp=record", "dp.epsilon=1")
     assert len(population(tmp_path, a=labels + ["hm"] * 9).dataset.classes) == 3
+    assert "rare labels" not in caplog.text
+    assert len(population(tmp_path, a=labels + ["hm"] * 5).dataset.classes) == 3
+    assert 'rare labels such as "hm" make 3 classes' in caplog.text
 
 
 def test_under_dp_one_row_does_not_decide_what_minus_one_means(tmp_path):

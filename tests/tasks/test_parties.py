@@ -78,6 +78,12 @@ def test_a_site_that_shares_no_class_is_refused_until_it_maps_its_labels(train):
     ]
 
 
+@pytest.mark.parametrize("spelling", [("1", "2"), ("0", "fraud")])
+def test_a_site_with_another_pair_of_classes_does_not_make_three(train, spelling):
+    with pytest.raises(UserError, match=r"birch has two classes.*data\.relabel"):
+        train(labelled(*spelling))
+
+
 def test_a_column_of_another_name_is_blamed_on_its_site_and_can_be_renamed(train, clean):
     def german(frame):
         return frame.rename(columns={"amount": "Betrag: EUR"})
