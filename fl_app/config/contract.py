@@ -30,6 +30,7 @@ class Contract(Frozen):
     decimal: Literal[".", ","] | None = None
     dayfirst: bool | None = None
     blanks: bool = True  # whether markers such as `n/a` stand for a blank
+    clocks: bool = True  # whether `9:50` is a number of hours
     width: int = Field(default=0, ge=0, le=64)  # of codes that are filled up with zeros
     padded_codes: bool = False  # whether `02` is a code even beside numbers
     # Whether some of its cells look like numbers or dates.

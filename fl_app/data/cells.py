@@ -52,7 +52,8 @@ def read_texts(texts: list[str], contract: Contract) -> np.ndarray:
 
 def _parse(text: str, contract: Contract) -> SignedCell:
     """The cell, but for the hash of a text."""
-    if not text or text == ".":
+    # Among numbers and dates, SAS's blank `.` is a marker like any other.
+    if not text or (text == "." and (contract.has_codes or not contract.kind)):
         return _BLANK
     if contract.has_codes or _is_word_in_format_1(text, contract):
         return _TEXT
@@ -74,7 +75,7 @@ def _number(text: str, contract: Contract) -> SignedCell | None:
     if cell:
         return cell
     hours = values.parse_hours(text)
-    if not math.isnan(hours):
+    if contract.clocks and not math.isnan(hours):
         return Kind.NUMBER, hours, Sign.NONE
     truth = TRUTH.get(word_of(text)) if contract.kind != "number" else None
     return None if truth is None else (Kind.NUMBER, float(truth), Sign.NONE)

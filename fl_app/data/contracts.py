@@ -94,6 +94,7 @@ def _merged(contracts: list[Contract]) -> Contract:
         decimal=decimals.pop() if len(decimals) == 1 else None,
         dayfirst=orders.pop() if len(orders) == 1 else None,
         blanks=any(contract.blanks for contract in contracts),
+        clocks=any(contract.clocks for contract in contracts),
         padded_codes=all(contract.padded_codes for contract in contracts),
         width=widths.pop() if len(widths) == 1 else 0,
     )
@@ -118,7 +119,9 @@ def _settle_kind(column: pd.Series, data: Data, private: bool) -> tuple[Contract
             contract = _as_in_format_1(contract, cells, evidence, private)
         elif not private:
             numeric = np.isin(cells["kind"], [Kind.NUMBER, Kind.DATE])
-            contract = contract.but(kind=_kind(column, cells), looks_numeric=bool(numeric.any()))
+            kind = _kind(column, cells)
+            clocks = kind not in ("number", "flag") or _has_clocks(column)
+            contract = contract.but(kind=kind, clocks=clocks, looks_numeric=bool(numeric.any()))
     if contract.has_codes:
         return contract.but(width=_width(column)), Evidence()
     return contract, evidence
@@ -133,6 +136,13 @@ def _as_in_format_1(
     only_typed = not (cells["kind"] == Kind.TEXT).any() and (cells["kind"] != Kind.BLANK).any()
     has_decimals = any(setting == "decimal" for setting, _ in evidence.examples)
     return contract.but(blanks=bool(only_typed), padded_codes=not has_decimals)
+
+
+def _has_clocks(column: pd.Series) -> bool:
+    """Whether a column of numbers holds times. In any other, `9:50` is a slip."""
+    if column.dtype.kind in "fiub":
+        return False
+    return bool(texts(column).str.contains(":", regex=False).any())
 
 
 def _says_yes_and_no(column: pd.Series) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fl_app.config.contract import ColumnKind, Known
+from fl_app.config.contract import ColumnKind, Contract, Known
 from fl_app.config.data import Data, Reading
 from fl_app.data.columns import column_key
 from fl_app.data.contracts import contracts_of, declared_settings
@@ -27,7 +27,9 @@ def roles_for(spec: ModelSpec, reading: Reading) -> Data:
         column = columns.get(contract.key)
         if column:
             known = Known(column.text_levels, 32 - column.shift, spec.format)
-            contract = contract.but(kind=contract.kind or _agreed_kind(column), known=known)
+            contract = contract.but(known=known)
+            if not contract.kind:
+                contract = _as_counted(contract, column)
         contracts.append(contract)
     return roles.but(contracts=tuple(contracts))
 
@@ -52,8 +54,14 @@ def misfits(frame: pd.DataFrame, rows: Rows, roles: Data) -> dict[int, str]:
     return {position: "; ".join(found) for position, found in notes.items()}
 
 
-def _agreed_kind(column: Column) -> ColumnKind | None:
+def _as_counted(contract: Contract, column: Column) -> Contract:
     """What the counts show, for a model that has no contract: a server's, or a private one."""
+    kind = _agreed_kind(column)
+    blanks = contract.blanks and (kind not in _EXPECTED or column.may_be_blank)
+    return contract.but(kind=kind, blanks=blanks)
+
+
+def _agreed_kind(column: Column) -> ColumnKind | None:
     if column.hidden:
         return None
     if not column.numbers:

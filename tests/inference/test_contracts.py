@@ -164,6 +164,7 @@ def test_a_contradiction_beside_ambiguous_cells_stops_in_any_chunk(
     "cell",
     [
         *({"amount": text} for text in ("abc", "950.10 PLN", "$", "no", "n/a", "#DIV/0!", np.inf)),
+        *({"amount": text} for text in (".", "9:50")),
         *({"day": day} for day in ("32/01/2024", 45322, "2024-02-01 10:00 IST")),
     ],
 )
@@ -174,6 +175,16 @@ def test_an_unreadable_cell_gets_a_note_and_no_score(model, predict, monkeypatch
         assert table["problem"].notna().tolist() == [False] * 5 + [True]
         assert table["problem"][5].startswith(f'{next(iter(cell))}: "')
         assert table.drop(columns="problem").isna().all(axis=1).tolist() == [False] * 5 + [True]
+
+
+def test_a_private_model_takes_a_marker_for_a_blank_only_where_it_counted_blanks(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.lognormal(4, 1, (3000, 2)).round(2), columns=["amount", "km"])
+    frame = frame.assign(km=frame["km"].where(frame.index % 2 == 0), fraud=frame["amount"] > 99)
+    settings = "data.label=fraud", "dp=record", "rounds=1", f"output={tmp_path / 'run'}"
+    model = fl_app.load(fl_app.train(*settings, data=frame).folder)
+    table = model.predict([{"amount": "n/a", "km": 3}, {"amount": 950, "km": "n/a"}])
+    assert table["problem"].notna().tolist() == [True, False]
 
 
 def test_a_new_category_or_an_empty_cell_is_no_problem(model):

@@ -7,7 +7,7 @@ from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from fl_app.data.columns import column_key
-from fl_app.tasks.encoders.cells import Kind, codes, from_origin, places, values_of
+from fl_app.tasks.encoders.cells import CELL, Kind, codes, from_origin, places, values_of
 from fl_app.tasks.encoders.encoder import Schema
 
 FINE_BITS = 23  # of a cell's code, below those of its coarse bucket
@@ -44,6 +44,12 @@ class Column:
     def hidden(self) -> bool:
         """Whether noise hid the whole column."""
         return self == HIDDEN
+
+    @property
+    def may_be_blank(self) -> bool:
+        """Whether blanks were counted in it. Format 1 does not say, so there they may have been."""
+        blank_bin = self.bins(np.array([(Kind.BLANK, 0.0)], CELL))
+        return not self.shares or self.shares[self.group(blank_bin)[0]] > 0
 
     @property
     def text_levels(self) -> frozenset[int]:
