@@ -6,12 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from fl_app.data.labels import class_indices
 from fl_app.errors import UserError
-from fl_app.inference.scorer import Batch, HistoryOf, Scorer, Table
+from fl_app.inference.scorer import BadRow, Batch, HistoryOf, Scorer, Table
 from fl_app.randomness import mix
 from fl_app.tasks.payments.features import has_history, history_columns
 from fl_app.tasks.payments.history import Payments
 from fl_app.tasks.payments.live import MOST_ENTRIES, LiveHistory
+from fl_app.tasks.task import labels_of
 
 
 class PaymentHistory:
@@ -34,9 +36,21 @@ class PaymentHistory:
 
     def label(self, frame: Table, where: str) -> None:
         """Take in late labels: rows that were remembered before, now with their label."""
-        if not self.scorer.roles_in(self.scorer.mapped(frame, where), labels=True).label:
+        mapped = self.scorer.mapped(frame, where)
+        roles = self.scorer.roles_in(mapped, labels=True)
+        if not roles.label:
             raise UserError(f'{where} has no column "{self.scorer.roles.label}".')
-        self._live.label(self._payments(frame, where))
+        # Either fault would lose a fraud without a word.
+        labels, payments = labels_of(mapped, roles, where), self._payments(frame, where)
+        unknown = (labels.codes >= 0) & (class_indices(labels, self.scorer.classes) < 0)
+        if unknown.any():
+            row = int(unknown.argmax())
+            raise BadRow(row, roles.label, f'{roles.label}: "{labels[row][:40]}" is no class')
+        undated = np.isnan(payments.times)
+        if undated.any():
+            row = int(undated.argmax())
+            raise BadRow(row, roles.time, f"{roles.time}: it is blank, or not a time")
+        self._live.label(payments)
 
     def _features(self, payments: Payments) -> Iterable[tuple[str, np.ndarray]]:
         return self._live.features(_with_owners(payments, self._owners)).items()

@@ -10,10 +10,12 @@ from fl_app.errors import UserError
 from fl_app.inference.contributions import contributions, reads_text
 from fl_app.inference.model import Model
 from fl_app.tasks.encoders.cells import Kind
+from fl_app.tasks.payments.reading import WEEKDAY
 from fl_app.tasks.task import Rows
 
 MOST_REASONS = 100
 _LONGEST_VALUE = 60  # characters
+_DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
 def reason_count(explain: object) -> int:
@@ -70,6 +72,8 @@ class _Values:
             spelled = [
                 shown[kind].format(value) if kind in shown else None for kind, value in cells
             ]
+        if key == WEEKDAY:
+            spelled = [day and _DAYS[int(day)] for day in spelled]
         if key in self._names:
             column = self._frame[self._names[key]]
             by_position = column.iloc if isinstance(column, pd.Series) else np.array(column, object)

@@ -18,9 +18,10 @@ from fl_app.data.contracts import declared_settings
 from fl_app.data.conventions import Evidence
 from fl_app.data.events import passed_over
 from fl_app.data.harmonising import harmonised
-from fl_app.data.labels import class_indices
+from fl_app.data.labels import categories, class_indices
 from fl_app.data.records import Records
 from fl_app.data.values import as_text
+from fl_app.errors import UserError
 from fl_app.inference.contracts import misfits, roles_for
 from fl_app.inference.model import Model
 from fl_app.inference.reasons import reasons
@@ -34,7 +35,7 @@ from fl_app.tasks.payments.features import (
 )
 from fl_app.tasks.payments.history import Payments
 from fl_app.tasks.payments.reading import read_payments, undated
-from fl_app.tasks.task import Rows, labels_of
+from fl_app.tasks.task import Rows, column, labels_of
 
 PROBLEM = "problem"
 STALE_DAYS = 2
@@ -46,6 +47,15 @@ Results = dict[str, np.ndarray]
 Table: TypeAlias = pd.DataFrame | Records
 # The history features of a table's payments, by name.
 HistoryOf = Callable[[Payments], Iterable[tuple[str, np.ndarray]]]
+
+
+class BadRow(UserError):
+    """One of a caller's rows cannot be used. `row` counts from 0."""
+
+    def __init__(self, row: int, column: str | None, reason: str) -> None:
+        super().__init__(f"row {row}: {reason}")
+        self.row = row
+        self.column = column
 
 
 class Watcher(Protocol):
@@ -173,11 +183,21 @@ class Scorer:
         if len(rows) < len(frame):
             unused = ~np.asarray(passed_over(frame, self.roles))
             unused[rows.positions] = False
-            lack = "case, activity or order" if self.model.task.has_cases else "input"
-            problems |= dict.fromkeys(np.flatnonzero(unused).tolist(), f"it has no usable {lack}")
+            problems |= self._why_unused(frame, unused)
         if problems:
             rows = rows.take(np.flatnonzero(~np.isin(rows.positions, list(problems))))
         return Batch(frame, rows, problems)
+
+    def _why_unused(self, frame: Table, unused: np.ndarray) -> dict[int, str]:
+        """A note by position for the rows that the task left out, which `unused` (N,) marks."""
+        notes = np.full(len(frame), "it has no usable input", object)
+        if self.roles.order:
+            notes[:] = f"{self.roles.order}: it is blank, or does not order the events"
+        for role in ("activity", "case"):
+            if getattr(self.roles, role):
+                cells = column(frame, self.roles, role, "the input")
+                notes[categories(cells).codes < 0] = f"{cells.name}: it is blank"
+        return {position: notes[position] for position in np.flatnonzero(unused).tolist()}
 
     def score(
         self, batch: Batch, watcher: Watcher | None = None, explain: int = 0

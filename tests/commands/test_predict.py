@@ -162,7 +162,7 @@ def test_an_event_without_a_case_keeps_its_row(predict, runs):
     Path("log.csv").write_text("case,step,activity,age\n1,1,10,x\n,2,6,x\n1,3,2,x\n")
     scored, printed = predict(runs["journeys.csv"].folder, "log.csv")
     assert scored["prediction"].isna().tolist() == [False, True, False]
-    assert "row 2, it has no usable case" in printed
+    assert "row 2, case: it is blank" in printed
 
 
 def test_kept_text_is_not_a_formula(predict, runs):

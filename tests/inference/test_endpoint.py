@@ -18,7 +18,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import fl_app
 from fl_app.inference.endpoint.description import MOST_BYTES
-from fl_app.inference.endpoint.service import BadRow, Service
+from fl_app.inference.endpoint.service import Service
+from fl_app.inference.scorer import BadRow
 
 DATA = Path(__file__).parents[2] / "data"
 TOKEN = "a token for this test"
@@ -237,6 +238,31 @@ def test_history_outlasts_a_swap_and_leaves_out_a_refused_request(runs, tmp_path
     service.label([rows[0] | {"fraud": 1}])
     found = pd.DataFrame(service.predict(rows[300:], 0))["p_1"]
     np.testing.assert_allclose(found, model.predict(rows)["p_1"][300:], atol=1e-6)
+
+
+@pytest.mark.parametrize("cell", [{"case": None}, {"activity": " "}, {"step": "soon"}])
+def test_an_unusable_event_is_refused_with_its_column(runs, cell):
+    event = {"case": "a", "activity": "10", "step": 1}
+    with pytest.raises(BadRow) as refusal:
+        Service(runs["events"], (), {}, None).predict([event, event | cell], 0)
+    assert (refusal.value.row, refusal.value.column) == (1, *cell)
+
+
+@pytest.mark.parametrize("cell", [{"fraud": "chargeback"}, {"ts": "yesterday"}])
+def test_a_late_label_that_cannot_be_used_is_refused(runs, cell):
+    fraud = as_rows(payments())[0] | {"fraud": "yes"}
+    with pytest.raises(BadRow) as refusal:
+        Service(runs["cards"], (), {}, None).label([fraud, fraud | cell])
+    assert (refusal.value.row, refusal.value.column) == (1, *cell)
+
+
+def test_a_reason_names_the_weekday(tmp_path):
+    frame = payments().drop(columns=["card", "fraud"])
+    frame["fraud"] = pd.to_datetime(frame["ts"]).dt.day_name() == "Friday"
+    settings = "data.label=fraud", "data.time=ts", "rounds=3", f"output={tmp_path / 'run'}"
+    model = fl_app.load(fl_app.train(*settings, data=frame).folder)
+    reason = model.predict({"ts": "2024-03-01 10:00", "amount": 5}, explain=1)["reason_1"][0]
+    assert reason.startswith("time: weekday = Friday (+")
 
 
 def test_a_vector_is_sent_as_a_list(tmp_path):

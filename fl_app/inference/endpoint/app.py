@@ -20,8 +20,9 @@ from starlette.requests import ClientDisconnect
 
 from fl_app.errors import UserError
 from fl_app.inference.endpoint.description import MOST_BYTES, MOST_ROWS, results_schema, rows_schema
-from fl_app.inference.endpoint.service import BadRow, Service
+from fl_app.inference.endpoint.service import Service
 from fl_app.inference.reasons import reason_count
+from fl_app.inference.scorer import BadRow
 from fl_app.log import log
 
 _WATCH_SECONDS = 1.0

@@ -18,22 +18,13 @@ from fl_app.inference.drift import RecentDrift
 from fl_app.inference.endpoint.description import input_columns, vector_columns
 from fl_app.inference.history import History, history_for
 from fl_app.inference.predictor import Predictor, model_folder
-from fl_app.inference.scorer import Results, Scorer, Table
+from fl_app.inference.scorer import BadRow, Results, Scorer, Table
 from fl_app.log import log, log_event
 
 Row = dict[str, Any]
 _WHERE = "the request"
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # JSON can spell these, but UTF-8 cannot
 _HISTORY_AT_ONCE = 50_000  # rows
-
-
-class BadRow(UserError):
-    """A row of a request cannot be scored. `row` counts from 0."""
-
-    def __init__(self, row: int, column: str | None, reason: str) -> None:
-        super().__init__(f"row {row}: {reason}")
-        self.row = row
-        self.column = column
 
 
 @dataclass(frozen=True)
