@@ -79,6 +79,7 @@ def _difference(cells: np.ndarray, agreed: dict[str, Any], noised: bool) -> str 
     if own_kind != Kind.NUMBER or len(np.unique(cells["value"][:10_000])) < _VARIED:
         return None
 
+    around_zero = _has_both_signs(others)
     powers, own, others = _by_magnitude(own, others)
     if min(own.sum(), others.sum()) < _ENOUGH:
         return None
@@ -88,6 +89,8 @@ def _difference(cells: np.ndarray, agreed: dict[str, Any], noised: bool) -> str 
     gap = middle - _median(powers, others)
     has_peers = others[abs(powers - middle) <= _NEAR].sum() > 0.1 * others.sum()
     if abs(gap) < _FAR or (has_peers and not noised):
+        return None
+    if gap < 0 and around_zero:  # among numbers of both signs, some client lies near 0 by chance
         return None
     return (
         f"holds far {'larger' if gap > 0 else 'smaller'} numbers than the others' (another unit?)"
@@ -100,6 +103,13 @@ def _usual_kind(histogram: np.ndarray, share: float) -> Kind | None:
     counts[Kind.BLANK] = 0
     kind = Kind(counts.argmax())
     return kind if counts[kind] > max(_ENOUGH, share * counts.sum()) else None
+
+
+def _has_both_signs(histogram: np.ndarray) -> bool:
+    buckets = Kind.NUMBER * _KIND_BUCKETS + np.arange(_KIND_BUCKETS)
+    counts = histogram[buckets]
+    negative = counts[values_of(buckets << FINE_BITS) < -1e-30].sum()
+    return bool(0.1 * counts.sum() < negative < 0.9 * counts.sum())
 
 
 def _by_magnitude(*histograms: np.ndarray) -> tuple[np.ndarray, ...]:
