@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 import fl_app
 from fl_app.__main__ import main
 from fl_app.config.compose import compose
+from fl_app.errors import UserError
 from fl_app.runtimes.local import LocalGrid
 from fl_app.server.run import coordinate
 
@@ -69,3 +70,11 @@ def test_a_refit_renews_each_sites_best_model_and_scores_none(sites, tmp_path):
     before, after = (fl_app.load(run / "best").predict(rows)["p_1"] for run in (tested, refitted))
     assert not np.allclose(before, after)
     assert auc(refitted / "best", rows) > 0.95
+
+
+@pytest.mark.parametrize("run", ["model=mlp dp=none", "model=trees dp=record"])
+def test_a_site_refuses_a_run_that_would_ignore_its_weights(banks, recorder, run):
+    banks[0]["data.weight"] = "amount"
+    settings = compose(["runtime=deployment", "num_nodes=3", "rounds=2", *run.split()])
+    with pytest.raises(UserError, match=r"alder refuses: .*data\.weight"):
+        coordinate(recorder(3, banks), settings)

@@ -9,6 +9,7 @@ from fl_app.config.validation import validate
 from fl_app.data.columns import column_key
 from fl_app.data.labels import class_indices, merge_classes
 from fl_app.errors import UserError
+from fl_app.learners.learner import learner_class
 from fl_app.protocol.messages import Refusal
 from fl_app.tasks.population import Population
 
@@ -36,6 +37,8 @@ def check_roles(settings: Settings, consent: str | None) -> None:
     """Refuse a run that the site's own roles rule out. `consent` is its `share-risk` column."""
     try:
         validate(settings.model_dump())
+        if settings.data.weight:  # which the server has not checked, unless the run names it too
+            learner_class(settings).check(settings)
     except UserError as error:
         raise Refusal(str(error)) from None
     if not settings.share_risk:
