@@ -44,8 +44,9 @@ def mask(values: np.ndarray, key: bytes, roster: Sequence[bytes], context: bytes
         raise UserError("A secure sum needs this node and at least one other, each listed once.")
     if not (np.abs(values) < limit(len(roster))).all():
         raise UserError(
-            f"A value is beyond the secure sum's range of ±{limit(len(roster)):.3g}, so training "
-            "has probably diverged; lower the learning rate."
+            f"A value is beyond the secure sum's range of ±{limit(len(roster)):.3g}; scale "
+            "down large inputs or weights (task.scale=true scales a table's columns) or, if "
+            "training has diverged, lower the learning rate."
         )
     masked = np.rint(values * SCALE).astype(np.int64).view(np.uint64)
     zeros = bytes(masked.nbytes)
