@@ -74,6 +74,16 @@ def test_the_loss_is_close_to_that_of_scikit_learn(federate, request, table, lab
     )
 
 
+def test_a_default_run_that_never_stops_early_takes_at_most_150_exchanges(
+    federate, table, recorder
+):
+    grid = recorder(1)
+    data = f"data.path={table}", "data.label=fraud", "data.columns=amount"
+    outcome = federate(*data, "patience=null", grid=grid)
+    assert outcome.settings.model.name == "trees"
+    assert len(outcome.history) == outcome.settings.rounds <= len(grid.heard) <= 150
+
+
 def test_a_resumed_run_ends_as_an_unbroken_one(cli, two_classes):
     cli("train", *two_classes, "output=whole")
     cli("train", *two_classes, "rounds=6", "output=broken")
