@@ -19,6 +19,8 @@ def candidates_alone(settings: Settings, classes: int) -> list[Settings]:
     if task.name not in read_group("task") or task.target != _defaults(task.name).task.target:
         return [settings]  # a task of the user's own has no defaults that we know of
     chosen = _without_dp_defaults(settings) if settings.dp.on else settings
+    if getattr(chosen.model, "monotone_constraints", None):
+        return [chosen]  # the party may be given this model, so it must keep them too
     default = _trained_as(chosen, for_classes(_defaults(task.name), classes)).but(init=None)
     return [chosen] if default.model == chosen.model else [chosen, default]
 

@@ -14,6 +14,7 @@ from fl_app.config.settings import Settings
 from fl_app.errors import UserError
 from fl_app.tasks.task import Schema
 
+LONE_RUN = "alone"  # the `Plan.run` of a party that trains by itself
 _SERVER_PATHS = ("output", "resume", "init", "public_schema", "connection")
 
 

@@ -17,7 +17,7 @@ from fl_app.data.columns import column_key
 from fl_app.data.splits import Split
 from fl_app.inference.model import Model, ModelSpec
 from fl_app.learners.learner import Diverged, learner_class
-from fl_app.protocol.messages import Plan
+from fl_app.protocol.messages import LONE_RUN, Plan
 from fl_app.protocol.metrics import merit
 from fl_app.protocol.query import Arrays, Query
 from fl_app.protocol.shard import Shard
@@ -34,7 +34,6 @@ CAP = 300  # rounds of a model that trains until validation stops improving
 PATIENCE = 10  # rounds without a better validation metric
 _PATIENCE_ROWS = 1_000_000  # or this much training, which a large file reaches sooner
 _BLIND_ROUNDS = 50  # of trees or a linear model without validation rows
-_NAME = "alone"
 
 
 class Alone(Parties):
@@ -45,12 +44,12 @@ class Alone(Parties):
     ) -> None:
         self.population = population
         self.traffic = np.zeros(2)
-        plan = Plan(settings=_unfederated(settings), run=_NAME, trainers={_NAME: 1}, agreed=schema)
-        self.announce(plan)
+        settings = _unfederated(settings)
+        self.announce(Plan(settings=settings, run=LONE_RUN, trainers={LONE_RUN: 1}, agreed=schema))
 
     def announce(self, plan: Plan) -> None:
         self.plan = plan
-        self._shard = Shard(_NAME, plan, self.population, range(1))
+        self._shard = Shard(LONE_RUN, plan, self.population, range(1))
 
     def ask(
         self, queries: Sequence[Query], node: str | None = None, round: int = 0

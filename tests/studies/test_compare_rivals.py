@@ -119,3 +119,16 @@ def test_a_journeys_times_go_by_their_error_in_days(tmp_path, samples):
     assert comparison.result["metric"] == "mae"
     assert max(error["federated"], error["local"]) < 1.5 < error["majority"]
     assert "trivial guess" not in comparison.result["verdict"][0]
+
+
+def test_each_clients_best_model_keeps_the_monotone_constraints(tmp_path):
+    frame = numbers(900).assign(site=["north", "south", "west"] * 300)
+    frame["y"] = (frame["a"] < 0).astype(int)  # against the constraint
+    frame.loc[frame["site"] == "south", "b"] = 1.0
+    frame.loc[frame["site"] == "west", "b"] = np.nan
+    given = "data.client=site", "model.monotone_constraints={a:1,b:1}", "rounds=10", "seeds=1"
+    folder, result = compare(setup_for(frame, tmp_path, *given))
+    rising = pd.DataFrame({"a": np.linspace(-2, 2, 20), "b": 1.0, "c": 0.0})
+    for client in result["per_client"]:
+        chances = fl_app.load(folder / client["best_model"]).predict(rising)["p_1"]
+        assert chances.is_monotonic_increasing

@@ -4,7 +4,7 @@ import numpy as np
 from torch import nn
 
 from fl_app.config.settings import Settings
-from fl_app.data.columns import find_column
+from fl_app.data.columns import column_key, find_column
 from fl_app.errors import UserError
 from fl_app.learners.learner import Learner
 from fl_app.learners.trees import loss
@@ -16,7 +16,7 @@ from fl_app.learners.trees.model import BoostedTrees
 from fl_app.learners.trees.private import private_round
 from fl_app.learners.trees.settings import TreeSettings
 from fl_app.learners.weighting import ClassTotals, check_weights, class_factors
-from fl_app.protocol.messages import Plan
+from fl_app.protocol.messages import LONE_RUN, Plan
 from fl_app.protocol.query import Arrays, Sum
 from fl_app.protocol.shard import Shard
 from fl_app.randomness import generator
@@ -56,6 +56,8 @@ class TreeLearner(Learner):
     def round(self, state: Arrays, sum: Sum, number: int) -> Arrays:
         if self.settings.dp.on:
             return private_round(self.plan, state, sum, number)
+        if self.plan.run != LONE_RUN:  # at one party, a column may well be constant or blank
+            _check_constraints(self.trees, self.schema)
         directions = _directions(self.trees, self.schema)
         if "factors" not in state:
             state = state | self._totals(state, sum)
@@ -125,17 +127,28 @@ class TreeLearner(Learner):
         return min(rate, 2 / self.trees.max_depth)
 
 
-def _directions(settings: TreeSettings, schema: Schema) -> np.ndarray:
-    """(features,): the monotone constraint on each."""
-    features = features_of(schema)
-    directions = np.zeros(len(features), np.int64)
-    for name, direction in (settings.monotone_constraints or {}).items():
+def _check_constraints(settings: TreeSettings, schema: Schema) -> None:
+    for name in settings.monotone_constraints or {}:
         if len(schema.classes) > 2:
             raise UserError("model.monotone_constraints needs labels of two classes.")
-        found = find_column(schema.columns, name, "model.monotone_constraints", "the model's input")
-        column = schema.columns.index(found)
-        own = [feature.column == column and feature.kind == Kind.NUMBER for feature in features]
-        if not any(own):
+        find_column(schema.columns, name, "model.monotone_constraints", "the model's input")
+        if not _number_features(schema, name):
             raise UserError(f'model.monotone_constraints: "{name}" holds no numbers.')
-        directions[own] = direction
+
+
+def _directions(settings: TreeSettings, schema: Schema) -> np.ndarray:
+    """(features,): the monotone constraint on each."""
+    directions = np.zeros(len(features_of(schema)), np.int64)
+    for name, direction in (settings.monotone_constraints or {}).items():
+        directions[_number_features(schema, name)] = direction
     return directions
+
+
+def _number_features(schema: Schema, column: str) -> list[int]:
+    """The places of the features that read a column's numbers."""
+    key = column_key(column)
+    return [
+        place
+        for place, feature in enumerate(features_of(schema))
+        if feature.kind == Kind.NUMBER and column_key(schema.columns[feature.column]) == key
+    ]
