@@ -26,7 +26,10 @@ class LiveHistory:
         self.roles = roles
         self._lock = threading.Lock()
         reach = seconds(roles.counterparty_windows[-1]) + seconds(roles.label_delay) + LATENESS
-        self._entities = _Recent(2, seconds(roles.windows[-1]) + LATENESS, limit)  # time, amount
+        entity_reach = seconds(roles.windows[-1]) + LATENESS
+        if roles.counterparty:  # a payment must be known for as long as its label counts
+            entity_reach = max(entity_reach, reach)
+        self._entities = _Recent(3, entity_reach, limit)  # time, amount, fraud
         self._counterparties = _Recent(3, reach / DAY + 1, limit)  # day, payments, frauds
 
     def features(self, payments: Payments) -> dict[str, np.ndarray]:
@@ -43,9 +46,21 @@ class LiveHistory:
             self._remember(payments)
 
     def label(self, payments: Payments) -> None:
-        """Take in the labels of payments that were seen without one. Give each label once."""
+        """Take in late labels. A fraud that is known already does not count again."""
+        frauds = payments.take(payments.frauds)
+        described = zip(frauds.own(frauds.entities), frauds.times, frauds.amounts, strict=True)
         with self._lock:
-            self._count(payments.take(payments.frauds), 0)
+            is_new = [self._mark_fraud(int(entity), *rest) for entity, *rest in described]
+            self._count(frauds.take(np.array(is_new, bool)), 0)
+
+    def _mark_fraud(self, entity: int, time: float, amount: float) -> bool:
+        """Mark one such payment of the entity. False if it has some, and all were marked before."""
+        times, amounts, frauds = self._entities.get(entity).T
+        same_amount = np.isnan(amounts) if np.isnan(amount) else amounts == amount
+        alike = np.flatnonzero((times == time) & same_amount)
+        unmarked = alike[frauds[alike] == 0]
+        frauds[unmarked[:1]] = 1
+        return bool(len(unmarked) or not len(alike))
 
     def _entity_columns(self, payments: Payments) -> Columns:
         entities, kept = self._entities.gather(payments.own(payments.entities))
@@ -62,7 +77,7 @@ class LiveHistory:
         return counterparty_columns(payments, self.roles, counts)
 
     def _remember(self, payments: Payments) -> None:
-        entries = np.column_stack([payments.times, payments.amounts])
+        entries = np.column_stack([payments.times, payments.amounts, payments.frauds])
         for entity, own in _grouped(payments.own(payments.entities), entries):
             self._entities.put(entity, np.concatenate([self._entities.get(entity), own]))
         self._count(payments, 1)
