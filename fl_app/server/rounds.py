@@ -7,6 +7,7 @@ exchange of its own, and the metrics of round r arrive with round r + 1.
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -34,8 +35,13 @@ class Choice:
     round: int
     arrays: Arrays  # the learner's `model_keys`
     margin: float
-    validation: Metrics
+    validation_scores: Scores
     test: Scores
+
+    @cached_property
+    def validation(self) -> Metrics:
+        """The validation metrics at `margin`."""
+        return self.validation_scores.metrics(self.margin)
 
 
 @dataclass(frozen=True)
@@ -109,7 +115,7 @@ class Rounds:
             margin = noised_validation.choose_margin(self.settings.threshold)
             if not self.scored:
                 validation, test = noised_validation, noised_test
-        return Choice(round_, arrays, margin, validation.metrics(margin), test)
+        return Choice(round_, arrays, margin, validation, test)
 
     def _noised_scores(self, arrays: Arrays) -> list[Scores]:
         """Of the validation and the test rows. Sites repeat their answer, so a retry is free."""

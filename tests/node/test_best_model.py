@@ -78,3 +78,12 @@ def test_a_site_refuses_a_run_that_would_ignore_its_weights(banks, recorder, run
     settings = compose(["runtime=deployment", "num_nodes=3", "rounds=2", *run.split()])
     with pytest.raises(UserError, match=r"alder refuses: .*data\.weight"):
         coordinate(recorder(3, banks), settings)
+
+
+def test_a_model_is_judged_at_the_threshold_that_it_is_saved_with(sites, tmp_path):
+    outcome = sites("model=linear", "select=accuracy")
+    cards = [json.loads(path.read_text()) for path in tmp_path.glob("*/runs/*/scorecard.json")]
+    at_sites = [card["validation"]["federated"] for card in cards]
+    right = sum(metrics["accuracy"] * metrics["rows"] for metrics in at_sites)
+    together = outcome.result["validation"]
+    assert right == pytest.approx(together["accuracy"] * together["rows"])
