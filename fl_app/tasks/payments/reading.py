@@ -11,7 +11,7 @@ from fl_app.config.data import Data
 from fl_app.data.codes import word_of
 from fl_app.data.labels import categories
 from fl_app.data.records import Cells
-from fl_app.data.values import text_of
+from fl_app.data.values import BLANK_MARKER, text_of
 from fl_app.tasks.encoders.cells import Kind, read_cells
 from fl_app.tasks.payments.features import has_history
 from fl_app.tasks.payments.history import DAY, UNKNOWN, Payments
@@ -84,7 +84,7 @@ def hash_identifiers(cells: pd.Series | Cells) -> np.ndarray:
 
 def _hash(text: str | None) -> Any:
     word = word_of(text or "")
-    if not word or word in ("na", "n/a", "nan", "null", "none", "\\n"):
+    if not word or BLANK_MARKER.fullmatch(word):
         return UNKNOWN
     # A spreadsheet turns 007 into 7, and pandas into 7.0.
     digits = word.removesuffix(".0")

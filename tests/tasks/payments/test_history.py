@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from fl_app.config.data import Data
 from fl_app.tasks.payments.features import history_columns
-from fl_app.tasks.payments.history import DAY, DailyCounts, Payments
+from fl_app.tasks.payments.history import DAY, UNKNOWN, DailyCounts, Payments
 from fl_app.tasks.payments.live import LiveHistory
+from fl_app.tasks.payments.reading import hash_identifiers
 from fl_app.tasks.payments.risk import RiskTable, short_hashes
 
 ROLES = Data(time="t", entity="card", amount="sum", counterparty="shop", label_delay="36h")
@@ -132,3 +133,8 @@ def test_a_stale_table_keeps_its_last_known_risk():
     early, late = (columns["shop: frauds in 28d at all sites"] for columns in found)
     assert np.nansum(early) > 0
     assert np.array_equal(early, late, equal_nan=True)
+
+
+def test_payments_without_a_card_do_not_share_a_history():
+    hashes = hash_identifiers(pd.Series(["-", "?", "#N/A", "NULL", None, "c1"]))
+    assert (hashes == UNKNOWN).tolist() == [True] * 5 + [False]
