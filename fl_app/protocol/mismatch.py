@@ -38,7 +38,9 @@ def refuse_mismatch(shard: Shard) -> None:
         found = [client for client, difference in enumerate(differences) if difference]
         if not found:
             continue
-        # A large client outweighs the rest, so the blame goes to the rarest kind of difference.
+        # A large client outweighs the rest, so the blame goes to the rarest kind of difference,
+        # and of two clients to the smaller.
+        found.sort(key=lambda client: len(owns[client]))
         blamed = min(found, key=lambda client: differences.count(differences[client]))
         column = f'the column "{name}"'
         remedy = f'correct it, or accept the difference with "data.accept={name}"'

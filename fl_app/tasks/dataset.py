@@ -29,6 +29,8 @@ from fl_app.tasks.payments.history import Payments
 from fl_app.tasks.source import SourceFile, read_file
 from fl_app.tasks.task import Rows, Task
 
+_MOST_PARTIES = 50  # more clients are people or devices, who do not spell labels themselves
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -50,15 +52,19 @@ class Dataset:
 
 def read_dataset(task: Task, settings: Settings) -> Dataset:
     """Read every file of a run, and join their rows."""
-    files = _in_one_spelling(_read_files(task, settings))
+    files = _read_files(task, settings)
+    deployed = settings.runtime == "deployment"
+    finds_classes = not (task.has_cases or settings.data.classes)
+    compares_parties = finds_classes and not (deployed and settings.dp.on)
+    files = _in_one_spelling(files, by_client=compares_parties)
     left_out = tuple(sorted({column_key(name) for file in files for name in file.left_out}))
     if left_out:
         files = [file.without(left_out) for file in files]
     check_columns({file.name: file.rows.columns for file in files})
-    if not (task.has_cases or settings.data.classes or settings.dp.on):
-        check_shared_classes({file.name: tuple(file.rows.labels.categories) for file in files})
+    if compares_parties:
+        check_shared_classes(_labels_of_parties(files, by_client=True))
     # At a site, a class that is rare there may be common elsewhere.
-    if not (task.has_cases or settings.data.classes or settings.runtime == "deployment"):
+    if finds_classes and not deployed:
         files = _without_strays(files, settings.dp.on)
 
     first = files[0]
@@ -103,9 +109,22 @@ def _read_files(task: Task, settings: Settings, codes: Collection[str] = ()) -> 
     return _read_files(task, settings, {*codes, *disputed}) if disputed else files
 
 
-def _in_one_spelling(files: list[SourceFile]) -> list[SourceFile]:
-    """The files, with the label -1 of one renamed to the 0 of the others."""
-    renamed = shared_spelling([file.rows.labels.categories for file in files])
+def _labels_of_parties(files: list[SourceFile], by_client: bool) -> dict[str, tuple[str, ...]]:
+    """Each file's labels or, `by_client`, those of a few clients that each have at most two."""
+    by_file = {file.name: tuple(file.rows.labels.categories) for file in files}
+    if not by_client or files[0].clients is None:
+        return by_file
+    clients = union_categoricals([file.clients for file in files])
+    if len(clients.categories) > _MOST_PARTIES:
+        return by_file
+    labels = pd.Series(union_categoricals([file.rows.labels for file in files]))
+    held = {name: tuple(own.unique()) for name, own in labels.groupby(clients, observed=True)}
+    return held if all(len(merge_classes(own)) <= 2 for own in held.values()) else by_file
+
+
+def _in_one_spelling(files: list[SourceFile], by_client: bool) -> list[SourceFile]:
+    """The files, with the label -1 of one party renamed to the 0 of the others."""
+    renamed = shared_spelling(list(_labels_of_parties(files, by_client).values()))
     if not renamed:
         return files
     respelled = []

@@ -46,8 +46,8 @@ def check_shared_classes(labels: Mapping[str, tuple[str, ...]]) -> None:
         others = set().union(*(held[other] for other in held if other != party))
         if len(own) > 1 and len(others) > 1 and not own & others:
             fault = "shares no class with the others"
-        elif len(own) == len(others) == 2 and own != others:  # 1 and 2 against 0 and 1
-            fault = "has two classes like the others, but not the same two"
+        elif len(own) <= len(others) == 2 and own - others and others in held.values():
+            fault = "would add a third class to the others' two"  # 1 and 2 beside 0 and 1
         else:
             continue
         theirs = [classes[place] for place in sorted(others)]

@@ -66,6 +66,18 @@ def test_a_stray_label_adds_no_class(tmp_path, caplog):
     assert 'rare labels such as "hm" make 3 classes' in caplog.text
 
 
+@pytest.mark.parametrize("privacy", ["dp=none", "dp=record"])
+def test_the_clients_of_one_file_are_compared_as_files_are(tmp_path, privacy):
+    def classes(*spelling):
+        frame = pd.DataFrame({"bank": np.repeat(list("abc"), 60), "x": np.arange(180) / 7})
+        frame.assign(y=["0", "1"] * 60 + [*spelling] * 30).to_csv(tmp_path / "a.csv", index=False)
+        return population(tmp_path, "data.client=bank", privacy).dataset.classes
+
+    assert classes("-1", "1") == ("0", "1")
+    with pytest.raises(UserError, match="c shares no class"):
+        classes("ok", "bad")
+
+
 def test_under_dp_one_row_does_not_decide_what_minus_one_means(tmp_path):
     private = "dp=record", "data.classes=0,1"
     assert len(population(tmp_path, *private, a=[-1, 1] * 9).rows) == 18

@@ -78,9 +78,9 @@ def test_a_site_that_shares_no_class_is_refused_until_it_maps_its_labels(train):
     ]
 
 
-@pytest.mark.parametrize("spelling", [("1", "2"), ("0", "fraud")])
+@pytest.mark.parametrize("spelling", [("1", "2"), ("0", "fraud"), ("ok", "ok")])
 def test_a_site_with_another_pair_of_classes_does_not_make_three(train, spelling):
-    with pytest.raises(UserError, match=r"birch has two classes.*data\.relabel"):
+    with pytest.raises(UserError, match=r"birch would add a third class.*data\.relabel"):
         train(labelled(*spelling))
 
 
@@ -134,6 +134,13 @@ def test_a_gross_mismatch_stops_the_run_unless_it_is_accepted(train, amount, row
         train(change, rows=rows)
     assert "birch" in str(error.value) and '"amount"' in str(error.value)
     assert train(change, rows=rows, accept="amount").result["test"]
+
+
+def test_of_two_parties_that_differ_the_smaller_is_blamed(tmp_path):
+    small = payments(1, 200)
+    data = {"alder": payments(0, 600), "birch": small.assign(amount=small["amount"] * 100)}
+    with pytest.raises(UserError, match="of birch holds far larger"):
+        fl_app.train("data.label=fraud", *QUICK, f"output={tmp_path / 'run'}", data=data)
 
 
 def test_richer_customers_are_no_mismatch(train):
