@@ -9,12 +9,11 @@ from fl_app.config.settings import Settings
 from fl_app.data.labels import class_indices
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
+from fl_app.learners.loss import on_grid
 from fl_app.learners.options import ClassWeight
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Query, Shapes
 from fl_app.protocol.shard import Shard
-
-_GRID = 2.0**-20  # multiples of it add up exactly, however the rows are dealt
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +28,7 @@ class ClassTotals(Query):
         rows = shard.rows(Split.TRAIN)
         classes = len(shard.plan.schema.classes)
         labels = shard.examples.labels[rows]
-        weights = np.rint(row_weights(shard, rows, np.ones(classes)) / _GRID) * _GRID
+        weights = on_grid(row_weights(shard, rows, np.ones(classes)))
         return {
             "rows": np.bincount(labels, minlength=classes).astype(float),
             "weights": np.bincount(labels, weights, minlength=classes),

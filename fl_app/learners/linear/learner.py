@@ -17,6 +17,7 @@ from fl_app.learners.linear.lbfgs import Search
 from fl_app.learners.linear.model import logits
 from fl_app.learners.linear.options import FitOptions
 from fl_app.learners.linear.queries import FeatureMoments, Gradient
+from fl_app.learners.loss import prior_margins
 from fl_app.learners.weighting import ClassTotals, check_weights, class_factors
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Sum
@@ -99,7 +100,7 @@ class LinearLearner(Learner):
         weights = state["weights"]
         if "init" not in state:
             weights = weights.copy()
-            weights[-1] = _prior_bias(factors * totals["weights"])
+            weights[-1] = prior_margins(factors * totals["weights"])
         measured = {
             "rows": np.array(rows),
             "class_factors": factors,
@@ -111,14 +112,6 @@ class LinearLearner(Learner):
 
 def _search(state: Arrays) -> Search:
     return Search(*(state[name] for name in Search._fields))
-
-
-def _prior_bias(class_sizes: np.ndarray) -> np.ndarray:
-    """(outputs,): the bias that predicts each class's share."""
-    log_sizes = np.log(class_sizes + 0.5)
-    if len(class_sizes) == 2:
-        return np.diff(log_sizes)
-    return log_sizes - log_sizes.mean()
 
 
 def _precondition(means: np.ndarray, curvatures: np.ndarray, gradient: np.ndarray) -> np.ndarray:

@@ -10,17 +10,13 @@ from torch import Tensor, nn
 from fl_app.config.settings import ModelSettings
 from fl_app.errors import UserError
 from fl_app.learners.linear.options import PretrainedOptions
+from fl_app.learners.loss import output_count
 from fl_app.tasks.encoders.encoder import Encoder
 from fl_app.tasks.encoders.ngrams import NgramEncoder
 from fl_app.tasks.encoders.sentences import SentenceEncoder
 from fl_app.tasks.spam import Spam
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_array
-
-
-def outputs(classes: int) -> int:
-    """Two classes need one column of weights, for the log-odds of the second."""
-    return 1 if classes == 2 else classes
 
 
 def logits(inputs: Matrix, weights: np.ndarray) -> np.ndarray:
@@ -36,7 +32,7 @@ class Linear(nn.Module):
 
     def __init__(self, features: int, classes: int) -> None:
         super().__init__()
-        self.weights = nn.Parameter(torch.zeros(features + 1, outputs(classes)))
+        self.weights = nn.Parameter(torch.zeros(features + 1, output_count(classes)))
 
     @staticmethod
     def make_encoder(task: Encoder, model: ModelSettings) -> Encoder:

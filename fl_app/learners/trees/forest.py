@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fl_app.errors import UserError
-from fl_app.learners.trees.loss import on_grid
+from fl_app.learners.loss import on_grid
 from fl_app.tasks.encoders.bins import BINS
 
 ROOT = -1  # the parent of a tree's first split

@@ -12,9 +12,9 @@ from typing import Self
 
 import numpy as np
 
+from fl_app.learners.loss import on_grid
 from fl_app.learners.trees.forest import ROOT, Forest
 from fl_app.learners.trees.histograms import Block
-from fl_app.learners.trees.loss import on_grid
 from fl_app.learners.trees.settings import TreeSettings
 from fl_app.learners.trees.splitting import Objective, Splits, split_categories, split_ordered
 from fl_app.tasks.encoders.bins import BINS

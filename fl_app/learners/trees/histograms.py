@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fl_app.data.splits import Split
-from fl_app.learners.trees import loops, loss
+from fl_app.learners import loss
+from fl_app.learners.trees import loops
 from fl_app.learners.trees.forest import ROOT, Forest
 from fl_app.learners.trees.margins import Margins, margins_at
 from fl_app.learners.weighting import row_weights

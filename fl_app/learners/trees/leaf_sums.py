@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fl_app.data.splits import Split
-from fl_app.learners.trees import loops, loss
+from fl_app.learners import loss
+from fl_app.learners.trees import loops
 from fl_app.learners.trees.forest import Forest
 from fl_app.learners.trees.margins import Margins, margins_at
 from fl_app.privacy.clipping import clip_factors

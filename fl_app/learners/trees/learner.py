@@ -6,8 +6,8 @@ from torch import nn
 from fl_app.config.settings import Settings
 from fl_app.data.columns import column_key, find_column
 from fl_app.errors import UserError
+from fl_app.learners import loss
 from fl_app.learners.learner import Learner
-from fl_app.learners.trees import loss
 from fl_app.learners.trees.forest import FOREST_KEYS, Forest
 from fl_app.learners.trees.grower import Grower, OpenNodes
 from fl_app.learners.trees.histograms import Histograms, draw_features, merge_bins

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from fl_app.learners.loss import output_count
 from fl_app.learners.trees import loops
 from fl_app.learners.trees.forest import Forest
-from fl_app.learners.trees.loss import output_count
 from fl_app.learners.trees.settings import TreeSettings
 from fl_app.protocol.shard import Shard
 from fl_app.randomness import mix

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from fl_app.config.settings import ModelSettings
 from fl_app.errors import UserError
-from fl_app.learners.trees import loops, loss
+from fl_app.learners import loss
+from fl_app.learners.trees import loops
 from fl_app.learners.trees.forest import FOREST_KEYS, Forest
 from fl_app.learners.trees.settings import TreeSettings
 from fl_app.tasks.encoders.bins import Binner

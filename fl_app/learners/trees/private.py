@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fl_app.learners.trees import loss
+from fl_app.learners import loss
 from fl_app.learners.trees.forest import ROOT, Forest
 from fl_app.learners.trees.leaf_sums import HESSIAN_SCALE, LeafSums
 from fl_app.learners.trees.settings import TreeSettings

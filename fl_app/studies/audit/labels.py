@@ -10,7 +10,7 @@ import numpy as np
 
 from fl_app.data.splits import Split
 from fl_app.inference.model import Model
-from fl_app.learners.trees import loss
+from fl_app.learners import loss
 from fl_app.learners.trees.forest import Forest
 from fl_app.learners.trees.histograms import Histograms
 from fl_app.learners.trees.leaf_sums import HESSIAN_SCALE, LeafSums

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from fl_app.config.compose import compose
 from fl_app.data.splits import Split
-from fl_app.learners.linear.model import outputs
 from fl_app.learners.linear.private import ClippedGradient
+from fl_app.learners.loss import output_count
 from fl_app.protocol import wire
 from fl_app.protocol.counting import CountCells
 from fl_app.protocol.messages import Plan
@@ -60,7 +60,7 @@ def test_a_unit_moves_the_answer_by_at_most_the_declared_sensitivity(run, seed, 
     plan = plan.but(settings=plan.settings.but(dp=plan.settings.dp.but(clip=clip)))
     shard = Shard("all", plan, population, range(population.clients))
     random = np.random.default_rng(seed)
-    shape = shard.encoder.features(plan.schema) + 1, outputs(len(plan.schema.classes))
+    shape = shard.encoder.features(plan.schema) + 1, output_count(len(plan.schema.classes))
     query = ClippedGradient((scale * random.uniform(-1, 1, shape)).astype(np.float32))
 
     rows = shard.rows(Split.TRAIN)

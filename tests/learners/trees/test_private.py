@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from fl_app.config.compose import compose
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
-from fl_app.learners.trees import loss
+from fl_app.learners import loss
 from fl_app.learners.trees.forest import ROOT, Forest
 from fl_app.learners.trees.leaf_sums import LeafSums
 from fl_app.protocol.messages import Plan

@@ -16,7 +16,7 @@ def on_grid(values: np.ndarray) -> np.ndarray:
 
 
 def output_count(classes: int) -> int:
-    """How many numbers a leaf holds."""
+    """How many margins a model gives each row."""
     return 1 if classes == 2 else classes
 
 
