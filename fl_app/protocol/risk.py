@@ -9,14 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from fl_app.config.data import Data
-from fl_app.config.durations import seconds
 from fl_app.errors import UserError
 from fl_app.protocol.messages import Plan, Refusal
 from fl_app.protocol.query import Arrays, Query, Shapes, Sum
 from fl_app.protocol.shard import Shard
 from fl_app.tasks.encoders.table import places
-from fl_app.tasks.payments.history import DAY, UNKNOWN, DailyCounts, first_open_day
-from fl_app.tasks.payments.risk import HASH_BITS, RiskTable, short_hashes
+from fl_app.tasks.payments.history import DAY, UNKNOWN, DailyCounts, export_time
+from fl_app.tasks.payments.risk import HASH_BITS, RiskTable, first_unsettled_day, short_hashes
 
 _BITS_FOUND = (16, 20, 24, 28, HASH_BITS)  # after each exchange
 _CELLS_AT_ONCE = 2**20
@@ -78,10 +77,11 @@ class CountByDay(Query):
 
 def gather_risk(sum: Sum, roles: Data) -> RiskTable:
     """The table of all days whose labels have arrived."""
-    days = np.flatnonzero(np.rint(sum(CountDays())["payments"]))
+    by_day = np.rint(sum(CountDays())["payments"])
+    days = np.flatnonzero(by_day)
     if not len(days):
         raise UserError("share_risk: no payment has both a counterparty and a date.")
-    until = int(first_open_day((days[-1:] + 1) * DAY, seconds(roles.label_delay))[0])
+    until = first_unsettled_day(export_time(days * DAY, by_day[days]), roles)
     days = days[days < until]
 
     hashes, known = np.zeros(1, np.int64), 0

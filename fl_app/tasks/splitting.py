@@ -12,6 +12,7 @@ from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.randomness import mix
 from fl_app.tasks.dataset import Dataset
+from fl_app.tasks.payments.history import export_time
 
 UNUSED = len(Split)
 
@@ -117,7 +118,7 @@ def _with_label_delay(dataset: Dataset, settings: Settings) -> np.ndarray:
         # The latest payments may have no label, but they still say when the export was made.
         owners = np.unique(dataset.payments.owners[dataset.labelled[period]])
         is_theirs = np.isin(dataset.payments.owners, owners)
-        exported = np.nanmax(dataset.payments.times[is_theirs], initial=0)
+        exported = export_time(dataset.payments.times[is_theirs])
         rows = period.start + np.flatnonzero(times[period] <= exported - delay)
         if parts is None:
             result[rows] = _with_gaps(times[rows], settings.split, delay)

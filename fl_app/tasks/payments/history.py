@@ -15,6 +15,8 @@ DAY = 86_400.0
 UNKNOWN = np.uint64(0)  # the hash of a blank entity or counterparty
 _AMOUNT_UNIT = 1e-4
 _LARGEST_AMOUNT = 1e12
+# A time that lies so long after this share of the payments is taken for a mistake.
+_STRAY_AFTER, _NEARLY_ALL = 30 * DAY, 0.999
 
 
 @dataclass(frozen=True)
@@ -150,6 +152,16 @@ class DailyCounts:
 def first_open_day(times: np.ndarray, delay: float) -> np.ndarray:
     """At each time, the first day (since 1970) of which some label may still be to come."""
     return np.floor((times - delay) / DAY)
+
+
+def export_time(times: np.ndarray, payments: np.ndarray | None = None) -> float:
+    """The latest of (N,) times, whatever a stray date says. `payments` (N,) weighs them."""
+    known = ~np.isnan(times)
+    if not known.any():
+        return 0.0
+    weights = None if payments is None else payments[known]
+    usual = np.quantile(times[known], _NEARLY_ALL, weights=weights, method="inverted_cdf")
+    return float(times[times <= usual + _STRAY_AFTER].max())
 
 
 def _sorted_with_places(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,14 @@ import numpy as np
 from fl_app.config.data import Data, Names
 from fl_app.config.durations import Duration, seconds
 from fl_app.config.frozen import Frozen
-from fl_app.tasks.payments.history import DAY, UNKNOWN, DailyCounts, Payments, first_open_day
+from fl_app.tasks.payments.history import (
+    DAY,
+    UNKNOWN,
+    DailyCounts,
+    Payments,
+    export_time,
+    first_open_day,
+)
 
 HASH_BITS = 32
 _MOST_BYTES = 2**30
@@ -43,7 +50,7 @@ class RiskTable(Frozen):
     @classmethod
     def count(cls, payments: Payments, roles: Data) -> Self:
         """The table of payments that are all on one machine."""
-        until = int(first_open_day(np.nanmax(payments.times) + DAY, seconds(roles.label_delay)))
+        until = first_unsettled_day(export_time(payments.times), roles)
         hashes = short_hashes(payments.counterparties)
         return cls.of(DailyCounts.count(hashes, payments.times, payments.frauds), until, roles)
 
@@ -78,6 +85,11 @@ class RiskTable(Frozen):
     def days_behind(self, time: float) -> float:
         """How many days of labels the table lacks for a payment at this time."""
         return float(first_open_day(np.array(time), seconds(self.label_delay))) - self.until
+
+
+def first_unsettled_day(exported: float, roles: Data) -> int:
+    """`RiskTable.until` for payments that were exported at this time."""
+    return int(first_open_day(np.array(exported + DAY), seconds(roles.label_delay)))
 
 
 def short_hashes(counterparties: np.ndarray) -> np.ndarray:

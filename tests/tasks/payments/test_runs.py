@@ -273,3 +273,13 @@ def test_times_may_be_unix_times_but_not_a_spreadsheets_days(tmp_path):
     assert np.array_equal(hours(unix * 1000), hours(EXPORT["time"]))
     with pytest.raises(UserError, match="history needs dates"):
         hours(unix / DAY + 25_569)
+
+
+def test_a_stray_date_does_not_move_the_end_of_the_export(federate, tmp_path):
+    stray = EXPORT.head(1).assign(time="2042-01-01 00:00:00")
+    ends = []
+    for frame in (EXPORT, pd.concat([EXPORT, stray])):
+        given = *saved(tmp_path, frame), *SETTINGS, "share_risk=true", "rounds=1"
+        last_tested = dealt(load_population(compose(given)), Split.TEST).times.max()
+        ends.append((last_tested, federate(*given).model.spec.agreed.risk.until))
+    assert ends[0] == ends[1]
