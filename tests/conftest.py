@@ -1,13 +1,26 @@
 import os
+import zlib
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+import numpy as np
 import pytest
 
 os.environ.update(
     FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1", RAY_USAGE_STATS_ENABLED="0"
 )
 ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(autouse=True)
+def repeatable_noise(request, monkeypatch):
+    """A test's noise follows its name, so that no test fails by chance. See `secret_noise`."""
+    from fl_app.privacy import noise
+
+    if not request.node.get_closest_marker("secret_noise"):
+        stream = np.random.default_rng(zlib.crc32(request.node.name.encode()))
+        monkeypatch.setattr(noise, "os", SimpleNamespace(urandom=stream.bytes))
 
 
 @pytest.fixture

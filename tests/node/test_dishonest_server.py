@@ -206,13 +206,13 @@ def test_made_up_peers_neither_unmask_a_site_nor_thin_its_noise(train, sites, ma
     grid = train(sites, *RUN)
     heard = grid.of(ClippedGradients)[-3]
     before = ledger(sites[0])
-    signer = signing.new_key()
     keys = {f"fake {n}": masking.public_key(masking.new_key()).hex() for n in range(made_up)}
     plan = heard.plan.but(trainers={"alder": 1} | dict.fromkeys(keys, 1))
-    listed = plan.but(peers=plan.peers | dict.fromkeys(keys, signing.public_key(signer)))
+    signers = {name: signing.new_key() for name in keys}
+    listed = plan.but(peers=plan.peers | {name: signing.public_key(signers[name]) for name in keys})
     for forged, reason in ((plan, "not signed by a site"), (listed, "roster have changed")):
         statements = [Manifest.of(forged).statement(plan.run, *pair) for pair in keys.items()]
-        signatures = [signing.sign(signer, statement) for statement in statements]
+        signatures = list(map(signing.sign, signers.values(), statements))
         request = heard.request.but(
             roster=(heard.request.roster[0], *keys.values()),
             signatures=(heard.request.signatures[0], *signatures),

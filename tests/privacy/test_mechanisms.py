@@ -92,6 +92,7 @@ def test_a_wild_row_moves_the_sum_by_no_more_than_the_clipping_norm(value):
     assert np.linalg.norm(whole - without) <= 1 + 1e-4
 
 
+@pytest.mark.secret_noise
 def test_noise_is_normal_and_independent():
     drawn = noise.noised(np.full(200_001, 7.0), 2.5)
     assert stats.kstest(drawn, "norm", (7, 2.5)).pvalue > 1e-9

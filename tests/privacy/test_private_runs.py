@@ -176,6 +176,7 @@ def test_a_node_with_one_client_claims_no_amplification(federate):
     assert [o.result["privacy"]["releases"][-1]["rate"] for o in (together, apart)] == [0.4, 1]
 
 
+@pytest.mark.secret_noise
 def test_noise_and_sampling_do_not_follow_the_seed(federate, recorder):
     run = "task=journey", "data.size=300", "clients_per_round=100", "rounds=1", *CLIENT
     first, second = recorder(1), recorder(1)

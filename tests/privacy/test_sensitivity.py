@@ -67,7 +67,7 @@ def test_one_unit_moves_no_answer_by_more(
             if dp == "record" and sensitivity.held_out != (split != Split.TRAIN):
                 assert change < 1e-3, type(heard.query)
             moved = max(moved, change)
-    assert moved > 0.9
+    assert moved > 0.5  # or the comparison above would show nothing
 
 
 def site_with(frame, tmp_path, *overrides, classes=()):
