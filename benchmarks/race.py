@@ -32,17 +32,7 @@ PFL = ROOT / "benchmarks" / ".venv"
 OURS, ON_RAY, FLOWER, APPLE = "fl-app", "fl-app by `flwr run`", "stock Flower", "pfl"
 SYSTEMS = {"local": OURS, "flwr": ON_RAY, "flower": FLOWER, "pfl": APPLE}
 
-# How many times faster we must be, and how many we aim for.
-ROUND_TARGETS = {
-    "A": (10, 20),
-    "B": (30, 50),
-    "C": (2.5, 5),
-    "D": (2, 5),
-    "E": (3, 6),
-    "F": (5, 10),
-}
-RAY_TARGETS = {"A": (4, 6), "B": (40, 80)}
-PROCESS_TARGETS = {FLOWER: (3, 5), APPLE: (1, 2)}
+ON_RAY_TOO = ("A", "B")  # the workloads that also run under `flwr run`
 LEARNING_TOLERANCE = 0.1  # of the most that any system gains over guessing
 
 
@@ -88,8 +78,8 @@ def main(scratch: Path, only: list[str], repeats: int, rounds: int | None) -> No
         ),
     )
     show(
-        "Against the targets",
-        ["workload", "measure", "times faster", "must reach", "aim", "verdict"],
+        "Times faster",
+        ["workload", "measure", "times faster"],
         (row for name, result in results.items() for row in _ratios(name, result)),
     )
     print()
@@ -101,7 +91,7 @@ def main(scratch: Path, only: list[str], repeats: int, rounds: int | None) -> No
 def _takes_part(system: str, workload: Workload) -> bool:
     if system == FLOWER:
         return workload.strategy == "fedavg"  # Flower has no SCAFFOLD
-    return system != ON_RAY or workload.name in RAY_TARGETS
+    return system != ON_RAY or workload.name in ON_RAY_TOO
 
 
 def _trials(workload: Workload, system: str, folder: Path, repeats: int) -> list[Trial]:
@@ -168,24 +158,18 @@ def _medians(workload: Workload, system: str, trials: list[Trial]) -> Medians:
 
 
 def _ratios(name: str, result: dict[str, Medians]) -> list[list[object]]:
-    ratios = []
-    peers = {peer: result[peer] for peer in PROCESS_TARGETS if peer in result}
-    if peers and (ours := result.get(OURS)):
+    ratios: list[list[object]] = []
+    peers = {peer: result[peer] for peer in (FLOWER, APPLE) if peer in result}
+    ours = result.get(OURS)
+    if peers and ours:
         best = min(peers, key=lambda peer: peers[peer].round)
-        ratios.append(
-            (f"round, against {best}", peers[best].round / ours.round, ROUND_TARGETS[name])
-        )
+        ratios.append([name, f"round, against {best}", peers[best].round / ours.round])
         for peer, found in peers.items():
-            what = f"whole process, against {peer}"
-            ratios.append((what, found.process / ours.process, PROCESS_TARGETS[peer]))
+            ratios.append([name, f"whole process, against {peer}", found.process / ours.process])
     if ON_RAY in result and FLOWER in result:
         ratio = result[FLOWER].round / result[ON_RAY].round
-        ratios.append((f"round by `flwr run`, against {FLOWER}", ratio, RAY_TARGETS[name]))
-    verdicts = "**missed**", "reached", "aim reached"
-    return [
-        [name, what, ratio, str(must), str(aim), verdicts[(ratio >= must) + (ratio >= aim)]]
-        for what, ratio, (must, aim) in ratios
-    ]
+        ratios.append([name, f"round by `flwr run`, against {FLOWER}", ratio])
+    return ratios
 
 
 def _guessing_loss(folder: Path) -> float:

@@ -33,7 +33,7 @@ def data_warnings(rows: Rows, classes: tuple[str, ...], data: Data) -> Iterator[
     if units < _ENOUGH // 2 and not data.time:
         kind = "groups" if data.group else "different rows" if rows.cases is None else "cases"
         yield (
-            f"There are only {units} {kind}, and each stays within one split, so the figures "
+            f"There are only {units} {kind}, and each stays within one split, so the metrics "
             "depend much on the seed."
         )
     remedy = "with data.drop" if rows.cases is None else "of data.attributes"
@@ -54,7 +54,9 @@ def misread(frame: pd.DataFrame, rows: Rows, data: Data) -> Iterator[str]:
         if not len(words):
             continue
         # Under DP a column has no kind, but its owner should still hear of misfits.
-        mostly_typed = np.isin(kinds, [Kind.NUMBER, Kind.DATE]).sum() > 10 * len(words)
+        typed = rows[contract.key]["value"][np.isin(kinds, [Kind.NUMBER, Kind.DATE])]
+        # Beside yes and no, a word such as `unknown` is a third answer.
+        mostly_typed = len(typed) > 10 * len(words) and not np.isin(typed, [0, 1]).all()
         if not contract.has_codes and (contract.kind or mostly_typed):
             expected = "dates" if (kinds == Kind.DATE).any() else "numbers"
             example = text_of(frame[name].iloc[words.min()]) or ""

@@ -118,6 +118,7 @@ def test_rounds_to_target_is_the_first_round_that_reaches_it():
     assert run(f"{common} target=0").result["rounds_to_target"] is None
 
 
+@pytest.mark.slow
 def test_fedprox_beats_fedavg_in_its_papers_experiment():
     # A fifth of the rounds and two draws, for time; docs/strategies.md has the whole experiment.
     paper = "experiment=fedprox_paper rounds=20"
@@ -128,6 +129,7 @@ def test_fedprox_beats_fedavg_in_its_papers_experiment():
     assert fedprox >= fedavg + 0.03
 
 
+@pytest.mark.slow
 def test_robust_strategies_withstand_what_ruins_fedavg(real_data):
     common = "dataset=bank_marketing num_clients=20 rounds=10"
     clean = run(f"{common} strategy=fedavg").result["test"]["auc"]

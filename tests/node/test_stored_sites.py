@@ -1,4 +1,4 @@
-"""Sites and a stopped run of format 1, on generated rows. Never write these files anew."""
+"""Sites and a stopped run of earlier formats, on generated rows. Never write them anew."""
 
 import json
 import shutil
@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from fl_app.deployment import kits
+from fl_app.errors import UserError
 from fl_app.node.site.ledger import Ledger
 from fl_app.node.site.policy import Site
 
@@ -38,3 +39,14 @@ def test_the_default_run_works_and_adds_to_the_ledger(stored, federate, recorder
     assert federate(*run, grid=recorder(2, stored)).result["classes"] == ["0", "1"]
     assert len(json.loads((tmp_path / "alder" / "ledger.json").read_text())["runs"]) == 2
     assert spent(stored[0]) > 4
+
+
+def test_a_site_of_format_2_keeps_its_budget_and_its_peers(
+    samples, tmp_path, federate, recorder, banks
+):
+    shutil.copytree(Path(__file__).parent / "format_2", tmp_path, dirs_exist_ok=True)
+    configs = [kits.node_config(tmp_path / bank["name"]) | bank for bank in banks[:2]]
+    assert spent(configs[0]) == pytest.approx(4, abs=0.02)
+    # The fixture has no signing keys, so the sites make new ones, which they have not pinned.
+    with pytest.raises(UserError, match="a new site or a new key"):
+        federate("runtime=deployment", "num_nodes=2", "deadline=0.01", grid=recorder(2, configs))

@@ -297,15 +297,10 @@ def test_too_little_data_gets_a_sentence(federate, warnings, task, kind):
 def test_the_defaults_give_a_useful_model_within_the_budget(
     federate, real_data, warnings, dataset, kind, epsilon, metric, least
 ):
-    def reaches():
-        run = f"dataset={dataset}", f"dp={kind}", f"dp.epsilon={epsilon}", "eval_every=1000"
-        result = federate(*run).result
-        assert result["privacy"]["epsilon"] <= epsilon and not warnings
-        return result["test"][metric] >= least
-
-    # The noise cannot be seeded, so two runs of three decide.
-    first, second = reaches(), reaches()
-    assert (first and second) or ((first or second) and reaches())
+    run = f"dataset={dataset}", f"dp={kind}", f"dp.epsilon={epsilon}", "eval_every=1000"
+    result = federate(*run).result
+    assert result["privacy"]["epsilon"] <= epsilon and not warnings
+    assert result["test"][metric] >= least
 
 
 def test_steps_shrink_over_the_second_half_of_a_run():

@@ -30,12 +30,14 @@ def private_ray(monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
 
 
+@pytest.mark.slow
 def test_the_bare_command_trains():
     output, result = flwr_run()
     assert "5 clients run on 2 SuperNodes" in output
     assert result["generated"] and result["test"]["auc"] > 0.8
 
 
+@pytest.mark.slow
 def test_many_clients_run_on_the_default_two_supernodes(real_data):
     overrides = "task=journey dataset=eshop strategy=fedprox"
     output, result = flwr_run("-c", f'num-server-rounds=20 overrides="{overrides}"')
@@ -43,6 +45,7 @@ def test_many_clients_run_on_the_default_two_supernodes(real_data):
     assert result["test"]["accuracy"] > 0.6
 
 
+@pytest.mark.slow
 def test_the_secure_sum_works_together_with_dp():
     output, result = flwr_run(
         "-c", 'task="fraud" overrides="secure_sum=true dp=record dp.epsilon=4"'
@@ -51,6 +54,7 @@ def test_the_secure_sum_works_together_with_dp():
     assert 3.9 < result["privacy"]["epsilon"] <= 4 and result["test"]["auc"] > 0.65
 
 
+@pytest.mark.slow
 def test_a_relative_path_is_refused():
     output, result = flwr_run("-c", 'overrides="data.path=data/messages.tsv"')
     assert "Error: data.path=data/messages.tsv is a relative path" in output

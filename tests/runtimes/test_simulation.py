@@ -61,6 +61,7 @@ def test_two_supernodes_give_the_local_weights():
     assert gap(local, api.train(*settings, "rounds=3", "runtime=simulation", "num_nodes=2")) < 1e-4
 
 
+@pytest.mark.slow
 def test_three_supernodes_resume_a_local_run_to_the_local_weights():
     settings = "task=spam", "data.size=600", "model.dropout=0", "clients_per_round=3"
     begun = api.train(*settings, "rounds=1")
@@ -68,11 +69,13 @@ def test_three_supernodes_resume_a_local_run_to_the_local_weights():
     assert gap(api.train(*settings, "rounds=4"), ended) < 1e-4
 
 
+@pytest.mark.slow
 def test_a_node_s_mistake_fails_the_run_with_its_sentence():
     with pytest.raises(UserError, match=r'^data\.label: .* has no column "nope"[^\n]*$'):
         api.train("task=fraud", "data.label=nope", "runtime=simulation", "num_nodes=1")
 
 
+@pytest.mark.slow
 def test_a_run_stays_on_loopback_and_ctrl_c_leaves_a_checkpoint_and_no_process(tmp_path):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     settings = ["task=fraud", "rounds=100000", "runtime=simulation", "num_nodes=1", "output=run"]

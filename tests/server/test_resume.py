@@ -58,6 +58,7 @@ def run():
     )
 
 
+@pytest.mark.slow
 def test_a_run_killed_at_random_moments_resumes_to_identical_weights():
     settings = ["task=fraud", f"data.path={PAYMENTS}", "data.label=fraud", "data.client=bank"]
     settings += ["strategy=fedadam", "clients_per_round=3", "model.dropout=0.2", "rounds=80"]

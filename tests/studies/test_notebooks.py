@@ -2,6 +2,7 @@ from pathlib import Path
 
 import nbclient
 import nbformat
+import pytest
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 SMALLER = 'compare("data.size=1500", "seeds=2", "rounds=3", '  # a whole one takes half a minute
@@ -12,6 +13,7 @@ def pictures(cells):
     return sum("image/png" in output.get("data", ()) for output in outputs)
 
 
+@pytest.mark.slow
 def test_the_notebooks_run_and_are_stored_with_their_pictures(tmp_path, monkeypatch):
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # the other cores have tests of their own
     # One kernel imports PyTorch once, and forgets every name between the notebooks.

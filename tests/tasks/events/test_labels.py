@@ -131,7 +131,8 @@ def test_a_question_that_cannot_be_answered_is_refused(read, claims, settings, r
 
 
 def test_a_mistyped_activity_is_pointed_out(read, claims, caplog):
-    read(claims, "task.outcome=payy")
+    with pytest.raises(UserError, match='Every case has the outcome "no"'):
+        read(claims, "task.outcome=payy")
     assert 'no activity "payy"' in caplog.text
 
 
