@@ -26,7 +26,7 @@ def read_base() -> dict[str, Any]:
 
 def _read(file: Path) -> dict[str, Any]:
     try:
-        content = yaml.safe_load(file.read_text("utf-8")) or {}
+        content = yaml.load(file.read_text("utf-8"), yaml.CSafeLoader) or {}
     except (OSError, ValueError, yaml.YAMLError) as error:
         reason = " ".join(str(error).split())
         raise UserError(f"Cannot read {file}: {reason}.") from None

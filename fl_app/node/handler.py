@@ -5,7 +5,7 @@ import traceback
 from pathlib import Path
 from typing import cast
 
-from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, RecordDict
+from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 
 from fl_app.errors import UserError
 from fl_app.log import log, print_log
@@ -114,8 +114,7 @@ def _answer(message: Message, context: Context, site: Site | None) -> Message:
     if site and request.round:
         log.info("Training round %s of %s.", request.round, plan.settings.rounds)
     reply = release(shard, request, arrays, site, key)
-    record = ArrayRecord({name: Array(array) for name, array in reply.items()})
-    return Message(RecordDict({"arrays": record}), reply_to=message)
+    return Message(RecordDict({"arrays": wire.to_record(reply)}), reply_to=message)
 
 
 def _masking_key(request: Request, context: Context) -> bytes | None:

@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 from typing import Any, cast
 
 import numpy as np
-from flwr.app import ArrayRecord, Message
+from flwr.app import Array, ArrayRecord, Message
 
 from fl_app.protocol.messages import Plan, QueryCall, Refusal, Request, parse_plan
 from fl_app.protocol.query import Arrays, Query, Shapes
@@ -64,7 +64,25 @@ def read(message: Message) -> tuple[Plan, Request, Arrays]:
     plan = parse_plan(cast(str, asked["plan"]))
     request = Request.model_validate_json(cast(str, asked["request"]))
     record = message.content.array_records.get("arrays", ArrayRecord())
-    return plan, request, {key: array.numpy() for key, array in record.items()}
+    return plan, request, from_record(record)
+
+
+def to_record(arrays: Arrays) -> ArrayRecord:
+    """Arrays as Flower carries them."""
+    return ArrayRecord({key: Array(np.asarray(array, order="C")) for key, array in arrays.items()})
+
+
+def from_record(record: ArrayRecord) -> Arrays:
+    """The arrays that `to_record` was given.
+
+    Flower's own decoding parses each array's header, which takes a tenth of a small round.
+    """
+    arrays = {}
+    for key, array in record.items():
+        dtype, count = np.dtype(array.dtype), math.prod(array.shape)
+        header = len(array.data) - count * dtype.itemsize
+        arrays[key] = np.frombuffer(array.data, dtype, count, header).reshape(array.shape).copy()
+    return arrays
 
 
 def digest(plan: Plan, request: Request, arrays: Arrays) -> bytes:

@@ -4,9 +4,10 @@ import time
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
+from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
+from fl_app.protocol import wire
 from fl_app.protocol.messages import Ask, Request, code_hash
 from fl_app.protocol.query import Arrays
 from fl_app.server.waiting import Wait
@@ -58,7 +59,7 @@ def _content(plan: str, request: Request, arrays: Arrays) -> RecordDict:
     asked = ConfigRecord({"code": code_hash(), "plan": plan, "request": request.model_dump_json()})
     content = RecordDict({"ask": asked})
     if arrays:
-        content["arrays"] = ArrayRecord({key: Array(array) for key, array in arrays.items()})
+        content["arrays"] = wire.to_record(arrays)
     return content
 
 

@@ -186,8 +186,7 @@ def _reasons(replies: Mapping[str, Message]) -> str:
 def _part(reply: Message, size: int, masked: bool) -> Arrays:
     """A node's part of the sum with its unsummed arrays, or nothing if they are unfit."""
     try:
-        record = reply.content.array_records["arrays"]
-        arrays = {key: array.numpy() for key, array in record.items()}
+        arrays = wire.from_record(reply.content.array_records["arrays"])
         vector = arrays["sum"]
     except (KeyError, TypeError, ValueError):
         return {}
