@@ -62,7 +62,10 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
         files = [file.without(left_out) for file in files]
     check_columns({file.name: file.rows.columns for file in files})
     if compares_parties:
-        check_shared_classes(_labels_of_parties(files, by_client=True))
+        parties = _labels_of_parties(files, by_client=True)
+        # A party that has a stray label and no other does not show how it names the classes.
+        lone = [(label,) for label in _stray_labels(files)]
+        check_shared_classes({name: own for name, own in parties.items() if own not in lone})
     # At a site, a class that is rare there may be common elsewhere.
     if finds_classes and not deployed:
         files = _without_strays(files, settings.dp.on)
@@ -134,19 +137,28 @@ def _in_one_spelling(files: list[SourceFile], by_client: bool) -> list[SourceFil
     return respelled
 
 
-def _without_strays(files: list[SourceFile], private: bool) -> list[SourceFile]:
-    """The files without the few rows that would add a third class to two."""
+def _stray_labels(files: list[SourceFile]) -> tuple[str, ...]:
+    """The labels of a few rows that would add a third class to two."""
     classes = merge_classes(name for file in files for name in file.rows.labels.categories)
     if len(classes) <= 2:
-        return files
+        return ()
     labels = [class_indices(file.rows.labels, classes) for file in files]
     strays = stray_classes(np.bincount(np.concatenate(labels), minlength=len(classes)))
-    if not len(strays):
+    return tuple(classes[place] for place in strays)
+
+
+def _without_strays(files: list[SourceFile], private: bool) -> list[SourceFile]:
+    """The files without the rows that have a stray label."""
+    strays = _stray_labels(files)
+    if not strays:
         return files
-    names = ", ".join(f'"{classes[place][:40]}"' for place in strays)
+    names = ", ".join(f'"{label[:40]}"' for label in strays)
     if private:  # whether they are left out would depend on the other rows
         raise UserError(f"Hardly any row has the label {names}; list the classes in data.classes.")
-    kept = [np.flatnonzero(~np.isin(own, strays)) for own in labels]
+    classes = merge_classes(name for file in files for name in file.rows.labels.categories)
+    labels = [class_indices(file.rows.labels, classes) for file in files]
+    places = [classes.index(label) for label in strays]
+    kept = [np.flatnonzero(~np.isin(own, places)) for own in labels]
     log.warning(
         "The stray label %s is left out (%s of the rows); list it in data.classes to keep it.",
         names,
