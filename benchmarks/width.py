@@ -12,10 +12,8 @@ from fl_app.data.generated import demo
 
 _TABLE = "task=fraud data.label=fraud data.client=bank data.path="
 LARGE, HUGE = f"{_TABLE}payments-100000.csv", f"{_TABLE}payments-1000000.csv"
-TEXTS = (
-    "task=spam data.label=label data.client=client data.path=messages.csv "
-    "task.min_count=1 task.max_vocabulary=50000"
-)
+TEXTS = "task=spam data.label=label data.client=client data.path=messages.csv"
+GRU = f"{TEXTS} model=gru task.min_count=1 task.max_vocabulary=50000 rounds=3"
 EVENTS = "task=journey data.case=case data.activity=activity data.order=step data.path=events.csv"
 SWEEP = "train -m strategy=fedavg,fedprox seed=0,1,2"
 RECORD, CLIENT = "dp=record dp.epsilon=4", "dp=client dp.epsilon=4"
@@ -27,8 +25,9 @@ COMMANDS = {
     "train, spam demo": "train task=spam",
     "train, fraud demo": "train task=fraud",
     "train, journey demo": "train task=journey",
-    "train, 50,000 texts, 50,000 words, Adam, 3 rounds": f"train {TEXTS} rounds=3",
-    "train, a million rows, 3 rounds": f"train {HUGE} rounds=3",
+    "train, 50,000 texts": f"train {TEXTS}",
+    "train, 50,000 texts, GRU of 50,000 words, 3 rounds": f"train {GRU}",
+    "train, a million rows": f"train {HUGE}",
     "train, a million events": f"train {EVENTS}",
     "train, 100,000 rows, 256 units, Adam": (
         f"train {LARGE} model.hidden=256 client.optimizer=adam client.lr=0.001"
@@ -37,14 +36,14 @@ COMMANDS = {
         "train task=fraud data.size=100000 partition=quantity num_clients=200"
     ),
     "secure sum, fraud demo": "train task=fraud secure_sum=true",
-    "secure sum, 50,000 texts, 3 rounds": f"train {TEXTS} rounds=3 secure_sum=true",
+    "secure sum, 50,000 texts": f"train {TEXTS} secure_sum=true",
     "dp=record, fraud demo": f"train task=fraud {RECORD}",
     "dp=record, spam demo": f"train task=spam {RECORD}",
     "dp=record, 100,000 rows": f"train {LARGE} {RECORD}",
     "dp=client, journey demo": f"train task=journey {CLIENT}",
     "dp=client, a million events": f"train {EVENTS} {CLIENT}",
-    "sweep of 6, fraud demo": f"{SWEEP} task=fraud",
-    "sweep of 6, 100,000 rows, 10 rounds": f"{SWEEP} {LARGE} rounds=10",
+    "sweep of 6 networks, fraud demo": f"{SWEEP} task=fraud",
+    "sweep of 6 networks, 100,000 rows, 10 rounds": f"{SWEEP} {LARGE} rounds=10",
     "compare, fraud demo": "compare task=fraud",
     "compare, 100,000 rows, 2 seeds": f"compare {LARGE} seeds=2",
     "audit, fraud demo": "audit task=fraud",
