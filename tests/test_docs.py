@@ -12,8 +12,10 @@ from fl_app.config.compose import compose
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 GUIDES = ["README.md", "docs/payments.md", "docs/texts.md", "docs/journeys.md"]
-# These wait for other processes or for requests, and have tests of their own.
-ELSEWHERE = re.compile(r"endpoint|provision|refresh|runtime=(deployment|simulation)|^audit")
+# These need other processes or the reader's own code, and have tests of their own.
+ELSEWHERE = re.compile(
+    r"endpoint|provision|refresh|status|runtime=(deployment|simulation)|^audit|_target_"
+)
 
 
 def commands(page):
