@@ -16,8 +16,9 @@ from fl_app.runtimes.services import free_port
 
 
 @pytest.fixture
-def port(cli, samples, monkeypatch):
+def port(cli, samples, tmp_path, monkeypatch):
     """Provisions the kits, for a port on which nothing listens."""
+    monkeypatch.setenv("FLWR_HOME", str(tmp_path / ".flwr"))  # `serve` writes its address there
     monkeypatch.setattr("fl_app.commands.site.print_log", lambda: None)
     monkeypatch.setattr("fl_app.commands.serve.print_log", lambda: None)
     shutil.copy(samples / "banks" / "alder.csv", "year=2024.csv")
