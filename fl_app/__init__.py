@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+from fl_app.garbage import collecting_seldom
+
 __all__ = ["compare", "load", "train"]
 
 
@@ -10,4 +12,5 @@ def __getattr__(name: str) -> Any:
     # On demand, so that `fl-app --help` does not wait for PyTorch.
     if name not in __all__:
         raise AttributeError(f"module 'fl_app' has no attribute '{name}'")
-    return getattr(import_module("fl_app.api"), name)
+    with collecting_seldom():
+        return getattr(import_module("fl_app.api"), name)

@@ -7,6 +7,7 @@ import sys
 from importlib import import_module
 
 from fl_app.errors import UserError
+from fl_app.garbage import collecting_seldom
 from fl_app.log import printable
 from fl_app.runtimes.signals import exit_on_sigterm
 
@@ -59,15 +60,15 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def program() -> None:
-    """`main` as a process of its own, which spends no time collecting what imports made."""
-    gc.set_threshold(100_000)
+    """`main` as a process of its own."""
     try:
-        code = main()
+        with collecting_seldom():
+            code = main()
+            gc.freeze()  # or the exit would search every object for garbage
         sys.stdout.flush()
     except BrokenPipeError:  # the reader has gone, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # the exit flushes again
         code = 141
-    gc.freeze()  # or the exit would walk every object once more
     sys.exit(code)
 
 

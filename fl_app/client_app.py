@@ -5,13 +5,18 @@ import json
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
+from fl_app.garbage import collecting_seldom
 from fl_app.log import print_records
-from fl_app.protocol.messages import Ask
 
 app = ClientApp()
 
 
+@app.query("hello")
+@app.query("sum")
+@app.query("deliver")
+@collecting_seldom()
 def _handle(message: Message, context: Context) -> Message:
+    """Answer each of the message types in `protocol.messages.Ask`."""
     # Flower also imports this module before it starts Ray, which should not wait for PyTorch.
     from fl_app.node.handler import answer
 
@@ -19,9 +24,3 @@ def _handle(message: Message, context: Context) -> Message:
     if settings.get("runtime") == "simulation":
         print_records()  # Ray passes this worker's output on to our own command
     return answer(message, context)
-
-
-for ask in Ask:
-    category, _, action = ask.partition(".")
-    register = getattr(app, category)(action or "default")
-    register(_handle)

@@ -18,6 +18,7 @@ from fl_app.config.compose import compose
 from fl_app.config.settings import Settings
 from fl_app.errors import UserError
 from fl_app.folder import with_folder
+from fl_app.garbage import collecting_seldom
 from fl_app.log import log, log_event, print_log, print_records
 
 # Run-config keys that stand for a Hydra setting.
@@ -35,6 +36,7 @@ app = ServerApp()
 
 
 @app.main()
+@collecting_seldom()
 def main(grid: Grid, context: Context) -> None:
     """Run what `fl-app train` has composed, or else what `flwr run` was given."""
     config = context.run_config
