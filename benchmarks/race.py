@@ -5,7 +5,7 @@ import os
 import shlex
 import subprocess
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from statistics import median
 from tempfile import mkdtemp
@@ -48,6 +48,7 @@ class Trial:
 class Medians:
     round: float  # milliseconds
     process: float  # seconds
+    start_and_end: float  # seconds
     megabytes: float
     loss: float
 
@@ -70,9 +71,17 @@ def main(scratch: Path, only: list[str], repeats: int, rounds: int | None) -> No
         }
     show(
         "Measurements",
-        ["workload", "system", "round, ms", "whole process, s", "peak memory, MB", "test loss"],
+        [
+            "workload",
+            "system",
+            "round, ms",
+            "whole process, s",
+            "start and end, s",
+            "peak memory, MB",
+            "test loss",
+        ],
         (
-            [name, system, found.round, found.process, found.megabytes, found.loss]
+            [name, system, *astuple(found)]
             for name, result in results.items()
             for system, found in result.items()
         ),
@@ -150,6 +159,8 @@ def _medians(workload: Workload, system: str, trials: list[Trial]) -> Medians:
     found = Medians(
         milliseconds(seconds for trial in trials for seconds in trial.rounds),
         median(trial.cost.seconds for trial in trials),
+        # Stock Flower's first round waits for its workers to start.
+        median(trial.cost.seconds - sum(trial.rounds[1:]) for trial in trials),
         median(trial.cost.megabytes for trial in trials),
         median(trial.loss for trial in trials),
     )

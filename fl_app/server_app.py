@@ -53,6 +53,8 @@ def main(grid: Grid, context: Context) -> None:
             _check(grid, config, settings)
         else:
             _train(grid, config, settings)
+    if settings.runtime == "simulation":
+        log_event("The run has completed.", completed=True)
 
 
 def _for_flwr_run(grid: Grid, config: UserConfig) -> None:

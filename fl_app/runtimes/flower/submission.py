@@ -99,6 +99,7 @@ class _Follower:
         self._heard_at = self._started_at
         self._server_app: psutil.Process | None = None
         self._mistake: str | None = None
+        self._completed = False  # only a simulation says so itself
         self._other_output = deque[str](maxlen=20)
 
     def follow(self) -> None:
@@ -106,6 +107,11 @@ class _Follower:
         try:
             for line in self._lines():
                 self._take(line)
+                # Flower needs seconds to wind Ray down, which the command is about to end anyway.
+                if self._completed:
+                    return
+                if self._mistake and not self._deployed:
+                    raise UserError(self._mistake)
             run = self._control.run(self._run_id)
         finally:
             with suppress(httpx.HTTPError):  # nobody watches any more, so it must not go on
@@ -133,6 +139,8 @@ class _Follower:
                 self._server_app = psutil.Process(known["process"])
         if "fatal" in known:
             self._mistake = known["fatal"]
+        elif "completed" in known:
+            self._completed = True
         elif log.isEnabledFor(record.levelno):
             log.handle(record)
 
