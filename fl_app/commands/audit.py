@@ -12,7 +12,7 @@ docs/privacy.md explains the attacks.
 from fl_app.commands import terminal
 from fl_app.commands.arguments import Invocation, parse
 from fl_app.config.compose import compose
-from fl_app.config.overrides import names
+from fl_app.config.lists import names
 from fl_app.config.settings import Settings
 from fl_app.errors import UserError
 from fl_app.folder import choose_folder

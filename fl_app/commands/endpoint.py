@@ -14,7 +14,7 @@ from pathlib import Path
 
 from fl_app.commands.arguments import options
 from fl_app.commands.predict import SPELLING, spelling_in
-from fl_app.config.overrides import names
+from fl_app.config.lists import names
 from fl_app.errors import UserError
 from fl_app.log import log_event, print_log
 

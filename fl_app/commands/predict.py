@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING
 from fl_app.commands import terminal
 from fl_app.commands.arguments import options
 from fl_app.config.data import Reading
-from fl_app.config.overrides import names
+from fl_app.config.lists import names
 from fl_app.errors import UserError
 from fl_app.log import log
 

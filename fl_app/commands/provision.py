@@ -18,7 +18,7 @@ from fl_app.commands import terminal
 from fl_app.commands.arguments import options
 from fl_app.config.data import SHARED_ROLES, Tag, tagged
 from fl_app.config.frozen import Frozen, Positive
-from fl_app.config.overrides import names
+from fl_app.config.lists import names
 from fl_app.config.validation import checked
 from fl_app.deployment import kits
 

@@ -1,12 +1,16 @@
 """The settings with which one party would train by itself."""
 
+import math
 from functools import cache
 
 from fl_app.config.compose import compose, for_classes
 from fl_app.config.files import read_group
 from fl_app.config.settings import Settings
 
-# What `dp` lowers for the sake of its noise, and can be raised again without reading rows anew.
+CAP = 300  # rounds of a model that trains until validation stops improving
+PATIENCE = 10  # rounds without a better validation metric
+_PATIENCE_ROWS = 1_000_000  # or this much training, which a large file reaches sooner
+# The task settings that `dp` lowers, and that can be raised again without reading the rows anew.
 _COUNTING = {"bins", "buckets", "max_words"}
 
 
@@ -21,12 +25,25 @@ def candidates_alone(settings: Settings, classes: int) -> list[Settings]:
     chosen = _without_dp_defaults(settings) if settings.dp.on else settings
     if getattr(chosen.model, "monotone_constraints", None):
         return [chosen]  # the party may be given this model, so it must keep them too
-    default = _trained_as(chosen, for_classes(_defaults(task.name), classes)).but(init=None)
+    defaults = for_classes(_defaults(task.name), classes)
+    default = _trained_as(chosen, defaults).but(init=None)
     return [chosen] if default.model == chosen.model else [chosen, default]
 
 
+def until_no_gain(settings: Settings, rows: int) -> Settings:
+    """With the rounds and patience of a party that trains until validation stops improving.
+
+    A federation's rounds are few because each is an exchange, which a party alone does not need.
+    """
+    patience = settings.patience or PATIENCE
+    if settings.model.is_network:
+        patience = min(PATIENCE, math.ceil(_PATIENCE_ROWS / max(1, rows)))
+    return settings.but(rounds=max(CAP, settings.rounds), patience=patience)
+
+
 def _without_dp_defaults(settings: Settings) -> Settings:
-    task, model = settings.task, settings.model
+    task = settings.task
+    model = settings.model
     counting = _defaults(task.name).task.model_dump(include=_COUNTING)
     settings = settings.but(task=task.but(**counting))
     if model.name not in read_group("model"):

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from fl_app.config.contract import Contract
 from fl_app.config.durations import Duration, ascending, whole_days
 from fl_app.config.frozen import Count, Frozen
-from fl_app.config.pairs import Pairs, items
+from fl_app.config.lists import Pairs, as_names, names
 
 
 class Tag(Enum):
@@ -48,8 +48,9 @@ class Reading(Frozen):
     sheet: Text = None
     rename: Pairs = ()
     relabel: Pairs = ()
-    lacks: Annotated[Names, BeforeValidator(items)] = ()
-    # No setting: a site that lists no columns sets it, so that a JSON key cannot carry a secret.
+    lacks: Annotated[Names, BeforeValidator(as_names)] = ()
+    # Not for users. A site that lists no columns sets it, since a rare JSON key could itself be
+    # data, such as a customer's name.
     common_keys_only: bool = Field(default=False, exclude=True)
 
 
@@ -89,15 +90,17 @@ class Data(Reading):
     columns: Annotated[Names, Tag.MODEL, Tag.NARROWS, Tag.FRAUD] = ()
     drop: Annotated[Names, Tag.NARROWS, Tag.FRAUD] = ()
     categories: Annotated[Names, Tag.MODEL, Tag.SERVER] = ()
-    # No setting: reading a file fills it in. It stays with the machine that holds the file.
+    # Not for users. Reading a file fills it in, and it stays on the machine with that file.
     contracts: tuple[Contract, ...] = Field(default=(), exclude_if=lambda contracts: not contracts)
 
     @property
     def texts(self) -> list[str]:
         """The names that `text` lists with commas between them, or else its one name."""
-        if not self.text or "," not in self.text:
-            return [self.text] if self.text else []
-        return [name.strip() for name in self.text.strip("[]").split(",")]
+        if not self.text:
+            return []
+        if "," not in self.text:
+            return [self.text]
+        return [name.strip() for name in names(self.text)]
 
     @property
     def fixes_test_rows(self) -> bool:

@@ -1,10 +1,10 @@
 """Settings as the user types them: `name=value` texts."""
 
-import csv
 from collections.abc import Iterable
 from typing import Any
 
 from fl_app.config.data import LISTS, TEXTS
+from fl_app.config.lists import names
 from fl_app.errors import UserError
 
 PATHS = ("data.path", "output", "resume", "init", "public_schema")
@@ -32,12 +32,9 @@ def is_within(key: str, parents: Iterable[str]) -> bool:
     return any(key == parent or key.startswith(f"{parent}.") for parent in parents)
 
 
-def names(text: str) -> tuple[str, ...]:
-    """The items of `a,b` or `[a,b]`. Double quotes protect a comma inside one."""
-    bracketed = text.startswith("[") and text.endswith("]")
-    inner = text[1:-1] if bracketed else text
-    rows = csv.reader([inner], skipinitialspace=True)
-    return tuple(item for row in rows for item in row if item)
+def command_line(overrides: Iterable[str], config_dir: str | None) -> list[str]:
+    """The arguments that repeat a run, as its folder records them."""
+    return ["--config-dir", config_dir, *overrides] if config_dir else list(overrides)
 
 
 def separate(overrides: Iterable[str]) -> tuple[list[str], dict[str, Any]]:

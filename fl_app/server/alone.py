@@ -4,7 +4,6 @@ It is the run's own schema agreement, learner and round loop, with a sum over on
 function takes a population with one client; see `Population.only`.
 """
 
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fl_app.config.alone import PATIENCE
 from fl_app.config.settings import Settings
 from fl_app.data.columns import column_key
 from fl_app.data.splits import Split
@@ -30,9 +30,6 @@ from fl_app.tasks.payments.risk import RiskTable
 from fl_app.tasks.population import Population
 from fl_app.tasks.task import Schema, build
 
-CAP = 300  # rounds of a model that trains until validation stops improving
-PATIENCE = 10  # rounds without a better validation metric
-_PATIENCE_ROWS = 1_000_000  # or this much training, which a large file reaches sooner
 _BLIND_ROUNDS = 50  # of trees or a linear model without validation rows
 
 
@@ -170,17 +167,6 @@ def initial_model(settings: Settings) -> Model | None:
         return None
     named = settings.task.target, settings.model.target
     return Model.load(Path(settings.init) / "model", trusted=named)
-
-
-def until_no_gain(settings: Settings, rows: int) -> Settings:
-    """With the rounds and patience of a party that trains until validation stops improving.
-
-    A federation's rounds are few because each is an exchange, which a party alone does not need.
-    """
-    patience = settings.patience or PATIENCE
-    if settings.model.is_network:
-        patience = min(PATIENCE, math.ceil(_PATIENCE_ROWS / max(1, rows)))
-    return settings.but(rounds=max(CAP, settings.rounds), patience=patience)
 
 
 def _limit(settings: Settings, population: Population, continues: bool) -> int:

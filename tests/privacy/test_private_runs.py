@@ -11,7 +11,8 @@ from fl_app.config.compose import compose
 from fl_app.data import generated
 from fl_app.errors import UserError
 from fl_app.learners.network import private as private_queries
-from fl_app.learners.network.private import ClippedGradients, ClippedUpdates, taper
+from fl_app.learners.network.private import ClippedGradients, ClippedUpdates
+from fl_app.learners.noised_descent import taper
 from fl_app.log import log
 from fl_app.node import release
 from fl_app.privacy import masking

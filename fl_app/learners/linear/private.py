@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from fl_app.learners.linear.queries import Block, cross_entropy, training_blocks
+from fl_app.learners.noised_descent import COUNT_SHARE, counted_norm, taper
 from fl_app.log import log
 from fl_app.privacy.clipping import clip_factors
 from fl_app.protocol.messages import Plan
@@ -14,7 +15,6 @@ from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes, Sum
 from fl_app.protocol.shard import Shard
 
 _BIAS = 0.4  # the constant feature behind the bias, beside a row of norm 1
-_COUNT = 0.1  # what a unit adds to the count of units, as a share of dp.clip
 _MOMENTUM = 0.9
 _LOGIT_NOISE = 2  # the deviation that a whole run's noise may add to a logit
 _STABLE_STEP = 50  # times the classes: the longest step along the mean gradient
@@ -30,7 +30,7 @@ class ClippedGradient(Query):
         return {"gradient": self.weights.shape, "units": ()}
 
     def sensitivity(self, plan: Plan) -> Sensitivity:
-        return Sensitivity(plan.settings.dp.clip * math.hypot(1, _COUNT))
+        return Sensitivity(counted_norm(plan.settings.dp.clip))
 
     def compute(self, shard: Shard) -> Arrays:
         blocks = training_blocks(shard)
@@ -44,7 +44,7 @@ class ClippedGradient(Query):
         errors = np.nan_to_num(np.concatenate(residuals), nan=0, posinf=0, neginf=0)
         norms = _gradient_norms(inputs, squares, errors, units)
         errors *= clip_factors(norms, clip)[units, None]
-        return {"gradient": inputs.T @ errors, "units": np.array(len(norms) * _COUNT * clip)}
+        return {"gradient": inputs.T @ errors, "units": np.array(len(norms) * COUNT_SHARE * clip)}
 
 
 def start(weights: np.ndarray) -> Arrays:
@@ -55,7 +55,7 @@ def start(weights: np.ndarray) -> Arrays:
 def step(plan: Plan, state: Arrays, sum: Sum, number: int) -> Arrays:
     """The state after round `number`."""
     total = sum(ClippedGradient(state["weights"]))
-    counts = np.append(state["counts"], total["units"] / (_COUNT * plan.settings.dp.clip))
+    counts = np.append(state["counts"], total["units"] / (COUNT_SHARE * plan.settings.dp.clip))
     if number == plan.settings.rounds:
         _warn_of_noise(plan, counts)
     velocity = _MOMENTUM * state["velocity"] + (1 - _MOMENTUM) * total["gradient"]
@@ -71,10 +71,9 @@ def step(plan: Plan, state: Arrays, sum: Sum, number: int) -> Arrays:
 
 def _learning_rate(plan: Plan, units: float, number: int) -> float:
     """As large as both noise and stability allow, and falling over the second half of the run."""
-    rounds = plan.settings.rounds
     stable = _STABLE_STEP * len(plan.schema.classes) / max(units, 1)
-    taper = min(1, 2 * (rounds - number + 1) / rounds)
-    return taper * min(_LOGIT_NOISE / _noise_of_run(plan), stable)
+    largest = min(_LOGIT_NOISE / _noise_of_run(plan), stable)
+    return taper(number, plan.settings.rounds) * largest
 
 
 def _noise_of_run(plan: Plan) -> float:
@@ -83,7 +82,7 @@ def _noise_of_run(plan: Plan) -> float:
 
 
 def _warn_of_noise(plan: Plan, counts: np.ndarray) -> None:
-    count_noise = plan.deviation(1 / _COUNT) / math.sqrt(len(counts))
+    count_noise = plan.deviation(1 / COUNT_SHARE) / math.sqrt(len(counts))
     fewest_units = counts.mean() - 4 * count_noise
     if fewest_units < 3 * _noise_of_run(plan):
         units = "clients" if plan.settings.dp.name == "client" else "rows"

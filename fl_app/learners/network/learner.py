@@ -18,6 +18,7 @@ from fl_app.learners.network.on_node import trainer_at
 from fl_app.learners.network.plain import find_loss
 from fl_app.learners.network.strategies import Aggregate, Replies, Round, Strategy, strategy_for
 from fl_app.learners.network.weights import Layout
+from fl_app.learners.noised_descent import taper
 from fl_app.log import log
 from fl_app.protocol.query import Arrays, RoundSum
 from fl_app.protocol.shard import Shard
@@ -208,7 +209,7 @@ class NetworkLearner(Learner):
                     f"but gave {change.shape}."
                 )
             if self.settings.dp.on:
-                change *= private.taper(round.number, self.settings.rounds)
+                change *= taper(round.number, self.settings.rounds)
                 change[round.layout.trainable :] = 0  # only noise
             weights = round.weights + change
         if not np.isfinite(weights).all():

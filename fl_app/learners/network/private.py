@@ -17,15 +17,13 @@ from fl_app.learners.network.cohort import Cohort
 from fl_app.learners.network.on_node import NetworkQuery
 from fl_app.learners.network.optimizers import FlatOptimizer, scheduled
 from fl_app.learners.network.strategies import Round
-from fl_app.learners.network.trainer import Updates
+from fl_app.learners.network.updates import Updates
+from fl_app.learners.noised_descent import COUNT_SHARE, counted_norm
 from fl_app.privacy.clipping import clip_factors
 from fl_app.privacy.noise import poisson_sample, secret_seed
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Sensitivity, Shapes, Sum
 from fl_app.protocol.shard import Shard
-
-# What a unit adds to the count of units, as a share of dp.clip. It costs 0.5% more noise.
-COUNT_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +54,7 @@ class ClippedGradients(NetworkQuery):
         }
 
     def sensitivity(self, plan: Plan) -> Sensitivity:
-        return Sensitivity(plan.settings.dp.clip * math.hypot(1, COUNT_SHARE), self.rate)
+        return Sensitivity(counted_norm(plan.settings.dp.clip), self.rate)
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,11 +142,6 @@ def _dp_sgd(
         gradient += mu * (current - round.weights)
         optimizer.step(gradient[:trainable].astype(np.float32))
     return current - round.weights, counted
-
-
-def taper(number: int, rounds: int) -> float:
-    """The last round is the model, so steps shrink over the second half and the noise evens out."""
-    return min(1.0, 2 * (rounds - number + 1) / rounds)
 
 
 def clipped_sum(chunks: Iterable[Updates], clip: float, size: int) -> np.ndarray:

@@ -13,7 +13,7 @@ from fl_app.config.compose import compose, task_of_roles
 from fl_app.config.data import LISTS, Data, Tag, tagged
 from fl_app.config.files import CONF, read_group
 from fl_app.config.frozen import Count, Fraction, Frozen, Positive, Whole
-from fl_app.config.overrides import names
+from fl_app.config.lists import names
 from fl_app.config.settings import Settings
 from fl_app.data import sources
 from fl_app.data.columns import column_key

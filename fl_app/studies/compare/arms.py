@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fl_app.config.alone import candidates_alone
+from fl_app.config.alone import candidates_alone, until_no_gain
 from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
 from fl_app.inference.model import Model
@@ -71,7 +71,7 @@ def _train_alone(setup: Setup, trial: Trial, client: int, federated: Model) -> F
     rows = len(trial.span(Split.TRAIN, client))
     chosen, *others = candidates_alone(trial.settings, len(federated.spec.agreed.classes))
     candidates = [setup.for_one_client(chosen, rows)]
-    candidates += [alone.until_no_gain(other, rows) for other in others]
+    candidates += [until_no_gain(other, rows) for other in others]
     return alone.train_alone(candidates, trial.party(client), federated.spec.agreed)
 
 

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from fl_app.config.alone import CAP, PATIENCE, until_no_gain
 from fl_app.config.compose import compose, for_classes
 from fl_app.config.overrides import by_key, is_within, key_of
 from fl_app.config.settings import Settings
@@ -16,10 +17,8 @@ from fl_app.data.labels import class_indices, is_yes_or_no, merge_classes, rarer
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.folder import choose_folder
-from fl_app.inference.model import ModelSpec
 from fl_app.log import log
 from fl_app.randomness import generator
-from fl_app.server.alone import CAP, PATIENCE, until_no_gain
 from fl_app.studies.compare.entries import MAX_ALONE
 from fl_app.tasks.population import Population, load_population
 
@@ -134,6 +133,8 @@ def _classes(settings: Settings, population: Population) -> tuple[str, ...]:
     """In one order for all seeds, whose own counts could disagree on which of two is rarer."""
     earlier = settings.init or settings.public_schema
     if earlier:
+        from fl_app.inference.model import ModelSpec  # else only the workers wait for PyTorch
+
         return ModelSpec.load(Path(earlier) / "model").agreed.classes
     named = settings.data.classes or population.dataset.classes
     classes = merge_classes([*named, *population.task.own_classes])

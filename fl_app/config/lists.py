@@ -1,25 +1,33 @@
-"""Settings that map names to other names, such as `data.rename=Betrag:amount,Ort:city`."""
+"""Settings that list names, as `data.drop=a,b` does, or pairs, as `data.rename=Ort:city` does."""
 
 import csv
-import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PlainSerializer
 
 
-def items(value: Any) -> Any:
+def names(text: str) -> tuple[str, ...]:
+    """The items of `a,b` or `[a,b]`. Double quotes protect a comma inside one."""
+    rows = csv.reader([_unwrapped(text, "[", "]")], skipinitialspace=True)
+    return tuple(item for row in rows for item in row if item)
+
+
+def as_names(value: Any) -> Any:
     """A text such as `a,b` as a list, and None as an empty one."""
-    if not isinstance(value, str):
-        return value or ()
-    inner = re.sub(r"^[\[{](.*)[\]}]$", r"\1", value.strip())
-    return next(csv.reader([inner], skipinitialspace=True), [])
+    if isinstance(value, str):
+        return names(_unwrapped(value.strip(), "{", "}"))
+    return value or ()
+
+
+def _unwrapped(text: str, opening: str, closing: str) -> str:
+    return text[1:-1] if text.startswith(opening) and text.endswith(closing) else text
 
 
 def _as_pairs(value: Any) -> Any:
     if isinstance(value, Mapping):
         return [(str(old), str(new)) for old, new in value.items()]
-    return [_pair(item) if isinstance(item, str) else item for item in items(value)]
+    return [_pair(item) if isinstance(item, str) else item for item in as_names(value)]
 
 
 def _pair(item: str) -> tuple[str, str]:
