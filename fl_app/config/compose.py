@@ -12,8 +12,8 @@ from fl_app.config.files import read_base, read_group
 from fl_app.config.loading import load
 from fl_app.config.models import ModelChoice
 from fl_app.config.nested import Values
-from fl_app.config.overrides import PATHS, by_key, is_within, key_of, separate
-from fl_app.config.settings import Settings
+from fl_app.config.overrides import PATHS, by_key, command_line, is_within, key_of, separate
+from fl_app.config.settings import Settings, is_built_in
 from fl_app.config.validation import read_config, validate
 from fl_app.errors import UserError
 from fl_app.log import log
@@ -54,9 +54,9 @@ def compose(
     encoder = values["model"].get("encoder")  # a name on Hugging Face, or a folder
     if base and isinstance(encoder, str) and (base / encoder).is_dir():
         values["model"]["encoder"] = _absolute("model.encoder", encoder, base)
-    values["overrides"] = ["--config-dir", config_dir, *overrides] if config_dir else overrides
+    values["overrides"] = command_line(overrides, config_dir)
     if sweep and "dp" in typed and values["dp"]["name"] == "none":
-        values["dp"]["epsilon"] = None
+        values["dp"]["epsilon"] = None  # it is meant for the sweep's other points
 
     given = [*typed, *literals]
     if earlier and literals.get("resume"):
@@ -68,22 +68,9 @@ def compose(
 
     settings = validate(values)
     if not sweep:
-        _warn_of_unused([*typed, *filter(literals.get, literals)], settings)
+        filled = [key for key, value in literals.items() if value]
+        _warn_of_unused([*typed, *filled], settings)
     return settings
-
-
-def with_model(settings: Settings, name: str) -> Settings:
-    """The same run with `model=<name>` and that model's training defaults.
-
-    What the user gave for `rounds`, `patience` and `dp.*` stays.
-    """
-    kept = [o for o in settings.overrides if is_within(key_of(o), ["rounds", "patience", "dp"])]
-    if settings.dp.on:
-        kept += [f"dp={settings.dp.name}", f"dp.epsilon={settings.dp.epsilon}"]
-    if settings.task.name in read_group("task"):
-        kept.append(f"task={settings.task.name}")
-    other = compose([*kept, f"model={name}"], sweep=True)
-    return settings.but(**{key: getattr(other, key) for key in _MODEL_DEFAULTS})
 
 
 def for_classes(settings: Settings, classes: int) -> Settings:
@@ -93,7 +80,7 @@ def for_classes(settings: Settings, classes: int) -> Settings:
     tuned = any(is_within(key_of(override), ["model"]) for override in settings.overrides)
     if settings.model_by_default and not (tuned or settings.data.weight):
         log.info("With %s classes the default is model=mlp.", classes)
-        return with_model(settings, "mlp")
+        return _with_model(settings, "mlp")
     if classes > _MOST_TREES_CLASSES:
         raise UserError(
             f"model=trees takes up to {_MOST_TREES_CLASSES} classes, not {classes}; use model=mlp."
@@ -105,7 +92,23 @@ def task_of_roles(text: str | None, activity: str | None) -> str | None:
     """The task that a text column or an activity column implies."""
     if text:
         return "spam"
-    return "journey" if activity else None
+    if activity:
+        return "journey"
+    return None
+
+
+def _with_model(settings: Settings, name: str) -> Settings:
+    """The same run with `model=<name>` and that model's training defaults.
+
+    What the user gave for `rounds`, `patience` and `dp.*` stays.
+    """
+    kept = [o for o in settings.overrides if is_within(key_of(o), ["rounds", "patience", "dp"])]
+    if settings.dp.on:
+        kept += [f"dp={settings.dp.name}", f"dp.epsilon={settings.dp.epsilon}"]
+    if settings.task.name in read_group("task"):
+        kept.append(f"task={settings.task.name}")
+    other = compose([*kept, f"model={name}"], sweep=True)
+    return settings.but(**{key: getattr(other, key) for key in _MODEL_DEFAULTS})
 
 
 def _absolute(key: str, text: str, base: Path | None) -> str:
@@ -166,9 +169,10 @@ def _values(
         values.pop(section, None)
     for key, value in literals.items():
         nested.put(values, key, value)
+    typed = by_key(overrides)
     if task == "journey":
-        _settle_journey(values, by_key(overrides))
-    _leave_defaults_to_own_strategy(values["strategy"], by_key(overrides))
+        _settle_journey(values, typed)
+    _leave_defaults_to_own_strategy(values["strategy"], typed)
     refuse_mistyped(values)
     return values
 
@@ -186,7 +190,7 @@ def _settle_journey(values: Values, typed: dict[str, str]) -> None:
     task = values["task"]
     if (values["data"]["label"] or task.get("outcome")) and "task.predict" not in typed:
         task["predict"] = "outcome"
-    if task.get("inputs") == "sequence" and values["model"]["_target_"].startswith("fl_app."):
+    if task.get("inputs") == "sequence" and is_built_in(values["model"]["_target_"]):
         raise UserError("task.inputs=sequence is for a model of your own, named in model._target_.")
 
 

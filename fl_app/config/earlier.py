@@ -1,22 +1,24 @@
 """Settings that come from an earlier run: `resume=`, `init=` and `public_schema=`."""
 
+import copy
 import json
 from collections.abc import Collection
-from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from fl_app.config import nested
 from fl_app.config.data import Tag, tagged
 from fl_app.config.loading import NAMED_GROUPS
 from fl_app.config.nested import Values
 from fl_app.config.settings import NETWORK_LEARNER
+from fl_app.config.validation import validate
 from fl_app.errors import UserError
 from fl_app.log import log
 
 _FREE_ON_RESUME = (
-    *("resume", "output", "data.path", "rounds", "refit", "target", "tracking", "device"),
-    *("runtime", "num_nodes", "connection", "timeout", "deadline", "quorum"),
-)
+    "resume", "output", "data.path", "rounds", "refit", "target", "tracking", "device",
+    "runtime", "num_nodes", "connection", "timeout", "deadline", "quorum",
+)  # fmt: skip
 # A run folder may come from anyone, so the classes that it names are never taken over.
 _CODE = ("task._target_", "model._target_", "model.learner")
 _TRAINING_CODE = ("strategy._target_", "client.loss", "client.mods", "partition._target_")
@@ -25,7 +27,7 @@ _FREE_TASK_KEYS = ("ends", "find_open", "idle_days")
 
 
 def resumed(stored: Values, values: Values, given: Collection[str]) -> Values:
-    """The stored settings, which the command may repeat but hardly change."""
+    """The stored settings. The command may repeat any, and change those that shape no weight."""
     _check_same_model(stored, values, "The run to resume")
     _check_same_code(stored, values, _CODE + _TRAINING_CODE, "The run to resume")
     for typed in given:
@@ -37,7 +39,7 @@ def resumed(stored: Values, values: Values, given: Collection[str]) -> Values:
         spends_more_privacy = key == "rounds" and stored["dp"]["name"] != "none"
         if key in _FREE_ON_RESUME and not spends_more_privacy:
             nested.put(stored, key, new)
-        elif old != (list(new) if isinstance(new, tuple) else new):
+        elif old != _as_stored(stored, key, new):
             raise UserError(f"The run to resume has {key}={old}; it cannot go on with {new}.")
     return stored | {"output": values["output"] or values["resume"]}
 
@@ -72,28 +74,47 @@ def inherit_model(
     if client and "data.client" not in given:
         log.warning('If the new data names its clients too, add "data.client=%s".', client)
     if values["task"]["name"] == "fraud" and not values["data"]["columns"]:
-        with suppress(OSError, ValueError, KeyError):  # loading the model says what is wrong
-            spec = json.loads(Path(values["init"], "model", "schema.json").read_bytes())
-            values["data"]["columns"] = spec["roles"]["columns"]  # so that extra ones do no harm
+        # The new data may then have further columns.
+        values["data"]["columns"] = _stored_roles(values).get("columns", [])
+
+
+def _as_stored(stored: Values, key: str, typed: Any) -> Any:
+    """A typed value as a run folder would record it: `a:b` becomes `{"a": "b"}`, for example."""
+    changed = copy.deepcopy(stored)
+    nested.put(changed, key, typed)
+    try:
+        return nested.get(validate(changed).model_dump(mode="json"), key)
+    except UserError:
+        return typed
+
+
+def _stored_roles(values: Values) -> Values:
+    """The earlier model's columns. Empty if it is damaged, which loading it reports later."""
+    file = Path(values["init"] or values["public_schema"], "model", "schema.json")
+    try:
+        return json.loads(file.read_bytes())["roles"]
+    except (OSError, ValueError, KeyError):
+        return {}
 
 
 def _inherit_categories(values: Values) -> None:
     """A column of codes stays one, even if all that the new data has in it look like numbers."""
     if values["data"]["raw"]:
         return
-    with suppress(OSError, ValueError, KeyError):  # loading the model says what is wrong
-        folder = Path(values["init"] or values["public_schema"])
-        roles = json.loads((folder / "model" / "schema.json").read_bytes())["roles"]
-        used = {name.casefold(): name for name in (*roles["columns"], *roles["attributes"])}
-        codes = [c["key"] for c in roles["contracts"] if c["kind"] in ("category", "text")]
-        inherited = [used[key] for key in codes if key in used]
-        values["data"]["categories"] = list(
-            dict.fromkeys([*values["data"]["categories"], *inherited])
-        )
+    roles = _stored_roles(values)
+    columns = [*roles.get("columns", ()), *roles.get("attributes", ())]
+    name_of = {name.casefold(): name for name in columns}
+    categories = list(values["data"]["categories"])
+    for contract in roles.get("contracts", ()):
+        name = name_of.get(contract["key"])
+        if contract["kind"] in ("category", "text") and name and name not in categories:
+            categories.append(name)
+    values["data"]["categories"] = categories
 
 
 def _check_same_model(earlier: Values, values: Values, whose: str) -> None:
-    old, new = earlier["model"], values["model"]
+    old = earlier["model"]
+    new = values["model"]
     # Networks share their task's encoding, and older runs do not name theirs.
     both_networks = old["learner"] == new["learner"] == NETWORK_LEARNER
     if not both_networks and old["name"] != new["name"]:
@@ -119,7 +140,7 @@ def _inherit_section(
             continue
         if key not in given:
             values[section][name] = old
-        elif name not in free and values[section].get(name) != old:
+        elif name not in free and _as_stored(earlier, key, values[section].get(name)) != old:
             raise UserError(f"The earlier run has {key}={old}; give the same here.")
 
 
@@ -127,6 +148,7 @@ def _inherit_roles(
     roles: Collection[str], earlier: Values, values: Values, given: Collection[str]
 ) -> None:
     for role in roles:
-        is_open = role.endswith("windows") or not values["data"].get(role)
-        if f"data.{role}" not in given and is_open:
+        # A data set's file may have named the role. The windows are never empty, even by default.
+        is_unset = role.endswith("windows") or not values["data"].get(role)
+        if f"data.{role}" not in given and is_unset:
             values["data"][role] = earlier["data"][role]

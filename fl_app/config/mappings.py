@@ -7,9 +7,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from fl_app.config.overrides import separate
+from fl_app.config.overrides import is_literal
 
 _NEEDS_NO_QUOTES = re.compile(r"[\w.:/+-]+")
+_SPECIAL_IN_A_KEY = re.compile(r"[\\()\[\]{}:=, ]")
 
 
 def as_overrides(settings: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
@@ -17,17 +18,12 @@ def as_overrides(settings: Mapping[str, Any], prefix: str = "") -> Iterator[str]
     for key, value in settings.items():
         # Hydra's plus, which adds a setting, stands before the whole name.
         name = f"+{prefix}{key[1:]}" if str(key).startswith("+") else f"{prefix}{key}"
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and "." not in name:  # a section, such as `client`
             yield from as_overrides(value, prefix=f"{name}.")
-        elif _is_taken_literally(name):
+        elif is_literal(name):
             yield f"{name}={_literal(value)}"
         else:
             yield f"{name}={_in_hydra_syntax(value)}"
-
-
-def _is_taken_literally(name: str) -> bool:
-    _, literals = separate([f"{name}="])
-    return bool(literals)
 
 
 def _is_list(value: Any) -> bool:
@@ -43,6 +39,8 @@ def _literal(value: Any) -> str:
     value = _plain(value)
     if value is None:
         return ""
+    if isinstance(value, Mapping):
+        value = [f"{old}={new}" for old, new in value.items()]
     if _is_list(value):
         line = io.StringIO()
         csv.writer(line, lineterminator="").writerow(value)
@@ -56,9 +54,17 @@ def _in_hydra_syntax(value: Any) -> str:
     value = _plain(value)
     if value is None:
         return "null"
+    if isinstance(value, Mapping):
+        pairs = [f"{_escaped(key)}:{_in_hydra_syntax(item)}" for key, item in value.items()]
+        return "{" + ",".join(pairs) + "}"
     if _is_list(value):
         return f"[{','.join(map(_in_hydra_syntax, value))}]"
     text = str(value)
     if _NEEDS_NO_QUOTES.fullmatch(text):
         return text
     return "'" + text.replace("'", "\\'") + "'"
+
+
+def _escaped(key: Any) -> str:
+    """Hydra's grammar allows no quotes around a dictionary's key."""
+    return _SPECIAL_IN_A_KEY.sub(r"\\\g<0>", str(key))

@@ -37,18 +37,18 @@ class ModelChoice:
         options, defaults = _options_and_default_models(overrides, config_dir)
         network = defaults.get("network")
         if options.get("model"):
-            return cls(options["model"], False, files)
+            return cls(options["model"], by_default=False, files=files)
         if earlier:
             stored = earlier["model"]["name"]
-            return cls(stored if stored in files else network, False, files)
+            return cls(stored if stored in files else network, by_default=False, files=files)
 
         dp = given.get("dp.name") or options.get("dp", "none")
         default = defaults.get("plain" if dp == "none" else f"dp_{dp}", network)
         keys = {name: _model_keys(file) for name, file in files.items()}
         network_keys = keys.get(network or "", set()) - keys.get(default or "", set())
         if any(is_within(key, [*_SELECT_THE_NETWORK, *network_keys]) for key in given):
-            return cls(network, False, files)
-        return cls(default, True, files)
+            return cls(network, by_default=False, files=files)
+        return cls(default, by_default=True, files=files)
 
     @property
     def about(self) -> dict[str, Any]:

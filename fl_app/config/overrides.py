@@ -32,6 +32,11 @@ def is_within(key: str, parents: Iterable[str]) -> bool:
     return any(key == parent or key.startswith(f"{parent}.") for parent in parents)
 
 
+def is_literal(name: str) -> bool:
+    """Whether a setting's value is taken as typed, without Hydra's grammar."""
+    return name.lstrip("+") in (*_LISTS, *_TEXTS)
+
+
 def command_line(overrides: Iterable[str], config_dir: str | None) -> list[str]:
     """The arguments that repeat a run, as its folder records them."""
     return ["--config-dir", config_dir, *overrides] if config_dir else list(overrides)

@@ -43,6 +43,8 @@ class Component(Frozen):
 
 
 class TaskSettings(Component):
+    """The task's class. The other keys are those of its file in conf/task/."""
+
     name: str
     min_count: Count
 
@@ -66,10 +68,15 @@ class SplitShares(Frozen):
 
     validation: Fraction
     test: Fraction
-    hold_out: bool = True  # no setting: `refit` turns it off for its second training
+    hold_out: bool = True  # not for users; `refit` turns it off for its second training
     # With `data.time`, where each split starts: a date, or a number for a column of numbers.
     validation_from: float | date | None = None
     test_from: float | date | None = None
+
+    @property
+    def train(self) -> float:
+        """The share of the rows that is left for training."""
+        return 1 - self.test - self.validation
 
     @property
     def is_declared(self) -> bool:
@@ -141,7 +148,7 @@ class Strategy(Frozen):
 
     @model_validator(mode="before")
     @classmethod
-    def _tidy(cls, values: Any) -> Any:
+    def _fill_in(cls, values: Any) -> Any:
         values = dict(values)
         if values.get("_target_"):
             values["name"] = str(values["_target_"]).replace(":", ".").rpartition(".")[2]
@@ -156,17 +163,23 @@ class Strategy(Frozen):
 
 
 class Attack(Frozen):
+    """Which simulated clients are bad, and what they do."""
+
     share: Share
     kind: Literal["scale", "flip"]
     scale: float
 
 
 class Threshold(Frozen):
+    """The alert budget that sets the threshold between two classes, if there is one."""
+
     alert_rate: Fraction | None
     false_positive_rate: Fraction | None
 
 
 class Dp(Frozen):
+    """Differential privacy: the unit that is protected, the budget, and how it is spent."""
+
     name: Literal["none", "record", "client"]
     epsilon: Positive | None
     delta: Annotated[float, Field(gt=0, le=0.01)]
@@ -178,10 +191,13 @@ class Dp(Frozen):
 
     @property
     def on(self) -> bool:
+        """Whether the run is private."""
         return self.name != "none"
 
 
 class Settings(Frozen):
+    """Everything that decides a run. docs/settings.md explains each field."""
+
     task: TaskSettings
     dataset: str
     data: Data
@@ -204,7 +220,7 @@ class Settings(Frozen):
     dropouts: Decay
     attack: Attack
     share_risk: bool = False
-    # No setting: `fl-app refresh` sets it, so that the run in `resume` only renews its shared risk.
+    # Not for users. With it, `fl-app refresh` only renews the shared risk of the run in `resume`.
     refresh: bool = Field(False, exclude_if=lambda refresh: not refresh)
     secure_sum: bool | None
     dp: Dp
@@ -227,6 +243,7 @@ class Settings(Frozen):
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
         dp = self.dp
+        # Each message, and whether the settings deserve it.
         rules: dict[str, object] = {
             "split.validation and split.test leave no training rows; lower them": (
                 self.split.validation + self.split.test >= 1
@@ -272,20 +289,21 @@ class Settings(Frozen):
             ),
         }
         rules |= self._payment_rules()
-        if broken := [rule for rule, applies in rules.items() if applies]:
+        broken = [message for message, applies in rules.items() if applies]
+        if broken:
             raise ValueError("; ".join(broken))
         return self
 
     def _payment_rules(self) -> dict[str, object]:
         data = self.data
         timed = data.entity or data.amount or data.counterparty or data.label_delay
-        here = self.runtime != "deployment"  # sites may name their own roles
+        simulated = self.runtime != "deployment"  # sites may name their own roles
         return {
             "data.entity, data.amount, data.counterparty and data.label_delay need data.time": (
-                timed and not data.time and here
+                timed and not data.time and simulated
             ),
             "share_risk needs data.counterparty": (
-                self.share_risk and not data.counterparty and here
+                self.share_risk and not data.counterparty and simulated
             ),
             "share_risk needs exact sums, which dp forbids": self.share_risk and self.dp.on,
             "data.counterparty mixes the rows of different entities, which dp forbids": (

@@ -38,7 +38,11 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 
 def _describe(problem: Mapping[str, Any], prefix: str) -> str:
+    message = problem["msg"].removeprefix("Value error, ")
     if not problem["loc"]:  # a rule about several settings
-        return problem["msg"].removeprefix("Value error, ")
+        return message
     key = ".".join(map(str, problem["loc"]))
-    return f"{prefix}{key}={problem['input']!s:.60}: {problem['msg'].lower()}"
+    given = problem["input"]
+    if isinstance(given, tuple):
+        given = ",".join(map(str, given))
+    return f"{prefix}{key}={given!s:.60}: {message[:1].lower()}{message[1:]}"

@@ -3,7 +3,6 @@
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import ValidationError, ValidatorFunctionWrapHandler, WrapValidator
-from pydantic_core import PydanticCustomError
 
 from fl_app.config.frozen import Frozen, Positive
 from fl_app.config.settings import ModelSettings
@@ -23,8 +22,7 @@ def _with_one_message(value: Any, validate: ValidatorFunctionWrapHandler) -> Any
     try:
         return validate(value)
     except ValidationError:
-        advice = "give balanced, or positive weights by class as in {fraud:10}"
-        raise PydanticCustomError("class_weight", advice) from None
+        raise ValueError("give balanced, or positive weights by class as in {fraud:10}") from None
 
 
 ClassWeight = Annotated[

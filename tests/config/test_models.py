@@ -4,7 +4,7 @@ import hydra
 import pytest
 import yaml
 
-from fl_app.config.compose import compose, with_model
+from fl_app.config.compose import compose, for_classes
 from fl_app.errors import UserError
 from fl_app.studies.sweep.run import Sweep
 
@@ -118,10 +118,10 @@ def test_a_sweep_over_models_gives_each_its_own_keys(conf, tmp_path):
     ]
 
 
-def test_another_model_keeps_the_rest_of_the_run(conf):
-    settings = with_model(compose(["task=table", "seed=3", "rounds=5"], conf), "mlp")
+def test_many_classes_change_the_default_model_and_keep_the_rest_of_the_run():
+    settings = for_classes(compose(["seed=3", "rounds=5"]), classes=21)
     assert (settings.model.name, settings.client.lr, settings.patience) == ("mlp", 0.25, None)
-    assert (settings.seed, settings.rounds, settings.task.name) == (3, 5, "table")
+    assert (settings.seed, settings.rounds, settings.task.name) == (3, 5, "fraud")
 
 
 @pytest.mark.parametrize(
