@@ -55,3 +55,11 @@ def test_cents_and_blanks_are_named(moved, payments):
     blank = np.arange(len(fresh)) % 10 < 3
     assert moved(fresh.assign(amount=fresh["amount"].mask(blank)))[0] == "amount"
     assert moved(fresh.assign(channel="web"))[0] == "channel"
+
+
+@pytest.mark.parametrize("dp", ["record", "client"])
+def test_what_noise_hid_in_training_is_not_taken_for_a_change(cli, samples, dp):
+    rows = samples / "payments.csv"
+    roles = "data.label=fraud", "data.client=bank"
+    cli("train", f"data.path={rows}", *roles, f"dp={dp}", "rounds=2", "output=run")
+    assert "Warning" not in cli("predict", "run=run", f"input={rows}", "output=scored.csv")

@@ -107,7 +107,7 @@ class TableTask(Task):
         for name, (key, column) in zip(schema.columns, columns_of(schema).items(), strict=True):
             cells, scaled = rows[key], np.zeros(len(Kind), bool)
             scaled[[Kind.NUMBER, Kind.DATE]] = bool(column.number), bool(column.date)
-            if column.numbers or column.levels:
+            if (column.numbers or column.levels) and not column.hidden:
                 others = cells[~scaled[cells["kind"]]]
                 found[name] = len(cells) - int((column.level(others) < 0).sum())
         return found
@@ -149,12 +149,14 @@ class TableTask(Task):
         if not self.scale:
             common &= kinds != Kind.NUMBER
         levels = np.sort(bins[common][np.argsort(-fine[common], kind="stable")[:most]])
-        bins, mass = bins[mass > 0], mass[mass > 0]
+        # Under DP a bin's mass includes its hidden neighbours', which would later look like drift.
+        seen = np.where(fine > 0, np.minimum(fine, mass), mass)
+        bins, seen = bins[seen > 0], seen[seen > 0]
         rest = places(levels, bins) < 0
-        cuts = band_cuts(bins[rest], mass[rest], shift)
+        cuts = band_cuts(bins[rest], seen[rest], shift)
         column = Column(number, date, shift, levels.tolist(), coarse.get("origin", 0.0), cuts)
-        shares = np.bincount(column.group(bins), mass, len(levels) + len(cuts) + 1) / rows
-        return replace(column, shares=shares.round(4).tolist(), rows=round(rows))
+        shares = np.bincount(column.group(bins), seen, len(levels) + len(cuts) + 1) / seen.sum()
+        return replace(column, shares=shares.round(4).tolist(), rows=round(seen.sum()))
 
 
 def fine_bins(coarse: dict[str, Any], fine: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
