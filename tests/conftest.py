@@ -1,3 +1,4 @@
+import gc
 import os
 import zlib
 from pathlib import Path
@@ -10,7 +11,15 @@ import pytest
 os.environ.update(
     FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1", RAY_USAGE_STATS_ENABLED="0"
 )
+if "PYTEST_XDIST_WORKER" in os.environ:  # the other cores have tests of their own
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", LOKY_MAX_CPU_COUNT="1")
+gc.set_threshold(100_000)  # as the command does
 ROOT = Path(__file__).parents[1]
+
+
+def pytest_collection_finish():
+    """What the imports made stays for good, so no garbage collection need look at it."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
