@@ -11,8 +11,9 @@ import pytest
 os.environ.update(
     FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1", RAY_USAGE_STATS_ENABLED="0"
 )
+os.environ["LOKY_MAX_CPU_COUNT"] = "1"  # a comparison's workers would each import PyTorch
 if "PYTEST_XDIST_WORKER" in os.environ:  # the other cores have tests of their own
-    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", LOKY_MAX_CPU_COUNT="1")
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 gc.set_threshold(100_000)  # as the command does
 ROOT = Path(__file__).parents[1]
 

@@ -9,7 +9,6 @@ import sys
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
-import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -58,8 +57,7 @@ def awkward(tmp_path_factory):
 @pytest.fixture(scope="module")
 def comparison(awkward, tmp_path_factory):
     folder = tmp_path_factory.mktemp("comparison")
-    with joblib.parallel_config(backend="sequential"):
-        return fl_app.compare(*awkward, "seeds=2", "tracking=tensorboard", f"output={folder}")
+    return fl_app.compare(*awkward, "seeds=2", "tracking=tensorboard", f"output={folder}")
 
 
 def test_a_comparisons_report_has_the_verdict_first_and_every_chart(comparison, awkward):

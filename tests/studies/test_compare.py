@@ -3,7 +3,6 @@
 import json
 from types import SimpleNamespace
 
-import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -27,12 +26,6 @@ from fl_app.tasks.population import Population, load_population
 
 SMALL = "task=fraud", "data.size=1500", "model.hidden=8", "patience=3"
 THREE = "federated", "centralized", "local"
-
-
-@pytest.fixture(autouse=True)
-def in_this_process():
-    with joblib.parallel_config(backend="sequential"):
-        yield
 
 
 @pytest.fixture
@@ -95,7 +88,7 @@ def watched():
         tested.append(SimpleNamespace(entry=entry, trial=self, **scored))
         return entry
 
-    with pytest.MonkeyPatch.context() as patch, joblib.parallel_config(backend="sequential"):
+    with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Trainer, "train", watch_train)
         patch.setattr(Population, "examples", watch_encode)
         patch.setattr(arms, "federate", watch_federate)
@@ -340,11 +333,11 @@ def test_a_split_by_time_counts_the_luck_of_its_one_test_set(tmp_path, compare):
     assert auc["std"] < 0.002 and auc["high"] - auc["low"] > 0.02
 
 
-def test_the_command_on_all_cores_gives_what_one_core_gives(tmp_path, capsys, compare):
+def test_the_command_on_all_cores_gives_what_one_core_gives(tmp_path, capsys, compare, monkeypatch):
     given = *SMALL, "seeds=2", "rounds=2"
     expected = compare(*given)
-    with joblib.parallel_config(backend="loky"):
-        assert main(["compare", *given, f"output={tmp_path / 'cli'}"]) == 0
+    monkeypatch.delenv("LOKY_MAX_CPU_COUNT")
+    assert main(["compare", *given, f"output={tmp_path / 'cli'}"]) == 0
     printed = capsys.readouterr().out
     assert f"Verdict: {expected['verdict'][0]}" in printed
     assert f"Report: {tmp_path / 'cli' / 'report.html'}" in printed

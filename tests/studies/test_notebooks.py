@@ -14,8 +14,7 @@ def pictures(cells):
 
 
 @pytest.mark.slow
-def test_the_notebooks_run_and_are_stored_with_their_pictures(tmp_path, monkeypatch):
-    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # the other cores have tests of their own
+def test_the_notebooks_run_and_are_stored_with_their_pictures(tmp_path):
     # One kernel imports PyTorch once, and forgets every name between the notebooks.
     joined, stored = nbformat.v4.new_notebook(), []
     for task in ("spam", "fraud", "journey"):
