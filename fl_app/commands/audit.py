@@ -29,7 +29,7 @@ def main(arguments: list[str]) -> None:
         runs = protections(invocation)
     folder = choose_folder(runs[0].output, f"audit-{runs[0].task.name}")
 
-    from fl_app.reports import audit as audit_report
+    from fl_app.reports.audit import summary as audit_report
     from fl_app.reports.report import write_report
     from fl_app.studies.audit import run as audit
 

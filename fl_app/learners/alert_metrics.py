@@ -18,8 +18,10 @@ from fl_app.tasks.population import Population
 
 DEFAULT_ALERT_RATE = 0.01
 _MONTHS = 2160  # from 1970
-_VALUE_UNIT = 1024  # which keeps large totals within the secure sum's range
-SHAPES: Shapes = {"value": (2,), "cards": (2,), "months": (4, _MONTHS)}
+_FIRST_MONTH = 120  # times before 1980 are seconds since some other start, and no dates
+_MONTHLY = ("payments", "frauds", "alerts", "caught")
+_VALUE_UNIT = 1024  # amounts are summed in these, to keep large totals in the secure sum's range
+SHAPES: Shapes = {"value": (2,), "cards": (2,), "months": (len(_MONTHLY), _MONTHS)}
 
 # From row numbers (N,) of a population to their logits (N, 2) and their classes (N,).
 Scorer = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -33,13 +35,14 @@ def alert_sums(
     if not len(rows):
         return {name: np.zeros(shape) for name, shape in SHAPES.items()}
     logits, labels = score(rows)
-    margins, frauds = logits[:, 1] - logits[:, 0], labels == 1
+    margins = logits[:, 1] - logits[:, 0]
+    frauds = labels == 1
     alerts = margins >= margin
     payments = payments_of(population.rows.take(rows))
     assert payments
     values = np.nan_to_num(abs(payments.amounts)) / _VALUE_UNIT
     months = payments.times.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)
-    dated = (months >= 120) & (months < _MONTHS)  # smaller times count from some other start
+    dated = (months >= _FIRST_MONTH) & (months < _MONTHS)
     counted = (np.ones(len(rows)), frauds, alerts, frauds & alerts)
     return {
         "value": np.array([values[frauds].sum(), values[frauds & alerts].sum()]),
@@ -63,13 +66,10 @@ def describe_alerts(sums: Arrays, budget: Threshold) -> dict[str, Any]:
             "card_precision": hits / checked,
         }
     counts = np.rint(sums["months"]).astype(np.int64)
-    described["months"] = [
-        {"month": str(np.datetime64(month, "M"))}
-        | dict(
-            zip(("payments", "frauds", "alerts", "caught"), counts[:, month].tolist(), strict=True)
-        )
-        for month in np.flatnonzero(counts[0]).tolist()
-    ]
+    described["months"] = []
+    for month in np.flatnonzero(counts[0]).tolist():
+        totals = dict(zip(_MONTHLY, counts[:, month].tolist(), strict=True))
+        described["months"].append({"month": str(np.datetime64(month, "M"))} | totals)
     return described
 
 
@@ -84,8 +84,9 @@ def scorer_of(population: Population, model: Model) -> Scorer:
 
 
 def own_thresholds(population: Population, model: Model, budget: Threshold) -> list[dict[str, Any]]:
-    """The `_own_threshold` of each of the largest clients."""
-    largest = np.argsort(-np.diff(population.bounds).sum(axis=0), kind="stable")[:MOST_SHOWN]
+    """For each of the largest clients, the threshold that meets the budget on its own rows."""
+    sizes = np.diff(population.bounds).sum(axis=0)
+    largest = np.argsort(-sizes, kind="stable")[:MOST_SHOWN]
     score = scorer_of(population, model)
     found = (_own_threshold(population, client, score, budget) for client in sorted(largest))
     return list(filter(None, found))
@@ -95,7 +96,8 @@ def _own_threshold(
     population: Population, client: int, score: Scorer, budget: Threshold
 ) -> dict[str, Any] | None:
     """The threshold that meets the budget on a client's validation rows, and how it tests."""
-    splits = [population.span(split, range(client, client + 1)) for split in list(Split)[1:]]
+    alone = range(client, client + 1)
+    splits = [population.span(split, alone) for split in (Split.VALIDATION, Split.TEST)]
     if not all(map(len, splits)):
         return None
     validation, test = (Scores.of(*score(rows)) for rows in splits)
@@ -105,7 +107,7 @@ def _own_threshold(
     metrics = test.metrics(margin)
     return {
         "name": population.name(client),
-        "threshold": float((1 + np.tanh(margin / 2)) / 2),
+        "threshold": float((1 + np.tanh(margin / 2)) / 2),  # the sigmoid, without overflow
         "budget": _in_words(budget),
         **{name: metrics[name] for name in ("rows", "alerts", "caught", "missed")},
     }
@@ -136,7 +138,6 @@ def _checked_cards(
     )
     cards = table[table["card"] != UNKNOWN].groupby(["client", "day", "card"]).max()
     daily = cards.groupby(["client", "day"])["margin"]
-    checked = daily.rank(method="first", ascending=False) <= np.ceil(
-        share * daily.transform("size")
-    )
+    allowed = np.ceil(share * daily.transform("size"))
+    checked = daily.rank(method="first", ascending=False) <= allowed
     return np.array([checked.sum(), cards["fraud"][checked].sum()], float)

@@ -55,7 +55,7 @@ class Learner(ABC):
 
     @abstractmethod
     def round(self, state: Arrays, sum: RoundSum, number: int) -> Arrays:
-        """The state after round `number`, which counts from 1."""
+        """The state after round `number`, which counts from 1. `sum` asks the nodes a query."""
 
     @abstractmethod
     def model(self, state: Arrays) -> nn.Module:

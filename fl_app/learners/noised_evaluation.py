@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fl_app.data.splits import Split
+from fl_app.learners.blocks import in_blocks
 from fl_app.learners.evaluation import learner_at
 from fl_app.privacy.clipping import bounded_histogram
 from fl_app.protocol.messages import Plan
@@ -41,8 +42,10 @@ class NoisedEvaluate(Query):
         for number, split in enumerate(_SPLITS):
             rows = shard.rows(split)
             cells.append(number * size + self._cells(shard, rows))
-            # Only a client has rows in both splits.
-            units.append(shard.units(rows) if by_client else splits * shard.units(rows) + number)
+            own_units = shard.units(rows)
+            if not by_client:  # only a client has rows in both splits, so keep the numbers apart
+                own_units = splits * own_units + number
+            units.append(own_units)
         counts = bounded_histogram(np.concatenate(cells), np.concatenate(units), splits * size)
         return {"counts": counts.reshape(splits, size)}
 
@@ -53,11 +56,10 @@ class NoisedEvaluate(Query):
         """(len(rows), k) the cells that each row counts in."""
         two_classes = len(shard.plan.schema.classes) == 2
         blocks = [np.empty((0, 1 if two_classes else _CELLS_A_ROW), np.int64)]
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            some = rows[start : start + _ROWS_AT_ONCE]
+        cells_of = _margin_cells if two_classes else _outcome_cells
+        for some in in_blocks(rows, _ROWS_AT_ONCE):
             logits = learner_at(shard).logits(self.state, shard, some)
             logits = np.nan_to_num(logits.astype(np.float64)).clip(-1e30, 1e30)
-            cells_of = _margin_cells if two_classes else _outcome_cells
             blocks.append(cells_of(logits, shard.examples.labels[some]))
         return np.concatenate(blocks)
 
@@ -130,5 +132,7 @@ def _from_outcomes(counts: np.ndarray, classes: int) -> Scores:
     actual = hits + misses
     rows = actual.sum()
     shares = losses / max(losses.sum(), 1.0)
-    head = [rows, rows * shares.sum(axis=0) @ _LOSSES, max(hits.sum(), rows * shares[1].sum())]
-    return Scores(np.concatenate([head, hits, np.maximum(guessed, hits), actual]), classes)
+    loss = rows * shares.sum(axis=0) @ _LOSSES
+    in_top3 = max(hits.sum(), rows * shares[1].sum())
+    by_class = hits, np.maximum(guessed, hits), actual
+    return Scores(np.concatenate([[rows, loss, in_top3], *by_class]), classes)

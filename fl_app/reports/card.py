@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-from fl_app.reports.charts import COLOUR
-from fl_app.reports.page import Chart, Page, Section, Table, chart, label
+from fl_app.reports.charts import COLOUR, name_rows
+from fl_app.reports.page import Chart, Page, Section, Table, chart
 from fl_app.server.summary import LABELS
-from fl_app.studies.wording import heading, number
+from fl_app.studies.wording import heading, listed, number
 
 Card = dict[str, Any]
 _MOST_COLUMNS = 200
@@ -22,7 +22,7 @@ def page(folder: Path, result: dict[str, Any]) -> Page:
 
 
 def card_sections(folder: Path) -> list[Section]:
-    """None for a run of format 1, which has no card."""
+    """The card's sections, or none for a run of format 1, which has no card."""
     if not (folder / "card.json").exists():
         return []
     card = json.loads((folder / "card.json").read_bytes())
@@ -40,18 +40,14 @@ def _facts(card: Card) -> Table:
         facts["Period"] = " to ".join(card["period"] or ["the data has no dates"])
     else:
         facts["Period"] = "known only to those who hold the rows"
-    facts["Columns used"] = _listed([f"{name} ({kind})" for name, kind in card["columns"].items()])
+    used = [f"{name} ({kind})" for name, kind in card["columns"].items()]
+    facts["Columns used"] = listed(used, _MOST_COLUMNS) or "none"
     if "left_out" in card:
-        facts["Columns left out"] = _listed(card["left_out"])
+        facts["Columns left out"] = listed(card["left_out"], _MOST_COLUMNS) or "none"
     if card["threshold"] is not None:
         facts["Threshold"] = f'"{card["classes"][1]}" from a chance of {card["threshold"]:.3f}'
     facts["Privacy"] = card["privacy"]
     return Table([], list(facts.items()))
-
-
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_COLUMNS:,} more" if len(names) > _MOST_COLUMNS else ""
-    return ", ".join(names[:_MOST_COLUMNS] or ["none"]) + more
 
 
 def _results(card: Card) -> list[str | Table]:
@@ -104,6 +100,5 @@ def _importance(card: Card) -> list[str | Table | Chart]:
         caption += " The rows were drawn from the agreed counts, each column by itself."
     with chart("Importance", caption, height=0.8 + 0.2 * len(effects)) as drawn:
         drawn.axes.barh(range(len(effects)), list(effects.values()), color=COLOUR["federated"])
-        drawn.axes.set_yticks(range(len(effects)), [label(name, 32) for name in effects])
-        drawn.axes.invert_yaxis()
+        name_rows(drawn.axes, list(effects), longest=32)
     return [drawn]

@@ -8,16 +8,20 @@ from matplotlib.axes import Axes
 from matplotlib.patches import FancyBboxPatch
 from scipy.interpolate import PchipInterpolator
 
-from fl_app.reports.layers import BOX, lay_out
+from fl_app.reports.graph_layout import BOX, lay_out
 from fl_app.reports.page import COLOURS, Chart, chart, label
 from fl_app.tasks.events.log import END, START
 
 Path = dict[str, Any]  # an entry of a map's `paths`
 
 # Limits that apply before each box gets its main way in and out.
-_BOXES, _ARROWS, _ARROWS_AT_A_BOX = 26, 32, 8
+_BOXES = 26
+_ARROWS = 32
+_ARROWS_AT_A_BOX = 8
 _FAINTEST = 0.02  # of the count of the most frequent arrow
-_LAYER, _BOX_HEIGHT, _HEAD = 0.52, 0.5, 0.08  # inches
+_LAYER = 0.52  # inches, as the next two
+_BOX_HEIGHT = 0.5
+_HEAD = 0.08  # of an arrow
 _LINE_CHARACTERS = 24
 _UNITS = {"d": 1, "h": 24, "min": 1440, "s": 86_400}  # in a day
 
@@ -39,8 +43,10 @@ def map_chart(found: dict[str, Any]) -> Chart | None:
     loops = {path["to"]: path for path in found["paths"] if path["from"] == path["to"]}
     drawn_paths = [*arrows, *(loops[name] for name in loops if name in layout.boxes)]
     points = np.concatenate(list(layout.routes.values()))
-    left, right = points[:, 0].min() - BOX / 2, points[:, 0].max() + BOX / 2
-    top, bottom = -_BOX_HEIGHT, points[:, 1].max() * _LAYER + _BOX_HEIGHT
+    left = points[:, 0].min() - BOX / 2
+    right = points[:, 0].max() + BOX / 2
+    top = -_BOX_HEIGHT
+    bottom = points[:, 1].max() * _LAYER + _BOX_HEIGHT
 
     caption = _caption(found, drawn_paths, len(layout.boxes.keys() - {START, END}))
     with chart("The most frequent paths", caption, bottom - top, width=right - left) as drawn:
@@ -108,7 +114,8 @@ def _numbers(path: Path) -> list[str]:
 
 
 def _draw_arrow(axes: Axes, route: np.ndarray, path: Path, weight: float) -> None:
-    across, down = route[:, 0].copy(), route[:, 1] * _LAYER
+    across = route[:, 0].copy()
+    down = route[:, 1] * _LAYER
     direction = np.sign(down[-1] - down[0])
     # It meets each box on the side that it comes from.
     for end, beside, inward in (0, 1, direction), (-1, -2, -direction):
@@ -118,7 +125,8 @@ def _draw_arrow(axes: Axes, route: np.ndarray, path: Path, weight: float) -> Non
     fine = np.linspace(heights[0], heights[-1], 40 * len(route))
     curve = np.column_stack([PchipInterpolator(heights, across)(fine), direction * fine])
 
-    colour, width = COLOURS[0] if direction > 0 else COLOURS[2], 0.6 + 2.4 * weight**0.5
+    colour = COLOURS[0] if direction > 0 else COLOURS[2]
+    width = 0.6 + 2.4 * weight**0.5
     neck = np.flatnonzero(np.linalg.norm(curve - curve[-1], axis=1) > _HEAD)[-1]
     axes.plot(*curve[: neck + 2].T, color=colour, linewidth=width, solid_capstyle="butt", zorder=1)
     head = {"arrowstyle": "-|>", "color": colour, "shrinkA": 0, "shrinkB": 0, "linewidth": 0}
@@ -129,7 +137,8 @@ def _draw_arrow(axes: Axes, route: np.ndarray, path: Path, weight: float) -> Non
 
 
 def _draw_box(axes: Axes, across: float, down: float, name: str, note: str) -> None:
-    width, fill = BOX - 0.14, "#e3e7ec" if name in (START, END) else "#eff6fb"
+    width = BOX - 0.14
+    fill = "#e3e7ec" if name in (START, END) else "#eff6fb"
     corner = across - width / 2, down - _BOX_HEIGHT / 2
     rounded = "round,pad=0,rounding_size=0.08"
     axes.add_patch(FancyBboxPatch(corner, width, _BOX_HEIGHT, rounded, fc=fill, ec="#8a939e"))

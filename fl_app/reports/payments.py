@@ -3,6 +3,7 @@
 from typing import Any
 
 from fl_app.reports.page import Section, Table
+from fl_app.studies.wording import number
 
 
 def payment_sections(result: dict[str, Any]) -> list[Section]:
@@ -24,8 +25,9 @@ def payment_sections(result: dict[str, Any]) -> list[Section]:
 
 def _month(month: dict[str, Any]) -> list[str]:
     counts = [f"{month[name]:,}" for name in ("payments", "frauds", "alerts", "caught")]
-    shares = [f"{month['caught'] / month[n]:.3f}" if month[n] else "" for n in ("alerts", "frauds")]
-    return [month["month"], *counts, *shares]
+    precision = month["caught"] / month["alerts"] if month["alerts"] else None
+    recall = month["caught"] / month["frauds"] if month["frauds"] else None
+    return [month["month"], *counts, number(precision), number(recall)]
 
 
 def _threshold(own: dict[str, Any]) -> list[str]:

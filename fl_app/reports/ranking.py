@@ -7,6 +7,7 @@ from typing import Any
 from fl_app.server.summary import LABELS
 from fl_app.studies.sweep.points import spending
 from fl_app.studies.sweep.ranking import Group, Ranking, axes_of, rankings
+from fl_app.studies.wording import listed
 
 _FORMATS = {"epsilon": ".3g", "rounds_to_target": ".1f", "best_round": ".1f"}
 
@@ -55,7 +56,9 @@ def verdict(result: dict[str, Any]) -> list[str]:
         sentences.append(f"The sweep was stopped after {len(runs)} of {result['planned']} runs.")
     budgets = [run["budget"] for run in runs if run.get("budget")]
     if budgets:
-        sentences.append(f"{spending(budgets)} The ranking's metrics are outside any budget.")
+        sentences.append(spending(budgets))
+    if budgets and not all(run.get("noised") for run in runs if not run["error"]):
+        sentences.append("The ranking's metrics are exact, and so outside any budget.")
     return sentences
 
 
@@ -76,8 +79,7 @@ def _certainty(ranking: Ranking) -> str:
         return "One seed cannot tell a lead from luck; add seed=0,1,2."
     close = [group for group in others if not ranking.clearly_leads(best, group)]
     if close:
-        more = f" and {len(close) - 1} more" if len(close) > 1 else ""
-        return f"It has no clear lead over {close[0].name}{more}."
+        return f"It has no clear lead over {listed([group.name for group in close], most=2)}."
     if best.finished[0]["overlap"] is None:
         return "It leads in all seeds, but they share their validation rows, so it may be luck."
     return "Its lead over every other setting is clear across the seeds."

@@ -12,7 +12,7 @@ _PAGES = {
     "run": "fl_app.reports.run",
     "comparison": "fl_app.reports.compare",
     "sweep": "fl_app.reports.sweep",
-    "audit": "fl_app.reports.audit",
+    "audit": "fl_app.reports.audit.summary",
     "site": "fl_app.reports.card",
 }
 

@@ -104,10 +104,9 @@ def _training_charts(history: pd.DataFrame, metrics: list[str], guess: Metrics) 
             caption = "The trivial guess is that of the test rows." if guess else ""
             charts.append(learning_chart(name, runs, caption))
     if "train_loss" in history:
+        colour = COLOUR["federated"]
         with chart("Training loss by round", "The mean over the clients' rows.") as drawn:
-            drawn.axes.plot(
-                history["round"], history["train_loss"], ".-", color=COLOUR["federated"]
-            )
+            drawn.axes.plot(history["round"], history["train_loss"], ".-", color=colour)
             drawn.axes.set(xlabel="Round", ylabel="Loss")
         charts.append(drawn)
     return charts
@@ -132,7 +131,7 @@ def _classes(scores: Scores, classes: list[str]) -> list[Block]:
         recall = hits[index] / actual[index] if actual[index] else None
         precision = hits[index] / guessed[index] if guessed[index] else None
         rows.append([classes[index], f"{actual[index]:,.0f}", number(recall), number(precision)])
-    caption = (
-        f"The {len(rows)} most frequent of {len(classes)}." if len(rows) < len(classes) else ""
-    )
+    caption = ""
+    if len(rows) < len(classes):
+        caption = f"The {len(rows)} most frequent of {len(classes)}."
     return [Table(["Class", "Test rows", "Recall", "Precision"], rows, caption)]

@@ -10,7 +10,7 @@ from fl_app.reports.charts import name_rows
 from fl_app.reports.page import COLOURS, GREY, Chart, Page, Section, Table, chart, command, label
 from fl_app.reports.ranking import main_columns, table, title, verdict
 from fl_app.studies.sweep.ranking import Group, Ranking, rankings
-from fl_app.studies.wording import heading
+from fl_app.studies.wording import counted, heading
 
 _MOST_GROUPS = 15  # in a chart of dots
 _LOG_SCALE_RATIO = 20  # of the largest loss to the smallest
@@ -37,7 +37,8 @@ def page(folder: Path, result: dict[str, Any]) -> Page:
 def _subtitle(result: dict[str, Any]) -> str:
     runs = result["runs"]
     data = ", ".join(dict.fromkeys(run["data"] for run in runs if not run["error"]))
-    return f"A sweep of {len(runs)} runs on {data}" if data else f"A sweep of {len(runs)} runs"
+    size = f"A sweep of {counted(len(runs), 'run')}"
+    return f"{size} on {data}" if data else size
 
 
 def _ranking_table(result: dict[str, Any]) -> Table:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fl_app.learners.progress import STAGES, CountDurations, EvaluateByStage
+from fl_app.learners.stages import STAGES, CountDurations, EvaluateByStage
 from fl_app.privacy import accounting
 from fl_app.privacy.accounting import Release
 from fl_app.protocol.metrics import Metrics, Scores

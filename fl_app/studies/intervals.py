@@ -18,10 +18,11 @@ NEGLIGIBLE = 0.005  # a smaller difference is not called a gain or a loss, howev
 def interval(
     values: ArrayLike, overlap: float, tests: int = 1, spread: ArrayLike | None = None
 ) -> dict[str, Any]:
-    """Of a value per seed, NaN where it is undefined. `overlap` is test over training rows.
+    """The `mean`, `std`, `low` and `high` of (seeds,) values, without those that are NaN.
 
-    Bonferroni's rule widens it so that `tests` of them hold together. The deviation is that of
-    `spread`, if given.
+    `overlap` is the number of test rows over that of training rows. Bonferroni's rule widens the
+    interval so that `tests` of them hold together. If `spread` is given, its deviation sets the
+    width in place of that of the values.
     """
     defined = _defined(values)
     varied = defined if spread is None else _defined(spread)

@@ -11,5 +11,6 @@ from fl_app.folder import write_atomically
 
 def write_table(path: Path, frame: pd.DataFrame) -> None:
     """Without the index. Cells that a spreadsheet would run stay text."""
-    write_csv(frame, content := io.BytesIO())
+    content = io.BytesIO()
+    write_csv(frame, content)
     write_atomically(path, content.getvalue())

@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from fl_app.reports.graph_layout import BOX, lay_out
 from fl_app.reports.journey_map import duration, map_chart
-from fl_app.reports.layers import BOX, lay_out
 
 
 @pytest.mark.parametrize("seed", range(5))

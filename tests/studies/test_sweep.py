@@ -154,6 +154,18 @@ def test_jobs_return_their_validation_figure_and_leave_nothing_in_memory(here, m
     assert alive[2] <= alive[0]
 
 
+def test_the_user_s_hydra_callbacks_are_called(here, caplog):
+    callback = "hydra.experimental.callbacks.LogJobReturnCallback"
+    with caplog.at_level("INFO", callback):
+        Sweep([*SMALL, "seed=0,1", f"+hydra.callbacks.log._target_={callback}", "output=out"]).run()
+    assert [record.name for record in caplog.records].count(callback) == 2
+
+
+def test_journeys_with_other_classes_are_ranked_apart():
+    runs = [finished({"task.max_activities": most}, 0.9) for most in ("5", "500")]
+    assert len(rankings({"swept": ["task.max_activities"], "runs": runs})) == 2
+
+
 def test_ranking_goes_by_validation_and_keeps_data_sets_apart():
     runs = [
         finished({"dataset": "a", "rounds": "1", "seed": "0"}, 0.7, test=0.99),

@@ -13,14 +13,15 @@ Preconditioner = Callable[[np.ndarray], np.ndarray]
 _SUFFICIENT_DECREASE = 1e-4
 _TOLERANCE = 1e-7
 # With few pairs, rounding errors grow from round to round on an ill-conditioned table.
-_MAX_PAIRS, _MIN_PAIRS = 50, 3
+_MAX_PAIRS = 50
+_MIN_PAIRS = 3
 _REMEMBERED_NUMBERS = 2**23  # bounds a checkpoint, by keeping fewer pairs for a large model
 
 
 class Search(NamedTuple):
     """A minimisation that waits for the loss and gradient at `weights`, whose shape is P."""
 
-    weights: np.ndarray  # P, float32: on trial
+    weights: np.ndarray  # P, float32: the point that is tried next
     point: np.ndarray  # P, float32: the best so far
     loss: np.ndarray  # () at `point`
     gradient: np.ndarray  # P, float32, at `point`

@@ -31,7 +31,7 @@ _VARIANCE_FLOOR = 0.02
 class LinearLearner(Learner):
     """Minimises the summed cross-entropy plus `model.l2` / 2 times the squared weights.
 
-    After `init=` the penalty is on the distance from that model, which would else be forgotten.
+    After `init=` the penalty is on the distance from that model, so that it is not forgotten.
     """
 
     model_keys = ("weights",)
@@ -65,7 +65,8 @@ class LinearLearner(Learner):
         gradient = total["gradient"] + self.options.l2 * distance
         precondition = partial(_precondition, state["means"], state["curvatures"])
         search = _search(state).advance(float(loss), gradient, precondition)
-        return state | search._asdict() | {"train_loss": np.array(total["loss"] / state["rows"])}
+        train_loss = np.array(total["loss"] / state["rows"])
+        return state | search._asdict() | {"train_loss": train_loss}
 
     def model(self, state: Arrays) -> nn.Module:
         module = self.new_module()
@@ -94,8 +95,8 @@ class LinearLearner(Learner):
         means = moments["sums"] / rows
         variances = np.maximum(moments["squares"] / rows - means**2, 0)
         even_share = 1 / len(self.schema.classes)
-        of_bias = rows * even_share * (1 - even_share)
-        of_features = of_bias * (variances + _VARIANCE_FLOOR) + self.options.l2
+        bias_curvature = rows * even_share * (1 - even_share)
+        curvatures = bias_curvature * (variances + _VARIANCE_FLOOR) + self.options.l2
 
         weights = state["weights"]
         if "init" not in state:
@@ -105,7 +106,7 @@ class LinearLearner(Learner):
             "rows": np.array(rows),
             "class_factors": factors,
             "means": means.astype(np.float32),
-            "curvatures": np.append(of_features, of_bias).astype(np.float32),
+            "curvatures": np.append(curvatures, bias_curvature).astype(np.float32),
         }
         return state | measured | Search.start(weights)._asdict()
 

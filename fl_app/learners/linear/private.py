@@ -70,7 +70,7 @@ def step(plan: Plan, state: Arrays, sum: Sum, number: int) -> Arrays:
 
 
 def _learning_rate(plan: Plan, units: float, number: int) -> float:
-    """As large as both noise and stability allow, and falling over the second half of the run."""
+    """As large as both the noise and stability allow, and tapered."""
     stable = _STABLE_STEP * len(plan.schema.classes) / max(units, 1)
     largest = min(_LOGIT_NOISE / _noise_of_run(plan), stable)
     return taper(number, plan.settings.rounds) * largest

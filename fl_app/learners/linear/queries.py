@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from fl_app.data.splits import Split
+from fl_app.learners.blocks import in_blocks
 from fl_app.learners.linear.model import Matrix, logits
 from fl_app.learners.weighting import row_weights
 from fl_app.protocol.counting import encoder_of
@@ -54,7 +55,8 @@ class Gradient(Query):
 
     def compute(self, shard: Shard) -> Arrays:
         weights = self.weights.astype(np.float64)
-        loss, gradient = 0.0, np.zeros_like(weights)
+        loss = 0.0
+        gradient = np.zeros_like(weights)
         for block in training_blocks(shard):
             losses, residuals = cross_entropy(block, weights)
             importance = row_weights(shard, block.rows, self.class_factors)
@@ -83,9 +85,10 @@ def training_blocks(shard: Shard) -> list[Block]:
     """The node's training rows, in blocks whose logits fit in memory."""
 
     def make() -> list[Block]:
-        examples, schema = shard.examples, shard.plan.schema
+        examples = shard.examples
+        schema = shard.plan.schema
         features = shard.encoder.features(schema)
-        parts = _parts(shard.rows(Split.TRAIN), len(schema.classes))
+        parts = in_blocks(shard.rows(Split.TRAIN), _NUMBERS_AT_ONCE // len(schema.classes))
         return [
             Block(rows, _matrix(examples.inputs, rows, features), examples.labels[rows])
             for rows in parts
@@ -98,10 +101,6 @@ def _matrix(inputs: Inputs, rows: np.ndarray, features: int) -> Matrix:
     if sparse.issparse(inputs) or isinstance(inputs, np.ndarray):
         return inputs[rows].astype(np.float64)
     # A table's indicator columns are mostly zeros.
-    pieces = [sparse.csr_array(inputs[part], dtype=np.float64) for part in _parts(rows, features)]
+    parts = in_blocks(rows, _NUMBERS_AT_ONCE // features)
+    pieces = [sparse.csr_array(inputs[part], dtype=np.float64) for part in parts]
     return sparse.vstack(pieces, format="csr")
-
-
-def _parts(rows: np.ndarray, width: int) -> list[np.ndarray]:
-    size = max(1, _NUMBERS_AT_ONCE // width)
-    return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -9,6 +9,7 @@ import numpy as np
 
 from fl_app.config.settings import Client
 from fl_app.errors import UserError
+from fl_app.learners.blocks import in_blocks
 from fl_app.learners.network import schedule
 from fl_app.learners.network.client_state import ClientStates
 from fl_app.learners.network.cohort import Cohort
@@ -21,7 +22,7 @@ from fl_app.protocol.query import Arrays
 from fl_app.protocol.shard import Shard
 from fl_app.tasks.examples import Examples
 
-BLOCK = 2**21  # numbers in each (C, size) array that a client half is handed
+NUMBERS_AT_ONCE = 2**21  # in each (C, size) array that a strategy's client half is handed
 
 
 class Chunk(NamedTuple):
@@ -60,10 +61,10 @@ class LocalRound:
                 continue
             examples = self._flipped_examples() if flip else self.shard.examples
             if self.strategy.has_client_half or self._client.mods:
-                yield from self._in_blocks(weights, examples, cohort, rows, members)
+                yield from self._with_client_half(weights, examples, cohort, rows, members)
                 continue
-            # Without them, no client's update need ever be spelled out.
-            for updates in self._descend(weights, examples, cohort[members]):
+            # Without either, the updates stay in the compact form that the trainer gives.
+            for updates in self._train(weights, examples, cohort[members]):
                 found = members[updates.members]
                 yield Chunk(replace(updates, members=found), rows[found], {})
 
@@ -77,7 +78,7 @@ class LocalRound:
         classes = len(self.shard.plan.schema.classes)
         return replace(examples, labels=(examples.labels + 1) % classes)
 
-    def _descend(
+    def _train(
         self,
         start: np.ndarray,
         examples: Examples,
@@ -95,7 +96,7 @@ class LocalRound:
             corrections=corrections,
         )
 
-    def _in_blocks(
+    def _with_client_half(
         self,
         weights: np.ndarray,
         examples: Examples,
@@ -104,9 +105,7 @@ class LocalRound:
         members: np.ndarray,
     ) -> Iterator[Chunk]:
         """A block of clients at a time, so that memory does not grow with the cohort."""
-        per_block = max(1, BLOCK // len(weights))
-        for first in range(0, len(members), per_block):
-            block = members[first : first + per_block]
+        for block in in_blocks(members, NUMBERS_AT_ONCE // len(weights)):
             own = cohort[block]
             clients = Clients(
                 ids=own.ids,
@@ -143,7 +142,7 @@ class LocalRound:
         if self._client.mods:
             updates, losses, rows = self._through_mods(start, examples, cohort, corrections, rows)
         else:
-            updates, losses = _gather(self._descend(start, examples, cohort, corrections), shape)
+            updates, losses = _gather(self._train(start, examples, cohort, corrections), shape)
         if start is not clients.weights:
             updates += start - clients.weights
 
@@ -172,7 +171,7 @@ class LocalRound:
         def train(member: int, weights: np.ndarray) -> Trained:
             one = slice(member, member + 1)
             correction = None if corrections is None else corrections[one]
-            (updates,) = self._descend(weights, examples, cohort[one], correction)
+            (updates,) = self._train(weights, examples, cohort[one], correction)
             return Trained(weights + updates.dense()[0], rows[member], updates.losses[0])
 
         results = []

@@ -9,7 +9,7 @@ import math
 import torch
 
 from fl_app.config import settings
-from fl_app.learners.network.arrays import Array, computing, namespace
+from fl_app.learners.network.arrays import Array, namespace
 
 BETAS = {"adam": (0.9, 0.999), "adamw": (0.9, 0.999), "rmsprop": (0.0, 0.99)}
 EPSILON = 1e-8
@@ -37,11 +37,6 @@ class FlatOptimizer:
 
     def step(self, gradient: Array) -> None:
         """Take one step. The gradient has the shape of the weights, and is not changed."""
-        with computing():
-            self.descend(gradient)
-
-    def descend(self, gradient: Array) -> None:
-        """`step` for a loop that has already chosen its threads."""
         gradient = torch.as_tensor(gradient, dtype=self._weights.dtype)
         if self._client.optimizer == "sgd":
             self._sgd(gradient)
@@ -88,7 +83,7 @@ def scheduled(client: settings.Client, round: int, rounds: int) -> settings.Clie
     return client.but(lr=client.lr * factors[client.schedule])
 
 
-def clip_factors(squared_norms: Array, limit: float) -> Array:
-    """What `clip_grad_norm_` would multiply each gradient by."""
+def clip_coefficients(squared_norms: Array, limit: float) -> Array:
+    """What `clip_grad_norm_` would multiply each gradient by. DP has a stricter rule."""
     norms = namespace(squared_norms).sqrt(squared_norms)
     return (limit / (norms + 1e-6)).clip(max=1)

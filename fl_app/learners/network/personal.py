@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fl_app.learners.blocks import in_blocks
 from fl_app.learners.network.client_state import client_states
-from fl_app.learners.network.clients import BLOCK
+from fl_app.learners.network.clients import NUMBERS_AT_ONCE
 from fl_app.learners.network.on_node import strategy_at, trainer_at
 from fl_app.protocol.shard import Shard
 
@@ -19,11 +20,9 @@ def personal_weights(
     """
     strategy = strategy_at(shard)
     layout = trainer_at(shard, len(weights)).layout
-    per_block = max(1, BLOCK // layout.size)
     with client_states(shard, strategy.first_client_state(layout)) as states:
         states.store.require(round)
-        for first in range(0, len(clients), per_block):
-            block = clients[first : first + per_block]
+        for block in in_blocks(clients, NUMBERS_AT_ONCE // layout.size):
             trains = np.isin(block, shard.trainers)
             ids = shard.plan.first_trainer(shard.name) + shard.trainers.searchsorted(block[trains])
             own = np.tile(weights, (len(block), 1))

@@ -11,15 +11,16 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from fl_app.config.settings import resolve
 from fl_app.errors import UserError
+from fl_app.learners.blocks import in_blocks
 from fl_app.learners.network.arrays import computing, squared_norms
 from fl_app.learners.network.cohort import Cohort
 from fl_app.learners.network.job import Job
-from fl_app.learners.network.optimizers import FlatOptimizer, clip_factors
+from fl_app.learners.network.optimizers import FlatOptimizer, clip_coefficients
 from fl_app.learners.network.updates import Dense, Updates
 from fl_app.learners.network.weights import Layout
 from fl_app.tasks.examples import Examples, Inputs
 
-BLOCK = 1024  # rows in one pass, where no batch size says otherwise
+ROWS_AT_ONCE = 1024  # in one pass, where no batch size says otherwise
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # from logits and labels to the batch's mean loss
 
@@ -45,12 +46,12 @@ class PlainEngine:
         for member in np.arange(len(job.cohort))[:, None]:
             own = job[member]
             start = own.start.ravel()
-            size, epochs = own.cohort.sizes, own.cohort.epochs
+            size = own.cohort.sizes
             with self._loaded(start, own.keys.item(), min(job.client.batch_size, size.item())):
                 total_loss = self._train_one(own)
                 change = self._layout.flatten(self._model) - start
             parts = [Dense(slice(None), change[None])]
-            yield Updates(member, total_loss / (size * epochs), len(start), parts)
+            yield Updates(member, total_loss / (size * own.cohort.epochs), len(start), parts)
 
     def gradients(
         self,
@@ -66,8 +67,8 @@ class PlainEngine:
             size = cohort.sizes[member].item()
             mean_loss = np.zeros(1)
             mean_gradient = torch.zeros(1, self._layout.trainable, device=self._device)
-            with self._loaded(weights, keys[member].item(), min(BLOCK, size)):
-                for _, rows in cohort[member].rows(BLOCK):
+            with self._loaded(weights, keys[member].item(), min(ROWS_AT_ONCE, size)):
+                for _, rows in cohort[member].rows(ROWS_AT_ONCE):
                     loss, gradient = self._gradient(loss_function, examples, rows)
                     mean_loss += loss * len(rows) / size
                     mean_gradient.add_(gradient, alpha=len(rows) / size)
@@ -78,8 +79,8 @@ class PlainEngine:
         """(len(rows), classes)"""
         # Even with no rows, only a pass tells how many classes there are.
         passed = rows if len(rows) else np.zeros(1, int)
-        blocks = np.split(passed, range(BLOCK, len(rows), BLOCK))
-        with self._loaded(weights, 0, min(BLOCK, len(rows))), torch.no_grad():
+        blocks = in_blocks(passed, ROWS_AT_ONCE)
+        with self._loaded(weights, 0, min(ROWS_AT_ONCE, len(rows))), torch.no_grad():
             self._model.eval()
             logits = [self._forward(inputs, block).float().cpu() for block in blocks]
         return torch.cat(logits)[: len(rows)].detach().numpy()
@@ -124,8 +125,8 @@ class PlainEngine:
             if correction is not None:
                 gradient += correction
             if client.clip:
-                gradient *= clip_factors(squared_norms(gradient), client.clip)
-            optimizer.descend(gradient)
+                gradient *= clip_coefficients(squared_norms(gradient), client.clip)
+            optimizer.step(gradient)
             with torch.no_grad():
                 for parameter, view in zip(self._parameters, views, strict=True):
                     parameter.copy_(view)
@@ -161,7 +162,7 @@ def find_loss(name: str | None) -> Loss:
 
 def _batches(job: Job) -> Iterator[np.ndarray]:
     """The rows of each batch of the job's only client."""
-    for batches in job.cohort.schedule(job.keys, job.client.batch_size, 16 * BLOCK):
+    for batches in job.cohort.schedule(job.keys, job.client.batch_size, 16 * ROWS_AT_ONCE):
         for rows, mask in zip(batches.rows, batches.mask, strict=True):
             yield rows[mask]
 

@@ -13,6 +13,7 @@ import numpy as np
 from fl_app.data.splits import Split
 from fl_app.learners.learner import Sampling
 from fl_app.learners.network import schedule
+from fl_app.learners.network.arrays import computing
 from fl_app.learners.network.cohort import Cohort
 from fl_app.learners.network.on_node import NetworkQuery
 from fl_app.learners.network.optimizers import FlatOptimizer, scheduled
@@ -86,7 +87,7 @@ class ClippedUpdates(NetworkQuery):
 
     def sensitivity(self, plan: Plan) -> Sensitivity | None:
         if plan.settings.dp.name != "client":
-            return None  # one row can turn a client's whole update round
+            return None  # one row can reverse a client's whole update
         return Sensitivity(plan.settings.dp.clip, self.rate)
 
 
@@ -96,7 +97,7 @@ def sampling(plan: Plan) -> Sampling:
     if settings.dp.name == "record":
         rate = settings.dp.sample_rate
         return Sampling(math.ceil(settings.client.epochs / rate - 1e-6), rate)
-    # Whether a node's only client trained shows in how long the node takes.
+    # A node's timing shows whether its only client was sampled, so then every client trains.
     if min(plan.trainers.values()) == 1:
         return Sampling()
     trainers = sum(plan.trainers.values())
@@ -140,7 +141,8 @@ def _dp_sgd(
         batch_size = max(units / steps_so_far, count_noise / math.sqrt(steps_so_far))
         gradient = answer["gradient"] / batch_size
         gradient += mu * (current - round.weights)
-        optimizer.step(gradient[:trainable].astype(np.float32))
+        with computing():
+            optimizer.step(gradient[:trainable].astype(np.float32))
     return current - round.weights, counted
 
 

@@ -27,8 +27,8 @@ class Turns:
     effort: np.ndarray  # the share of its work that each one gets done, in (0, 1]
 
 
-def turns(plan: Plan, node: str, round_: int) -> Turns:
-    """The clients of one node whose updates count in this round."""
+def turns(plan: Plan, node: str, number: int) -> Turns:
+    """The clients of one node whose updates count in the round with this `number`."""
     settings = plan.settings
     total = sum(plan.trainers.values())
     first = plan.first_trainer(node)
@@ -37,10 +37,10 @@ def turns(plan: Plan, node: str, round_: int) -> Turns:
     if settings.secure_sum:
         # Every node must add something, or the total would be the others' alone.
         count = min(own, max(1, round(wanted * own / total)))
-        rng = generator(settings.seed, "cohort", round_, first)
+        rng = generator(settings.seed, "cohort", number, first)
         ids = first + rng.choice(own, count, replace=False)
     else:
-        rng = generator(settings.seed, "cohort", round_)
+        rng = generator(settings.seed, "cohort", number)
         ids = rng.choice(total, wanted, replace=False)
 
     # Shares are rounded at random, so that they are right on average in a small cohort too.
@@ -85,7 +85,7 @@ def cohort_size(settings: Settings, trainers: int) -> int:
     return min(settings.clients_per_round or trainers, trainers)
 
 
-def answering(settings: Settings, trainers: int) -> int:
+def _fewest_updates(settings: Settings, trainers: int) -> int:
     """The fewest updates that a round can end with."""
     wanted = cohort_size(settings, trainers)
     dropped = 0.0 if strategy_for(settings).keeps_partial_work else settings.stragglers
@@ -101,7 +101,7 @@ def check(settings: Settings, trainers: int) -> None:
         raise UserError(
             f"attack.share={share} of {trainers} clients is nobody; raise it, or use more clients."
         )
-    for updates in range(answering(settings, trainers), cohort_size(settings, trainers) + 1):
+    for updates in range(_fewest_updates(settings, trainers), cohort_size(settings, trainers) + 1):
         strategy.check(updates)
 
 
@@ -120,4 +120,5 @@ def bad_clients(share: float, trainers: int, seed: int) -> np.ndarray:
 
 
 def _portion(share: float, count: int, nudge: float = 0.0) -> int:
+    """That share of a count, rounded down. A uniform `nudge` below 1 rounds it at random."""
     return int(round(share * count, 9) + nudge)

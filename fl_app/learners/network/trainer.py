@@ -11,14 +11,12 @@ from fl_app.config import settings
 from fl_app.errors import UserError
 from fl_app.learners.network.cohort import Cohort
 from fl_app.learners.network.job import Job
-from fl_app.learners.network.plain import BLOCK, PlainEngine
+from fl_app.learners.network.plain import ROWS_AT_ONCE, PlainEngine
 from fl_app.learners.network.stacked.engine import StackedEngine
 from fl_app.learners.network.stacked.network import StackedNetwork, can_stack
 from fl_app.learners.network.updates import Updates
 from fl_app.learners.network.weights import Layout
 from fl_app.tasks.examples import Examples, Inputs
-
-__all__ = ["Trainer", "Updates"]
 
 
 class Trainer:
@@ -32,7 +30,7 @@ class Trainer:
     def __init__(self, model: nn.Module, device: str = "cpu", layout: Layout | None = None) -> None:
         target = torch.device(device)
         if target.type == "cuda" and (target.index or 0) >= torch.cuda.device_count():
-            raise UserError(f"PyTorch finds no CUDA GPU for device={device}; use device=cpu")
+            raise UserError(f"PyTorch finds no CUDA GPU for device={device}; use device=cpu.")
         self.layout = layout or Layout(model)
         self._plain = PlainEngine(model, self.layout, target)
         self._stacked = None
@@ -84,8 +82,8 @@ class Trainer:
         remaining = np.arange(len(cohort))
         if self._stacked and not loss:
             # The stacked engine takes a member in one pass, which a large one does not fit.
-            small = np.flatnonzero(cohort.sizes <= BLOCK)
-            remaining = np.flatnonzero(cohort.sizes > BLOCK)
+            small = np.flatnonzero(cohort.sizes <= ROWS_AT_ONCE)
+            remaining = np.flatnonzero(cohort.sizes > ROWS_AT_ONCE)
             for chunk in self._stacked.gradients(weights, examples, cohort[small], keys[small]):
                 yield replace(chunk, members=small[chunk.members])
         others = cohort[remaining]

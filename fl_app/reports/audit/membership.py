@@ -12,7 +12,8 @@ _BEYOND_CHANCE = 2.5  # deviations, since the best of three attacks is judged
 
 def verdict(arms: list[Arm]) -> list[str]:
     """Whether the unprotected model gives membership away."""
-    best, unit = arms[0]["membership"][0], arms[0]["unit"]
+    best = arms[0]["membership"][0]
+    unit = arms[0]["unit"]
     auc = f"(AUC {best['auc']:.3f}; chance is 0.5)"
     if best["auc"] - 0.5 > _BEYOND_CHANCE * best["chance_deviation"]:
         finding = (
@@ -45,7 +46,8 @@ def charts(arms: list[Arm]) -> list[Chart]:
 
 def sections(arms: list[Arm]) -> list[Section]:
     """Every attack on every arm, beside the most that DP allows."""
-    best, unit = arms[0]["membership"][0], arms[0]["unit"]
+    best = arms[0]["membership"][0]
+    unit = arms[0]["unit"]
     method = (
         f"A holder of the final model has to tell {best['members']:,} training {unit}s from "
         f"{best['non_members']:,} test {unit}s. The loss attack bets on those that the model "
@@ -77,10 +79,12 @@ def dp_limit(arm: Arm) -> float | None:
     privacy = arm["run"]["privacy"]
     if not privacy:
         return None
-    odds, delta = math.exp(min(privacy["epsilon"], 50)), privacy["delta"]
+    odds = math.exp(min(privacy["epsilon"], 50))
+    delta = privacy["delta"]
     if privacy["unit"] == "client" and not arm["cases_are_clients"]:
         # One row more replaces its client, which is a removal and an addition.
-        odds, delta = odds**2, (1 + odds) * delta
+        delta *= 1 + odds
+        odds **= 2
     return min(0.01 * odds + delta, 1 - (0.99 - delta) / odds, 1)
 
 

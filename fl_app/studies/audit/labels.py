@@ -38,7 +38,8 @@ class LabelReading:
 
     def hear(self, exchange: Exchange) -> None:
         """Look up the targets' bins in one round's sums."""
-        query, plan = exchange.query, exchange.plan
+        query = exchange.query
+        plan = exchange.plan
         if not isinstance(query, Histograms | LeafSums):
             return
         if self._targets is None:
@@ -112,7 +113,8 @@ class _Targets:
 def _histogram_cells(query: Histograms, margins: Margins) -> np.ndarray:
     """(k, n): the places in the answer to which each target adds, or -1."""
     slots = np.stack(list(query.slots(margins, np.arange(margins.bins.shape[1])).values()))
-    cells, first = [], 0
+    cells = []
+    first = 0
     for block in query.blocks:
         place_of = np.full(len(query.nodes) + 1, -1)
         place_of[block.nodes] = np.arange(len(block.nodes))

@@ -20,7 +20,7 @@ from fl_app.tasks.population import Population
 from fl_app.tasks.task import Rows
 
 FALSE_POSITIVES = 0.01
-_MOST_ROWS = 200_000  # of each part; more would sharpen no figure that the report shows
+_MOST_ROWS = 200_000  # of each part; more would sharpen no metric that the report shows
 
 
 def memberships(
@@ -35,7 +35,8 @@ def memberships(
         raise UserError("The data is too small for an audit: it has no training or no test row.")
     rows = population.rows.take(np.concatenate([members, others]))
     trained_on = np.arange(len(rows)) < len(members)
-    own, usual = _log_odds(model, rows), np.array([_log_odds(other, rows) for other in references])
+    own = _log_odds(model, rows)
+    usual = np.array([_log_odds(reference, rows) for reference in references])
     likelihood = logsumexp(log_expit(usual), axis=0, b=1 / len(references))
 
     units = np.arange(len(rows)) if rows.cases is None else rows.cases
@@ -53,17 +54,18 @@ def memberships(
 
 def _distinct(population: Population, part: Split) -> np.ndarray:
     """A part's rows without repeats, which would count one success several times."""
-    span, rows = population.span(part), population.rows
-    if rows.cases is not None:
-        return span[:_MOST_ROWS]
-    return span[np.unique(rows.keys[span], return_index=True)[1]][:_MOST_ROWS]
+    span = population.span(part)
+    if population.rows.cases is None:
+        _, firsts = np.unique(population.rows.keys[span], return_index=True)
+        span = span[firsts]
+    return span[:_MOST_ROWS]
 
 
 def _log_odds(model: Model, rows: Rows) -> np.ndarray:
-    """Of each row's true class."""
-    schema, every = model.spec.agreed, np.arange(len(rows))
+    """(N,) the log-odds of each row's true class."""
+    every = np.arange(len(rows))
     logits = model.logits(rows)
-    labels = model.task.targets(rows, schema)
+    labels = model.task.targets(rows, model.spec.agreed)
     true = logits[every, labels].astype(np.float64)
     logits[every, labels] = -np.inf
     return true - logsumexp(logits, axis=1)
@@ -71,7 +73,8 @@ def _log_odds(model: Model, rows: Rows) -> np.ndarray:
 
 def _metrics(trained_on: np.ndarray, scores: np.ndarray) -> dict[str, Any]:
     false, true, _ = roc_curve(trained_on, scores)
-    members, others = int(trained_on.sum()), int((~trained_on).sum())
+    members = int(trained_on.sum())
+    others = len(trained_on) - members
     return {
         "auc": float(auc(false, true)),
         # The deviation of a blind attack's AUC, by Mann and Whitney.

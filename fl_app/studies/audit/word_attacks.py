@@ -26,6 +26,7 @@ from fl_app.tasks.encoders.vocabulary import FIRST_WORD, PADDING
 from fl_app.tasks.task import build
 
 _DEVIATIONS = 3  # of the noise, that a value must reach
+_SLACK = 1e-6  # for the secure sum's rounding of a count
 _ROUNDING = 1e-10  # the squared change of an embedding that float32 weights can fake
 
 
@@ -85,7 +86,8 @@ class _Counts:
     def hear(self, exchange: Exchange) -> None:
         if not counts_words(exchange):
             return
-        settings, sites = exchange.plan.settings, len(exchange.replies)
+        settings = exchange.plan.settings
+        sites = len(exchange.replies)
         # DP scales counts down, so they no longer say how many sites may share a word.
         sharing = sites if exchange.masked and not settings.dp.on else 1
         self._by_server = [_likely_used(seen["0"], sharing) for seen in exchange.seen_by_server]
@@ -174,8 +176,11 @@ def _likely_used(counts: np.ndarray, sites: int) -> np.ndarray:
     """The buckets that one of these sites has more likely used than not, given their total."""
     negative = counts[counts < 0]  # which only noise can be
     noise = np.sqrt((negative**2).mean()) if len(negative) else 0.0
-    even_odds = 0.0 if sites == 1 else np.log(0.5) / np.log(1 - 1 / sites) - 2e-6
-    return np.flatnonzero(counts > max(even_odds + 1e-6, _DEVIATIONS * noise))
+    least = _SLACK
+    if sites > 1:
+        # From this count on, the chance that a given site has none of the rows is at most a half.
+        least = np.log(0.5) / np.log(1 - 1 / sites) - _SLACK
+    return np.flatnonzero(counts > max(least, _DEVIATIONS * noise))
 
 
 def _clear_of_noise(values: np.ndarray) -> np.ndarray:

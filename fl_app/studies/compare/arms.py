@@ -1,6 +1,7 @@
 """The arms of a comparison that fl-app's own learners train."""
 
 from dataclasses import replace
+from typing import Any
 
 from fl_app.config.alone import candidates_alone, until_no_gain
 from fl_app.config.settings import Settings
@@ -9,9 +10,10 @@ from fl_app.inference.model import Model
 from fl_app.server import alone
 from fl_app.server.alone import Fit
 from fl_app.server.best import ALONE, FINE_TUNED, Options
+from fl_app.server.outcome import Outcome
 from fl_app.server.trivial import still_improving
 from fl_app.studies.compare.entries import ARMS, Entry
-from fl_app.studies.compare.federating import federate
+from fl_app.studies.compare.federated import federate
 from fl_app.studies.compare.setup import Setup
 from fl_app.studies.compare.trial import Trial
 from fl_app.tasks.population import load_population
@@ -20,7 +22,7 @@ from fl_app.tasks.population import load_population
 def federation(setup: Setup) -> list[Entry]:
     """The federated model, and each client's models: alone, fine-tuned and the best of all."""
     outcome, logits, models = federate(setup.federated, setup.alone)
-    settings, result = outcome.settings, outcome.result
+    settings = outcome.settings
     # Under DP the federation's task reads the rows in a way of its own.
     shared = Trial(settings, load_population(settings), setup.alone)
     plain = Trial(setup.plain, setup.population, setup.alone)
@@ -29,12 +31,8 @@ def federation(setup: Setup) -> list[Entry]:
         logits,
         outcome.model.spec.agreed,
         outcome.model.spec.margin,
-        client=None,
-        method=_describe(settings, federated=True),
-        history=list(outcome.history),
-        best_round=result["best_round"],
-        capped=result["still_improving"],
-        notes={name: result[name] for name in ("classes", "privacy")},
+        notes={name: outcome.result[name] for name in ("classes", "privacy")},
+        **_training(outcome),
     )
     entries = [federated]
     for client in shared.clients:
@@ -50,6 +48,15 @@ def federation(setup: Setup) -> list[Entry]:
         if setup.saves_models:
             options.save_best(setup.best_folder(client))
     return entries
+
+
+def unshared(setup: Setup) -> list[Entry]:
+    """The federated model without `share_risk`, which tells what sharing adds."""
+    settings = setup.federated.but(share_risk=False)
+    outcome, logits, _ = federate(settings, clients=())
+    spec = outcome.model.spec
+    trial = Trial(settings, setup.population, setup.alone)
+    return [trial.enter("unshared", logits, spec.agreed, spec.margin, **_training(outcome))]
 
 
 def centralized(setup: Setup) -> list[Entry]:
@@ -76,15 +83,28 @@ def _train_alone(setup: Setup, trial: Trial, client: int, federated: Model) -> F
 
 
 def _enter(trial: Trial, arm: str, client: int | None, fit: Fit) -> Entry:
-    return trial.enter_model(
+    """The entry of a model that one party has trained. `client` is None for pooled rows."""
+    return trial.enter(
         arm,
-        fit.model,
+        fit.model.logits(trial.test_rows),
+        fit.model.spec.agreed,
+        fit.model.spec.margin,
         client,
         method=_describe(fit.settings),
         history=list(fit.history),
         best_round=fit.choice.round,
         capped=still_improving(fit.history, fit.settings),
     )
+
+
+def _training(outcome: Outcome) -> dict[str, Any]:
+    """The fields of an `Entry` that say how a federated model was trained."""
+    return {
+        "method": _describe(outcome.settings, federated=True),
+        "history": list(outcome.history),
+        "best_round": outcome.result["best_round"],
+        "capped": outcome.result["still_improving"],
+    }
 
 
 def _at_client(shared: Entry, client: int) -> Entry:

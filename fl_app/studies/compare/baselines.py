@@ -9,10 +9,11 @@ from fl_app.protocol.metrics import Scores
 from fl_app.randomness import generator
 from fl_app.server import alone
 from fl_app.server.baseline import baseline_logits
-from fl_app.studies.compare import independent
+from fl_app.studies.compare import scikit_learn
 from fl_app.studies.compare.entries import Entry
 from fl_app.studies.compare.setup import Setup
 from fl_app.studies.compare.trial import Trial
+from fl_app.tasks.events.inputs import HISTORY
 from fl_app.tasks.journey import Journey
 from fl_app.tasks.task import Schema
 
@@ -26,21 +27,21 @@ def baselines(setup: Setup) -> list[Entry]:
     schema = alone.own_schema(settings, trial.party(), setup.classes)
     if schema is None:
         return []  # the federation fails too, and says why
-    rivals = _Rivals(trial, schema)
+    pooled = _Baselines(trial, schema)
     rows = trial.population.rows
-    entries = [rivals.commonest("majority", groups=np.zeros(len(rows), np.int64))]
+    entries = [pooled.commonest("majority", groups=np.zeros(len(rows), np.int64))]
     if isinstance(trial.population.task, Journey):
-        _, current_activities = np.unique(rows["HISTORY"][:, 0], return_inverse=True)
-        entries.append(rivals.commonest("successor", groups=current_activities))
-        entries.append(rivals.chance())
+        _, current_activities = np.unique(rows[HISTORY][:, 0], return_inverse=True)
+        entries.append(pooled.commonest("successor", groups=current_activities))
+        entries.append(pooled.chance())
     if rows.baseline is not None:
-        entries.append(rivals.model_in_use(rows.baseline))
-    if len(np.unique(rivals.labels[trial.span(Split.TRAIN)])) > 1:
-        entries.append(rivals.scikit_learn())
+        entries.append(pooled.model_in_use(rows.baseline))
+    if len(np.unique(pooled.labels[trial.span(Split.TRAIN)])) > 1:
+        entries.append(pooled.other_tool())
     return entries
 
 
-class _Rivals:
+class _Baselines:
     """Makes the entries of one seed, from the pooled rows."""
 
     def __init__(self, trial: Trial, schema: Schema) -> None:
@@ -74,9 +75,9 @@ class _Rivals:
         metrics = [row | {"loss": None} for row in entry.metrics]
         return replace(entry, metrics=metrics, curves=None)
 
-    def scikit_learn(self) -> Entry:
-        """A practitioner's model of the pooled rows."""
-        model = independent.fit(self.trial.population, self.schema, self.trial.settings.seed)
+    def other_tool(self) -> Entry:
+        """What scikit-learn makes of the pooled rows."""
+        model = scikit_learn.fit(self.trial.population, self.schema, self.trial.settings.seed)
         entry = self._enter("scikit_learn", model.logits(self.validation), model.logits(self.test))
         return replace(entry, method=model.method)
 

@@ -24,11 +24,15 @@ def summarise(
     federated = next(entry for entry in entries if entry.arm == "federated")
     classes = federated.notes["classes"]
     split = settings.split
-    statistics = Statistics(metrics, split.test / (1 - split.test - split.validation))
+    statistics = Statistics(metrics, split.test / split.train)
     overall = statistics.overall(ALL)
     metric = _verdict_metric(settings.select, overall["arms"]["federated"])
     # A client trains alone unless its rows are too few for any input.
     clients = setup.alone if "local" in overall["arms"] else ()
+    per_client = []
+    for client, estimates in zip(clients, statistics.per_client(clients, metric), strict=True):
+        about = describe(population, client, tuple(classes))
+        per_client.append(about | _best_model(setup, client) | estimates)
     budget = {name: rate for name, rate in dict(settings.threshold).items() if rate}
     result = {
         "format": 2,
@@ -50,12 +54,7 @@ def summarise(
         "gap_closed": gap_closed(overall["differences"], metric),
         "own_rows": statistics.overall(OWN) if clients else None,
         "own_alerts": statistics.alerts() if clients and len(classes) == 2 else None,
-        "per_client": [
-            describe(population, client, tuple(classes)) | _best_model(setup, client) | estimates
-            for client, estimates in zip(
-                clients, statistics.per_client(clients, metric), strict=True
-            )
-        ],
+        "per_client": per_client,
         "training": _training(setup, entries),
         "overrides": list(settings.overrides),
     }

@@ -26,9 +26,8 @@ def compare(setup: Setup) -> tuple[Path, Result]:
     tracking.check(setup.plain)
     population = setup.population
     entries = train_arms(setup)
-    metrics = pd.DataFrame(
-        [{"seed": entry.seed, "arm": entry.arm} | row for entry in entries for row in entry.metrics]
-    )
+    rows = [{"seed": e.seed, "arm": e.arm} | row for e in entries for row in e.metrics]
+    metrics = pd.DataFrame(rows)
     result = summarise(setup, population, entries, metrics)
 
     folder = setup.folder
@@ -44,7 +43,7 @@ def compare(setup: Setup) -> tuple[Path, Result]:
 
 def train_arms(setup: Setup) -> list[Entry]:
     """Every arm in every seed, on all cores."""
-    names = [*_JOBS, "unshared:federation"] if setup.federated.share_risk else _JOBS
+    names = [*_JOBS, "arms:unshared"] if setup.federated.share_risk else _JOBS
     jobs = [
         (f"fl_app.studies.compare.{job}", setup.seeded(seed))
         for job in names

@@ -22,9 +22,11 @@ from fl_app.randomness import generator
 from fl_app.studies.compare.entries import MAX_ALONE
 from fl_app.tasks.population import Population, load_population
 
-_MANY_ROWS = 10_000  # if every client trains on as many, half the patience finds as good a round
-_FEW_ROWS = 1000  # in all; rounds are then a few steps, and the first may lead by luck for long
-_MAX_STRETCH = 4
+# If every client has this many training rows, half the patience finds as good a round.
+_MANY_ROWS = 10_000
+# With fewer in all, a round is only a few steps, and an early one may stay the best by luck.
+_FEW_ROWS = 1000
+_MAX_STRETCH = 4  # of the federation's patience
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,8 @@ class Setup:
         population = _dealt(plain, chosen)
         classes = _classes(plain, population)
         _check_data(population, classes)
-        chosen, plain = for_classes(chosen, len(classes)), for_classes(plain, len(classes))
+        chosen = for_classes(chosen, len(classes))
+        plain = for_classes(plain, len(classes))
 
         positive = plain.data.positive or (classes[1] if len(classes) == 2 else None)
         shared = {
@@ -60,17 +63,21 @@ class Setup:
             "eval_every": 1,
             "refit": False,  # which changes no test metric
         }
-        federated, plain = chosen.but(**shared), plain.but(**shared)
+        federated = chosen.but(**shared)
+        plain = plain.but(**shared)
+
         sizes = np.diff(population.bounds[Split.TRAIN])
+        trainers = np.flatnonzero(sizes)
         given = by_key(overrides)
         is_capped = not chosen.dp.on and ("rounds" in given or "experiment" in given)
         if plain.model.is_network:
-            plain = _network_schedule(plain, sizes[sizes > 0], is_capped, "patience" in given)
+            plain = _network_schedule(plain, sizes[trainers], is_capped, "patience" in given)
         if plain.model.is_network and not chosen.dp.on:
-            stretched = (plain.patience or 0) * _stretch(plain, len(sizes[sizes > 0]))
+            stretched = (plain.patience or 0) * _stretch(plain, len(trainers))
             federated = plain.but(patience=max(stretched, chosen.patience or 0))
-        alone = _sample(population, np.flatnonzero(sizes), chosen.seed)
-        return cls(federated, plain, classes, alone, folder, is_capped, not population.artificial)
+        alone = _sample(population, trainers, chosen.seed)
+        saves_models = not population.artificial
+        return cls(federated, plain, classes, alone, folder, is_capped, saves_models)
 
     @property
     def population(self) -> Population:
@@ -166,7 +173,7 @@ def _network_schedule(
 
 
 def _stretch(settings: Settings, trainers: int) -> int:
-    """A round that hears from only some clients is less than a pass over the data, and noisier."""
+    """How many times as long the federation waits, since a round hears from only some clients."""
     cohort = min(settings.clients_per_round or trainers, trainers)
     late = 0 if settings.strategy.name == "fedprox" else settings.stragglers
     heard = cohort * (1 - settings.dropouts) * (1 - late)

@@ -26,7 +26,8 @@ _PAIRS = (
 )
 _BY_CLIENT = ("federated", "centralized", "local", "fine_tuned", "best")
 _AGAINST_ALONE = ("federated", "fine_tuned", "best")
-_FEWEST_ROWS = 10  # on fewer, the seeds often agree exactly by luck, and an interval has no width
+# On fewer test rows the seeds often agree exactly by luck, and an interval would have no width.
+_FEWEST_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -69,13 +70,12 @@ class Statistics:
         if not clients:
             return []
         tables = {scored_on: self._wide(scored_on) for scored_on in (ALL, OWN)}
-        return [
-            {
-                scored_on: self._of_client(table.xs(client, level="client"), metric, len(clients))
-                for scored_on, table in tables.items()
-            }
-            for client in clients
-        ]
+
+        def estimates(client: int, scored_on: str) -> dict[str, Any]:
+            table = tables[scored_on].xs(client, level="client")
+            return self._of_client(table, metric, len(clients))
+
+        return [{ALL: estimates(client, ALL), OWN: estimates(client, OWN)} for client in clients]
 
     def _of_client(self, table: pd.DataFrame, metric: str, clients: int) -> dict[str, Any]:
         values = table.xs(metric, axis=1, level="metric")

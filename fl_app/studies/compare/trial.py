@@ -9,7 +9,6 @@ import numpy as np
 
 from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
-from fl_app.inference.model import Model
 from fl_app.protocol.metrics import Scores, score_rows
 from fl_app.randomness import generator
 from fl_app.studies.compare.entries import ALL, OWN, Entry
@@ -45,11 +44,6 @@ class Trial:
         clients = range(self.population.clients) if client is None else range(client, client + 1)
         return self.population.only(clients)
 
-    def enter_model(self, arm: str, model: Model, client: int | None, **training: Any) -> Entry:
-        """The entry of a trained model. `client` is its owner, unless it is shared."""
-        logits = model.logits(self.test_rows)
-        return self.enter(arm, logits, model.spec.agreed, model.spec.margin, client, **training)
-
     def enter(
         self,
         arm: str,
@@ -59,7 +53,7 @@ class Trial:
         client: int | None = None,
         **training: Any,
     ) -> Entry:
-        """The entry for these logits (test rows, classes)."""
+        """The entry for these logits (test rows, classes). `client` is the model's owner."""
         task = self.population.task
         labels = task.targets(self.test_rows, schema)
 

@@ -34,10 +34,10 @@ _IN_USE = {1: "clearly beats", 0: "does not clearly differ from", -1: "is clearl
 
 def verdict(result: Result) -> list[str]:
     """The headline, then its sentences."""
-    parts = [_overall, _privacy, _shared_risk, _model_in_use, _second_look]
-    parts += [_gap, _clients, _budget, _independent]
-    if not _learned(result):  # then nobody's edge over another means much
-        parts = [_overall, _privacy, _shared_risk, _model_in_use, _budget, _independent]
+    parts = [_overall, _privacy, _shared_risk, _model_in_use]
+    if _learned(result):  # or else no arm's lead over another means much
+        parts += [_second_look, _gap, _clients]
+    parts += [_budget, _other_tool]
     sentences = [sentence for part in parts for sentence in part(result)]
     return [headline(result), *sentences, *caveats(result)]
 
@@ -222,7 +222,7 @@ def _caught(metrics: Result) -> str:
     )
 
 
-def _independent(result: Result) -> Iterator[str]:
+def _other_tool(result: Result) -> Iterator[str]:
     if "scikit_learn" in result["arms"] and _sign(result, "federated-scikit_learn") < 0:
         method = next(iter(result["training"]["arms"]["scikit_learn"]["methods"]))
         yield (

@@ -31,7 +31,7 @@ class Job:
     total: int | None  # None while an optimiser decides how many points there are
     worst: float  # what a point without a validation metric returns
 
-    def __call__(self, _: DictConfig) -> float:
+    def __call__(self, config: DictConfig) -> float:
         """The validation metric that `select` names. A failure is recorded, not raised."""
         hydra = HydraConfig.get()
         overrides = list(hydra.overrides.task)
@@ -45,7 +45,7 @@ class Job:
             record["select"] = point.settings.select
             record["budget"] = point.budget
             record["overlap"] = _overlap(point.settings)
-            result = launch(point.settings.but(output=str(folder)))[1]
+            _, result = launch(point.settings.but(output=str(folder)))
             metric = (result["validation"] or {}).get(point.settings.select)
         except UserError as error:
             record["error"] = str(error)
@@ -77,8 +77,7 @@ def _overlap(settings: Settings) -> float | None:
     """Validation over training rows, or None where every seed validates on the same rows."""
     if settings.data.fixes_test_rows:
         return None
-    split = settings.split
-    return split.validation / (1 - split.validation - split.test)
+    return settings.split.validation / settings.split.train
 
 
 class _Warnings(logging.Handler):

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from fl_app.config.applicability import why_unused
 from fl_app.config.compose import compose
-from fl_app.config.overrides import by_key, key_of
+from fl_app.config.overrides import by_key, command_line, key_of
 from fl_app.config.settings import Settings
 from fl_app.errors import UserError
+from fl_app.studies.wording import listed
 
 _PROBLEMS_SHOWN = 5
 
@@ -42,8 +43,8 @@ class Space:
             [*overrides, *self.literals], self.config_dir, base=self.base, sweep=True
         )
         used = [override for override in overrides if not why_unused(key_of(override), settings)]
-        folder = ["--config-dir", self.config_dir] if self.config_dir else []
-        return Point(settings.but(overrides=(*folder, *used, *self.literals)), by_key(used))
+        command = command_line([*used, *self.literals], self.config_dir)
+        return Point(settings.but(overrides=tuple(command)), by_key(used))
 
     def name(self, overrides: Sequence[str]) -> str:
         """The overrides that tell a point from the others."""
@@ -62,7 +63,7 @@ class Space:
                 problems.setdefault(str(error), []).append(self.name(overrides))
         if problems:
             lines = [
-                problem if len(names) == len(grid) else f"At {_listed(names)}: {problem}"
+                problem if len(names) == len(grid) else f"At {listed(names, most=2)}: {problem}"
                 for problem, names in problems.items()
             ]
             raise UserError("\n".join(lines[:_PROBLEMS_SHOWN]))
@@ -95,7 +96,3 @@ def spending(budgets: Sequence[Sequence[float]]) -> str:
         return f"{sentence}."
     epsilon, delta = map(sum, zip(*budgets, strict=True))
     return f"{sentence}: these {len(budgets)} cost up to epsilon {epsilon:g} at delta {delta:g}."
-
-
-def _listed(names: list[str]) -> str:
-    return names[0] + (f" and {len(names) - 1} more" if len(names) > 1 else "")

@@ -11,7 +11,10 @@ from fl_app.studies.intervals import direction, interval
 Run = dict[str, Any]  # an item of `runs` in a sweep's result.json
 
 # Runs that differ in these are scored on other rows or by another metric, so are ranked apart.
-_RANKED_APART = re.compile(r"task|task\.predict|dataset|experiment|select|(data|split)\..+")
+_RANKED_APART = re.compile(
+    r"task|dataset|experiment|select|(data|split)\..+"
+    r"|task\.(predict|max_activities|find_open|idle_days)"  # which decide a journey's labels
+)
 # Outside these multiples of its best value, a run's late validation metric is called unstable.
 _STABLE = (0.8, 2.0)
 

@@ -69,7 +69,8 @@ def _read_run(file: Path) -> Run:
     metrics |= {name: (result["privacy"] or {}).get(name) for name in ("epsilon", "delta")}
     metrics |= {f"bytes_{name}": size for name, size in result["bytes_per_client"].items()}
     defined = {name: value for name, value in metrics.items() if pd.notna(value)}
-    return run | {"data": result["data"], "shown": shown, "figures": defined}
+    is_noised = bool(result["privacy"]) and not result["privacy"]["outside_budget"]
+    return run | {"data": result["data"], "shown": shown, "figures": defined, "noised": is_noised}
 
 
 def _late(history: Path, metric: str) -> float | None:

@@ -4,12 +4,11 @@ import copy
 import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partialmethod
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, cast
 
-from hydra._internal.callbacks import Callbacks  # a sweeper needs one, and none is public
-from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
 from hydra.errors import InstantiationException
@@ -19,7 +18,7 @@ from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
 from fl_app.config.loading import chooses_option, load_with_hydra_node
-from fl_app.config.overrides import is_within, key_of, separate
+from fl_app.config.overrides import command_line, is_within, key_of, separate
 from fl_app.config.settings import is_built_in
 from fl_app.errors import UserError
 from fl_app.folder import choose_folder, write_atomically
@@ -32,7 +31,7 @@ class Sweep:
     """Made only if every point's settings are valid. Nothing is written before `run`."""
 
     def __init__(self, overrides: Sequence[str], config_dir: str | None = None) -> None:
-        self.command = ["--config-dir", config_dir, *overrides] if config_dir else [*overrides]
+        self.command = command_line(overrides, config_dir)
         for_hydra, literals = separate(overrides)
         _refuse_what_a_sweep_cannot_do(for_hydra, literals)
         given = grammar.parse(for_hydra, config_dir)
@@ -72,8 +71,8 @@ class Sweep:
         config.hydra.sweep.dir = _without_interpolation(str(self.folder))
         worst = float("inf") if self.points[0].settings.select == "loss" else 0.0
         callbacks = Callbacks(config)
-        callbacks.on_multirun_start(config=config, config_name="config")
-        context = HydraContext(cast(ConfigLoader, _JobLoader()), callbacks)
+        callbacks.notify("on_multirun_start", config=config, config_name="config")
+        context = HydraContext(cast(Any, _JobLoader()), cast(Any, callbacks))
         sweeper = _make_sweeper(context, Job(self.space, self.folder, self.total, worst), config)
         budgets = [point.budget for point in self.points if point.budget]
         if budgets:
@@ -84,7 +83,7 @@ class Sweep:
                 sweeper.sweep(self._arguments)
             else:
                 self._launch_grid(sweeper)
-        callbacks.on_multirun_end(config=config, config_name="config")
+        callbacks.notify("on_multirun_end", config=config, config_name="config")
 
     def _launch_grid(self, sweeper: Sweeper) -> None:
         """Hydra's own sweeper would also run the points that turned out equal."""
@@ -112,6 +111,24 @@ class Sweep:
                     f"A job returns its validation {select}, so {override} would seek the "
                     "worst settings; leave it out, or choose another metric with select=."
                 )
+
+
+class Callbacks:
+    """The user's `hydra.callbacks`, as the one object that Hydra's launchers call."""
+
+    def __init__(self, config: DictConfig) -> None:
+        self._callbacks = [instantiate(node) for node in config.hydra.callbacks.values()]
+
+    def notify(self, event: str, **arguments: Any) -> None:
+        """Call each callback's method of this name. As in Hydra, its failure stops no job."""
+        for callback in self._callbacks:
+            try:
+                getattr(callback, event)(**arguments)
+            except Exception as error:
+                tell(f"Warning: {type(callback).__name__}.{event} failed: {error!r}")
+
+    on_job_start = partialmethod(notify, "on_job_start")
+    on_job_end = partialmethod(notify, "on_job_end")
 
 
 class _JobLoader:

@@ -235,7 +235,7 @@ def test_fedper_tests_the_personal_layers_of_the_best_round(federate):
 def test_nodes_masks_and_blocks_change_nothing(federate, strategy, monkeypatch):
     everyone = *PLAIN, strategy, "clients_per_round=null"
     expected = flat(federate(*everyone).model.module)
-    monkeypatch.setattr(client_side, "BLOCK", 1)
+    monkeypatch.setattr(client_side, "NUMBERS_AT_ONCE", 1)
     for other in "num_nodes=3", "secure_sum=true":
         found = flat(federate(*everyone, other).model.module)
         torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
@@ -295,7 +295,7 @@ def test_sites_keep_their_state_through_a_failed_sum(federate, banks, recorder, 
 
 
 def test_memory_does_not_grow_with_the_clients_state(federate, monkeypatch):
-    monkeypatch.setattr(client_side, "BLOCK", 2**17)
+    monkeypatch.setattr(client_side, "NUMBERS_AT_ONCE", 2**17)
     run = "task=journey", "strategy=scaffold", "data.size=1000", "model.hidden=128", "rounds=2"
     federate(*run, "rounds=1", "clients_per_round=2")  # reads the data
     tracemalloc.start()

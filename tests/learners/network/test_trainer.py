@@ -277,7 +277,7 @@ def test_gradients_equal_those_of_opacus(name, sizes, library):
 
 @pytest.mark.parametrize("name", ["relu", "frozen"])
 def test_gradient_of_a_member_too_large_for_one_pass(name):
-    model, cohort = MODELS[name](), cohort_of([2, 2 * plain.BLOCK + 5, 1])
+    model, cohort = MODELS[name](), cohort_of([2, 2 * plain.ROWS_AT_ONCE + 5, 1])
     examples, layout = examples_for(model, cohort.sizes.sum()), Layout(model)
     found, _ = collect(gradients(model, cohort, examples))
     for gradient, start, size in zip(found, cohort.starts, cohort.sizes, strict=True):

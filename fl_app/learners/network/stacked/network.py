@@ -65,7 +65,7 @@ class StackedNetwork:
         self._model = model
         self.size = layout.size
         self.classes = model.output.out_features
-        self.vocabulary, self.embedding_width = 0, 0
+        self.vocabulary = self.embedding_width = 0
         if isinstance(model, TextGRU):
             self.vocabulary, self.embedding_width = model.embedding.weight.shape
         self.embedding_indices = layout.spans.get("embedding.weight", slice(0))

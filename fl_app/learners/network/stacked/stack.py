@@ -16,7 +16,7 @@ from fl_app.learners.network.arrays import (
     to_device,
 )
 from fl_app.learners.network.job import Job
-from fl_app.learners.network.optimizers import FlatOptimizer, clip_factors
+from fl_app.learners.network.optimizers import FlatOptimizer, clip_coefficients
 from fl_app.learners.network.stacked.network import StackedNetwork
 from fl_app.learners.network.updates import Dense, SparseRows
 
@@ -71,7 +71,7 @@ class ClientEmbeddings:
     def step(self, gradient: SparseRows) -> None:
         """Descend along what `corrected` gave."""
         if gradient.values is self._gradient:  # it already covers every held row
-            self._optimizer.descend(self._gradient)
+            self._optimizer.step(self._gradient)
             return
         client = self._job.client
         slots = self.slots[gradient.clients, gradient.words]
@@ -81,7 +81,7 @@ class ClientEmbeddings:
             return
         self._gradient[:] = 0
         add_at(self._gradient, slots, gradient.values)
-        self._optimizer.descend(self._gradient)
+        self._optimizer.step(self._gradient)
 
     def changes(self) -> SparseRows:
         """Trained minus starting rows. This ends the training."""
@@ -159,7 +159,7 @@ class Stack:
         if job.client.clip:
             self._clip(embedding_gradient, job.client.clip)
 
-        self._optimizer.descend(self._gradient)
+        self._optimizer.step(self._gradient)
         if self._embeddings:
             self._embeddings.step(embedding_gradient)
 
@@ -176,7 +176,7 @@ class Stack:
             squares += embedding_gradient.squared_norms(self.active)
         if (squares <= limit**2).all():
             return
-        factors = clip_factors(squares, limit)[:, None]
+        factors = clip_coefficients(squares, limit)[:, None]
         self._gradient *= factors
         if embedding_gradient:
             rows = embedding_gradient.values

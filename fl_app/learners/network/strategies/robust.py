@@ -1,5 +1,6 @@
 """Strategies that withstand bad clients by reading each update. Flower's classes do the work."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +12,8 @@ from fl_app.learners.network.strategies.base import Aggregate, Round, Strategy
 from fl_app.protocol.query import Arrays
 
 
-class Median(Strategy):
-    """The median of each weight's updates."""
+class Robust(Strategy, ABC):
+    """Hands the clients' updates to one of Flower's strategies."""
 
     summable = False
 
@@ -20,16 +21,21 @@ class Median(Strategy):
         replies = aggregate.replies
         assert replies
         self.check(len(replies.ids))
-        messages = [
-            records.message(records.reply({"update": update}, rows, loss))
-            for update, rows, loss in zip(
-                replies.updates, replies.rows, replies.losses, strict=True
-            )
-        ]
+        messages = []
+        for update, rows, loss in zip(replies.updates, replies.rows, replies.losses, strict=True):
+            messages.append(records.message(records.reply({"update": update}, rows, loss)))
         with records.quietly():
             arrays, _ = self._flower(len(messages)).aggregate_train(round.number, messages)
         assert arrays
         return arrays["update"].numpy(), state
+
+    @abstractmethod
+    def _flower(self, updates: int) -> flower.FedAvg:
+        """Flower's strategy for a round with this many updates."""
+
+
+class Median(Robust):
+    """The median of each weight's updates."""
 
     def check(self, updates: int) -> None:
         if updates < 3:
@@ -43,7 +49,7 @@ class Median(Strategy):
 
 
 @dataclass
-class TrimmedMean(Median):
+class TrimmedMean(Robust):
     """The mean of each weight's updates without the `bad_share` at either end."""
 
     bad_share: float

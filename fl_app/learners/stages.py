@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fl_app.data.splits import Split
+from fl_app.learners.blocks import in_blocks
 from fl_app.learners.evaluation import learner_at
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.metrics import COARSE_BINS, Scores
@@ -15,7 +16,7 @@ from fl_app.tasks.events.encoder import DURATION, TIME_SUMS, EventEncoder
 from fl_app.tasks.events.inputs import HISTORY, POSITION, Vocabulary
 from fl_app.tasks.task import build
 
-STAGES = (1, 2, 3, 4, 5, 6, 8, 11, 16, 26, 51)  # each begins with so many events
+STAGES = (1, 2, 3, 4, 5, 6, 8, 11, 16, 26, 51)  # the number of events at which each begins
 _ROWS_AT_ONCE = 2**13
 
 
@@ -60,9 +61,8 @@ class EvaluateByStage(Query):
         positions = shard.population.rows.take(numbers)[POSITION]
         stages = np.searchsorted(STAGES, positions + 1, side="right") - 1
         for stage in range(len(STAGES)):
-            members = numbers[stages == stage]
-            for start in range(0, len(members), _ROWS_AT_ONCE):
-                for name, part in self._sums(shard, members[start : start + _ROWS_AT_ONCE]).items():
+            for block in in_blocks(numbers[stages == stage], _ROWS_AT_ONCE):
+                for name, part in self._sums(shard, block).items():
                     sums[name][stage] += part
         return sums
 

@@ -28,7 +28,7 @@ class Federated(NamedTuple):
 
     outcome: Outcome
     logits: np.ndarray  # (test rows, classes), each row by the model that its client gets
-    models: dict[int, Model]  # that some of the clients get
+    models: dict[int, Model]  # of the clients that were asked for
 
 
 def federate(settings: Settings, clients: Sequence[int]) -> Federated:
@@ -54,10 +54,9 @@ def _with_personal_models(settings: Settings, clients: Sequence[int], folder: Pa
     plan = Plan(settings=settings, run=agreement.run, trainers=trainers, agreed=agreement.agreed)
     shard = Shard("all", plan, population, range(population.clients), folder / CLIENTS_FOLDER)
     learner = learner_at(shard)
+    modules = learner.personal_models(chosen, shard, clients)
     models = {}
-    for client, module in zip(
-        clients, learner.personal_models(chosen, shard, clients), strict=True
-    ):
+    for client, module in zip(clients, modules, strict=True):
         models[client] = Model(outcome.model.spec, module)
     logits = learner.logits(chosen, shard, shard.rows(Split.TEST))
     return Federated(replace(outcome, settings=outcome.settings.but(output=None)), logits, models)

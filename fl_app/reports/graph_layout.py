@@ -14,8 +14,10 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 Arrow = tuple[str, str]
-# The room, in inches, of a box, of an arrow's label and of an arrow that passes by.
-BOX, _LABEL, _LINE = 1.75, 0.72, 0.16
+# Widths in inches.
+BOX = 1.75
+_LABEL = 0.72  # of an arrow
+_LINE = 0.16  # an arrow that passes by
 _SWEEPS = 12
 
 
@@ -38,7 +40,8 @@ def lay_out(arrows: Sequence[Arrow], top: str, bottom: str) -> Layout:
         points: list[Hashable] = []
         for layer in range(layers[source] + step, layers[target], step):
             point = source, target, layer
-            layers[point], widths[point] = layer, _LINE if points else _LABEL
+            layers[point] = layer
+            widths[point] = _LINE if points else _LABEL
             points.append(point)
         chains[source, target] = [source, *points, target]
 
@@ -74,7 +77,8 @@ def _ranks(arrows: Sequence[Arrow], top: str, bottom: str) -> list[tuple[str, in
 
 def _from_the_top(arrows: Sequence[Arrow], top: str) -> Iterator[Arrow]:
     """The arrows in their order, but each only once its source has been reached, if it can be."""
-    waiting, reached = list(arrows), {top}
+    waiting = list(arrows)
+    reached = {top}
     while waiting:
         arrow = next((arrow for arrow in waiting if arrow[0] in reached), waiting[0])
         waiting.remove(arrow)
@@ -86,7 +90,8 @@ def _spread(
     layers: dict[Hashable, int], widths: dict[Hashable, float], chains: list[list[Hashable]]
 ) -> dict[Hashable, float]:
     """Move each point, layer by layer, as near to its neighbours as the others leave room for."""
-    neighbours, members = defaultdict(list), defaultdict(list)
+    neighbours = defaultdict(list)
+    members = defaultdict(list)
     for chain in chains:
         for first, second in pairwise(chain):
             neighbours[first].append(second)
