@@ -42,11 +42,7 @@ def descend(
 
 
 @numba.njit(nogil=True)
-def accumulate(
-    sums: np.ndarray, slots: np.ndarray, bins: np.ndarray, derivatives: np.ndarray
-) -> None:
-    """See `loops.accumulate`."""
-    for output in range(len(sums)):
-        output_sums, values = sums[output], derivatives[output]
-        for row in range(len(bins)):
-            output_sums[uint32(slots[row]), bins[row]] += values[row]
+def add_at(sums: np.ndarray, cells: np.ndarray, values: np.ndarray) -> None:
+    """As `np.add.at`, for one-dimensional arrays and unsigned `cells`."""
+    for row in range(len(cells)):
+        sums[cells[row]] += values[row]

@@ -13,6 +13,7 @@ from fl_app.learners import loss
 from fl_app.learners.trees import loops
 from fl_app.learners.trees.forest import ROOT, Forest
 from fl_app.learners.trees.margins import Margins, margins_at
+from fl_app.learners.trees.two_way import Axis, two_way_sums
 from fl_app.learners.weighting import row_weights
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Query, Shapes
@@ -96,18 +97,22 @@ class Histograms(Query):
 
     def slots(self, margins: Margins, places: np.ndarray) -> dict[int, np.ndarray]:
         """For each tree, the place among `nodes` of these rows' node, or n if it is not open."""
-        forest = Forest.of(self.forest)
-        starting = len(forest.entrances)
-        slot_of = np.full(2 * len(forest) + 1, len(self.nodes), np.int32)
-        slot_of[self.nodes] = np.arange(len(self.nodes))
-
-        def slots_in(tree: int) -> np.ndarray:
-            if tree == starting:
-                return np.full(len(places), slot_of[ROOT])
-            return slot_of.take(margins.nodes[tree - starting].take(places))
-
+        everyone = np.arange(len(self.nodes))
         trees = np.unique(self.trees).tolist()
-        return dict(zip(trees, loops.each(slots_in, trees, len(places)), strict=True))
+        return {tree: self._slots_among(everyone, tree, margins, places) for tree in trees}
+
+    def _slots_among(
+        self, some: np.ndarray, tree: int, margins: Margins, places: np.ndarray
+    ) -> np.ndarray:
+        """The place in `nodes[some]` of each row's node in a tree, or `len(some)` for another."""
+        forest = margins.forest
+        assert forest is not None
+        slot_of = np.full(2 * len(forest) + 1, len(some), np.min_scalar_type(len(some)))
+        slot_of[self.nodes[some]] = np.arange(len(some))
+        starting = len(forest.entrances)
+        if tree == starting:
+            return np.full(len(places), slot_of[ROOT])
+        return slot_of.take(margins.nodes[tree - starting].take(places))
 
     def _sample(self, shard: Shard, rows: np.ndarray, margins: Margins) -> _Sample:
         # Whether a row is drawn depends on the round and on its bins, wherever it is held.
@@ -143,17 +148,30 @@ class Histograms(Query):
 
     def _sums(self, margins: Margins, sample: _Sample) -> np.ndarray:
         """(outputs, cells) complex: the blocks' histograms, end to end."""
-        slots = self.slots(margins, sample.places)
-        outputs = len(sample.derivatives)
+        outputs, rows = sample.derivatives.shape
 
-        def sums_of(block: Block) -> np.ndarray:
-            bins = block.merged.take(margins.bins[block.feature].take(sample.places))
-            sums = np.zeros((outputs, len(self.nodes) + 1, block.width), complex)
-            for tree in set(self.trees[block.nodes].tolist()):
-                loops.accumulate(sums, slots[tree], bins, sample.derivatives)
-            return sums[:, block.nodes].reshape(outputs, -1)
+        def axis_of(block: Block) -> Axis:
+            bins = margins.bins[block.feature].take(sample.places)
+            return Axis(block.merged.take(bins), block.width)
 
-        return np.concatenate(loops.each(sums_of, self.blocks, len(sample.places)), axis=1)
+        features = [block.feature for block in self.blocks]
+        axes = dict(zip(features, loops.each(axis_of, self.blocks, rows), strict=True))
+        sums = {
+            block.feature: np.zeros((outputs, len(self.nodes), block.width), complex)
+            for block in self.blocks
+        }
+
+        def sum_tree(tree: int) -> None:
+            own = np.flatnonzero(self.trees == tree)
+            slots = Axis(self._slots_among(own, tree, margins, sample.places), len(own) + 1)
+            used = np.flatnonzero(self.uses[own].any(axis=0)).tolist()
+            found = two_way_sums(slots, [axes[feature] for feature in used], sample.derivatives)
+            for feature, histograms in zip(used, found, strict=True):
+                sums[feature][:, own] = histograms[:, :-1]
+
+        loops.each(sum_tree, np.unique(self.trees).tolist(), rows)
+        parts = [sums[block.feature][:, block.nodes].reshape(outputs, -1) for block in self.blocks]
+        return np.concatenate(parts, axis=1)
 
 
 def draw_features(

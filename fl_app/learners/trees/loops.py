@@ -64,21 +64,20 @@ def descend(
     each(descend_from, range(0, rows, at_once), rows)
 
 
-def accumulate(
-    sums: np.ndarray, slots: np.ndarray, bins: np.ndarray, derivatives: np.ndarray
-) -> None:
-    """Add (outputs, N) `derivatives` to (outputs, slots, bins) `sums` at (N,) `slots` and `bins`.
+def accumulate(sums: np.ndarray, cells: np.ndarray, derivatives: np.ndarray) -> None:
+    """Add the (outputs, N) `derivatives` to the (outputs, size) `sums` at the (N,) `cells`.
 
     They are complex numbers, so that one addition serves the gradient and the hessian.
     """
-    if len(bins) >= MANY_ROWS:
+    add_at: Callable[..., None]
+    if len(cells) < MANY_ROWS:
+        add_at, cells = np.add.at, cells.astype(np.intp)
+    else:
         from fl_app.learners.trees import compiled
 
-        compiled.accumulate(sums, slots, bins, derivatives)
-        return
-    cells = slots * np.intp(sums.shape[2]) + bins
+        add_at = compiled.add_at
     for output_sums, values in zip(sums, derivatives, strict=True):
-        np.add.at(output_sums.ravel(), cells, values)
+        add_at(output_sums, cells, values)
 
 
 def _descend(
