@@ -37,6 +37,12 @@ class Job:
         )
 
     @property
+    def first_step_is_gradient(self) -> bool:
+        """Whether all start alike, and first step by the rate times the loss's gradient."""
+        plain = self.client.optimizer == "sgd" and not self.client.clip
+        return plain and self.start.ndim == 1 and not self.moves_every_weight
+
+    @property
     def moves_every_weight(self) -> bool:
         """Whether even a weight that the loss never touches, such as an unused word's, changes."""
         return self.corrections is not None or self.client.weight_decay > 0

@@ -12,6 +12,7 @@ from fl_app.config.settings import Client, Settings
 from fl_app.errors import UserError
 from fl_app.learners.learner import Learner, Sampling
 from fl_app.learners.network import personal, private, schedule, strategies
+from fl_app.learners.network.distinct import distinct_inputs
 from fl_app.learners.network.local_training import OWN_SUM, TrainEach, TrainInTurn, TrainSums
 from fl_app.learners.network.mods import find_mods
 from fl_app.learners.network.on_node import trainer_at
@@ -106,7 +107,12 @@ class NetworkLearner(Learner):
         weights = state["weights"]
         if self.is_personal:
             return personal.personal_logits(shard, weights, int(state["round"]), rows)
-        return trainer_at(shard, len(weights)).logits(weights, shard.examples.inputs, rows)
+        trainer = trainer_at(shard, len(weights))
+        distinct = distinct_inputs(shard, rows)
+        if distinct is None:
+            return trainer.logits(weights, shard.examples.inputs, rows)
+        logits = trainer.logits(weights, distinct.inputs, np.arange(len(distinct.inputs)))
+        return logits.take(distinct.places, axis=0)
 
     def personal_models(
         self, state: Arrays, shard: Shard, clients: Sequence[int]

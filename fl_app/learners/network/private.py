@@ -150,6 +150,7 @@ def clipped_sum(chunks: Iterable[Updates], clip: float, size: int) -> np.ndarray
     """(size,) the sum of the vectors, each shortened to at most `clip`."""
     total = np.zeros(size)
     for chunk in chunks:
+        chunk = chunk.spelled_out()
         factors = clip_factors(chunk.norms(exact=True), clip)
         factors[factors < np.finfo(np.float32).tiny] = 0  # float32 could round them up a lot
         total += chunk.weighted_sum(factors)

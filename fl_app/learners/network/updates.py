@@ -5,7 +5,7 @@ itself into a (c, size) matrix.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -63,6 +63,36 @@ class Outer:
 
 
 @dataclass(frozen=True)
+class OuterSums:
+    """As `Outer`, for clients of a few rows: each one's matrix is a sum of outer products."""
+
+    indices: np.ndarray  # (outputs * inputs,) positions in the flat vector
+    left: Array  # (outputs, c, rows)
+    right: Array  # (inputs, c, rows)
+
+    def squared_norms(self, clients: int, squares: Squares = squared_norms) -> Array:
+        """Rounding may spoil them where the rows cancel, so DP uses `spelled_out`."""
+        left, right = self.left.swapaxes(0, 1), self.right.swapaxes(0, 1)
+        products = (left.mT @ left) * (right.mT @ right)  # (c, rows, rows)
+        return abs(products.sum((1, 2)))
+
+    def add_to(self, total: np.ndarray, factors: np.ndarray) -> None:
+        by_client = self.left.swapaxes(0, 1), self.right.swapaxes(0, 1)
+        factors, left, right = _without_zero_factors(factors, *by_client)
+        left = (left.swapaxes(0, 1) * factors[:, None]).reshape(len(self.left), -1)
+        right = right.swapaxes(0, 1).reshape(len(self.right), -1)
+        total[self.indices] += to_numpy(left @ right.mT).ravel()
+
+    def write_to(self, matrix: np.ndarray) -> None:
+        self.spelled_out().write_to(matrix)
+
+    def spelled_out(self) -> Dense:
+        """Each client's matrix."""
+        matrices = self.left.swapaxes(0, 1) @ self.right.swapaxes(0, 1).mT
+        return Dense(self.indices, matrices.reshape(len(matrices), -1))
+
+
+@dataclass(frozen=True)
 class SparseRows:
     """Some rows of an embedding; the others are zero. No (client, word) pair repeats."""
 
@@ -89,6 +119,9 @@ class SparseRows:
         embeddings[self.clients, self.words] = to_numpy(self.values)
 
 
+Part = Dense | Outer | OuterSums | SparseRows
+
+
 @dataclass(frozen=True)
 class Updates:
     """The weight changes, or the gradients, of one chunk of c clients."""
@@ -96,7 +129,13 @@ class Updates:
     members: np.ndarray  # (c,) positions in the cohort
     losses: np.ndarray  # (c,) mean loss over the rows trained on
     size: int  # of the flat vector
-    parts: Sequence[Dense | Outer | SparseRows]
+    parts: Sequence[Part]
+
+    def spelled_out(self) -> "Updates":
+        """The same updates without `OuterSums`."""
+        with computing():
+            parts = [p.spelled_out() if isinstance(p, OuterSums) else p for p in self.parts]
+        return replace(self, parts=parts)
 
     def norms(self, exact: bool = False) -> np.ndarray:
         """(c,) L2 norms, non-finite where the update is.

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fl_app.learners.network.private import clipped_sum
-from fl_app.learners.network.updates import Dense, Outer, SparseRows, Updates
+from fl_app.learners.network.updates import Dense, Outer, OuterSums, SparseRows, Updates
 
 
 def full(value, size):
@@ -24,3 +24,10 @@ def full(value, size):
 def test_an_extreme_gradient_adds_at_most_the_clip(part, clip, expected):
     total = clipped_sum([Updates(np.zeros(1, int), np.zeros(1), 6, [part])], clip, 6)
     assert np.linalg.norm(total) == pytest.approx(expected, rel=1e-5, abs=0)
+
+
+def test_rows_that_nearly_cancel_add_at_most_the_clip():
+    left = np.ones((2, 1, 2), np.float32) * np.float32([1e6, 1 - 1e6])
+    part = OuterSums(np.arange(6), left, np.ones((3, 1, 2), np.float32))
+    total = clipped_sum([Updates(np.zeros(1, int), np.zeros(1), 6, [part])], 0.5, 6)
+    assert np.linalg.norm(total) == pytest.approx(0.5, rel=1e-5)

@@ -167,6 +167,24 @@ def test_training_equals_a_torch_optim_loop(name, optimizer, clip, mu, library):
         assert losses[member] == pytest.approx(loss, rel=1e-4)
 
 
+@pytest.mark.parametrize("name", ["logistic", "relu", "silu"])
+def test_clients_that_take_one_step_equal_a_torch_optim_loop(name, library):
+    model, client = MODELS[name](), client_with().but(momentum=0.9)
+    cohort = cohort_of([3, 17, 1, 4, 2, 4], epochs=[1, 1, 1, 1, 1, 2])
+    changes, losses = collect(train(model, cohort, client, mu=0.5))
+    for member in range(len(cohort)):
+        change, loss = torch_loop(model, cohort[member : member + 1], client, mu=0.5)
+        np.testing.assert_allclose(changes[member], change, atol=5e-5)
+        assert losses[member] == pytest.approx(loss, rel=1e-4)
+
+
+def test_one_step_has_the_same_dropout_with_or_without_weights_of_its_own():
+    model, cohort = MODELS["relu"](0.5), cohort_of([3, 1, 4, 2])
+    shared, _ = collect(train(model, cohort))
+    stacked, _ = collect(train(model, cohort, client_with(clip=1e9)))
+    np.testing.assert_allclose(shared, stacked, atol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("optimizer", "options"),
     [

@@ -14,12 +14,13 @@ from fl_app.learners.network.stacked.layers import Linear, cross_entropy
 from fl_app.learners.network.stacked.network import BoundLayers, StackedNetwork
 from fl_app.learners.network.stacked.stack import TEXT_BLOCK, Stack
 from fl_app.learners.network.stacked.text_layers import GRU
-from fl_app.learners.network.updates import Dense, Outer, SparseRows, Updates
+from fl_app.learners.network.updates import Outer, OuterSums, Part, Updates
 from fl_app.tasks.examples import Examples, Inputs
 
 # The float32 numbers that a chunk of clients may hold. On a CPU the cache sets this limit.
 CHUNK = {"cpu": 2**22, "cuda": 2**27}
 INPUT_BLOCK = 2**19  # the numbers in the inputs and targets that are gathered at a time
+FEW_ROWS = 32  # the norm of `OuterSums` costs the square of a client's rows
 
 
 class Gathered(NamedTuple):
@@ -40,6 +41,20 @@ class StackedEngine:
 
     def train(self, job: Job) -> Iterator[Updates]:
         """One `Updates` for each chunk."""
+        # A client that takes one small step needs no weights of its own, which cost far more.
+        cohort = job.cohort
+        brief = (cohort.steps(job.client.batch_size) == 1) & (cohort.sizes <= FEW_ROWS)
+        brief &= job.first_step_is_gradient and not self._network.vocabulary
+        for chosen, train in (brief, self._train_one_step), (~brief, self._train_stacked):
+            members = np.flatnonzero(chosen)
+            if len(members):
+                for updates in train(job[members]):
+                    yield replace(updates, members=members[updates.members])
+
+    def _train_one_step(self, job: Job) -> Iterator[Updates]:
+        return self._gradients(job.start, job.examples, job.cohort, job.keys, -job.client.lr)
+
+    def _train_stacked(self, job: Job) -> Iterator[Updates]:
         network = self._network
         cohort = job.cohort
         columns = job.examples.inputs[cohort.starts[:1]].size
@@ -66,21 +81,34 @@ class StackedEngine:
         self, weights: np.ndarray, examples: Examples, cohort: Cohort, keys: np.ndarray
     ) -> Iterator[Updates]:
         """One `Updates` for each chunk, in which all of a member's rows are one batch."""
+        return map(Updates.spelled_out, self._gradients(weights, examples, cohort, keys, 1.0))
+
+    def _gradients(
+        self,
+        weights: np.ndarray,
+        examples: Examples,
+        cohort: Cohort,
+        keys: np.ndarray,
+        scale: float,
+    ) -> Iterator[Updates]:
+        """The gradients times `scale`, still as outer products."""
         network = self._network
         layers = self._shared_layers(weights)
         cohort = replace(cohort, epochs=np.ones_like(cohort.sizes))
         tokens = self._longest(examples.inputs, cohort)
         # The gradient of a single row stays an outer product, and takes no room of its own.
         state = np.where(cohort.sizes * tokens > 1, network.matrix_size, 0)
-        for members in self._chunks(cohort.sizes * network.activations(tokens), state):
+        # The caller still holds one chunk's outer products while the next chunk's are made.
+        activations = 2 * cohort.sizes * network.activations(tokens)
+        for members in self._chunks(activations, state):
             chunk = cohort[members]
             batches = chunk.batches(keys[members], chunk.sizes.max(), steps=np.arange(1))
             with computing():
                 (inputs,), (targets,), (shares,) = self._gather(examples, batches)
                 logits = layers.forward(inputs, batches.dropout_keys[0])
                 row_losses, grad_logits = cross_entropy(logits, targets)
-                embedding_gradient = layers.backward(grad_logits * shares)
-                parts: list[Dense | Outer | SparseRows] = []
+                embedding_gradient = layers.backward(grad_logits * (shares * scale))
+                parts: list[Part] = []
                 parts += map(_matrix_gradient, network.matrices, layers.with_matrix)
                 if embedding_gradient:
                     parts.append(embedding_gradient)
@@ -169,11 +197,9 @@ class StackedEngine:
         return (to_numpy(losses) * batches.mask).sum((0, 2))
 
 
-def _matrix_gradient(indices: np.ndarray, layer: Linear | GRU) -> Dense | Outer:
+def _matrix_gradient(indices: np.ndarray, layer: Linear | GRU) -> Outer | OuterSums:
     """Each client's gradient for the layer's matrix, after a backward pass."""
-    grad_output = layer.grad_output.swapaxes(0, 1)  # (C, outputs, rows)
-    inputs = layer.inputs.swapaxes(0, 1)  # (C, inputs + 1, rows)
-    clients, _, rows = grad_output.shape
-    if rows == 1:
-        return Outer(indices.ravel(), grad_output[..., 0], inputs[..., 0])
-    return Dense(indices.ravel(), (grad_output @ inputs.mT).reshape(clients, -1))
+    grad_output, inputs = layer.grad_output, layer.inputs  # (outputs or inputs + 1, C, rows)
+    if inputs.shape[2] == 1:
+        return Outer(indices.ravel(), grad_output[..., 0].mT, inputs[..., 0].mT)
+    return OuterSums(indices.ravel(), grad_output, inputs)
