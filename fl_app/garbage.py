@@ -4,7 +4,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_NEW_OBJECTS = 100_000  # between two collections; Python's own number is 700
+_NEW_OBJECTS = 1_000_000  # between two collections; Python's own number is 700
 
 
 @contextmanager
