@@ -17,7 +17,7 @@ from fl_app.randomness import mix, uniform
 
 @dataclass(frozen=True, eq=False)
 class Evaluate(Query):
-    """The vector of `Scores`, and the seconds that a node takes over it on average."""
+    """`Scores.packed`, and the seconds that a node takes over it on average."""
 
     state: Arrays  # the learner's `model_keys`
     split: Split
@@ -28,7 +28,8 @@ class Evaluate(Query):
     diagnostic = True
 
     def shapes(self, plan: Plan) -> Shapes:
-        return {"scores": (Scores.size(len(plan.schema.classes), self.bins),), "seconds": ()}
+        size = Scores.packed_size(len(plan.schema.classes), self.bins)
+        return {"scores": (size,), "seconds": ()}
 
     def compute(self, shard: Shard) -> Arrays:
         started = time.perf_counter()
@@ -37,7 +38,7 @@ class Evaluate(Query):
         classes = len(shard.plan.schema.classes)
         scores = score_rows(logits, shard.examples.labels, rows, classes, self.bins)
         seconds = (time.perf_counter() - started) / len(shard.plan.trainers)
-        return {"scores": scores.vector, "seconds": np.array(seconds)}
+        return {"scores": scores.packed(), "seconds": np.array(seconds)}
 
     def _rows(self, shard: Shard) -> np.ndarray:
         rows = shard.rows(self.split)

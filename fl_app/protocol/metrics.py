@@ -20,6 +20,7 @@ COARSE_BINS = 2**12  # for each round's validation, where the traffic adds up
 _REACH = 6.0
 _HEAD = 3  # the entries before the histograms or counts
 _LOGITS_AT_ONCE = 2**21
+_PACKING = 2.0**26  # a float64, and the secure sum, hold 26 bits on each side of the point exactly
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,14 +35,37 @@ class Scores:
         """The length of `vector`."""
         return _HEAD + (2 * bins if classes == 2 else 3 * classes)
 
+    @staticmethod
+    def packed_size(classes: int, bins: int) -> int:
+        """The length of `packed`."""
+        return _HEAD + (bins if classes == 2 else 3 * classes)
+
+    def packed(self) -> np.ndarray:
+        """As it travels. A bin is one number, whose fraction counts the positives."""
+        if self.classes != 2:
+            return self.vector
+        negatives, positives = self.histograms
+        return np.concatenate([self.vector[:_HEAD], negatives + positives / _PACKING])
+
+    @classmethod
+    def unpacked(cls, packed: np.ndarray, classes: int) -> Self:
+        """From the sum of several nodes' `packed`."""
+        if classes != 2:
+            return cls(packed, classes)
+        fractions, negatives = np.modf(packed[_HEAD:])
+        return cls(np.concatenate([packed[:_HEAD], negatives, fractions * _PACKING]), classes)
+
     @classmethod
     def of(cls, logits: np.ndarray, labels: np.ndarray, bins: int = FINE_BINS) -> Self:
         """From logits (N, classes) and class indices (N,)."""
         classes = logits.shape[1]
-        by_class = np.nan_to_num(logits.T.astype(np.float64, order="C")).clip(-1e30, 1e30)
+        by_class = logits.T.astype(np.float64, order="C")
+        finite = np.isfinite(logits).all()
+        if not finite:
+            by_class = np.nan_to_num(by_class).clip(-1e30, 1e30)
         losses, ranks = row_losses(by_class.T, labels)
         loss = losses.clip(max=MAX_LOSS).sum()
-        if not np.isfinite(logits).all():
+        if not finite:
             loss = MAX_LOSS * len(labels)  # huge, yet within the range of a masked sum
         head = [len(labels), loss, (ranks < 3).sum()]
         if classes == 2:
@@ -148,8 +172,9 @@ def row_losses(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.n
     by_class = logits.T
     true = by_class[labels, np.arange(len(labels))]
     top = by_class.max(axis=0)
-    losses = np.log(np.exp(by_class - top).sum(axis=0)) + (top - true)
-    return losses, (by_class > true).sum(axis=0)
+    shifted = by_class - top
+    losses = np.log(np.exp(shifted, out=shifted).sum(axis=0)) + (top - true)
+    return losses, (by_class > true).sum(axis=0, dtype=np.int32)
 
 
 def score_rows(

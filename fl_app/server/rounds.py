@@ -179,7 +179,7 @@ class Rounds:
         return {key: arrays[key] for key in self.learner.model_keys}
 
     def _scores(self, answer: Arrays) -> Scores:
-        return Scores(answer["scores"], len(self.learner.schema.classes))
+        return Scores.unpacked(answer["scores"], len(self.learner.schema.classes))
 
 
 class _RoundSum:

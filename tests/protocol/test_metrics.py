@@ -4,6 +4,7 @@ from scipy.special import softmax
 from sklearn import metrics as reference
 
 from fl_app.config.settings import Threshold
+from fl_app.privacy import masking
 from fl_app.protocol.metrics import Scores
 
 
@@ -44,6 +45,16 @@ def test_the_other_figures_equal_scikit_learn(classes):
     if classes > 2:
         top3 = reference.top_k_accuracy_score(labels, logits, k=3)
         assert metrics["top3_accuracy"] == pytest.approx(top3)
+
+
+def test_packed_counts_add_up_exactly_under_masks():
+    counts = np.random.default_rng(0).integers(20_000_000, size=(3, Scores.size(2, bins=64)))
+    keys = [masking.new_key() for _ in counts]
+    roster = list(map(masking.public_key, keys))
+    packed = [Scores(own.astype(float), 2).packed() for own in counts]
+    masked = [masking.mask(own, key, roster, b"") for own, key in zip(packed, keys, strict=True)]
+    for total in sum(packed), masking.unmask(masked):
+        assert Scores.unpacked(total, 2).vector.tolist() == counts.sum(axis=0).tolist()
 
 
 def test_auc_is_undefined_for_one_class():
