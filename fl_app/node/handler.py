@@ -12,7 +12,7 @@ from fl_app.log import log, print_log
 from fl_app.node import greeting
 from fl_app.node.personal import save_personal_models
 from fl_app.node.release import release
-from fl_app.node.site import approvals, ledger, limits, records
+from fl_app.node.site import approvals, ledger, limits, probes, records
 from fl_app.node.site.identity import signing_key
 from fl_app.node.site.policy import Site
 from fl_app.node.site.roles import check_classes_kept
@@ -150,6 +150,8 @@ def _site_shard(plan: Plan, site: Site, ask: Ask) -> Shard:
         ledger.check_affordable(site, plan)
     else:  # by now the server has settled the settings
         records.enter(site, plan, settings)
+    if settings.dp.on:
+        probes.count_reading(site.folder, settings)
     population = load_population(settings, site.name, plan.agreed.classes if plan.agreed else ())
     if ask == Ask.HELLO:
         check_classes_kept(population, settings.data)
@@ -180,7 +182,7 @@ def _simulated_shard(plan: Plan, context: Context, ask: Ask) -> Shard:
 def _hello(plan: Plan, request: Request, context: Context, site: Site | None) -> Hello:
     if site and site.name not in plan.peers:
         site.apply(plan.settings)
-        if not (site.approve_runs or plan.peers):
+        if not (site.approve_runs or plan.peers or probes.complaint(site.folder)):
             _site_shard(plan, site, Ask.HELLO)  # so that `fl-app check` finds a faulty file
         return greeting.first_hello(site)
     key = masking.new_key()

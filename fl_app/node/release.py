@@ -3,13 +3,14 @@
 import io
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 
 from fl_app.errors import UserError
 from fl_app.folder import write_atomically
-from fl_app.node.site import ledger, limits
+from fl_app.node.site import ledger, limits, probes
 from fl_app.node.site.policy import Site
 from fl_app.privacy import masking
 from fl_app.privacy.accounting import Release
@@ -69,7 +70,10 @@ def _private_answer(query: Query, shard: Shard, site: Site | None, kept: Path | 
         rate = 1.0 if only_client else sensitivity.rate
         cost = Release(multiplier, rate, held_out=sensitivity.held_out)
         ledger.charge(site, plan, [cost])
-    exact = wire.pack(query.compute(shard), query.shapes(plan))
+    with probes.counting_failure(site.folder) if site else nullcontext():
+        exact = wire.pack(query.compute(shard), query.shapes(plan))
+        if site and not np.isfinite(exact).all():
+            raise ValueError(f"{type(query).__name__} has an answer that is not finite")
     vector = noised(exact, multiplier * sensitivity.norm * math.sqrt(plan.noise_share))
     if kept:
         content = io.BytesIO()

@@ -11,7 +11,7 @@ from fl_app.data.labels import class_indices
 from fl_app.data.splits import Split
 from fl_app.privacy.clipping import bounded_histogram
 from fl_app.protocol.messages import Plan
-from fl_app.protocol.mismatch import refuse_mismatch
+from fl_app.protocol.mismatch import check_share, refuse_mismatch
 from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes
 from fl_app.protocol.shard import Shard
 from fl_app.tasks.encoders.encoder import Encoder, encoder_for
@@ -44,7 +44,7 @@ class CountCells(Query):
         if not shard.plan.settings.dp.on:
             return {name: _histogram(cells, size) for (name, (size,)), cells in histograms}
         units = shard.units(rows)
-        norms = self._norms(shapes)
+        norms = self._norms(shapes, 1 - check_share(shard.plan))
         return {
             name: norms[name] * bounded_histogram(cells, units, size)
             for (name, (size,)), cells in histograms
@@ -60,12 +60,12 @@ class CountCells(Query):
         if self.with_classes:
             yield class_indices(rows.labels, schema.classes)
 
-    def _norms(self, shapes: Shapes) -> dict[str, float]:
-        """What one unit adds to each histogram, so that it adds a norm of 1 to them all."""
+    def _norms(self, shapes: Shapes, squared_norm: float) -> dict[str, float]:
+        """What one unit adds to each histogram, so that it adds `squared_norm` to them all."""
         of_encoder = len(shapes) - self.with_classes
         shares = {name: _CLASS_SHARE if name == CLASSES else 1 / of_encoder for name in shapes}
         total = sum(shares.values())
-        return {name: (share / total) ** 0.5 for name, share in shares.items()}
+        return {name: (squared_norm * share / total) ** 0.5 for name, share in shares.items()}
 
 
 def _histogram(cells: Any, size: int) -> np.ndarray:

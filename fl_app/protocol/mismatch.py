@@ -1,8 +1,10 @@
 """Whether a client's column differs grossly from the others': cents against euros, say.
 
-Each client compares its own cells with the summed histograms, so nothing more is sent.
+Each client compares its own cells with the summed histograms, so nothing more is sent. A refusal
+still tells the server something, so under DP a site decides on it with noise.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,44 +12,73 @@ import numpy as np
 
 from fl_app.data.columns import column_key
 from fl_app.data.splits import Split
-from fl_app.protocol.messages import Refusal
+from fl_app.privacy.noise import gaussian
+from fl_app.protocol.messages import Plan, Refusal
 from fl_app.protocol.shard import Shard
-from fl_app.tasks.encoders.cells import Kind, codes, values_of
-from fl_app.tasks.encoders.column import FINE_BITS
+from fl_app.tasks.encoders.cells import Kind
+from fl_app.tasks.encoders.comparison import ENOUGH, difference, votes
 
 _MOST_CLIENTS = 50  # more are people or devices, whose numbers differ by nature
-_ENOUGH = 30  # cells on each side
-_VARIED = 10  # different numbers; fewer may be codes of the site's own
-_FAR, _NEAR = 5, 2  # as powers of two
-_KIND_BUCKETS = 1 << (32 - FINE_BITS)
-_KIND_NAMES = {Kind.NUMBER: "numbers", Kind.DATE: "dates", Kind.TEXT: "text"}
+_CHECK_SHARE = 0.1  # of a count's privacy cost
+_CLEAR_OF_NOISE = 4  # deviations
+
+
+def check_share(plan: Plan) -> float:
+    """The share of a count's squared sensitivity that pays for the check, and not for counting."""
+    at_sites_under_dp = plan.peers and plan.settings.dp.on
+    return _CHECK_SHARE if at_sites_under_dp and "coarse" in plan.schema.encoder else 0.0
 
 
 def refuse_mismatch(shard: Shard) -> None:
     """Stop the run, naming the column, unless `data.accept` lists it."""
-    population = shard.population
+    if check_share(shard.plan):
+        _refuse_with_noise(shard)
+        return
+    population, dp = shard.population, shard.plan.settings.dp
     # Simulated nodes share one population, which the first of them checks.
     if not population.names or population.clients > _MOST_CLIENTS or shard.clients.start:
         return
-    dp = shard.plan.settings.dp
-    if dp.name == "client" and population.dataset.roles.client:
-        return  # a refusal would speak of a single protected client
     for name, agreed in _columns(shard):
         owns = [_train_cells(shard, name, client) for client in range(population.clients)]
-        differences = [_difference(cells, agreed, dp.on) for cells in owns]
-        found = [client for client, difference in enumerate(differences) if difference]
+        compare = _difference_by_votes if dp.on else difference
+        differences = [compare(cells, agreed) for cells in owns]
+        found = [client for client, how in enumerate(differences) if how]
         if not found:
             continue
         # A large client outweighs the rest, so the blame goes to the rarest kind of difference,
         # and of two clients to the smaller.
         found.sort(key=lambda client: len(owns[client]))
         blamed = min(found, key=lambda client: differences.count(differences[client]))
-        column = f'the column "{name}"'
-        remedy = f'correct it, or accept the difference with "data.accept={name}"'
-        fault = f"{differences[blamed]}; {remedy}"
+        fault = f"{differences[blamed]}; {_remedy(name)}"
         # A client's name comes from cells, so it stays at a site.
         whose = f" of {population.name(blamed)}" if population.clients > 1 else ""
-        raise Refusal(f"{column}{whose} {fault}", public=f"{column} {fault}")
+        raise Refusal(f'the column "{name}"{whose} {fault}', public=f'the column "{name}" {fault}')
+
+
+def _refuse_with_noise(shard: Shard) -> None:
+    """The check at a site, within what the ledger has charged for this count.
+
+    One unit moves each column's lead, and so the largest, by at most 1. The check's share pays for
+    comparing that with the threshold. A site that refuses sends no counts, so their share then
+    pays for naming the column.
+    """
+    multiplier = shard.plan.noise
+    assert multiplier
+    deviation = multiplier / math.sqrt(_CHECK_SHARE)
+    threshold = _CLEAR_OF_NOISE * deviation
+    columns = list(_columns(shard))
+    polls = [votes(_one_cell_a_unit(shard, name), agreed, threshold) for name, agreed in columns]
+    leads = np.array([poll.lead for poll in polls])
+    if not columns or leads.max() + gaussian(1, deviation)[0] <= threshold:
+        return
+    naming_deviation = multiplier * math.sqrt(len(leads) / (1 - _CHECK_SHARE))
+    blamed = np.argmax(leads + gaussian(len(leads), naming_deviation))
+    name = columns[blamed][0]
+    vaguely = "differs grossly from the others' (another unit, or text for numbers?)"
+    raise Refusal(
+        f'the column "{name}" {polls[blamed].difference or vaguely}; {_remedy(name)}',
+        public=f'the column "{name}" {vaguely}; {_remedy(name)}',
+    )
 
 
 def _columns(shard: Shard) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -66,63 +97,20 @@ def _train_cells(shard: Shard, name: str, client: int) -> np.ndarray:
     return population.rows.take(rows)[column_key(name)]
 
 
-def _difference(cells: np.ndarray, agreed: dict[str, Any], noised: bool) -> str | None:
-    size = len(Kind) * _KIND_BUCKETS
-    own = np.bincount(codes(cells).view(np.int64) >> FINE_BITS, minlength=size)
-    others = np.zeros(size)
-    others[agreed["buckets"]] = agreed["counts"]
-    if not noised:  # noised counts have a scale of their own, so the client's stay among them
-        others = np.maximum(others - own, 0)
-    own_kind, other_kind = _usual_kind(own, 0.9), _usual_kind(others, 0.5 if noised else 0.9)
-    if own_kind is None or other_kind is None:
-        return None
-    if own_kind != other_kind:
-        return f"holds {_KIND_NAMES[own_kind]} where the others have {_KIND_NAMES[other_kind]}"
-    if own_kind != Kind.NUMBER or len(np.unique(cells["value"][:10_000])) < _VARIED:
-        return None
-
-    around_zero = _has_both_signs(others)
-    powers, own, others = _by_magnitude(own, others)
-    if min(own.sum(), others.sum()) < _ENOUGH:
-        return None
-    middle = _median(powers, own)
-    if noised:  # or a server could find the exact median by trying histograms
-        middle = round(middle)
-    gap = middle - _median(powers, others)
-    has_peers = others[abs(powers - middle) <= _NEAR].sum() > 0.1 * others.sum()
-    if abs(gap) < _FAR or (has_peers and not noised):
-        return None
-    if gap < 0 and around_zero:  # among numbers of both signs, some client lies near 0 by chance
-        return None
-    return (
-        f"holds far {'larger' if gap > 0 else 'smaller'} numbers than the others' (another unit?)"
-    )
+def _one_cell_a_unit(shard: Shard, name: str) -> np.ndarray:
+    """Each protected unit's first filled training cell."""
+    rows = shard.rows(Split.TRAIN)
+    cells = shard.population.rows.take(rows)[column_key(name)]
+    filled = cells["kind"] != Kind.BLANK
+    _, firsts = np.unique(shard.units(rows)[filled], return_index=True)
+    return cells[filled][firsts]
 
 
-def _usual_kind(histogram: np.ndarray, share: float) -> Kind | None:
-    """The kind that more than `share` of the filled cells have."""
-    counts = histogram.reshape(len(Kind), -1).sum(axis=1)
-    counts[Kind.BLANK] = 0
-    kind = Kind(counts.argmax())
-    return kind if counts[kind] > max(_ENOUGH, share * counts.sum()) else None
+def _difference_by_votes(cells: np.ndarray, agreed: dict[str, Any]) -> str | None:
+    """Noised counts have a scale of their own, so a client cannot take its own out of them."""
+    poll = votes(cells, agreed, ENOUGH)
+    return poll.difference if poll.lead > ENOUGH else None
 
 
-def _has_both_signs(histogram: np.ndarray) -> bool:
-    buckets = Kind.NUMBER * _KIND_BUCKETS + np.arange(_KIND_BUCKETS)
-    counts = histogram[buckets]
-    negative = counts[values_of(buckets << FINE_BITS) < -1e-30].sum()
-    return bool(0.1 * counts.sum() < negative < 0.9 * counts.sum())
-
-
-def _by_magnitude(*histograms: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The ascending log2 of the buckets of numbers other than 0, and each histogram over them."""
-    buckets = Kind.NUMBER * _KIND_BUCKETS + np.arange(_KIND_BUCKETS)
-    sizes = abs(values_of(buckets << FINE_BITS))
-    order = np.argsort(sizes)
-    order = order[sizes[order] > 1e-30]
-    return np.log2(sizes[order]), *(histogram[buckets[order]] for histogram in histograms)
-
-
-def _median(values: np.ndarray, counts: np.ndarray) -> float:
-    values, counts = values[counts > 0], counts[counts > 0]
-    return float(np.interp(counts.sum() / 2, np.cumsum(counts) - counts / 2, values))
+def _remedy(name: str) -> str:
+    return f'correct it, or accept the difference with "data.accept={name}"'

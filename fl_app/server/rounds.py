@@ -105,16 +105,15 @@ class Rounds:
         """The best round's model, with its threshold and its test scores."""
         round_ = state.best.round if state.best else state.round
         arrays = state.best_arrays if state.best else self._model_of(state.arrays)
-        queries = [self._validation(arrays, FINE_BINS), Evaluate(arrays, Split.TEST)]
-        validation, test = map(self._scores, self.parties.ask(queries))
-        margin = self._margin(validation)
+        if self.scored or not state.noised_scores:
+            queries = [self._validation(arrays, FINE_BINS), Evaluate(arrays, Split.TEST)]
+            validation, test = map(self._scores, self.parties.ask(queries))
+        else:
+            validation, test = self._noised(state, "validation"), self._noised(state, "test")
         if state.noised_scores:
-            classes = len(self.learner.schema.classes)
-            noised_validation = Scores(state.noised_scores["validation"], classes)
-            noised_test = Scores(state.noised_scores["test"], classes)
-            margin = noised_validation.choose_margin(self.settings.threshold)
-            if not self.scored:
-                validation, test = noised_validation, noised_test
+            margin = self._noised(state, "validation").choose_margin(self.settings.threshold)
+        else:
+            margin = self._margin(validation)
         return Choice(round_, arrays, margin, validation, test)
 
     def _noised_scores(self, arrays: Arrays) -> list[Scores]:
@@ -177,6 +176,9 @@ class Rounds:
 
     def _model_of(self, arrays: Arrays) -> Arrays:
         return {key: arrays[key] for key in self.learner.model_keys}
+
+    def _noised(self, state: State, split: str) -> Scores:
+        return Scores(state.noised_scores[split], len(self.learner.schema.classes))
 
     def _scores(self, answer: Arrays) -> Scores:
         return Scores.unpacked(answer["scores"], len(self.learner.schema.classes))

@@ -105,7 +105,7 @@ def test_a_mistake_changes_no_kit(cli, port, options, complaint):
         ("year=2024.csv", "ca.crt", "ca.crt is not a certificate"),
         ("year=2024.csv", "site.key", "site.key is not an ECDSA key"),
         ("year=2024.csv", "site.toml", "Cannot read"),
-        ("year=2024.csv", "ledger.json", "Cannot read the ledger"),
+        ("year=2024.csv", "ledger.json", "ledger.json; restore it"),
     ],
 )
 def test_a_site_names_what_is_wrong(cli, port, arguments, damaged, complaint):

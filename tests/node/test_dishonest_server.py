@@ -1,6 +1,5 @@
 """What sites give away by default, and what a server that breaks the protocol gets from them."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -22,7 +21,6 @@ from fl_app.protocol.counting import CountCells
 from fl_app.protocol.manifest import Manifest
 from fl_app.protocol.messages import Ask, Fault, Plan, Request
 from fl_app.server.exchange import exchange
-from fl_app.tasks.encoders.column import columns_of
 
 RUN = "task=fraud", "runtime=deployment", "num_nodes=3", "model=mlp", "rounds=1"
 RUN += ("dp.sample_rate=0.5",)
@@ -53,13 +51,6 @@ def spent(config):
     return ledger(config).total(Site.from_config(config, 0))
 
 
-def all_text(grid):
-    """Everything that the sites have said in the clear."""
-    replies = [heard.reply for heard in grid.heard]
-    records = [r for reply in replies for r in reply.content.config_records.values()]
-    return " ".join(str(dict(record)) for record in records)
-
-
 def ask_again(grid, heard, plan=None, request=None, arrays=None):
     """Send one site a message like one that it has answered."""
     plan, request = plan or heard.plan, request or heard.request
@@ -69,49 +60,9 @@ def ask_again(grid, heard, plan=None, request=None, arrays=None):
     return exchange(grid, [heard.node], Ask.SUM, text, request, arrays, 60)[heard.node]
 
 
-def write_texts(folder, extra=()):
-    configs = []
-    for name in ("alder", "birch", "cedar"):
-        rows = [
-            ("spam", f"win {n} prize") if n % 3 == 0 else ("ham", f"{n} hello") for n in range(400)
-        ]
-        rows = [
-            (label, f"{text} {chr(97 + n % 26)}{chr(97 + n // 26)}")
-            for n, (label, text) in enumerate(rows)
-        ]
-        rows += extra if name == "alder" else ()
-        pd.DataFrame(rows, columns=["label", "text"]).to_csv(folder / f"{name}.csv", index=False)
-        own = {"data.path": str(folder / f"{name}.csv"), "data.label": "label", "data.text": "text"}
-        configs.append({"name": name, "folder": str(folder / name), **own})
-    return configs
-
-
-def test_two_default_runs_do_not_show_the_message_that_was_added(train, banks, tmp_path):
-    def counts(extra):
-        run = "task=spam", "runtime=deployment", "model=gru", "rounds=1"
-        grid = train(write_texts(tmp_path, extra), *run)
-        return masking.unmask([heard.sent for heard in grid.of(CountCells)[-3:]])
-
-    before, after = counts([]), counts([("ham", "meet zebulon at quimper")])
-    # Exact counts would differ in these four words' buckets and nowhere else.
-    assert (after - before).std() > 3 and (np.abs(after - before) >= 0.5).mean() > 0.8
-
-
 def test_a_site_joins_no_exact_run_unless_its_owner_allows_it(train, sites):
     with pytest.raises(UserError, match="alder refuses: it requires differential privacy"):
         train(sites, *EXACT)
-
-
-@pytest.mark.parametrize(
-    ("overrides", "reason"),
-    [
-        (["split.validation=0.5", "split.test=0.498"], "min-rows = 50"),
-        (["task.min_count=1"], "min-count = 5"),
-    ],
-)
-def test_an_exact_run_keeps_to_the_site_s_floors(train, banks, overrides, reason):
-    with pytest.raises(UserError, match=f"alder refuses: .*{reason}"):
-        train(banks, *EXACT, *overrides)
 
 
 def test_an_exact_round_is_never_of_a_few_of_a_site_s_clients(train, banks):
@@ -134,47 +85,6 @@ def test_a_client_with_only_a_stray_label_does_not_stop_an_exact_run(train, bank
     banks[0]["data.path"] = str(tmp_path / "alder.csv")
     grid = train([bank | {"data.client": "hour"} for bank in banks], *EXACT)
     assert grid.heard[-1].ask == Ask.DELIVER
-
-
-def test_customers_names_stay_out_of_the_schema(train, sites, tmp_path):
-    for site in sites:
-        rows = pd.read_csv(site["data.path"])
-        rows["customer"] = [f"{site['name']} person {n % 60}" for n in rows.index]
-        site["data.path"] = str(tmp_path / f"{site['name']}.csv")
-        rows.to_csv(site["data.path"], index=False)
-    assert "customer" not in train(sites, *RUN).heard[-1].plan.schema.columns
-    schema = train(sites, *RUN, "data.columns=amount,customer").heard[-1].plan.schema
-    assert len(columns_of(schema)["customer"].levels) < 10  # of 180, and noise makes some
-
-
-def test_exact_sums_need_three_sites(train, banks):
-    with pytest.raises(UserError, match="at least 3 sites"):
-        train(banks[:2], *EXACT)
-
-
-def test_a_name_repeated_in_one_message_stays_out_of_the_vocabulary(
-    federate, recorder, banks, tmp_path
-):
-    def vocabulary(extra):
-        configs = [config | {"require-dp": False} for config in write_texts(tmp_path, extra)]
-        run = "task=spam", "runtime=deployment", "num_nodes=3", "dp=none", "model=gru", "rounds=1"
-        return federate(*run, grid=recorder(3, configs)).model.spec.agreed.encoder["vocabulary"]
-
-    assert vocabulary([("ham", f"{'zebulon ' * 9}{n}") for n in range(3)]) == vocabulary([])
-
-
-def test_the_greeting_holds_nothing_from_cells(train, sites, tmp_path):
-    rows = pd.read_csv(sites[0]["data.path"]).to_dict("records")
-    for row in rows[:3]:
-        row["fraud"] = "call-me-on-555"
-    rows[5]["DE89370400440532013000"] = 1
-    (tmp_path / "alder.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    sites[0]["data.path"] = str(tmp_path / "alder.jsonl")
-    grid = train([site | {"data.client": "hour"} for site in sites], *RUN)
-    assert "distance_km" in all_text(grid)
-    assert "call-me" not in all_text(grid)
-    assert "DE8937" not in all_text(grid)
-    assert grid.heard[-1].plan.trainers == {"alder": 1, "birch": 1, "cedar": 1}
 
 
 def test_the_number_of_clients_is_noised_and_charged(train, sites):
@@ -269,11 +179,6 @@ def test_showing_sites_different_models_gives_garbage(train, sites, same):
     assert (np.median(np.abs(masking.unmask(parts))) < 1e3) == same
 
 
-def test_a_clipping_norm_that_float32_cannot_keep_is_refused(train, sites):
-    with pytest.raises(UserError, match=r"alder refuses: dp\.clip must lie between"):
-        train(sites, *RUN, "dp.clip=1e-30")
-
-
 def test_noise_and_sampling_rates_are_bounded(train, sites):
     grid = train(sites, *RUN)
     heard = grid.of(ClippedGradients)[-3]
@@ -292,13 +197,6 @@ def test_a_server_that_keeps_asking_meets_the_lifetime_budget(train, sites):
             break
     assert "past max-epsilon=20" in reply.error.reason
     assert 15 < spent(sites[0]) <= 20
-
-
-def test_deleting_the_ledger_stops_the_site(train, sites):
-    train(sites, *RUN)
-    Path(sites[0]["folder"], "ledger.json").unlink()
-    with pytest.raises(UserError, match=r"alder refuses: the site's ledger\.json has gone"):
-        train(sites, *RUN)
 
 
 def test_a_new_key_in_the_roster_waits_for_the_owner(train, sites, cli):

@@ -4,20 +4,20 @@ A site pins its peers' keys at its first run. Any other roster waits for the own
 """
 
 from pathlib import Path
-from typing import TypeVar
+from typing import NoReturn
 
 from filelock import FileLock
 
 from fl_app.config.frozen import Frozen
 from fl_app.errors import UserError
-from fl_app.folder import write_atomically
 from fl_app.log import log
+from fl_app.node.site import probes
 from fl_app.node.site.policy import Site
+from fl_app.node.site.stored import read_stored, write_stored
 from fl_app.privacy import signing
 from fl_app.protocol.manifest import Manifest, describe_peers
 from fl_app.protocol.messages import Plan, Refusal
 
-T = TypeVar("T", bound=Frozen)
 _TRUST = "approvals.json"
 _MANIFEST = "manifest.json"
 
@@ -50,13 +50,20 @@ def admit(site: Site, plan: Plan, identity: str, *, begin: bool) -> Manifest:
         # One site under many names would thin the noise that each of the others adds.
         raise Refusal("the run's roster lists one key under several names")
     path = site.run_folder(plan.run) / _MANIFEST
-    known = _read(path, Manifest)
-    if known is None:
-        _check_approved(site, manifest, private=plan.settings.dp.on, use_up=begin)
-        if begin:
-            _write(path, manifest)
-    elif known.but(code=manifest.code) != manifest:  # the owner may have upgraded the code
+    known = read_stored(path, Manifest)
+    if known and known.but(code=manifest.code) != manifest:  # the owner may have upgraded the code
         raise Refusal("the run's settings or roster have changed since it began")
+    private = plan.settings.dp.on
+    complaint = probes.complaint(site.folder) if private else None
+    if complaint:
+        with _locked(site.folder):
+            trust = _trust(site.folder)
+            reasons = complaint, _why_ask(site, trust, manifest, private)
+            _wait(site, trust, manifest, " and ".join(filter(None, reasons)))
+    if known is None:
+        _check_approved(site, manifest, private, use_up=begin)
+        if begin:
+            write_stored(path, manifest)
     return manifest
 
 
@@ -71,7 +78,8 @@ def approve(folder: Path, id: str) -> None:
         waiting = pending(folder)
         if not waiting or waiting.id != id.upper():
             raise UserError(f"No run with id={id} waits; look again without id=.")
-        _write(folder / _TRUST, _Trust(peers=waiting.manifest.peers, approved=waiting.id))
+        write_stored(folder / _TRUST, _Trust(peers=waiting.manifest.peers, approved=waiting.id))
+        probes.forget(folder)
 
 
 def _check_approved(site: Site, manifest: Manifest, private: bool, use_up: bool) -> None:
@@ -79,14 +87,13 @@ def _check_approved(site: Site, manifest: Manifest, private: bool, use_up: bool)
         trust = _trust(site.folder)
         if trust.approved == manifest.id:
             if use_up:
-                _write(site.folder / _TRUST, trust.but(approved=None))
+                write_stored(site.folder / _TRUST, trust.but(approved=None))
             return
         reason = _why_ask(site, trust, manifest, private)
         if reason:
-            _ask(site, trust, Pending(id=manifest.id, reason=reason, manifest=manifest))
-            raise AwaitsApproval(f"{site.name} waits for its owner's `fl-app approve`: {reason}.")
+            _wait(site, trust, manifest, reason)
         if trust.peers is None:
-            _write(site.folder / _TRUST, trust.but(peers=manifest.peers))
+            write_stored(site.folder / _TRUST, trust.but(peers=manifest.peers))
             log.warning(
                 "This site now trains only with these: %s. Check each fingerprint with that "
                 "site's owner, and not through the server.",
@@ -108,30 +115,17 @@ def _why_ask(site: Site, trust: _Trust, manifest: Manifest, private: bool) -> st
     return "it approves each run" if site.approve_runs else None
 
 
-def _ask(site: Site, trust: _Trust, waiting: Pending) -> None:
+def _wait(site: Site, trust: _Trust, manifest: Manifest, reason: str) -> NoReturn:
+    waiting = Pending(id=manifest.id, reason=reason, manifest=manifest)
     if trust.pending != waiting:
-        _write(site.folder / _TRUST, trust.but(pending=waiting))
-        log.warning(
-            "A run waits, because %s. See it with: fl-app approve %s", waiting.reason, site.folder
-        )
+        write_stored(site.folder / _TRUST, trust.but(pending=waiting))
+        log.warning("A run waits, because %s. See it with: fl-app approve %s", reason, site.folder)
+    raise AwaitsApproval(f"{site.name} waits for its owner's `fl-app approve`: {reason}.")
 
 
 def _trust(folder: Path) -> _Trust:
-    return _read(folder / _TRUST, _Trust) or _Trust()
+    return read_stored(folder / _TRUST, _Trust) or _Trust()
 
 
 def _locked(folder: Path) -> FileLock:
     return FileLock(folder / ".approvals.lock")
-
-
-def _read(path: Path, kind: type[T]) -> T | None:
-    try:
-        return kind.model_validate_json(path.read_bytes())
-    except FileNotFoundError:
-        return None
-    except (OSError, ValueError):
-        raise UserError(f"Cannot read {path}; restore it from a backup.") from None
-
-
-def _write(path: Path, content: Frozen) -> None:
-    write_atomically(path, content.model_dump_json(indent=1).encode())

@@ -6,9 +6,9 @@ import numpy as np
 
 from fl_app.config.frozen import Frozen
 from fl_app.data.splits import Split
-from fl_app.folder import write_atomically
 from fl_app.node.site import ledger
 from fl_app.node.site.policy import Site
+from fl_app.node.site.stored import read_stored, write_stored
 from fl_app.privacy.introduction import clients_release, common_names, names_releases
 from fl_app.privacy.noise import noised
 from fl_app.protocol.shard import Shard
@@ -64,12 +64,11 @@ def _units(shard: Shard) -> np.ndarray:
 
 def _told(site: Site, shard: Shard) -> Introduction:
     """A repeated greeting gets the same answer, and so costs nothing."""
-    path = _path(site, shard)
-    return Introduction.model_validate_json(path.read_bytes()) if path.exists() else Introduction()
+    return read_stored(_path(site, shard), Introduction) or Introduction()
 
 
 def _remember(site: Site, shard: Shard, told: Introduction) -> Introduction:
-    write_atomically(_path(site, shard), told.model_dump_json().encode())
+    write_stored(_path(site, shard), told)
     return told
 
 

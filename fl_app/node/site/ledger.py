@@ -9,9 +9,8 @@ from typing import Literal, Self
 from filelock import FileLock
 
 from fl_app.config.frozen import Frozen
-from fl_app.errors import UserError
-from fl_app.folder import write_atomically
 from fl_app.node.site.policy import Site
+from fl_app.node.site.stored import read_stored, write_stored
 from fl_app.privacy.accounting import Release, multiplier_for, total_epsilon
 from fl_app.protocol.messages import Plan, Refusal
 
@@ -42,22 +41,19 @@ class Ledger(Frozen):
     @classmethod
     def load(cls, site: Site) -> Self:
         """A site that has never had a ledger gets an empty one. One that has lost it is refused."""
-        path = site.folder / LEDGER
-        try:
-            return cls.model_validate_json(path.read_bytes()).but(format=2)
-        except FileNotFoundError:
-            if _has_had_ledger(site):
-                raise Refusal(
-                    f"the site's {LEDGER} has gone, so what its data has spent is unknown; "
-                    "restore the file from a backup."
-                ) from None
-            return cls(runs={})
-        except (OSError, ValueError):
-            raise UserError(f"Cannot read the ledger {path}; restore it from a backup.") from None
+        stored = read_stored(site.folder / LEDGER, cls)
+        if stored:
+            return stored.but(format=2)
+        if _has_had_ledger(site):
+            raise Refusal(
+                f"the site's {LEDGER} has gone, so what its data has spent is unknown; "
+                "restore the file from a backup."
+            )
+        return cls(runs={})
 
     def save(self, folder: Path) -> None:
         """Write it durably."""
-        write_atomically(folder / LEDGER, self.model_dump_json(indent=1).encode())
+        write_stored(folder / LEDGER, self)
 
     def spent(self, delta: float) -> dict[str, float]:
         """Epsilon for each kind of protected unit."""

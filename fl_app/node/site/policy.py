@@ -117,8 +117,11 @@ class Site(Frozen):
         self.check_columns(asked.attributes, listed=(*own.attributes, *own.columns))
         with_roles, new_columns = with_roles_of_run(own, asked)
         self.check_columns(new_columns)
-        if settings.dp.on and with_roles.entity and not own.entity:
-            raise Refusal("under dp only its own config may name data.entity, the protected unit")
+        for unit in ("entity", "case"):
+            if settings.dp.on and getattr(with_roles, unit) and not getattr(own, unit):
+                raise Refusal(
+                    f"under dp only its own config may name data.{unit}, the protected unit"
+                )
         data = with_roles.but(
             columns=asked.columns or own.columns,
             attributes=asked.attributes or own.attributes,

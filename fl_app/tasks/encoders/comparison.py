@@ -1,0 +1,124 @@
+"""How one party's cells of a column differ from the federation's coarse histogram of it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fl_app.tasks.encoders.cells import Kind, codes, values_of
+from fl_app.tasks.encoders.column import FINE_BITS
+
+ENOUGH = 30  # cells on each side
+_VARIED = 10  # different numbers; fewer may be codes of the party's own
+_FAR, _NEAR = 5, 2  # as powers of two
+_KIND_BUCKETS = 1 << (32 - FINE_BITS)
+_NUMBER_BUCKETS = Kind.NUMBER * _KIND_BUCKETS + np.arange(_KIND_BUCKETS)
+_KIND_NAMES = {Kind.NUMBER: "numbers", Kind.DATE: "dates", Kind.TEXT: "text"}
+_ZERO = 1e-30
+
+
+class Poll(NamedTuple):
+    """The difference that most cells speak for."""
+
+    lead: float  # of the cells for it over those against; one cell moves this by at most 1
+    difference: str | None
+
+
+def difference(cells: np.ndarray, agreed: dict[str, Any]) -> str | None:
+    """A gross difference between the (N,) cells and the others in an exact histogram, in words."""
+    own = np.bincount(codes(cells).view(np.int64) >> FINE_BITS, minlength=len(_counts(agreed)))
+    others = np.maximum(_counts(agreed) - own, 0)
+    own_kind, other_kind = _usual_kind(own, 0.9), _usual_kind(others, 0.9)
+    if own_kind is None or other_kind is None:
+        return None
+    if own_kind != other_kind:
+        return _other_kind(own_kind, other_kind)
+    if own_kind != Kind.NUMBER or len(np.unique(cells["value"][:10_000])) < _VARIED:
+        return None
+
+    powers, own_sizes = _by_magnitude(own)
+    _, other_sizes = _by_magnitude(others)
+    if min(own_sizes.sum(), other_sizes.sum()) < ENOUGH:
+        return None
+    middle = _median(powers, own_sizes)
+    gap = middle - _median(powers, other_sizes)
+    has_peers = other_sizes[abs(powers - middle) <= _NEAR].sum() > 0.1 * other_sizes.sum()
+    if abs(gap) < _FAR or has_peers or (gap < 0 and _has_both_signs(others)):
+        return None
+    return _other_unit("larger" if gap > 0 else "smaller")
+
+
+def votes(cells: np.ndarray, agreed: dict[str, Any], threshold: float) -> Poll:
+    """Let each of the (N,) cells vote on a noised histogram, which has counted them too.
+
+    A few different numbers cannot lead by `threshold`, however often they occur.
+    """
+    everyone = _counts(agreed)
+    usual = _usual_kind(everyone, 0.5)
+    if usual is None:
+        return Poll(-np.inf, None)
+    by_kind = np.bincount(cells["kind"], minlength=len(Kind))
+    # It takes two votes in three, since a column may be a mix of kinds everywhere.
+    polls = [
+        Poll(by_kind[kind] / 2 - by_kind[usual], _other_kind(kind, usual))
+        for kind in _KIND_NAMES
+        if kind != usual
+    ]
+    powers, counts = _by_magnitude(everyone)
+    if usual != Kind.NUMBER or counts.sum() < ENOUGH:
+        return max(polls)
+
+    sizes = abs(cells["value"][cells["kind"] == Kind.NUMBER])
+    sizes = sizes[sizes > _ZERO]
+    gaps = np.log2(sizes) - _median(powers, counts)
+    far = _FAR - 1  # the party's own cells have drawn the median towards them
+    sides = {"larger": gaps >= far}
+    if not _has_both_signs(everyone):
+        sides["smaller"] = gaps <= -far
+    for side, is_far in sides.items():
+        majority = is_far.sum() - (~is_far).sum()
+        _, repeats = np.unique(sizes[is_far], return_counts=True)
+        variety = np.minimum(repeats, threshold / _VARIED).sum()
+        polls.append(Poll(min(majority, variety), _other_unit(side)))
+    return max(polls)
+
+
+def _other_kind(own: Kind, others: Kind) -> str:
+    return f"holds {_KIND_NAMES[own]} where the others have {_KIND_NAMES[others]}"
+
+
+def _other_unit(side: str) -> str:
+    return f"holds far {side} numbers than the others' (another unit?)"
+
+
+def _counts(agreed: dict[str, Any]) -> np.ndarray:
+    counts = np.zeros(len(Kind) * _KIND_BUCKETS)
+    counts[agreed["buckets"]] = agreed["counts"]
+    return counts
+
+
+def _usual_kind(histogram: np.ndarray, share: float) -> Kind | None:
+    """The kind that more than `share` of the filled cells have."""
+    counts = histogram.reshape(len(Kind), -1).sum(axis=1)
+    counts[Kind.BLANK] = 0
+    kind = Kind(counts.argmax())
+    return kind if counts[kind] > max(ENOUGH, share * counts.sum()) else None
+
+
+def _has_both_signs(histogram: np.ndarray) -> bool:
+    """Among numbers of both signs, some party lies near 0 by chance."""
+    counts = histogram[_NUMBER_BUCKETS]
+    negative = counts[values_of(_NUMBER_BUCKETS << FINE_BITS) < -_ZERO].sum()
+    return bool(0.1 * counts.sum() < negative < 0.9 * counts.sum())
+
+
+def _by_magnitude(histogram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The ascending log2 of the buckets of numbers other than 0, and the count of each."""
+    sizes = abs(values_of(_NUMBER_BUCKETS << FINE_BITS))
+    order = np.argsort(sizes)
+    order = order[sizes[order] > _ZERO]
+    return np.log2(sizes[order]), histogram[_NUMBER_BUCKETS[order]]
+
+
+def _median(values: np.ndarray, counts: np.ndarray) -> float:
+    values, counts = values[counts > 0], counts[counts > 0]
+    return float(np.interp(counts.sum() / 2, np.cumsum(counts) - counts / 2, values))

@@ -1,0 +1,152 @@
+"""What a server can learn under DP from whether a site refuses or fails."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import norm
+
+from fl_app.data.splits import Split
+from fl_app.errors import UserError
+from fl_app.learners.network.private import ClippedGradients
+from fl_app.node.site import approvals, probes
+from fl_app.protocol import mismatch
+from fl_app.protocol.counting import CountCells
+from fl_app.protocol.messages import Ask, Fault, Refusal
+from fl_app.protocol.shard import Shard
+from fl_app.server.exchange import exchange
+from fl_app.tasks.encoders.cells import CELL, Kind, codes
+from fl_app.tasks.encoders.column import FINE_BITS
+from fl_app.tasks.encoders.comparison import votes
+from fl_app.tasks.population import load_population
+
+RUN = "task=fraud", "runtime=deployment", "num_nodes=3", "model=mlp", "rounds=1"
+RUN += ("dp.sample_rate=0.5",)
+
+
+@pytest.fixture
+def train(federate, recorder, banks):
+    def run(*overrides):
+        grid = recorder(3, banks)
+        federate(*RUN, *overrides, grid=grid)
+        return grid
+
+    return run
+
+
+def change_amounts(bank, folder, change):
+    rows = pd.read_csv(bank["data.path"])
+    bank["data.path"] = str(folder / "changed.csv")
+    rows.assign(amount=change(rows["amount"])).to_csv(bank["data.path"], index=False)
+
+
+def approve(bank):
+    folder = Path(bank["folder"])
+    approvals.approve(folder, approvals.pending(folder).id)
+
+
+@pytest.mark.parametrize(
+    ("change", "how"),
+    [
+        (lambda amount: amount * 100, "holds far larger numbers"),
+        (lambda amount: amount / 100, "holds far smaller numbers"),
+        (lambda amount: np.where(amount > 30, "high", "low"), "holds text"),
+    ],
+)
+def test_a_gross_mismatch_is_named_and_only_its_site_hears_how(
+    train, banks, tmp_path, caplog, change, how
+):
+    change_amounts(banks[1], tmp_path, change)
+    with pytest.raises(UserError, match='birch refuses: the column "amount" differs grossly'):
+        train()
+    assert how in caplog.text
+    banks[1]["data.accept"] = "amount"
+    train()
+
+
+def test_richer_customers_and_a_code_of_the_site_s_own_are_no_mismatch(train, banks, tmp_path):
+    for change in (lambda amount: amount * 5, lambda amount: 10**6):
+        change_amounts(banks[1], tmp_path, change)
+        assert train().heard[-1].ask == Ask.DELIVER
+
+
+def test_one_cell_moves_a_lead_by_at_most_one():
+    rng = np.random.default_rng(0)
+    others = np.array([(Kind.NUMBER, value) for value in rng.lognormal(3, 1, 500)], CELL)
+    buckets, counts = np.unique(codes(others).view(np.int64) >> FINE_BITS, return_counts=True)
+    agreed = {"buckets": buckets, "counts": counts}
+    moves = []
+    for _ in range(300):
+        cells = np.zeros(rng.integers(1, 200), CELL)
+        cells["kind"] = rng.choice(len(Kind), len(cells), p=rng.dirichlet([0.3] * len(Kind)))
+        cells["value"] = rng.lognormal(rng.uniform(-3, 9), 2, len(cells)).round()
+        moves.append(abs(votes(cells, agreed, 50).lead - votes(cells[1:], agreed, 50).lead))
+    assert max(moves) == pytest.approx(1)
+
+
+def test_the_check_and_the_counts_together_cost_what_is_charged(train, banks, monkeypatch):
+    heard = train().of(CountCells)[-3]
+    data = heard.plan.settings.data.but(path=banks[0]["data.path"], label="fraud")
+    population = load_population(heard.plan.settings.but(data=data), "alder").only(range(1))
+    shard = Shard("alder", heard.plan, population, range(1))
+
+    # The chance of a refusal at a known lead gives the deviation of the check's noise.
+    def one_deviation_short(cells, agreed, threshold):
+        return votes(cells, agreed, threshold)._replace(lead=0.75 * threshold)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(mismatch, "votes", one_deviation_short)
+        refused = 0
+        for _ in range(300):
+            try:
+                mismatch.refuse_mismatch(shard)
+            except Refusal:
+                refused += 1
+    assert refused / 300 == pytest.approx(norm.sf(1), abs=0.06)
+
+    def counts(first_row):
+        bounds = population.bounds.copy()
+        bounds[Split.TRAIN, 0] = first_row
+        answer = heard.query.compute(replace(shard, population=replace(population, bounds=bounds)))
+        return np.concatenate(list(answer.values()))
+
+    moves = [((counts(row) - counts(row + 1)) ** 2).sum() for row in range(10)]
+    assert max(moves) + mismatch.check_share(heard.plan) == pytest.approx(1)
+
+
+def test_a_server_cannot_go_on_guessing_labels(train, banks, monkeypatch):
+    monkeypatch.setattr(probes, "MOST_READINGS", 4)
+    for guess in "ababcd":  # a repeated guess tells nothing new
+        with pytest.raises(UserError, match="alder refuses"):
+            train(f"data.classes=0,{guess}")
+    with pytest.raises(UserError, match=r"alder waits for its owner.*4 different ways"):
+        train("deadline=0.01")
+    for bank in banks:
+        approve(bank)
+    train()
+
+
+def test_a_server_cannot_go_on_making_a_site_fail(train, banks):
+    grid = train()
+    heard = grid.of(ClippedGradients)[-3]
+    cut_short = {key: array[:-1] for key, array in heard.arrays.items()}
+
+    def ask(number, arrays):
+        request = heard.request.but(counter=1000 + number)
+        plan = heard.plan.model_dump_json()
+        return exchange(grid, [heard.node], Ask.SUM, plan, request, arrays, 60)[heard.node]
+
+    faults = [ask(number, cut_short).error.code for number in range(5)]
+    assert faults == [Fault.REFUSED] * 3 + [Fault.UNAPPROVED] * 2
+    assert "3 of the server's queries have failed" in ask(5, heard.arrays).error.reason
+    approve(banks[0])
+    assert ask(6, heard.arrays).has_content()
+
+
+def test_the_run_cannot_choose_what_a_case_is(federate, recorder, banks, samples):
+    log = {"data.path": str(samples / "journeys.csv"), "data.activity": "activity"}
+    sites = [{"name": bank["name"], "folder": bank["folder"], **log} for bank in banks]
+    with pytest.raises(UserError, match=r"only its own config may name data\.case"):
+        federate("task=journey", *RUN[1:], "data.case=step", grid=recorder(3, sites))
