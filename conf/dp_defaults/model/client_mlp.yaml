@@ -1,12 +1,8 @@
 # @package _global_
 model:
   hidden: 16
-  layers: 1
   dropout: 0.0
 client:
-  epochs: 1
-  batch_size: 32
-  optimizer: sgd
   lr: 0.5
 strategy:
   name: fedadam

@@ -6,15 +6,10 @@ model:
   embedding: 16
   hidden: 16
   dropout: 0.0
-  pooling: max
 client:
-  epochs: 1
   optimizer: sgd
   lr: 2.0
-strategy:
-  name: fedavg
 rounds: 20
-clients_per_round: null
 dp:
   clip: 2.0
   sample_rate: 0.125

@@ -1,11 +1,8 @@
 # @package _global_
 model:
   hidden: 16
-  layers: 1
   dropout: 0.0
 client:
-  epochs: 1
-  optimizer: sgd
   lr: 0.5
 strategy:
   name: fedavg
@@ -13,4 +10,3 @@ rounds: 20
 clients_per_round: null
 dp:
   clip: 4.0
-  sample_rate: 0.1

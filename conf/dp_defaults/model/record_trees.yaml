@@ -2,5 +2,3 @@
 model:
   max_depth: 4
 rounds: 40
-dp:
-  clip: 1.0
