@@ -68,6 +68,10 @@ def _model_uses(key: str, settings: Settings) -> bool:
     model = settings.model
     if key.startswith("model."):
         return key.split(".")[1] in model.model_dump()
-    # A learner of the user's own may use any setting.
-    uses_all = model.is_network or not is_built_in(model.learner)
-    return uses_all or not is_within(key, NETWORK_ONLY)
+    if model.is_network or not is_built_in(model.learner):  # a user's learner may use any setting
+        return True
+    if key == "device":
+        return settings.device == "cpu"
+    if key == "task.scale":
+        return model.name != "trees"
+    return not is_within(key, NETWORK_ONLY)

@@ -13,7 +13,7 @@ from fl_app.config.overrides import by_key, is_within, key_of
 from fl_app.config.settings import NETWORK_LEARNER
 from fl_app.errors import UserError
 
-_SELECT_THE_NETWORK = (*NETWORK_ONLY, "experiment", "model._target_", "model.learner")
+_SELECT_THE_NETWORK = (*NETWORK_ONLY, "task.scale", "experiment", "model._target_", "model.learner")
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,8 @@ class ModelChoice:
         default = defaults.get("plain" if dp == "none" else f"dp_{dp}", network)
         keys = {name: _model_keys(file) for name, file in files.items()}
         network_keys = keys.get(network or "", set()) - keys.get(default or "", set())
-        if any(is_within(key, [*_SELECT_THE_NETWORK, *network_keys]) for key in given):
+        selecting = [*_SELECT_THE_NETWORK, *network_keys]
+        if any(is_within(key, selecting) for key in given) or "cuda" in given.get("device", ""):
             return cls(network, by_default=False, files=files)
         return cls(default, by_default=True, files=files)
 

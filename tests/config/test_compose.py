@@ -42,3 +42,12 @@ def test_a_setting_whose_value_is_a_mapping_may_be_given_as_a_dict():
 def test_a_refused_value_is_quoted_as_it_was_typed():
     with pytest.raises(UserError, match=r'^data.windows=1d,7X: "7X" is no length of time'):
         compose(["data.windows=1d,7X"])
+
+
+@pytest.mark.parametrize("given", ["device=cuda", "task.scale=false"])
+def test_a_setting_that_trees_ignore_selects_the_network_or_is_pointed_out(given, caplog):
+    assert compose([given]).model.name == "mlp"
+    assert compose(["device=cpu"]).model.name == "trees"
+    assert not caplog.text
+    compose([given, "model=trees"])
+    assert f"model=trees does not use {given.partition('=')[0]}." in caplog.text

@@ -83,10 +83,8 @@ def refuse_unused(overrides: Sequence[str], points: Sequence[Point]) -> None:
     """Refuse a setting that does nothing at any point."""
     for key in map(key_of, overrides):
         if not any(key in point.values for point in points):
-            raise UserError(
-                f"No point of this sweep uses {key}; choose a {key.partition('.')[0]} that does, "
-                "or leave it out."
-            )
+            choice = why_unused(key, points[0].settings)
+            raise UserError(f"No point of this sweep uses {key}; leave it out, or change {choice}.")
 
 
 def spending(budgets: Sequence[Sequence[float]]) -> str:

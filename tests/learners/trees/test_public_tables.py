@@ -4,7 +4,7 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 
 from fl_app.config.compose import compose
 from fl_app.data.splits import Split
@@ -25,8 +25,8 @@ def overrides_for(name, folder, seed):
     return [f"data.path={folder / file}", f"data.label={label}", *clients, f"seed={seed}"]
 
 
-def pooled_lightgbm(overrides):
-    """Its test AUC, with the same columns and splits, from the file as pandas reads it."""
+def pooled_lightgbm(overrides, metric=roc_auc_score):
+    """Its test metric, with the same columns and splits, from the file as pandas reads it."""
     settings = compose(overrides)
     population, path = load_population(settings), settings.data.path
     frame = pd.read_csv(path, sep=";" if "bank" in path else ",")
@@ -42,7 +42,7 @@ def pooled_lightgbm(overrides):
         num_boost_round=2000,
         valid_sets=[data.create_valid(features.iloc[validation], labels[validation])],
     )
-    return roc_auc_score(labels[test], booster.predict(features.iloc[test], num_threads=1))
+    return metric(labels[test], booster.predict(features.iloc[test], num_threads=1))
 
 
 @pytest.mark.parametrize(("name", "floor"), [("bank", 0.948), ("adult", 0.928), ("oracle", 0.835)])
@@ -66,7 +66,8 @@ def test_the_auc_at_epsilon_1(federate, real_data, name, floor):
 
 
 def test_the_average_precision_on_card_payments(federate, real_data):
-    runs = [federate(*overrides_for("creditcard", real_data, seed)) for seed in range(3)]
-    ours = np.mean([run.result["test"]["average_precision"] for run in runs])
-    print(f"creditcard: {ours:.4f}")
+    runs = [overrides_for("creditcard", real_data, seed) for seed in range(3)]
+    ours = np.mean([federate(*run).result["test"]["average_precision"] for run in runs])
+    theirs = np.mean([pooled_lightgbm(run, average_precision_score) for run in runs])
+    print(f"creditcard: {ours:.4f}, LightGBM {theirs:.4f}")
     assert ours >= 0.93
