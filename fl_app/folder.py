@@ -33,21 +33,25 @@ def choose_folder(output: str | None, name: str) -> Path:
 
 
 def with_folder(settings: Settings) -> Settings:
+    """The settings with `output` chosen, unless they resume a run in its own folder."""
     if settings.resume and settings.resume == settings.output:
         return settings
     return settings.but(output=str(choose_folder(settings.output, settings.task.name)))
 
 
 def write_config(settings: Settings, folder: Path) -> None:
+    """Write config.yaml."""
     text = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
     write_atomically(folder / "config.yaml", text.encode())
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
+    """Write it for people to read, whole or not at all."""
     write_atomically(path, json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")
 
 
 def write_metrics(history: Sequence[dict[str, float | None]], folder: Path) -> None:
+    """Write metrics.csv, with a row for each round."""
     text = io.StringIO()
     columns = dict.fromkeys(["round", "seconds", *(name for row in history for name in row)])
     writer = csv.DictWriter(text, list(columns), lineterminator="\n")
@@ -58,6 +62,7 @@ def write_metrics(history: Sequence[dict[str, float | None]], folder: Path) -> N
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """Write it durably, whole or not at all."""
     with drafted(path) as file:
         file.write(content)
 

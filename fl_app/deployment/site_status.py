@@ -1,6 +1,5 @@
 """A deployment as one site sees it: its policy, its budget, its runs and its model."""
 
-import json
 import os
 import signal
 import time
@@ -71,9 +70,10 @@ def _facts(kit: Path) -> dict[str, Any]:
 
 def _describe(folder: Path, current: str | None) -> dict[str, Any]:
     has_model = (folder / "model").is_dir()
+    ending = latest_facts.read(folder / "outcome.json")
     # A site that was down when a run ended has not heard how.
-    outcome = _read(folder / "outcome.json").get("outcome", "completed" if has_model else "unknown")
-    starts = _read(folder / "run.json").get("starts") or [{}]
+    outcome = ending.get("outcome", "completed" if has_model else "unknown")
+    starts = latest_facts.read(folder / "run.json").get("starts") or [{}]
     settings = starts[-1].get("settings", {})
     return {
         "run": folder.name,
@@ -82,10 +82,3 @@ def _describe(folder: Path, current: str | None) -> dict[str, Any]:
         "dp": settings.get("dp", {}).get("name"),
         "model": has_model,
     }
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError):
-        return {}

@@ -9,7 +9,7 @@ import pandas as pd
 from fl_app.config.settings import Threshold
 from fl_app.data.splits import Split
 from fl_app.inference.model import Model
-from fl_app.protocol.metrics import Scores
+from fl_app.protocol.metrics import Scores, chance
 from fl_app.protocol.query import Arrays, Shapes
 from fl_app.tasks.clients import MOST_SHOWN
 from fl_app.tasks.payments.features import payments_of
@@ -107,7 +107,7 @@ def _own_threshold(
     metrics = test.metrics(margin)
     return {
         "name": population.name(client),
-        "threshold": float((1 + np.tanh(margin / 2)) / 2),  # the sigmoid, without overflow
+        "threshold": float(chance(margin)),
         "budget": _in_words(budget),
         **{name: metrics[name] for name in ("rows", "alerts", "caught", "missed")},
     }

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fl_app.config.settings import Dp, Frozen
+from fl_app.config.frozen import Frozen
+from fl_app.config.settings import Dp
 from fl_app.errors import UserError
 
 LEAST_NOISE = 0.3  # less protects nothing, and is slow to account for

@@ -8,6 +8,7 @@ from fl_app.randomness import uniform
 
 
 def secret_uniform(size: int) -> np.ndarray:
+    """(size,) numbers from 0 up to 1."""
     return uniform(np.frombuffer(os.urandom(8 * size), np.uint64))
 
 

@@ -6,6 +6,7 @@ from functools import cache, cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fl_app.config.settings import Metric, Threshold
 
@@ -209,6 +210,11 @@ def margin_bins(margins: np.ndarray, bins: int) -> np.ndarray:
     """The bin of each margin."""
     place = np.floor(np.arcsinh(margins) * (bins / (2 * _REACH))) + bins // 2
     return place.clip(0, bins - 1).astype(np.int64)
+
+
+def chance(margin: ArrayLike) -> np.ndarray:
+    """The positive class's probability at a margin: the sigmoid, without overflow."""
+    return (1 + np.tanh(np.divide(margin, 2))) / 2
 
 
 def _ratio(part: float, whole: float) -> float | None:

@@ -13,7 +13,7 @@ from fl_app.errors import UserError
 from fl_app.protocol.messages import Plan, Refusal
 from fl_app.protocol.query import Arrays, Query, Shapes, Sum
 from fl_app.protocol.shard import Shard
-from fl_app.tasks.encoders.table import places
+from fl_app.tasks.encoders.cells import places
 from fl_app.tasks.payments.history import DAY, UNKNOWN, DailyCounts, export_time
 from fl_app.tasks.payments.risk import HASH_BITS, RiskTable, first_unsettled_day, short_hashes
 

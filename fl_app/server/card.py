@@ -18,7 +18,7 @@ from fl_app.inference.contracts import roles_for
 from fl_app.inference.importance import drawn_rows, importance
 from fl_app.inference.model import Model, ModelSpec
 from fl_app.protocol.messages import code_hash
-from fl_app.protocol.metrics import Metrics, Scores
+from fl_app.protocol.metrics import Metrics, Scores, chance
 from fl_app.server.outcome import Outcome
 from fl_app.server.summary import facts
 from fl_app.tasks.clients import MOST_SHOWN
@@ -79,7 +79,7 @@ def write_card(
         **known,
         "classes": spec.agreed.classes,
         "columns": _columns(spec),
-        "threshold": (1 + np.tanh(spec.margin / 2)) / 2 if binary else None,
+        "threshold": chance(spec.margin) if binary else None,
         "results": test.metrics,
         "calibration": _calibration(test.scores) if binary and test.scores.rows else [],
         "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
@@ -151,7 +151,7 @@ def _columns(spec: ModelSpec) -> dict[str, str]:
 def _calibration(test: Scores) -> list[dict[str, float]]:
     """For each tenth of the scale of chances: its rows, their mean chance and their share."""
     negatives, positives = test.histograms
-    chances = (1 + np.tanh((test.edges[:-1] + test.edges[1:]) / 4)) / 2
+    chances = chance((test.edges[:-1] + test.edges[1:]) / 2)
     bins = np.minimum(chances * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
     rows, expected, observed = (
         np.bincount(bins, weights)

@@ -10,7 +10,7 @@ import safetensors
 import safetensors.numpy
 from pydantic import Field
 
-from fl_app.config.settings import Frozen
+from fl_app.config.frozen import Frozen
 from fl_app.errors import UserError
 from fl_app.folder import write_atomically
 from fl_app.privacy.accounting import Noise, Release

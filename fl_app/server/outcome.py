@@ -1,7 +1,6 @@
 """What a finished run leaves: its model, its metrics and its files."""
 
 import json
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from fl_app.data import sources
 from fl_app.folder import write_atomically, write_json, write_metrics
 from fl_app.inference.model import Model
 from fl_app.privacy.accounting import epsilon
-from fl_app.protocol.metrics import Scores
+from fl_app.protocol.metrics import Scores, chance
 from fl_app.server.checkpoint import Agreement
 from fl_app.server.federation import Federation
 from fl_app.server.rounds import Choice
@@ -77,7 +76,7 @@ def describe_training(
         "generated": False,
         "sites": None,
         "classes": list(classes),
-        "threshold": (1 + math.tanh(choice.margin / 2)) / 2 if len(classes) == 2 else None,
+        "threshold": float(chance(choice.margin)) if len(classes) == 2 else None,
         "rounds": len(history),
         "best_round": choice.round,
         "still_improving": still_improving(history, settings),
