@@ -189,7 +189,7 @@ def _are_codes(spelled: pd.Series, cells: np.ndarray) -> bool:
     ids = spelled.str.fullmatch(PADDED.pattern) | (spelled.str.isdigit() & long)
     if ids.mean() >= _CODE_SHARE:
         return True
-    distinct = pd.Series(cells["value"][is_number], spelled[is_number])
+    distinct = pd.Series(cells["value"][is_number], spelled[is_number].str.replace(",", "."))
     distinct = distinct[~distinct.index.duplicated()]
     if len(distinct) > _FEW:
         return False

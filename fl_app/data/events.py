@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fl_app.config.settings import Data
+from fl_app.config.data import Data
 from fl_app.data.columns import column_key, find_column
 from fl_app.data.labels import categories
 from fl_app.data.records import Cells

@@ -1,20 +1,22 @@
 """Each file format as a stream of frames with the same columns."""
 
 import json
-import sys
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import date
+from io import StringIO
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fl_app.config.settings import Reading
+from fl_app.config.data import Reading
 from fl_app.data import grids
-from fl_app.data.delimited import detect_encoding, read_delimited, read_lines
+from fl_app.data.delimited import detect_encoding, read_blocks, read_delimited
 from fl_app.data.xes import read_xes
 from fl_app.errors import UserError
 from fl_app.log import log
@@ -41,26 +43,20 @@ def read_excel(path: Path, reading: Reading) -> Frames:
         if len(tables) != 1:
             choices = ", ".join(book.sheet_names)
             raise UserError(f"data.sheet must name one of its sheets: {choices}")
-    for header, batch in grids.table(_sheet_rows(tables[0]), reading, path.name):
-        yield pd.DataFrame([list(map(_sheet_cell, row)) for row in batch], columns=header)
+    for names, batch in grids.table(_sheet_rows(tables[0]), reading, path.name):
+        cells = np.array(list(map(_sheet_cell, batch)), object)
+        yield pd.DataFrame(cells.reshape(-1, len(names)), columns=names, dtype=object)
 
 
-def _sheet_rows(sheet: Any) -> Iterator[grids.Row]:
+def _sheet_rows(sheet: Any) -> list[grids.Row]:
     """The rows from the sheet's first on. A merged cell's value stands in each of its rows."""
-    if not sheet.height:
-        return
-    continued: dict[int, list[tuple[int, int]]] = {}  # row: (column, last row) of each merge
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
-        if 0 <= left - sheet.start[1] < sheet.width:
-            continued.setdefault(top, []).append((left - sheet.start[1], bottom))
-    held: dict[int, tuple[object, int]] = {}  # column: (value, last row)
-    for number, row in enumerate(sheet.iter_rows()):
-        for column, bottom in continued.get(number, ()):
-            held[column] = row[column], bottom
-        for column, (value, bottom) in held.items():
-            if number <= bottom:
-                row[column] = value
-        yield row
+    rows = list(sheet.iter_rows()) if sheet.height else []
+    for (top, left), (bottom, _) in (rows and sheet.merged_cell_ranges) or ():
+        column = left - sheet.start[1]
+        if 0 <= column < sheet.width:
+            for row in rows[top : bottom + 1]:
+                row[column] = rows[top][column]
+    return rows
 
 
 def _sheet_cell(cell: object) -> object:
@@ -73,7 +69,7 @@ def read_json(path: Path, reading: Reading) -> Frames:
     """An object on each line, or one array of objects."""
     encoding = reading.encoding or detect_encoding(path)
     # A first pass finds the keys that only some records have.
-    held = Counter(chain.from_iterable(_records(path, encoding, quiet=True)))
+    held = Counter(chain.from_iterable(_records(read_blocks(path, encoding))))
     names = list(held)
     if reading.common_keys_only:
         least = _COMMON_KEY_SHARE * max(held.values(), default=0)
@@ -85,13 +81,13 @@ def read_json(path: Path, reading: Reading) -> Frames:
                 len(held) - len(names),
             )
     grids.check_width(len(names))
-    records = _records(path, encoding, quiet=False)
+    records = _records(read_blocks(path, encoding, warn=True))
     while names and (batch := list(islice(records, grids.batch_rows(len(names))))):
         yield pd.DataFrame(batch, columns=names, dtype=object)
 
 
-def _records(path: Path, encoding: str | None, quiet: bool) -> Iterator[dict[str, Any]]:
-    lines = read_lines(path, encoding, quiet, longest=sys.maxsize)  # an array may be one line
+def _records(blocks: Iterator[str]) -> Iterator[dict[str, Any]]:
+    lines = chain.from_iterable(map(StringIO, blocks))
     for number, line in enumerate(lines, 1):
         try:
             if number == 1 and line.lstrip().startswith("["):
@@ -153,11 +149,18 @@ def read_stata(path: Path, reading: Reading) -> Frames:
 
 
 def read_sas(path: Path, reading: Reading) -> Frames:
-    """A SAS data set or transport file."""
-    is_transport = path.suffix.lower() == ".xpt"
-    encoding = reading.encoding or ("latin-1" if is_transport else "infer")
-    frame = pd.read_sas(path, format="xport" if is_transport else "sas7bdat", encoding=encoding)
-    yield frame.replace(16.0**-65, 0.0)  # what pandas makes of a transport file's zero
+    """A SAS data set."""
+    yield pd.read_sas(path, format="sas7bdat", encoding=reading.encoding or "infer")
+
+
+def read_xport(path: Path, reading: Reading) -> Frames:
+    """A SAS transport file."""
+    encoding = reading.encoding or "latin-1"
+    with pd.read_sas(path, format="xport", encoding=encoding, iterator=True) as reader:
+        # pandas takes empty texts in the last rows for the file's padding, and would lose rows.
+        size = len(path.read_bytes().rstrip(b" ")) - reader.record_start
+        reader.nobs = math.ceil(size / reader.record_length)
+        yield reader.read().replace(16.0**-65, 0.0)  # what pandas makes of a zero
 
 
 FORMATS: dict[str, Callable[[Path, Reading], Frames]] = {
@@ -166,7 +169,8 @@ FORMATS: dict[str, Callable[[Path, Reading], Frames]] = {
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], read_json),
     **dict.fromkeys([".parquet", ".pq"], read_parquet),
     **dict.fromkeys([".feather", ".arrow"], read_feather),
-    **dict.fromkeys([".sas7bdat", ".xpt"], read_sas),
+    ".sas7bdat": read_sas,
+    ".xpt": read_xport,
     ".dta": read_stata,
     ".xes": read_xes,
 }

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fl_app.config.settings import Reading
+from fl_app.config.data import Reading
 from fl_app.data.columns import column_key
 from fl_app.data.files import find_files, partition_values, unpacked
 from fl_app.data.formats import read_delimited, read_excel, reader_for

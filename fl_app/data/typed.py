@@ -23,7 +23,6 @@ _TIMESTAMP = (
     r"(?::(?P<second>[0-5][0-9])(?:\.(?P<micro>[0-9]{1,6})[0-9]*)?)?(?P<zone>[ A-Za-z+-].*)?$"
 )
 _MICROSECONDS_A_DAY = values.SECONDS_A_DAY * 10**6
-_GLANCE = 100  # cells that decide whether a shortcut is tried, but not how any cell is read
 _LONGEST_REMEMBERED = 100  # characters
 
 
@@ -80,70 +79,57 @@ def _own_number(cell: Any, contract: Contract) -> float:
 
 
 def _read_strings(texts: pa.Array, contract: Contract, column: str) -> np.ndarray:
-    """Two shortcuts spare `read_texts` the kinds of cells that are nearly all different."""
+    """Plain numbers and timestamps are nearly all different, so Arrow reads them in bulk."""
     texts = pc.utf8_trim_whitespace(texts)
-    cells = np.zeros(len(texts), SIGNED_CELL)
-    if contract.reads("number"):
-        _read_plain_numbers(texts, contract, cells)
-    rest = np.flatnonzero((cells["kind"] == Kind.BLANK) & _mask(texts.is_valid()))
-    if len(rest) == len(texts):
-        cells = _read_others(texts, contract)
-    elif len(rest):
-        cells[rest] = _read_others(texts.take(rest), contract)
+    readers = [_read_plain_numbers] if contract.reads("number") else []
+    readers += [_read_timestamps] if contract.reads("date") else []
+    first, *others = *readers, _read_each_once
+    cells = first(texts, contract)
+    for read in others:
+        rest = np.flatnonzero(cells["kind"] == Kind.BLANK)
+        if len(rest):
+            cells[rest] = read(texts.take(rest), contract)
 
     tags = cells["kind"] * np.uint8(len(Sign)) + cells["sign"]
     for tag, count in enumerate(np.bincount(tags).tolist()):
         kind, sign = divmod(tag, len(Sign))
         if count and sign:
-            first = texts[(tags == tag).argmax()].as_py()
-            current_evidence().add(_SETTINGS[Kind(kind)], Sign(sign), count, first, column)
-    unsigned = np.empty(len(cells), CELL)
-    unsigned["kind"], unsigned["value"] = cells["kind"], cells["value"]
-    return unsigned
+            example = texts[(tags == tag).argmax()].as_py()
+            current_evidence().add(_SETTINGS[Kind(kind)], Sign(sign), count, example, column)
+    return cells[["kind", "value"]].astype(CELL)
 
 
-def _read_plain_numbers(texts: pa.Array, contract: Contract, cells: np.ndarray) -> None:
-    """Fill in the numbers that have only digits and the contract's decimal mark."""
+def _read_plain_numbers(texts: pa.Array, contract: Contract) -> np.ndarray:
+    """The numbers that have only digits and the contract's decimal mark. The rest stay blank."""
     mark = contract.decimal or "."
-    numbers = _plain_numbers(texts, mark)
+    numbers = _floats(texts, mark)
     plain = abs(numbers) < LARGEST_EXACT
     if contract.padded_codes or (contract.known and contract.known.format == 1):  # `02` is a code
-        plain &= ~_mask(pc.match_substring_regex(texts, "^0[0-9]").fill_null(False))
+        plain &= ~np.asarray(pc.match_substring_regex(texts, "^0[0-9]").fill_null(False))
     place = pc.find_substring(texts, mark).fill_null(-1).to_numpy()
     three_decimals = pc.binary_length(texts).fill_null(0).to_numpy() - place == 4
-    sizes = abs(numbers)
-    may_be_thousands = three_decimals & (sizes >= 1) & (sizes < 1000)
+    may_be_thousands = three_decimals & (abs(numbers) >= 1) & (abs(numbers) < 1000)
     signs = np.where(may_be_thousands, np.uint8(Sign.AMBIGUOUS), np.uint8(Sign.AGREES))
-    cells["kind"] = plain * np.uint8(Kind.NUMBER)
-    cells["value"] = np.where(plain, numbers, 0)
+    cells = _filled(np.where(plain, numbers, np.nan), Kind.NUMBER, SIGNED_CELL)
     cells["sign"] = signs * (plain & (place >= 0))
-
-
-def _plain_numbers(texts: pa.Array, mark: str) -> np.ndarray:
-    """(N,) with NaN for all other cells."""
-    if mark == ".":
-        with suppress(pa.ArrowInvalid):  # most columns hold nothing else
-            texts[:_GLANCE].cast(pa.float64())  # a long one would take long to fail
-            return texts.cast(pa.float64()).to_numpy(zero_copy_only=False)
-    plain = pc.match_substring_regex(texts, rf"^-?[0-9]{{1,15}}([{mark}][0-9]{{1,30}})?$")
-    pointed = pc.replace_substring(pc.if_else(plain, texts, None), mark, ".")
-    return pointed.cast(pa.float64()).to_numpy(zero_copy_only=False)
-
-
-def _read_others(texts: pa.Array, contract: Contract) -> np.ndarray:
-    if not (contract.reads("date") and pc.any(pc.match_substring(texts[:_GLANCE], ":")).as_py()):
-        return _read_each_once(texts, contract)
-    cells = np.zeros(len(texts), SIGNED_CELL)
-    _read_timestamps(texts, contract, cells)
-    rest = cells["kind"] == Kind.BLANK
-    cells[rest] = _read_each_once(texts.filter(rest), contract)
     return cells
 
 
-def _read_timestamps(texts: pa.Array, contract: Contract, cells: np.ndarray) -> None:
-    """Fill in the dates with a time: each whole hour is parsed once, and the rest is added."""
+def _floats(texts: pa.Array, mark: str) -> np.ndarray:
+    """(N,) with NaN for all cells but plain numbers."""
+    with suppress(pa.ArrowInvalid):  # most columns hold nothing else
+        if mark == ".":
+            texts[:100].cast(pa.float64())  # a whole column of words would take long to fail
+            return np.asarray(texts.cast(pa.float64()))
+    plain = pc.match_substring_regex(texts, rf"^-?[0-9]{{1,15}}([{mark}][0-9]{{1,30}})?$")
+    pointed = pc.replace_substring(pc.if_else(plain, texts, None), mark, ".")
+    return np.asarray(pointed.cast(pa.float64()))
+
+
+def _read_timestamps(texts: pa.Array, contract: Contract) -> np.ndarray:
+    """The dates with a time: each whole hour is parsed once, and its minutes are added."""
     parts = pc.extract_regex(texts, _TIMESTAMP)
-    places, parts = np.flatnonzero(_mask(parts.is_valid())), parts.drop_null()
+    places, parts = np.flatnonzero(parts.is_valid()), parts.drop_null()
     zero_minutes = pa.scalar(":00", texts.type)
     hours = pc.binary_join_element_wise(parts.field("hour"), parts.field("zone"), zero_minutes)
     found = _read_each_once(hours, contract)
@@ -151,23 +137,21 @@ def _read_timestamps(texts: pa.Array, contract: Contract, cells: np.ndarray) -> 
         pc.utf8_rpad(parts.field(name), width, "0").cast(pa.int64()).to_numpy()
         for name, width in [("minute", 2), ("second", 2), ("micro", 6)]
     )
-    dated = found["kind"] == Kind.DATE
     seconds = np.rint(found["value"] * values.SECONDS_A_DAY).astype(np.int64) + 60 * minute + second
     found["value"] = (seconds * 10**6 + micro) / _MICROSECONDS_A_DAY
+    dated = found["kind"] == Kind.DATE
+    cells = np.zeros(len(texts), SIGNED_CELL)
     cells[places[dated]] = found[dated]
+    return cells
 
 
 def _read_each_once(texts: pa.Array, contract: Contract) -> np.ndarray:
-    encoded = texts.dictionary_encode()
+    encoded = texts.fill_null("").dictionary_encode()
     return read_texts(encoded.dictionary.to_pylist(), contract).take(encoded.indices.to_numpy())
 
 
-def _mask(flags: pa.Array) -> np.ndarray:
-    return flags.to_numpy(zero_copy_only=False)
-
-
-def _filled(numbers: np.ndarray, kind: Kind) -> np.ndarray:
-    cells = np.empty(len(numbers), CELL)
+def _filled(numbers: np.ndarray, kind: Kind, dtype: np.dtype = CELL) -> np.ndarray:
+    cells = np.zeros(len(numbers), dtype)
     known = ~np.isnan(numbers)
     cells["kind"] = known * np.uint8(kind)
     cells["value"] = np.where(known, numbers, 0)

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from babel.numbers import NumberFormatError, parse_decimal
 from dateutil import parser
 from pandas.api import types
 
@@ -27,12 +28,13 @@ BLANK_MARKER = re.compile(
     r"(?i)n/?a|n\.a\.|na[nt]|null|none|missing|<na>|\\n|[?.–—-]+|#n/a|0000-00-00[ 0:]*"
 )
 
-_LOCALES = "en", "de"  # one with a decimal point, one with a decimal comma
+# For the decimal point and the decimal comma. India writes 12,34,567.
+_LOCALES = ("en", "en_IN"), ("de",)
 _CURRENCY = r"(?:R\$|US\$|[$€£¥₹]|EUR|USD|GBP|CHF)"
 _AMOUNT = re.compile(
     rf"""(?x)
     (?P<sign>[-−+(])? \s? (?:{_CURRENCY} \s?)? (?P<late_sign>[-−])?
-    (?P<digits>[.,]?[0-9](?:[0-9.,'’\s]*[0-9])?) (?P<exponent>[eE][-+]?[0-9]+)?
+    (?P<digits>[.,]?[0-9](?:[0-9.,'’\s]*[0-9])?) (?:[eE](?P<exponent>[-+]?[0-9]+))?
     (?:[.,][-–]* | (?P<last_sign>-))?  # 12,- has no cents, and SAP writes -12,50 as 12,50-
     \s? (?:{_CURRENCY} | (?P<percent>%))? (?P<bracket>\))?
     """
@@ -78,7 +80,8 @@ def arrow_texts(column: pd.Series) -> pa.Array:
     cells = pa.array(column.array, pa.large_string())
     if isinstance(cells, pa.ChunkedArray):
         cells = cells.combine_chunks()
-    return without_blanks(cells)
+    blank = pc.or_(pc.utf8_is_space(cells), pc.invert(pc.binary_length(cells).cast("bool")))
+    return pc.if_else(blank, None, cells) if pc.any(blank).as_py() else cells
 
 
 def text_of(cell: Any) -> str | None:
@@ -103,50 +106,35 @@ def as_text(cells: pa.Array) -> pd.api.extensions.ExtensionArray:
     return pd.arrays.ArrowStringArray(cells, dtype=pd.StringDtype("pyarrow", np.nan))
 
 
-def without_blanks(cells: pa.Array) -> pa.Array:
-    """The strings with null for those that are empty or only spaces."""
-    blank = pc.or_(pc.utf8_is_space(cells), pc.invert(pc.binary_length(cells).cast("bool")))
-    return pc.if_else(blank, None, cells) if pc.any(blank).as_py() else cells
-
-
 def parse_number(text: str) -> Readings:
     """The value with a decimal point, and with a decimal comma."""
-    if not text.isascii():
-        text = unicodedata.normalize("NFKC", text)  # full-width digits
-    found = _AMOUNT.fullmatch(text) if len(text) <= _LONGEST else None
+    found = len(text) <= _LONGEST and _AMOUNT.fullmatch(unicodedata.normalize("NFKC", text))
     if not found or (found["sign"] == "(") != bool(found["bracket"]):
         return UNREADABLE
-    from babel.numbers import parse_decimal
-
-    digits = _GAP.sub("", found["digits"])
     negative = found["sign"] not in (None, "+") or found["late_sign"] or found["last_sign"]
+    digits = ("-" if negative else "") + re.sub("[^0-9]", "", found["digits"])
+    exponent = int(found["exponent"] or 0) - (2 if found["percent"] else 0)
+    shape = found["digits"].translate(_ALL_ONES)
     readings = list(UNREADABLE)
-    for place in _fitting_locales(digits.translate(_ALL_ONES)):
-        number = parse_decimal(digits, _locale(place))
-        value = float(f"{number:f}{found['exponent'] or ''}") / (100 if found["percent"] else 1)
-        if math.isfinite(value):
-            readings[place] = -value if negative else value
+    for convention, decimals in _decimals(shape).items():
+        value = float(f"{digits}e{exponent - decimals}")
+        readings[convention] = value if math.isfinite(value) else math.nan
     return readings[0], readings[1]
 
 
 @lru_cache(maxsize=4096)
-def _fitting_locales(shape: str) -> tuple[int, ...]:
-    """Where the thousands are rightly grouped. The check is slow, and depends on the shape only."""
-    from babel.numbers import NumberFormatError, parse_decimal
+def _decimals(shape: str) -> dict[int, int]:
+    """For each convention that a number such as 1,111.11 fits, how many decimals it has in it.
 
-    places = set()
-    for place, locale in [*enumerate(_LOCALES), (0, "en_IN")]:  # India writes 12,34,567
-        with suppress(NumberFormatError):
-            parse_decimal(shape, locale, strict=True)
-            places.add(place)
-    return tuple(places)
-
-
-@lru_cache
-def _locale(place: int) -> Any:
-    from babel import Locale
-
-    return Locale(_LOCALES[place])
+    Babel's check of the thousands is slow, so it sees each shape once and not each number.
+    """
+    decimals = {}
+    for convention, locales in enumerate(_LOCALES):
+        for locale in locales:
+            with suppress(NumberFormatError):
+                number = parse_decimal(_GAP.sub("", shape), locale, strict=True)
+                decimals[convention] = -int(number.as_tuple().exponent)
+    return decimals
 
 
 def parse_hours(text: str) -> float:

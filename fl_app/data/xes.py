@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, iterparse
 
 import pandas as pd
 
-from fl_app.config.settings import Reading
+from fl_app.config.data import Reading
 
 Event = dict[str, str | None]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from fl_app.config.settings import Data
+from fl_app.config.data import Data
 from fl_app.data.columns import column_key, find_column
 from fl_app.data.records import Cells
 from fl_app.data.values import text_of, texts

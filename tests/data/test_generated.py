@@ -8,7 +8,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from fl_app.config.settings import Data
+from fl_app.config.data import Data
 from fl_app.data.generated import PATHS, demo, fedprox_synthetic
 from fl_app.errors import UserError
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from fl_app.config.contract import Contract
-from fl_app.config.settings import Reading
+from fl_app.config.data import Reading
 from fl_app.data import delimited, files, grids
 from fl_app.data.files import file_name, find_files
 from fl_app.data.reading import read_chunks, read_table
@@ -46,7 +46,7 @@ SPELLINGS = {
     "empty rows": CLEAN.replace("\n", "\n\n,,\n  \n"),
     "title": "Claims\n\n" + CLEAN,
     "padded title": "Claims,,\n,,\n" + CLEAN,
-    "export details": "Exported,today\n" + CLEAN,
+    "export details": "# Exported today\n# By hand\n" + CLEAN,
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
     "header spaces": CLEAN.replace("id,text", " id ,text "),
     "trailing separator": CLEAN.replace("\n", ",\n"),
@@ -100,6 +100,7 @@ def test_a_tsv_of_one_column_keeps_its_commas(read):
 
 
 def test_a_json_array_may_be_one_long_line(read, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK", 5)
     monkeypatch.setattr(delimited, "MAX_LINE", 20)
     assert read(FRAME.to_json(orient="records"), "a.json") == ROWS
 
@@ -113,7 +114,7 @@ def test_the_sample_does_not_end_within_a_quoted_cell(read):
 
 
 def test_the_encoding_is_judged_where_the_letters_are(read, monkeypatch):
-    monkeypatch.setattr(delimited, "SAMPLE_BYTES", 50)
+    monkeypatch.setattr(delimited, "BLOCK", 50)
     content = "y,t\n" + "a,b\n" * 50 + "a,café\n"
     assert read(content.encode("cp1252"))[-1] == read(content.encode("utf-16"))[-1] == ["a", "café"]
 
@@ -138,6 +139,7 @@ def test_a_class_may_be_called_like_its_column(read):
         ('y,t\na,"b\nc,d\n', "line 2.*data.quoted", {"quoted": False}, ["a", '"b']),
         ("1.5,2\n3.5,4\n", "data.header=false", {"header": False}, ["1.5", "2"]),
         ("a\tb c d e f g\na\th\n", "data.header=false", {"header": False}, ["a", "b c d e f g"]),
+        ("By,me\na,b,c\nx,2,3\n", "data.header_row", {"header_row": 2}, ["x", "2", "3"]),
         ("a,b\n1,2\n3,4,5\n6,7\n", "row 3 has 3 cells.*data.delim", {"delimiter": "tab"}, ["1,2"]),
     ],
 )
