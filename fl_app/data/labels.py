@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -125,12 +126,20 @@ def class_indices(labels: pd.Categorical, classes: Sequence[str]) -> np.ndarray:
     return np.array([places.get(key, other) for key in found] + [-1])[labels.codes]
 
 
-def stray_classes(counts: np.ndarray) -> np.ndarray:
-    """The places of a few rows' classes beside two that hold all the others, or else none."""
+def stray_labels(parties: Sequence[pd.Categorical]) -> tuple[str, ...]:
+    """Each spelling of a few rows' classes, beside two classes that hold all the other rows."""
+    spellings = sorted({name for labels in parties for name in labels.categories})
+    classes = merge_classes(spellings)
+    if len(classes) <= 2:
+        return ()
+    rows = np.concatenate([class_indices(labels, classes) for labels in parties])
+    counts = np.bincount(rows, minlength=len(classes))
     by_size = np.argsort(-counts, kind="stable")
     strays = counts[by_size[2:]].sum()
-    few = strays <= min(_STRAY_ROWS, _STRAY_SHARE * counts.sum())
-    return by_size[2:] if strays and few and counts[by_size[1]] >= 5 * strays else by_size[:0]
+    if strays > min(_STRAY_ROWS, _STRAY_SHARE * counts.sum(), counts[by_size[1]] / 5):
+        return ()
+    places = class_indices(pd.Categorical(spellings), classes)
+    return tuple(compress(spellings, np.isin(places, by_size[2:])))
 
 
 def rarer_last(classes: tuple[str, ...], counts: np.ndarray) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Scoring a file that may be larger than memory."""
 
 import pickle
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -139,6 +140,10 @@ def _check_lone_header(names: list[str], roles: Data, where: str) -> None:
         )
         if len(names[0].split()) > 2:
             raise UserError(doubt)
+        if re.search("[,;|]", names[0]):
+            raise UserError(
+                f"{where} was read as one column; name its separator with data.delimiter."
+            )
         log.warning("%s", doubt)
 
 

@@ -15,10 +15,9 @@ from fl_app.data.contracts import merged
 from fl_app.data.labels import (
     categories,
     check_classes,
-    class_indices,
     merge_classes,
     shared_spelling,
-    stray_classes,
+    stray_labels,
 )
 from fl_app.errors import UserError
 from fl_app.log import log
@@ -61,14 +60,14 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
     if left_out:
         files = [file.without(left_out) for file in files]
     check_columns({file.name: file.rows.columns for file in files})
+    strays = stray_labels([file.rows.labels for file in files]) if finds_classes else ()
     if compares_parties:
         parties = _labels_of_parties(files, by_client=True)
         # A party that has a stray label and no other does not show how it names the classes.
-        lone = [(label,) for label in _stray_labels(files)]
+        lone = [(label,) for label in strays]
         check_shared_classes({name: own for name, own in parties.items() if own not in lone})
-    # At a site, a class that is rare there may be common elsewhere.
-    if finds_classes and not deployed:
-        files = _without_strays(files, settings.dp.on)
+    if strays and not deployed:  # at a site, a class that is rare there may be common elsewhere
+        files = _without_strays(files, strays, settings.dp.on)
 
     first = files[0]
     rows = first.rows if len(files) == 1 else _join([file.rows for file in files])
@@ -137,34 +136,20 @@ def _in_one_spelling(files: list[SourceFile], by_client: bool) -> list[SourceFil
     return respelled
 
 
-def _stray_labels(files: list[SourceFile]) -> tuple[str, ...]:
-    """The labels of a few rows that would add a third class to two."""
-    classes = merge_classes(name for file in files for name in file.rows.labels.categories)
-    if len(classes) <= 2:
-        return ()
-    labels = [class_indices(file.rows.labels, classes) for file in files]
-    strays = stray_classes(np.bincount(np.concatenate(labels), minlength=len(classes)))
-    return tuple(classes[place] for place in strays)
-
-
-def _without_strays(files: list[SourceFile], private: bool) -> list[SourceFile]:
-    """The files without the rows that have a stray label."""
-    strays = _stray_labels(files)
-    if not strays:
-        return files
+def _without_strays(
+    files: list[SourceFile], strays: tuple[str, ...], private: bool
+) -> list[SourceFile]:
+    """The files without the rows that have one of these labels."""
     names = ", ".join(f'"{label[:40]}"' for label in strays)
     if private:  # whether they are left out would depend on the other rows
         raise UserError(f"Hardly any row has the label {names}; list the classes in data.classes.")
-    classes = merge_classes(name for file in files for name in file.rows.labels.categories)
-    labels = [class_indices(file.rows.labels, classes) for file in files]
-    places = [classes.index(label) for label in strays]
-    kept = [np.flatnonzero(~np.isin(own, places)) for own in labels]
+    kept = [file.take(np.flatnonzero(~file.rows.labels.isin(strays))) for file in files]
     log.warning(
         "The stray label %s is left out (%s of the rows); list it in data.classes to keep it.",
         names,
-        sum(map(len, labels)) - sum(map(len, kept)),
+        sum(len(file.rows) for file in files) - sum(len(file.rows) for file in kept),
     )
-    return [file.take(rows) for file, rows in zip(files, kept, strict=True)]
+    return kept
 
 
 def _clients(files: list[SourceFile]) -> pd.Categorical | None:

@@ -19,6 +19,7 @@ from fl_app.log import log
 from fl_app.randomness import hash_texts
 from fl_app.tasks.checks import misread
 from fl_app.tasks.encoders.cells import Kind, moments, read_cells
+from fl_app.tasks.encoders.column import are_usual
 from fl_app.tasks.fraud import Fraud
 from fl_app.tasks.identifiers import identifiers_among, trends_among, without_columns
 from fl_app.tasks.payments.features import has_history, has_payments
@@ -136,11 +137,12 @@ def _typed_columns(frame: pd.DataFrame, data: Data) -> list[str]:
 
 
 def _with_blanks(data: Data, rows: Rows) -> Data:
-    """A marker such as `n/a` stands for a blank only in a column that training saw blanks in."""
+    """The contracts, saying whether blanks are usual in each column."""
     contracts = []
     for contract in data.contracts:
-        cells = rows.inputs[contract.key] if rows.has_cells(contract.key) else None
-        blanks = cells is None or bool((cells["kind"] == Kind.BLANK).any())
+        blanks = True
+        if len(rows) and rows.has_cells(contract.key):
+            blanks = are_usual(float(np.mean(rows[contract.key]["kind"] == Kind.BLANK)), len(rows))
         contracts.append(contract.but(blanks=blanks))
     return data.but(contracts=tuple(contracts))
 

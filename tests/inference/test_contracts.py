@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import fl_app
 from fl_app.errors import UserError
 from fl_app.inference import files
+from fl_app.tasks.encoders.column import columns_of
 
 DATA = Path(__file__).parents[2] / "data"
 SORT_CODES = ["20-10-15", "30-11-22", "09-01-28", "40-47-84"]
@@ -163,7 +164,7 @@ def test_a_contradiction_beside_ambiguous_cells_stops_in_any_chunk(
 @pytest.mark.parametrize(
     "cell",
     [
-        *({"amount": text} for text in ("abc", "950.10 PLN", "$", "no", "n/a", "#DIV/0!", np.inf)),
+        *({"amount": text} for text in ("abc", "950.10 PLN", "$", "no", "#DIV/0!", np.inf)),
         *({"amount": text} for text in (".", "9:50")),
         *({"day": day} for day in ("32/01/2024", 45322, "2024-02-01 10:00 IST")),
     ],
@@ -187,8 +188,37 @@ def test_a_private_model_takes_a_marker_for_a_blank_only_where_it_counted_blanks
     assert table["problem"].notna().tolist() == [True, False]
 
 
-def test_a_new_category_or_an_empty_cell_is_no_problem(model):
-    assert "problem" not in model.predict(ROW | {"country": "FI", "amount": None, "hour": "x"})
+def test_a_private_model_notices_a_word_among_numbers_that_the_noise_hid(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"amount": rng.lognormal(4, 9, 200).round(9), "fraud": [0, 1] * 100})
+    frame["shop"] = [f"shop {number}" for number in range(200)]
+    settings = "data.label=fraud", "dp=record", "rounds=1", f"output={tmp_path / 'run'}"
+    model = fl_app.load(fl_app.train(*settings, data=frame).folder)
+    assert all(column.hidden for column in columns_of(model.model.spec.agreed).values())
+    table = model.predict([{"amount": cell, "shop": "new"} for cell in (950, "abc", None)])
+    assert table["problem"].notna().tolist() == [False, True, True]
+
+
+def test_a_new_category_is_no_problem(model):
+    assert "problem" not in model.predict(ROW | {"country": "FI", "hour": "x"})
+
+
+@pytest.mark.parametrize("name", ["amount", "day", "country"])
+def test_a_blank_is_not_scored_where_training_had_none(model, predict, name):
+    rows = [ROW, ROW | {name: None}]
+    for table in model.predict(rows), predict(pd.DataFrame(rows)):
+        assert table["p_1"].isna().tolist() == [False, True]
+        assert table["problem"][1].startswith(f"{name}: it is blank")
+    assert "problem" not in model.predict(pd.DataFrame(rows).drop(columns=name), lacks=name)
+
+
+@pytest.mark.parametrize(("blanks", "scored"), [(3, False), (60, True)])
+def test_a_blank_is_scored_only_if_training_had_enough_to_learn_from(tmp_path, blanks, scored):
+    frame = payments()
+    frame.loc[: blanks - 1, "amount"] = None
+    run = fl_app.train("data.label=fraud", "rounds=1", f"output={tmp_path / 'run'}", data=frame)
+    table = fl_app.load(run.folder).predict([ROW | {"amount": cell} for cell in (None, "n/a")])
+    assert table["p_1"].notna().tolist() == [scored, scored]
 
 
 def test_a_kept_column_does_not_take_a_results_name(predict):

@@ -1,5 +1,6 @@
 """What the parties agree on about one column, from the histogram of its cells."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -17,6 +18,7 @@ DATE_PERIODS = np.array([1, 7, 365.2425])  # in days
 # codes such as 999 for "never" rise above it.
 _LEVEL_SHARE = np.array([0.0005, 0.02, np.inf, 0.0005])
 _BANDS, _ROWS_A_BAND = 10, 20
+_USUAL_SHARE, _USUAL_ROWS = 0.02, 50
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Column:
     cuts: tuple[int, ...] = ()  # the bins at which the other cells are cut into bands
     shares: tuple[float, ...] = ()  # of the training rows, in each level and then in each band
     rows: float = 0.0  # that were counted
+    hidden_kind: Kind = Kind.BLANK  # of most cells, if that is all that the noise let through
 
     @property
     def numbers(self) -> int:
@@ -42,14 +45,16 @@ class Column:
 
     @property
     def hidden(self) -> bool:
-        """Whether noise hid the whole column."""
-        return self == HIDDEN
+        """Whether noise hid all the column's values."""
+        return replace(self, hidden_kind=Kind.BLANK) == HIDDEN
 
     @property
     def may_be_blank(self) -> bool:
-        """Whether blanks were counted in it. Format 1 does not say, so there they may have been."""
+        """Whether it had blanks enough to learn from. If nothing says, as in format 1, it may."""
+        if not self.shares:
+            return self.hidden_kind == Kind.BLANK
         blank_bin = self.bins(np.array([(Kind.BLANK, 0.0)], CELL))
-        return not self.shares or self.shares[self.group(blank_bin)[0]] > 0
+        return are_usual(self.shares[self.group(blank_bin)[0]], self.rows)
 
     @property
     def text_levels(self) -> frozenset[int]:
@@ -84,6 +89,11 @@ def columns_of(schema: Schema) -> dict[str, Column]:
         return {column_key(name): Column(**column) for name, column in described}
 
     return schema.cached("columns", parse)
+
+
+def are_usual(share: float, rows: float) -> bool:
+    """Whether blanks in this share of the training rows show a model what a blank means."""
+    return share >= _USUAL_SHARE or share * rows >= _USUAL_ROWS
 
 
 def common_levels(

@@ -2,7 +2,8 @@
 
 The first round counts each column in coarse buckets: signed powers of two, or a hash's leading
 bits. The second cuts the occupied buckets into fine bins. Counts need no known bounds and can
-take noise, which moments cannot.
+take noise, which moments cannot. Where noise hides all buckets, the second round counts just the
+kinds of cells, so that a word among numbers can be noticed in prediction.
 """
 
 from collections.abc import Iterator
@@ -49,7 +50,8 @@ class TableTask(Task):
     def sizes(self, schema: Schema, step: int) -> list[int]:
         if step == 0:
             return [_BUCKETS] * len(schema.columns)
-        return [len(c["buckets"]) << c["bits"] for c in schema.encoder.get("coarse", ())]
+        coarse = schema.encoder.get("coarse", ())
+        return [len(column["buckets"]) << column["bits"] or len(Kind) for column in coarse]
 
     def cells(self, rows: Rows, schema: Schema, step: int) -> Iterator[np.ndarray]:
         for number, origin in enumerate(self._origins(schema, step)):
@@ -59,6 +61,9 @@ class TableTask(Task):
                 yield code >> FINE_BITS
                 continue
             coarse = schema.encoder["coarse"][number]
+            if not coarse["buckets"]:
+                yield cells["kind"].astype(np.int64)
+                continue
             bucket, bits = places(coarse["buckets"], code >> FINE_BITS), coarse["bits"]
             within = (code >> (FINE_BITS - bits)) & ((1 << bits) - 1)
             yield np.where(bucket < 0, -1, bucket << bits | within)
@@ -138,7 +143,7 @@ class TableTask(Task):
         self, coarse: dict[str, Any], fine: np.ndarray, min_count: float, most: int
     ) -> Column:
         if not coarse["buckets"]:
-            return HIDDEN
+            return replace(HIDDEN, hidden_kind=Kind(int(fine.argmax())))
         bins, mass, shift = fine_bins(coarse, fine)
         kinds, rows = bins >> (32 - shift), float(mass.sum())
         number, date = (
