@@ -1,5 +1,6 @@
 """From what the user types to `Settings`."""
 
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,7 @@ def compose(
     In a `sweep`, settings that do nothing at this point are expected and pass in silence.
     """
     for_hydra, literals = separate(overrides)
+    for_hydra = [_as_choice(override) for override in for_hydra]
     typed = by_key(for_hydra)
     for key in PATHS:
         if literals.get(key):
@@ -123,6 +125,11 @@ def _absolute(key: str, text: str, base: Path | None) -> str:
     return str(path)
 
 
+def _as_choice(override: str) -> str:
+    """`strategy.name=fedadam` means `strategy=fedadam`, which brings that strategy's defaults."""
+    return re.sub(r"^(model|strategy|partition|dp)\.name=", r"\1=", override)
+
+
 def _with_implied_task(
     overrides: list[str], literals: dict[str, Any], earlier: Values | None
 ) -> list[str]:
@@ -142,7 +149,7 @@ def _with_implied_task(
 def _with_implied_dp(overrides: list[str]) -> list[str]:
     """A deployment protects each record unless the user chooses otherwise."""
     typed = by_key(overrides)
-    if typed.get("runtime") != "deployment" or "dp" in typed or "dp.name" in typed:
+    if typed.get("runtime") != "deployment" or "dp" in typed:
         return overrides
     return ["dp=record", *overrides]
 
@@ -190,7 +197,7 @@ def _settle_journey(values: Values, typed: dict[str, str]) -> None:
     task = values["task"]
     if (values["data"]["label"] or task.get("outcome")) and "task.predict" not in typed:
         task["predict"] = "outcome"
-    if task.get("inputs") == "sequence" and is_built_in(values["model"]["_target_"]):
+    if task.get("inputs") == "sequence" and is_built_in(str(values["model"]["_target_"])):
         raise UserError("task.inputs=sequence is for a model of your own, named in model._target_.")
 
 

@@ -1,5 +1,6 @@
 """Which file of conf/model/ a run uses, and which settings that model has no use for."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -31,8 +32,6 @@ class ModelChoice:
         A setting that only a network uses turns the task's default into its network.
         """
         given = by_key(overrides)
-        if "model.name" in given:
-            raise UserError(f"Write model={given['model.name']}, without .name.")
         files = read_group("model", config_dir)
         options, defaults = _options_and_default_models(overrides, config_dir)
         network = defaults.get("network")
@@ -42,12 +41,14 @@ class ModelChoice:
             stored = earlier["model"]["name"]
             return cls(stored if stored in files else network, by_default=False, files=files)
 
-        dp = given.get("dp.name") or options.get("dp", "none")
+        dp = options.get("dp", "none")
         default = defaults.get("plain" if dp == "none" else f"dp_{dp}", network)
         keys = {name: _model_keys(file) for name, file in files.items()}
         network_keys = keys.get(network or "", set()) - keys.get(default or "", set())
         selecting = [*_SELECT_THE_NETWORK, *network_keys]
-        if any(is_within(key, selecting) for key in given) or "cuda" in given.get("device", ""):
+        in_braces = re.findall(r"(\w+) *:", given.get("model", ""))  # as in `model={hidden:8}`
+        typed = [*given, *(f"model.{key}" for key in in_braces)]
+        if any(is_within(key, selecting) for key in typed) or "cuda" in given.get("device", ""):
             return cls(network, by_default=False, files=files)
         return cls(default, by_default=True, files=files)
 

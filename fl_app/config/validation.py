@@ -42,6 +42,8 @@ def _describe(problem: Mapping[str, Any], prefix: str) -> str:
     if not problem["loc"]:  # a rule about several settings
         return message
     key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "missing":
+        return f"{prefix}{key} is missing"
     given = problem["input"]
     if isinstance(given, tuple):
         given = ",".join(map(str, given))

@@ -51,3 +51,19 @@ def test_a_setting_that_trees_ignore_selects_the_network_or_is_pointed_out(given
     assert not caplog.text
     compose([given, "model=trees"])
     assert f"model=trees does not use {given.partition('=')[0]}." in caplog.text
+
+
+@pytest.mark.parametrize("choice", ["strategy=fedadam", "dp=record", "model=linear"])
+def test_naming_an_option_brings_its_defaults(choice):
+    by_name = compose([choice.replace("=", ".name=")])
+    assert by_name.but(overrides=()) == compose([choice]).but(overrides=())
+
+
+def test_a_network_s_key_in_braces_selects_the_network():
+    assert compose(["model={hidden:8}"]).model.hidden == 8
+    assert compose(["model={max_depth:3}"]).model.name == "trees"
+
+
+def test_a_deleted_setting_is_called_missing():
+    with pytest.raises(UserError, match=r"^patience is missing"):
+        compose(["~patience"])

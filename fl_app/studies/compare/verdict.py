@@ -101,7 +101,7 @@ def _overall(result: Result) -> Iterator[str]:
     sentence = f"Against training alone, federating changes {name} by {difference(everyone)} there"
     if own["mean"] is not None:
         sentence += f", and by {difference(own)} on a client's own rows"
-    if len(result["seeds"]) > 1:
+    if everyone["low"] is not None:
         sentence += "; brackets hold 95% intervals"
     yield f"{sentence}."
 
