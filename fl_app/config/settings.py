@@ -10,7 +10,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from fl_app.config.data import Data
-from fl_app.config.data import Reading as Reading
 from fl_app.config.frozen import Count, Decay, Fraction, Frozen, Positive, Share, Whole
 from fl_app.errors import UserError
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fl_app.config.compose import compose
-from fl_app.config.settings import Data, Reading
+from fl_app.config.data import Data, Reading
 from fl_app.data import delimited, events, sources
 from fl_app.data.files import find_files
 from fl_app.data.reading import read_chunks, read_table
