@@ -114,6 +114,15 @@ class Scores:
         true = np.append(0, positives[used].cumsum())
         return self.edges[cuts], false, true
 
+    def calibration(self) -> np.ndarray:
+        """(3, 10) by tenth of the chance: the rows, their summed chances, the positives."""
+        negatives, positives = self.histograms
+        rows = negatives + positives
+        chances = chance((self.edges[:-1] + self.edges[1:]) / 2)
+        tenths = np.minimum(chances * 10, 9).astype(int)
+        summed = rows, rows * chances, positives
+        return np.stack([np.bincount(tenths, weights, 10) for weights in summed])
+
     def choose_margin(self, goal: Threshold) -> float:
         """The decision threshold that meets an alert budget or else maximises macro-F1."""
         if self.classes != 2 or not self.rows:

@@ -16,8 +16,8 @@ from fl_app.reports.charts import (
 )
 from fl_app.reports.method import method
 from fl_app.reports.page import Block, Chart, Page, Section, Table, chart, command
-from fl_app.server.summary import LABELS, LOWER_IS_BETTER
-from fl_app.studies.compare.entries import ALL, ARMS, OWN, Result
+from fl_app.server.summary import LABELS, LOWER_IS_BETTER, Result
+from fl_app.studies.compare.entries import ALL, ARMS, OWN
 from fl_app.studies.intervals import advantage
 from fl_app.studies.wording import MEANINGS, budget, counted, difference, heading, number, spread
 

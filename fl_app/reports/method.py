@@ -1,8 +1,8 @@
 """The part of a comparison's report that says how it was measured."""
 
 from fl_app.reports.page import Block, Table
-from fl_app.server.summary import LABELS
-from fl_app.studies.compare.entries import ARMS, Result
+from fl_app.server.summary import LABELS, Result
+from fl_app.studies.compare.entries import ARMS
 from fl_app.studies.intervals import NEGLIGIBLE
 from fl_app.studies.wording import counted, number
 

@@ -28,7 +28,6 @@ from fl_app.tasks.events.inputs import CLOCK
 from fl_app.tasks.population import Population, load_population
 
 _PACKAGES = ("fl-app", "flwr", "torch", "numpy", "pandas")
-_CALIBRATION_BINS = 10
 _LOGITS_AT_ONCE = 2**21
 
 
@@ -150,13 +149,7 @@ def _columns(spec: ModelSpec) -> dict[str, str]:
 
 def _calibration(test: Scores) -> list[dict[str, float]]:
     """For each tenth of the scale of chances: its rows, their mean chance and their share."""
-    negatives, positives = test.histograms
-    chances = chance((test.edges[:-1] + test.edges[1:]) / 2)
-    bins = np.minimum(chances * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
-    rows, expected, observed = (
-        np.bincount(bins, weights)
-        for weights in (negatives + positives, (negatives + positives) * chances, positives)
-    )
+    rows, expected, observed = test.calibration()
     return [
         {
             "rows": rows[at],

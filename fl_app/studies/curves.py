@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from fl_app.protocol.metrics import Scores
 
 GRID = np.linspace(0, 1, 201)
-_CALIBRATION_BINS = 10
 
 
 def curves_of(scores: Scores) -> dict[str, list[Any]] | None:
@@ -24,7 +22,7 @@ def curves_of(scores: Scores) -> dict[str, list[Any]] | None:
     return {
         "roc": np.interp(GRID, false / false[-1], recall).tolist(),
         "precision": precision[np.searchsorted(recall[1:], GRID)].tolist(),
-        "calibration": _calibration(scores),
+        "calibration": scores.calibration().tolist(),
     }
 
 
@@ -32,14 +30,3 @@ def average(curves: Sequence[dict[str, list[Any]]]) -> dict[str, list[Any]]:
     """The mean of several models' curves."""
     means = {name: np.mean([curve[name] for curve in curves], axis=0) for name in curves[0]}
     return {name: mean.round(5).tolist() for name, mean in means.items()}
-
-
-def _calibration(scores: Scores) -> list[list[float]]:
-    """(3, bins): the rows, the sum of their predicted probabilities, and the positives."""
-    negatives, positives = scores.histograms
-    used = np.flatnonzero(negatives + positives)
-    rows = (negatives + positives)[used]
-    predicted = expit((scores.edges[used] + scores.edges[used + 1]) / 2)
-    bins = np.minimum(predicted * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
-    summed = rows, rows * predicted, positives[used]
-    return [np.bincount(bins, weights, _CALIBRATION_BINS).tolist() for weights in summed]

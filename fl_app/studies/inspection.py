@@ -48,16 +48,22 @@ def names_its_roles(settings: Settings) -> bool:
 
 def overview(settings: Settings, population: Population) -> Listing:
     """The data, its rows, their split and the clients."""
-    dataset, used = population.dataset, len(population.rows)
+    read = population.dataset.read
+    used = len(population.rows)
     split = ", ".join(f"{len(population.span(part)):,} {part.name.lower()}" for part in Split)
     clients = f"{population.clients:,}"
     if population.artificial:
         clients += f", cut from one party's data ({settings.partition.name or 'iid'})"
     elif population.cases_are_clients:
         clients += ", one for each case"
-    rows = f"{dataset.read:,}" + (f" read, {used:,} used" if used < dataset.read else "")
-    lines = {"data": sources.describe(settings), "task": settings.task.name, "rows": rows}
-    return Listing([*(lines | {"split": split, "clients": clients}).items()])
+    facts = {
+        "data": sources.describe(settings),
+        "task": settings.task.name,
+        "rows": f"{read:,} read, {used:,} used" if used < read else f"{read:,}",
+        "split": split,
+        "clients": clients,
+    }
+    return Listing(list(facts.items()))
 
 
 def columns(settings: Settings, roles: Data | None) -> Listing:
@@ -87,9 +93,9 @@ def suggestions(settings: Settings) -> list[str]:
         return []
     _, frame, data = next(sources.tables(settings, _SAMPLE))
     roles = [f"data.{role}={name}" for role, name in suggested_roles(frame, data).items()]
-    return (
-        [f"These look like payments; for their history, add {shlex.join(roles)}"] if roles else []
-    )
+    if not roles:
+        return []
+    return [f"These look like payments; for their history, add {shlex.join(roles)}"]
 
 
 def classes(population: Population) -> Listing:
@@ -107,13 +113,13 @@ def classes(population: Population) -> Listing:
 
 def clients(population: Population) -> Listing:
     """Each client's size and label mix, or only the range of sizes if there are many."""
-    sizes, names = np.diff(population.bounds).sum(axis=0), population.dataset.classes
+    sizes = np.diff(population.bounds).sum(axis=0)
+    names = population.dataset.classes
     if population.cases_are_clients or population.clients > _LISTED * 4:
         quantiles = np.quantile(sizes, [0, 0.5, 1], method="nearest")
-        return Listing(
-            [[f"{size:,}" for size in quantiles]], ["smallest client", "median", "largest"]
-        )
-    rows = list[Sequence[str]]()
+        cells = [f"{size:,}" for size in quantiles]
+        return Listing([cells], ["smallest client", "median", "largest"])
+    rows: list[Sequence[str]] = []
     for client, size in enumerate(sizes):
         counts = np.array(describe(population, client, names)["labels"])
         common = [place for place in np.argsort(-counts, kind="stable")[:5] if counts[place]]

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from fl_app.studies.compare.entries import ARMS, MAX_ALONE, OWN, Result, client_name
+from fl_app.server.summary import Result
+from fl_app.studies.compare.entries import ARMS, MAX_ALONE, OWN, client_name
 from fl_app.studies.wording import counted, listed
 
 

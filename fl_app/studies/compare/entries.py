@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-Result = dict[str, Any]  # the content of result.json, or a part of it
+from fl_app.server.summary import Result
 
 MAX_ALONE = 20  # clients that train alone; of more, a sample does
 ALL, OWN = "all", "own"  # whose test rows a metric is of

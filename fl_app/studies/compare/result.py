@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from fl_app.data import sources
+from fl_app.server.summary import Result
 from fl_app.server.trivial import telling_metric
-from fl_app.studies.compare.entries import ALL, ARMS, OWN, Entry, Result
+from fl_app.studies.compare.entries import ALL, ARMS, OWN, Entry
 from fl_app.studies.compare.setup import Setup
 from fl_app.studies.compare.statistics import Statistics, gap_closed
 from fl_app.studies.compare.verdict import verdict

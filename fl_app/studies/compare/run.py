@@ -10,7 +10,8 @@ import pandas as pd
 from fl_app.folder import write_atomically, write_config, write_json
 from fl_app.log import log_progress
 from fl_app.server import tracking
-from fl_app.studies.compare.entries import ARMS, Entry, Result
+from fl_app.server.summary import Result
+from fl_app.studies.compare.entries import ARMS, Entry
 from fl_app.studies.compare.result import summarise
 from fl_app.studies.compare.setup import Setup
 from fl_app.studies.compare.workers import side_by_side

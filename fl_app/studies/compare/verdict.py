@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from fl_app.server.summary import LABELS
+from fl_app.server.summary import LABELS, Result
 from fl_app.studies.compare.caveats import caveats
-from fl_app.studies.compare.entries import ALL, OWN, Result, client_name
+from fl_app.studies.compare.entries import ALL, OWN, client_name
 from fl_app.studies.intervals import advantage, direction
 from fl_app.studies.wording import budget, difference, heading, listed, number
 
