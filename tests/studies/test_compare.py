@@ -11,10 +11,11 @@ from sklearn import metrics as sklearn_metrics
 
 import fl_app
 from fl_app.__main__ import main
+from fl_app.config.alone import CAP
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.learners.network.trainer import Trainer
-from fl_app.server.alone import CAP, own_schema, train_alone
+from fl_app.server.alone import own_schema, train_alone
 from fl_app.studies.compare import arms
 from fl_app.studies.compare.run import train_arms
 from fl_app.studies.compare.setup import Setup
