@@ -15,7 +15,7 @@ from fl_app.node.release import release
 from fl_app.node.site import approvals, ledger, limits, probes, records
 from fl_app.node.site.identity import signing_key
 from fl_app.node.site.policy import Site
-from fl_app.node.site.roles import check_classes_kept
+from fl_app.node.site.roles import check_cases_protected, check_classes_kept
 from fl_app.privacy import masking, signing
 from fl_app.protocol import wire
 from fl_app.protocol.messages import (
@@ -153,6 +153,8 @@ def _site_shard(plan: Plan, site: Site, ask: Ask) -> Shard:
     if settings.dp.on:
         probes.count_reading(site.folder, settings)
     population = load_population(settings, site.name, plan.agreed.classes if plan.agreed else ())
+    if settings.dp.on:
+        check_cases_protected(population, site.data, site.task)
     if ask == Ask.HELLO:
         check_classes_kept(population, settings.data)
     guessed_text = population.dataset.roles.text

@@ -40,8 +40,10 @@ def refuse_mismatch(shard: Shard) -> None:
         return
     for name, agreed in _columns(shard):
         owns = [_train_cells(shard, name, client) for client in range(population.clients)]
-        compare = _difference_by_votes if dp.on else difference
-        differences = [compare(cells, agreed) for cells in owns]
+        if dp.on:
+            differences = [_difference_by_votes(cells, agreed, _rows(shard)) for cells in owns]
+        else:
+            differences = [difference(cells, agreed) for cells in owns]
         found = [client for client, how in enumerate(differences) if how]
         if not found:
             continue
@@ -67,7 +69,10 @@ def _refuse_with_noise(shard: Shard) -> None:
     deviation = multiplier / math.sqrt(_CHECK_SHARE)
     threshold = _CLEAR_OF_NOISE * deviation
     columns = list(_columns(shard))
-    polls = [votes(_one_cell_a_unit(shard, name), agreed, threshold) for name, agreed in columns]
+    polls = [
+        votes(_one_cell_a_unit(shard, name), agreed, _rows(shard), threshold)
+        for name, agreed in columns
+    ]
     leads = np.array([poll.lead for poll in polls])
     if not columns or leads.max() + gaussian(1, deviation)[0] <= threshold:
         return
@@ -91,6 +96,11 @@ def _columns(shard: Shard) -> Iterator[tuple[str, dict[str, Any]]]:
             yield name, agreed
 
 
+def _rows(shard: Shard) -> float:
+    """The federation's rows, as far as its fullest histogram shows them."""
+    return max(sum(agreed["counts"]) for agreed in shard.plan.schema.encoder["coarse"])
+
+
 def _train_cells(shard: Shard, name: str, client: int) -> np.ndarray:
     population = shard.population
     rows = population.span(Split.TRAIN, range(client, client + 1))
@@ -106,9 +116,9 @@ def _one_cell_a_unit(shard: Shard, name: str) -> np.ndarray:
     return cells[filled][firsts]
 
 
-def _difference_by_votes(cells: np.ndarray, agreed: dict[str, Any]) -> str | None:
+def _difference_by_votes(cells: np.ndarray, agreed: dict[str, Any], rows: float) -> str | None:
     """Noised counts have a scale of their own, so a client cannot take its own out of them."""
-    poll = votes(cells, agreed, ENOUGH)
+    poll = votes(cells, agreed, rows, ENOUGH)
     return poll.difference if poll.lead > ENOUGH else None
 
 

@@ -72,6 +72,16 @@ def test_richer_customers_and_a_code_of_the_site_s_own_are_no_mismatch(train, ba
         assert train().heard[-1].ask == Ask.DELIVER
 
 
+def test_values_that_the_noise_hides_are_no_mismatch(train, banks, tmp_path):
+    rng = np.random.default_rng(0)
+    for bank in banks:
+        vouchers = np.where(rng.random(2000) < 0.2, "0", [f"V{n}" for n in range(2000)])
+        rows = {"voucher": vouchers, "web": rng.integers(2, size=2000), "fraud": [0, 1] * 1000}
+        bank["data.path"] = str(tmp_path / f"{bank['name']}.csv")
+        pd.DataFrame(rows).to_csv(bank["data.path"], index=False)
+    assert "voucher" in train("data.columns=voucher,web").heard[-1].plan.schema.columns
+
+
 def test_one_cell_moves_a_lead_by_at_most_one():
     rng = np.random.default_rng(0)
     others = np.array([(Kind.NUMBER, value) for value in rng.lognormal(3, 1, 500)], CELL)
@@ -82,7 +92,9 @@ def test_one_cell_moves_a_lead_by_at_most_one():
         cells = np.zeros(rng.integers(1, 200), CELL)
         cells["kind"] = rng.choice(len(Kind), len(cells), p=rng.dirichlet([0.3] * len(Kind)))
         cells["value"] = rng.lognormal(rng.uniform(-3, 9), 2, len(cells)).round()
-        moves.append(abs(votes(cells, agreed, 50).lead - votes(cells[1:], agreed, 50).lead))
+        moves.append(
+            abs(votes(cells, agreed, 500, 50).lead - votes(cells[1:], agreed, 500, 50).lead)
+        )
     assert max(moves) == pytest.approx(1)
 
 
@@ -93,8 +105,8 @@ def test_the_check_and_the_counts_together_cost_what_is_charged(train, banks, mo
     shard = Shard("alder", heard.plan, population, range(1))
 
     # The chance of a refusal at a known lead gives the deviation of the check's noise.
-    def one_deviation_short(cells, agreed, threshold):
-        return votes(cells, agreed, threshold)._replace(lead=0.75 * threshold)
+    def one_deviation_short(cells, agreed, rows, threshold):
+        return votes(cells, agreed, rows, threshold)._replace(lead=0.75 * threshold)
 
     with monkeypatch.context() as patched:
         patched.setattr(mismatch, "votes", one_deviation_short)
@@ -150,3 +162,33 @@ def test_the_run_cannot_choose_what_a_case_is(federate, recorder, banks, samples
     sites = [{"name": bank["name"], "folder": bank["folder"], **log} for bank in banks]
     with pytest.raises(UserError, match=r"only its own config may name data\.case"):
         federate("task=journey", *RUN[1:], "data.case=step", grid=recorder(3, sites))
+
+
+@pytest.mark.parametrize(
+    ("roles", "task", "unit"),
+    [
+        ({}, ["task=fraud"], "each case"),
+        ({"data.entity": "who", "data.time": "day"}, ["task=spam", "data.text=what"], "each data"),
+    ],
+)
+def test_the_run_cannot_protect_less_by_choosing_another_task(
+    federate, recorder, banks, tmp_path, roles, task, unit
+):
+    who = "who" if roles else "case:concept:name"
+    rows = {who: np.arange(200) // 4, "what": ["a b", "c"] * 100, "fraud": [0, 1] * 100}
+    pd.DataFrame(rows).assign(day="2024-01-01").to_csv(tmp_path / "log.csv", index=False)
+    sites = [bank | roles | {"data.path": str(tmp_path / "log.csv")} for bank in banks]
+    with pytest.raises(UserError, match=f"alder refuses: under dp it protects {unit}"):
+        federate(*task, *RUN[1:3], grid=recorder(3, sites))
+
+
+def test_approving_a_private_run_unpins_no_site(federate, recorder, train, banks, tmp_path):
+    fourth = banks[0] | {"name": "elm", "folder": str(tmp_path / "elm")}
+    federate(*RUN, "num_nodes=4", grid=recorder(4, [*banks, fourth]))
+    banks[0]["approve-runs"] = True
+    with pytest.raises(UserError, match="it approves each run"):
+        train("deadline=0.01")
+    approve(banks[0])
+    del banks[0]["approve-runs"]
+    with pytest.raises(UserError, match=r"alder waits[^.]*a site has left the roster"):
+        federate(*RUN[:-1], "dp=none", "deadline=0.01", grid=recorder(3, banks))

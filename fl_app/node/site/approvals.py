@@ -78,7 +78,11 @@ def approve(folder: Path, id: str) -> None:
         waiting = pending(folder)
         if not waiting or waiting.id != id.upper():
             raise UserError(f"No run with id={id} waits; look again without id=.")
-        write_stored(folder / _TRUST, _Trust(peers=waiting.manifest.peers, approved=waiting.id))
+        peers, pinned = waiting.manifest.peers, _trust(folder).peers or {}
+        private = waiting.manifest.settings["dp"]["name"] != "none"
+        if private and peers.items() <= pinned.items():
+            peers = pinned  # sites may stay away from a private run, which does not unpin them
+        write_stored(folder / _TRUST, _Trust(peers=peers, approved=waiting.id))
         probes.forget(folder)
 
 

@@ -7,11 +7,14 @@ from fl_app.config.durations import seconds
 from fl_app.config.settings import Settings
 from fl_app.config.validation import validate
 from fl_app.data.columns import column_key
+from fl_app.data.events import STANDARD_NAMES
 from fl_app.data.labels import class_indices, merge_classes
 from fl_app.errors import UserError
 from fl_app.learners.learner import learner_class
 from fl_app.protocol.messages import Refusal
+from fl_app.tasks.fraud import Fraud
 from fl_app.tasks.population import Population
+from fl_app.tasks.task import build
 
 _CLASS_ROWS, _CLASS_SHARE = 5, 0.005
 
@@ -41,6 +44,8 @@ def check_roles(settings: Settings, consent: str | None) -> None:
             learner_class(settings).check(settings)
     except UserError as error:
         raise Refusal(str(error)) from None
+    if settings.dp.on and settings.data.entity and not isinstance(build(settings.task), Fraud):
+        raise Refusal("under dp it protects each data.entity, which this task would not")
     if not settings.share_risk:
         return
     if settings.secure_sum is False:
@@ -50,6 +55,14 @@ def check_roles(settings: Settings, consent: str | None) -> None:
         raise Refusal("share_risk needs data.counterparty")
     if column_key(consent or "") != column_key(counterparty):
         raise Refusal(f'it shares no risk unless its config has share-risk = "{counterparty}"')
+
+
+def check_cases_protected(population: Population, own: Data, own_task: str | None) -> None:
+    """Under DP, refuse a task that would protect only single events of the site's log."""
+    standard = set(map(column_key, STANDARD_NAMES["case"]))
+    is_log = own.case or standard.intersection(map(column_key, population.dataset.columns))
+    if is_log and not (population.task.has_cases or own_task):
+        raise Refusal("under dp it protects each case, unless its own config names another task")
 
 
 def check_classes_kept(population: Population, data: Data) -> None:

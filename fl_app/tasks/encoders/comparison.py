@@ -47,14 +47,16 @@ def difference(cells: np.ndarray, agreed: dict[str, Any]) -> str | None:
     return _other_unit("larger" if gap > 0 else "smaller")
 
 
-def votes(cells: np.ndarray, agreed: dict[str, Any], threshold: float) -> Poll:
+def votes(cells: np.ndarray, agreed: dict[str, Any], rows: float, threshold: float) -> Poll:
     """Let each of the (N,) cells vote on a noised histogram, which has counted them too.
 
+    Noise hides scattered values, so the histogram may show only a part of the federation's `rows`.
     A few different numbers cannot lead by `threshold`, however often they occur.
     """
     everyone = _counts(agreed)
     usual = _usual_kind(everyone, 0.5)
-    if usual is None:
+    least = max(ENOUGH, (rows - everyone.sum()) / 2)  # or the hidden cells could outvote it
+    if usual is None or everyone.reshape(len(Kind), -1)[usual].sum() < least:
         return Poll(-np.inf, None)
     by_kind = np.bincount(cells["kind"], minlength=len(Kind))
     # It takes two votes in three, since a column may be a mix of kinds everywhere.
@@ -64,7 +66,7 @@ def votes(cells: np.ndarray, agreed: dict[str, Any], threshold: float) -> Poll:
         if kind != usual
     ]
     powers, counts = _by_magnitude(everyone)
-    if usual != Kind.NUMBER or counts.sum() < ENOUGH:
+    if usual != Kind.NUMBER or counts.sum() < least:
         return max(polls)
 
     sizes = abs(cells["value"][cells["kind"] == Kind.NUMBER])
