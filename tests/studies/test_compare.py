@@ -55,7 +55,7 @@ def watched():
     """One seed: the rows of each call that trained a network, and every model that was tested."""
     trained, tested, positions = [], [], {}
     train, encode, federate = Trainer.train, Population.examples, arms.federate
-    enter, enter_model, models = Trial.enter, Trial.enter_model, []
+    enter, enter_fit, models = Trial.enter, arms._enter, []
 
     def watch_encode(self, *arguments):
         examples = encode(self, *arguments)
@@ -73,9 +73,9 @@ def watched():
         models.append(federated[0].model)
         return federated
 
-    def watch_model(self, arm, model, client, **more):
-        models.append(model)
-        return enter_model(self, arm, model, client, **more)
+    def watch_fit(trial, arm, client, fit):
+        models.append(fit.model)
+        return enter_fit(trial, arm, client, fit)
 
     def watch_enter(self, *arguments, **more):
         entry = enter(self, *arguments, **more)
@@ -93,7 +93,7 @@ def watched():
         patch.setattr(Trainer, "train", watch_train)
         patch.setattr(Population, "examples", watch_encode)
         patch.setattr(arms, "federate", watch_federate)
-        patch.setattr(Trial, "enter_model", watch_model)
+        patch.setattr(arms, "_enter", watch_fit)
         patch.setattr(Trial, "enter", watch_enter)
         train_arms(Setup.of([*SMALL, "seeds=1", "seed=7", "threshold.alert_rate=0.1"]))
     return SimpleNamespace(trained=set(trained), tested=tested)
