@@ -6,9 +6,11 @@ value straight away, and the next round's gradients already reflect it.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
-from typing import Self
+from itertools import accumulate
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -21,6 +23,7 @@ from fl_app.tasks.encoders.bins import BINS
 
 # No child moves further in one round. Newton's step is far too long where the hessian is tiny.
 _LONGEST_STEP = 2.0
+_BATCH_NUMBERS = 2**13  # a larger batch would not stay in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +61,30 @@ class OpenNodes:
         """These nodes and then the others."""
         pairs = zip(self.arrays().values(), other.arrays().values(), strict=True)
         return type(self)(*map(np.concatenate, pairs))
+
+
+class _Batch(NamedTuple):
+    """The histograms of m pairs of an open node and a feature, padded to one width."""
+
+    node: np.ndarray  # (m,): its place among the open nodes
+    feature: np.ndarray  # (m,)
+    merged: np.ndarray  # (m, BINS): see `Block`
+    sums: np.ndarray  # (2, outputs, m, width)
+
+    @classmethod
+    def of(cls, histograms: list[tuple[Block, np.ndarray]]) -> Self:
+        blocks, parts = zip(*histograms, strict=True)
+        counts = [len(block.nodes) for block in blocks]
+        sums = np.zeros((*parts[0].shape[:2], sum(counts), max(block.width for block in blocks)))
+        for part, stop in zip(parts, accumulate(counts), strict=True):
+            _, _, count, width = part.shape
+            sums[:, :, stop - count : stop, :width] = part
+        return cls(
+            node=np.concatenate([block.nodes for block in blocks]),
+            feature=np.repeat([block.feature for block in blocks], counts),
+            merged=np.repeat([block.merged for block in blocks], counts, axis=0),
+            sums=sums,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,26 +133,42 @@ class Grower:
     ) -> tuple[np.ndarray, Splits]:
         """Each node's best feature, and its split over the feature's own bins."""
         count, outputs = values.shape
-        feature = np.zeros(count, np.int64)
-        best = Splits(
-            np.full(count, -np.inf), np.zeros((count, BINS), bool), np.zeros((2, outputs, count, 2))
-        )
         step_bounds = (nodes.bounds - values[:, :1]) / self.rate
-        for block, sums in histograms:
-            objective = Objective(self.settings)
-            if self.directions.any():
-                objective = Objective(self.settings, *step_bounds[block.nodes].T[:, :, None])
-            if self.ordered[block.feature]:
-                found = split_ordered(sums, objective, self.directions[block.feature])
-            else:
-                found = split_categories(sums, objective)
-            wins = np.flatnonzero(found.gain > best.gain[block.nodes])
-            places = block.nodes[wins]
-            feature[places] = block.feature
-            best.gain[places] = found.gain[wins]
-            best.goes_right[places] = found.goes_right[wins][:, block.merged]
-            best.sums[:, :, places] = found.sums[:, :, wins]
-        return feature, best
+        batches = self._batches(histograms)
+        found = [self._splits(batch, step_bounds) for batch in batches]
+        gains = np.full((count, len(self.ordered)), -np.inf)
+        for batch, splits in zip(batches, found, strict=True):
+            gains[batch.node, batch.feature] = np.fmax(splits.gain, -np.inf)  # without NaN
+
+        feature = gains.argmax(axis=1)
+        goes_right, sums = np.zeros((count, BINS), bool), np.zeros((2, outputs, count, 2))
+        for batch, splits in zip(batches, found, strict=True):
+            wins = np.flatnonzero(feature[batch.node] == batch.feature)
+            goes_right[batch.node[wins]] = splits.goes_right[wins[:, None], batch.merged[wins]]
+            sums[:, :, batch.node[wins]] = splits.sums[:, :, wins]
+        return feature, Splits(gains.max(axis=1), goes_right, sums)
+
+    def _batches(self, histograms: Iterable[tuple[Block, np.ndarray]]) -> list[_Batch]:
+        """Small histograms that are split in the same way go together, to save NumPy's calls."""
+        batches = []
+        alike = defaultdict(list)
+        for block, sums in sorted(histograms, key=lambda histogram: histogram[0].width):
+            # Empty bins at the end change no cut, but they would count as categories.
+            width = None if self.ordered[block.feature] else block.width
+            kind = width, self.directions[block.feature]
+            alike[kind].append((block, sums))
+            if len(alike[kind]) * sums.size >= _BATCH_NUMBERS:
+                batches.append(alike.pop(kind))
+        return [_Batch.of(members) for members in [*batches, *alike.values()]]
+
+    def _splits(self, batch: _Batch, step_bounds: np.ndarray) -> Splits:
+        objective = Objective(self.settings)
+        if self.directions.any():
+            objective = Objective(self.settings, *step_bounds[batch.node].T[:, :, None])
+        feature = batch.feature[0]
+        if self.ordered[feature]:
+            return split_ordered(batch.sums, objective, self.directions[feature])
+        return split_categories(batch.sums, objective)
 
     def _staying_open(self, children: OpenNodes, hessians: np.ndarray) -> np.ndarray:
         """The places of each tree's heaviest children, as many as their level may split."""

@@ -1,6 +1,5 @@
 """One round's question to the nodes: gradients and hessians by open node, feature and bin."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,6 +26,7 @@ _MOST_BINS = 64
 _FEWEST_BINS = 8
 _BINS_PER_NODE = 1024
 _ROWS_AT_ONCE = 2**15
+_FEW_VALUES = 2**15  # in a table whose histograms take less time than NumPy's calls for them
 
 
 class Block(NamedTuple):
@@ -65,7 +65,7 @@ class Histograms(Query):
     def blocks(self) -> list[Block]:
         """The parts of the answer, in their order."""
         merged = self.merged.astype(np.uint8)
-        widths = [last + 1 for last in merged.max(axis=1).tolist()]
+        widths = self._widths.tolist()
         return [
             Block(feature, merged[feature], widths[feature], self.uses[:, feature].nonzero()[0])
             for feature in np.flatnonzero(self.uses.any(axis=0)).tolist()
@@ -80,26 +80,47 @@ class Histograms(Query):
             first = stop
 
     def shapes(self, plan: Plan) -> Shapes:
-        cells = sum(len(block.nodes) * block.width for block in self.blocks)
         outputs = loss.output_count(len(plan.schema.classes))
-        return {"histograms": (2, outputs, cells), "error": (1,), "loss": (1,)}
+        return {"histograms": (2, outputs, self._size), "error": (1,), "loss": (1,)}
 
     def compute(self, shard: Shard) -> Arrays:
         rows = shard.rows(Split.TRAIN)
         margins = margins_at(shard, rows, Forest.of(self.forest))
         sample = self._sample(shard, rows, margins)
-        sums = self._sums(margins, sample)
+        is_small = len(sample.places) * len(margins.bins) <= _FEW_VALUES
+        sums = self._sums_at_once(margins, sample) if is_small else self._sums(margins, sample)
         return {
             "histograms": np.stack([sums.real, sums.imag]),
             "error": np.array([sample.error]),
             "loss": np.array([sample.loss]),
         }
 
-    def slots(self, margins: Margins, places: np.ndarray) -> dict[int, np.ndarray]:
-        """For each tree, the place among `nodes` of these rows' node, or n if it is not open."""
+    def cells(self, margins: Margins, places: np.ndarray) -> np.ndarray:
+        """(k, n): where in the histograms each of n rows adds, or -1 if its node is not open.
+
+        k counts the pairs of a feature and a tree that may split on it.
+        """
+        uses = self.uses.T.astype(bool)  # (features, open nodes)
+        sizes = uses * self._widths[:, None]
+        starts = np.full((len(uses), len(self.nodes) + 1), -BINS)
+        starts[:, :-1][uses] = (sizes.cumsum() - sizes.ravel())[uses.ravel()]
+
+        trees = np.unique(self.trees)
         everyone = np.arange(len(self.nodes))
-        trees = np.unique(self.trees).tolist()
-        return {tree: self._slots_among(everyone, tree, margins, places) for tree in trees}
+        slots = np.stack([self._slots_among(everyone, tree, margins, places) for tree in trees])
+        feature, tree = (uses @ (self.trees[:, None] == trees)).nonzero()
+        bins = np.take_along_axis(self.merged.astype(np.uint8), margins.bins[:, places], axis=1)
+        firsts = starts.take(slots[tree] + starts.shape[1] * feature[:, None])
+        return np.maximum(firsts + bins[feature], -1)
+
+    @cached_property
+    def _widths(self) -> np.ndarray:
+        """(features,): the bins of each one's histogram."""
+        return self.merged.astype(np.uint8).max(axis=1).astype(np.int64) + 1
+
+    @cached_property
+    def _size(self) -> int:
+        return int(np.count_nonzero(self.uses, axis=0) @ self._widths)
 
     def _slots_among(
         self, some: np.ndarray, tree: int, margins: Margins, places: np.ndarray
@@ -146,6 +167,14 @@ class Histograms(Query):
             loss=sum(part.loss for part in parts),
         )
 
+    def _sums_at_once(self, margins: Margins, sample: _Sample) -> np.ndarray:
+        """As `_sums`, in far fewer calls but with more work for each row."""
+        cells = self.cells(margins, sample.places)
+        sums = np.zeros((len(sample.derivatives), self._size + 1), complex)  # the last is for -1
+        for output_sums, values in zip(sums, sample.derivatives, strict=True):
+            np.add.at(output_sums, cells.ravel(), np.tile(values, len(cells)))
+        return sums[:, :-1]
+
     def _sums(self, margins: Margins, sample: _Sample) -> np.ndarray:
         """(outputs, cells) complex: the blocks' histograms, end to end."""
         outputs, rows = sample.derivatives.shape
@@ -189,10 +218,11 @@ def merge_bins(features: list[Feature], histograms: int, random: np.random.Gener
     The merged bins start at a random offset, so that every cut is open to some rounds.
     """
     most = min(_MOST_BINS, max(_FEWEST_BINS, _BINS_PER_NODE // histograms))
-    merged = np.empty((len(features), BINS), np.uint8)
-    for own, feature, offset in zip(merged, features, random.random(len(features)), strict=True):
-        stride = math.ceil((feature.bins - 1) / most) if feature.ordered else 1
-        bins = np.minimum(np.arange(BINS), feature.bins - 1)
-        own[:] = 1 + (bins - 1 + int(offset * stride)) // stride
+    lasts = np.array([[feature.bins - 1] for feature in features])
+    ordered = np.array([[feature.ordered] for feature in features])
+    strides = np.where(ordered, np.ceil(lasts / most), 1).astype(np.int64).clip(min=1)
+    offsets = (random.random(strides.shape) * strides).astype(np.int64)
+    bins = np.minimum(np.arange(BINS), lasts)
+    merged = (1 + (bins - 1 + offsets) // strides).astype(np.uint8)
     merged[:, OTHER] = OTHER
     return merged

@@ -48,7 +48,9 @@ class LabelReading:
         targets.margins.follow(Forest.of(query.forest))
         if isinstance(query, Histograms):
             sums = [seen["histograms"] for seen in exchange.seen_by_server]
-            targets.weigh(sums, _histogram_cells(query, targets.margins), noise=0.0)
+            targets.weigh(
+                sums, query.cells(targets.margins, np.arange(len(targets.rows))), noise=0.0
+            )
         else:
             scale = np.array([1.0, HESSIAN_SCALE])[:, None, None]
             sums = [seen["sums"] / scale for seen in exchange.seen_by_server]
@@ -108,18 +110,3 @@ class _Targets:
         variance = np.take_along_axis(variances, clearest, axis=1)[:, 0]
         gradient = np.take_along_axis(seen[0], clearest, axis=1)[:, 0]
         self.evidence += (chances - gradient - 0.5) / variance
-
-
-def _histogram_cells(query: Histograms, margins: Margins) -> np.ndarray:
-    """(k, n): the places in the answer to which each target adds, or -1."""
-    slots = np.stack(list(query.slots(margins, np.arange(margins.bins.shape[1])).values()))
-    cells = []
-    first = 0
-    for block in query.blocks:
-        place_of = np.full(len(query.nodes) + 1, -1)
-        place_of[block.nodes] = np.arange(len(block.nodes))
-        places = place_of[slots]
-        bins = block.merged[margins.bins[block.feature]]
-        cells.append(np.where(places < 0, -1, first + places * block.width + bins))
-        first += len(block.nodes) * block.width
-    return np.concatenate(cells)

@@ -13,7 +13,7 @@ from fl_app.config.compose import compose
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.inference.predictor import Predictor
-from fl_app.learners.trees import loops
+from fl_app.learners.trees import grower, histograms, loops
 from fl_app.protocol.shard import Shard
 from fl_app.tasks.population import load_population
 
@@ -47,12 +47,16 @@ def test_a_node_may_lose_its_cache_at_any_time(federate, two_classes, monkeypatc
     assert found.result["test"] == expected.result["test"]
 
 
-def test_the_compiled_loops_give_the_same_model(federate, three_classes, monkeypatch):
+def test_the_loops_for_small_and_large_tables_give_the_same_model(federate, three_classes, monkeypatch):
+    monkeypatch.setattr(histograms, "_FEW_VALUES", 10**9)
     expected = federate(*three_classes)
-    monkeypatch.setattr(loops, "MANY_ROWS", 1)
-    found = federate(*three_classes)
-    np.testing.assert_array_equal(found.model.weights, expected.model.weights)
-    assert found.result["test"] == expected.result["test"]
+    monkeypatch.setattr(histograms, "_FEW_VALUES", 0)
+    monkeypatch.setattr(grower, "_BATCH_NUMBERS", 0)
+    for many_rows in 10**9, 1:
+        monkeypatch.setattr(loops, "MANY_ROWS", many_rows)
+        found = federate(*three_classes)
+        np.testing.assert_array_equal(found.model.weights, expected.model.weights)
+        assert found.result["test"] == expected.result["test"]
 
 
 @pytest.mark.parametrize(("labels", "label"), [("two_classes", "fraud"), ("three_classes", "risk")])
