@@ -19,7 +19,7 @@ from fl_app.data.records import Cells
 
 _SETTINGS = {Kind.NUMBER: "decimal", Kind.DATE: "dayfirst"}
 _TIMESTAMP = (
-    r"^(?P<hour>[^:]{6,}[ T][0-9][0-9]?):(?P<minute>[0-5][0-9])"
+    r"^(?P<day>[^:]{6,}[ T])(?P<hour>[0-9][0-9]?):(?P<minute>[0-5][0-9])"
     r"(?::(?P<second>[0-5][0-9])(?:\.(?P<micro>[0-9]{1,6})[0-9]*)?)?(?P<zone>[ A-Za-z+-].*)?$"
 )
 _MICROSECONDS_A_DAY = values.SECONDS_A_DAY * 10**6
@@ -127,17 +127,23 @@ def _floats(texts: pa.Array, mark: str) -> np.ndarray:
 
 
 def _read_timestamps(texts: pa.Array, contract: Contract) -> np.ndarray:
-    """The dates with a time: each whole hour is parsed once, and its minutes are added."""
+    """The dates with a time: each day is parsed once, and the time of day is added."""
     parts = pc.extract_regex(texts, _TIMESTAMP)
     places, parts = np.flatnonzero(parts.is_valid()), parts.drop_null()
-    zero_minutes = pa.scalar(":00", texts.type)
-    hours = pc.binary_join_element_wise(parts.field("hour"), parts.field("zone"), zero_minutes)
-    found = _read_each_once(hours, contract)
+    day, hour_text, zone = (parts.field(name) for name in ("day", "hour", "zone"))
+    hour = hour_text.cast(pa.int64()).to_numpy()
+    # An hour with AM or PM, or an impossible one, is left to the parser.
+    is_plain = (hour < 24) & ~np.asarray(pc.match_substring_regex(zone, "[AaPp]"))
+    midnight, zero_minutes, nothing = (pa.scalar(text, texts.type) for text in ("00", ":00", ""))
+    parsed_hour = pc.if_else(is_plain, midnight, hour_text)
+    starts = pc.binary_join_element_wise(day, parsed_hour, zero_minutes, zone, nothing)
+    found = _read_each_once(starts, contract)
     minute, second, micro = (
         pc.utf8_rpad(parts.field(name), width, "0").cast(pa.int64()).to_numpy()
         for name, width in [("minute", 2), ("second", 2), ("micro", 6)]
     )
-    seconds = np.rint(found["value"] * values.SECONDS_A_DAY).astype(np.int64) + 60 * minute + second
+    seconds = np.rint(found["value"] * values.SECONDS_A_DAY).astype(np.int64)
+    seconds += 3600 * hour * is_plain + 60 * minute + second
     found["value"] = (seconds * 10**6 + micro) / _MICROSECONDS_A_DAY
     dated = found["kind"] == Kind.DATE
     cells = np.zeros(len(texts), SIGNED_CELL)

@@ -47,7 +47,7 @@ def test_a_node_may_lose_its_cache_at_any_time(federate, two_classes, monkeypatc
     assert found.result["test"] == expected.result["test"]
 
 
-def test_the_loops_for_small_and_large_tables_give_the_same_model(federate, three_classes, monkeypatch):
+def test_the_loops_for_every_size_give_the_same_model(federate, three_classes, monkeypatch):
     monkeypatch.setattr(histograms, "_FEW_VALUES", 10**9)
     expected = federate(*three_classes)
     monkeypatch.setattr(histograms, "_FEW_VALUES", 0)
