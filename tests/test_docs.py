@@ -1,61 +1,209 @@
-"""The commands that the docs show. tests/deployment runs those of a deployment."""
+"""The docs' commands and code, taken from the pages and run. tests/manual.py finds them."""
 
+import gzip
+import json
+import os
 import re
-import shlex
+import runpy
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+from importlib import import_module
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
-from fl_app.commands.arguments import parse
-from fl_app.config.compose import compose
+import fl_app
+from fl_app.data import named
+from fl_app.runtimes.services import free_port
+from fl_app.runtimes.simulation import own_superlink
+from fl_app.tasks.encoders import sentences
+from tests import manual
+from tests.manual import ROOT, Check
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-GUIDES = ["README.md", "docs/payments.md", "docs/texts.md", "docs/journeys.md"]
-# These need other processes or the reader's own code, and have tests of their own.
-ELSEWHERE = re.compile(
-    r"endpoint|provision|refresh|status|runtime=(deployment|simulation)|^audit|_target_"
-)
+# tests/test_extending.py runs that page's commands at full length, and checks what they learn.
+GUIDES = [p for p in manual.PAGES if manual.commands(p, Check.HERE) and "extending" not in p]
+# What keeps a benchmark small. The others are stopped as they turn to their first measurement.
+TINY_BENCHMARKS = {
+    (): ["A", "local", "--rounds=3", "--repeats=1"],
+    ("payments",): ["3000"],
+    ("width",): ["stacked"],
+}
 
 
-def commands(page):
-    text = page.read_text().replace("\\\n", " ")
-    lines = re.findall(r"^ *fl-app (\w.*)$", text, re.MULTILINE)
-    return [shlex.split(line, comments=True) for line in lines]
+def each_command(check):
+    return pytest.mark.parametrize("command", manual.all_commands(check), ids=" ".join)
 
 
-def names_a_missing_file(command):
-    """Some examples name files that stand for the reader's own."""
-    values = [word.partition("=")[::2] for word in command]
-    files = [value for key, value in values if key in ("data.path", "input", "history", "run")]
-    return not all(Path(file).exists() for file in files)
+@pytest.mark.parametrize("page", manual.PAGES)
+def test_every_command_has_a_check(page):
+    assert [command for command in manual.commands(page) if not manual.check_of(command)] == []
+
+
+def test_no_reason_outlives_its_command():
+    lines = [" ".join(command) for command in manual.all_commands(Check.NONE)]
+    for start in manual.NOT_RUN:
+        assert any(re.match(start, line) for line in lines), start
+
+
+@each_command(Check.CI)
+def test_ci_runs_the_targets_and_the_slow_tests(command):
+    if command[0] == "make":
+        script = (ROOT / ".ci" / "run").read_text().splitlines()
+        assert " ".join(command) in script
+    else:
+        path = ROOT / command[-1]
+        files = path.glob("test_*.py") if path.is_dir() else [path]
+        assert any("pytest.mark.slow" in file.read_text() for file in files)
+
+
+@pytest.fixture
+def checkout(cli, tmp_path, monkeypatch):
+    """An empty folder with the samples, and with the files that stand for the reader's own."""
+    (tmp_path / "data").symlink_to(ROOT / "data")
+    payments = pd.read_csv("data/transactions.csv")
+    payments[:-50].to_csv("last_six_weeks.csv", index=False)
+    payments[-50:].drop(columns="fraud").to_csv("today.csv", index=False)
+    monkeypatch.setattr(sentences, "cache_folder", lambda: tmp_path / "vectors")
+    monkeypatch.syspath_prepend(tmp_path)
+    yield tmp_path
+    for module in tmp_path.glob("*.py"):
+        sys.modules.pop(module.stem, None)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", GUIDES)
-def test_a_guide_s_commands_run_in_order(cli, tmp_path, page):
-    (tmp_path / "data").symlink_to(ROOT / "data")
-    ran = 0
-    for command in commands(ROOT / page):
-        if not (ELSEWHERE.search(" ".join(command)) or names_a_missing_file(command)):
-            cli(*command)
-            ran += 1
-    assert ran >= 3
+def test_a_page_s_commands_and_code_run_in_order(cli, checkout, page):
+    scripts = manual.write_files(page, checkout)
+    port, latest = str(free_port()), None
+    with ExitStack() as servers:
+        for command in manual.commands(page, Check.HERE):
+            words = [re.sub(r"\b8000\b", port, word) for word in manual.shortened(command)]
+            if words[0] == "curl":
+                answer = subprocess.check_output([*words, "--fail", "--silent", "--noproxy", "*"])
+                assert json.loads(answer)
+            elif words[1] == "endpoint":
+                start_endpoint(words, servers)
+            else:
+                words = [re.sub(r"=(DIR|FOLDER\S*)$", f"={latest}", word) for word in words]
+                printed = cli(*words[1:])
+                assert "does not use" not in printed
+                latest = [latest, *re.findall(r"(?:Run|Sweep) folder: (.*)", printed)][-1]
+
+    today = pd.read_csv("today.csv")
+    names = {"fl_app": fl_app, "today": today, "payment": today.to_dict("records")[0]}
+    names["last_six_weeks"] = pd.read_csv("last_six_weeks.csv")
+    for script in scripts:
+        exec(script, names)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_settings_that_a_page_shows_are_valid(page, caplog):
-    own = re.compile(r"_target_|resume=|init=|--|model\.learner|client\.(loss|mods)")
-    for name, *arguments in commands(page):
-        if name in ("train", "compare") and not own.search(" ".join(arguments)):
-            invocation = parse(arguments)
-            if not invocation.multirun:
-                compose(invocation.overrides)
-    assert "does not use" not in caplog.text
+def start_endpoint(words, servers):
+    command = [sys.executable, "-m", "fl_app", *words[1:]]
+    server = servers.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+    servers.callback(server.terminate)
+    assert "Listening on" in server.stdout.readline()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.fixture
+def small_public_data(real_data, tmp_path, monkeypatch):
+    """A thousand rows of each named set, and the first cases of each event log."""
+
+    def fetch(name):
+        small = tmp_path / named.SOURCES[name].file
+        if not small.exists():
+            header, *rows = (real_data / small.name).read_bytes().splitlines(keepends=True)
+            rows = rows[:: len(rows) // 1000] if name == "bank_marketing" else rows[:1000]
+            small.write_bytes(b"".join([header, *rows]))
+        return small
+
+    def copy_log(source, target, cases):
+        with gzip.open(source) as log:
+            traces = log.read(3_000_000).split(b"</trace>")[:-1]
+        target.write_bytes(gzip.compress(b"</trace>".join([*traces[:cases], b"</log>"]), 1))
+
+    monkeypatch.setattr(named, "fetch", fetch)
+    logs = real_data / "logs"
+    copy_log(logs / "Helpdesk.xes.gz", tmp_path / "Helpdesk.xes.gz", 200)
+    (tmp_path / "municipalities").mkdir()
+    for log in (logs / "municipalities").iterdir():
+        copy_log(log, tmp_path / "municipalities" / log.name, 15)
+
+
+@pytest.mark.slow
+@each_command(Check.PUBLIC_DATA)
+def test_a_command_on_public_data_runs(cli, small_public_data, command):
+    assert "Report: " in cli(*manual.shortened(command)[1:])
+
+
+@pytest.fixture(scope="module")
+def superlink():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("RAY_ADDRESS", raising=False)
+        with own_superlink() as link:
+            yield link
+
+
+@pytest.mark.slow
+@each_command(Check.FLOWER)
+def test_a_command_on_flower_s_runtime_trains(cli, request, monkeypatch, command):
+    words = manual.shortened(command)
+    if words[0] == "flwr":
+        if os.cpu_count() == 1:  # Flower asks for two CPUs per ClientApp unless told otherwise
+            words += ["--federation-config", "client-resources-num-cpus=1"]
+        environment = request.getfixturevalue("superlink").environment
+        printed = subprocess.check_output(
+            words, cwd=ROOT, env=environment, stderr=subprocess.STDOUT, text=True
+        )
+    else:
+        monkeypatch.delenv("RAY_ADDRESS", raising=False)
+        printed = cli(*words[1:])
+    folder = re.search(r"[Rr]un folder: (.*)", printed)
+    assert folder, printed
+    assert json.loads(Path(folder[1], "result.json").read_text())["test"]["rows"] > 0
+
+
+class Started(Exception):
+    """A benchmark has turned to its first measurement."""
+
+
+def stop(_):
+    raise Started
+
+
+def benchmark_arguments():
+    commands = manual.all_commands(Check.BENCHMARK)
+    return sorted({command[3:] for command in commands})  # `make bench` has none
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arguments", benchmark_arguments(), ids=" ".join)
+def test_a_benchmark_starts(real_data, monkeypatch, capsys, arguments):
+    benchmarks = import_module("benchmarks.__main__")
+    monkeypatch.setattr(sys, "argv", ["", *arguments, *TINY_BENCHMARKS.get(arguments, ())])
+    if arguments in TINY_BENCHMARKS:
+        benchmarks.main()
+        assert "| --- |" in capsys.readouterr().out
+    else:
+        monkeypatch.setattr(f"benchmarks.{arguments[0]}.note", stop)
+        with pytest.raises(Started):
+            benchmarks.main()
+
+
+@each_command(Check.SAMPLES)
+def test_the_samples_are_what_their_script_writes(tmp_path, command):
+    (tmp_path / "banks").mkdir()
+    runpy.run_path(shutil.copy(ROOT / command[1], tmp_path))
+    written = [file.relative_to(tmp_path) for file in tmp_path.rglob("*.?sv")]
+    assert len(written) > 5
+    for name in written:
+        assert (tmp_path / name).read_text() == (ROOT / "data" / name).read_text(), name
+
+
+@pytest.mark.parametrize("page", manual.PAGES)
 def test_a_page_s_links_lead_somewhere(page):
+    page = ROOT / page
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path

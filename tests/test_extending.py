@@ -1,5 +1,4 @@
 import json
-import re
 import shlex
 import subprocess
 import sys
@@ -12,8 +11,9 @@ import torch
 
 import fl_app
 from fl_app.runtimes.simulation import own_superlink
+from tests import manual
 
-PAGE = (Path(__file__).parents[1] / "docs" / "extending.md").read_text()
+PAGE = "docs/extending.md"
 TEXT_MODELS = """
 import torch
 from torch import nn
@@ -53,10 +53,7 @@ def signed(logits, labels):
 
 @pytest.fixture
 def examples(cli, tmp_path, monkeypatch, samples):
-    for content in re.findall(r"```(?:python|yaml)\n(.*?)```", PAGE, re.DOTALL):
-        name = re.search(r"^# (\S+)$", content, re.MULTILINE)[1]
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(content)
+    assert not manual.write_files(PAGE, tmp_path)
     (tmp_path / "my_text.py").write_text(TEXT_MODELS)
     (tmp_path / "data").symlink_to(samples)
     monkeypatch.syspath_prepend(tmp_path)
@@ -70,8 +67,8 @@ def auc(folder):
 
 
 def test_the_documented_examples_run(cli, examples):
-    for command in re.findall(r"^fl-app (.*)", PAGE, re.MULTILINE):
-        cli(*shlex.split(command))
+    for command in manual.commands(PAGE, manual.Check.HERE):
+        cli(*command[1:])
     for run in "own", "characters", "nova", "yogi", "modded", "focal", "shards", "ridge":
         assert auc(run) > 0.7, run
     assert len(pd.read_csv("scored.csv")) == 500

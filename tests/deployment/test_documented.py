@@ -1,0 +1,120 @@
+"""The docs' deployment commands, taken from the pages and run in order on one machine."""
+
+import json
+import re
+import sys
+import time
+
+import pytest
+
+from fl_app.runtimes.services import free_port
+from tests import manual
+from tests.manual import ROOT, Check
+
+WALK_THROUGHS = "README.md", "docs/deployment.md"
+
+
+class Reader:
+    """Types a page's commands, and does what its prose says between them."""
+
+    def __init__(self, machine):
+        self.machine = machine
+        self.port = free_port()
+        self.services = {}  # by kit: the command that started it, and its process
+        self.run_folder = None
+        (machine.folder / "data").symlink_to(ROOT / "data")
+
+    def type(self, command):
+        words = [self._filled_in(word) for word in manual.shortened(command)]
+        if words[0].startswith("kits/"):
+            self._start(words[0].split("/")[1], *words)
+        elif words[0] == "flower-supernode":
+            self._replace_a_site(words)
+        elif words[-1] == "id=ID":
+            self._approve(words)
+        elif words[0] == "flwr" or words[1] in ("train", "check"):
+            self._ask_the_sites(words)
+        elif words[1] == "stop" and words[2:]:
+            self.machine.run(*words)
+            self.services[words[2].removeprefix("kits/")][1].process.wait(60)
+        else:
+            self.machine.run(*words)
+
+    def _filled_in(self, word):
+        if word == ".":
+            return self.machine.network.app
+        word = re.sub(r"localhost(:8443)?$", f"localhost:{self.port}", word)
+        return word.replace("RUN_DIR", str(self.run_folder))
+
+    def _start(self, kit, *words):
+        self.services[kit] = words, self.machine.start(*words)
+
+    def _wait_for_services(self):
+        """A site that an earlier command has stopped is started again."""
+        for kit, (words, program) in list(self.services.items()):
+            if program.process.poll() is not None:
+                self._start(kit, *words)
+        for words, program in self.services.values():
+            if words[0].startswith("kits/"):
+                program.expect("Sites can connect" if "server" in words[0] else "waits for runs")
+
+    def _ask_the_sites(self, words):
+        self._wait_for_services()
+        printed = self.machine.run(*words)
+        if words[1] != "check" and "--detach" not in words:
+            assert "test AUC" in printed
+            self.run_folder = re.search(r"[Rr]un folder: (.*)", printed)[1]
+
+    def _approve(self, words):
+        kit = words[2].removeprefix("kits/")
+        start, program = self.services[kit]
+        program.stop()
+        self._start(kit, *start, "approve-runs=true")
+        self._wait_for_services()
+        run = self.machine.start("fl-app", "train", "runtime=deployment", "rounds=2")
+        run.expect("waits for its owner")
+        shown = self.machine.run(*words[:-1])
+        self.machine.run(*words[:-1], re.search(r"id=\S+", shown)[0])
+        self.run_folder = re.search(r"Run folder: (.*)", run.finish())[1]
+
+    def _replace_a_site(self, words):
+        kit = re.search(r"kits/(\w+)", " ".join(words))[1]
+        self.services[kit][1].stop()
+        self._wait_until(kit, online=False)
+        self._start(kit, *words, f"--port={free_port()}")
+        self._wait_until(kit, online=True)
+
+    def _wait_until(self, kit, online):
+        for _ in range(60):
+            sites = json.loads(self.machine.run("fl-app", "status", "--json"))["sites"]
+            if any(site["name"] == kit and site["online"] == online for site in sites):
+                return
+            time.sleep(1)
+        pytest.fail(f"{kit} is not {'online' if online else 'offline'}")
+
+    def stop(self):
+        for _, program in reversed(self.services.values()):
+            program.stop()
+
+
+@pytest.mark.deploy
+@pytest.mark.parametrize("page", WALK_THROUGHS)
+def test_a_walk_through_runs_in_order(network, page):
+    reader = Reader(network.machine(page.replace("/", "-")))
+    for command in dict.fromkeys(map(tuple, manual.commands(page, Check.DEPLOYMENT))):
+        reader.type(command)
+    reader.stop()
+    assert reader.run_folder
+
+
+@pytest.mark.deploy
+def test_the_benchmark_of_deployed_rounds_runs(network):
+    machine = network.machine("benchmark")
+    command = sys.executable, "-m", "benchmarks.deployed", "kits"
+    assert "3 kits |" in machine.run(*command, PYTHONPATH=str(ROOT))
+
+
+def test_no_other_page_has_a_command_that_these_tests_leave_out():
+    walked = [command for page in WALK_THROUGHS for command in manual.commands(page)]
+    for command in manual.all_commands(Check.DEPLOYMENT):
+        assert list(command) in walked or command[-1] == "benchmarks.deployed"
