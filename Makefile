@@ -1,6 +1,8 @@
 # Each target creates .venv if it is missing.
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start many processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test test-slow test-deploy test-wheel lint bench
 
@@ -14,12 +16,11 @@ install: .venv/.installed
 demo: install
 	$(BIN)/fl-app compare
 
-# In file order, so that the few slow tests on Ray do not come last.
 test: install
-	$(BIN)/pytest --numprocesses auto --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses auto --dist worksteal
 
 test-slow: install
-	$(BIN)/pytest --numprocesses auto -m slow
+	$(BIN)/pytest --numprocesses auto --dist worksteal -m slow
 
 test-deploy: install
 	$(BIN)/pytest -m deploy

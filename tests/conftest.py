@@ -1,6 +1,8 @@
 import gc
 import os
 import zlib
+from copy import deepcopy
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -21,6 +23,23 @@ ROOT = Path(__file__).parents[1]
 def pytest_collection_finish():
     """What the imports made stays for good, so no garbage collection need look at it."""
     gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def composed_once():
+    """Hydra takes a tenth of a second to compose conf/, and many tests ask it for the same."""
+    from fl_app.config import compose, loading
+
+    remembered = cache(loading.load)
+
+    def load(overrides, config_dir):
+        if config_dir or "$" in "".join(overrides):  # a test's own files or variables may change
+            return loading.load(overrides, config_dir)
+        return deepcopy(remembered(tuple(overrides), None))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(compose, "load", load)
+        yield
 
 
 @pytest.fixture(autouse=True)

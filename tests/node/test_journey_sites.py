@@ -35,6 +35,7 @@ def deploy(claims, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_the_map_is_that_of_all_sites_under_dp_too(deploy):
     result, _ = deploy("dp.epsilon=16", "task.ends=close")
     paths = {(path["from"], path["to"]) for path in result["journey"]["map"]["paths"]}

@@ -96,6 +96,7 @@ def test_a_site_ends_with_the_model_its_record_and_a_scorecard_of_its_own_rows(c
     assert auc["interval"][0] < auc["difference"] < auc["interval"][1]
 
 
+@pytest.mark.slow
 def test_poor_settings_of_the_federation_do_not_weaken_the_lone_model(configs, tmp_path):
     train(configs, "client.lr=1e-6")
     (file,) = (tmp_path / "alder" / "runs").glob("*/scorecard.json")
@@ -210,6 +211,7 @@ def test_a_site_charges_the_noise_that_it_adds_not_the_stated_budget(configs, mo
     assert spent(configs["alder"]) == {}
 
 
+@pytest.mark.slow
 def test_the_lone_model_is_the_same_whether_or_not_the_run_had_dp(configs, tmp_path):
     train(configs, "model=mlp", "data.positive=1")
     train(configs, "model=mlp", *PRIVATE)

@@ -115,6 +115,7 @@ def test_without_its_noise_the_private_linear_model_would_show_a_site_s_words(
     assert exposed["model holder", "weights"]["recall"] > 0.95
 
 
+@pytest.mark.slow
 def test_an_audit_finds_memorised_rows_that_dp_hides(cli, monkeypatch):
     monkeypatch.setattr(audit, "REFERENCES", 1)
     rng = np.random.default_rng(0)

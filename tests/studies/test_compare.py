@@ -151,6 +151,7 @@ def rivals(*overrides):
     return [entry.metrics for entry in entries if entry.arm in ("centralized", "local")]
 
 
+@pytest.mark.slow
 def test_the_federations_burdens_do_not_touch_the_other_arms():
     unburdened = rivals()
     assert rivals("strategy=fedadam", "clients_per_round=2", "dropouts=0.5") == unburdened
@@ -209,6 +210,7 @@ def test_shuffled_labels_give_no_clear_gain(tmp_path, compare, classes):
     assert "no clear gain" in verdict[0]
 
 
+@pytest.mark.slow
 def test_plenty_of_data_gives_no_clear_gain_and_a_cut_is_called_a_rehearsal(tmp_path, compare):
     result = compare(*table(tmp_path, 4000, linear), "client.batch_size=128", "rounds=6")
     assert result["arms"]["local"]["auc"]["mean"] > 0.85
@@ -217,6 +219,7 @@ def test_plenty_of_data_gives_no_clear_gain_and_a_cut_is_called_a_rehearsal(tmp_
     assert any("rehearsal" in sentence for sentence in result["verdict"])
 
 
+@pytest.mark.slow
 def test_clients_that_each_see_half_the_pattern_gain(tmp_path, compare):
     half = np.arange(1500) % 2
 
@@ -334,6 +337,7 @@ def test_a_split_by_time_counts_the_luck_of_its_one_test_set(tmp_path, compare):
     assert auc["std"] < 0.002 and auc["high"] - auc["low"] > 0.02
 
 
+@pytest.mark.slow
 def test_the_command_on_all_cores_gives_what_one_core_gives(tmp_path, capsys, compare, monkeypatch):
     given = *SMALL, "seeds=2", "rounds=2"
     expected = compare(*given)
@@ -361,6 +365,7 @@ def test_real_messages(real_data, compare):
     assert all(result["arms"][arm]["auc"]["mean"] > 0.95 for arm in (*THREE, "scikit_learn"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "metric", "published"), [("spam", "auc", 0.975), ("fraud", "macro_f1", 0.766)]
 )

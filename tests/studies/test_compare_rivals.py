@@ -1,6 +1,5 @@
 """The federated model is held against the strongest rivals, and no client ends up worse off."""
 
-import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,12 +13,6 @@ from fl_app.errors import UserError
 from fl_app.studies.compare.run import compare
 from fl_app.studies.compare.scikit_learn import _count_ngrams
 from fl_app.studies.compare.setup import Setup
-
-
-@pytest.fixture(autouse=True)
-def in_this_process():
-    with joblib.parallel_config(backend="sequential"):
-        yield
 
 
 def setup_for(frame, folder, *given):

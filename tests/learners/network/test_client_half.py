@@ -2,7 +2,6 @@
 
 import tracemalloc
 
-import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -201,8 +200,7 @@ def test_fedper_gives_each_client_a_model_that_predict_takes(tmp_path):
 @pytest.mark.slow
 def test_compare_scores_each_client_with_its_personal_model(tmp_path):
     settings = "strategy=fedper", "data.label=y", "rounds=5", "seeds=1", f"output={tmp_path}"
-    with joblib.parallel_config(backend="sequential"):
-        means = fl_app.compare(*settings, data=opposed_clients()).means["accuracy"]
+    means = fl_app.compare(*settings, data=opposed_clients()).means["accuracy"]
     assert means["federated"] > 0.9 and means["centralized"] < 0.65
 
 
