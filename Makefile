@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 install: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
-	test -d .venv || $(PYTHON) -m venv .venv
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
