@@ -110,10 +110,9 @@ def _as_in_training(word: str, code: int, contract: Contract) -> SignedCell:
     elif not known.has(code):
         if values.BLANK_MARKER.fullmatch(word):
             return _BLANK
-        truths = known.format == 1 or len(known.levels) <= 2
-        matches = [other for other in other_spellings(word, truths) if known.has(other)]
+        matches = other_spellings(word, known)
         if len(matches) == 1 and known.bits >= _FEWEST_HASH_BITS:
-            code = matches[0]
+            (code,) = matches
     return Kind.TEXT, code, Sign.NONE
 
 

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fl_app.config.contract import Known
 from fl_app.data.labels import TRUTH
 from fl_app.randomness import hash_texts, mix
 
 # A number as a program prints it. `02` and `3.10` are not, so they differ from `2` and `3.1`.
 _PRINTED_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9]|\.0)?")
 _DIGITS = re.compile(r"([0-9]{1,16})(?:[.,]([0-9]{1,16}))?")
+_OTHER_MARK = str.maketrans(".,", ",.")
 _WIDEST = 12  # digits of a code that is filled up with zeros
 _MOST_DECIMALS = 4
 _HIGH_HALF = np.uint64(32)
@@ -34,17 +36,17 @@ def hash_words(words: Sequence[str]) -> np.ndarray:
     return hashes
 
 
-def other_spellings(word: str, truths: bool) -> set[int]:
-    """The hashes of what a code may have been before, or after, a program took it for a number.
-
-    With `truths`, `yes`, `TRUE` and `1` are spellings of each other.
-    """
+def other_spellings(word: str, known: Known) -> set[int]:
+    """The known codes that this one may have been before, or after, it was taken for a number."""
     words: list[str] = []
     numbers: list[float] = []
-    if truths and word in TRUTH:
+    if word in TRUTH and (known.format == 1 or len(known.levels) <= 2):  # `yes` for `TRUE` or `1`
         words += [other for other in TRUTH if TRUTH[other] == TRUTH[word]]
     found = _DIGITS.fullmatch(word)
     if found:
+        with_other_mark = int(hash_words([word.translate(_OTHER_MARK)])[0])
+        if known.has(with_other_mark):  # `3,1` is `3.1`, even beside `3.10`
+            return {with_other_mark}
         whole, decimals = found[1].lstrip("0") or "0", (found[2] or "").rstrip("0")
         numbers.append(float(f"{whole}.{decimals}"))
         if not decimals:
@@ -53,7 +55,7 @@ def other_spellings(word: str, truths: bool) -> set[int]:
             words += [whole + mark + decimals.ljust(places, "0") for mark in ".,"]
     if not (words or numbers):
         return set()
-    return {*hash_words(words).tolist(), *_hash_numbers(numbers).tolist()}
+    return set(filter(known.has, [*hash_words(words).tolist(), *_hash_numbers(numbers).tolist()]))
 
 
 def _hash_numbers(numbers: list[float]) -> np.ndarray:

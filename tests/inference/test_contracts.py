@@ -128,7 +128,7 @@ ROW |= {"sort_code": "30-11-22", "version": "3.1", "country": "NO"}
         *({"amount": amount} for amount in (7500, "7500", "7,500.00", "7.500,00 €")),
         *({"hour": hour} for hour in (2, 2.0, "2")),
         *({"day": day} for day in ("2024-02-01", pd.Timestamp("2024-02-01"), "1 Feb 2024")),
-        {"version": 3.1},
+        *({"version": version} for version in (3.1, "3,1")),
         {"country": " no"},
     ],
 )
