@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from fl_app.inference.files import Written
     from fl_app.inference.totals import Totals
 
-SPELLING = [f"data.{key}" for key in Reading.model_fields]
+SPELLING = [f"data.{key}" for key, field in Reading.model_fields.items() if not field.exclude]
 _QUESTIONS = ("latest", "steps", "top")
 _OWN_HEADER = re.compile(rb'"prediction","(p_|low"|top_1")')
 
@@ -64,7 +64,7 @@ def main(arguments: list[str]) -> None:
         totals.warn(source.name)
         if written.problems:
             log.warning(
-                "%s rows are not scored, and the column problem says why. The first is %s.",
+                "%s rows have a note in the column problem. The first is %s.",
                 f"{written.problems:,}",
                 written.first_problem,
             )
@@ -81,8 +81,8 @@ def _summary(written: "Written", totals: "Totals") -> dict[str, str]:
     from fl_app.server.summary import metric_lines
 
     lines = {"rows": f"{written.rows:,}"}
-    if written.problems:
-        lines["rows"] += f", of which {written.problems:,} are not scored"
+    if written.unscored:
+        lines["rows"] += f", of which {written.unscored:,} are not scored"
     if totals.values:
         lines["unseen"] = f"{totals.unseen / totals.values:.1%} of the words or categories"
     metrics = totals.metrics()

@@ -11,12 +11,11 @@ ColumnKind = Literal["number", "flag", "date", "category", "text"]
 
 
 class Known(NamedTuple):
-    """What a trained model knows of a column. Categories are the leading bits of their hashes."""
+    """The categories that a trained model knows, by the leading bits of their 32-bit hashes."""
 
     levels: frozenset[int]
     bits: int
     format: int  # of the stored model
-    blanks: bool  # whether it has learnt what a blank means
 
     def has(self, code: int) -> bool:
         """Whether this hash is of a known category."""

@@ -35,6 +35,15 @@ _DOTTED_DATE = re.compile(r"[0-9]+\.")
 _FEWEST_HASH_BITS = 15  # with fewer, some other spelling of a code would often match by chance
 
 
+def cells_of(numbers: np.ndarray, kind: Kind = Kind.NUMBER, dtype: np.dtype = CELL) -> np.ndarray:
+    """(N,) cells of this kind, with a blank for each number that is not finite."""
+    known = np.isfinite(numbers)
+    cells = np.zeros(len(numbers), dtype)
+    cells["kind"] = known * np.uint8(kind)
+    cells["value"] = np.where(known, numbers, 0)
+    return cells
+
+
 def read_texts(texts: list[str], contract: Contract) -> np.ndarray:
     """(N,) of `SIGNED_CELL` for N trimmed texts."""
     cells = np.array([_parse(text, contract) for text in texts], SIGNED_CELL)

@@ -4,8 +4,14 @@ import difflib
 import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from fl_app.errors import UserError
+
+if TYPE_CHECKING:  # pandas is slow to import
+    import pandas as pd
+
+    from fl_app.config.data import Data
 
 
 def column_key(name: str) -> str:
@@ -16,6 +22,15 @@ def column_key(name: str) -> str:
 @lru_cache(maxsize=2**15)
 def _short_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def column(frame: "pd.DataFrame", data: "Data", role: str, where: str) -> "pd.Series":
+    """The column that plays a role such as `label`."""
+    wanted = getattr(data, role)
+    if wanted is None:
+        some = ", ".join(f'"{name}"' for name in frame.columns[:12])
+        raise UserError(f"Name the {role} column with data.{role}=; {where} has {some}.")
+    return frame[find_column(frame.columns, wanted, f"data.{role}", where)]
 
 
 def find_column(columns: Iterable[str], wanted: str, setting: str, where: str) -> str:

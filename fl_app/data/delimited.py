@@ -20,6 +20,7 @@ from fl_app.log import log
 MAX_CELL = 1_000_000
 MAX_LINE = 20_000_000
 BLOCK = 2**16  # bytes or characters
+SAMPLE = 2**13  # characters; CleverCSV's time grows with the square of a cell's length
 ENCODINGS = ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 ENCODINGS += ["cp1252", "cp1251", "cp932", "gb18030", "cp949"]
 MIN_CONFIDENCE = 0.07  # below it, chardet takes a few Western accents for another script
@@ -83,25 +84,26 @@ def _rows(path: Path, reading: Reading) -> Iterator[list[str]]:
     lines = _lines(read_blocks(path, encoding))
     sample = list(islice(filter(str.strip, lines), grids.TOP)) or [""]
     delimiter = _delimiter(sample, reading, path.suffix.lower())
-    quoted = reading.quoted
-    if quoted is None:  # many programs write tab-separated text without quoting
-        is_unsure = delimiter in ("\t", NO_DELIMITER)
-        quoted = not is_unsure or _quotes_pair_up(read_blocks(path, encoding), delimiter)
     blocks = read_blocks(path, encoding, warn=True)
+    if reading.quoted is not False:
+        blocks = (_doubled_quotes(block, delimiter) for block in blocks)
+    # Many programs write tab-separated text without quoting.
+    is_unsure = reading.quoted is None and delimiter in ("\t", NO_DELIMITER)
+    if is_unsure and not _quotes_pair_up(read_blocks(path, encoding), delimiter):
+        blocks = (_stray_quotes_as_text(block, delimiter) for block in blocks)
     reader = csv.reader(
-        _lines(_doubled_quotes(block, delimiter) if quoted else block for block in blocks),
+        _lines(blocks),
         delimiter=delimiter,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        quoting=csv.QUOTE_NONE if reading.quoted is False else csv.QUOTE_MINIMAL,
         skipinitialspace=delimiter == " " or (delimiter != "\t" and f"{delimiter} " in sample[0]),
         strict=True,
     )
-    doubtful = reading.quoted is None and delimiter == "\t"
     done = 0  # lines
     try:
         for row in reader:
             # Two stray quotes would make one cell of all the rows between them.
-            joined = doubtful and reader.line_num > done + 1
-            if joined and any("\n" in cell and "\t" in cell for cell in row):
+            joined = reading.quoted is None and reader.line_num > done + 1
+            if joined and (reading.private or (is_unsure and delimiter in "".join(row))):
                 raise UserError(
                     f"quotes join lines {done + 1} to {reader.line_num} into one row, so set "
                     "data.quoted=true if that is meant, or data.quoted=false if they are only text"
@@ -136,7 +138,7 @@ def _delimiter(sample: list[str], reading: Reading, extension: str) -> str:
         for mark in DELIMITERS.get(extension, ",;\t|")
         if mark in sample[0] or 2 * sum(mark in line for line in sample) > len(sample)
     ]
-    text = "".join(sample)[:BLOCK].replace("\0", "")  # CleverCSV refuses a NUL
+    text = "".join(sample)[:SAMPLE].replace("\0", "")  # CleverCSV refuses a NUL
     found = Detector().detect(text, delimiters=[*choices, NO_DELIMITER], method="consistency")
     if found is None:
         raise UserError("its separator is unclear, so set data.delimiter")
@@ -152,6 +154,17 @@ def _quotes_pair_up(blocks: Iterable[str], delimiter: str) -> bool:
     except csv.Error:
         return False
     return True
+
+
+def _stray_quotes_as_text(block: str, delimiter: str) -> str:
+    """With quotes around each cell that begins with one, but is not enclosed within its line."""
+    inside = rf"[^{delimiter}\n]"
+    enclosed = rf'(?:[^"\n]|"")*"(?!{inside})'
+
+    def mended(cell: re.Match[str]) -> str:
+        return cell[0] if cell["enclosed"] else '"' + cell[0].replace('"', '""') + '"'
+
+    return re.sub(rf'"(?<!{inside}")(?:(?P<enclosed>{enclosed})|{inside}*)', mended, block)
 
 
 def _doubled_quotes(block: str, delimiter: str) -> str:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from fl_app.config.data import Data
-from fl_app.data.columns import column_key, find_column
+from fl_app.data.columns import column, column_key
 from fl_app.data.labels import categories
 from fl_app.data.records import Cells
 from fl_app.errors import UserError
@@ -73,11 +73,7 @@ def passed_over(frame: pd.DataFrame, data: Data) -> np.ndarray:
 
 def activities(frame: pd.DataFrame, data: Data, where: str) -> pd.Categorical:
     """Each event's activity under `data.lifecycle`, or a blank if the event is left out."""
-    if data.activity is None:
-        some = ", ".join(f'"{name}"' for name in frame.columns[:12])
-        raise UserError(f"Name the activity column with data.activity=; {where} has {some}.")
-    column = find_column(frame.columns, data.activity, "data.activity", where)
-    names = categories(frame[column])
+    names = categories(column(frame, data, "activity", where))
     if data.lifecycle != "all":
         left_out = passed_over(frame, data)
         if not left_out.any():
@@ -94,7 +90,7 @@ def activities(frame: pd.DataFrame, data: Data, where: str) -> pd.Categorical:
         f"{starts[name]}+{endings[ending]}" if name >= 0 else None
         for name, ending in zip(*np.divmod(distinct, len(endings)), strict=True)
     ]
-    return categories(Cells(column, joined))[index]
+    return categories(Cells("activity", joined))[index]
 
 
 def _standard_column(frame: pd.DataFrame, role: str) -> str | None:
@@ -103,9 +99,9 @@ def _standard_column(frame: pd.DataFrame, role: str) -> str | None:
 
 
 def _transitions(frame: pd.DataFrame) -> pd.Categorical | None:
-    column = transition_column(frame)
-    if column is None:
+    name = transition_column(frame)
+    if name is None:
         return None
-    spelled = categories(frame[column])
-    lowered = [*(name.lower() for name in spelled.categories), None]
-    return categories(Cells(column, lowered))[spelled.codes]
+    spelled = categories(frame[name])
+    lowered = [*(transition.lower() for transition in spelled.categories), None]
+    return categories(Cells(name, lowered))[spelled.codes]

@@ -2,6 +2,8 @@
 
 import json
 import math
+import re
+import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import date
@@ -24,6 +26,7 @@ from fl_app.log import log
 MAX_CELLS = 2_000_000_000
 _CELLS_AT_ONCE = 2**22
 _COMMON_KEY_SHARE = 0.1  # of the rows
+_MERGED_ROWS = re.compile(rb'number-rows-spanned="(?!1")')
 
 Frames = Iterator[pd.DataFrame]
 
@@ -33,6 +36,8 @@ def read_excel(path: Path, reading: Reading) -> Frames:
     from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
     merges = path.suffix.lower() != ".ods"  # calamine does not read those of this format
+    if not merges and _MERGED_ROWS.search(zipfile.Path(path, "content.xml").read_bytes()):
+        raise UserError("its merged rows would be read as blanks; save it as .xlsx")
     with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
         names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
         if reading.sheet:
@@ -43,15 +48,15 @@ def read_excel(path: Path, reading: Reading) -> Frames:
         if len(tables) != 1:
             choices = ", ".join(book.sheet_names)
             raise UserError(f"data.sheet must name one of its sheets: {choices}")
-    for names, batch in grids.table(_sheet_rows(tables[0]), reading, path.name):
+    for names, batch in grids.table(_sheet_rows(tables[0], merges), reading, path.name):
         cells = np.array(list(map(_sheet_cell, batch)), object)
         yield pd.DataFrame(cells.reshape(-1, len(names)), columns=names, dtype=object)
 
 
-def _sheet_rows(sheet: Any) -> list[grids.Row]:
+def _sheet_rows(sheet: Any, merges: bool) -> list[grids.Row]:
     """The rows from the sheet's first on. A merged cell's value stands in each of its rows."""
     rows = list(sheet.iter_rows()) if sheet.height else []
-    for (top, left), (bottom, _) in (rows and sheet.merged_cell_ranges) or ():
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges and rows else ():
         column = left - sheet.start[1]
         if 0 <= column < sheet.width:
             for row in rows[top : bottom + 1]:

@@ -3,12 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
+from decimal import Decimal
 from functools import lru_cache
 from itertools import compress
 
 import numpy as np
 import pandas as pd
 
+from fl_app.config.data import Data
 from fl_app.data.columns import column_key
 from fl_app.data.records import Cells
 from fl_app.data.values import text_of, texts
@@ -31,6 +33,8 @@ _OPPOSITES = (("no", "yes"), ("false", "true"), ("ham", "spam"))
 _NEVER_A_CLASS = ("#n/a", "<na>", "\\n")
 _ZERO_DECIMALS = re.compile(r"^(-?\d+)[.,](?:00?|0{4,})$")  # three zeros may be a thousand
 _FLOAT_ID = re.compile(r"^(-?[0-9]+)\.0$")
+_EXPONENT = re.compile(r"[0-9](\.[0-9]{1,16})?[eE]\+[0-9][0-9]")
+_ROUNDED_ID = re.compile(r"[1-9][.,][0-9]{1,5}E\+(1[1-9]|[2-9][0-9])")
 _STRAY_ROWS, _STRAY_SHARE = 4, 0.01  # the most rows, and share of the rows, that are strays
 
 
@@ -47,7 +51,7 @@ def categories(column: pd.Series | Cells) -> pd.Categorical:
         index, found = pd.factorize(column)
         distinct = texts(pd.Series(found)).fillna("").tolist()
     places = {"": -1}
-    codes = [places.setdefault(_trimmed(text), len(places) - 1) for text in distinct]
+    codes = [places.setdefault(trimmed(text), len(places) - 1) for text in distinct]
     return categorical(np.array([*codes, -1])[index], list(places)[1:])
 
 
@@ -62,24 +66,36 @@ def _dtype(names: tuple[str, ...]) -> pd.CategoricalDtype:
     return pd.CategoricalDtype(pd.Index(names, dtype="str"))
 
 
-def _trimmed(text: str) -> str:
+def trimmed(text: str) -> str:
+    """A label or an id, without what a program may have made of a whole number: 7.0 or 1.2E+03."""
     text = unicodedata.normalize("NFKC", text).strip()
+    if "+" in text and _ROUNDED_ID.fullmatch(text):  # different ids would be taken for one
+        raise UserError(f'A spreadsheet has rounded the id "{text}"; save its column as text.')
+    if "+" in text and _EXPONENT.fullmatch(text) and float(text).is_integer():
+        return f"{Decimal(text):.0f}"
     return _FLOAT_ID.sub(r"\1", text) if text.endswith(".0") else text
 
 
-def read_labels(column: pd.Series | Cells) -> pd.Categorical:
-    """Like `categories`; beside numbers, or yes and no, a marker such as `null` is a blank."""
+def read_labels(column: pd.Series | Cells, data: Data) -> pd.Categorical:
+    """Like `categories`, with markers such as `null` as blanks unless `data.classes` lists them."""
     labels = categories(column)
     if len(labels.categories) > MAX_CLASSES:
         return labels
     keys = {name: label_key(name) for name in labels.categories}
-    blank = set(_NEVER_A_CLASS)
-    real = set(keys.values()) - {*blank, *MAYBE_BLANK, "none", "?", "-"}
-    if real and all(key in _ANSWERS or key.lstrip("-").isdigit() for key in real):
-        blank.update(MAYBE_BLANK)
-    if len(real) > 1 and _are_answers(real):
-        blank.update(("none", "?", "-"))
+    # Under DP the other rows' labels must not decide.
+    markers = {*MAYBE_BLANK, "?", "-"} if data.private else _markers_beside(keys.values())
+    blank = {*markers, *_NEVER_A_CLASS} - set(map(label_key, data.classes))
     return labels.remove_categories([name for name in keys if keys[name] in blank])
+
+
+def _markers_beside(keys: Iterable[str]) -> tuple[str, ...]:
+    """What stands for no label beside numbers, or yes and no. Beside words, `NA` may be a class."""
+    markers = *MAYBE_BLANK, "none", "?", "-"
+    real = set(keys) - {*markers, *_NEVER_A_CLASS}
+    if len(real) > 1 and _are_answers(real):
+        return markers
+    are_numbers = real and all(key in _ANSWERS or key.lstrip("-").isdigit() for key in real)
+    return MAYBE_BLANK if are_numbers else ()
 
 
 def merge_classes(spellings: Iterable[str]) -> tuple[str, ...]:

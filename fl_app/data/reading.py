@@ -120,8 +120,9 @@ def _narrowed(name: str, column: pd.Series) -> dict[str, pd.Series]:
                 check_width(vectors.shape[1])
                 parts = pd.DataFrame(vectors.astype("float64"), cells.index).reindex(column.index)
                 return {f"{name}[{place}]": part for place, part in parts.items()}
-    whole = pd.api.types.infer_dtype(cells) == "integer"  # as floats, long ids would be rounded
-    return {name: column if whole and column.hasnans else column.infer_objects()}
+    narrow = column.infer_objects()
+    rounds_ids = narrow.dtype.kind == "f" and (narrow.abs() >= 2**53).any()
+    return {name: column if rounds_ids else narrow}
 
 
 def _nested(cell: Any) -> Any:

@@ -44,7 +44,7 @@ def identity(settings: Settings) -> object:
 
 def tables(settings: Settings, head: int | None = None) -> Iterator[tuple[str, pd.DataFrame, Data]]:
     """Each table with its name and the roles of its columns; with `head`, only its first chunk."""
-    data = settings.data
+    data = settings.data.but(private=settings.dp.on)
     if not is_generated(settings):
         files = group_partitions(_files(settings))
         distinct = len({file_name(file) for file in files}) == len(files)

@@ -11,6 +11,8 @@ from fl_app.randomness import mix, uniform
 
 
 class Split(IntEnum):
+    """What a row is used for."""
+
     TRAIN = 0
     VALIDATION = 1
     TEST = 2

@@ -13,7 +13,15 @@ import pyarrow.compute as pc
 
 from fl_app.config.contract import Contract
 from fl_app.data import values
-from fl_app.data.cells import CELL, LARGEST_EXACT, SIGNED_CELL, Kind, SignedCell, read_texts
+from fl_app.data.cells import (
+    CELL,
+    LARGEST_EXACT,
+    SIGNED_CELL,
+    Kind,
+    SignedCell,
+    cells_of,
+    read_texts,
+)
 from fl_app.data.conventions import Sign, current_evidence
 from fl_app.data.records import Cells
 
@@ -33,18 +41,18 @@ def read_column(column: pd.Series | Cells, contract: Contract) -> np.ndarray:
     if contract.reads("date") and column.dtype.kind == "M":
         moments = pd.to_datetime(column, utc=True).to_numpy("datetime64[us]")
         days = moments.view(np.int64) / _MICROSECONDS_A_DAY
-        return _filled(np.where(np.isnat(moments), np.nan, days), Kind.DATE)
+        return cells_of(np.where(np.isnat(moments), np.nan, days), Kind.DATE)
     if contract.reads("number") and column.dtype.kind in "fiu":
         numbers = column.to_numpy(np.float64, na_value=np.nan)
         if not (abs(numbers) >= LARGEST_EXACT).any():
-            return _filled(numbers, Kind.NUMBER)
+            return cells_of(numbers, Kind.NUMBER)
     if isinstance(column.dtype, pd.StringDtype):
         return _read_strings(values.arrow_texts(column), contract, str(column.name))
     if column.dtype == object:  # numbers among texts, as in a spreadsheet
         numbers = np.array([_own_number(cell, contract) for cell in column], np.float64)
         others = values.arrow_texts(column.where(np.isnan(numbers)))
         cells = _read_strings(others, contract, str(column.name))
-        return np.where(np.isnan(numbers), cells, _filled(numbers, Kind.NUMBER))
+        return np.where(np.isnan(numbers), cells, cells_of(numbers, Kind.NUMBER))
     index, distinct = pd.factorize(column)
     with_blank = pd.Series([*distinct, None], dtype=object, name=column.name)
     return read_column(with_blank, contract)[index]
@@ -110,7 +118,7 @@ def _read_plain_numbers(texts: pa.Array, contract: Contract) -> np.ndarray:
     three_decimals = pc.binary_length(texts).fill_null(0).to_numpy() - place == 4
     may_be_thousands = three_decimals & (abs(numbers) >= 1) & (abs(numbers) < 1000)
     signs = np.where(may_be_thousands, np.uint8(Sign.AMBIGUOUS), np.uint8(Sign.AGREES))
-    cells = _filled(np.where(plain, numbers, np.nan), Kind.NUMBER, SIGNED_CELL)
+    cells = cells_of(np.where(plain, numbers, np.nan), Kind.NUMBER, SIGNED_CELL)
     cells["sign"] = signs * (plain & (place >= 0))
     return cells
 
@@ -154,11 +162,3 @@ def _read_timestamps(texts: pa.Array, contract: Contract) -> np.ndarray:
 def _read_each_once(texts: pa.Array, contract: Contract) -> np.ndarray:
     encoded = texts.fill_null("").dictionary_encode()
     return read_texts(encoded.dictionary.to_pylist(), contract).take(encoded.indices.to_numpy())
-
-
-def _filled(numbers: np.ndarray, kind: Kind, dtype: np.dtype = CELL) -> np.ndarray:
-    cells = np.zeros(len(numbers), dtype)
-    known = ~np.isnan(numbers)
-    cells["kind"] = known * np.uint8(kind)
-    cells["value"] = np.where(known, numbers, 0)
-    return cells

@@ -1,7 +1,8 @@
 """The contracts by which a trained model reads new rows."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 
+import numpy as np
 import pandas as pd
 
 from fl_app.config.contract import ColumnKind, Contract, Known
@@ -12,14 +13,10 @@ from fl_app.data.values import text_of
 from fl_app.inference.model import ModelSpec
 from fl_app.tasks.encoders.cells import Kind
 from fl_app.tasks.encoders.column import Column, columns_of
+from fl_app.tasks.payments.features import inputs_that_need_ids
 from fl_app.tasks.task import Rows
 
-_EXPECTED: dict[ColumnKind | None, str] = {
-    "number": "a number",
-    "flag": "a number, yes or no",
-    "date": "a date",
-    "category": "a category",
-}
+_EXPECTED = {"number": "a number", "flag": "a number, yes or no", "date": "a date"}
 _HIDDEN_KINDS: dict[Kind, ColumnKind] = {Kind.NUMBER: "flag", Kind.DATE: "date"}
 
 
@@ -33,49 +30,68 @@ def roles_for(spec: ModelSpec, reading: Reading) -> Data:
         contract = contract.but(**declared_settings(reading))
         column = columns.get(contract.key)
         if column:
-            # A run that settled no kinds did not look for blanks either.
-            blanks = contract.blanks if contract.kind else column.may_be_blank
-            blanks |= contract.key in map(column_key, roles.lacks)
-            known = Known(column.text_levels, 32 - column.shift, spec.format, blanks)
-            contract = contract.but(known=known, kind=contract.kind or _agreed_kind(column))
+            contract = contract.but(known=Known(column.text_levels, 32 - column.shift, spec.format))
+            if not contract.kind:
+                contract = _as_counted(contract, column)
         contracts.append(contract)
     return roles.but(contracts=tuple(contracts))
 
 
 def misfits(frame: pd.DataFrame, rows: Rows, roles: Data) -> dict[int, str]:
-    """By position, a note on each row with a cell that the model cannot judge."""
+    """By position, a note on each row with a cell that its column cannot hold."""
     notes: dict[int, list[str]] = {}
     for contract in roles.contracts:
-        if contract.kind in _EXPECTED and rows.has_cells(contract.key):
-            for position, note in _notes(frame, rows, contract):
-                notes.setdefault(position, []).append(note)
+        if contract.kind not in _EXPECTED or not contract.known or not rows.has_cells(contract.key):
+            continue
+        cells = rows[contract.key]
+        if not _holds(cells, Kind.TEXT):
+            continue
+        name = next(name for name in frame.columns if column_key(name) == contract.key)
+        words, spelled = cells["kind"] == Kind.TEXT, list(frame[name])
+        for code, position in zip(cells["value"][words], rows.positions[words], strict=True):
+            if not contract.known.has(int(code)):
+                cell = text_of(spelled[position]) or "an earlier cell"
+                note = f'{name}: "{cell[:40]}" is not {_EXPECTED[contract.kind]}'
+                notes.setdefault(int(position), []).append(note)
     return {position: "; ".join(found) for position, found in notes.items()}
 
 
-def _notes(frame: pd.DataFrame, rows: Rows, contract: Contract) -> Iterator[tuple[int, str]]:
-    cells, known = rows[contract.key], contract.known
-    kinds = cells["kind"].tobytes()  # for a single row, bytes are far quicker to search
-    # An event may leave out its attributes.
-    has_odd_blanks = known and not known.blanks and rows.cases is None and Kind.BLANK in kinds
-    has_words = known and not contract.has_codes and Kind.TEXT in kinds
-    if not (has_odd_blanks or has_words):
-        return
-    name = next((name for name in frame.columns if column_key(name) == contract.key), None)
-    if name is None:  # a computed feature, such as a card's history
-        return
-    if has_odd_blanks:
-        for position in rows.positions[cells["kind"] == Kind.BLANK].tolist():
-            yield position, f"{name}: it is blank, and training had too few blanks to learn from"
-    if known and has_words:
-        words, spelled = cells["kind"] == Kind.TEXT, list(frame[name])
-        for code, position in zip(cells["value"][words], rows.positions[words], strict=True):
-            if not known.has(int(code)):
-                cell = text_of(spelled[position]) or "an earlier cell"
-                yield int(position), f'{name}: "{cell[:40]}" is not {_EXPECTED[contract.kind]}'
+def never_blank(spec: ModelSpec, roles: Data) -> dict[str, str]:
+    """The table's columns in which the model has not learnt what a blank means, by input."""
+    inputs = {column_key(name): name for name in roles.columns} | inputs_that_need_ids(roles)
+    columns, lacking = columns_of(spec.agreed), set(map(column_key, roles.lacks))
+    return {
+        key: name
+        for key, name in inputs.items()
+        if key in columns and not columns[key].knows_blanks and column_key(name) not in lacking
+    }
+
+
+def odd_blanks(rows: Rows, names: Mapping[str, str]) -> dict[int, str]:
+    """By position, a note on each row with a blank in one of the inputs from `never_blank`."""
+    found: dict[int, list[str]] = {}
+    for key, name in names.items():
+        if rows.has_cells(key) and _holds(rows[key], Kind.BLANK):
+            for position in rows.positions[rows[key]["kind"] == Kind.BLANK].tolist():
+                found.setdefault(position, []).append(name)
+    return {
+        position: f"{', '.join(blank)}: blank, unlike in training, so the score is unsure"
+        for position, blank in found.items()
+    }
+
+
+def _holds(cells: np.ndarray, kind: Kind) -> bool:
+    return kind in cells["kind"].tobytes()  # for a single row, bytes are far quicker to search
+
+
+def _as_counted(contract: Contract, column: Column) -> Contract:
+    """What the counts show, for a model that has no contract: a server's, or a private one."""
+    kind = _agreed_kind(column)
+    blanks = contract.blanks and (kind not in _EXPECTED or column.blank_share > 0)
+    return contract.but(kind=kind, blanks=blanks)
 
 
 def _agreed_kind(column: Column) -> ColumnKind | None:
-    """What the counts show, for a model that has no contract: a server's, or a private one."""
     if column.hidden:
         return _HIDDEN_KINDS.get(column.hidden_kind)
     if not column.numbers:

@@ -39,7 +39,8 @@ class Written(NamedTuple):
     """What an output file holds."""
 
     rows: int
-    problems: int
+    problems: int  # rows with a note
+    unscored: int
     first_problem: str
 
 
@@ -90,13 +91,14 @@ def score_file(
 def write_results(tables: Iterable[pd.DataFrame], file: BinaryIO) -> Written:
     """Write a CSV file. It has a `problem` column only if a row has one, which may be the last."""
     sizes: list[int] = []
-    problems, first = 0, ""
+    problems, unscored, first = 0, 0, ""
     with TemporaryFile() as spool:  # it has no name, so nobody else can have written the pickles
         for table in tables:
             places = np.flatnonzero(table[PROBLEM].notna() if PROBLEM in table else [])
             if len(places) and not problems:
                 first = f"row {sum(sizes) + places[0] + 1:,}, {table[PROBLEM].iloc[places[0]]}"
             problems += len(places)
+            unscored += int(table["prediction"].isna().sum())
             sizes.append(len(table))
             pickle.dump(table, spool)
         spool.seek(0)
@@ -105,7 +107,7 @@ def write_results(tables: Iterable[pd.DataFrame], file: BinaryIO) -> Written:
             if problems and PROBLEM not in table:
                 table[PROBLEM] = None
             write_csv(table, file, header=not number)
-    return Written(sum(sizes), problems, first)
+    return Written(sum(sizes), problems, unscored, first)
 
 
 def _score_frames(

@@ -15,7 +15,9 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from fl_app.config.settings import Data, Frozen, ModelSettings, Settings, TaskSettings
+from fl_app.config.data import Data
+from fl_app.config.frozen import Frozen
+from fl_app.config.settings import ModelSettings, Settings, TaskSettings
 from fl_app.data.columns import column_key
 from fl_app.errors import UserError
 from fl_app.folder import drafted_folder, write_atomically

@@ -22,7 +22,7 @@ from fl_app.data.labels import categories, class_indices
 from fl_app.data.records import Records
 from fl_app.data.values import as_text
 from fl_app.errors import UserError
-from fl_app.inference.contracts import misfits, roles_for
+from fl_app.inference.contracts import misfits, never_blank, odd_blanks, roles_for
 from fl_app.inference.model import Model
 from fl_app.inference.reasons import reasons
 from fl_app.inference.totals import Totals
@@ -91,6 +91,7 @@ class Scorer:
         self.roles = roles_for(model.spec, self.reading)
         self.block = min(_ROWS_AT_ONCE, CELLS_AT_ONCE // len(self.classes))
 
+        self._never_blank = never_blank(model.spec, self.roles)
         self._warned: set[str] = set()
         self._names = np.array(self.classes, object)
         self._declared = declared_settings(self.reading).keys() & spelling.keys()
@@ -238,8 +239,9 @@ class Scorer:
         places = rows.positions - span.start
         if len(rows) < len(span) or self.model.task.has_cases:
             results = {name: _spread(values, places, len(span)) for name, values in results.items()}
-        if batch.problems and any(position in batch.problems for position in span):
-            results[PROBLEM] = np.array([batch.problems.get(position) for position in span], object)
+        notes = odd_blanks(rows, self._never_blank) | batch.problems
+        if notes and any(position in notes for position in span):
+            results[PROBLEM] = np.array([notes.get(position) for position in span], object)
         return results
 
 

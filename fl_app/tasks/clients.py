@@ -12,6 +12,7 @@ MOST_SHOWN = 20
 
 
 def describe(population: Population, client: int, classes: tuple[str, ...]) -> dict[str, Any]:
+    """A client's name, its number of rows, and how many of them each class has."""
     rows = np.concatenate([population.span(part, range(client, client + 1)) for part in Split])
     schema = Schema(columns=(), classes=classes, encoder={})
     labels = population.task.targets(population.rows.take(rows), schema)
@@ -20,7 +21,7 @@ def describe(population: Population, client: int, classes: tuple[str, ...]) -> d
 
 
 def describe_largest(population: Population, classes: tuple[str, ...]) -> list[dict[str, Any]]:
-    """None of them where each is one case, and so perhaps one person."""
+    """`describe` for the largest clients, unless each is one case and so perhaps one person."""
     if population.cases_are_clients:
         return []
     largest = np.argsort(-np.diff(population.bounds).sum(0), kind="stable")[:MOST_SHOWN]

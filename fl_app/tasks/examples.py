@@ -42,5 +42,7 @@ class Features:
 
 @dataclass(frozen=True)
 class Examples:
+    """The input and the class of N rows."""
+
     inputs: Inputs
     labels: np.ndarray  # (N,) int64 class indices

@@ -32,6 +32,8 @@ _latest: dict[str, tuple[Any, Any]] = {}
 
 @dataclass(frozen=True, eq=False)
 class Population:
+    """A dataset's rows by split and client."""
+
     task: Task
     dataset: Dataset
     rows: Rows  # sorted by part, then by client
@@ -42,13 +44,16 @@ class Population:
 
     @property
     def clients(self) -> int:
+        """How many there are."""
         return self.bounds.shape[1] - 1
 
     @property
     def cases_are_clients(self) -> bool:
+        """Whether each case of a log is a client of its own."""
         return self.names is None and not self.artificial
 
     def name(self, client: int) -> str:
+        """As users are shown it."""
         return self.names[client] if self.names else f"client {client + 1}"
 
     def hosted(self, node: int, nodes: int) -> range:
@@ -155,7 +160,8 @@ def _deal(
     if len(kept) < len(rows):
         log.warning("The partitioner gives %s rows to no client.", len(rows) - len(kept))
     kept = kept[parts[kept] != UNUSED]
-    if declared := classes or settings.data.classes:
+    declared = classes or settings.data.classes
+    if declared:
         if settings.dp.on and len(declared) == 2:
             _refuse_minus_one_beside_zero(dataset)
         known = class_indices(rows.labels, merge_classes([*declared, *task.own_classes])) >= 0
@@ -163,7 +169,8 @@ def _deal(
         if not (len(kept) or site or classes):
             some = ", ".join(f'"{name}"' for name in dataset.classes[:10])
             raise UserError(f"No row has a label in data.classes; the data has {some}.")
-        if dropped := np.count_nonzero(~known):
+        dropped = np.count_nonzero(~known)
+        if dropped:
             log.warning(
                 "%s rows have a label that is not an agreed class and are left out.", dropped
             )

@@ -18,8 +18,7 @@ from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.randomness import hash_texts
 from fl_app.tasks.checks import misread
-from fl_app.tasks.encoders.cells import Kind, moments, read_cells
-from fl_app.tasks.encoders.column import are_usual
+from fl_app.tasks.encoders.cells import Kind, moments, role_cells
 from fl_app.tasks.fraud import Fraud
 from fl_app.tasks.identifiers import identifiers_among, trends_among, without_columns
 from fl_app.tasks.payments.features import has_history, has_payments
@@ -137,12 +136,11 @@ def _typed_columns(frame: pd.DataFrame, data: Data) -> list[str]:
 
 
 def _with_blanks(data: Data, rows: Rows) -> Data:
-    """The contracts, saying whether blanks are usual in each column."""
+    """A marker such as `n/a` stands for a blank only in a column that training saw blanks in."""
     contracts = []
     for contract in data.contracts:
-        blanks = True
-        if len(rows) and rows.has_cells(contract.key):
-            blanks = are_usual(float(np.mean(rows[contract.key]["kind"] == Kind.BLANK)), len(rows))
+        cells = rows.inputs[contract.key] if rows.has_cells(contract.key) else None
+        blanks = cells is None or bool((cells["kind"] == Kind.BLANK).any())
         contracts.append(contract.but(blanks=blanks))
     return data.but(contracts=tuple(contracts))
 
@@ -185,9 +183,9 @@ def _complete(
 
 
 def _weights(frame: pd.DataFrame, data: Data, where: str, origins: np.ndarray) -> np.ndarray:
-    _, by_column = read_cells(frame, [data.weight or ""], data, "data.weight", where)
-    cells = by_column.popitem()[1][origins]
-    if wrong := int(((cells["kind"] != Kind.NUMBER) | (cells["value"] < 0)).sum()):
+    cells = role_cells(frame, data, "weight", where)[origins]
+    wrong = np.count_nonzero((cells["kind"] != Kind.NUMBER) | (cells["value"] < 0))
+    if wrong:
         raise UserError(
             f"{where}: {wrong} rows have no number of 0 or more in the weight column "
             f'"{data.weight}"; correct or remove them.'
@@ -196,8 +194,7 @@ def _weights(frame: pd.DataFrame, data: Data, where: str, origins: np.ndarray) -
 
 
 def _baseline(frame: pd.DataFrame, data: Data, where: str, positions: np.ndarray) -> np.ndarray:
-    _, by_column = read_cells(frame, [data.baseline or ""], data, "data.baseline", where)
-    cells = by_column.popitem()[1][positions]
+    cells = role_cells(frame, data, "baseline", where)[positions]
     is_number = cells["kind"] == Kind.NUMBER
     wrong = np.count_nonzero(~is_number & (cells["kind"] != Kind.BLANK))
     if wrong:
@@ -209,7 +206,8 @@ def _baseline(frame: pd.DataFrame, data: Data, where: str, positions: np.ndarray
 
 
 def _refuse_blanks(blank: np.ndarray, data: Data, role: str, where: str) -> None:
-    if blanks := int(blank.sum()):
+    blanks = int(blank.sum())
+    if blanks:
         raise UserError(
             f'{where}: {blanks} rows are blank in the {role} column "{getattr(data, role)}"; '
             "fill them in or remove them."

@@ -9,7 +9,7 @@ import pandas as pd
 
 from fl_app.config.data import Data
 from fl_app.config.settings import Component, resolve
-from fl_app.data.columns import find_column
+from fl_app.data.columns import column
 from fl_app.data.labels import categorical, class_indices, read_labels
 from fl_app.errors import UserError
 from fl_app.log import log
@@ -73,19 +73,11 @@ class Task(Encoder):
         return rows.labels
 
 
-def column(frame: pd.DataFrame, data: Data, role: str, where: str) -> pd.Series:
-    """The column that plays a role such as `label`."""
-    if (wanted := getattr(data, role)) is None:
-        some = ", ".join(f'"{name}"' for name in frame.columns[:12])
-        raise UserError(f"Name the {role} column with data.{role}=; {where} has {some}.")
-    return frame[find_column(frame.columns, wanted, f"data.{role}", where)]
-
-
 def labels_of(frame: pd.DataFrame, data: Data, where: str) -> pd.Categorical:
     """Each row's label; all are blank if the table has no label column."""
     if data.label is None:
         return categorical(np.full(len(frame), -1), ())
-    return read_labels(column(frame, data, "label", where))
+    return read_labels(column(frame, data, "label", where), data)
 
 
 def build(component: Component, **known: Any) -> Any:

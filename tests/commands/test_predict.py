@@ -103,12 +103,9 @@ def test_figures_are_shown_only_with_labels(predict, runs):
 def test_a_column_that_is_unlike_in_training_is_named(predict, runs):
     frame, run = sample("payments.csv"), runs["payments.csv"].folder
     assert "Warning" not in predict(run, DATA / "payments.csv")[1]
-    frame = frame.assign(
-        channel=frame["channel"] + "s", merchant=frame["merchant"].fillna("") + "s"
-    )
-    frame.to_csv("changed.csv", index=False)
+    frame.assign(amount=None, channel=frame["channel"] + "s").to_csv("changed.csv", index=False)
     printed = predict(run, "changed.csv")[1]
-    assert re.findall(r'Hardly any cell of "(\w+)"', printed) == ["channel", "merchant"]
+    assert re.findall(r'Hardly any cell of "(\w+)"', printed) == ["amount", "channel"]
 
 
 def test_a_frames_row_is_a_row(runs):

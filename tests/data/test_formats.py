@@ -3,6 +3,7 @@ import os
 import struct
 import subprocess
 import sys
+import zipfile
 from datetime import datetime
 
 import openpyxl
@@ -106,6 +107,23 @@ def test_a_merged_cell_holds_for_all_its_rows(tmp_path):
     for header_row in (None, 3):
         table = read(tmp_path / "a.xlsx", header_row=header_row)
         assert list(table["branch"].fillna("")) == ["north", "north", ""]
+
+
+@pytest.mark.parametrize("spanned", [1, 2])
+def test_an_ods_file_is_read_unless_it_has_merged_rows(tmp_path, spanned):
+    cell = '<table:table-cell table:number-rows-spanned="{}" office:value-type="string">'
+    cell += "<text:p>{}</text:p></table:table-cell>"
+    rows = [cell.format(1, "a") + cell.format(1, "b"), cell.format(spanned, "x") * 2]
+    table = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+    with zipfile.ZipFile(tmp_path / "a.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="s">{table}</table:table>')
+    if spanned == 1:
+        assert read(tmp_path / "a.ods").to_dict("list") == {"a": ["x"], "b": ["x"]}
+    else:
+        with pytest.raises(UserError, match=r"merged.*\.xlsx"):
+            read(tmp_path / "a.ods")
 
 
 def test_a_second_header_asks_for_the_row(tmp_path):

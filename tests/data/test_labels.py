@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 
 from fl_app.config.compose import compose
-from fl_app.data.labels import class_indices, merge_classes, merge_parties
+from fl_app.config.data import Data
+from fl_app.data.labels import categories, class_indices, merge_classes, merge_parties, read_labels
 from fl_app.errors import UserError
 from fl_app.tasks.population import load_population
 
@@ -91,3 +92,18 @@ def test_codes_in_one_file_are_codes_in_all(tmp_path):
     dataset = population(tmp_path).dataset
     assert dataset.roles.contracts[0].kind == "category"
     assert dataset.rows["zip"][0] == dataset.rows["zip"][2]
+
+
+@pytest.mark.parametrize("further", ["yes", "maybe"])
+def test_under_dp_no_label_decides_whether_another_is_a_blank(further):
+    column = pd.Series(["yes", "no", "?", "NA", further])
+    assert read_labels(column, Data(private=True)).isna().tolist()[:4] == [False, False, True, True]
+    listed = Data(private=True, classes=("yes", "no", "?"))
+    assert read_labels(column, listed).isna().tolist()[:4] == [False, False, False, True]
+
+
+def test_an_id_is_the_same_with_an_exponent_unless_it_was_rounded():
+    ids = categories(pd.Series(["1200", "1.2E+03", "1200.0", "1e+05", "12E3", "1.25E+01"]))
+    assert list(ids) == ["1200", "1200", "1200", "100000", "12E3", "1.25E+01"]
+    with pytest.raises(UserError, match=r"rounded the id \"4\.11111E\+15"):
+        categories(pd.Series(["4.11111E+15"]))

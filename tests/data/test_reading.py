@@ -80,7 +80,7 @@ def test_what_is_left_out_or_guessed_is_said(read, caplog, spelling):
         ('t\n"a, b"\nc; d\ne\n', ["a, b", "c; d", "e"]),
         (",t\n0,a\n1,b\n", ["a", "b"]),
         ("y,t\n" + "a,b\n" * 300 + 'a,"c, d"\n', ["b"] * 300 + ["c, d"]),
-        ("y\tt\n" + 'a\t"b"\n' * 300 + 'a\t"c\n', ['"b"'] * 300 + ['"c']),
+        ("y\tt\n" + 'a\t"b"\n' * 300 + 'a\t"c\n', ["b"] * 300 + ['"c']),
         ("y,t\na,Привет как дела\n".encode("cp1251"), ["Привет как дела"]),
     ],
     ids=range(11),
@@ -147,6 +147,19 @@ def test_a_doubtful_file_names_the_setting_that_reads_it(read, content, message,
     with pytest.raises(UserError, match=message):
         read(content)
     assert read(content, **remedy)[1] == first
+
+
+def test_under_dp_no_row_can_swallow_others_or_change_their_quotes(read):
+    with pytest.raises(UserError, match=r"lines 2 to 4.*data\.quoted"):
+        read('k,c\n1,"oops\n2,b\n3,5"\n', private=True)
+    content = 'k\tc\n1\t"a ""b"""\n2\t"c\td"\n'
+    with_stray = read(content + '3\t"oops" he said\n', private=True)
+    assert with_stray == [*read(content, private=True), ["3", '"oops" he said']]
+
+
+def test_a_fraction_in_json_does_not_round_the_long_ids_of_other_rows(read):
+    content = f'{{"a": {2**60 + 1}}}\n{{"a": 2.5}}'
+    assert read(content, "a.jsonl") == [["a"], [str(2**60 + 1)], ["2.5"]]
 
 
 def test_a_named_encoding_is_used(read):

@@ -164,7 +164,7 @@ def test_a_contradiction_beside_ambiguous_cells_stops_in_any_chunk(
 @pytest.mark.parametrize(
     "cell",
     [
-        *({"amount": text} for text in ("abc", "950.10 PLN", "$", "no", "#DIV/0!", np.inf)),
+        *({"amount": text} for text in ("abc", "950.10 PLN", "$", "no", "n/a", "#DIV/0!", np.inf)),
         *({"amount": text} for text in (".", "9:50")),
         *({"day": day} for day in ("32/01/2024", 45322, "2024-02-01 10:00 IST")),
     ],
@@ -204,21 +204,23 @@ def test_a_new_category_is_no_problem(model):
 
 
 @pytest.mark.parametrize("name", ["amount", "day", "country"])
-def test_a_blank_is_not_scored_where_training_had_none(model, predict, name):
+def test_a_blank_gets_a_note_where_training_had_none(model, predict, name):
     rows = [ROW, ROW | {name: None}]
     for table in model.predict(rows), predict(pd.DataFrame(rows)):
-        assert table["p_1"].isna().tolist() == [False, True]
-        assert table["problem"][1].startswith(f"{name}: it is blank")
+        assert table["p_1"].notna().all()
+        assert table["problem"].isna().tolist() == [True, False]
+        assert table["problem"][1].startswith(f"{name}: blank")
     assert "problem" not in model.predict(pd.DataFrame(rows).drop(columns=name), lacks=name)
 
 
-@pytest.mark.parametrize(("blanks", "scored"), [(3, False), (60, True)])
-def test_a_blank_is_scored_only_if_training_had_enough_to_learn_from(tmp_path, blanks, scored):
+@pytest.mark.parametrize(("blanks", "noted"), [(3, True), (60, False)])
+def test_a_blank_gets_no_note_if_training_had_enough_to_learn_from(tmp_path, blanks, noted):
     frame = payments()
     frame.loc[: blanks - 1, "amount"] = None
     run = fl_app.train("data.label=fraud", "rounds=1", f"output={tmp_path / 'run'}", data=frame)
     table = fl_app.load(run.folder).predict([ROW | {"amount": cell} for cell in (None, "n/a")])
-    assert table["p_1"].notna().tolist() == [scored, scored]
+    assert table["p_1"].notna().all()
+    assert ("problem" in table) == noted
 
 
 def test_a_kept_column_does_not_take_a_results_name(predict):

@@ -53,7 +53,7 @@ def test_cents_and_blanks_are_named(moved, payments):
     ]
     assert columns == ["amount"]
     blank = np.arange(len(fresh)) % 10 < 3
-    assert moved(fresh.assign(distance_km=fresh["distance_km"].mask(blank)))[0] == "distance_km"
+    assert moved(fresh.assign(amount=fresh["amount"].mask(blank)))[0] == "amount"
     assert moved(fresh.assign(channel="web"))[0] == "channel"
 
 
@@ -63,5 +63,5 @@ def test_what_noise_hid_in_training_is_not_taken_for_a_change(cli, samples, dp):
     roles = "data.label=fraud", "data.client=bank"
     cli("train", f"data.path={rows}", *roles, f"dp={dp}", "rounds=2", "output=run")
     printed = cli("predict", "run=run", f"input={rows}", "output=scored.csv")
-    # The noise may hide the few blanks too, and rows that have one are then not scored.
-    assert printed.count("Warning") == printed.count("too few blanks")
+    # The noise may hide the few blanks too, and rows that have one then get a note.
+    assert printed.count("Warning") == printed.count("blank, unlike in training")

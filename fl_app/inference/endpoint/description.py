@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fl_app.data.columns import column_key
-from fl_app.inference.scorer import Scorer
+from fl_app.inference.scorer import PROBLEM, Scorer
 
 MOST_ROWS = 1000  # of one request
 MOST_BYTES = 2**22
@@ -66,6 +66,7 @@ def results_schema(scorer: Scorer) -> dict[str, Any]:
         name: {"type": ["string" if values.dtype == object else "number", "null"]}
         for name, values in results.items()
     }
+    properties[PROBLEM] = {"type": ["string", "null"]}
     reasons = {"^reason_[0-9]+$": {"type": ["string", "null"]}}
     row = {"type": "object", "properties": properties, "patternProperties": reasons}
     return {"type": "array", "items": row}

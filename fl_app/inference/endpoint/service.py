@@ -17,6 +17,7 @@ from fl_app.errors import UserError
 from fl_app.inference.drift import RecentDrift
 from fl_app.inference.endpoint.description import input_columns, vector_columns
 from fl_app.inference.history import History, history_for
+from fl_app.inference.payment_history import check_history
 from fl_app.inference.predictor import Predictor, model_folder
 from fl_app.inference.scorer import BadRow, Results, Scorer, Table
 from fl_app.log import log, log_event
@@ -114,8 +115,8 @@ class Service:
         predictor = Predictor.load(self._run, self._trusted)
         scorer = predictor.scorer(**self._spelling)
         history = history_for(scorer)
-        if history is None and self._history_file and not before:
-            raise UserError("This model scores each row by itself, so leave out history.")
+        if self._history_file and not before:
+            check_history(scorer, given=True)
         if history and before and before.history and _reads_alike(scorer, before.scorer):
             history = before.history
         elif history and self._history_file:

@@ -8,7 +8,7 @@ import pandas as pd
 from fl_app.config.data import Data
 from fl_app.data.cells import CELL as CELL
 from fl_app.data.cells import Kind as Kind
-from fl_app.data.columns import column_key, find_column
+from fl_app.data.columns import column, column_key, find_column
 from fl_app.data.contracts import contracts_of
 from fl_app.data.conventions import current_evidence
 from fl_app.data.typed import read_column
@@ -36,6 +36,13 @@ def read_cells(
         for name, contract in zip(names, contracts, strict=True)
     }
     return tuple(names), cells
+
+
+def role_cells(frame: pd.DataFrame, data: Data, role: str, where: str) -> np.ndarray:
+    """(N,) cells of the column that plays a role such as `amount`."""
+    cells = column(frame, data, role, where)
+    (contract,) = contracts_of(data, [column_key(cells.name)])
+    return read_column(cells, contract)
 
 
 def moments(column: pd.Series, data: Data, where: str) -> np.ndarray:

@@ -18,7 +18,7 @@ DATE_PERIODS = np.array([1, 7, 365.2425])  # in days
 # codes such as 999 for "never" rise above it.
 _LEVEL_SHARE = np.array([0.0005, 0.02, np.inf, 0.0005])
 _BANDS, _ROWS_A_BAND = 10, 20
-_USUAL_SHARE, _USUAL_ROWS = 0.02, 50
+_USUAL_SHARE, _USUAL_ROWS = 0.02, 50  # of blanks
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,17 @@ class Column:
         return replace(self, hidden_kind=Kind.BLANK) == HIDDEN
 
     @property
-    def may_be_blank(self) -> bool:
-        """Whether it had blanks enough to learn from. If nothing says, as in format 1, it may."""
+    def blank_share(self) -> float:
+        """Of the training rows. Where nothing says, as in format 1, all may have been blank."""
         if not self.shares:
-            return self.hidden_kind == Kind.BLANK
+            return float(self.hidden_kind == Kind.BLANK)
         blank_bin = self.bins(np.array([(Kind.BLANK, 0.0)], CELL))
-        return are_usual(self.shares[self.group(blank_bin)[0]], self.rows)
+        return self.shares[self.group(blank_bin)[0]]
+
+    @property
+    def knows_blanks(self) -> bool:
+        """Whether it had enough blanks for a model to learn what they mean."""
+        return self.blank_share >= _USUAL_SHARE or self.blank_share * self.rows >= _USUAL_ROWS
 
     @property
     def text_levels(self) -> frozenset[int]:
@@ -89,11 +94,6 @@ def columns_of(schema: Schema) -> dict[str, Column]:
         return {column_key(name): Column(**column) for name, column in described}
 
     return schema.cached("columns", parse)
-
-
-def are_usual(share: float, rows: float) -> bool:
-    """Whether blanks in this share of the training rows show a model what a blank means."""
-    return share >= _USUAL_SHARE or share * rows >= _USUAL_ROWS
 
 
 def common_levels(

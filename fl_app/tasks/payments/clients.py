@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fl_app.config.data import Data
-from fl_app.data.labels import TRUTH, class_indices, is_yes_or_no, label_key
+from fl_app.data.labels import class_indices, is_yes_or_no
 from fl_app.errors import UserError
 from fl_app.tasks.payments.history import Payments
 
@@ -26,8 +26,7 @@ def mark_frauds(
     if roles.positive:
         frauds[labelled] = class_indices(labels, [roles.positive]) == 0
     elif is_yes_or_no(classes):
-        is_yes = [TRUTH[label_key(name)] for name in classes]
-        frauds[labelled] = np.array([*is_yes, False])[indices]
+        frauds[labelled] = class_indices(labels, ["1"]) == 0
     elif len(classes) == 2:
         frauds[labelled] = indices == counts.argmin()
     elif len(classes) > 2:

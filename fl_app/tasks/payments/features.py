@@ -7,7 +7,7 @@ import numpy as np
 
 from fl_app.config.data import Data
 from fl_app.config.durations import seconds
-from fl_app.data.cells import CELL, Kind
+from fl_app.data.cells import cells_of
 from fl_app.data.columns import column_key
 from fl_app.tasks.payments.history import DailyCounts, Payments, entity_features, first_open_day
 from fl_app.tasks.payments.risk import RiskTable
@@ -27,6 +27,12 @@ def has_payments(roles: Data) -> bool:
     """Whether a table's rows are read as payments, which takes their time."""
     with_roles = has_history(roles) or roles.amount or roles.label_delay
     return bool(with_roles or (roles.time and roles.columns and not roles.raw))
+
+
+def inputs_that_need_ids(roles: Data) -> dict[str, str]:
+    """The entity's and the counterparty's column, each by the key of a feature that needs it."""
+    windows = (roles.entity, roles.windows[0]), (roles.counterparty, roles.counterparty_windows[0])
+    return {column_key(f"{name}: payments in {window}"): name for name, window in windows if name}
 
 
 def history_columns(payments: Payments, roles: Data) -> Columns:
@@ -96,7 +102,7 @@ def with_shared_risk(rows: Rows, risk: RiskTable | None) -> Rows:
     latest = _latest_shared.get("")
     if not (latest and latest[0] is times and latest[1] == risk):
         columns = risk.columns(counterparties, times)
-        latest = times, risk, {column_key(name): _as_cells(values) for name, values in columns}
+        latest = times, risk, {column_key(name): cells_of(values) for name, values in columns}
         _latest_shared[""] = latest
     return replace(rows, inputs=rows.inputs | latest[2])
 
@@ -106,7 +112,7 @@ def with_columns(rows: Rows, columns: Iterable[tuple[str, np.ndarray]], places: 
     inputs, names = dict(rows.inputs), list(rows.columns)
     places = _for_inputs(rows, places)
     for name, values in columns:
-        inputs[column_key(name)] = _as_cells(values[places])
+        inputs[column_key(name)] = cells_of(values[places])
         names.append(name)
     return replace(rows, inputs=inputs, columns=tuple(names))
 
@@ -118,11 +124,3 @@ def _for_inputs(rows: Rows, places: np.ndarray) -> np.ndarray:
     spread = np.zeros(len(next(iter(rows.inputs.values()))), np.int64)
     spread[rows.picked] = places
     return spread
-
-
-def _as_cells(values: np.ndarray) -> np.ndarray:
-    known = np.isfinite(values)
-    cells = np.empty(len(values), CELL)
-    cells["kind"] = known * np.uint8(Kind.NUMBER)
-    cells["value"] = np.where(known, values, 0)
-    return cells

@@ -108,7 +108,8 @@ class DailyCounts:
         """From (N,) entries in any order. Those of one counterparty and day are added up."""
         usable = (counterparties != UNKNOWN) & (days >= 0) & (days < cls.DAYS)
         places, distinct = pd.factorize(counterparties[usable], sort=True)
-        entries, keys = _distinct(places * cls.DAYS + days[usable].astype(np.int64))
+        numbered = places * cls.DAYS + days[usable].astype(np.int64)
+        keys, entries = np.unique(numbered, return_inverse=True)
         sums = [np.bincount(entries, counts[usable], len(keys)) for counts in (payments, frauds)]
         return cls(distinct, keys, *map(_running_sum, sums))
 
@@ -135,7 +136,7 @@ class DailyCounts:
         offsets = np.where(listed, places, -2) * self.DAYS  # below every key, so counts are 0
         ends = np.nan_to_num(ends).clip(0, self.DAYS).astype(np.int64)
         # Many payments share their counterparty and day, and sorted look-ups are faster.
-        inverse, wanted = _distinct(offsets * 2 + ends)
+        wanted, inverse = np.unique(offsets * 2 + ends, return_inverse=True)
         offsets, ends = np.divmod(wanted, 2 * self.DAYS)
         offsets *= self.DAYS
         end = self.keys.searchsorted(offsets + ends)
@@ -168,12 +169,6 @@ def _sorted_with_places(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Ascending keys `number * (N + 1) + place`, and their places. It is faster than `argsort`."""
     keys = np.sort(numbers * (len(numbers) + 1) + np.arange(len(numbers)))
     return keys, keys % (len(numbers) + 1)
-
-
-def _distinct(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each integer's place among the distinct ones, and those in ascending order."""
-    distinct, places = np.unique(numbers, return_inverse=True)
-    return places, distinct
 
 
 def _running_sum(values: np.ndarray) -> np.ndarray:

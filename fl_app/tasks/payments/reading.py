@@ -9,10 +9,10 @@ import pandas as pd
 
 from fl_app.config.data import Data
 from fl_app.data.codes import word_of
-from fl_app.data.labels import categories
+from fl_app.data.labels import categories, trimmed
 from fl_app.data.records import Cells
 from fl_app.data.values import BLANK_MARKER, text_of
-from fl_app.tasks.encoders.cells import Kind, read_cells
+from fl_app.tasks.encoders.cells import Kind, role_cells
 from fl_app.tasks.payments.features import has_history
 from fl_app.tasks.payments.history import DAY, UNKNOWN, Payments
 from fl_app.tasks.task import Rows, column
@@ -26,7 +26,7 @@ def read_payments(frame: pd.DataFrame, roles: Data, frauds: np.ndarray, where: s
     """A payment for each row. `frauds` (N,) says which rows have the positive label."""
     amounts = np.full(len(frame), np.nan)
     if roles.amount:
-        cells = _cells(frame, roles, "amount", where)
+        cells = role_cells(frame, roles, "amount", where)
         amounts = np.where(cells["kind"] == Kind.NUMBER, cells["value"], np.nan)
     entities, counterparties, owners = (
         hash_identifiers(column(frame, roles, role, where))
@@ -43,7 +43,7 @@ def read_times(frame: pd.DataFrame, roles: Data, where: str) -> tuple[np.ndarray
 
     Dates and Unix times do. Any other number is taken as it stands.
     """
-    cells = _cells(frame, roles, "time", where)
+    cells = role_cells(frame, roles, "time", where)
     is_date, is_number = cells["kind"] == Kind.DATE, cells["kind"] == Kind.NUMBER
     values = np.where(is_number, cells["value"], np.nan)
     values = np.where(
@@ -77,22 +77,15 @@ def undated(rows: Rows, roles: Data) -> np.ndarray:
 def hash_identifiers(cells: pd.Series | Cells) -> np.ndarray:
     """(N,) uint64 hashes that are the same at every site, with `UNKNOWN` for a blank."""
     if isinstance(cells, Cells):
-        return np.array([_hash(text_of(cell)) for cell in cells], np.uint64)
+        return np.array([_hash(trimmed(text_of(cell) or "")) for cell in cells], np.uint64)
     distinct = categories(cells)
     return np.array([*map(_hash, distinct.categories.tolist()), UNKNOWN], np.uint64)[distinct.codes]
 
 
-def _hash(text: str | None) -> Any:
-    word = word_of(text or "")
+def _hash(text: str) -> Any:
+    word = word_of(text)
     if not word or BLANK_MARKER.fullmatch(word):
         return UNKNOWN
-    # A spreadsheet turns 007 into 7, and pandas into 7.0.
-    digits = word.removesuffix(".0")
-    if digits.isdigit():
-        word = digits.lstrip("0")
+    if word.isdigit():  # a spreadsheet turns 007 into 7
+        word = word.lstrip("0")
     return int.from_bytes(hashlib.blake2b(word.encode(errors="replace"), digest_size=8).digest())
-
-
-def _cells(frame: pd.DataFrame, roles: Data, role: str, where: str) -> np.ndarray:
-    _, cells = read_cells(frame, [getattr(roles, role)], roles, f"data.{role}", where)
-    return next(iter(cells.values()))

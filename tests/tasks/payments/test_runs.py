@@ -49,6 +49,19 @@ def run(tmp_path_factory):
     return folder / "run"
 
 
+def test_frauds_are_counted_whatever_spells_yes_and_no(tmp_path):
+    lettered = EXPORT.assign(fraud=EXPORT["fraud"].map({0: "N", 1: "Y"}))
+    population = load_population(compose([*saved(tmp_path, lettered), *SETTINGS]))
+    assert population.payments.frauds.tolist() == (EXPORT["fraud"] == 1).tolist()
+
+
+@pytest.mark.parametrize("name", ["card", "merchant", "amount"])
+def test_a_payment_without_its_card_merchant_or_amount_gets_a_note(run, name):
+    payment = EXPORT.iloc[-1].to_dict()
+    table = fl_app.load(run).predict([payment, payment | {name: None}])
+    assert table["problem"].fillna("").str.startswith(f"{name}: blank").tolist() == [False, True]
+
+
 def test_identifiers_and_trends_are_left_out_and_the_hour_is_kept(tmp_path, caplog):
     frame = EXPORT.assign(
         settled=EXPORT["time"] + pd.Timedelta("2D"),
