@@ -21,6 +21,18 @@ _ROWS_A_THREAD = 2**13
 _CACHED_NODES = 2**14  # NumPy's arrays of more would not stay in the processor's cache
 _NODES_AT_ONCE = 2**23
 
+_rows_in_process = 0
+
+
+def expect(rows: int) -> None:
+    """Say how many training rows all nodes of this process hold, as they share Numba's start."""
+    global _rows_in_process
+    _rows_in_process = rows
+
+
+def _worth_compiling(rows: int) -> bool:
+    return max(rows, _rows_in_process) >= MANY_ROWS
+
 
 def each(function: Callable[[Item], Result], items: Iterable[Item], rows: int) -> list[Result]:
     """The function's result for each item, from several threads if the work has many `rows`."""
@@ -51,7 +63,7 @@ def descend(
     `bins` is (features, N). `nodes` (trees, N) and `margins` (outputs, N) are changed in place.
     """
     trees, rows = nodes.shape
-    if rows < MANY_ROWS:
+    if not _worth_compiling(rows):
         loop, at_once = _descend, max(1, _CACHED_NODES // max(1, trees))
     else:
         from fl_app.learners.trees import compiled
@@ -70,7 +82,7 @@ def accumulate(sums: np.ndarray, cells: np.ndarray, derivatives: np.ndarray) -> 
     They are complex numbers, so that one addition serves the gradient and the hessian.
     """
     add_at: Callable[..., None]
-    if len(cells) < MANY_ROWS:
+    if not _worth_compiling(len(cells)):
         add_at, cells = np.add.at, cells.astype(np.intp)
     else:
         from fl_app.learners.trees import compiled

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fl_app.data.splits import Split
 from fl_app.learners.loss import output_count
 from fl_app.learners.trees import loops
 from fl_app.learners.trees.forest import Forest
@@ -60,6 +61,8 @@ def margins_at(shard: Shard, rows: np.ndarray, forest: Forest) -> Margins:
         depth = TreeSettings.of(shard.plan.settings.model).max_depth
         return Margins(shard.examples.inputs[rows], newest=depth)
 
+    bounds = shard.population.bounds[Split.TRAIN]
+    loops.expect(bounds[-1] - bounds[0])
     checksum = zlib.crc32(np.ascontiguousarray(rows).data)
     margins = shard.cached(f"margins of {len(rows)} rows {checksum}", make)
     forest.check(len(margins.bins), output_count(len(shard.plan.schema.classes)))

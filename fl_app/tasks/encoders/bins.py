@@ -73,12 +73,12 @@ def features_of(schema: Schema) -> list[Feature]:
     return schema.cached("bins", lambda: [Feature(**one) for one in schema.encoder["bins"]])
 
 
+@dataclass(frozen=True)
 class Binner(Encoder):
     """Encodes the rows of a table task as (N, features) uint8."""
 
-    def __init__(self, task: TableTask, max_bin: int) -> None:
-        self.task = task
-        self.max_bin = max_bin
+    task: TableTask
+    max_bin: int
 
     @property
     def steps(self) -> int:

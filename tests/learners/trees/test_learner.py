@@ -15,7 +15,7 @@ from fl_app.errors import UserError
 from fl_app.inference.predictor import Predictor
 from fl_app.learners.trees import grower, histograms, loops
 from fl_app.protocol.shard import Shard
-from fl_app.tasks.population import load_population
+from fl_app.tasks.population import Population, load_population
 
 
 def predictions(outcome, frame):
@@ -31,6 +31,18 @@ def test_the_model_is_the_same_however_the_rows_are_dealt(federate, request, lab
     skewed = ["partition=dirichlet", "partition.alpha=0.1", "num_clients=7"]
     for dealing in [*skewed, "num_nodes=4"], ["num_clients=3", "num_nodes=3", "secure_sum=true"]:
         np.testing.assert_array_equal(federate(*settings, *dealing).model.weights, pooled.weights)
+
+
+def test_simulated_nodes_share_one_encoding_of_the_rows(federate, two_classes, monkeypatch):
+    encodings, examples = [], Population.examples
+
+    def kept(*arguments):
+        encodings.append(examples(*arguments))
+        return encodings[-1]
+
+    monkeypatch.setattr(Population, "examples", kept)
+    federate(*two_classes, "num_clients=3", "num_nodes=3", "rounds=1")
+    assert len(encodings) >= 3 and len(set(map(id, encodings))) == 1
 
 
 def test_a_node_may_lose_its_cache_at_any_time(federate, two_classes, monkeypatch):
