@@ -13,7 +13,7 @@ from fl_app.randomness import hash_texts, mix
 # A number as a program prints it. `02` and `3.10` are not, so they differ from `2` and `3.1`.
 _PRINTED_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9]|\.0)?")
 _DIGITS = re.compile(r"([0-9]{1,16})(?:[.,]([0-9]{1,16}))?")
-_OTHER_MARK = str.maketrans(".,", ",.")
+_DECIMAL_COMMA = re.compile(r"-?[0-9]+,[0-9]+")
 _WIDEST = 12  # digits of a code that is filled up with zeros
 _MOST_DECIMALS = 4
 _HIGH_HALF = np.uint64(32)
@@ -28,7 +28,8 @@ def word_of(text: str) -> str:
 
 
 def hash_words(words: Sequence[str]) -> np.ndarray:
-    """(N,) uint64 hashes of results of `word_of`. The text `12` and the number 12 are one code."""
+    """(N,) uint64 hashes of results of `word_of`. `3.1`, `3,1` and the number 3.1 are one code."""
+    words = [word.replace(",", ".") if _DECIMAL_COMMA.fullmatch(word) else word for word in words]
     hashes = hash_texts(words) >> _HIGH_HALF
     numbers = [place for place, word in enumerate(words) if _PRINTED_NUMBER.fullmatch(word)]
     if numbers:
@@ -44,15 +45,12 @@ def other_spellings(word: str, known: Known) -> set[int]:
         words += [other for other in TRUTH if TRUTH[other] == TRUTH[word]]
     found = _DIGITS.fullmatch(word)
     if found:
-        with_other_mark = int(hash_words([word.translate(_OTHER_MARK)])[0])
-        if known.has(with_other_mark):  # `3,1` is `3.1`, even beside `3.10`
-            return {with_other_mark}
         whole, decimals = found[1].lstrip("0") or "0", (found[2] or "").rstrip("0")
         numbers.append(float(f"{whole}.{decimals}"))
         if not decimals:
             words += [whole.zfill(width) for width in range(len(whole) + 1, _WIDEST + 1)]
         for places in range(max(1, len(decimals)), _MOST_DECIMALS + 1):
-            words += [whole + mark + decimals.ljust(places, "0") for mark in ".,"]
+            words.append(f"{whole}.{decimals.ljust(places, '0')}")
     if not (words or numbers):
         return set()
     return set(filter(known.has, [*hash_words(words).tolist(), *_hash_numbers(numbers).tolist()]))

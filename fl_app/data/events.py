@@ -18,6 +18,8 @@ STANDARD_NAMES = {
     "transition": ("lifecycle:transition", "event lifecycle:transition"),
 }
 COMPLETE = "complete"
+# As databases and spreadsheets write a missing id. `NA` may be a real one, between `MZ` and `NB`.
+_NO_ID = frozenset(["NULL", "null", "\\N", "NaN", "nan", "n/a", "N/A", "#N/A", "<NA>", "None"])
 
 
 def standard_roles(frame: pd.DataFrame, data: Data, where: str) -> Data:
@@ -69,6 +71,11 @@ def passed_over(frame: pd.DataFrame, data: Data) -> np.ndarray:
         return np.zeros(len(frame), bool)
     others = [name != COMPLETE for name in transitions.categories]
     return np.array([*others, False])[transitions.codes]
+
+
+def case_ids(frame: pd.DataFrame, data: Data, where: str) -> pd.Categorical:
+    """Each event's case, or a blank."""
+    return categories(column(frame, data, "case", where), _NO_ID)
 
 
 def activities(frame: pd.DataFrame, data: Data, where: str) -> pd.Categorical:

@@ -43,15 +43,16 @@ def label_key(label: str) -> str:
     return _ZERO_DECIMALS.sub(r"\1", column_key(label).removesuffix(".") or ".")
 
 
-def categories(column: pd.Series | Cells) -> pd.Categorical:
-    """A column's trimmed texts, each stored once. A blank has the code -1."""
+def categories(column: pd.Series | Cells, markers: Collection[str] = ()) -> pd.Categorical:
+    """A column's trimmed texts, each stored once. A blank or one of `markers` has the code -1."""
     if isinstance(column, Cells):
         index, distinct = np.arange(len(column)), [text_of(cell) or "" for cell in column]
     else:
         index, found = pd.factorize(column)
         distinct = texts(pd.Series(found)).fillna("").tolist()
     places = {"": -1}
-    codes = [places.setdefault(trimmed(text), len(places) - 1) for text in distinct]
+    names = ("" if text in markers else trimmed(text) for text in distinct)
+    codes = [places.setdefault(name, len(places) - 1) for name in names]
     return categorical(np.array([*codes, -1])[index], list(places)[1:])
 
 

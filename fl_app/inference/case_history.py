@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from fl_app.config.data import Data
-from fl_app.data.columns import column, column_key, find_column
-from fl_app.data.events import transition_column
+from fl_app.data.columns import column_key, find_column
+from fl_app.data.events import case_ids, transition_column
 from fl_app.data.labels import categories
 from fl_app.data.records import Records
 from fl_app.data.values import text_of
@@ -151,7 +151,7 @@ def _joined(earlier: Table, frame: Table, roles: Data, where: str) -> Table:
 
 def _case_ids(frame: Table, roles: Data, where: str) -> list[Any]:
     """Each row's case as a text, or None."""
-    ids = categories(column(frame, roles, "case", where))
+    ids = case_ids(frame, roles, where)
     names = [*ids.categories, None]
     return [names[code] for code in ids.codes]
 

@@ -13,9 +13,8 @@ import pandas as pd
 
 from fl_app.config.data import Data
 from fl_app.data.columns import column_key, find_column
-from fl_app.data.events import transition_column
+from fl_app.data.events import case_ids, transition_column
 from fl_app.data.harmonising import renamed
-from fl_app.data.labels import categories
 from fl_app.data.reading import read_chunks
 from fl_app.data.sorting import sorted_by
 from fl_app.data.writing import write_csv
@@ -28,7 +27,6 @@ from fl_app.inference.totals import Totals
 from fl_app.log import log
 from fl_app.randomness import hash_texts
 from fl_app.tasks.payments.features import has_history
-from fl_app.tasks.task import column
 
 _ROWS_AT_ONCE = 100_000
 _EVENTS_AT_ONCE = 400_000
@@ -78,7 +76,7 @@ def score_file(
         read = EarlierEvents(scorer, frames_of(history)).read
 
     def case_of(frame: pd.DataFrame) -> np.ndarray:
-        ids = categories(column(frame, scorer.roles, "case", path.name))
+        ids = case_ids(frame, scorer.roles, path.name)
         hashes = np.append(hash_texts(ids.categories.tolist()), np.uint64(0))
         return hashes[ids.codes]
 

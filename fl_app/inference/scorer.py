@@ -16,7 +16,7 @@ from fl_app.config.validation import checked
 from fl_app.data.columns import column_key
 from fl_app.data.contracts import declared_settings
 from fl_app.data.conventions import Evidence
-from fl_app.data.events import passed_over
+from fl_app.data.events import case_ids, passed_over
 from fl_app.data.harmonising import harmonised
 from fl_app.data.labels import categories, class_indices
 from fl_app.data.records import Records
@@ -194,10 +194,12 @@ class Scorer:
         notes = np.full(len(frame), "it has no usable input", object)
         if self.roles.order:
             notes[:] = f"{self.roles.order}: it is blank, or does not order the events"
-        for role in ("activity", "case"):
-            if getattr(self.roles, role):
-                cells = column(frame, self.roles, role, "the input")
-                notes[categories(cells).codes < 0] = f"{cells.name}: it is blank"
+        if self.roles.activity:
+            cells = column(frame, self.roles, "activity", "the input")
+            notes[categories(cells).codes < 0] = f"{cells.name}: it is blank"
+        if self.roles.case:
+            is_blank = case_ids(frame, self.roles, "the input").codes < 0
+            notes[is_blank] = f"{self.roles.case}: it is blank"
         return {position: notes[position] for position in np.flatnonzero(unused).tolist()}
 
     def score(

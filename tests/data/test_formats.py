@@ -71,6 +71,12 @@ def test_the_standard_columns_get_their_roles(log, tmp_path, caplog, exported, l
     assert ("only complete events" in caplog.text) == (lifecycle is None)
 
 
+def test_events_whose_case_is_missing_do_not_make_up_one_case():
+    log = pd.DataFrame({"case": ["NA", "NULL", "\\N", "7", None]})
+    ids = events.case_ids(log, Data(case="case"), "log")
+    assert ids.isna().tolist() == [False, True, True, False, True]
+
+
 def test_transitions_of_a_logs_own_name_the_activity():
     log = pd.DataFrame({"concept:name": ["a", "a"], "lifecycle:transition": ["Wait", "Busy"]})
     assert events.standard_roles(log, Data(), "log").lifecycle == "all"

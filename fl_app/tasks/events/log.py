@@ -11,7 +11,7 @@ from fl_app.config.data import Data
 from fl_app.data.columns import column_key
 from fl_app.data.contracts import contracts_of
 from fl_app.data.conventions import Evidence
-from fl_app.data.events import activities
+from fl_app.data.events import activities, case_ids
 from fl_app.data.labels import categories, class_indices, label_key, merge_classes
 from fl_app.errors import UserError
 from fl_app.log import log
@@ -87,7 +87,7 @@ class EventLog:
 
 def read_events(frame: pd.DataFrame, data: Data, where: str) -> EventLog:
     """The rows that have a case, an activity and an order."""
-    case = categories(column(frame, data, "case", where))
+    case = case_ids(frame, data, where)
     activity = activities(frame, data, where)
     if END in activity.categories:
         raise UserError(f'{where} has an activity "{END}", which stands for a journey\'s end.')
