@@ -111,6 +111,6 @@ def _overrides(settings: tuple[Setting, ...], data: Frames | None) -> Iterator[l
         return
     for override in overrides:
         if str(override).startswith(("data.path=", "dataset=", "runtime=deployment")):
-            raise UserError(f"{override} brings its own data; leave out one of it and data=.")
+            raise UserError(f"{override} brings its own data; leave out either it or data=.")
     with as_files(data) as path:
         yield [*overrides, f"data.path={path}"]

@@ -62,3 +62,8 @@ def options(
     if missing:
         raise UserError(f"This command needs {' and '.join(missing)}.")
     return given
+
+
+def path_of(text: str) -> Path:
+    """The absolute path. Not every shell expands a `~` that follows `name=`."""
+    return Path(text).expanduser().absolute()

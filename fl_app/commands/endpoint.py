@@ -1,20 +1,18 @@
-"""fl-app endpoint run=RUN_DIR [port=8000] [host=127.0.0.1] [history=FILE] [trust=CLASS,...]
+"""fl-app endpoint run=RUN_DIR [port=8000] [host=127.0.0.1] [option=value ...]
 
 Score rows over HTTP. POST /predict takes a JSON array of rows, and ?explain=3 adds reasons. There
 are also GET /health, /metrics and /openapi.json. Any host but loopback needs a token of 16 or more
-characters in FL_APP_TOKEN. A new model in RUN_DIR is taken up by itself. history holds earlier
-payments or events. docs/predicting.md has the details.
+characters in FL_APP_TOKEN. A new model in RUN_DIR is taken up by itself. It also takes history=,
+trust= and the data.* options of predict. docs/predicting.md has the details.
 
   fl-app endpoint run=outputs/fraud port=8000
 """
 
 import os
 import socket
-from pathlib import Path
 
+from fl_app.commands import model_arguments
 from fl_app.commands.arguments import options
-from fl_app.commands.predict import SPELLING, spelling_in
-from fl_app.config.lists import names
 from fl_app.errors import UserError
 from fl_app.log import log_event, print_log
 
@@ -24,7 +22,8 @@ _MOST_CONNECTIONS = 256  # with the limit on a request's size, this bounds the m
 
 def main(arguments: list[str]) -> None:
     """Serve until it is interrupted."""
-    given = options(arguments, ["run"], ["port", "host", "history", "trust", *SPELLING])
+    given = options(arguments, ["run"], ["port", "host", *model_arguments.OPTIONAL])
+    model = model_arguments.ModelOptions.of(given)
 
     import torch
     import uvicorn
@@ -32,17 +31,17 @@ def main(arguments: list[str]) -> None:
     from fl_app.inference.endpoint.app import is_loopback, make_app
     from fl_app.inference.endpoint.service import Service
 
-    host, token = given.get("host") or "127.0.0.1", os.environ.get("FL_APP_TOKEN")
-    if (token or not is_loopback(host)) and len(token or "") < _SHORTEST_TOKEN:
+    host = given.get("host") or "127.0.0.1"
+    token = os.environ.get("FL_APP_TOKEN")
+    needs_token = bool(token) or not is_loopback(host)
+    if needs_token and len(token or "") < _SHORTEST_TOKEN:
         raise UserError(
             f"Put a secret of {_SHORTEST_TOKEN} or more characters in FL_APP_TOKEN; only on "
             "loopback can the endpoint do without a token."
         )
     print_log()
     torch.set_num_threads(1)  # handing a few rows to other threads costs more than it saves
-    history = Path(given["history"]).expanduser() if given.get("history") else None
-    trusted = names(given.get("trust", ""))
-    service = Service(Path(given["run"]).expanduser(), trusted, spelling_in(given), history)
+    service = Service(model.run, model.trusted, model.reading, model.history)
     config = uvicorn.Config(
         make_app(service, token),
         log_level="warning",

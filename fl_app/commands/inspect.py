@@ -1,7 +1,8 @@
 """fl-app inspect [--config-dir DIR] [setting=value ...]
 
 Show how a file is read, without training: its rows, each column's type and use, the classes, and
-the clients' sizes and label mix. It takes the settings of train.
+the clients' sizes and label mix. It takes the settings of train. With data.path alone it shows
+the columns, and which roles to name.
 
   fl-app inspect task=fraud data.path=payments.csv data.label=fraud data.client=bank
 """
@@ -9,8 +10,15 @@ the clients' sizes and label mix. It takes the settings of train.
 from fl_app.commands import terminal
 from fl_app.commands.arguments import parse
 
+_NAME_THE_ROLES = """\
+To see the rest, name the columns' roles:
+  a table        data.label=COLUMN, and data.client=COLUMN if one says who owns a row
+  texts          the same, and data.text=COLUMN
+  an event log   data.case=COLUMN data.activity=COLUMN data.order=COLUMN"""
+
 
 def main(arguments: list[str]) -> None:
+    """Show the columns and, once their roles are named, the rows, classes and clients."""
     with terminal.progress():
         settings = parse(arguments).settings()
 
@@ -18,22 +26,22 @@ def main(arguments: list[str]) -> None:
     from fl_app.tasks.population import load_population
 
     with terminal.progress():
-        if not inspection.names_its_roles(settings):
-            terminal.show_table(*inspection.columns(settings, None))
-            terminal.say("Name the columns' roles, such as data.label=, to see the rest.")
-            for line in inspection.suggestions(settings):
-                terminal.say(line)
-            return
-        population = load_population(settings)
-        suggested = inspection.suggestions(settings)
-        tables = [
-            inspection.overview(settings, population),
-            inspection.columns(settings, population.dataset.roles),
-            inspection.classes(population),
-            inspection.clients(population),
-        ]
+        has_roles = inspection.names_its_roles(settings)
+        if has_roles:
+            population = load_population(settings)
+            tables = [
+                inspection.overview(settings, population),
+                inspection.columns(settings, population.dataset.roles),
+                inspection.classes(population),
+                inspection.clients(population),
+            ]
+        else:
+            tables = [inspection.columns(settings, None)]
+        suggestions = inspection.suggestions(settings)
     for table in tables:
         terminal.show_table(*table)
         print()
-    for line in suggested:
+    if not has_roles:
+        print(_NAME_THE_ROLES)
+    for line in suggestions:
         terminal.say(line)

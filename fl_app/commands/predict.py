@@ -1,14 +1,17 @@
-"""fl-app predict run=RUN_DIR input=FILE output=FILE.csv [keep=COLUMN,...] [history=FILE]
-               [explain=N] [trust=CLASS,...] [latest=true] [steps=N] [top=N]
+"""fl-app predict run=RUN_DIR input=FILE output=FILE.csv [option=value ...]
 
-Score new rows. The output has a row for each input row: the columns in keep, then prediction and
-a p_<class> for each class. A row with an unreadable cell is not scored, and gets a note in the
-column problem. explain adds each row's strongest reasons. Columns that have drifted since training
-are named, and if the input has labels, the metrics for them are shown. The input is read with the
-training run's data.header= and the like (docs/files.md), unless you give others.
-history holds earlier rows, for a model whose features need them (docs/payments.md).
-For a journey, latest=true gives one row for each case, steps its likely path, and top the
-likeliest next steps. A time comes as prediction, low and high, in days (docs/journeys.md).
+Score new rows. The output has a row for each input row, with prediction and a p_<class> for each
+class; a journey's time comes as prediction, low and high, in days. A row with a doubtful cell gets
+a note in the column problem. Columns that have drifted since training are named, and if the input
+has labels, the metrics for them are shown. docs/predicting.md has the details.
+
+  keep=COLUMN,...    columns of the input to copy to the output
+  explain=N          each row's N strongest reasons
+  history=FILE       earlier payments or events, for a model that uses them
+  trust=CLASS,...    your own classes, which the model may import
+  data.header=...    and the like (docs/files.md), to read the input otherwise than in training
+  latest=true        a journey: one row for each case
+  top=N, steps=N     a journey: the N likeliest next steps; the likely path of up to N steps
 
   fl-app predict run=outputs/fraud input=new.csv output=scored.csv keep=payment_id
 """
@@ -17,9 +20,8 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fl_app.commands import terminal
-from fl_app.commands.arguments import options
-from fl_app.config.data import Reading
+from fl_app.commands import model_arguments, terminal
+from fl_app.commands.arguments import options, path_of
 from fl_app.config.lists import names
 from fl_app.errors import UserError
 from fl_app.log import log
@@ -28,19 +30,18 @@ if TYPE_CHECKING:
     from fl_app.inference.files import Written
     from fl_app.inference.totals import Totals
 
-SPELLING = [f"data.{key}" for key, field in Reading.model_fields.items() if not field.exclude]
 _QUESTIONS = ("latest", "steps", "top")
 _OWN_HEADER = re.compile(rb'"prediction","(p_|low"|top_1")')
 
 
 def main(arguments: list[str]) -> None:
     """Score a file, and say what was found."""
-    optional = ["keep", "explain", "trust", "history", *_QUESTIONS, *SPELLING]
+    optional = ["keep", "explain", *_QUESTIONS, *model_arguments.OPTIONAL]
     given = options(arguments, ["run", "input", "output"], optional)
-    source, target = (Path(given[key]).expanduser().absolute() for key in ("input", "output"))
+    model = model_arguments.ModelOptions.of(given)
+    source, target = path_of(given["input"]), path_of(given["output"])
     if not source.exists():
         raise UserError(f"There is no file {source}.")
-    history = Path(given["history"]).expanduser() if given.get("history") else None
     _check_target(target, source)
 
     from fl_app.folder import drafted
@@ -50,16 +51,16 @@ def main(arguments: list[str]) -> None:
     from fl_app.inference.totals import Totals
 
     explain = reason_count(given.get("explain") or 0)
-    predictor = Predictor.load(Path(given["run"]), names(given.get("trust", "")))
-    spelling = spelling_in(given)
+    predictor = Predictor.load(model.run, model.trusted)
     questions = {name: given[name] for name in _QUESTIONS if name in given}
-    scorer, totals = predictor.scorer(**spelling, **questions), Totals(predictor.model)
+    scorer = predictor.scorer(**model.reading, **questions)
+    totals = Totals(predictor.model)
     with terminal.progress(), drafted(target) as file:
-        inherited = scorer.reading.model_dump(exclude_defaults=True, exclude=set(spelling))
+        inherited = scorer.reading.model_dump(exclude_defaults=True, exclude=set(model.reading))
         for key, value in inherited.items():
             log.info("Reading with data.%s=%s, as in training.", key, str(value).lower())
         keep = names(given.get("keep", ""))
-        tables = score_file(scorer, source, keep, totals, history, explain)
+        tables = score_file(scorer, source, keep, totals, model.history, explain)
         written = write_results(tables, file)
         totals.warn(source.name)
         if written.problems:
@@ -70,11 +71,6 @@ def main(arguments: list[str]) -> None:
             )
     terminal.show_table(_summary(written, totals).items())
     terminal.say(f"Predictions: {target}")
-
-
-def spelling_in(given: dict[str, str]) -> dict[str, str | None]:
-    """The `data.*` options, without that prefix."""
-    return {key.removeprefix("data."): given[key] or None for key in SPELLING if key in given}
 
 
 def _summary(written: "Written", totals: "Totals") -> dict[str, str]:

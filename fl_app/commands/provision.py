@@ -15,7 +15,7 @@ from typing import Any
 from pydantic import Field
 
 from fl_app.commands import terminal
-from fl_app.commands.arguments import options
+from fl_app.commands.arguments import options, path_of
 from fl_app.config.data import SHARED_ROLES, Tag, tagged
 from fl_app.config.frozen import Frozen, Positive
 from fl_app.config.lists import names
@@ -45,7 +45,7 @@ def main(arguments: list[str]) -> None:
 
 
 def _provision(given: dict[str, str]) -> None:
-    output = Path(given.get("output") or "kits").expanduser().absolute()
+    output = path_of(given.get("output") or "kits")
     sites = names(given.get("sites", ""))
     preset: dict[str, Any] = {key: given[key] for key in _PRESET if key in given}
     policy = {key.replace("-", "_"): given[key] for key in _POLICY if key in given}
@@ -57,7 +57,7 @@ def _provision(given: dict[str, str]) -> None:
 
 
 def _add(given: dict[str, str]) -> None:
-    key = Path(given["key"]).expanduser() if "key" in given else None
+    key = path_of(given["key"]) if "key" in given else None
     kit = kits.add(_server_kit(given), given["add"], key)
     missing = " It has no key: the site puts its own in it as site.key." if key else ""
     terminal.say(f"Send {kit} to {given['add']}.{missing}")
@@ -66,8 +66,8 @@ def _add(given: dict[str, str]) -> None:
 def _revoke(given: dict[str, str]) -> None:
     server = _server_kit(given)
     kits.revoke(server, given["revoke"])
-    terminal.say(f"{given['revoke']} is revoked in {server.absolute()}.")
+    terminal.say(f"{given['revoke']} is revoked in {server}.")
 
 
 def _server_kit(given: dict[str, str]) -> Path:
-    return Path(given.get("kit") or "kits/server").expanduser()
+    return path_of(given.get("kit") or "kits/server")

@@ -1,4 +1,4 @@
-"""fl-app refresh run=RUN_DIR [data.path=FILES] [connection=NAME]
+"""fl-app refresh run=RUN_DIR [data.path=FILES] [connection=NAME] [deadline=S] [num_nodes=N]
 
 Renew the shared risk of a run with share_risk=true, without training again. The counterparties'
 daily counts are summed anew from what the sites' files hold now, and replace those in the run's

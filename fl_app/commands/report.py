@@ -7,15 +7,13 @@ that needs no network, so it can be mailed. Neither the data nor the model's cod
   fl-app report run=outputs/fraud
 """
 
-from pathlib import Path
-
 from fl_app.commands import terminal
-from fl_app.commands.arguments import options
+from fl_app.commands.arguments import options, path_of
 
 
 def main(arguments: list[str]) -> None:
     """Write the report."""
-    folder = Path(options(arguments, ["run"])["run"]).expanduser().absolute()
+    folder = path_of(options(arguments, ["run"])["run"])
     from fl_app.reports.report import write_report
 
     terminal.say(f"Report: {write_report(folder)}")

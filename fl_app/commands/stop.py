@@ -12,6 +12,7 @@ import json
 from pathlib import Path
 
 from fl_app.commands import terminal
+from fl_app.commands.arguments import path_of
 from fl_app.commands.kit_arguments import KitTarget, parse_kit
 from fl_app.errors import UserError
 
@@ -30,7 +31,7 @@ def _stop_runs(target: KitTarget) -> None:
 
     folder = None
     if "run" in target.options:
-        folder = Path(target.options["run"]).expanduser().absolute()
+        folder = path_of(target.options["run"])
     runs = stop(target.kit, folder)
     if folder and not runs:
         raise UserError(f"No run is going on in {folder}; fl-app status lists those that are.")

@@ -133,7 +133,7 @@ def _as_choice(override: str) -> str:
 def _with_implied_task(
     overrides: list[str], literals: dict[str, Any], earlier: Values | None
 ) -> list[str]:
-    """An earlier run, a column's role or a data set names the task if the user does not."""
+    """Unless the user does, an earlier run, a role, an XES file or a data set names the task."""
     typed = by_key(overrides)
     if "task" in typed:
         return overrides
@@ -141,6 +141,8 @@ def _with_implied_task(
         task = earlier["task"]["name"]
     else:
         task = task_of_roles(literals.get("data.text"), literals.get("data.activity"))
+    if not task and str(literals.get("data.path")).lower().endswith((".xes", ".xes.gz")):
+        task = "journey"
     if not task and "dataset" in typed:
         task = read_group("dataset").get(typed["dataset"], {}).get("suits")
     return [f"task={task}", *overrides] if task else overrides

@@ -209,8 +209,8 @@ def _refuse_blanks(blank: np.ndarray, data: Data, role: str, where: str) -> None
     blanks = int(blank.sum())
     if blanks:
         raise UserError(
-            f'{where}: {blanks} rows are blank in the {role} column "{getattr(data, role)}"; '
-            "fill them in or remove them."
+            f'{where}: the {role} column "{getattr(data, role)}" is blank in {blanks:,} of the '
+            "rows; fill them in or remove them."
         )
 
 

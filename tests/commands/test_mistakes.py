@@ -84,6 +84,16 @@ def test_inspect_shows_columns_classes_and_clients(cli, samples):
     assert 'fir 145 "0" 93.8%, "1" 6.2%' in lines
 
 
+def test_inspect_says_which_roles_to_name(cli, samples):
+    printed = cli("inspect", f"data.path={samples / 'journeys.csv'}")
+    assert "activity" in printed and "data.case=COLUMN" in printed
+
+
+def test_an_xes_file_implies_its_task():
+    assert compose(["data.path=Log.XES.gz"]).task.name == "journey"
+    assert compose(["data.path=log.xes", "task=fraud"]).task.name == "fraud"
+
+
 def test_help_and_mistyped_settings_need_no_torch():
     calls = [["--help"], *([name, "--help"] for name in COMMANDS)]
     calls += [[name, "round=3"] for name in COMMANDS]

@@ -126,7 +126,7 @@ def test_repeats_do_not_drag_old_rows_into_a_test_by_time(load):
     frame = pd.DataFrame({"day": range(200), "x": list("abcd") * 50, "y": [0, 1] * 100})
     population = load(frame, "data.label=y", "data.time=day")
     assert sorted(positions(population, Split.TEST)) == list(range(160, 200))
-    with pytest.raises(UserError, match='1 rows are blank in the time column "day"'):
+    with pytest.raises(UserError, match='the time column "day" is blank in 1 of the rows'):
         load(frame.assign(day=["NA", *range(199)]), "data.label=y", "data.time=day")
 
 
