@@ -1,6 +1,6 @@
 """Print the tables of docs/performance.md.
 
-python -m benchmarks                  A to E beside stock Flower and pfl, then trees, text, serving
+python -m benchmarks                  A to F beside stock Flower and pfl, then trees, text, serving
 python -m benchmarks A C local pfl    only some workloads or systems (local, flwr, flower, pfl)
 python -m benchmarks trees [CASE...]  the trees beside XGBoost bagging (bank), LightGBM (million)
 python -m benchmarks text             the linear model beside scikit-learn's pooled pipeline
@@ -19,11 +19,12 @@ from benchmarks import payments, race, scale, serving, text, trees, width
 
 
 def main() -> None:
+    """Run the benchmarks that the command line names."""
     parser = argparse.ArgumentParser(
         "python -m benchmarks", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("only", nargs="*")
-    parser.add_argument("--repeats", type=int, default=3, help="runs of fl-app and of pfl")
+    parser.add_argument("--repeats", type=int, default=3, help="runs, of which the median counts")
     parser.add_argument("--rounds", type=int, help="instead of each workload's own number")
     arguments = parser.parse_args()
     # Installed packages come compiled; without this, ours alone would be compiled at every start.
@@ -37,7 +38,7 @@ def main() -> None:
             case ["width", *only]:
                 width.main(Path(scratch), only)
             case ["trees", *only]:
-                trees.main(Path(scratch), only)
+                trees.main(Path(scratch), only, arguments.repeats)
             case ["text"]:
                 text.main(Path(scratch), arguments.repeats)
             case ["serving", *only]:
@@ -45,7 +46,7 @@ def main() -> None:
             case only:
                 race.main(Path(scratch), only, arguments.repeats, arguments.rounds)
                 if not only:
-                    trees.main(Path(scratch), [])
+                    trees.main(Path(scratch), [], arguments.repeats)
                     text.main(Path(scratch), arguments.repeats)
                     serving.main(Path(scratch), [])
 

@@ -16,6 +16,7 @@ from fl_app.server.run import coordinate
 
 
 def tick(message: Message, reply: Message) -> None:
+    """Print a line if the message belongs to a round."""
     if json.loads(str(message.content["ask"]["request"]))["round"]:
         print("tick", time.perf_counter(), psutil.Process().memory_info().rss)
 

@@ -33,6 +33,7 @@ CASES = {
 
 
 def main() -> None:
+    """Print the table."""
     rows = []
     for name, (build, sizes, client) in CASES.items():
         model = build()
@@ -58,9 +59,11 @@ def _examples(model: nn.Module, rows: int) -> Examples:
 
 def _round(model: nn.Module, examples: Examples, sizes: np.ndarray, client: Client) -> float:
     """The median milliseconds to train every client and sum the updates."""
-    trainer, ones, times = Trainer(model), np.ones_like(sizes), []
+    trainer = Trainer(model)
+    ones = np.ones_like(sizes)
     cohort = Cohort(np.arange(len(sizes)), sizes.cumsum() - sizes, sizes, ones)
     weights = trainer.layout.flatten(model)
+    times = []
     for round_ in range(5):
         started = time.perf_counter()
         for chunk in trainer.train(weights, examples, cohort, client, seed=0, round=round_):

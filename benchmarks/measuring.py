@@ -14,7 +14,6 @@ from statistics import median
 from tempfile import TemporaryFile
 from threading import Event, Thread
 
-import pandas as pd
 import psutil
 
 from fl_app.runtimes.simulation import own_superlink
@@ -26,6 +25,8 @@ SAMPLE_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class Cost:
+    """What one command took, and what it printed."""
+
     seconds: float
     cpu_seconds: float | None  # unknown where others' processes do the work
     megabytes: float
@@ -36,7 +37,9 @@ def measure(
     command: Sequence[object], environment: Mapping[str, str] = os.environ, code: int = 0
 ) -> Cost:
     """Run a command that must exit with `code`. Memory counts all our descendants."""
-    words, memory, done = list(map(str, command)), [0], Event()
+    words = list(map(str, command))
+    memory = [0]
+    done = Event()
 
     def watch() -> None:
         while not done.wait(SAMPLE_SECONDS):
@@ -46,7 +49,8 @@ def measure(
 
     with TemporaryFile("w+") as log:
         Thread(target=watch, daemon=True).start()
-        started, cpu_before = time.perf_counter(), _children_cpu()
+        cpu_before = _children_cpu()
+        started = time.perf_counter()
         exited = subprocess.call(words, env=environment, stdout=log, stderr=log)
         seconds = time.perf_counter() - started
         done.set()
@@ -80,19 +84,17 @@ def _memory(processes: list[psutil.Process]) -> int:
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             used = process.memory_info()
-            own, shared = own + used.rss - used.shared, max(shared, used.shared)
+            own += used.rss - used.shared
+            shared = max(shared, used.shared)
     return own + shared
 
 
-def round_seconds(run: Path) -> list[float]:
-    return pd.read_csv(run / "metrics.csv")["seconds"].tolist()
-
-
 def milliseconds(rounds: Iterable[float]) -> float:
+    """The median of rounds that are given in seconds."""
     return 1000 * median(rounds)
 
 
-def figure(value: float) -> str:
+def _figure(value: float) -> str:
     """Three significant digits, or all those before the point."""
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}".removesuffix(".")
 
@@ -101,9 +103,10 @@ def show(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) ->
     """Print a Markdown table under its heading."""
     print(f"\n### {title}\n")
     for row in [header, ["---"] * len(header), *rows]:
-        cells = (figure(cell) if isinstance(cell, float) else str(cell) for cell in row)
+        cells = (_figure(cell) if isinstance(cell, float) else str(cell) for cell in row)
         print("|", " | ".join(cells), "|", flush=True)
 
 
 def note(text: str) -> None:
+    """Say what is going on, apart from the tables."""
     print(text, file=sys.stderr, flush=True)

@@ -21,7 +21,8 @@ def main(scratch: Path, only: list[str]) -> None:
     """`only` holds other numbers of payments."""
     rows = []
     for size in list(map(int, only)) or SIZES:
-        frame, path = transactions(size), scratch / f"{size}.parquet"
+        frame = transactions(size)
+        path = scratch / f"{size}.parquet"
         frame.to_parquet(path)
         ours, theirs = _ours(frame), _pandas(frame)
         cards = frame["card"].nunique()

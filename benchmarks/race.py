@@ -11,6 +11,7 @@ from statistics import median
 from tempfile import mkdtemp
 
 import numpy as np
+import pandas as pd
 import torch
 from safetensors.numpy import load_file
 
@@ -22,7 +23,6 @@ from benchmarks.measuring import (
     measure,
     milliseconds,
     note,
-    round_seconds,
     show,
 )
 from benchmarks.workloads import WORKLOADS, Workload
@@ -38,6 +38,8 @@ LEARNING_TOLERANCE = 0.1  # of the most that any system gains over guessing
 
 @dataclass(frozen=True)
 class Trial:
+    """One run of a workload on one system."""
+
     cost: Cost
     rounds: list[float]  # seconds
     parameters: int
@@ -46,6 +48,8 @@ class Trial:
 
 @dataclass(frozen=True)
 class Medians:
+    """Of a system's trials, in the order of the table's columns."""
+
     round: float  # milliseconds
     process: float  # seconds
     start_and_end: float  # seconds
@@ -54,13 +58,12 @@ class Medians:
 
 
 def main(scratch: Path, only: list[str], repeats: int, rounds: int | None) -> None:
+    """Print the tables. `only` may name workloads and systems."""
     systems = [SYSTEMS[name] for name in only if name in SYSTEMS] or list(SYSTEMS.values())
     results, guessing = {}, {}
     for workload in [w for w in WORKLOADS if w.name in only] or WORKLOADS:
-        workload, folder = (
-            replace(workload, rounds=rounds or workload.rounds),
-            scratch / workload.name,
-        )
+        workload = replace(workload, rounds=rounds or workload.rounds)
+        folder = scratch / workload.name
         folder.mkdir()
         workload.write(folder)
         guessing[workload.name] = _guessing_loss(folder)
@@ -104,32 +107,38 @@ def _takes_part(system: str, workload: Workload) -> bool:
 
 
 def _trials(workload: Workload, system: str, folder: Path, repeats: int) -> list[Trial]:
-    if system == FLOWER:
-        nodes = json.loads((folder / "plan.json").read_text())["cohort"]
-        return [_peer(flwr_run(PEERS, {"folder": str(folder)}, nodes), folder)]
+    if system in (FLOWER, ON_RAY) and workload.name != "A":
+        repeats = 1  # a run on Ray takes up to a minute
     if system == APPLE:
-        command = [_pfl_python(), PEERS / "on_pfl.py", folder]
+        choices = {1, torch.get_num_threads()}
+        threads = min(choices, key=lambda threads: median(_on_pfl(folder, threads, 3).rounds))
+        return [_on_pfl(folder, threads) for _ in range(repeats)]
+    if system == FLOWER:
+        return [_on_flower(folder) for _ in range(repeats)]
+    return [_ours(workload, folder, on_ray=system == ON_RAY) for _ in range(repeats)]
 
-        def pfl(*arguments: object) -> Trial:
-            cost = measure([*command, *arguments], os.environ | {"PYTHONPATH": str(ROOT)})
-            return _peer(cost, folder)
 
-        threads = min(
-            {1, torch.get_num_threads()}, key=lambda threads: median(pfl(threads, 3).rounds)
-        )
-        return [pfl(threads) for _ in range(repeats)]
-    trials = []
-    for _ in range(repeats if system == OURS else 1):
-        run = Path(mkdtemp(dir=folder))
-        overrides = [*workload.overrides(folder), f"output={run}"]
-        if system == OURS:
-            cost = measure([BIN / "fl-app", "train", *overrides])
-        else:
-            cost = flwr_run(ROOT, {"overrides": shlex.join(overrides)})
-        weights = load_file(run / "model" / "weights.safetensors").values()
-        loss = json.loads((run / "result.json").read_text())["test"]["loss"]
-        trials.append(Trial(cost, round_seconds(run), sum(w.size for w in weights), loss))
-    return trials
+def _ours(workload: Workload, folder: Path, on_ray: bool) -> Trial:
+    run = Path(mkdtemp(dir=folder))
+    overrides = [*workload.overrides(folder), f"output={run}"]
+    if on_ray:
+        cost = flwr_run(ROOT, {"overrides": shlex.join(overrides)})
+    else:
+        cost = measure([BIN / "fl-app", "train", *overrides])
+    rounds = pd.read_csv(run / "metrics.csv")["seconds"].tolist()
+    weights = load_file(run / "model" / "weights.safetensors").values()
+    loss = json.loads((run / "result.json").read_text())["test"]["loss"]
+    return Trial(cost, rounds, sum(array.size for array in weights), loss)
+
+
+def _on_flower(folder: Path) -> Trial:
+    nodes = json.loads((folder / "plan.json").read_text())["cohort"]
+    return _peer(flwr_run(PEERS, {"folder": str(folder)}, nodes), folder)
+
+
+def _on_pfl(folder: Path, *threads_and_rounds: int) -> Trial:
+    command = [_pfl_python(), PEERS / "on_pfl.py", folder, *threads_and_rounds]
+    return _peer(measure(command, os.environ | {"PYTHONPATH": str(ROOT)}), folder)
 
 
 def _peer(cost: Cost, folder: Path) -> Trial:

@@ -24,7 +24,8 @@ CLIENTS = 5
 System = Callable[[Path], tuple[Cost, float]]  # from a table to its cost and its test AUC
 
 
-def main(scratch: Path, only: list[str]) -> None:
+def main(scratch: Path, only: list[str], repeats: int) -> None:
+    """Print the table. `only` may name its cases."""
     cases: dict[str, tuple[Callable[[], pd.DataFrame], str, System]] = {
         "bank": (_bank, "Flower's XGBoost bagging on Ray", _bagging),
         "million": (_million, "LightGBM, pooled", _lightgbm),
@@ -36,7 +37,8 @@ def main(scratch: Path, only: list[str]) -> None:
         _dealt(make()).to_parquet(table)
         for system_name, system in ("fl-app", _ours), (peer_name, peer):
             note(f"{name}: {system_name}")
-            cost, auc = system(table)
+            trials = sorted((system(table) for _ in range(repeats)), key=lambda run: run[0].seconds)
+            cost, auc = trials[repeats // 2]
             rows.append([name, system_name, cost.seconds, cost.megabytes, f"{auc:.4f}"])
     show("Trees", ["table", "system", "whole process, s", "peak memory, MB", "test AUC"], rows)
 

@@ -40,6 +40,7 @@ COMMANDS = {
     "dp=record, fraud demo": f"train task=fraud {RECORD}",
     "dp=record, spam demo": f"train task=spam {RECORD}",
     "dp=record, 100,000 rows": f"train {LARGE} {RECORD}",
+    "dp=record, a million rows": f"train {HUGE} {RECORD}",
     "dp=client, journey demo": f"train task=journey {CLIENT}",
     "dp=client, a million events": f"train {EVENTS} {CLIENT}",
     "sweep of 6 networks, fraud demo": f"{SWEEP} task=fraud",
@@ -53,6 +54,9 @@ COMMANDS = {
     "predict, 1,000 rows": "predict run=run input=payments-1000.csv output=1.csv",
     "predict, 100,000 rows": "predict run=run input=payments-100000.csv output=2.csv",
     "predict, a million rows": "predict run=run input=payments-1000000.csv output=3.csv",
+    "predict, 100,000 rows with reasons": (
+        "predict run=run input=payments-100000.csv output=5.csv explain=3"
+    ),
     "predict, a million events": "predict run=journeys input=events.csv output=4.csv",
     "report": "report run=run",
     "runtime=simulation, fraud demo": "train task=fraud runtime=simulation",
@@ -71,8 +75,9 @@ ENGINES = "stacked against plain"
 
 
 def main(scratch: Path, only: list[str]) -> None:
-    names = [*COMMANDS, *SCRIPTS, *FLWR_RUNS]
-    if names := [name for name in names if _chosen(name, only)]:
+    """Print the tables. `only` may hold words, of which a case's name must have one."""
+    names = [name for name in [*COMMANDS, *SCRIPTS, *FLWR_RUNS] if _chosen(name, only)]
+    if names:
         with chdir(scratch):
             _write_inputs()
             costs = {name: _run(name) for name in names}
@@ -104,10 +109,7 @@ def _run(name: str) -> Cost:
         return measure([sys.executable, "-c", f"import fl_app; {SCRIPTS[name]}"])
     if name in FLWR_RUNS:
         # A run under a SuperLink takes only absolute paths.
-        overrides = [
-            o.replace("data.path=", f"data.path={Path.cwd()}/") for o in FLWR_RUNS[name].split()
-        ]
-        return flwr_run(
-            ROOT, {"overrides": shlex.join([*overrides, f"output={Path.cwd() / name}"])}
-        )
+        here = Path.cwd()
+        overrides = FLWR_RUNS[name].replace("data.path=", f"data.path={here}/").split()
+        return flwr_run(ROOT, {"overrides": shlex.join([*overrides, f"output={here / name}"])})
     return measure([BIN / "fl-app", *COMMANDS[name].split()], code=int("mistyped" in name))

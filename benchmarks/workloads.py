@@ -24,8 +24,10 @@ TRAINING_SHARE = 0.7  # of a file's rows, under the default split
 
 def journeys(clients: int) -> pd.DataFrame:
     """Each case takes 2 to 7 steps over 16 activities, mostly by its segment's usual path."""
-    rng, cases = np.random.default_rng(0), round(clients / TRAINING_SHARE)
-    segment, steps = rng.integers(3, size=cases), [rng.integers(16, size=cases)]
+    rng = np.random.default_rng(0)
+    cases = round(clients / TRAINING_SHARE)
+    segment = rng.integers(3, size=cases)
+    steps = [rng.integers(16, size=cases)]
     for _ in range(6):
         usual = (5 * steps[-1] + 3 + segment * (steps[-1] % 4 == 0)) % 16
         steps.append(np.where(rng.random(cases) < 0.8, usual, rng.integers(16, size=cases)))
@@ -37,7 +39,8 @@ def journeys(clients: int) -> pd.DataFrame:
 
 def payments(clients: int, each: int) -> pd.DataFrame:
     """60 columns of numbers, and a label that no straight line fits."""
-    rng, rows = np.random.default_rng(0), round(clients * each / TRAINING_SHARE)
+    rng = np.random.default_rng(0)
+    rows = round(clients * each / TRAINING_SHARE)
     values = rng.normal(size=(rows, 60))
     risk = np.maximum(values[:, :4].sum(1), values[:, 4:8].sum(1)) + 0.5 * rng.normal(size=rows)
     table = pd.DataFrame(values.round(4)).add_prefix("x")
@@ -46,7 +49,8 @@ def payments(clients: int, each: int) -> pd.DataFrame:
 
 def messages(clients: int, each: int, words: int = 20_000) -> pd.DataFrame:
     """Texts of about 16 words under Zipf's law. In spam, some common words swap with others."""
-    rng, rows = np.random.default_rng(0), round(clients * each / TRAINING_SHARE)
+    rng = np.random.default_rng(0)
+    rows = round(clients * each / TRAINING_SHARE)
     spelled = np.array([*map("".join, islice(product(string.ascii_lowercase, repeat=4), words))])
     spam = rng.random(rows) < 0.4
     lengths = rng.lognormal(2.6, 0.6, rows).astype(int).clip(1, 30)
@@ -58,8 +62,9 @@ def messages(clients: int, each: int, words: int = 20_000) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class Workload:
+    """What every system trains."""
+
     name: str
-    description: str
     table: Callable[[], pd.DataFrame]
     settings: str
     rounds: int
@@ -79,12 +84,11 @@ class Workload:
         """Our file, and for the peers our very cohorts and rows, ready encoded."""
         self.table().to_parquet(folder / "data.parquet")
         run = fl_app.train(*replace(self, rounds=1).overrides(folder), f"output={folder / 'probe'}")
-        settings, schema = (
-            compose(self.overrides(folder)),
-            ModelSpec.load(run.folder / "model").agreed,
-        )
+        schema = ModelSpec.load(run.folder / "model").agreed
+        settings = compose(self.overrides(folder))
         population = load_population(settings)
-        examples, arrays = population.examples(schema), {}
+        examples = population.examples(schema)
+        arrays = {}
         for name, part in ("train", Split.TRAIN), ("test", Split.TEST):
             rows = population.span(part)
             arrays |= {f"{name}_x": examples.inputs[rows], f"{name}_y": examples.labels[rows]}
@@ -118,57 +122,27 @@ _SPAM = (
     "task.max_vocabulary=7998 task.max_words=30 model.embedding=50 model.hidden=10 "
     "model.dropout=0.2 client.epochs=1"
 )
+# How many parameters the models have.
+_MLP = 21 * 48 + 49 * 17
 _GRU = 8000 * 50 + 3 * 10 * (50 + 10 + 2) + 11 * 2
 
+_A = Workload(
+    "A", partial(journeys, 4000), f"{_JOURNEY} clients_per_round=32", rounds=50, parameters=_MLP
+)
+_D = Workload("D", partial(messages, 2, 2230), f"{_SPAM} client.lr=0.1", rounds=15, parameters=_GRU)
+
+# docs/performance.md describes them.
 WORKLOADS = [
-    Workload(
-        "A",
-        "journey: 4,000 clients of 2 to 7 rows, 32 a round",
-        partial(journeys, 4000),
-        f"{_JOURNEY} clients_per_round=32",
-        rounds=50,
-        parameters=21 * 48 + 49 * 17,
-    ),
-    Workload(
-        "B",
-        "as A, 500 a round",
-        partial(journeys, 4000),
-        f"{_JOURNEY} clients_per_round=500",
-        rounds=20,
-        parameters=21 * 48 + 49 * 17,
-    ),
-    Workload(
-        "C",
-        "fraud: 2 clients of 16,000 rows",
-        partial(payments, 2, 16_000),
-        _FRAUD,
-        rounds=10,
-        parameters=61 * 7 + 8 * 2,
-    ),
-    Workload(
-        "D",
-        "spam: 2 clients of 2,230 messages",
-        partial(messages, 2, 2230),
-        f"{_SPAM} client.lr=0.1",
-        rounds=15,
-        parameters=_GRU,
-    ),
-    Workload(
-        "E",
-        "as D, 200 clients of 22 messages, 50 a round",
-        partial(messages, 200, 22),
+    _A,
+    replace(_A, name="B", settings=f"{_JOURNEY} clients_per_round=500", rounds=20),
+    Workload("C", partial(payments, 2, 16_000), _FRAUD, rounds=10, parameters=61 * 7 + 8 * 2),
+    _D,
+    replace(
+        _D,
+        name="E",
+        table=partial(messages, 200, 22),
         # At a rate of 2 the loss swings with the dropout masks, which differ between systems.
-        f"{_SPAM} client.lr=1.5 clients_per_round=50",
-        rounds=15,
-        parameters=_GRU,
+        settings=f"{_SPAM} client.lr=1.5 clients_per_round=50",
     ),
-    Workload(
-        "F",
-        "as A, with SCAFFOLD",
-        partial(journeys, 4000),
-        f"{_JOURNEY} clients_per_round=32",
-        rounds=50,
-        parameters=21 * 48 + 49 * 17,
-        strategy="scaffold",
-    ),
+    replace(_A, name="F", strategy="scaffold"),
 ]
