@@ -153,7 +153,7 @@ def _says_yes_and_no(column: pd.Series) -> bool:
 def _kind(column: pd.Series, cells: np.ndarray) -> ColumnKind | None:
     """What most cells are, unless there are signs of codes."""
     filled = cells["kind"] != Kind.BLANK
-    cells = cells[filled]
+    cells = cells.compress(filled)
     if not len(cells):
         return None
     numbers = cells["value"][cells["kind"] == Kind.NUMBER]

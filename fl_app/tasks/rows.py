@@ -28,7 +28,12 @@ class Rows:
         return len(self.keys)
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return self.inputs[name] if self.picked is None else self.inputs[name][self.picked]
+        values = self.inputs[name]
+        if self.picked is None:
+            return values
+        if values.dtype == CELL:  # indexing is six times slower for arrays with fields
+            return values.take(self.picked)
+        return values[self.picked]
 
     def has_cells(self, key: str) -> bool:
         """Whether the input of this name is a column's typed cells."""

@@ -106,7 +106,9 @@ class Grower:
         feature, splits = self._best_splits(nodes, values, histograms)
 
         made = np.flatnonzero(splits.gain > self.settings.min_split_gain + 1e-9)
-        parents, feature, sums = nodes.take(made), feature[made], splits.sums[:, :, made]
+        parents = nodes.take(made)
+        feature = feature[made]
+        sums = splits.sums[:, :, made]
         steps = self.rate * Objective(self.settings).step(sums).transpose(1, 2, 0)
         child_values = on_grid(values[made, None] + steps.clip(-_LONGEST_STEP, _LONGEST_STEP))
         child_values = child_values.clip(*parents.bounds.T[:, :, None, None])
@@ -141,7 +143,8 @@ class Grower:
             gains[batch.node, batch.feature] = np.fmax(splits.gain, -np.inf)  # without NaN
 
         feature = gains.argmax(axis=1)
-        goes_right, sums = np.zeros((count, BINS), bool), np.zeros((2, outputs, count, 2))
+        goes_right = np.zeros((count, BINS), bool)
+        sums = np.zeros((2, outputs, count, 2))
         for batch, splits in zip(batches, found, strict=True):
             wins = np.flatnonzero(feature[batch.node] == batch.feature)
             goes_right[batch.node[wins]] = splits.goes_right[wins[:, None], batch.merged[wins]]

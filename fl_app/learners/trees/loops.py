@@ -64,11 +64,13 @@ def descend(
     """
     trees, rows = nodes.shape
     if not _worth_compiling(rows):
-        loop, at_once = _descend, max(1, _CACHED_NODES // max(1, trees))
+        loop = _descend
+        at_once = max(1, _CACHED_NODES // max(1, trees))
     else:
         from fl_app.learners.trees import compiled
 
-        loop, at_once = compiled.descend, _ROWS_A_THREAD
+        loop = compiled.descend
+        at_once = _ROWS_A_THREAD
 
     def descend_from(first: int) -> None:
         loop(routes, bins, nodes, levels, margins, first, min(first + at_once, rows))
@@ -83,7 +85,8 @@ def accumulate(sums: np.ndarray, cells: np.ndarray, derivatives: np.ndarray) -> 
     """
     add_at: Callable[..., None]
     if not _worth_compiling(len(cells)):
-        add_at, cells = np.add.at, cells.astype(np.intp)
+        add_at = np.add.at
+        cells = cells.astype(np.intp)
     else:
         from fl_app.learners.trees import compiled
 

@@ -41,10 +41,12 @@ class Margins:
         # If this is interrupted, the next call starts afresh.
         earlier, self.forest = self.forest, None
         if earlier is not None and forest.extends(earlier):
-            known_trees, levels = len(earlier.entrances), forest.depth(since=len(earlier))
+            known_trees = len(earlier.entrances)
+            levels = forest.depth(since=len(earlier))
             nodes = self.nodes
         else:
-            known_trees, levels = max(0, len(forest.entrances) - self.newest), forest.depth()
+            known_trees = max(0, len(forest.entrances) - self.newest)
+            levels = forest.depth()
             self.values = loops.margins_of(forest, self.bins, levels, known_trees)
             nodes = self.nodes[:0]
         entering = np.repeat(forest.entrances[known_trees:, None], self.bins.shape[1], axis=1)

@@ -21,7 +21,8 @@ from fl_app.tasks.events.log import EventLog, read_attributes
 _EVENTS = 30_000
 _COLUMNS = 40  # unused ones that are tried
 _ENOUGH = 20  # cases
-_USEFUL = 0.97  # of the loss without the column
+# Shares of the loss without a column. Below the first it helps, and below the second it is a leak.
+_USEFUL = 0.97
 _TOO_GOOD = 0.3
 _PRIOR = 10  # events, by which a value's shares lean on those of its activity
 
@@ -97,7 +98,8 @@ def suggestions(sample: Sample, data: Data) -> Iterator[str]:
     unused = [name for name in sample.frame.columns if column_key(name) not in taken]
     if not unused or len(sample.finished) < 2 * _ENOUGH:
         return
-    events, without = sample.events, _held_out_loss(sample, np.zeros(len(sample.events), int))
+    events = sample.events
+    without = _held_out_loss(sample, np.zeros(len(events), int))
     seen = [sample.cells(name, data) for name in data.attributes[:_COLUMNS]]
     partitions = {pd.factorize(codes(cells))[0].tobytes() for cells in seen if cells is not None}
     of_events: dict[str, float] = {}
@@ -114,7 +116,8 @@ def suggestions(sample: Sample, data: Data) -> Iterator[str]:
         loss = _held_out_loss(sample, _banded(cells, values))
         if _TOO_GOOD * without < loss < _USEFUL * without:
             varies = (values != values[events.firsts][events.cases]).any()
-            (of_events if varies else of_cases)[name] = loss
+            helpful = of_events if varies else of_cases
+            helpful[name] = loss
     if of_events:
         names = [*data.attributes, *sorted(of_events, key=of_events.__getitem__)[:5]]
         setting = shlex.quote("data.attributes=" + ",".join(map(_listed, names)))
@@ -182,6 +185,7 @@ def _held_out_loss(sample: Sample, values: np.ndarray) -> float:
         return np.bincount(groups, learns)[groups]
 
     by_activity = (count(activities, labels) + 0.01) / (count(activities) + 1)
-    hits, events = count(activities, values[known], labels), count(activities, values[known])
+    hits = count(activities, values[known], labels)
+    events = count(activities, values[known])
     chances = (hits + _PRIOR * by_activity) / (events + _PRIOR)
     return float(-np.log(chances[~learns]).sum())

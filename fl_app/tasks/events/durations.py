@@ -89,7 +89,8 @@ class Estimator:
 
     def _quantile(self, chances: np.ndarray, level: float) -> np.ndarray:
         reached = chances.cumsum(axis=1)
-        rows, chosen = np.arange(len(chances)), (reached >= level).argmax(axis=1)
+        rows = np.arange(len(chances))
+        chosen = (reached >= level).argmax(axis=1)
         beyond = (reached[rows, chosen] - level) / chances[rows, chosen]
         shares = self._bounds[chosen + 1] - beyond * np.diff(self._bounds)[chosen]
         return np.interp(shares, self._below, EDGES)

@@ -109,7 +109,8 @@ class EventEncoder(TableTask):
     def own_sums(self, rows: Rows, logits: np.ndarray, schema: Schema) -> np.ndarray:
         if not self.predicts_time:
             return super().own_sums(rows, logits, schema)
-        days, estimate = rows[DURATION], estimator(schema).estimate(logits)
+        days = rows[DURATION]
+        estimate = estimator(schema).estimate(logits)
         covered = (estimate["low"] <= days) & (days <= estimate["high"])
         errors = np.abs(estimate["prediction"] - days)
         return np.array([np.isfinite(days).sum(), np.nansum(errors), covered.sum()])
@@ -177,10 +178,10 @@ class EventEncoder(TableTask):
 
     def _events(self, rows: Rows, schema: Schema, history: int) -> Events:
         """The rows' own features, with indicators for their last `history` activities."""
-        agreed, positions = Agreed.of(schema), np.minimum(rows[POSITION], inputs.WINDOW)
+        positions = np.minimum(rows[POSITION], inputs.WINDOW)
         latest = rows[HISTORY][:, :history]
         parts = [inputs.activity_features(latest, positions, self.vocabulary(schema))]
-        if agreed.dated:
+        if Agreed.of(schema).dated:
             parts.append(inputs.time_features(rows))
         if self.inputs == "full":
             parts.append(inputs.room(len(rows), len(self.vocabulary(schema))))

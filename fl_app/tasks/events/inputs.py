@@ -86,7 +86,9 @@ def windows(lasts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 def joined(*parts: Features) -> Features:
     """The parts' numbers side by side, and then their indicators."""
-    indicators, first, hot = sum(part.indicators for part in parts), 0, []
+    indicators = sum(part.indicators for part in parts)
+    hot = []
+    first = 0
     for part in parts:
         hot.append(np.where(part.hot == part.indicators, np.int32(indicators), part.hot + first))
         first += part.indicators
@@ -119,7 +121,8 @@ def time_features(rows: Rows) -> Features:
     hour = clock % 1 * 24 + 1e-6  # so that rounding leaves a full hour in its own hour
     times = np.column_stack([gap, age, hour, clock % 7])
     sizes = np.array(list(_TIME_INDICATORS.values()))
-    firsts, known = sizes.cumsum() - sizes, np.isfinite(times)
+    firsts = sizes.cumsum() - sizes
+    known = np.isfinite(times)
     hot = np.where(known, firsts + np.minimum(times, sizes - 1), sizes.sum())
     numbers = np.where(known[:, :2], times[:, :2] / 8 - 1.5, 0)
     return Features(numbers.astype(np.float32), hot.astype(np.int32), int(sizes.sum()))

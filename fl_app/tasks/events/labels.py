@@ -39,7 +39,8 @@ def reaches(
 
 def settled(events: EventLog, activity: str, ends: tuple[str, ...]) -> np.ndarray:
     """At each event: 1 if the activity has occurred, 0 if the case ended without it, else -1."""
-    occurred, ended = (events.so_far(events.is_any(names)) for names in ([activity], ends))
+    occurred = events.so_far(events.is_any([activity]))
+    ended = events.so_far(events.is_any(ends))
     return np.select([occurred, ended], [1, 0], -1).astype(np.int8)
 
 

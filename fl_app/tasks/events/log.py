@@ -118,9 +118,11 @@ def read_attributes(
     """The columns' names and each event's cells. With `carry`, a blank repeats the cell before."""
     names, columns = read_cells(frame, wanted, data, "data.attributes", where)
     for key, cells in columns.items():
-        cells = cells[events.positions]
+        cells = cells.take(events.positions)
         filled = cells["kind"] != Kind.BLANK
-        columns[key] = cells[events.latest(filled)] if carry and not filled.all() else cells
+        if carry and not filled.all():
+            cells = cells.take(events.latest(filled))
+        columns[key] = cells
     return names, columns
 
 
