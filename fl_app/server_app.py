@@ -91,7 +91,7 @@ def _check(grid: Grid, config: UserConfig, settings: Settings) -> None:
     from fl_app.server.check import check
 
     sites = deployed.open_grid(grid, int(config["command"]))
-    log_event("Asking the sites.", process=os.getpid())
+    log_event("Asking the sites.", process=os.getpid(), check=True)
     check(sites, settings, sites.registered())
 
 

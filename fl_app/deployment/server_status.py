@@ -15,7 +15,7 @@ _SAVING_SECONDS = 30  # that a stopped run gets to write its checkpoint
 
 
 def status(kit: Path) -> dict[str, Any]:
-    """The runs are those that go on and the latest that has ended, the oldest first."""
+    """The runs are those that go on and the latest training that has ended, oldest first."""
     config = kits.read_config(kit, "server")
     running = kits.is_running(kit)
     online: set[str] = set()
@@ -24,7 +24,7 @@ def status(kit: Path) -> dict[str, Any]:
         with serving.connection(kit).open() as control:
             online = {node.name for node in control.nodes() if node.status == "online"}
             runs = control.runs()
-    ended = [run for run in runs if run.ended]
+    ended = [run for run in runs if run.ended and not _facts(kit, run).get("check")]
     going_on = [run for run in runs if not run.ended]
     return {
         "role": "server",

@@ -85,6 +85,7 @@ def test_check_names_each_site_s_objection_and_spends_nothing(deployment):
     status = site_status(deployment, "alder")
     assert status["budget"]["spent"] == {} and status["runs"] == []
     assert not (deployment.server.folder / "outputs").exists()
+    assert not [run for run in deployment.status()["runs"] if run["status"] == "completed"]
 
 
 def test_a_detached_run_can_be_seen_and_stopped(deployment):
