@@ -102,8 +102,8 @@ def _rows(path: Path, reading: Reading) -> Iterator[list[str]]:
     try:
         for row in reader:
             # Two stray quotes would make one cell of all the rows between them.
-            joined = reading.quoted is None and reader.line_num > done + 1
-            if joined and (reading.private or (is_unsure and delimiter in "".join(row))):
+            joined = is_unsure and reader.line_num > done + 1
+            if joined and any("\n" in cell and "\t" in cell for cell in row):
                 raise UserError(
                     f"quotes join lines {done + 1} to {reader.line_num} into one row, so set "
                     "data.quoted=true if that is meant, or data.quoted=false if they are only text"

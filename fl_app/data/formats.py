@@ -155,7 +155,10 @@ def read_stata(path: Path, reading: Reading) -> Frames:
 
 def read_sas(path: Path, reading: Reading) -> Frames:
     """A SAS data set."""
-    yield pd.read_sas(path, format="sas7bdat", encoding=reading.encoding or "infer")
+    frame = pd.read_sas(path, format="sas7bdat", encoding=reading.encoding or "infer")
+    if not all(name.strip("\0 ") for name in frame):  # pandas garbles those that ReadStat writes
+        raise UserError("its columns cannot be made out; save it as CSV or Parquet")
+    yield frame
 
 
 def read_xport(path: Path, reading: Reading) -> Frames:

@@ -14,7 +14,7 @@ from fl_app.log import log
 
 TOP = 100  # rows in which the header is looked for
 MAX_COLUMNS = 20_000
-BATCH_ROWS = 20_000
+BATCH_ROWS = 10_000
 TOTALS = ("total", "totals", "total:", "grand total", "sum")
 
 Row = list[Any]

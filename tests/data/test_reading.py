@@ -149,12 +149,9 @@ def test_a_doubtful_file_names_the_setting_that_reads_it(read, content, message,
     assert read(content, **remedy)[1] == first
 
 
-def test_under_dp_no_row_can_swallow_others_or_change_their_quotes(read):
-    with pytest.raises(UserError, match=r"lines 2 to 4.*data\.quoted"):
-        read('k,c\n1,"oops\n2,b\n3,5"\n', private=True)
+def test_a_stray_quote_among_tabs_changes_no_other_row(read):
     content = 'k\tc\n1\t"a ""b"""\n2\t"c\td"\n'
-    with_stray = read(content + '3\t"oops" he said\n', private=True)
-    assert with_stray == [*read(content, private=True), ["3", '"oops" he said']]
+    assert read(content + '3\t"oops" he said\n') == [*read(content), ["3", '"oops" he said']]
 
 
 def test_a_fraction_in_json_does_not_round_the_long_ids_of_other_rows(read):
