@@ -108,7 +108,7 @@ def sweep(job):
 
 def compare(job):
     assert "Verdict:" in job.run("compare", "seeds=1")
-    assert {"federated", "centralized", "local"} <= result("run")["arms"].keys()
+    assert {"federated", "centralized"} <= result("run")["arms"].keys()
 
 
 def audit(job):

@@ -20,7 +20,9 @@ _ADDRESS_FILE = "superlink.address"
 
 def serve(kit: Path) -> None:
     """Run until stopped, or until the SuperLink or the proxy ends."""
-    listen = kits.read_config(kit, "server")["listen"]
+    config = kits.read_config(kit, "server")
+    listen = config["listen"]
+    task = config.get("site", {}).get("task", "TASK")
     authority.check_server(kit)
     with kits.in_use(kit) as state:
         services.check_disk(state)
@@ -44,9 +46,8 @@ def serve(kit: Path) -> None:
             watch.update()  # first, so that a site revoked in the meantime never gets in
             with services.service(nginx, public, environment, state / "nginx.log") as door:
                 link.publish()
-                log.info(
-                    "Sites can connect at %s. Train with: fl-app train runtime=deployment", listen
-                )
+                command = f"fl-app train task={task} runtime=deployment"
+                log.info("Sites can connect at %s. Train with: %s", listen, command)
                 while superlink.poll() is None and door.poll() is None:
                     watch.update()
                     time.sleep(1)

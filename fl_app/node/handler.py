@@ -112,9 +112,17 @@ def _answer(message: Message, context: Context, site: Site | None) -> Message:
     if key is None:
         return Message(Error(Fault.NO_KEY, "no key for this sum"), reply_to=message)
     if site and request.round:
-        log.info("Training round %s of %s.", request.round, plan.settings.rounds)
+        _log_round(request.round, plan.settings.rounds, context)
     reply = release(shard, request, arrays, site, key)
     return Message(RecordDict({"arrays": wire.to_record(reply)}), reply_to=message)
+
+
+def _log_round(number: int, rounds: int, context: Context) -> None:
+    """Once, though a round may take many exchanges."""
+    logged = context.state.config_records.get("logged", ConfigRecord())
+    if logged.get("round") != number:
+        context.state["logged"] = ConfigRecord({"round": number})
+        log.info("Training round %s of %s.", number, rounds)
 
 
 def _masking_key(request: Request, context: Context) -> bytes | None:

@@ -32,11 +32,18 @@ def shown_metrics(result: Result) -> list[str]:
     classes = len(result["classes"])
     if "mae" in (result.get("test") or {}):
         return ["mae", "coverage", "loss"]
+    if _predicts_a_time(result):  # the accuracy of its classes of durations would mislead
+        return ["loss"]
     if classes == 2:
         return ["auc", "average_precision", "accuracy", "macro_f1", "loss"]
     if result["task"] == "journey" and classes > 3:
         return ["accuracy", "top3_accuracy", "macro_f1", "loss"]
     return ["accuracy", "macro_f1", "loss"]
+
+
+def _predicts_a_time(result: Result) -> bool:
+    journey = result.get("journey") or {}
+    return journey.get("predict") in ("time_to_next", "remaining_time")
 
 
 def metric_lines(metrics: dict[str, Any], guess: dict[str, Any] | None = None) -> dict[str, str]:
@@ -107,6 +114,8 @@ def remarks(result: Result) -> list[str]:
     guess = _guess(result)
     if result["test"] and guess and not beats_guess(result["test"], guess):
         sentences.append("The model does not clearly beat the trivial guess.")
+    if result["test"] and _predicts_a_time(result) and "mae" not in result["test"]:
+        sentences.append("Each site's scorecard has the error in days.")
     if result.get("still_improving"):
         sentences.append("It was still improving at the last round; a larger rounds= may help.")
     return sentences

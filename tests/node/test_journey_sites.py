@@ -7,6 +7,7 @@ import pytest
 from fl_app.config.compose import compose
 from fl_app.runtimes.local import LocalGrid
 from fl_app.server.run import coordinate
+from fl_app.server.summary import summary
 
 
 @pytest.fixture
@@ -35,6 +36,12 @@ def deploy(claims, tmp_path, monkeypatch):
     return run
 
 
+def test_a_site_logs_each_round_once_though_it_takes_many_steps(deploy, caplog):
+    with caplog.at_level("INFO", "fl_app"):
+        deploy("dp.epsilon=16", "task.ends=close")
+    assert caplog.messages.count("Training round 1 of 2.") == 3
+
+
 @pytest.mark.slow
 def test_the_map_is_that_of_all_sites_under_dp_too(deploy):
     result, _ = deploy("dp.epsilon=16", "task.ends=close")
@@ -57,6 +64,8 @@ def test_the_map_is_that_of_all_sites_under_dp_too(deploy):
 def test_each_site_learns_how_good_the_answers_are(deploy, question, metric, dp):
     result, scorecard = deploy(question, dp)
     assert f'"{metric}"' in json.dumps(scorecard)
+    if metric == "mae":
+        assert "test accuracy" not in summary(result)
     if dp == "dp=none":
         assert result["test"][metric] > 0
         assert (
