@@ -5,7 +5,7 @@ import os
 import shlex
 import subprocess
 import sys
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 from tempfile import mkdtemp
@@ -48,7 +48,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Medians:
-    """Of a system's trials, in the order of the table's columns."""
+    """Of one system's trials on one workload."""
 
     round: float  # milliseconds
     process: float  # seconds
@@ -72,21 +72,26 @@ def main(scratch: Path, only: list[str], repeats: int, rounds: int | None) -> No
             for system in systems
             if _takes_part(system, workload)
         }
+    measured = [
+        (name, system, found)
+        for name, result in results.items()
+        for system, found in result.items()
+    ]
     show(
         "Measurements",
-        [
-            "workload",
-            "system",
-            "round, ms",
-            "whole process, s",
-            "start and end, s",
-            "peak memory, MB",
-            "test loss",
-        ],
+        ["workload", "system", "round, ms", "whole process, s", "peak memory, MB", "test loss"],
         (
-            [name, system, *astuple(found)]
-            for name, result in results.items()
-            for system, found in result.items()
+            [name, system, found.round, found.process, found.megabytes, found.loss]
+            for name, system, found in measured
+        ),
+    )
+    show(
+        "Starting and ending a run on Ray",
+        ["workload", "system", "seconds"],
+        (
+            [name, system, found.start_and_end]
+            for name, system, found in measured
+            if system in (ON_RAY, FLOWER) and name in ON_RAY_TOO
         ),
     )
     show(

@@ -1,0 +1,22 @@
+import numpy as np
+
+from fl_app.learners.network import distinct, learner
+
+
+def test_scoring_each_distinct_input_once_changes_no_metric(federate, monkeypatch):
+    settings = "task=journey", "data.size=500", "rounds=4"
+    kept = []
+
+    def watched(shard, rows):
+        kept.append(distinct.distinct_inputs(shard, rows))
+        return kept[-1]
+
+    monkeypatch.setattr(learner, "distinct_inputs", watched)
+    found = federate(*settings)
+    assert any(len(one.inputs) < len(one.places) for one in kept if one)
+
+    monkeypatch.setattr(learner, "distinct_inputs", lambda shard, rows: None)
+    expected = federate(*settings)
+    for name in "validation_loss", "validation_accuracy":
+        curves = ([row[name] for row in outcome.history] for outcome in (found, expected))
+        np.testing.assert_allclose(*curves, rtol=1e-6)
