@@ -1,11 +1,12 @@
-"""Delimited text. chardet finds its encoding, CleverCSV its separator, and `csv` parses it."""
+"""Delimited text: chardet finds its encoding, CleverCSV its separator, and `csv` its cells."""
 
 import csv
 import re
 from collections.abc import Iterable, Iterator
 from io import StringIO
-from itertools import dropwhile, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
+from typing import Any
 
 import chardet
 import numpy as np
@@ -14,17 +15,20 @@ import pyarrow as pa
 
 from fl_app.config.data import Reading
 from fl_app.data import grids
+from fl_app.data.regular import parse_block, plain_header
 from fl_app.errors import UserError
 from fl_app.log import log
 
 MAX_CELL = 1_000_000
 MAX_LINE = 20_000_000
-BLOCK = 2**16  # bytes or characters
+BLOCK = 2**19  # characters
+ENCODING_SAMPLE = 2**16  # bytes
 SAMPLE = 2**13  # characters; CleverCSV's time grows with the square of a cell's length
 ENCODINGS = ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 ENCODINGS += ["cp1252", "cp1251", "cp932", "gb18030", "cp949"]
 MIN_CONFIDENCE = 0.07  # below it, chardet takes a few Western accents for another script
 NO_DELIMITER = "\x1f"
+OFTEN_UNQUOTED = "\t", NO_DELIMITER
 DELIMITERS = {".tsv": "\t", **dict.fromkeys([".data", ".dat", ".prn"], ",;\t| ")}  # by extension
 
 # Python's "surrogateescape" turns a byte that is not UTF-8 into one of these characters.
@@ -38,7 +42,27 @@ _NOT_UTF8 = (
 
 def read_delimited(path: Path, reading: Reading) -> Iterator[pd.DataFrame]:
     """Frames of `str` cells, as they stand in the file."""
-    for names, batch in grids.table(_rows(path, reading), reading, path.name):
+    csv.field_size_limit(MAX_CELL)
+    blocks, dialect = _text_and_dialect(path, reading)
+    block, skipped = next(blocks, ""), 0
+    names = None
+    if reading.header and not reading.header_row:
+        names = plain_header(block, dialect, path.name)
+    if names:
+        # Row by row from the first odd block on, and in the last, which may end in a note.
+        header, _, block = block.partition("\n")
+        for following in blocks:
+            frame = parse_block(block, names, dialect)
+            if frame is None:
+                block += following
+                break
+            yield frame
+            skipped += block.count("\n")
+            block = following
+        block, reading = f"{header}\n{block}", reading.but(header_row=1)
+
+    rows = _rows(chain([block], blocks), dialect, reading, skipped)
+    for names, batch in grids.table(rows, reading, path.name, skipped):
         cells = pa.array(batch, pa.large_string())
         places = np.arange(len(cells)).reshape(-1, len(names)).T
         yield pa.table([cells.take(column) for column in places], names=names).to_pandas()
@@ -47,7 +71,7 @@ def read_delimited(path: Path, reading: Reading) -> Iterator[pd.DataFrame]:
 def detect_encoding(path: Path) -> str | None:
     """None stands for UTF-8 and Windows-1252, which are read together since files mix them."""
     with path.open("rb") as file:
-        blocks = iter(lambda: file.read(BLOCK) + file.readline(BLOCK), b"")
+        blocks = iter(lambda: file.read(ENCODING_SAMPLE) + file.readline(ENCODING_SAMPLE), b"")
         sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
     guess = chardet.detect(sample, include_encodings=ENCODINGS, compat_names=False)
     encoding, kind = guess["encoding"], guess["mime_type"]
@@ -78,8 +102,8 @@ def read_blocks(path: Path, encoding: str | None, warn: bool = False) -> Iterato
         raise UserError(f"it is not {encoding} text, so set data.encoding to what it is") from None
 
 
-def _rows(path: Path, reading: Reading) -> Iterator[list[str]]:
-    csv.field_size_limit(MAX_CELL)
+def _text_and_dialect(path: Path, reading: Reading) -> tuple[Iterator[str], dict[str, Any]]:
+    """The blocks of text with standard quotes, and the arguments of `csv.reader` for them."""
     encoding = reading.encoding or detect_encoding(path)
     lines = _lines(read_blocks(path, encoding))
     sample = list(islice(filter(str.strip, lines), grids.TOP)) or [""]
@@ -87,28 +111,32 @@ def _rows(path: Path, reading: Reading) -> Iterator[list[str]]:
     blocks = read_blocks(path, encoding, warn=True)
     if reading.quoted is not False:
         blocks = (_doubled_quotes(block, delimiter) for block in blocks)
-    # Many programs write tab-separated text without quoting.
-    is_unsure = reading.quoted is None and delimiter in ("\t", NO_DELIMITER)
+    is_unsure = reading.quoted is None and delimiter in OFTEN_UNQUOTED
     if is_unsure and not _quotes_pair_up(read_blocks(path, encoding), delimiter):
         blocks = (_stray_quotes_as_text(block, delimiter) for block in blocks)
-    reader = csv.reader(
-        _lines(blocks),
-        delimiter=delimiter,
-        quoting=csv.QUOTE_NONE if reading.quoted is False else csv.QUOTE_MINIMAL,
-        skipinitialspace=delimiter == " " or (delimiter != "\t" and f"{delimiter} " in sample[0]),
-        strict=True,
-    )
-    done = 0  # lines
+    is_spaced = delimiter == " " or (delimiter != "\t" and f"{delimiter} " in sample[0])
+    quoting = csv.QUOTE_NONE if reading.quoted is False else csv.QUOTE_MINIMAL
+    return blocks, {"delimiter": delimiter, "quoting": quoting, "skipinitialspace": is_spaced}
+
+
+def _rows(
+    blocks: Iterable[str], dialect: dict[str, Any], reading: Reading, skipped: int
+) -> Iterator[list[str]]:
+    reader = csv.reader(_lines(blocks), strict=True, **dialect)
+    delimiter = dialect["delimiter"]
+    is_unsure = reading.quoted is None and delimiter in OFTEN_UNQUOTED
+    done = skipped  # lines
     try:
         for row in reader:
+            line = skipped + reader.line_num
             # Two stray quotes would make one cell of all the rows between them.
-            joined = is_unsure and reader.line_num > done + 1
+            joined = is_unsure and line > done + 1
             if joined and any("\n" in cell and "\t" in cell for cell in row):
                 raise UserError(
-                    f"quotes join lines {done + 1} to {reader.line_num} into one row, so set "
+                    f"quotes join lines {done + 1} to {line} into one row, so set "
                     "data.quoted=true if that is meant, or data.quoted=false if they are only text"
                 )
-            done = reader.line_num
+            done = line
             yield row
     except csv.Error as error:
         problem = "a stray quote; mend it, or set data.quoted=false if quotes are only text"

@@ -32,9 +32,14 @@ def batch_rows(columns: int) -> int:
     return min(BATCH_ROWS, max(200, 300_000 // columns))
 
 
-def table(rows: Iterable[Row], reading: Reading, file: str) -> Iterator[tuple[list[str], Row]]:
-    """The column names with each batch of the cells below them, one row after another."""
-    numbered = islice(enumerate(rows, 1), (reading.header_row or 1) - 1, None)
+def table(
+    rows: Iterable[Row], reading: Reading, file: str, skipped: int = 0
+) -> Iterator[tuple[list[str], Row]]:
+    """The column names with each batch of the cells below them, one row after another.
+
+    `skipped` rows below the header have been read already.
+    """
+    numbered = islice(enumerate(rows, 1 + skipped), (reading.header_row or 1) - 1, None)
     top = list(islice((pair for pair in numbered if not _is_empty(pair[1], 1)), TOP))
     if not top:
         return
@@ -42,17 +47,23 @@ def table(rows: Iterable[Row], reading: Reading, file: str) -> Iterator[tuple[li
     if reading.header and not reading.header_row:
         top = top[_header_place(top, file) :]
     header = top.pop(0)[1] if reading.header else list(range(len(top[0][1])))
-    if reading.header and _has_row_numbers(header, [row for _, row in top]):
+    if reading.header and not skipped and _has_row_numbers(header, [row for _, row in top]):
         header = ["", *header]
-    cells = chain.from_iterable(_body(chain(top, numbered), header, reading.header, file))
+    cells = chain.from_iterable(_body(chain(top, numbered), header, reading.header, file, skipped))
     while batch := list(islice(cells, len(header) * batch_rows(len(header)))):
         yield _names(header), batch
 
 
-def _body(rows: Iterable[Numbered], header: Row, pad: bool, file: str) -> Iterator[Row]:
+def starts_with_header(rows: list[Row], file: str) -> bool:
+    """Whether the first of a table's top rows is its header, as it stands."""
+    is_full = all(map(_filled, rows[0][1:])) and len(set(map(len, rows))) == 1
+    return is_full and _header_place(list(enumerate(rows, 1)), file) == 0
+
+
+def _body(rows: Iterable[Numbered], header: Row, pad: bool, file: str, kept: int) -> Iterator[Row]:
     """The rows of data, as wide as the header. With `pad`, short ones are filled with blanks."""
     width = len(header)
-    kept = short = repeats = last_length = 0
+    short = repeats = last_length = 0
     last: Row = []  # is held back, since it may turn out to be a note
     for number, row in rows:
         if not (row and str(row[0]).strip()) and _is_empty(row, width):  # one cell mostly tells
@@ -72,7 +83,7 @@ def _body(rows: Iterable[Numbered], header: Row, pad: bool, file: str) -> Iterat
         yield last
         last = row
         kept += 1
-    if kept > 1 and (last_length == 1 < width or _is_total(last)):
+    if last and kept > 1 and (last_length == 1 < width or _is_total(last)):
         log.warning("%s: left out the last row, which is a note or holds totals", file)
         short -= last_length < width
     else:

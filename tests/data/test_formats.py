@@ -285,3 +285,18 @@ def test_a_sas_transport_file(tmp_path):
 def test_inspect_needs_no_roles_for_a_log_in_the_standard_names(cli, tmp_path):
     (tmp_path / "log.xes").write_text(XES)
     assert "only complete events" in cli("inspect", "task=journey", "data.path=log.xes")
+
+
+@pytest.mark.parametrize("last", ["Total,9", "(end)", "1,2,3", '1,"2'])
+def test_a_large_file_ends_as_a_small_one_does(tmp_path, monkeypatch, last):
+    def outcome():
+        try:
+            return len(read(tmp_path / "a.csv", "a,b\n" + "1,2\n" * 999 + last))
+        except UserError as error:
+            return str(error)
+
+    whole = outcome()
+    assert whole == 999 or "1001" in whole
+    for size in (500, 999):  # with the second, the last line is a block by itself
+        monkeypatch.setattr(delimited, "BLOCK", size)
+        assert outcome() == whole

@@ -114,7 +114,7 @@ def test_the_sample_does_not_end_within_a_quoted_cell(read):
 
 
 def test_the_encoding_is_judged_where_the_letters_are(read, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK", 50)
+    monkeypatch.setattr(delimited, "ENCODING_SAMPLE", 50)
     content = "y,t\n" + "a,b\n" * 50 + "a,café\n"
     assert read(content.encode("cp1252"))[-1] == read(content.encode("utf-16"))[-1] == ["a", "café"]
 
