@@ -35,7 +35,7 @@ class Chunk(NamedTuple):
     @property
     def finite(self) -> np.ndarray:
         """(c,) False for a client that has diverged."""
-        finite = np.isfinite(self.updates.norms()) & np.isfinite(self.updates.losses)
+        finite = self.updates.finite() & np.isfinite(self.updates.losses)
         for values in self.sums.values():
             finite &= np.isfinite(values).reshape(len(finite), -1).all(axis=1)
         return finite

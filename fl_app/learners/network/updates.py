@@ -14,6 +14,7 @@ from fl_app.learners.network.arrays import (
     add_at,
     computing,
     convert,
+    namespace,
     squared_norms,
     to_numpy,
 )
@@ -64,17 +65,20 @@ class Outer:
 
 @dataclass(frozen=True)
 class OuterSums:
-    """As `Outer`, for clients of a few rows: each one's matrix is a sum of outer products."""
+    """As `Outer`, for clients of several rows: each one's matrix is a sum of outer products."""
 
     indices: np.ndarray  # (outputs * inputs,) positions in the flat vector
     left: Array  # (outputs, c, rows)
     right: Array  # (inputs, c, rows)
 
     def squared_norms(self, clients: int, squares: Squares = squared_norms) -> Array:
-        """Rounding may spoil them where the rows cancel, so DP uses `spelled_out`."""
-        left, right = self.left.swapaxes(0, 1), self.right.swapaxes(0, 1)
-        products = (left.mT @ left) * (right.mT @ right)  # (c, rows, rows)
-        return abs(products.sum((1, 2)))
+        return self.spelled_out().squared_norms(clients, squares)
+
+    def bounds(self) -> Array:
+        """(c,) upper bounds on `squared_norms`, which cost far less."""
+        einsum = namespace(self.left).einsum
+        left, right = (einsum("icr,icr->c", side, side) for side in (self.left, self.right))
+        return left * right
 
     def add_to(self, total: np.ndarray, factors: np.ndarray) -> None:
         by_client = self.left.swapaxes(0, 1), self.right.swapaxes(0, 1)
@@ -132,10 +136,20 @@ class Updates:
     parts: Sequence[Part]
 
     def spelled_out(self) -> "Updates":
-        """The same updates without `OuterSums`."""
+        """The same updates without `OuterSums`, whose sum may round to more than their norm."""
         with computing():
             parts = [p.spelled_out() if isinstance(p, OuterSums) else p for p in self.parts]
         return replace(self, parts=parts)
+
+    def finite(self) -> np.ndarray:
+        """(c,) False where an update holds a NaN, or is too large to have a norm."""
+        clients = len(self.members)
+        with computing():
+            total = sum(
+                part.bounds() if isinstance(part, OuterSums) else part.squared_norms(clients)
+                for part in self.parts
+            )
+        return np.isfinite(to_numpy(total))
 
     def norms(self, exact: bool = False) -> np.ndarray:
         """(c,) L2 norms, non-finite where the update is.

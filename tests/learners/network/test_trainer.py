@@ -178,6 +178,17 @@ def test_clients_that_take_one_step_equal_a_torch_optim_loop(name, library):
         assert losses[member] == pytest.approx(loss, rel=1e-4)
 
 
+def test_a_client_whose_one_step_diverges_is_noticed_and_kept_out(library):
+    model, cohort = MODELS["relu"](), cohort_of([3, 4, 4])
+    examples = examples_for(model)
+    healthy, _ = collect(train(model, cohort, examples=examples))
+    examples.inputs.numbers[cohort.starts[1], 0] = np.nan
+    (chunk,) = train(model, cohort, examples=examples)
+    np.testing.assert_array_equal(chunk.finite(), chunk.members != 1)
+    total = chunk.weighted_sum(1.0 * chunk.finite())
+    np.testing.assert_allclose(total, healthy[0] + healthy[2], atol=1e-6)
+
+
 def test_one_step_has_the_same_dropout_with_or_without_weights_of_its_own():
     model, cohort = MODELS["relu"](0.5), cohort_of([3, 1, 4, 2])
     shared, _ = collect(train(model, cohort))

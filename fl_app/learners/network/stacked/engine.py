@@ -20,7 +20,6 @@ from fl_app.tasks.examples import Examples, Inputs
 # The float32 numbers that a chunk of clients may hold. On a CPU the cache sets this limit.
 CHUNK = {"cpu": 2**22, "cuda": 2**27}
 INPUT_BLOCK = 2**19  # the numbers in the inputs and targets that are gathered at a time
-FEW_ROWS = 32  # the norm of `OuterSums` costs the square of a client's rows
 
 
 class Gathered(NamedTuple):
@@ -41,9 +40,8 @@ class StackedEngine:
 
     def train(self, job: Job) -> Iterator[Updates]:
         """One `Updates` for each chunk."""
-        # A client that takes one small step needs no weights of its own, which cost far more.
-        cohort = job.cohort
-        brief = (cohort.steps(job.client.batch_size) == 1) & (cohort.sizes <= FEW_ROWS)
+        # A client that takes one step needs no weights of its own, which cost far more.
+        brief = job.cohort.steps(job.client.batch_size) == 1
         brief &= job.first_step_is_gradient and not self._network.vocabulary
         for chosen, train in (brief, self._train_one_step), (~brief, self._train_stacked):
             members = np.flatnonzero(chosen)
