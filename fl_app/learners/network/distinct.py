@@ -1,16 +1,16 @@
-"""The inputs of rows that are scored in every round, made once and without repeats.
+"""The inputs of the validation rows, which every round scores, made once and without repeats.
 
 Making an event's input costs about as much as the network's pass over it, and in an event log
 many rows have the same input.
 """
 
 import zlib
-from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from fl_app.data.splits import Split
 from fl_app.protocol.shard import Shard
 
 _MOST_NUMBERS = 2**24  # in the inputs that are kept
@@ -24,12 +24,11 @@ class Distinct(NamedTuple):
 
 
 def distinct_inputs(shard: Shard, rows: np.ndarray) -> Distinct | None:
-    """None unless these rows have been asked for before, and their inputs are small enough."""
-    key = "inputs", len(rows), zlib.crc32(np.ascontiguousarray(rows).data)
-    asked: Counter[object] = shard.cached("asked for inputs", Counter)
-    asked[key] += 1
-    if asked[key] == 1:
+    """None unless these are validation rows whose inputs are small enough to keep."""
+    first, stop = shard.population.bounds[Split.VALIDATION, [0, -1]]
+    if not (len(rows) and first <= rows[0] < stop):
         return None
+    key = "inputs", len(rows), zlib.crc32(np.ascontiguousarray(rows).data)
     return shard.cached(key, lambda: _distinct(shard, rows))
 
 
