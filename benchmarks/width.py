@@ -54,8 +54,8 @@ COMMANDS = {
     "predict, 1,000 rows": "predict run=run input=payments-1000.csv output=1.csv",
     "predict, 100,000 rows": "predict run=run input=payments-100000.csv output=2.csv",
     "predict, a million rows": "predict run=run input=payments-1000000.csv output=3.csv",
-    "predict, 100,000 rows with reasons": (
-        "predict run=run input=payments-100000.csv output=5.csv explain=3"
+    "predict, 10,000 rows with reasons": (
+        "predict run=run input=payments-10000.csv output=5.csv explain=3"
     ),
     "predict, a million events": "predict run=journeys input=events.csv output=4.csv",
     "report": "report run=run",
@@ -95,7 +95,7 @@ def _chosen(name: str, only: list[str]) -> bool:
 
 
 def _write_inputs() -> None:
-    for rows in 1000, 100_000, 1_000_000:
+    for rows in 1000, 10_000, 100_000, 1_000_000:
         demo("fraud", rows)[0].to_csv(f"payments-{rows}.csv", index=False)
     demo("journey", 210_000)[0].to_csv("events.csv", index=False)
     messages(10, 3500, words=400_000).to_csv("messages.csv", index=False)
