@@ -143,6 +143,16 @@ def test_of_two_parties_that_differ_the_smaller_is_blamed(tmp_path):
         fl_app.train("data.label=fraud", *QUICK, f"output={tmp_path / 'run'}", data=data)
 
 
+@pytest.mark.parametrize("dp", ["none", "record"])
+@pytest.mark.parametrize("rows", [400, 1200])
+def test_a_norwegian_site_has_no_numbers_for_its_country(tmp_path, dp, rows):
+    sizes = {"NO": rows, "SE": 400, "DK": 400}
+    data = {land: payments(0, size).assign(country=land) for land, size in sizes.items()}
+    run = fl_app.train("data.label=fraud", *QUICK, f"dp={dp}", f"output={tmp_path}/run", data=data)
+    scored = fl_app.load(run).predict(pd.concat(data.values()))
+    assert "problem" not in scored
+
+
 def test_richer_customers_are_no_mismatch(train):
     assert train(lambda frame: frame.assign(amount=frame["amount"] * 8)).result["test"]
 

@@ -25,8 +25,9 @@ class Poll(NamedTuple):
 
 def difference(cells: np.ndarray, agreed: dict[str, Any]) -> str | None:
     """A gross difference between the (N,) cells and the others in an exact histogram, in words."""
-    own = np.bincount(codes(cells).view(np.int64) >> FINE_BITS, minlength=len(_counts(agreed)))
-    others = np.maximum(_counts(agreed) - own, 0)
+    cells, everyone = _comparable(cells, agreed)
+    own = np.bincount(codes(cells).view(np.int64) >> FINE_BITS, minlength=len(everyone))
+    others = np.maximum(everyone - own, 0)
     own_kind, other_kind = _usual_kind(own, 0.9), _usual_kind(others, 0.9)
     if own_kind is None or other_kind is None:
         return None
@@ -53,7 +54,7 @@ def votes(cells: np.ndarray, agreed: dict[str, Any], rows: float, threshold: flo
     Noise hides scattered values, so the histogram may show only a part of the federation's `rows`.
     A few different numbers cannot lead by `threshold`, however often they occur.
     """
-    everyone = _counts(agreed)
+    cells, everyone = _comparable(cells, agreed)
     usual = _usual_kind(everyone, 0.5)
     least = max(ENOUGH, (rows - everyone.sum()) / 2)  # or the hidden cells could outvote it
     if usual is None or everyone.reshape(len(Kind), -1)[usual].sum() < least:
@@ -92,10 +93,17 @@ def _other_unit(side: str) -> str:
     return f"holds far {side} numbers than the others' (another unit?)"
 
 
-def _counts(agreed: dict[str, Any]) -> np.ndarray:
+def _comparable(cells: np.ndarray, agreed: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The cells and the histogram, without zeros if they are its only numbers.
+
+    They may be the country `NO`, at a site that has no other.
+    """
     counts = np.zeros(len(Kind) * _KIND_BUCKETS)
     counts[agreed["buckets"]] = agreed["counts"]
-    return counts
+    if _by_magnitude(counts)[1].any():
+        return cells, counts
+    counts[_NUMBER_BUCKETS] = 0
+    return cells[(cells["kind"] != Kind.NUMBER) | (cells["value"] != 0)], counts
 
 
 def _usual_kind(histogram: np.ndarray, share: float) -> Kind | None:
