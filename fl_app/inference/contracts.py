@@ -1,6 +1,8 @@
 """The contracts by which a trained model reads new rows."""
 
-from collections.abc import Mapping
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,7 @@ from fl_app.tasks.encoders.column import Column, columns_of
 from fl_app.tasks.payments.features import inputs_that_need_ids
 from fl_app.tasks.task import Rows
 
+_DIGITS = re.compile(r"[0-9]{1,15}(\.[0-9]+)?")
 _EXPECTED = {"number": "a number", "flag": "a number, yes or no", "date": "a date"}
 _HIDDEN_KINDS: dict[Kind, ColumnKind] = {Kind.NUMBER: "flag", Kind.DATE: "date"}
 
@@ -34,7 +37,8 @@ def roles_for(spec: ModelSpec, reading: Reading) -> Data:
             if not contract.kind:
                 contract = _as_counted(contract, column)
         contracts.append(contract)
-    return roles.but(contracts=tuple(contracts))
+    relabel = *_from_numbers(spec.agreed.classes), *roles.relabel
+    return roles.but(contracts=tuple(contracts), relabel=relabel)
 
 
 def misfits(frame: pd.DataFrame, rows: Rows, roles: Data) -> dict[int, str]:
@@ -78,6 +82,13 @@ def odd_blanks(rows: Rows, names: Mapping[str, str]) -> dict[int, str]:
         position: f"{', '.join(blank)}: blank, unlike in training, so the score is unsure"
         for position, blank in found.items()
     }
+
+
+def _from_numbers(classes: Sequence[str]) -> list[tuple[str, str]]:
+    """Pairs such as (`10`, `010`): what a spreadsheet makes of a class, and of no other one."""
+    numbers = {name: str(text_of(float(name))) for name in classes if _DIGITS.fullmatch(name)}
+    counts = Counter(numbers.values())
+    return [(made, name) for name, made in numbers.items() if made != name and counts[made] == 1]
 
 
 def _holds(cells: np.ndarray, kind: Kind) -> bool:
