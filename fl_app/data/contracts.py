@@ -22,6 +22,7 @@ _FEW = 50  # different values, as a column of codes has
 _CODE_SHARE = 0.02  # of cells such as 007, from which on a column holds codes
 # The convention that `Sign.AGREES` stands for where a contract has none, and then the other.
 _CONVENTIONS = {"decimal": (".", ","), "dayfirst": (True, False)}
+_VERSION = r"[0-9]\.[0-9]{1,2}\.[0-9]{2}"  # 1.2.10, which is a date only beside one such as 13.2.10
 _ROUND_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9][0-9]0")
 
 
@@ -60,12 +61,14 @@ def settle(
         fixed = private and any(found.counts[setting, Sign.AMBIGUOUS] for found in shown.values())
         for name, contract in contracts.items():
             own = _told([shown[name]], setting)
-            told = own if own and not private else anywhere
+            counts = shown[name].counts
+            has_ambiguous = counts[setting, Sign.AMBIGUOUS] or counts[setting, Sign.UNSETTLED]
+            told = own if own and not (private and has_ambiguous) else anywhere
             if told == {Sign.AGREES}:
                 contracts[name] = contract.but(**{setting: usual})
             elif told == {Sign.CONTRADICTS} and not fixed:
                 contracts[name] = contract.but(**{setting: other})
-            elif not told and setting == "decimal" and shown[name].counts[setting, Sign.AMBIGUOUS]:
+            elif not told and setting == "decimal" and counts[setting, Sign.AMBIGUOUS]:
                 _refuse_round_thousands(sample[name])
     return tuple(contracts.values())
 
@@ -169,7 +172,8 @@ def _kind(column: pd.Series, cells: np.ndarray) -> ColumnKind | None:
         # Sort codes such as 20-10-15 show themselves by others such as 40-47-84.
         impossible = words[[looks_like_date(word) for word in words]]
         are_codes = len(impossible) > 1 and impossible.nunique() > len(np.unique(dates)) / 10
-        fits = _prevail(dates, words, len(cells)) and not are_codes
+        are_versions = spelled[cells["kind"] == Kind.DATE].str.fullmatch(_VERSION).all()
+        fits = _prevail(dates, words, len(cells)) and not (are_codes or are_versions)
         return "date" if fits else _category_or_text(cells)
     if _prevail(numbers, words, len(cells)) and not _are_codes(spelled, cells):
         kind = _number_or_flag(numbers)

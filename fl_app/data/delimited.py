@@ -139,7 +139,7 @@ def _rows(
             done = line
             yield row
     except csv.Error as error:
-        problem = "a stray quote; mend it, or set data.quoted=false if quotes are only text"
+        problem = 'a stray quote; write it as "", or set data.quoted=false if quotes are only text'
         if "limit" in str(error):
             problem = f"an unclosed quote or a cell beyond the limit of {MAX_CELL:,} characters"
         raise UserError(f"line {done + 1} has {problem}") from None
@@ -160,12 +160,12 @@ def _delimiter(sample: list[str], reading: Reading, extension: str) -> str:
         return given
     from clevercsv import Detector  # slow to import
 
-    # A lone column of texts has commas too, but not in its name, and seldom in most rows.
-    choices = [
-        mark
-        for mark in DELIMITERS.get(extension, ",;\t|")
-        if mark in sample[0] or 2 * sum(mark in line for line in sample) > len(sample)
-    ]
+    # Cells hold such marks too, so the best choices occur equally often in every line.
+    marks = DELIMITERS.get(extension, ",;\t|")
+    counts = {mark: np.array([line.count(mark) for line in sample]) for mark in marks}
+    choices = [mark for mark, n in counts.items() if n.min() == n.max() > 0]
+    # A lone column of texts has commas, but not in its name, and seldom in most rows.
+    choices = choices or [mark for mark, n in counts.items() if n[0] or np.mean(n > 0) > 0.5]
     text = "".join(sample)[:SAMPLE].replace("\0", "")  # CleverCSV refuses a NUL
     found = Detector().detect(text, delimiters=[*choices, NO_DELIMITER], method="consistency")
     if found is None:

@@ -149,8 +149,11 @@ def _from_arrow(batch: pa.RecordBatch) -> pd.DataFrame:
 
 
 def read_stata(path: Path, reading: Reading) -> Frames:
-    """A column with value labels gives its labels."""
-    yield pd.read_stata(path)
+    """Value labels are used. A column with only some, as for a missing 99, keeps its numbers."""
+    frame = pd.read_stata(path)
+    labelled = frame.select_dtypes("category")
+    partly = [name for name in labelled if frame[name].cat.categories.dtype != "str"]
+    yield frame.astype(dict.fromkeys(partly, object))
 
 
 def read_sas(path: Path, reading: Reading) -> Frames:

@@ -70,7 +70,8 @@ def _file_frames(path: Path, reading: Reading) -> Iterator[pd.DataFrame]:
         with unpacked(path) as file:
             yield from reader_for(file)(file, reading)
     except Exception as error:  # each library fails on a damaged file with errors of its own
-        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0] or repr(error)
+        first_line = str(error).strip().partition("\n")[0]
+        cause = getattr(error, "strerror", None) or first_line or repr(error)
         raise UserError(f"cannot read {path}: {cause}") from error
 
 

@@ -8,6 +8,7 @@ import re
 import unicodedata
 from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta
+from decimal import localcontext
 from functools import lru_cache
 from typing import Any
 
@@ -33,7 +34,7 @@ _LOCALES = ("en", "en_IN"), ("de",)
 _CURRENCY = r"(?:R\$|US\$|[$€£¥₹]|EUR|USD|GBP|CHF)"
 _AMOUNT = re.compile(
     rf"""(?x)
-    (?P<sign>[-−+(])? \s? (?:{_CURRENCY} \s?)? (?P<late_sign>[-−])?
+    (?P<sign>[-−+(])? \s? (?:{_CURRENCY} \s*)? (?P<late_sign>[-−(])?
     (?P<digits>[.,]?[0-9](?:[0-9.,'’\s]*[0-9])?) (?:[eE](?P<exponent>[-+]?[0-9]+))?
     (?:[.,][-–]* | (?P<last_sign>-))?  # 12,- has no cents, and SAP writes -12,50 as 12,50-
     \s? (?:{_CURRENCY} | (?P<percent>%))? (?P<bracket>\))?
@@ -48,14 +49,15 @@ _CLOCK = re.compile(
 # dateutil makes a date of nearly anything, so it is shown only what has a year and a month.
 _DATE_LIKE = re.compile(
     r"""(?x)
-    (?!\d\.\d\d?\.\d\d?$ | \d\d?\D\d+\D\d$ | \d\d?\ \d+\ \d\d$)  # versions and scores
+    (?!\d\d?\D\d+\D\d$ | \d\d?\ \d+\ \d\d$)  # versions and scores
     (?: [A-Za-z]{3,9},?\ )?
     (?: \w{1,9}[-/.,\ ]+\w{1,9}[-/.,\ ]+\d | \d{4}[-/]\d\d$ | [A-Za-z]{3,9}[\ -]\d{4}$
       | \d{8}[T\ ]\d | \d\d[A-Za-z]{3}\d{4} )
     """
 )
 _DAY_AND_MONTH = re.compile(r"(?:[A-Za-z]{3,9},? )?(\d\d?)[-/. ]+\d")
-_POSIX_ZONE = re.compile(r"(?:GMT|UTC)(?=[-+])")  # dateutil would take GMT+2 for two hours behind
+# dateutil would take GMT+2 for two hours behind, and fails on +0000 UTC.
+_NAME_AT_OFFSET = re.compile(r"(?:GMT|UTC)(?=[-+])|(?<= [-+]\d{4}) [A-Z]{3,4}$")
 _ZONE_HOURS = {
     **{"WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "MSK": 3},
     **{"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7},
@@ -109,7 +111,7 @@ def as_text(cells: pa.Array) -> pd.api.extensions.ExtensionArray:
 def parse_number(text: str) -> Readings:
     """The value with a decimal point, and with a decimal comma."""
     found = len(text) <= _LONGEST and _AMOUNT.fullmatch(unicodedata.normalize("NFKC", text))
-    if not found or (found["sign"] == "(") != bool(found["bracket"]):
+    if not found or ("(" in text) != bool(found["bracket"]):
         return UNREADABLE
     negative = found["sign"] not in (None, "+") or found["late_sign"] or found["last_sign"]
     digits = ("-" if negative else "") + re.sub("[^0-9]", "", found["digits"])
@@ -131,7 +133,7 @@ def _decimals(shape: str) -> dict[int, int]:
     decimals = {}
     for convention, locales in enumerate(_LOCALES):
         for locale in locales:
-            with suppress(NumberFormatError):
+            with suppress(NumberFormatError), localcontext(prec=_LONGEST):
                 number = parse_decimal(_GAP.sub("", shape), locale, strict=True)
                 decimals[convention] = -int(number.as_tuple().exponent)
     return decimals
@@ -160,7 +162,7 @@ def parse_date(text: str) -> Readings:
     start = _DAY_AND_MONTH.match(text)
     try:
         moment = _PARSER.parse(
-            _POSIX_ZONE.sub("", text), default=_NO_YEAR, dayfirst=bool(start), tzinfos=_zone
+            _NAME_AT_OFFSET.sub("", text), default=_NO_YEAR, dayfirst=bool(start), tzinfos=_zone
         )
         days = _days(moment)
     except (ValueError, ArithmeticError):

@@ -8,7 +8,7 @@ import pandas as pd
 from fl_app.config.data import Data
 from fl_app.data.columns import column_key
 from fl_app.data.labels import MAX_CLASSES, MAYBE_BLANK, class_indices, label_key
-from fl_app.data.values import text_of, texts
+from fl_app.data.values import parse_date, text_of, texts
 from fl_app.randomness import generator
 from fl_app.tasks.encoders.cells import CELL, Kind
 from fl_app.tasks.task import Rows
@@ -72,8 +72,10 @@ def _unknown_spelling(cells: pd.Series) -> Iterator[str]:
     spelled = texts(cells).dropna()
     numeric = spelled[spelled.str.fullmatch(_NUMERIC) & ~spelled.str.isdigit()]
     if 2 * len(numeric) > len(spelled) and numeric.nunique() > _ENOUGH // 2:
+        # Of times in GMT and IST, only the latter show what is wrong.
+        example = max(numeric, key=lambda cell: np.isnan(parse_date(cell)).all())
         yield (
-            f'Column "{cells.name}" has cells such as "{numeric.iloc[0][:40]}" that are read as '
+            f'Column "{cells.name}" has cells such as "{example[:40]}" that are read as '
             "text; save numbers and dates plainly, or list the column in data.categories."
         )
 

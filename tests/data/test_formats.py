@@ -172,6 +172,13 @@ def test_stata_gives_its_value_labels(tmp_path):
     assert read(tmp_path / "a.dta").to_dict("list") == frame.to_dict("list")
 
 
+def test_a_label_for_one_value_leaves_a_stata_column_its_numbers(tmp_path):
+    frame = pd.DataFrame({"age": [31, 45, 99]})
+    frame.to_stata(tmp_path / "a.dta", write_index=False, value_labels={"age": {99: "refused"}})
+    ages = read(tmp_path / "a.dta")["age"]
+    assert ages.tolist() == [31, 45, "refused"] and ages.dtype != "category"
+
+
 @pytest.mark.parametrize(
     ("name", "content", "kind"),
     [

@@ -82,8 +82,10 @@ def test_what_is_left_out_or_guessed_is_said(read, caplog, spelling):
         ("y,t\n" + "a,b\n" * 300 + 'a,"c, d"\n', ["b"] * 300 + ["c, d"]),
         ("y\tt\n" + 'a\t"b"\n' * 300 + 'a\t"c\n', ["b"] * 300 + ['"c']),
         ("y,t\na,Привет как дела\n".encode("cp1251"), ["Привет как дела"]),
+        ("y,t\n" + "a,A|B|C|D\n" * 30, ["A|B|C|D"] * 30),
+        ("y;t\n" + "a;b,c,d,e\n" * 30, ["b,c,d,e"] * 30),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_cells_come_back_verbatim(read, content, expected):
     assert [row[-1] for row in read(content)] == ["t", *expected]

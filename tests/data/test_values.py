@@ -75,6 +75,8 @@ def test_texts(column, expected):
         (["$1,200.50", "-$3", "(4.5)", "−2", "5 EUR"], [1200.5, -3, -4.5, -2, 5]),
         (["1.370,- €", "-5,–", "1370,94-", "2,5"], [1370, -5, -1370.94, 2.5]),
         (["CHF 1'200.–", "3.50-"], [1200, -3.5]),
+        ([" $(1,200.50)", "$   (3.00)", "$   4.00 "], [-1200.5, -3, 4]),
+        (["0,1" + "0" * 30 + "5", "$2." + "5" * 40], [0.1, 23 / 9]),
         (["４１６７．６", "2"], [4167.6, 2]),
         (["12.5%", "50 %"], [0.125, 0.5]),
         (["1,5", "2.5"], [1.5, 2.5]),
@@ -177,6 +179,8 @@ def test_ambiguity_names_the_value_the_column_and_the_setting(column, message):
         ("2024-01-31T14:05:09.250Z", "2024-01-31 14:05:09.25"),
         ("2024-01-31T14:05:09+02:00", "2024-01-31 12:05:09"),
         ("2024-01-31 14:05:09.5 -0500", "2024-01-31 19:05:09.5"),
+        ("2024-01-31 14:05:09 +0000 UTC", "2024-01-31 14:05:09"),
+        ("2024-01-31 14:05:09 +0100 CET", "2024-01-31 13:05:09"),
         ("2024-01-31 14:05:09 UTC", "2024-01-31 14:05:09"),
         ("2024-01-31 14:05:09 GMT+0200", "2024-01-31 12:05:09"),
         ("2024-06-01 14:05:09 BST", "2024-06-01 13:05:09"),
@@ -204,6 +208,13 @@ def test_day_and_month_are_settled_for_the_whole_column():
     assert read(["01/02/2024"], ["13/02/2024"]) == [february]
     assert read(["01/02/2024"], dayfirst=True) == read(["02/01/2024"], dayfirst=False) == [february]
     assert read(["2024-02-01"], dayfirst=True) == [february]
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_a_short_date_is_no_version_among_dates(private):
+    days = pd.date_range("2023-09-01", periods=40)
+    spelled = [f"{day.day}.{day.month}.23" for day in days]
+    assert read(spelled, private=private) == list(days)
 
 
 @pytest.mark.parametrize("odd", ["32/02/2024", "2024-02-01 10:00 IST", "soon"])
@@ -251,6 +262,11 @@ def test_under_dp_a_further_row_never_changes_how_the_others_are_read(spelled, f
     except UserError:
         return
     assert with_it[:-1].tolist() == without.tolist()
+
+
+def test_under_dp_a_column_keeps_its_decimal_comma_beside_another_with_points():
+    contract, _ = contract_and_cells(["1.234,50", "12,5"], ["3.1", "4.2"], private=True)
+    assert contract.decimal == ","
 
 
 def test_under_dp_a_decimal_comma_that_would_rescale_other_cells_must_be_declared():

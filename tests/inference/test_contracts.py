@@ -199,6 +199,22 @@ def test_a_private_model_notices_a_word_among_numbers_that_the_noise_hid(tmp_pat
     assert table["problem"].notna().tolist() == [False, True, True]
 
 
+def test_activities_that_pandas_made_numbers_of_still_match(tmp_path):
+    steps = ["010", "020", "3.50"] * 60
+    log = pd.DataFrame({"case": np.arange(180) // 3, "activity": steps})
+    roles = "task=journey", "data.case=case", "data.activity=activity", "rounds=2"
+    model = fl_app.load(fl_app.train(*roles, f"output={tmp_path / 'run'}", data=log))
+    as_numbers = log.astype({"activity": float})
+    pd.testing.assert_frame_equal(model.predict(as_numbers), model.predict(log))
+
+
+def test_the_example_of_an_unknown_zone_is_a_cell_with_that_zone(cli):
+    days = pd.date_range("2024-01-01", periods=360, tz="Europe/Dublin").strftime("%F %T %Z")
+    pd.DataFrame({"when": days, "y": [0, 1] * 180}).to_csv("a.csv", index=False)
+    printed = cli("inspect", "data.path=a.csv", "data.label=y")
+    assert 'IST" that are read as text' in " ".join(printed.split())
+
+
 def test_a_new_category_is_no_problem(model):
     assert "problem" not in model.predict(ROW | {"country": "FI", "hour": "x"})
 
