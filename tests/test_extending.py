@@ -66,6 +66,7 @@ def auc(folder):
     return json.loads(Path(folder, "result.json").read_text())["test"]["auc"]
 
 
+@pytest.mark.slow
 def test_the_documented_examples_run(cli, examples):
     for command in manual.commands(PAGE, manual.Check.HERE):
         cli(*command[1:])

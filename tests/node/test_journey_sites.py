@@ -36,15 +36,11 @@ def deploy(claims, tmp_path, monkeypatch):
     return run
 
 
-def test_a_site_logs_each_round_once_though_it_takes_many_steps(deploy, caplog):
-    with caplog.at_level("INFO", "fl_app"):
-        deploy("dp.epsilon=16", "task.ends=close")
-    assert caplog.messages.count("Training round 1 of 2.") == 3
-
-
 @pytest.mark.slow
-def test_the_map_is_that_of_all_sites_under_dp_too(deploy):
-    result, _ = deploy("dp.epsilon=16", "task.ends=close")
+def test_the_map_is_that_of_all_sites_under_dp_too(deploy, caplog):
+    with caplog.at_level("INFO", "fl_app"):
+        result, _ = deploy("dp.epsilon=16", "task.ends=close")
+    assert caplog.messages.count("Training round 1 of 2.") == 3  # once a site, not once a step
     paths = {(path["from"], path["to"]) for path in result["journey"]["map"]["paths"]}
     assert {("<start>", "file"), ("file", "check"), ("close", "<end>")} <= paths
     assert result["journey"]["by_progress"] == []

@@ -53,7 +53,7 @@ def configs(tmp_path):
 
 @pytest.fixture
 def no_scorecard(monkeypatch):
-    monkeypatch.setattr("fl_app.node.site.scorecard.train_alone", lambda *_: None)
+    monkeypatch.setattr("fl_app.node.site.records.keep_scorecard", lambda *_: None)
 
 
 def grid(configs, watch=None):
@@ -220,7 +220,8 @@ def test_the_lone_model_is_the_same_whether_or_not_the_run_had_dp(configs, tmp_p
     assert one["alone"] == other["alone"] and one["federated"] != other["federated"]
 
 
-def test_under_dp_exact_metrics_stay_at_the_site(configs, recorder, no_scorecard):
+def test_under_dp_exact_metrics_stay_at_the_site(configs, recorder, monkeypatch):
+    monkeypatch.setattr("fl_app.node.site.scorecard.train_alone", lambda *_: None)
     sites = recorder(3, configs.values())
     coordinate(sites, settings(*PRIVATE, "model=mlp"))
     for kind in (CountRows, Evaluate):
@@ -245,6 +246,7 @@ def test_a_site_answers_no_query_from_code_that_it_does_not_trust(configs, monke
         train(configs)
 
 
+@pytest.mark.slow
 def test_a_user_s_own_task_gets_a_scorecard_under_dp(configs, tmp_path):
     (tmp_path / "conf" / "task").mkdir(parents=True)
     task = "task: {name: own, _target_: fl_app.tasks.fraud.Fraud, bins: 16}"

@@ -178,6 +178,7 @@ def test_a_mistake_is_named(cli, table, setting, reason):
     assert reason in cli("train", *table, setting, fails=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protection", ["dp=none", "dp=record"])
 def test_sites_with_their_own_texts_each_end_with_a_model(
     federate, recorder, tmp_path, monkeypatch, protection
