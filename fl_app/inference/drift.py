@@ -67,6 +67,7 @@ class Drift:
         self._keys = [key for _, key, _ in profiled]
         self._columns = {name: column for name, _, column in profiled}
         self._scores = spec.usual_scores
+        self._floor = spec.agreed.floor
         self._counts = {name: np.zeros(len(c.shares)) for name, c in self._columns.items()}
         if self._scores:
             self._counts[SCORES] = np.zeros(len(self._scores.shares))
@@ -124,7 +125,10 @@ class Drift:
         # Noise hides a column's rare values. They are taken to lie where new rows are in excess.
         rows = max(other.rows for other in self._columns.values())
         excess = (found / self.rows * rows - expected).clip(0)
-        return expected + (rows - column.rows) * excess / max(excess.sum(), 1.0), found
+        expected += (rows - column.rows) * excess / max(excess.sum(), 1.0)
+        # It may also have added or hidden any one count of about the floor's size.
+        expected += (found / self.rows * rows - expected).clip(-self._floor, self._floor)
+        return expected, found
 
 
 class RecentDrift:

@@ -88,6 +88,7 @@ class _Counter:
         if self._dp.on and steps:
             self._noise = accounting.schema_multiplier(self._dp, steps)
         self._attempts = 0
+        self.floor = 0.0  # of the latest count
 
     @property
     def spent(self) -> list[Release]:
@@ -110,8 +111,8 @@ class _Counter:
         ]
         if query.step == 0 and commonest and max(commonest) < _CLEAR_OF_NOISE * deviation:
             warn_of_noise(plan.settings)
-        floor = self._dp.floor * deviation
-        return {name: np.where(cells > floor, cells, 0.0) for name, cells in counts.items()}
+        self.floor = self._dp.floor * deviation
+        return {name: np.where(cells > self.floor, cells, 0.0) for name, cells in counts.items()}
 
     def _ask(self, query: CountCells) -> Arrays:
         """Under DP every attempt is charged, and none is made that the budget cannot pay for."""
@@ -137,7 +138,7 @@ def _count_all_steps(
             schema = schema.but(classes=_rarer_last(schema.classes, counts.pop(CLASSES)))
         if step < encoder.steps:
             agreed = encoder.agree(schema, step, list(counts.values()), counter.min_count)
-            schema = schema.but(encoder=agreed)
+            schema = schema.but(encoder=agreed, floor=counter.floor)
             schema = schema.but(classes=task.final_classes(schema))
     return schema
 

@@ -65,3 +65,14 @@ def test_what_noise_hid_in_training_is_not_taken_for_a_change(cli, samples, dp):
     printed = cli("predict", "run=run", f"input={rows}", "output=scored.csv")
     # The noise may hide the few blanks too, and rows that have one then get a note.
     assert printed.count("Warning") == printed.count("blank, unlike in training")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_noise_on_few_rows_is_no_drift(payments, tmp_path, caplog, seed):
+    rows = payments[600 * seed : 600 * (seed + 1)].drop(columns="bank")
+    settings = "data.label=fraud", "dp=record", "num_clients=3", "rounds=2", f"output={tmp_path}"
+    model = fl_app.load(fl_app.train(*settings, data=rows))
+    model.predict(rows)
+    assert "Drift" not in caplog.text
+    model.predict(rows.assign(channel="by post"))
+    assert '"channel" (' in caplog.text

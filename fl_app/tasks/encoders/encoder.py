@@ -23,9 +23,10 @@ class Schema(Frozen):
     columns: tuple[str, ...]
     classes: tuple[str, ...]
     encoder: dict[str, Any]
-    risk: RiskTable | None = Field(
-        default=None, exclude_if=lambda risk: risk is None
-    )  # `share_risk`
+    # The table of `share_risk`.
+    risk: RiskTable | None = Field(default=None, exclude_if=lambda risk: risk is None)
+    # Under DP, the count up to which a value was taken for noise and left out.
+    floor: float = Field(default=0.0, exclude_if=lambda floor: not floor)
 
     def cached(self, name: str, make: Callable[[], T]) -> T:
         """Something that follows from this schema, such as a look-up table, made only once."""
