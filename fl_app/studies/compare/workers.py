@@ -3,6 +3,7 @@
 import atexit
 import gc
 import logging
+import warnings
 from collections.abc import Iterator, Sequence
 from pkgutil import resolve_name
 from typing import Any
@@ -15,6 +16,8 @@ from fl_app.log import log
 def side_by_side(jobs: Sequence[tuple[str, Any]], here: bool) -> Iterator[Any]:
     """What each "module:function" returns for its argument, in no set order."""
     workers = 1 if here else min(joblib.cpu_count(), len(jobs))
+    # joblib replaces a worker that has grown by 300 MB. That loses no job, so it is no news.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs")
     parallel = joblib.Parallel(
         workers, return_as="generator_unordered", batch_size=1, initializer=_start
     )
