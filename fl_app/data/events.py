@@ -5,6 +5,7 @@ import pandas as pd
 
 from fl_app.config.data import Data
 from fl_app.data.columns import column, column_key
+from fl_app.data.contracts import contracts_of
 from fl_app.data.labels import categories
 from fl_app.data.records import Cells
 from fl_app.errors import UserError
@@ -80,7 +81,7 @@ def case_ids(frame: pd.DataFrame, data: Data, where: str) -> pd.Categorical:
 
 def activities(frame: pd.DataFrame, data: Data, where: str) -> pd.Categorical:
     """Each event's activity under `data.lifecycle`, or a blank if the event is left out."""
-    names = categories(column(frame, data, "activity", where))
+    names = _activity_names(frame, data, where)
     if data.lifecycle != "all":
         left_out = passed_over(frame, data)
         if not left_out.any():
@@ -98,6 +99,16 @@ def activities(frame: pd.DataFrame, data: Data, where: str) -> pd.Categorical:
         for name, ending in zip(*np.divmod(distinct, len(endings)), strict=True)
     ]
     return categories(Cells("activity", joined))[index]
+
+
+def _activity_names(frame: pd.DataFrame, data: Data, where: str) -> pd.Categorical:
+    """With the zeros that a spreadsheet drops, if training had codes such as `010`."""
+    names = categories(column(frame, data, "activity", where))
+    (contract,) = contracts_of(data, [column_key(str(data.activity))])
+    if not contract.width:
+        return names
+    padded = [name.zfill(contract.width) if name.isdigit() else name for name in names.categories]
+    return categories(Cells("activity", [*padded, None]))[names.codes]
 
 
 def _standard_column(frame: pd.DataFrame, role: str) -> str | None:

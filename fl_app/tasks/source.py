@@ -77,7 +77,8 @@ def read_file(
     data = without_columns(data, left_out, name)
     for wanted in data.categories:
         find_column(frame.columns, wanted, "data.categories", name)
-    with_codes = data.but(categories=(*data.categories, *codes))
+    activity = [data.activity] if data.activity else []
+    with_codes = data.but(categories=(*data.categories, *codes, *activity))
     data = data.but(contracts=settle(frame, _typed_columns(frame, data), with_codes, private))
 
     if isinstance(task, Fraud) and data.time and not private:
@@ -129,7 +130,7 @@ def _with_payments(frame: pd.DataFrame, file: SourceFile, private: bool) -> Sour
 
 def _typed_columns(frame: pd.DataFrame, data: Data) -> list[str]:
     """The columns whose cells are read as numbers, dates or categories."""
-    wanted = [*data.columns, *data.attributes, data.time, data.order]
+    wanted = [*data.columns, *data.attributes, data.time, data.order, data.activity]
     wanted += [getattr(data, role) for role in tagged(Tag.FEATURE)]
     keys = {column_key(name) for name in wanted if name}
     return [name for name in frame.columns if column_key(name) in keys]

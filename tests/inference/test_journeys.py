@@ -124,3 +124,11 @@ def test_an_outcome_that_has_occurred_is_certain(train_claims, claims):
 def test_a_wrong_option_is_named(model, running, option):
     with pytest.raises(UserError, match=next(iter(option))):
         model.predict(running, **option)
+
+
+def test_a_model_of_times_knows_activities_that_lost_their_zeros(claims, train_claims):
+    codes = {"file": "010", "check": "020", "pay": "030", "refuse": "040", "close": "100"}
+    log = claims.assign(activity=claims["activity"].map(codes))
+    model = fl_app.load(train_claims("task.predict=remaining_time", "rounds=3", log=log))
+    as_numbers = log.assign(activity=log["activity"].astype(int))
+    assert model.predict(as_numbers)["prediction"].equals(model.predict(log)["prediction"])
