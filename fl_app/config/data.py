@@ -52,7 +52,7 @@ class Reading(Frozen):
     # Not for users. A site that lists no columns sets it, since a rare JSON key could itself be
     # data, such as a customer's name.
     common_keys_only: bool = Field(default=False, exclude=True)
-    # No setting: under DP it is set, so that no row decides how another is read.
+    # Not for users. Under DP it is set, so that no row decides how another is read.
     private: bool = Field(default=False, exclude=True)
 
 

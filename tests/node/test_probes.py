@@ -155,6 +155,9 @@ def test_a_server_cannot_go_on_making_a_site_fail(train, banks):
     assert "3 of the server's queries have failed" in ask(5, heard.arrays).error.reason
     approve(banks[0])
     assert ask(6, heard.arrays).has_content()
+    banks[0]["approve-runs"] = True
+    with pytest.raises(UserError, match="it approves each run"):  # even one with these settings
+        train("deadline=0.01")
 
 
 def test_the_run_cannot_choose_what_a_case_is(federate, recorder, banks, samples):

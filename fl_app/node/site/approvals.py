@@ -32,6 +32,7 @@ class Pending(Frozen):
     id: str
     reason: str
     manifest: Manifest
+    begun: bool = False  # then approving lets it go on, and lets no other run start
 
 
 class _Trust(Frozen):
@@ -59,7 +60,7 @@ def admit(site: Site, plan: Plan, identity: str, *, begin: bool) -> Manifest:
         with _locked(site.folder):
             trust = _trust(site.folder)
             reasons = complaint, _why_ask(site, trust, manifest, private)
-            _wait(site, trust, manifest, " and ".join(filter(None, reasons)))
+            _wait(site, trust, manifest, " and ".join(filter(None, reasons)), begun=bool(known))
     if known is None:
         _check_approved(site, manifest, private, use_up=begin)
         if begin:
@@ -82,7 +83,8 @@ def approve(folder: Path, id: str) -> None:
         private = waiting.manifest.settings["dp"]["name"] != "none"
         if private and peers.items() <= pinned.items():
             peers = pinned  # sites may stay away from a private run, which does not unpin them
-        write_stored(folder / _TRUST, _Trust(peers=peers, approved=waiting.id))
+        approved = None if waiting.begun else waiting.id
+        write_stored(folder / _TRUST, _Trust(peers=peers, approved=approved))
         probes.forget(folder)
 
 
@@ -119,8 +121,10 @@ def _why_ask(site: Site, trust: _Trust, manifest: Manifest, private: bool) -> st
     return "it approves each run" if site.approve_runs else None
 
 
-def _wait(site: Site, trust: _Trust, manifest: Manifest, reason: str) -> NoReturn:
-    waiting = Pending(id=manifest.id, reason=reason, manifest=manifest)
+def _wait(
+    site: Site, trust: _Trust, manifest: Manifest, reason: str, begun: bool = False
+) -> NoReturn:
+    waiting = Pending(id=manifest.id, reason=reason, manifest=manifest, begun=begun)
     if trust.pending != waiting:
         write_stored(site.folder / _TRUST, trust.but(pending=waiting))
         log.warning("A run waits, because %s. See it with: fl-app approve %s", reason, site.folder)
