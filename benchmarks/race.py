@@ -1,11 +1,14 @@
 """The workloads on fl-app, stock Flower and pfl."""
 
+import atexit
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from statistics import median
 from tempfile import mkdtemp
@@ -127,7 +130,7 @@ def _ours(workload: Workload, folder: Path, on_ray: bool) -> Trial:
     run = Path(mkdtemp(dir=folder))
     overrides = [*workload.overrides(folder), f"output={run}"]
     if on_ray:
-        cost = flwr_run(ROOT, {"overrides": shlex.join(overrides)})
+        cost = flwr_run(_app_alone(), {"overrides": shlex.join(overrides)})
     else:
         cost = measure([BIN / "fl-app", "train", *overrides])
     rounds = pd.read_csv(run / "metrics.csv")["seconds"].tolist()
@@ -209,3 +212,17 @@ def _check_learning(name: str, gains: list[float]) -> None:
     if min(gains) <= max(0, (1 - LEARNING_TOLERANCE) * max(gains)):
         raise SystemExit(f"{spread}, so the systems have not learned equally well.")
     print(f"- {spread}.")
+
+
+@cache
+def _app_alone() -> Path:
+    """A copy of the app with no virtual environment inside, as the stock app has none.
+
+    `flwr run` looks at every file below an app's folder, even at those that git ignores.
+    """
+    folder = Path(mkdtemp(prefix="fl-app-"))
+    atexit.register(shutil.rmtree, folder)
+    for name in ("fl_app", "conf"):
+        shutil.copytree(ROOT / name, folder / name)
+    shutil.copy(ROOT / "pyproject.toml", folder)
+    return folder
