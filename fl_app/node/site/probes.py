@@ -43,10 +43,11 @@ def count_reading(folder: Path, settings: Settings) -> None:
     """Note these settings before the file is read by them. The same ones tell nothing new."""
     way = settings.data.but(path=None).model_dump_json() + settings.task.model_dump_json()
     reading = hashlib.sha256(way.encode()).hexdigest()[:32]
+    if reading in _load(folder).readings:  # as in every message of a run but its first
+        return
     with _locked(folder):
         probes = _load(folder)
-        if reading not in probes.readings:
-            write_stored(folder / _FILE, probes.but(readings=(*probes.readings, reading)))
+        write_stored(folder / _FILE, probes.but(readings=(*probes.readings, reading)))
 
 
 @contextmanager

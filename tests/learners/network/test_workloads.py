@@ -9,10 +9,7 @@ from safetensors.numpy import load_file
     ("name", "parameters", "cohort", "rows"),
     [("B", 1841, 500, 18_000), ("C", 443, 2, 32_000), ("E", 401_882, 50, 4400)],
 )
-def test_a_workload_has_its_stated_shape(
-    name, parameters, cohort, rows, tmp_path, request, monkeypatch
-):
-    monkeypatch.syspath_prepend(request.config.rootpath)
+def test_a_workload_has_its_stated_shape(name, parameters, cohort, rows, tmp_path):
     from benchmarks.peers.job import Job
     from benchmarks.workloads import WORKLOADS
 
