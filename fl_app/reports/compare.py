@@ -114,14 +114,12 @@ def _gains(result: Result, rows: str) -> Chart:
     title = f"Each client's gain on {whose} test rows"
     side = "Left" if result["metric"] in LOWER_IS_BETTER else "Right"
     caption = f"{side} of the line is better than training alone."
-    limit = np.inf if result["metric"] == "mae" else 1
     with chart(title, caption, height_for(clients)) as drawn:
         for shift, arm in (-0.14, "federated"), (0.14, "fine_tuned"):
             gains = [client[rows][f"{arm}-local"] for client in clients]
             values = [[gain["mean"], gain["low"], gain["high"]] for gain in gains]
             means, lows, highs = np.array(values, float).T
             places = np.arange(len(clients)) + shift
-            lows, highs = np.clip([lows, highs], -limit, limit)
             drawn.axes.hlines(places, lows, highs, COLOUR[arm], lw=1.4)
             drawn.axes.plot(means, places, "o", ms=5, color=COLOUR[arm], label=ARMS[arm])
         drawn.axes.axvline(0, color=COLOUR["local"], lw=1.2)

@@ -39,6 +39,13 @@ def interval(
     }
 
 
+def within(estimate: dict[str, Any], least: float, most: float) -> dict[str, Any]:
+    """An `interval` without the values that its quantity cannot take."""
+    if estimate["low"] is None:
+        return estimate
+    return estimate | {"low": max(estimate["low"], least), "high": min(estimate["high"], most)}
+
+
 def direction(difference: dict[str, Any]) -> int:
     """1 if it is clearly above zero, -1 if clearly below, and 0 otherwise."""
     if difference["low"] is None or abs(difference["mean"]) < NEGLIGIBLE:

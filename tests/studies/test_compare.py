@@ -331,6 +331,23 @@ def test_differences_are_paired_by_seed():
     assert [gain["low"], gain["high"]] == pytest.approx([0.02, 0.02])
 
 
+def test_an_interval_ends_where_its_metric_does():
+    rows = [
+        {"seed": seed, "arm": arm, "client": client, "auc": value, "loss": 3 * value}
+        for arm, client, values in [("federated", None, [0.98, 1.0]), ("local", 0, [0.9, 0.5])]
+        for seed, value in enumerate(values)
+    ]
+    metrics = pd.DataFrame(rows).assign(scored_on="all", resampled=False)
+    found = Statistics(metrics, overlap=0).overall("all")
+    low, high = stats.ttest_1samp([0.98, 1.0], 0).confidence_interval()
+    auc, loss = found["arms"]["federated"]["auc"], found["arms"]["federated"]["loss"]
+    assert (auc["low"], auc["high"], loss["high"]) == pytest.approx((low, 1, 3 * high))
+    assert found["arms"]["local"]["loss"]["low"] == 0
+    gain = found["differences"]["federated-local"]
+    assert (gain["auc"]["low"], gain["auc"]["high"]) == (-1, 1)
+    assert gain["loss"]["low"] < -1
+
+
 def test_a_split_by_time_counts_the_luck_of_its_one_test_set(tmp_path, compare):
     file = table(tmp_path, 600, linear, day=np.arange(600))
     auc = compare(*file, "data.time=day", "rounds=2", "seeds=3")["arms"]["scikit_learn"]["auc"]

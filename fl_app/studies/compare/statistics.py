@@ -1,13 +1,14 @@
 """From every model's metrics in every seed to the means and paired differences of result.json."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from fl_app.studies.compare.entries import ALL, ARMS, OWN
-from fl_app.studies.intervals import advantage, interval
+from fl_app.studies.intervals import advantage, interval, within
 
 _PAIRS = (
     ("federated", "local"),
@@ -28,6 +29,11 @@ _BY_CLIENT = ("federated", "centralized", "local", "fine_tuned", "best")
 _AGAINST_ALONE = ("federated", "fine_tuned", "best")
 # On fewer test rows the seeds often agree exactly by luck, and an interval would have no width.
 _FEWEST_ROWS = 10
+# These lie between 0 and 1. The other metrics, such as losses and counts, have no upper bound.
+_SHARES = (
+    *("auc", "average_precision", "accuracy", "top3_accuracy", "macro_f1"),
+    *("precision", "recall", "false_positive_rate", "coverage"),
+)
 
 
 @dataclass(frozen=True)
@@ -42,15 +48,15 @@ class Statistics:
         table = self._wide(scored_on)
         metrics = table.columns.unique("metric")
 
-        def over_clients(values: pd.DataFrame) -> dict[str, Any]:
+        def over_clients(values: pd.DataFrame, estimate: Callable[..., Any]) -> dict[str, Any]:
             means = values.groupby(["resampled", "seed"]).mean()
-            return {metric: self._interval(means[metric]) for metric in metrics}
+            return {metric: estimate(means[metric], metric) for metric in metrics}
 
         arms = table.columns.unique("arm")
         return {
-            "arms": {arm: over_clients(table[arm]) for arm in ARMS if arm in arms},
+            "arms": {arm: over_clients(table[arm], self._level) for arm in ARMS if arm in arms},
             "differences": {
-                f"{first}-{second}": over_clients(table[first] - table[second])
+                f"{first}-{second}": over_clients(table[first] - table[second], self._difference)
                 for first, second in _PAIRS
                 if first in arms and second in arms
             },
@@ -79,9 +85,10 @@ class Statistics:
 
     def _of_client(self, table: pd.DataFrame, metric: str, clients: int) -> dict[str, Any]:
         values = table.xs(metric, axis=1, level="metric")
-        estimates = {arm: self._interval(values[arm]) for arm in _BY_CLIENT if arm in values}
+        estimates = {arm: self._level(values[arm], metric) for arm in _BY_CLIENT if arm in values}
         for arm in _AGAINST_ALONE:
-            estimates[f"{arm}-local"] = self._interval(values[arm] - values["local"], clients)
+            gains = values[arm] - values["local"]
+            estimates[f"{arm}-local"] = self._difference(gains, metric, clients)
         too_few = table["federated", "rows"].fillna(0).mean() < _FEWEST_ROWS
         # A metric that some seeds lack rests on a row or two of the rarer class.
         if too_few or values["federated"].isna().any():
@@ -100,6 +107,12 @@ class Statistics:
         table = rows.set_index(["resampled", "seed", "client", "arm"]).astype(float).unstack("arm")
         return table.rename_axis(columns=["metric", "arm"]).swaplevel(axis=1).sort_index(axis=1)
 
+    def _level(self, values: pd.Series, metric: str) -> dict[str, Any]:
+        return within(self._interval(values), 0.0, _largest(metric))
+
+    def _difference(self, values: pd.Series, metric: str, tests: int = 1) -> dict[str, Any]:
+        return within(self._interval(values, tests), -_largest(metric), _largest(metric))
+
     def _interval(self, values: pd.Series, tests: int = 1) -> dict[str, Any]:
         resampled = values.index.get_level_values("resampled").to_numpy(bool)
         numbers = values.to_numpy()
@@ -117,3 +130,7 @@ def gap_closed(differences: dict[str, Any], metric: str) -> float | None:
     if advantage(gap, metric) <= 0:
         return None
     return differences["federated-local"][metric]["mean"] / gap["mean"]
+
+
+def _largest(metric: str) -> float:
+    return 1.0 if metric in _SHARES else math.inf
