@@ -21,19 +21,21 @@ SCORES = "(scores)"  # stands among the columns' names for the model's output
 MOVED = 0.2  # the usual limit of the index
 _FEWEST_ROWS = 50
 _RECENT_ROWS = 2000  # a row counts for 1/e after so many later ones
+TRAINING_ROWS = 5000  # enough to tell how a model scores the rows that it was trained on
 _ROWS_AT_ONCE = 200
 _DEVIATIONS = 4  # of the index under pure chance, which are not taken for drift
 
 
 class UsualScores(Frozen):
-    """How the scores of a model's test rows were distributed."""
+    """How the scores of a model's test rows were distributed, and those of its training rows."""
 
     cuts: tuple[float, ...]  # deciles of the log-odds; none if the classes are counted
     shares: tuple[float, ...]
     rows: float
+    training_shares: tuple[float, ...] = ()
 
     @classmethod
-    def of(cls, test: Scores) -> Self | None:
+    def of(cls, test: Scores, training: Scores | None = None) -> Self | None:
         """None if there are too few test rows."""
         if test.rows < _FEWEST_ROWS:
             return None
@@ -42,11 +44,21 @@ class UsualScores(Frozen):
             reached = np.cumsum(test.histograms.sum(axis=0))
             lasts = np.unique(reached.searchsorted(reached[-1] * np.arange(1, 10) / 10))
             cuts = test.edges[lasts + 1]
-            counts = np.diff([0, *reached[lasts], reached[-1]])
-        else:
-            counts = test.counts()[1]
-        shares = counts.clip(0) / test.rows  # noise can make a count negative
-        return cls(cuts=tuple(cuts.tolist()), shares=shares.round(4).tolist(), rows=test.rows)
+        return cls(
+            cuts=tuple(cuts.tolist()),
+            shares=_shares(test, cuts),
+            rows=test.rows,
+            training_shares=_shares(training, cuts) if training and training.rows else (),
+        )
+
+    def expected(self, found: np.ndarray) -> np.ndarray:
+        """The usual rows in each group, to compare with those `found` there.
+
+        A model is surer of the rows that it was trained on, and any part of the rows may be those.
+        So this is the mixture of test and training rows that comes closest.
+        """
+        mixtures = self.rows * np.linspace(self.shares, self.training_shares or self.shares, 21)
+        return min(mixtures, key=lambda mixture: stability_index(mixture, found))
 
     def group(self, logits: np.ndarray) -> np.ndarray:
         """(N,): the place in `shares` of logits (N, classes)."""
@@ -119,7 +131,7 @@ class Drift:
         """The rows in each group in training, and now."""
         found = self._counts[name]
         if name not in self._columns and self._scores:
-            return np.array(self._scores.shares) * self._scores.rows, found
+            return self._scores.expected(found), found
         column = self._columns[name]
         expected = np.array(column.shares) * column.rows
         # Noise hides a column's rare values. They are taken to lie where new rows are in excess.
@@ -172,6 +184,17 @@ class RecentDrift:
             self._drift.fade(math.exp(-self._waiting_rows / _RECENT_ROWS))
             self._drift.add(np.concatenate(cells, axis=1), np.concatenate(logits))
         self._waiting, self._waiting_rows = [], 0
+
+
+def _shares(scores: Scores, cuts: np.ndarray) -> tuple[float, ...]:
+    """Of the rows between the cuts, or else of those that each class was guessed for."""
+    if scores.classes == 2:
+        groups = cuts.searchsorted(scores.edges[:-1], side="right")
+        counts = np.bincount(groups, scores.histograms.sum(axis=0), minlength=len(cuts) + 1)
+    else:
+        counts = scores.counts()[1]
+    shares = counts.clip(0) / scores.rows  # noise can make a count negative
+    return tuple(shares.round(4).tolist())
 
 
 def stability_index(expected: np.ndarray, found: np.ndarray) -> float:

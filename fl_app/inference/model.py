@@ -42,7 +42,7 @@ class ModelSpec(Frozen):
     roles: Data
     agreed: Schema
     margin: float  # the second of two classes is predicted from this difference of logits up
-    usual_scores: UsualScores | None = None  # of the test rows, to notice drift
+    usual_scores: UsualScores | None = None  # to notice drift
     checksum: str | None = None  # SHA-256 of the weights' file and all other fields, from format 2
 
     @classmethod
@@ -112,9 +112,9 @@ class Model:
         margins = np.subtract(logits[:, 1], logits[:, 0], dtype=np.float64)
         return (margins >= self.spec.margin).astype(np.int64)
 
-    def with_usual_scores(self, test: Scores) -> "Model":
-        """The model, knowing how its test rows scored."""
-        return Model(self.spec.but(usual_scores=UsualScores.of(test)), self.module)
+    def with_usual_scores(self, test: Scores, training: Scores | None = None) -> "Model":
+        """The model, knowing how its test rows and its training rows scored."""
+        return Model(self.spec.but(usual_scores=UsualScores.of(test, training)), self.module)
 
     def save(self, folder: Path) -> None:
         """Write the model's folder. A crash leaves the old model or the new one, never a mix."""

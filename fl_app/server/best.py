@@ -13,6 +13,7 @@ from fl_app.inference.model import Model
 from fl_app.protocol.metrics import Metrics
 from fl_app.server import alone
 from fl_app.server.alone import Fit
+from fl_app.server.card import with_own_scores
 from fl_app.server.outcome import Outcome, describe_training
 from fl_app.tasks.clients import describe
 from fl_app.tasks.population import Population
@@ -64,7 +65,8 @@ class Options:
         if result["test"]:
             result["test"] |= self._task_metrics(fit.model)
         write_config(fit.settings.but(output=str(folder)), folder)
-        Outcome(fit.settings, fit.model, result, fit.history, fit.choice.test).save(folder)
+        model = with_own_scores(fit.model, self.population)
+        Outcome(fit.settings, model, result, fit.history, fit.choice.test).save(folder)
 
     def _task_metrics(self, model: Model) -> Metrics:
         """Those of the test rows that classes alone do not give, such as an error in days."""

@@ -15,10 +15,12 @@ from fl_app.data.splits import Split
 from fl_app.data.values import SECONDS_A_DAY
 from fl_app.folder import write_json
 from fl_app.inference.contracts import roles_for
+from fl_app.inference.drift import TRAINING_ROWS
 from fl_app.inference.importance import drawn_rows, importance
 from fl_app.inference.model import Model, ModelSpec
 from fl_app.protocol.messages import code_hash
 from fl_app.protocol.metrics import Metrics, Scores, chance
+from fl_app.randomness import generator
 from fl_app.server.outcome import Outcome
 from fl_app.server.summary import facts
 from fl_app.tasks.clients import MOST_SHOWN
@@ -115,6 +117,14 @@ def evaluate(model: Model, population: Population, numbers: np.ndarray) -> Evalu
     own = task.own_metrics(np.asarray(own_sums)) if scores.rows else {}
     metrics = own | {"rows": scores.rows} if own else scores.metrics(model.spec.margin)
     return Evaluation(scores, metrics)
+
+
+def with_own_scores(model: Model, population: Population) -> Model:
+    """The model, knowing how it scores the test rows and the training rows of this population."""
+    training = population.span(Split.TRAIN)
+    sample = generator(0, "usual scores").permutation(training)[:TRAINING_ROWS]
+    test = evaluate(model, population, population.span(Split.TEST))
+    return model.with_usual_scores(test.scores, evaluate(model, population, sample).scores)
 
 
 def _purpose(spec: ModelSpec) -> str:

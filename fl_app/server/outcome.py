@@ -36,7 +36,7 @@ class Outcome:
 
     def save(self, folder: Path) -> None:
         """Write all of the run folder but its config and checkpoint."""
-        self.model.with_usual_scores(self.test).save(folder / "model")
+        self.model.save(folder / "model")
         write_metrics(self.history, folder)
         cells = np.flatnonzero(self.test.vector)
         sparse = {"cells": cells.tolist(), "values": self.test.vector[cells].tolist()}

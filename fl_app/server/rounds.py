@@ -14,6 +14,7 @@ import numpy as np
 from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
+from fl_app.inference.drift import TRAINING_ROWS
 from fl_app.learners.evaluation import Evaluate
 from fl_app.learners.learner import Learner
 from fl_app.learners.noised_evaluation import NoisedEvaluate, read_scores
@@ -115,6 +116,14 @@ class Rounds:
         else:
             margin = self._margin(validation)
         return Choice(round_, arrays, margin, validation, test)
+
+    def training_scores(self, arrays: Arrays, training_rows: float) -> Scores | None:
+        """Of a sample of the training rows. Under DP nothing exact is told of them."""
+        if self.settings.dp.on:
+            return None
+        sample = min(1.0, TRAINING_ROWS / max(1.0, training_rows))
+        (answer,) = self.parties.ask([Evaluate(arrays, Split.TRAIN, sample)])
+        return self._scores(answer)
 
     def _noised_scores(self, arrays: Arrays) -> list[Scores]:
         """Of the validation and the test rows. Sites repeat their answer, so a retry is free."""

@@ -100,7 +100,10 @@ def _refit(grid: Grid, tested: Outcome, run: str, sites: Mapping[int, str]) -> O
             state = rounds.advance(state)
             log_progress("refit", state.round, last)
     arrays = {key: state.arrays[key] for key in learner.model_keys}
+    training = rounds.training_scores(arrays, agreement.census.train)
     if federation.nodes.deployed:
         federation.deliver(arrays, spec.margin)
-    model = Model(spec.but(agreed=agreement.agreed), learner.model(arrays))
+    model = Model(spec.but(agreed=agreement.agreed, usual_scores=None), learner.model(arrays))
+    if agreement.agreed.classes == spec.agreed.classes:  # all rows may have further classes
+        model = model.with_usual_scores(tested.test, training)
     return replace(tested, model=model, result=tested.result | {"refit": True})

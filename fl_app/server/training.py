@@ -48,6 +48,9 @@ def train(started: Start, folder: Path | None, tracker: Tracker) -> Outcome:
     roles = next(iter(nodes.hellos.values())).roles
     spec = ModelSpec.of(settings, roles, agreement.agreed, choice.margin)
     model = Model(spec, learner.model(choice.arrays))
+    if folder and not learner.is_personal:  # the clients' own models gave the test scores
+        training = rounds.training_scores(choice.arrays, agreement.census.train)
+        model = model.with_usual_scores(choice.test, training)
     of_task = {"payments": alert_results(federation, choice, model)}
     of_task |= journey_results(federation, learner.task, choice, agreement.map, scored)
     if nodes.deployed or (learner.is_personal and folder):

@@ -2,6 +2,7 @@ import logging
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import fl_app
@@ -76,3 +77,27 @@ def test_noise_on_few_rows_is_no_drift(payments, tmp_path, caplog, seed):
     assert "Drift" not in caplog.text
     model.predict(rows.assign(channel="by post"))
     assert '"channel" (' in caplog.text
+
+
+@pytest.mark.parametrize("setting", ["refit=false", "refit=true"])
+def test_memorised_rows_have_not_moved_but_unknown_words_have(tmp_path, caplog, setting):
+    random = np.random.default_rng(0)
+    words = ["".join(letters) for letters in random.choice(list("abcdefghijklmnop"), (3000, 6))]
+    labels = random.integers(2, size=2400)
+    # The classes use slightly different words, so that a model learns much of its rows by heart.
+    texts = [" ".join(random.choice(words[150 * label :][:2850], 40)) for label in labels]
+    rows = pd.DataFrame({"label": labels, "text": texts})
+    roles = "task=spam", "data.label=label", "data.text=text", "num_clients=2", "rounds=15"
+    model = fl_app.load(fl_app.train(*roles, setting, f"output={tmp_path}", data=rows[:1200]))
+    for some in rows[:1200], rows[1200:], rows:
+        model.predict(some)
+    assert "Drift" not in caplog.text
+    model.predict(rows.assign(text="xyz zyx"))
+    assert "the scores (" in caplog.text
+
+
+def test_the_shared_model_is_not_held_to_the_scores_of_personal_ones(cli, samples):
+    rows = samples / "payments.csv"
+    roles = "data.label=fraud", "data.client=bank"
+    cli("train", f"data.path={rows}", *roles, "strategy=fedper", "output=run")
+    assert "Drift" not in cli("predict", "run=run", f"input={rows}", "output=scored.csv")

@@ -21,7 +21,7 @@ from fl_app.node.site.scorecard import lines, scorecard, site_options
 from fl_app.protocol.messages import Plan, Refusal, code_hash
 from fl_app.protocol.query import Arrays
 from fl_app.protocol.shard import Shard
-from fl_app.server.card import copy_card_to_refit, evaluate, write_card
+from fl_app.server.card import copy_card_to_refit, evaluate, with_own_scores, write_card
 from fl_app.server.refit import RUN_SUFFIX, refit_best
 from fl_app.tasks.population import remember
 
@@ -56,8 +56,7 @@ def keep_model(site: Site, shard: Shard, state: Arrays, margin: float) -> None:
     folder = site.run_folder(shard.plan.run)
     model = _final_model(shard, state, margin)
     if not shard.plan.settings.dp.on:  # a private model holds nothing that is exact
-        test = evaluate(model, shard.population, shard.rows(Split.TEST))
-        model = model.with_usual_scores(test.scores)
+        model = with_own_scores(model, shard.population)
     model.save(folder / "model")
     link = site.folder / f".{LATEST}.part"
     try:
