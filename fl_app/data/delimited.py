@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from io import StringIO
-from itertools import chain, dropwhile, islice
+from itertools import chain, dropwhile, filterfalse, islice
 from pathlib import Path
 from typing import Any
 
@@ -23,13 +23,12 @@ MAX_CELL = 1_000_000
 MAX_LINE = 20_000_000
 BLOCK = 2**19  # characters
 ENCODING_SAMPLE = 2**16  # bytes
-SAMPLE = 2**13  # characters; CleverCSV's time grows with the square of a cell's length
 ENCODINGS = ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 ENCODINGS += ["cp1252", "cp1251", "cp932", "gb18030", "cp949"]
 MIN_CONFIDENCE = 0.07  # below it, chardet takes a few Western accents for another script
 NO_DELIMITER = "\x1f"
 OFTEN_UNQUOTED = "\t", NO_DELIMITER
-DELIMITERS = {".tsv": "\t", **dict.fromkeys([".data", ".dat", ".prn"], ",;\t| ")}  # by extension
+DELIMITERS = {".tsv": "\t", **dict.fromkeys([".data", ".dat", ".prn"], "\t;|, ")}  # by extension
 
 # Python's "surrogateescape" turns a byte that is not UTF-8 into one of these characters.
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
@@ -73,6 +72,9 @@ def detect_encoding(path: Path) -> str | None:
     with path.open("rb") as file:
         blocks = iter(lambda: file.read(ENCODING_SAMPLE) + file.readline(ENCODING_SAMPLE), b"")
         sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
+    if b"\0" not in sample:  # a table's many numbers would drown its few words
+        cells = filterfalse(bytes.isascii, re.split(rb"[,;\t\r\n]", sample))
+        sample = b",".join(dict.fromkeys(cells))
     guess = chardet.detect(sample, include_encodings=ENCODINGS, compat_names=False)
     encoding, kind = guess["encoding"], guess["mime_type"]
     if encoding is None and kind != "application/octet-stream":
@@ -158,19 +160,18 @@ def _delimiter(sample: list[str], reading: Reading, extension: str) -> str:
         if len(given) > 1:
             raise UserError(f'data.delimiter must be one character or "tab", not "{given}"')
         return given
-    from clevercsv import Detector  # slow to import
+    from clevercsv.detect_pattern import pattern_score  # slow to import
+    from clevercsv.dialect import SimpleDialect
 
-    # Cells hold such marks too, so the best choices occur equally often in every line.
-    marks = DELIMITERS.get(extension, ",;\t|")
-    counts = {mark: np.array([line.count(mark) for line in sample]) for mark in marks}
-    choices = [mark for mark, n in counts.items() if n.min() == n.max() > 0]
-    # A lone column of texts has commas, but not in its name, and seldom in most rows.
-    choices = choices or [mark for mark, n in counts.items() if n[0] or np.mean(n > 0) > 0.5]
-    text = "".join(sample)[:SAMPLE].replace("\0", "")  # CleverCSV refuses a NUL
-    found = Detector().detect(text, delimiters=[*choices, NO_DELIMITER], method="consistency")
-    if found is None:
-        raise UserError("its separator is unclear, so set data.delimiter")
-    return found.delimiter or NO_DELIMITER
+    # Cells hold such marks too, but seldom in the first line, or in as many as the separator.
+    marks = DELIMITERS.get(extension, "\t;|,")
+    lines = {mark: sum(mark in line for line in sample) for mark in marks}
+    most = max(*lines.values(), len(sample) // 2 + 1)
+    choices = [mark for mark in marks if mark in sample[0] or lines[mark] == most]
+    text = "".join(sample).replace("\0", "")  # CleverCSV refuses a NUL
+    scores = {mark: pattern_score(text, SimpleDialect(mark, '"', "")) for mark in choices}
+    # Of marks that split all lines alike, as in 1,5;2,5, the first wins and not the commonest.
+    return max(scores, key=lambda mark: min(scores[mark], len(sample) / 2), default=NO_DELIMITER)
 
 
 def _quotes_pair_up(blocks: Iterable[str], delimiter: str) -> bool:

@@ -184,7 +184,7 @@ def test_a_label_for_one_value_leaves_a_stata_column_its_numbers(tmp_path):
     [
         ("a.arff", b"@relation a", "ARFF"),
         ("a.sav", b"", "SPSS"),
-        ("a.csv", b"%PDF-1.4\n\xe2", "pdf"),
+        ("a.csv", b"%PDF-1.4\n\xe2\0", "pdf"),
     ],
 )
 def test_other_formats_are_refused_by_name(tmp_path, name, content, kind):
@@ -224,6 +224,25 @@ def test_a_windows_byte_in_utf8_is_read_and_its_line_named(tmp_path, caplog):
 @pytest.mark.parametrize("word", ["déjà payé", "à côté", "été", "España", "Øre", "£5"])
 def test_a_small_western_file_is_not_taken_for_another_script(tmp_path, word):
     assert read(tmp_path / "a.csv", f"n,t\n1,{word}\n".encode("cp1252"))["t"][0] == word
+
+
+@pytest.mark.parametrize(
+    ("encoding", "cities"),
+    [("cp1251", ["Москва", "Казань"]), ("gb18030", ["北京", "上海"]), ("cp1252", ["à côté", "è"])],
+)
+def test_a_few_words_among_many_numbers_show_their_code_page(tmp_path, encoding, cities):
+    table = pd.DataFrame({f"v{n}": range(n, n + 400) for n in range(20)}).assign(city=cities * 200)
+    content = table.to_csv(index=False).encode(encoding)
+    assert list(read(tmp_path / "a.csv", content)["city"]) == cities * 200
+
+
+@pytest.mark.parametrize("mark", ";\t|")
+@pytest.mark.parametrize(
+    ("title", "text"), [("", "Dear Bo,\nwell, yes\nso, no\nBest, Al"), ("Mail\n", "a,b,c,d")]
+)
+def test_commas_in_cells_are_not_taken_for_the_separator(tmp_path, mark, title, text):
+    table = pd.DataFrame({"label": ["ham"] * 40, "text": text})
+    assert read(tmp_path / "a.csv", title + table.to_csv(sep=mark, index=False)).equals(table)
 
 
 def test_spaces_separate_the_cells_of_a_data_file(tmp_path):
