@@ -27,8 +27,8 @@ from fl_app.data.records import Cells
 
 _SETTINGS = {Kind.NUMBER: "decimal", Kind.DATE: "dayfirst"}
 _TIMESTAMP = (
-    r"^(?P<day>[^:]{6,}[ T])(?P<hour>[0-9][0-9]?):(?P<minute>[0-5][0-9])"
-    r"(?::(?P<second>[0-5][0-9])(?:\.(?P<micro>[0-9]{1,6})[0-9]*)?)?(?P<zone>[ A-Za-z+-].*)?$"
+    r"^(?P<day>[^:]{6,}[ T]|[^:]+[A-Za-z]/?\d{4}:)(?P<hour>\d\d?):(?P<minute>[0-5]\d)"
+    r"(?::(?P<second>[0-5]\d)(?:[.,](?P<micro>\d{1,6})\d*)?)?(?P<zone>[ A-Za-z+-].*)?$"
 )
 _MICROSECONDS_A_DAY = values.SECONDS_A_DAY * 10**6
 _LONGEST_REMEMBERED = 100  # characters
@@ -108,35 +108,42 @@ def _read_strings(texts: pa.Array, contract: Contract, column: str) -> np.ndarra
 
 
 def _read_plain_numbers(texts: pa.Array, contract: Contract) -> np.ndarray:
-    """The numbers that have only digits and the contract's decimal mark. The rest stay blank."""
-    mark = contract.decimal or "."
-    numbers = _floats(texts, mark)
+    """The numbers that are written with the contract's decimal mark. The rest stay blank."""
+    digits, numbers = _plain_numbers(texts, contract.decimal or ".")
     plain = abs(numbers) < LARGEST_EXACT
     if contract.padded_codes or (contract.known and contract.known.format == 1):  # `02` is a code
         plain &= ~np.asarray(pc.match_substring_regex(texts, "^0[0-9]").fill_null(False))
-    place = pc.find_substring(texts, mark).fill_null(-1).to_numpy()
-    three_decimals = pc.binary_length(texts).fill_null(0).to_numpy() - place == 4
-    may_be_thousands = three_decimals & (abs(numbers) >= 1) & (abs(numbers) < 1000)
-    signs = np.where(may_be_thousands, np.uint8(Sign.AMBIGUOUS), np.uint8(Sign.AGREES))
+    place = pc.find_substring(digits, ".").fill_null(-1).to_numpy()
+    three_decimals = pc.binary_length(digits).fill_null(0).to_numpy() - place == 4
+    candidates = pc.if_else(three_decimals, digits, None)
+    may_be_thousands = pc.match_substring_regex(candidates, r"^[-+]?[1-9]\d{0,2}\.\d{3}$")
+    signs = np.where(
+        may_be_thousands.fill_null(False), np.uint8(Sign.AMBIGUOUS), np.uint8(Sign.AGREES)
+    )
     cells = cells_of(np.where(plain, numbers, np.nan), Kind.NUMBER, SIGNED_CELL)
     cells["sign"] = signs * (plain & (place >= 0))
     return cells
 
 
-def _floats(texts: pa.Array, mark: str) -> np.ndarray:
-    """(N,) with NaN for all cells but plain numbers."""
+def _plain_numbers(texts: pa.Array, mark: str) -> tuple[pa.Array, np.ndarray]:
+    """Cells such as $1,234.5 as 1234.5, in text and in value, with null and NaN for the others."""
     with suppress(pa.ArrowInvalid):  # most columns hold nothing else
         if mark == ".":
             texts[:100].cast(pa.float64())  # a whole column of words would take long to fail
-            return np.asarray(texts.cast(pa.float64()))
-    plain = pc.match_substring_regex(texts, rf"^-?[0-9]{{1,15}}([{mark}][0-9]{{1,30}})?$")
-    pointed = pc.replace_substring(pc.if_else(plain, texts, None), mark, ".")
-    return np.asarray(pointed.cast(pa.float64()))
+            return texts, np.asarray(texts.cast(pa.float64()))
+    group, decimals = ".,".replace(mark, ""), rf"[{mark}]\d{{1,30}}"
+    thousands = "|".join(rf"([{marks}]\d{{3}}){{1,4}}" for marks in (group, r"\pZ'"))
+    number = rf"\d{{1,15}}({decimals})?|[1-9]\d{{0,2}}({thousands}){decimals}"
+    plain = pc.match_substring_regex(texts, rf"^-?[$€£]?({number})(\pZ?€)?$")
+    digits = pc.replace_substring_regex(pc.if_else(plain, texts, None), rf"[^-\d{mark}]", "")
+    digits = pc.replace_substring(digits, mark, ".")
+    return digits, np.asarray(digits.cast(pa.float64()))
 
 
 def _read_timestamps(texts: pa.Array, contract: Contract) -> np.ndarray:
     """The dates with a time: each day is parsed once, and the time of day is added."""
-    parts = pc.extract_regex(texts, _TIMESTAMP)
+    with_colons = pc.replace_substring_regex(texts, r"^(\d{8}T\d\d)(\d\d)(\d\d)", r"\1:\2:\3")
+    parts = pc.extract_regex(with_colons, _TIMESTAMP)
     places, parts = np.flatnonzero(parts.is_valid()), parts.drop_null()
     day, hour_text, zone = (parts.field(name) for name in ("day", "hour", "zone"))
     hour = hour_text.cast(pa.int64()).to_numpy()

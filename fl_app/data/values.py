@@ -56,8 +56,10 @@ _DATE_LIKE = re.compile(
     """
 )
 _DAY_AND_MONTH = re.compile(r"(?:[A-Za-z]{3,9},? )?(\d\d?)[-/. ]+\d")
-# dateutil would take GMT+2 for two hours behind, and fails on +0000 UTC.
-_NAME_AT_OFFSET = re.compile(r"(?:GMT|UTC)(?=[-+])|(?<= [-+]\d{4}) [A-Z]{3,4}$")
+# dateutil would take GMT+2 for two hours behind, and fails on +0000 UTC and 31JAN2024:14:05.
+_MISLEADING = re.compile(
+    r"(?:GMT|UTC)(?=[-+])|(?<= [-+]\d{4}) [A-Z]{3,4}$|(?<=[A-Za-z]\d{4}):|(?<=[A-Za-z]/\d{4}):"
+)
 _ZONE_HOURS = {
     **{"WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "MSK": 3},
     **{"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7},
@@ -162,7 +164,7 @@ def parse_date(text: str) -> Readings:
     start = _DAY_AND_MONTH.match(text)
     try:
         moment = _PARSER.parse(
-            _NAME_AT_OFFSET.sub("", text), default=_NO_YEAR, dayfirst=bool(start), tzinfos=_zone
+            _MISLEADING.sub(" ", text), default=_NO_YEAR, dayfirst=bool(start), tzinfos=_zone
         )
         days = _days(moment)
     except (ValueError, ArithmeticError):
