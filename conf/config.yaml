@@ -81,6 +81,7 @@ model:
 client:
   epochs: 1
   batch_size: 32
+  steps_per_epoch: null
   lr: 0.1
   optimizer: sgd
   clip: null

@@ -4,6 +4,7 @@ model:
   dropout: 0.2
 client:
   lr: 0.25
+  steps_per_epoch: 128 # the server's step is small, however long a large client trains
 strategy:
   name: fedadam
   lr: 0.006

@@ -36,6 +36,7 @@ _USED_BY = {
     "dp": {
         "dp.sample_rate": ["record"],
         "client.batch_size": ["none", "client"],
+        "client.steps_per_epoch": ["none", "client"],
         "client.clip": ["none", "client"],
         "task.min_count": ["none"],
     },

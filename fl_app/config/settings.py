@@ -123,6 +123,7 @@ class Client(Frozen):
     lr: Positive
     optimizer: Literal["sgd", "adam", "adamw", "rmsprop"]
     clip: Positive | None
+    steps_per_epoch: Count | None = None  # the most batches that an epoch has
     momentum: Decay = 0.0
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
     schedule: Literal["constant", "linear", "cosine"] = "constant"

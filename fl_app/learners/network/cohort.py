@@ -1,7 +1,7 @@
 """The clients of a round, and which of its rows each one trains on at each step."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -25,10 +25,10 @@ class Batches:
 class Cohort:
     """C clients. Client c owns the `sizes[c]` rows from `starts[c]` on, and at least one."""
 
-    ids: np.ndarray  # all (C,) int64
+    ids: np.ndarray  # all (C,)
     starts: np.ndarray
     sizes: np.ndarray
-    epochs: np.ndarray
+    epochs: np.ndarray  # a fraction if a client stops within an epoch
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -40,7 +40,12 @@ class Cohort:
 
     def steps(self, batch_size: int) -> np.ndarray:
         """(C,) how many batches each client trains on in the round."""
-        return self.epochs * _divide_up(self.sizes, batch_size)
+        return np.rint(self.epochs * _divide_up(self.sizes, batch_size)).astype(np.int64)
+
+    def stopping_after(self, steps: np.ndarray, batch_size: int) -> Self:
+        """The same clients, which take at most (C,) steps."""
+        epochs = steps / _divide_up(self.sizes, batch_size)
+        return replace(self, epochs=np.minimum(self.epochs, epochs))
 
     def widths(self, batch_size: int) -> np.ndarray:
         """(C,) the rows in each client's batches, padding included."""
@@ -86,7 +91,7 @@ class Cohort:
         slots = np.arange(self.widths(batch_size).max())
 
         epoch, batch = np.divmod(steps, _divide_up(sizes, batch_size))
-        running = epoch < self.epochs[:, None]
+        running = steps < self.steps(batch_size)[:, None]
         positions = batch * batch_size + slots
         mask = running & (positions < sizes)
         positions *= mask  # padding repeats the client's first row

@@ -135,7 +135,8 @@ class NetworkLearner(Learner):
         """`client.*` was chosen for a federation, and must not make a party look weak alone."""
         steps = math.ceil(rows / _USUAL_ALONE.batch_size)
         usual = _USUAL_ALONE.but(epochs=math.ceil(_MIN_STEPS_ALONE / steps))
-        return [settings.but(client=usual), settings]
+        whole_epochs = settings.client.but(steps_per_epoch=None)
+        return [settings.but(client=usual), settings.but(client=whole_epochs)]
 
     @property
     def _trainers(self) -> int:

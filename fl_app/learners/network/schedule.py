@@ -69,15 +69,24 @@ def cohort_of(shard: Shard, turns: Turns) -> tuple[Cohort, np.ndarray]:
     bounds = shard.population.bounds[Split.TRAIN]
     starts = bounds[clients]
     sizes = bounds[clients + 1] - starts
-    epochs = shard.plan.settings.client.epochs
+    client = shard.plan.settings.client
+    cohort = _work_done(turns, starts, sizes, client.epochs)
+    if client.steps_per_epoch:
+        steps = np.ceil(turns.effort * client.epochs * client.steps_per_epoch)
+        cohort = cohort.stopping_after(steps, client.batch_size)
+    return cohort, sizes
+
+
+def _work_done(turns: Turns, starts: np.ndarray, sizes: np.ndarray, epochs: int) -> Cohort:
+    """The clients with their epochs, of which a straggler finishes only a part."""
     if epochs > 1:
         cut_short = np.ceil(turns.effort * (epochs - 1)).astype(np.int64)
         done = np.where(turns.effort < 1, cut_short, epochs)
-        return Cohort(turns.ids, starts, sizes, done), sizes
+        return Cohort(turns.ids, starts, sizes, done)
     # Part of a single epoch is a stretch of the client's rows, which starts at a random place.
     done = np.ceil(turns.effort * sizes).astype(np.int64)
     skipped = uniform(mix(turns.effort.view(np.int64))) * (sizes - done + 1)
-    return Cohort(turns.ids, starts + skipped.astype(np.int64), done, np.ones_like(done)), sizes
+    return Cohort(turns.ids, starts + skipped.astype(np.int64), done, np.ones_like(done))
 
 
 def cohort_size(settings: Settings, trainers: int) -> int:

@@ -54,3 +54,18 @@ def test_a_huge_client_is_scheduled_a_block_at_a_time():
     rows = next(cohort.schedule(cohort.keys(0, 1), batch_size=32, block=4096)).rows
     assert rows.size == len(np.unique(rows)) == 4096
     assert rows.mean() == pytest.approx(10**12 / 2, rel=0.05)
+
+
+@pytest.mark.parametrize(("size", "epochs"), [(20, 1), (20, 3), (49, 1), (1001, 1), (1001, 2)])
+def test_a_client_that_stops_early_takes_the_first_of_its_batches(size, epochs):
+    whole = one_client(size, epochs)
+    assert batches_of(whole.stopping_after(np.array([5]), 8)) == batches_of(whole)[:5]
+
+
+def test_only_a_client_with_more_batches_is_held_to_the_steps_of_an_epoch(federate):
+    def weights(steps):
+        settings = "task=fraud model=mlp data.size=600 num_clients=2 rounds=1 client.epochs=2"
+        return federate(*settings.split(), f"client.steps_per_epoch={steps}").model.weights
+
+    np.testing.assert_array_equal(weights(10), weights("null"))
+    assert not np.allclose(weights(3), weights("null"))
