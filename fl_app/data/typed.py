@@ -115,13 +115,11 @@ def _read_plain_numbers(texts: pa.Array, contract: Contract) -> np.ndarray:
         plain &= ~np.asarray(pc.match_substring_regex(texts, "^0[0-9]").fill_null(False))
     place = pc.find_substring(digits, ".").fill_null(-1).to_numpy()
     three_decimals = pc.binary_length(digits).fill_null(0).to_numpy() - place == 4
-    candidates = pc.if_else(three_decimals, digits, None)
-    may_be_thousands = pc.match_substring_regex(candidates, r"^[-+]?[1-9]\d{0,2}\.\d{3}$")
-    signs = np.where(
-        may_be_thousands.fill_null(False), np.uint8(Sign.AMBIGUOUS), np.uint8(Sign.AGREES)
-    )
+    places = np.flatnonzero(three_decimals)
+    may_be_thousands = pc.match_substring_regex(digits.take(places), r"^[-+]?[1-9]\d{0,2}\.\d{3}$")
     cells = cells_of(np.where(plain, numbers, np.nan), Kind.NUMBER, SIGNED_CELL)
-    cells["sign"] = signs * (plain & (place >= 0))
+    cells["sign"] = np.uint8(Sign.AGREES) * (plain & (place >= 0))
+    cells["sign"][places[np.asarray(may_be_thousands)]] = Sign.AMBIGUOUS
     return cells
 
 
