@@ -29,7 +29,7 @@ def check_width(columns: int) -> None:
 
 def batch_rows(columns: int) -> int:
     """Few enough to hold as Python objects, and enough to repay the work for each column."""
-    return min(BATCH_ROWS, max(200, 300_000 // columns))
+    return min(BATCH_ROWS, max(200, 2_000_000 // columns))
 
 
 def table(
