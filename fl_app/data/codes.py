@@ -38,8 +38,8 @@ def hash_words(words: Sequence[str]) -> np.ndarray:
 
 
 def other_spellings(word: str, known: Known) -> set[int]:
-    """The known codes that this one may have been before, or after, it was taken for a number."""
-    words: list[str] = []
+    """The known codes that a spreadsheet may have turned this one into, or made it from."""
+    words = list({word.replace("’", "'"), word.replace("'", "’")} - {word})
     numbers: list[float] = []
     if word in TRUTH and (known.format == 1 or len(known.levels) <= 2):  # `yes` for `TRUE` or `1`
         words += [other for other in TRUTH if TRUTH[other] == TRUTH[word]]

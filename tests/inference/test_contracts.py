@@ -208,6 +208,14 @@ def test_activities_that_pandas_made_numbers_of_still_match(tmp_path):
     pd.testing.assert_frame_equal(model.predict(as_numbers), model.predict(log))
 
 
+@pytest.mark.parametrize(("known", "typed"), [("L'Aquila", "L’Aquila"), ("L’Aquila", "L'Aquila")])
+def test_a_category_matches_with_either_apostrophe(tmp_path, known, typed):
+    frame = pd.DataFrame({"city": [known, "Roma", "Pisa", "Bari"] * 100, "y": [1, 0, 0, 0] * 100})
+    run = fl_app.train("data.label=y", "rounds=10", f"output={tmp_path}/run", data=frame)
+    scores = fl_app.load(run).predict([{"city": city} for city in (known, typed, "Como")])["p_1"]
+    assert scores[0] == scores[1] > scores[2]
+
+
 def test_the_example_of_an_unknown_zone_is_a_cell_with_that_zone(cli):
     days = pd.date_range("2024-01-01", periods=360, tz="Europe/Dublin").strftime("%F %T %Z")
     pd.DataFrame({"when": days, "y": [0, 1] * 180}).to_csv("a.csv", index=False)
