@@ -38,12 +38,13 @@ def refuse_mismatch(shard: Shard) -> None:
     # Simulated nodes share one population, which the first of them checks.
     if not population.names or population.clients > _MOST_CLIENTS or shard.clients.start:
         return
+    parties = max(population.clients, len(shard.plan.peers))
     for name, agreed in _columns(shard):
         owns = [_train_cells(shard, name, client) for client in range(population.clients)]
         if dp.on:
             differences = [_difference_by_votes(cells, agreed, _rows(shard)) for cells in owns]
         else:
-            differences = [difference(cells, agreed) for cells in owns]
+            differences = [difference(cells, agreed, parties) for cells in owns]
         found = [client for client, how in enumerate(differences) if how]
         if not found:
             continue

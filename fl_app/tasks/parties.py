@@ -1,5 +1,6 @@
 """Whether the files or sites of a run fit together. The blame goes to the one that differs."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 import pandas as pd
@@ -39,14 +40,18 @@ def check_shared_classes(labels: Mapping[str, tuple[str, ...]]) -> None:
     respelled = shared_spelling(list(labels.values()))
     classes = merge_parties(list(labels.values()))
     held = {
-        party: set(class_indices(pd.Categorical([respelled.get(n, n) for n in names]), classes))
-        for party, names in labels.items()
+        party: frozenset(class_indices(pd.Categorical([respelled.get(n, n) for n in own]), classes))
+        for party, own in labels.items()
     }
-    for party, own in held.items():
-        others = set().union(*(held[other] for other in held if other != party))
+    groups = Counter(held.values())
+    # Parties that have no class beyond this one's may share its mistake.
+    allies = {own: sum(groups[group] for group in groups if group <= own) for own in groups}
+    for party in sorted(held, key=lambda party: allies[held[party]]):
+        own = held[party]
+        others = frozenset().union(*(group for group in groups if not group <= own))
         if len(own) > 1 and len(others) > 1 and not own & others:
             fault = "shares no class with the others"
-        elif len(own) <= len(others) == 2 and own - others and others in held.values():
+        elif len(own) <= len(others) == 2 and own - others and others in groups:
             fault = "would add a third class to the others' two"  # 1 and 2 beside 0 and 1
         else:
             continue

@@ -136,6 +136,38 @@ def test_a_gross_mismatch_stops_the_run_unless_it_is_accepted(train, amount, row
     assert train(change, rows=rows, accept="amount").result["test"]
 
 
+@pytest.mark.parametrize(("odd", "parties"), [(2, 4), (2, 5), (3, 10)])
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (labelled("gut", "Betrug"), "shares no class"),
+        (labelled("1", "2"), "would add a third class"),
+        (lambda frame: frame.assign(amount=frame["amount"] * 100), "far larger"),
+        (
+            lambda frame: frame.assign(amount=frame["amount"].map("about {:.0f}".format)),
+            "text where the others have numbers",
+        ),
+    ],
+)
+def test_parties_that_differ_alike_do_not_cover_for_each_other(
+    tmp_path, odd, parties, change, message
+):
+    data = {f"usual {seed}": payments(seed, 600) for seed in range(odd, parties)}
+    data |= {f"odd {seed}": change(payments(seed, 500)) for seed in range(odd)}
+    with pytest.raises(UserError, match=rf"odd \d.*{message}"):
+        fl_app.train("data.label=fraud", *QUICK, f"output={tmp_path / 'run'}", data=data)
+
+
+def test_a_column_of_small_and_large_numbers_everywhere_is_no_mismatch(tmp_path):
+    def with_fees(seed, large):
+        rng = np.random.default_rng(seed)
+        fees = rng.uniform(1, 2, 300) * np.where(rng.random(300) < large, 1000, 1)
+        return payments(seed).assign(fee=fees.round(2))
+
+    data = {seed: with_fees(seed, large) for seed, large in enumerate([0.7, 0.6, 0.2, 0.3, 0.2])}
+    assert fl_app.train("data.label=fraud", *QUICK, f"output={tmp_path}/run", data=data).result
+
+
 def test_of_two_parties_that_differ_the_smaller_is_blamed(tmp_path):
     small = payments(1, 200)
     data = {"alder": payments(0, 600), "birch": small.assign(amount=small["amount"] * 100)}

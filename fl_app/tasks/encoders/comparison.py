@@ -10,6 +10,7 @@ from fl_app.tasks.encoders.column import FINE_BITS
 ENOUGH = 30  # cells on each side
 _VARIED = 10  # different numbers; fewer may be codes of the party's own
 _FAR, _NEAR = 5, 2  # as powers of two
+_FEW = 0.1  # of the cells
 _KIND_BUCKETS = 1 << (32 - FINE_BITS)
 _NUMBER_BUCKETS = Kind.NUMBER * _KIND_BUCKETS + np.arange(_KIND_BUCKETS)
 _KIND_NAMES = {Kind.NUMBER: "numbers", Kind.DATE: "dates", Kind.TEXT: "text"}
@@ -23,16 +24,20 @@ class Poll(NamedTuple):
     difference: str | None
 
 
-def difference(cells: np.ndarray, agreed: dict[str, Any]) -> str | None:
-    """A gross difference between the (N,) cells and the others in an exact histogram, in words."""
+def difference(cells: np.ndarray, agreed: dict[str, Any], parties: int) -> str | None:
+    """A gross difference between one party's (N,) cells and the others in an exact histogram."""
     cells, everyone = _comparable(cells, agreed)
     own = np.bincount(codes(cells).view(np.int64) >> FINE_BITS, minlength=len(everyone))
     others = np.maximum(everyone - own, 0)
-    own_kind, other_kind = _usual_kind(own, 0.9), _usual_kind(others, 0.9)
+    own_kind, other_kind = _usual_kind(own, 0.9), _usual_kind(others, 0.5)
     if own_kind is None or other_kind is None:
         return None
     if own_kind != other_kind:
-        return _other_kind(own_kind, other_kind)
+        kinds = np.arange(len(everyone)) // _KIND_BUCKETS
+        filled = kinds != Kind.BLANK
+        sides = kinds[filled] == own_kind, kinds[filled] == other_kind
+        stands_apart = _stands_apart(own[filled], others[filled], *sides, parties)
+        return _other_kind(own_kind, other_kind) if stands_apart else None
     if own_kind != Kind.NUMBER or len(np.unique(cells["value"][:10_000])) < _VARIED:
         return None
 
@@ -42,8 +47,10 @@ def difference(cells: np.ndarray, agreed: dict[str, Any]) -> str | None:
         return None
     middle = _median(powers, own_sizes)
     gap = middle - _median(powers, other_sizes)
-    has_peers = other_sizes[abs(powers - middle) <= _NEAR].sum() > 0.1 * other_sizes.sum()
-    if abs(gap) < _FAR or has_peers or (gap < 0 and _has_both_signs(others)):
+    if abs(gap) < _FAR or (gap < 0 and _has_both_signs(others)):
+        return None
+    sides = abs(powers - middle) <= _NEAR, abs(powers - middle + gap) <= _NEAR
+    if not _stands_apart(own_sizes, other_sizes, *sides, parties):
         return None
     return _other_unit("larger" if gap > 0 else "smaller")
 
@@ -83,6 +90,19 @@ def votes(cells: np.ndarray, agreed: dict[str, Any], rows: float, threshold: flo
         variety = np.minimum(repeats, threshold / _VARIED).sum()
         polls.append(Poll(min(majority, variety), _other_unit(side)))
     return max(polls)
+
+
+def _stands_apart(
+    own: np.ndarray, others: np.ndarray, here: np.ndarray, there: np.ndarray, parties: int
+) -> bool:
+    """Whether a party is alone in the buckets `here`, or in a minority that avoids those `there`.
+
+    All four are (buckets,). The others' counts `here` tell how many parties are like this one.
+    """
+    if others[here].sum() <= _FEW * others.sum():
+        return True
+    alike = round((own + others)[here].sum() / max(own[here].sum(), 1))
+    return bool(alike <= parties / 2 and own[there].sum() <= _FEW * own.sum())
 
 
 def _other_kind(own: Kind, others: Kind) -> str:
