@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from fl_app.config.contract import Known
-from fl_app.data.labels import TRUTH
+from fl_app.data.labels import TRUTH, YES_OR_NO
 from fl_app.randomness import hash_texts, mix
 
 # A number as a program prints it. `02` and `3.10` are not, so they differ from `2` and `3.1`.
 _PRINTED_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9]|\.0)?")
-_DIGITS = re.compile(r"([0-9]{1,16})(?:[.,]([0-9]{1,16}))?")
+_DIGITS = re.compile(r"\+?([0-9]{1,16})(?:[.,]([0-9]{1,20}))?")
 _DECIMAL_COMMA = re.compile(r"-?[0-9]+,[0-9]+")
 _WIDEST = 12  # digits of a code that is filled up with zeros
 _MOST_DECIMALS = 4
@@ -38,16 +38,23 @@ def hash_words(words: Sequence[str]) -> np.ndarray:
 
 
 def other_spellings(word: str, known: Known) -> set[int]:
-    """The known codes that a spreadsheet may have turned this one into, or made it from."""
+    """The known codes that a program may have turned this one into, or made it from."""
     words = list({word.replace("’", "'"), word.replace("'", "’")} - {word})
     numbers: list[float] = []
-    if word in TRUTH and (known.format == 1 or len(known.levels) <= 2):  # `yes` for `TRUE` or `1`
+    if word in TRUTH and known.format == 1:
         words += [other for other in TRUTH if TRUTH[other] == TRUTH[word]]
+    elif word in YES_OR_NO and len(known.levels) <= 2:  # `TRUE` or `1` for `yes` or `t`
+        words += [other for other in YES_OR_NO if YES_OR_NO[other] == YES_OR_NO[word]]
     found = _DIGITS.fullmatch(word)
     if found:
         whole, decimals = found[1].lstrip("0") or "0", (found[2] or "").rstrip("0")
-        numbers.append(float(f"{whole}.{decimals}"))
-        if not decimals:
+        number = float(f"{whole}.{decimals}")
+        numbers.append(number)
+        if decimals:  # 3.1 in 32 bits is 3.0999999046325684
+            narrow = np.float32(number)
+            numbers.append(float(str(narrow)) if float(narrow) == number else float(narrow))
+        else:
+            words.append(f"+{whole}")
             words += [whole.zfill(width) for width in range(len(whole) + 1, _WIDEST + 1)]
         for places in range(max(1, len(decimals)), _MOST_DECIMALS + 1):
             words.append(f"{whole}.{decimals.ljust(places, '0')}")

@@ -23,6 +23,7 @@ _CODE_SHARE = 0.02  # of cells such as 007, from which on a column holds codes
 # The convention that `Sign.AGREES` stands for where a contract has none, and then the other.
 _CONVENTIONS = {"decimal": (".", ","), "dayfirst": (True, False)}
 _VERSION = r"[0-9]\.[0-9]{1,2}\.[0-9]{2}"  # 1.2.10, which is a date only beside one such as 13.2.10
+_SHORT_DATE = r"(?:0[2-9]|[1-3][0-9])[-/][01][0-9][-/](?:[0-2][0-9]|3[01])(?:[ T].*)?"
 _ROUND_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9][0-9]0")
 
 
@@ -125,6 +126,8 @@ def _settle_kind(column: pd.Series, data: Data, private: bool) -> tuple[Contract
             kind = _kind(column, cells)
             clocks = kind not in ("number", "flag") or _has_clocks(column)
             contract = contract.but(kind=kind, clocks=clocks, looks_numeric=bool(numeric.any()))
+    if contract.kind == "date" and data.dayfirst is None and column.dtype.kind != "M":
+        _refuse_year_first(column)
     if contract.has_codes:
         return contract.but(width=_width(column)), Evidence()
     return contract, evidence
@@ -234,4 +237,16 @@ def _refuse_round_thousands(column: pd.Series) -> None:
         raise UserError(
             f'"{thousands.iloc[0]}" in column "{column.name}" can be read in two ways, so set '
             f"{CHOICES['decimal']}"
+        )
+
+
+def _refuse_year_first(column: pd.Series) -> None:
+    """With the year first, dates such as 24-03-13 would seem to fall on one day in many years."""
+    spelled = texts(column).dropna().str.strip()
+    short = spelled[spelled.str.fullmatch(_SHORT_DATE)]
+    days, years = short.str[:2].nunique(), short.str[6:8].nunique()
+    if len(short) > 0.9 * len(spelled) and years > 2 * days + 2:
+        raise UserError(
+            f'"{short.iloc[0]}" in column "{column.name}" seems to begin with its year, so save '
+            "it with four digits, or set data.dayfirst if the year does come last"
         )

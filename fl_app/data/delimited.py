@@ -108,6 +108,7 @@ def _text_and_dialect(path: Path, reading: Reading) -> tuple[Iterator[str], dict
     """The blocks of text with standard quotes, and the arguments of `csv.reader` for them."""
     encoding = reading.encoding or detect_encoding(path)
     lines = _lines(read_blocks(path, encoding))
+    lines = islice(lines, (reading.header_row or 1) - 1, None)
     sample = list(islice(filter(str.strip, lines), grids.TOP)) or [""]
     delimiter = _delimiter(sample, reading, path.suffix.lower())
     blocks = read_blocks(path, encoding, warn=True)
@@ -163,13 +164,14 @@ def _delimiter(sample: list[str], reading: Reading, extension: str) -> str:
     from clevercsv.detect_pattern import pattern_score  # slow to import
     from clevercsv.dialect import SimpleDialect
 
-    # Cells hold such marks too, but seldom in the first line, or in as many as the separator.
+    # Cells hold such marks too, above all commas, but seldom in the first line or in every line.
     marks = DELIMITERS.get(extension, "\t;|,")
     lines = {mark: sum(mark in line for line in sample) for mark in marks}
-    most = max(*lines.values(), len(sample) // 2 + 1)
-    choices = [mark for mark in marks if mark in sample[0] or lines[mark] == most]
+    common = [mark for mark in marks if 2 * lines[mark] > len(sample)]
+    commonest = max(common, key=lines.__getitem__, default=None)
+    likely = [mark for mark in marks if mark in sample[0] or mark in (*common[:1], commonest)]
     text = "".join(sample).replace("\0", "")  # CleverCSV refuses a NUL
-    scores = {mark: pattern_score(text, SimpleDialect(mark, '"', "")) for mark in choices}
+    scores = {mark: pattern_score(text, SimpleDialect(mark, '"', "")) for mark in likely}
     # Of marks that split all lines alike, as in 1,5;2,5, the first wins and not the commonest.
     return max(scores, key=lambda mark: min(scores[mark], len(sample) / 2), default=NO_DELIMITER)
 

@@ -15,10 +15,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from python_calamine import CalamineWorkbook, CellError, SheetVisibleEnum
 
 from fl_app.config.data import Reading
 from fl_app.data import grids
 from fl_app.data.delimited import detect_encoding, read_blocks, read_delimited
+from fl_app.data.records import same_keys
 from fl_app.data.xes import read_xes
 from fl_app.errors import UserError
 from fl_app.log import log
@@ -33,8 +35,6 @@ Frames = Iterator[pd.DataFrame]
 
 def read_excel(path: Path, reading: Reading) -> Frames:
     """The sheet that `data.sheet` names, or else the one visible sheet that holds a table."""
-    from python_calamine import CalamineWorkbook, SheetVisibleEnum
-
     merges = path.suffix.lower() != ".ods"  # calamine does not read those of this format
     if not merges and _MERGED_ROWS.search(zipfile.Path(path, "content.xml").read_bytes()):
         raise UserError("its merged rows would be read as blanks; save it as .xlsx")
@@ -55,7 +55,7 @@ def read_excel(path: Path, reading: Reading) -> Frames:
 
 def _sheet_rows(sheet: Any, merges: bool) -> list[grids.Row]:
     """The rows from the sheet's first on. A merged cell's value stands in each of its rows."""
-    rows = list(sheet.iter_rows()) if sheet.height else []
+    rows = list(sheet.iter_rows(preserve_errors=True)) if sheet.height else []
     for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges and rows else ():
         column = left - sheet.start[1]
         if 0 <= column < sheet.width:
@@ -67,6 +67,8 @@ def _sheet_rows(sheet: Any, merges: bool) -> list[grids.Row]:
 def _sheet_cell(cell: object) -> object:
     if isinstance(cell, date):
         return pd.Timestamp(cell)
+    if isinstance(cell, CellError):
+        return cell.value  # such as #DIV/0!
     return None if cell == "" else cell
 
 
@@ -74,7 +76,7 @@ def read_json(path: Path, reading: Reading) -> Frames:
     """An object on each line, or one array of objects."""
     encoding = reading.encoding or detect_encoding(path)
     # A first pass finds the keys that only some records have.
-    held = Counter(chain.from_iterable(_records(read_blocks(path, encoding))))
+    held = Counter(chain.from_iterable(same_keys(_records(read_blocks(path, encoding)))))
     names = list(held)
     if reading.common_keys_only:
         least = _COMMON_KEY_SHARE * max(held.values(), default=0)
@@ -86,7 +88,7 @@ def read_json(path: Path, reading: Reading) -> Frames:
                 len(held) - len(names),
             )
     grids.check_width(len(names))
-    records = _records(read_blocks(path, encoding, warn=True))
+    records = same_keys(_records(read_blocks(path, encoding, warn=True)))
     while names and (batch := list(islice(records, grids.batch_rows(len(names))))):
         yield pd.DataFrame(batch, columns=names, dtype=object)
 

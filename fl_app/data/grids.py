@@ -48,6 +48,7 @@ def table(
         top = top[_header_place(top, file) :]
     header = top.pop(0)[1] if reading.header else list(range(len(top[0][1])))
     if reading.header and not skipped and _has_row_numbers(header, [row for _, row in top]):
+        log.warning("%s: took the first cell of each row for its number, which has no name", file)
         header = ["", *header]
     cells = chain.from_iterable(_body(chain(top, numbered), header, reading.header, file, skipped))
     while batch := list(islice(cells, len(header) * batch_rows(len(header)))):
@@ -75,8 +76,9 @@ def _body(rows: Iterable[Numbered], header: Row, pad: bool, file: str, kept: int
         if last_length != width:
             if not pad or any(map(_filled, row[width:])):
                 raise UserError(
-                    f"row {number} has {len(row)} cells instead of {width}, so put cells that "
-                    "hold the separator in quotes, or set data.delimiter or data.header_row"
+                    f"row {number} has {len(row)} cells instead of {width}, so name each column, "
+                    "put cells that hold the separator in quotes, or set data.delimiter or "
+                    "data.header_row"
                 )
             short += any(map(_filled, header[len(row) :]))
             row = (row + [""] * width)[:width]
@@ -121,7 +123,8 @@ def without_second_header(frame: pd.DataFrame, reading: Reading, file: str) -> p
     words = [cell for cell, *rest in columns if _filled(cell) and all(map(_is_number, rest))]
     if len(below) < 5 or len(words) < 2 or any(_are_values(first, below)):
         return frame
-    if reading.header_row is None and all(map(_filled, first)) and pd.Series(first).is_unique:
+    are_names = all(str(cell).strip("- ") for cell in first) and pd.Series(first).is_unique
+    if reading.header_row is None and are_names:
         raise UserError(
             f'{file} has a second row of column names, with "{words[0]}"; set data.header_row to '
             "the number of the row whose names you use, such as 2"
@@ -131,9 +134,10 @@ def without_second_header(frame: pd.DataFrame, reading: Reading, file: str) -> p
 
 
 def _has_row_numbers(header: Row, below: list[Row]) -> bool:
-    """Whether each row begins with a number that has no name, as R's write.table leaves it."""
-    numbers = {row[0] for row in below if len(row) == len(header) + 1 and str(row[0]).isdigit()}
-    return len(header) > 1 and len(numbers) == len(below) and any(_filled(r[-1]) for r in below)
+    """Whether the rows begin with 1, 2, ... under no name, as R's write.table leaves them."""
+    numbers = [row[0] for row in below if len(row) == len(header) + 1]
+    counted = numbers == [str(number + 1) for number in range(len(below))]
+    return counted and min(len(header), len(below)) > 1 and any(_filled(r[-1]) for r in below)
 
 
 def _are_values(row: Row, below: list[Row]) -> list[bool]:

@@ -24,10 +24,11 @@ MAYBE_BLANK = ("na", "n/a", "nan", "null")
 _YES = "1 true yes wahr ja vrai oui verdadero sí vero sì verdadeiro sim waar"
 _NO = "0 false no falsch nein faux non falso não onwaar nee"
 TRUTH = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
-# These mean yes and no only as labels, and only where no class stands against it.
+# These mean yes and no only where no other class or category stands against it.
 _LETTERS = {"y": True, "n": False, "t": True, "f": False}
 _MINUS_ONE = "-1"
-_ANSWERS = TRUTH | _LETTERS | {_MINUS_ONE: False}
+YES_OR_NO = TRUTH | _LETTERS
+_ANSWERS = YES_OR_NO | {_MINUS_ONE: False}
 
 _OPPOSITES = (("no", "yes"), ("false", "true"), ("ham", "spam"))
 _NEVER_A_CLASS = ("#n/a", "<na>", "\\n")

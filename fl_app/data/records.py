@@ -1,7 +1,22 @@
 """A few rows without pandas, whose overhead is many times the cost of scoring one row."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
+
+from fl_app.data.columns import column_key
+
+
+def same_keys(rows: Iterable[Mapping[Any, Any]]) -> Iterator[Mapping[Any, Any]]:
+    """The rows with each key as it was first spelled, so that `Amount` fills `amount`."""
+    first: dict[str, Any] = {}
+    seen: set[Any] = set()  # the first spellings
+    for row in rows:
+        if seen.issuperset(row):
+            yield row
+            continue
+        respelled = {first.setdefault(column_key(str(key)), key): row[key] for key in row}
+        seen.update(respelled)
+        yield respelled if len(respelled) == len(row) else row  # one that has both keeps both
 
 
 class Cells(list[Any]):

@@ -27,7 +27,7 @@ from fl_app.data.records import Cells
 
 _SETTINGS = {Kind.NUMBER: "decimal", Kind.DATE: "dayfirst"}
 _TIMESTAMP = (
-    r"^(?P<day>[^:]{6,}[ T]|[^:]+[A-Za-z]/?\d{4}:)(?P<hour>\d\d?):(?P<minute>[0-5]\d)"
+    r"^(?P<day>[^:]{6,}[ T]|\d\d/?[A-Za-z]{3}/?\d+:)(?P<hour>\d\d?):(?P<minute>[0-5]\d)"
     r"(?::(?P<second>[0-5]\d)(?:[.,](?P<micro>\d{1,6})\d*)?)?(?P<zone>[ A-Za-z+-].*)?$"
 )
 _MICROSECONDS_A_DAY = values.SECONDS_A_DAY * 10**6

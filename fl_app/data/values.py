@@ -8,7 +8,7 @@ import re
 import unicodedata
 from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta
-from decimal import localcontext
+from decimal import MAX_PREC, Context, Decimal, localcontext
 from functools import lru_cache
 from typing import Any
 
@@ -52,13 +52,13 @@ _DATE_LIKE = re.compile(
     (?!\d\d?\D\d+\D\d$ | \d\d?\ \d+\ \d\d$)  # versions and scores
     (?: [A-Za-z]{3,9},?\ )?
     (?: \w{1,9}[-/.,\ ]+\w{1,9}[-/.,\ ]+\d | \d{4}[-/]\d\d$ | [A-Za-z]{3,9}[\ -]\d{4}$
-      | \d{8}[T\ ]\d | \d\d[A-Za-z]{3}\d{4} )
+      | \d{8}[T\ ]\d | \d\d[A-Za-z]{3}(?:\d{4}|\d\d\b) )
     """
 )
 _DAY_AND_MONTH = re.compile(r"(?:[A-Za-z]{3,9},? )?(\d\d?)[-/. ]+\d")
 # dateutil would take GMT+2 for two hours behind, and fails on +0000 UTC and 31JAN2024:14:05.
 _MISLEADING = re.compile(
-    r"(?:GMT|UTC)(?=[-+])|(?<= [-+]\d{4}) [A-Z]{3,4}$|(?<=[A-Za-z]\d{4}):|(?<=[A-Za-z]/\d{4}):"
+    r"(?:GMT|UTC)(?=[-+])|(?<= [-+]\d{4}) [A-Z]{3,4}$|^(\d\d/?[A-Za-z]{3}/?\d+):"
 )
 _ZONE_HOURS = {
     **{"WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "MSK": 3},
@@ -98,6 +98,8 @@ def text_of(cell: Any) -> str | None:
         return str(cell).lower()
     if types.is_float(cell):
         return None if math.isnan(cell) else str(cell).removesuffix(".0")
+    if isinstance(cell, Decimal):  # databases export 7 as 7.0000000000
+        return f"{cell.normalize(Context(MAX_PREC)):f}" if abs(cell.adjusted()) < 99 else str(cell)
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
     if isinstance(cell, datetime) and cell.time() == time() and not cell.tzinfo:
@@ -164,7 +166,7 @@ def parse_date(text: str) -> Readings:
     start = _DAY_AND_MONTH.match(text)
     try:
         moment = _PARSER.parse(
-            _MISLEADING.sub(" ", text), default=_NO_YEAR, dayfirst=bool(start), tzinfos=_zone
+            _MISLEADING.sub(r"\1 ", text), default=_NO_YEAR, dayfirst=bool(start), tzinfos=_zone
         )
         days = _days(moment)
     except (ValueError, ArithmeticError):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from xml.etree.ElementTree import Element, iterparse
 
@@ -42,12 +43,13 @@ def _attributes(parent: Element, prefix: str, kinds: dict[str, set[str]]) -> Eve
 
 def _as_declared(cells: pd.Series, tags: set[str]) -> pd.Series:
     kinds = {tag.rpartition("}")[2] for tag in tags}  # without the XML namespace
-    if kinds == {"date"}:
-        return pd.to_datetime(cells, format="ISO8601", utc=True)
-    if kinds == {"int"}:
-        return cells.astype("str").astype("Int64")
-    if kinds and kinds <= {"int", "float"}:
-        return cells.astype("float64")
+    with suppress(ValueError, OverflowError):  # a value that is not as declared
+        if kinds == {"date"}:
+            return pd.to_datetime(cells, format="ISO8601", utc=True)
+        if kinds == {"int"}:
+            return cells.astype("str").astype("Int64")
+        if kinds and kinds <= {"int", "float"}:
+            return cells.astype("float64")
     if kinds <= {"string", "id", "boolean"}:
         return cells.astype("str").astype("category")
-    return cells.astype("str")  # declared in several ways, so the cells must tell
+    return cells.astype("str")  # the cells must tell

@@ -10,7 +10,7 @@ import pandas as pd
 
 from fl_app.data.columns import find_column
 from fl_app.data.reading import tidy
-from fl_app.data.records import Records
+from fl_app.data.records import Records, same_keys
 from fl_app.errors import UserError
 from fl_app.inference.case_history import CaseHistory, EarlierEvents
 from fl_app.inference.contributions import contributions
@@ -120,6 +120,8 @@ class Predictor:
             rows = dict(rows)
         if isinstance(rows, dict) and _is_flat(rows):
             rows = [rows]
+        elif isinstance(rows, list) and all(isinstance(row, dict) for row in rows):
+            rows = list(same_keys(rows))
         if isinstance(rows, list) and 0 < len(rows) <= _FEW_ROWS and self.model.task.takes_records:
             if text and all(isinstance(row, str) for row in rows):
                 rows = [{text: row} for row in rows]

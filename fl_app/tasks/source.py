@@ -219,5 +219,5 @@ def _refuse_unordered(where: str) -> None:
     for name, cell in current_evidence().unordered.items():
         raise UserError(
             f'Column "{name}" of {where} must hold only numbers or only dates to order rows by, '
-            f'but has values such as "{cell[:40]}".'
+            f'but has values such as "{cell[:40]}". Save times as 2024-01-31 14:05.'
         )

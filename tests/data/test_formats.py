@@ -102,6 +102,31 @@ def test_published_logs(real_data, name, count, cases):
     assert cases in (None, logs[0]["case:concept:name"].nunique())
 
 
+def test_an_error_in_a_sheet_is_no_blank(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["amount", "n"], [1.5, 1], ["#DIV/0!", 2], [None, 3]]:
+        book.active.append(row)
+    assert book.active["A3"].data_type == "e"
+    book.save(tmp_path / "a.xlsx")
+    assert list(read(tmp_path / "a.xlsx")["amount"].fillna("")) == [1.5, "#DIV/0!", ""]
+
+
+@pytest.mark.parametrize("odd", ["3.0", "UNKNOWN", "9" * 20])
+def test_an_xes_value_that_is_not_as_declared_is_kept_as_text(tmp_path, odd):
+    log = read(tmp_path / "log.xes", XES.replace('"items" value="3"', f'"items" value="{odd}"'))
+    assert log["items"][1] == odd
+
+
+def test_titles_with_commas_do_not_hide_the_semicolons(tmp_path):
+    content = "Name: Smith, Jo\nMay, 2024\n\namount;city;n;y\n" + "4,7;Rome;5;0\n" * 40
+    for header_row in (None, 4):
+        assert read(tmp_path / "a.csv", content, header_row=header_row).shape == (40, 4)
+
+
+def test_a_line_of_dashes_is_no_second_header(tmp_path):
+    assert len(read(tmp_path / "a.csv", "amount,n,y\n------,-,--\n" + "4.7,5,0\n" * 9)) == 9
+
+
 def test_a_merged_cell_holds_for_all_its_rows(tmp_path):
     book = openpyxl.Workbook()
     rows = [["Report"], ["branch", "n", "m"], ["north", 1, 1], [None, 2, 1], [None, 3, 1]]

@@ -97,6 +97,16 @@ def test_r_leaves_its_row_numbers_out_of_the_header(read, mark, told):
     assert read(content, delimiter=told)[:2] == [["Unnamed: 0", "a", "y"], ["1", "2.5", "x z"]]
 
 
+@pytest.mark.parametrize("below", ["950,10,Rome\n", "1,950.10,Rome\n", "950,10,Rome\n951,5,Pisa\n"])
+def test_a_cell_too_many_is_not_taken_for_a_row_number(read, below):
+    with pytest.raises(UserError, match="row 2 has 3 cells instead of 2"):
+        read("amount,city\n" + below)
+
+
+def test_a_json_key_may_be_spelled_in_several_ways(read):
+    assert read('{"a": 1}\n{"A ": 2}\n{"a": 3}', "a.jsonl") == [["a"], ["1"], ["2"], ["3"]]
+
+
 def test_a_tsv_of_one_column_keeps_its_commas(read):
     assert read("t\na, b\nc, d\n", "a.tsv") == [["t"], ["a, b"], ["c, d"]]
 

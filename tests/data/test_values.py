@@ -46,6 +46,7 @@ def read(*arguments, **options):
     [
         (["NA", " a ", "", "  ", None, "1.0"], ["NA", " a ", None, None, None, "1.0"]),
         ([1.0, 2.5, np.nan], ["1", "2.5", None]),
+        ([Decimal("0E-10"), Decimal("700.00"), Decimal("9" * 38)], ["0", "700", "9" * 38]),
         ([True, False], ["true", "false"]),
         ([True, 1.0, "1.0", None, b"a"], ["true", "1", "1.0", None, "a"]),
         (pd.array([2**62 + 1, None], "Int64"), [str(2**62 + 1), None]),
@@ -175,6 +176,7 @@ def test_ambiguity_names_the_value_the_column_and_the_setting(column, message):
             ]
         ),
         ("01.02.2024", "2024-02-01"),
+        ("02JAN03", "2003-01-02"),
         ("31.01.70", "1970-01-31"),
         ("2024-01-31T14:05:09.250Z", "2024-01-31 14:05:09.25"),
         ("2024-01-31T14:05:09+02:00", "2024-01-31 12:05:09"),
@@ -191,7 +193,12 @@ def test_ambiguity_names_the_value_the_column_and_the_setting(column, message):
             for moment in [
                 *("20240131T140500Z", "Jan 31 2024  2:05PM", "Wed Jan 31 15:05:00 +0100 2024"),
                 *("1/31/2024 2:05 PM", "31.01.2024, 14:05"),
-                *("31JAN2024:14:05:00", "31/Jan/2024:15:05:00 +0100", "2024-01-31 14:05:00,000"),
+                *(
+                    "31JAN2024:14:05:00",
+                    "31Jan24:14:05:00",
+                    "31/Jan/2024:15:05:00 +0100",
+                    "2024-01-31 14:05:00,000",
+                ),
             ]
         ),
         ("Sept. 1st, 2024", "2024-09-01"),
@@ -200,6 +207,14 @@ def test_ambiguity_names_the_value_the_column_and_the_setting(column, message):
 )
 def test_dates(cell, expected):
     assert read([cell, None]) == [pd.Timestamp(expected), None]
+
+
+@pytest.mark.parametrize("form", ["%y-%m-%d %H:%M", "%y/%m/%d"])
+def test_a_short_year_that_comes_first_is_not_taken_for_the_day(form):
+    days = pd.date_range("2024-03-01", periods=10)
+    with pytest.raises(UserError, match="begin with its year"):
+        read(list(days.strftime(form)))
+    assert read(list(days.strftime(form)), dayfirst=True)[0] == pd.Timestamp("2001-03-24")
 
 
 def test_day_and_month_are_settled_for_the_whole_column():

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -208,12 +209,39 @@ def test_activities_that_pandas_made_numbers_of_still_match(tmp_path):
     pd.testing.assert_frame_equal(model.predict(as_numbers), model.predict(log))
 
 
-@pytest.mark.parametrize(("known", "typed"), [("L'Aquila", "L’Aquila"), ("L’Aquila", "L'Aquila")])
-def test_a_category_matches_with_either_apostrophe(tmp_path, known, typed):
-    frame = pd.DataFrame({"city": [known, "Roma", "Pisa", "Bari"] * 100, "y": [1, 0, 0, 0] * 100})
-    run = fl_app.train("data.label=y", "rounds=10", f"output={tmp_path}/run", data=frame)
-    scores = fl_app.load(run).predict([{"city": city} for city in (known, typed, "Como")])["p_1"]
-    assert scores[0] == scores[1] > scores[2]
+@pytest.mark.parametrize(
+    ("known", "other", "given"),
+    [
+        ("L'Aquila", "Roma", "L’Aquila"),
+        ("L’Aquila", "Roma", "L'Aquila"),
+        ("t", "f", True),
+        ("N", "Y", False),
+        ("+234", "+44", 234),
+        ("3.1", "4.7", np.float32(3.1)),
+        (np.float32(0.1), np.float32(4.7), "0.1"),
+        (Decimal("7995.0000000000"), Decimal("0E-10"), 7995),
+    ],
+)
+def test_a_category_matches_what_programs_make_of_it(tmp_path, known, other, given):
+    noise = np.random.default_rng(0).normal(size=400)
+    frame = pd.DataFrame({"code": [known, other] * 200, "z": noise, "y": [1, 0] * 200})
+    settings = "data.label=y", "data.categories=code", "model=linear", f"output={tmp_path}/run"
+    model = fl_app.load(fl_app.train(*settings, data=frame))
+
+    def score(rows):
+        return model.predict(rows)["p_1"][0]
+
+    own = score(frame[:1].assign(z=0))
+    assert own > score({"code": "x", "z": 0}) + 0.05
+    for rows in {"code": given, "z": 0}, pd.DataFrame({"code": [given], "z": 0}):
+        assert score(rows) == pytest.approx(own)
+
+
+@pytest.mark.parametrize("times", [1, 200])
+def test_another_rows_spelling_of_a_key_changes_no_score(model, times):
+    capitals = {key.title(): cell for key, cell in ROW.items()}
+    scored = model.predict([capitals, ROW] * times)
+    np.testing.assert_allclose(scored["p_1"], model.predict(ROW)["p_1"][0], atol=1e-6)
 
 
 def test_the_example_of_an_unknown_zone_is_a_cell_with_that_zone(cli):
