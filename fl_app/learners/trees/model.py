@@ -55,15 +55,15 @@ class BoostedTrees(nn.Module):
 
         With two classes they add up to the log-odds of the class that is asked for.
         """
-        from fl_app.learners.trees.shap import Explainer  # LightGBM takes a second to import
+        from fl_app.learners.trees.shap import Explainer  # Numba takes a second to start
 
         if self._explainer is None:
-            self._explainer = Explainer(self.forest, self.features)
-        found = self._explainer.contributions(np.asarray(bins))
-        if self.outputs == 1:
-            found = np.concatenate([-found, found], axis=1)
-        chosen = found[np.arange(len(found)), classes]
-        return chosen[:, :-1], chosen[:, -1]
+            self._explainer = Explainer(self.forest)
+        if self.outputs > 1:
+            return self._explainer.contributions(np.asarray(bins), classes)
+        values, bases = self._explainer.contributions(np.asarray(bins), np.zeros_like(classes))
+        signs = np.where(classes == 0, -1, 1)
+        return signs[:, None] * values, signs * bases
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
         # The buffers must first take the sizes of the stored forest.

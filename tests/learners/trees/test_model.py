@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from fl_app.errors import UserError
-from fl_app.learners.trees.forest import ROOT
+from fl_app.learners.trees.forest import ROOT, Forest
 from fl_app.learners.trees.model import BoostedTrees
 
 
@@ -30,6 +30,22 @@ def expectation(forest, row, known, node=ROOT):
     return total
 
 
+def shapley_values(forest, row):
+    """(features, outputs), by the definition."""
+    count = len(row)
+    return np.array(
+        [
+            sum(
+                (expectation(forest, row, {*known, feature}) - expectation(forest, row, known))
+                / (count * math.comb(count - 1, size))
+                for size in range(count)
+                for known in combinations(set(range(count)) - {feature}, size)
+            )
+            for feature in range(count)
+        ]
+    )
+
+
 def bins_of(model, table):
     rows = model.task.rows(pd.read_csv(table, nrows=50), model.spec.roles, "the table")
     return model.encoder.encode(rows, model.spec.agreed)
@@ -44,15 +60,29 @@ def test_contributions_are_shapley_values(federate, request, table, labels):
     np.testing.assert_allclose(values.sum(axis=1) + bases, logits[:, -1], atol=1e-5)
 
     assert model.encoder.sources(model.spec.agreed) == ["age", "amount", "shop"]
-    for feature in range(3):
-        others = {0, 1, 2} - {feature}
-        shapley = sum(
-            (expectation(forest, bins[0], {*known, feature}) - expectation(forest, bins[0], known))
-            / (3 * math.comb(2, size))
-            for size in range(3)
-            for known in combinations(others, size)
-        )
-        np.testing.assert_allclose(values[0, feature], shapley[-1], atol=1e-5)
+    np.testing.assert_allclose(values[0], shapley_values(forest, bins[0])[:, -1], atol=1e-5)
+
+
+def test_long_paths_and_each_rows_own_class_are_explained_exactly():
+    random = np.random.default_rng(0)
+    splits, features = 12, 6
+    # Each split continues one side of the last, and some features come back.
+    forest = Forest.empty(np.zeros(3)).with_splits(
+        parent=np.append(ROOT, 2 * np.arange(splits - 1) + random.integers(2, size=splits - 1)),
+        feature=random.permutation(splits) % features,
+        goes_right=random.random((splits, 256)) < 0.5,
+        value=random.normal(size=(splits, 2, 3)),
+        right_share=np.append(random.random(splits - 2), [0, 1]),
+    )
+    module = BoostedTrees(features, classes=3)
+    module.plant(forest)
+    bins, classes = random.integers(256, size=(600, features)), np.arange(600) % 3
+    values, bases = module.contributions(bins, classes)
+    logits = module.logits(bins)[np.arange(600), classes]
+    np.testing.assert_allclose(values.sum(axis=1) + bases, logits, atol=1e-5)
+    for row in 0, 301, 599:
+        expected = shapley_values(forest, bins[row])[:, classes[row]]
+        np.testing.assert_allclose(values[row], expected, atol=1e-6)
 
 
 def test_a_model_without_trees_is_all_base():
