@@ -44,7 +44,7 @@ class Cohort:
 
     def stopping_after(self, steps: np.ndarray, batch_size: int) -> Self:
         """The same clients, which take at most (C,) steps."""
-        epochs = steps / _divide_up(self.sizes, batch_size)
+        epochs = steps / _divide_up(self.sizes, batch_size).clip(min=1)  # under DP, some lack rows
         return replace(self, epochs=np.minimum(self.epochs, epochs))
 
     def widths(self, batch_size: int) -> np.ndarray:
