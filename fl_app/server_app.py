@@ -108,7 +108,13 @@ def _logging_mistakes() -> Iterator[None]:
         yield
     except UserError as error:
         log_event(str(error), logging.ERROR, fatal=str(error))
+        # Only an exception makes the run count as failed, and Flower logs each with its traceback.
+        logging.getLogger("flwr").addFilter(_is_no_mistake)
         raise
+
+
+def _is_no_mistake(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and isinstance(record.exc_info[1], UserError))
 
 
 def _compose(config: UserConfig, is_deployment: bool) -> Settings:

@@ -58,4 +58,5 @@ def test_the_secure_sum_works_together_with_dp():
 def test_a_relative_path_is_refused():
     output, result = flwr_run("-c", 'overrides="data.path=data/messages.tsv"')
     assert "Error: data.path=data/messages.tsv is a relative path" in output
+    assert "Traceback" not in output and "Exit Code: 700" in output  # Flower's for a failed run
     assert result is None
