@@ -67,7 +67,10 @@ def agree_schema(
         raise UserError(f"The labels have {found}; training needs 2 to {MAX_CLASSES:,}.")
     if not encoder.features(schema):
         remedy = _remedy(settings) if settings.dp.on else "more rows or a lower task.min_count"
-        raise NoFeatures(f"No column has values common enough to learn from; this takes {remedy}.")
+        raise NoFeatures(
+            f"No column has values common enough to learn from; this takes {remedy}. "
+            "Free text needs task=spam and data.text."
+        )
     return schema, counter.spent
 
 

@@ -1,5 +1,6 @@
 """What would mislead: odd classes, too few different rows, ids and columns that tell the label."""
 
+import shlex
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,6 +10,7 @@ from fl_app.config.data import Data
 from fl_app.data.columns import column_key
 from fl_app.data.labels import MAX_CLASSES, MAYBE_BLANK, class_indices, label_key
 from fl_app.data.values import parse_date, text_of, texts
+from fl_app.errors import UserError
 from fl_app.randomness import generator
 from fl_app.tasks.encoders.cells import CELL, Kind
 from fl_app.tasks.task import Rows
@@ -27,8 +29,7 @@ def data_warnings(rows: Rows, classes: tuple[str, ...], data: Data) -> Iterator[
         yield from _rare_beside_two(rows, classes)
     if len(rows) < _ENOUGH:
         return
-    sample = generator(0, "suspects").choice(len(rows), min(len(rows), _SAMPLE), replace=False)
-    rows = rows.take(sample)
+    rows = _sample(rows)
     units = len(np.unique(rows.keys))
     if units < _ENOUGH // 2 and not data.time:
         kind = "groups" if data.group else "different rows" if rows.cases is None else "cases"
@@ -40,6 +41,26 @@ def data_warnings(rows: Rows, classes: tuple[str, ...], data: Data) -> Iterator[
     # A log may have thousands of activities, too many for a look-up table.
     labels = class_indices(rows.labels, classes) % MAX_CLASSES
     yield from _odd_columns(rows, labels, f"leave it out {remedy}")
+
+
+def refuse_only_text(rows: Rows) -> None:
+    """Stop a table's run if its columns are free text, and perhaps others that never vary."""
+    if len(rows) < _ENOUGH:
+        return
+    rows = _sample(rows)
+    filled = {}
+    for name in rows.columns:
+        cells = rows[column_key(name)]
+        if cells.dtype != CELL:
+            return
+        if (cells != cells[0]).any():
+            filled[name] = cells[cells["kind"] != Kind.BLANK]
+    if filled and all(map(_is_free_text, filled.values())):
+        name = max(filled, key=lambda name: len(filled[name]))
+        raise UserError(
+            f'The table has nothing to learn from but ids or free text, as in "{name}"; to learn '
+            f"from its words, add {_as_text(name)}"
+        )
 
 
 def misread(frame: pd.DataFrame, rows: Rows, data: Data) -> Iterator[str]:
@@ -66,6 +87,21 @@ def misread(frame: pd.DataFrame, rows: Rows, data: Data) -> Iterator[str]:
             )
         else:
             yield from _unknown_spelling(frame[name].iloc[words[:: len(words) // _GLANCE + 1]])
+
+
+def _sample(rows: Rows) -> Rows:
+    random = generator(0, "suspects")
+    return rows.take(random.choice(len(rows), min(len(rows), _SAMPLE), replace=False))
+
+
+def _is_free_text(cells: np.ndarray) -> bool:
+    """Whether they are words that seldom repeat."""
+    distinct = len(np.unique(cells["value"]))
+    return bool((cells["kind"] == Kind.TEXT).mean() > 0.9 and distinct > len(cells) / 2)
+
+
+def _as_text(name: str) -> str:
+    return shlex.join(["task=spam", f"data.text={name}"])
 
 
 def _unknown_spelling(cells: pd.Series) -> Iterator[str]:
@@ -114,10 +150,10 @@ def _odd_columns(rows: Rows, labels: np.ndarray, remedy: str) -> Iterator[str]:
             continue
         distinct, value, counts = np.unique(cells["value"], return_inverse=True, return_counts=True)
         whole = not (cells["kind"] == Kind.DATE).any() and not (distinct % 1).any()
-        if (cells["kind"] == Kind.TEXT).mean() > 0.9 and len(distinct) > 0.7 * len(rows):
+        if _is_free_text(cells):
             yield (
                 f'Column "{name}" looks like an id or free text, and its values are too rare to '
-                f"learn from; {remedy}, or read it with task=spam."
+                f"learn from; {remedy}, or read it with {_as_text(name)}"
             )
         elif whole and len(distinct) > 0.99 * len(rows):
             yield f'Column "{name}" looks like an id; if it is one, {remedy}.'

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.api.types import union_categoricals
 
 from fl_app.config.data import Data
@@ -21,7 +22,8 @@ from fl_app.data.labels import (
 )
 from fl_app.errors import UserError
 from fl_app.log import log
-from fl_app.tasks.checks import data_warnings
+from fl_app.tasks.checks import data_warnings, refuse_only_text
+from fl_app.tasks.fraud import Fraud
 from fl_app.tasks.parties import check_columns, check_shared_classes
 from fl_app.tasks.payments.clients import mark_frauds
 from fl_app.tasks.payments.history import Payments
@@ -52,6 +54,8 @@ class Dataset:
 def read_dataset(task: Task, settings: Settings) -> Dataset:
     """Read every file of a run, and join their rows."""
     files = _read_files(task, settings)
+    # Arrow would keep the memory of the tables until it next allocates, which may be never.
+    pa.default_memory_pool().release_unused()
     deployed = settings.runtime == "deployment"
     finds_classes = not (task.has_cases or settings.data.classes)
     compares_parties = finds_classes and not (deployed and settings.dp.on)
@@ -76,6 +80,9 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
     if first.roles.label or not task.has_cases:  # a log's rare activities share a class
         check_classes(rows.labels, first.roles.label or "")
     classes = merge_classes(rows.labels.categories)
+    # Under DP a site's refusal would tell of its rows.
+    if type(task) is Fraud and not (deployed and settings.dp.on):
+        refuse_only_text(rows)
     for warning in data_warnings(rows, classes, first.roles):
         log.warning("%s", warning)
 

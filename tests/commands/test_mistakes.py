@@ -76,6 +76,17 @@ def test_ids_leaks_and_dropped_rows_are_pointed_out(cli, command):
     assert '"x"' not in printed
 
 
+def test_a_table_of_nothing_but_text_is_sent_to_the_text_task(cli, samples):
+    messages = pd.read_csv(samples / "messages.tsv", sep="\t").rename(columns={"text": "the text"})
+    messages = messages.assign(id=range(len(messages)), source="sms", overflow=None)
+    messages.loc[3, "overflow"] = "the rest of a message"
+    messages.to_csv("a.csv", index=False)
+    given = "train", "data.path=a.csv", "data.label=label", "rounds=1"
+    remedy = "task=spam 'data.text=the text'"
+    assert remedy in cli(*given, "data.client=site", fails=True).partition("Error: ")[2]
+    assert remedy in cli(*given).partition("Warning: Column")[2]  # the site is now a feature
+
+
 def test_inspect_shows_columns_classes_and_clients(cli, samples):
     printed = cli("inspect", f"data.path={samples / 'banks'}", "data.label=fraud", "data.drop=hour")
     lines = [" ".join(line.split()) for line in printed.splitlines()]
