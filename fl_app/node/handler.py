@@ -29,6 +29,8 @@ from fl_app.protocol.messages import (
 )
 from fl_app.protocol.shard import Shard
 from fl_app.protocol.store import CLIENTS_FOLDER
+from fl_app.tasks.checks import refuse_only_text
+from fl_app.tasks.fraud import Fraud
 from fl_app.tasks.population import load_population, remember
 
 IN_PROCESS = "in-process"  # a node config key that only our own grid sets
@@ -183,6 +185,8 @@ def _simulated_shard(plan: Plan, context: Context, ask: Ask) -> Shard:
     shards: dict[int, Shard] = remember("shards", (plan, nodes), dict)
     if ask == Ask.HELLO or index not in shards:
         population = load_population(plan.settings)
+        if ask == Ask.HELLO and type(population.task) is Fraud:
+            refuse_only_text(population.rows)
         clients = population.hosted(index, nodes)
         folder = Path(plan.folder) if plan.folder else None
         shards[index] = Shard(f"node {index + 1}", plan, population, clients, folder)

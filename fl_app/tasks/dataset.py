@@ -22,8 +22,7 @@ from fl_app.data.labels import (
 )
 from fl_app.errors import UserError
 from fl_app.log import log
-from fl_app.tasks.checks import data_warnings, refuse_only_text
-from fl_app.tasks.fraud import Fraud
+from fl_app.tasks.checks import data_warnings
 from fl_app.tasks.parties import check_columns, check_shared_classes
 from fl_app.tasks.payments.clients import mark_frauds
 from fl_app.tasks.payments.history import Payments
@@ -80,9 +79,6 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
     if first.roles.label or not task.has_cases:  # a log's rare activities share a class
         check_classes(rows.labels, first.roles.label or "")
     classes = merge_classes(rows.labels.categories)
-    # Under DP a site's refusal would tell of its rows.
-    if type(task) is Fraud and not (deployed and settings.dp.on):
-        refuse_only_text(rows)
     for warning in data_warnings(rows, classes, first.roles):
         log.warning("%s", warning)
 
