@@ -9,6 +9,7 @@ has labels, the metrics for them are shown. docs/predicting.md has the details.
   explain=N          each row's N strongest reasons
   history=FILE       earlier payments or events, for a model that uses them
   trust=CLASS,...    your own classes, which the model may import
+  data.rename=A:B    the input's column A is the one that training called B
   data.header=...    and the like (docs/files.md), to read the input otherwise than in training
   latest=true        a journey: one row for each case
   top=N, steps=N     a journey: the N likeliest next steps; the likely path of up to N steps
@@ -17,12 +18,16 @@ has labels, the metrics for them are shown. docs/predicting.md has the details.
 """
 
 import re
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fl_app.commands import model_arguments, terminal
 from fl_app.commands.arguments import options, path_of
 from fl_app.config.lists import names
+from fl_app.data.columns import NoColumn
 from fl_app.errors import UserError
 from fl_app.log import log
 
@@ -55,7 +60,7 @@ def main(arguments: list[str]) -> None:
     questions = {name: given[name] for name in _QUESTIONS if name in given}
     scorer = predictor.scorer(**model.reading, **questions)
     totals = Totals(predictor.model)
-    with terminal.progress(), drafted(target) as file:
+    with terminal.progress(), _suggesting_a_rename(), drafted(target) as file:
         inherited = scorer.reading.model_dump(exclude_defaults=True, exclude=set(model.reading))
         for key, value in inherited.items():
             log.info("Reading with data.%s=%s, as in training.", key, str(value).lower())
@@ -71,6 +76,20 @@ def main(arguments: list[str]) -> None:
             )
     terminal.show_table(_summary(written, totals).items())
     terminal.say(f"Predictions: {target}")
+
+
+@contextmanager
+def _suggesting_a_rename() -> Iterator[None]:
+    """The model fixes which columns it reads, so the setting that named one is no remedy here."""
+    try:
+        yield
+    except NoColumn as error:
+        if error.setting == "keep":
+            raise
+        remedy = shlex.quote(f"data.rename=ITS_NAME={error.wanted}")
+        raise UserError(
+            f"{error.finding}. The model needs it; if it has another name there, add {remedy}"
+        ) from None
 
 
 def _summary(written: "Written", totals: "Totals") -> dict[str, str]:

@@ -14,6 +14,20 @@ if TYPE_CHECKING:  # pandas is slow to import
     from fl_app.config.data import Data
 
 
+class NoColumn(UserError):
+    """A table lacks a column that a setting names."""
+
+    def __init__(self, setting: str, wanted: str, finding: str) -> None:
+        super().__init__(f"{setting}: {finding}", f'{setting}: its file has no column "{wanted}"')
+        self.setting = setting
+        self.wanted = wanted
+        self.finding = finding
+
+    def __reduce__(self) -> tuple[type, tuple[str, str, str]]:
+        """So that it can come back from a worker process."""
+        return type(self), (self.setting, self.wanted, self.finding)
+
+
 def column_key(name: str) -> str:
     """What two spellings of one column have in common."""
     return _short_key(name) if len(name) <= 100 else _short_key.__wrapped__(name)
@@ -49,7 +63,5 @@ def find_column(columns: Iterable[str], wanted: str, setting: str, where: str) -
         hint = " (a file without column names needs data.header=false)"
     elif len(names) == 1 and key in column_key(names[0]):
         hint = " (it was read as one column; name the separator with data.delimiter)"
-    raise UserError(
-        f'{setting}: {where} has no column "{wanted}"; nearest are {nearest}{hint}',
-        public=f'{setting}: its file has no column "{wanted}"',
-    )
+    finding = f'{where} has no column "{wanted}"; nearest are {nearest}{hint}'
+    raise NoColumn(setting, wanted, finding)

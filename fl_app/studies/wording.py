@@ -34,7 +34,7 @@ def spread(estimate: dict[str, Any]) -> str:
 
 def difference(estimate: dict[str, Any]) -> str:
     """A signed mean and its interval."""
-    mean = number(estimate["mean"], "+.3f")
+    mean = number(estimate["mean"], "+z.3f")
     if estimate["low"] is None:
         return mean
     return f"{mean} ({estimate['low']:+.3f} to {estimate['high']:+.3f})"

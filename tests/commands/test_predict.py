@@ -142,6 +142,17 @@ def test_a_plain_list_of_texts_does_not_lose_its_first(cli, predict, runs):
     assert 'no column "text"' in cli("predict", *paths, "data.header=false", fails=True)
 
 
+def test_a_column_under_another_name_gets_a_remedy_that_works(cli, predict, runs):
+    run = runs["messages.tsv"].folder
+    Path("new.csv").write_text("id,body\n1,win a prize now\n2,see you\n")
+    paths = f"run={run}", "input=new.csv", "output=out.csv"
+    refusal = cli("predict", *paths, fails=True)
+    assert "data.text" not in refusal
+    remedy = refusal.split()[-1].replace("ITS_NAME", "body")
+    assert len(predict(run, "new.csv", remedy)[0]) == 2
+    assert "data.rename" not in cli("predict", *paths, remedy, "keep=di", fails=True)
+
+
 def test_one_dict_is_a_row_and_other_inputs_are_refused(runs):
     model = fl_app.load(runs["messages.tsv"])
     pd.testing.assert_frame_equal(model.predict({"text": "hi"}), model.predict(["hi"]))
