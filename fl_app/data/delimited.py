@@ -1,6 +1,7 @@
 """Delimited text: chardet finds its encoding, CleverCSV its separator, and `csv` its cells."""
 
 import csv
+import math
 import re
 from collections.abc import Iterable, Iterator
 from io import StringIO
@@ -107,8 +108,9 @@ def read_blocks(path: Path, encoding: str | None, warn: bool = False) -> Iterato
 def _text_and_dialect(path: Path, reading: Reading) -> tuple[Iterator[str], dict[str, Any]]:
     """The blocks of text with standard quotes, and the arguments of `csv.reader` for them."""
     encoding = reading.encoding or detect_encoding(path)
-    lines = _lines(read_blocks(path, encoding))
-    lines = islice(lines, (reading.header_row or 1) - 1, None)
+    # What stands within quotes says nothing about the separator.
+    start = re.sub(r'"[^"]*(?:"|\Z)', '""', next(read_blocks(path, encoding), ""))
+    lines = islice(_lines([start]), (reading.header_row or 1) - 1, None)
     sample = list(islice(filter(str.strip, lines), grids.TOP)) or [""]
     delimiter = _delimiter(sample, reading, path.suffix.lower())
     blocks = read_blocks(path, encoding, warn=True)
@@ -172,8 +174,9 @@ def _delimiter(sample: list[str], reading: Reading, extension: str) -> str:
     likely = [mark for mark in marks if mark in sample[0] or mark in (*common[:1], commonest)]
     text = "".join(sample).replace("\0", "")  # CleverCSV refuses a NUL
     scores = {mark: pattern_score(text, SimpleDialect(mark, '"', "")) for mark in likely}
-    # Of marks that split all lines alike, as in 1,5;2,5, the first wins and not the commonest.
-    return max(scores, key=lambda mark: min(scores[mark], len(sample) / 2), default=NO_DELIMITER)
+    # Without a header, commas too split all lines of 1,5;2,5 alike. Then the first such mark wins.
+    enough = math.inf if reading.header else len(sample) / 2
+    return max(scores, key=lambda mark: min(scores[mark], enough), default=NO_DELIMITER)
 
 
 def _quotes_pair_up(blocks: Iterable[str], delimiter: str) -> bool:

@@ -270,6 +270,16 @@ def test_commas_in_cells_are_not_taken_for_the_separator(tmp_path, mark, title, 
     assert read(tmp_path / "a.csv", title + table.to_csv(sep=mark, index=False)).equals(table)
 
 
+@pytest.mark.parametrize(("mark", "line"), [(",", "\t<td>"), (",", "top: 0;"), (";", "Hi, Bo")])
+def test_a_long_first_mail_does_not_choose_the_separator(tmp_path, mark, line):
+    table = pd.DataFrame({"label": "ham", "text": ["\n".join([line] * 250), "ok", "fine"]})
+    assert read(tmp_path / "a.csv", table.to_csv(sep=mark, index=False)).equals(table)
+
+
+def test_a_mark_in_a_name_and_its_cells_is_no_separator(tmp_path):
+    assert list(read(tmp_path / "a.csv", "id,a|b,y\n" + "1,c|d,0\n" * 9)) == ["id", "a|b", "y"]
+
+
 def test_spaces_separate_the_cells_of_a_data_file(tmp_path):
     table = read(tmp_path / "t.data", "amount channel\n2.5  shop\n3 web\n4 web\n")
     assert list(table["channel"]) == ["shop", "web", "web"]
