@@ -1,4 +1,4 @@
-"""Which categories have come or gone since the run that `init=` names."""
+"""Which categories and units have changed since the run that `init=` names."""
 
 from dataclasses import dataclass
 
@@ -12,16 +12,17 @@ from fl_app.data.splits import Split
 from fl_app.data.typed import read_column
 from fl_app.data.values import texts
 from fl_app.log import log
-from fl_app.protocol.messages import Plan
+from fl_app.protocol.messages import Plan, Refusal
 from fl_app.protocol.query import Arrays, Query, Shapes, Sum
 from fl_app.protocol.shard import Shard
 from fl_app.tasks.encoders.cells import Kind
 from fl_app.tasks.encoders.column import Column, columns_of
-from fl_app.tasks.task import Schema
+from fl_app.tasks.encoders.comparison import ENOUGH
 
 # A category that the schema lacks and that is this common cannot have been merely rare before.
 _COMMON_SHARE, _COMMON_ROWS = 0.01, 5
 _SAMPLE = 20_000
+_FAR = 30  # times
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,28 +35,33 @@ class CountCategories(Query):
     diagnostic = True
 
     def shapes(self, plan: Plan) -> Shapes:
-        return {key: (len(column.levels) + 1,) for key, column in _categorical(plan.schema).items()}
+        return {key: (len(column.levels) + 1,) for key, column in columns_of(plan.schema).items()}
 
     def compute(self, shard: Shard) -> Arrays:
         population = shard.population
+        roles = population.dataset.roles
+        checked = {column_key(name): name for name in (*roles.columns, *roles.attributes)}
+        accepted = set(map(column_key, roles.accept))
         answer, new = {}, {}
-        for key, column in _categorical(shard.plan.schema).items():
+        for key, column in columns_of(shard.plan.schema).items():
+            if key in checked and key not in accepted:
+                _refuse_other_unit(population.rows[key], column, checked[key])
             new[key] = _new_codes(population.rows[key], column)
             cells = population.rows.take(shard.rows(Split.TRAIN))[key]
             level = column.level(cells)
             known = np.bincount(level[level >= 0], minlength=len(column.levels))
             answer[key] = np.append(known, np.isin(cells["value"], new[key]).sum())
         if shard.clients.start == 0 and any(map(len, new.values())):
-            _log_names(shard, population.dataset.roles, new)
+            _log_names(shard, roles, new)
         return answer
 
 
 def report_changes(plan: Plan, sum: Sum) -> None:
     """Log what the totals of `CountCategories` show."""
     schema = plan.schema
-    counts = sum(CountCategories()) if _categorical(schema) else {}
+    counts = sum(CountCategories()) if columns_of(schema) else {}
     for name, (key, column) in zip(schema.columns, columns_of(schema).items(), strict=False):
-        if key not in counts or not np.rint(counts[key]).any():
+        if not column.text_levels or not np.rint(counts[key]).any():
             continue
         known, new = np.rint(counts[key][:-1]), round(counts[key][-1])
         is_text = np.array(column.levels) >> (32 - column.shift) == Kind.TEXT
@@ -76,11 +82,26 @@ def report_changes(plan: Plan, sum: Sum) -> None:
             )
 
 
-def _categorical(schema: Schema) -> dict[str, Column]:
-    return {key: column for key, column in columns_of(schema).items() if column.text_levels}
+def _refuse_other_unit(cells: np.ndarray, column: Column, name: str) -> None:
+    """Stop if nearly all numbers lie where few did before, and are far larger or smaller."""
+    numbers = cells[cells["kind"] == Kind.NUMBER]
+    if not (column.number and column.shares) or len(np.unique(numbers["value"])) < ENOUGH:
+        return
+    counts = np.bincount(column.group(column.bins(numbers)))
+    smaller, larger = sorted(
+        np.abs([np.median(numbers["value"]), column.number[0] + column.origin])
+    )
+    has_moved = counts.max() > 0.8 * len(numbers) and column.shares[counts.argmax()] < 0.25
+    if has_moved and larger > _FAR * smaller:
+        raise Refusal(
+            f'the column "{name}" holds far larger or smaller numbers than in the earlier run '
+            f'(another unit?); correct it, or accept the difference with "data.accept={name}"'
+        )
 
 
 def _new_codes(cells: np.ndarray, column: Column) -> np.ndarray:
+    if not column.text_levels:
+        return np.zeros(0)
     unknown = cells[(cells["kind"] == Kind.TEXT) & (column.level(cells) < 0)]
     codes, counts = np.unique(unknown["value"], return_counts=True)
     return codes[counts >= max(_COMMON_ROWS, _COMMON_SHARE * len(cells))]

@@ -16,6 +16,7 @@ from fl_app.data.contracts import merged
 from fl_app.data.labels import (
     categories,
     check_classes,
+    class_indices,
     merge_classes,
     shared_spelling,
     stray_labels,
@@ -64,7 +65,8 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
         files = [file.without(left_out) for file in files]
     check_columns({file.name: file.rows.columns for file in files})
     strays = stray_labels([file.rows.labels for file in files]) if finds_classes else ()
-    if compares_parties:
+    # Declared classes settle nothing if they leave out half of a file's own two.
+    if compares_parties or (not deployed and _leaves_out_labels(files, task, settings.data)):
         parties = _labels_of_parties(files, by_client=True)
         # A party that has a stray label and no other does not show how it names the classes.
         lone = [(label,) for label in strays]
@@ -125,6 +127,14 @@ def _labels_of_parties(files: list[SourceFile], by_client: bool) -> dict[str, tu
     labels = pd.Series(union_categoricals([file.rows.labels for file in files]))
     held = {name: tuple(own.unique()) for name, own in labels.groupby(clients, observed=True)}
     return held if all(len(merge_classes(own)) <= 2 for own in held.values()) else by_file
+
+
+def _leaves_out_labels(files: list[SourceFile], task: Task, data: Data) -> bool:
+    """Whether two classes are declared, and there are others that the user has not accepted."""
+    is_accepted = column_key(files[0].roles.label or "") in map(column_key, data.accept)
+    if task.has_cases or len(data.classes) != 2 or is_accepted:
+        return False
+    return any((class_indices(file.rows.labels, data.classes) < 0).any() for file in files)
 
 
 def _in_one_spelling(files: list[SourceFile], by_client: bool) -> list[SourceFile]:

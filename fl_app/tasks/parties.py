@@ -8,6 +8,7 @@ import pandas as pd
 from fl_app.data.columns import column_key
 from fl_app.data.labels import class_indices, merge_parties, shared_spelling
 from fl_app.errors import UserError
+from fl_app.tasks.payments.reading import HOUR
 
 
 def check_columns(columns: Mapping[str, tuple[str, ...]]) -> None:
@@ -19,6 +20,12 @@ def check_columns(columns: Mapping[str, tuple[str, ...]]) -> None:
     for party, names in columns.items():
         lacking = [name for name in columns[usual] if column_key(name) not in keys[party]]
         extra = [name for name in names if column_key(name) not in keys[usual]]
+        if HOUR in (*lacking, *extra):
+            undated = party if HOUR in lacking else usual
+            raise UserError(
+                f"The data.time of {undated} holds no dates or Unix times, unlike the others'; "
+                "save it as 2024-01-31 14:05."
+            )
         if lacking:
             remedy = f'declare "data.lacks={lacking[0]}"'
             if extra:

@@ -82,9 +82,11 @@ def test_values_that_the_noise_hides_are_no_mismatch(train, banks, tmp_path):
     assert "voucher" in train("data.columns=voucher,web").heard[-1].plan.schema.columns
 
 
-def test_one_cell_moves_a_lead_by_at_most_one():
+@pytest.mark.parametrize("units", [[1, 1], [1, 100]])
+def test_one_cell_moves_a_lead_by_at_most_one(units):
     rng = np.random.default_rng(0)
-    others = np.array([(Kind.NUMBER, value) for value in rng.lognormal(3, 1, 500)], CELL)
+    values = rng.lognormal(3, 1, 500) * np.tile(units, 250)
+    others = np.array([(Kind.NUMBER, value) for value in values], CELL)
     buckets, counts = np.unique(codes(others).view(np.int64) >> FINE_BITS, return_counts=True)
     agreed = {"buckets": buckets, "counts": counts}
     moves = []

@@ -158,6 +158,34 @@ def test_parties_that_differ_alike_do_not_cover_for_each_other(
         fl_app.train("data.label=fraud", *QUICK, f"output={tmp_path / 'run'}", data=data)
 
 
+@pytest.mark.parametrize("parties", [2, 4])
+def test_under_dp_half_of_the_parties_in_cents_are_noticed(tmp_path, parties):
+    data = {seed: payments(seed, 2000) for seed in range(parties)}
+    settings = "data.label=fraud", "dp=record", *QUICK
+    assert fl_app.train(*settings, f"output={tmp_path}/euros", data=data).result
+    for seed in range(parties // 2):
+        data[seed]["amount"] *= 100
+    with pytest.raises(UserError, match="far larger"):
+        fl_app.train(*settings, f"output={tmp_path}/cents", data=data)
+
+
+def test_declared_classes_do_not_hide_a_file_with_another_pair(write, federate):
+    settings = *write(labelled("1", "2")), "data.classes=0,1"
+    with pytest.raises(UserError, match="birch would add a third class"):
+        federate(*settings)
+    assert federate(*settings, "data.accept=fraud").result["classes"] == ["0", "1"]
+
+
+def test_init_stops_at_a_column_in_another_unit(tmp_path):
+    first = fl_app.train("data.label=fraud", *QUICK, f"output={tmp_path}/a", data=payments(0))
+    settings = f"init={first.folder}", "rounds=1"
+    for factor in (100, 0.01):
+        later = payments(1).assign(amount=payments(1)["amount"] * factor)
+        with pytest.raises(UserError, match=r'"amount" holds far larger or smaller'):
+            fl_app.train(*settings, f"output={tmp_path}/{factor}", data=later)
+    assert fl_app.train(*settings, "data.accept=amount", f"output={tmp_path}/b", data=later).result
+
+
 def test_a_column_of_small_and_large_numbers_everywhere_is_no_mismatch(tmp_path):
     def with_fees(seed, large):
         rng = np.random.default_rng(seed)

@@ -45,8 +45,8 @@ def difference(cells: np.ndarray, agreed: dict[str, Any], parties: int) -> str |
     _, other_sizes = _by_magnitude(others)
     if min(own_sizes.sum(), other_sizes.sum()) < ENOUGH:
         return None
-    middle = _median(powers, own_sizes)
-    gap = middle - _median(powers, other_sizes)
+    middle = _quantile(powers, own_sizes, 0.5)
+    gap = middle - _quantile(powers, other_sizes, 0.5)
     if abs(gap) < _FAR or (gap < 0 and _has_both_signs(others)):
         return None
     sides = abs(powers - middle) <= _NEAR, abs(powers - middle + gap) <= _NEAR
@@ -79,13 +79,20 @@ def votes(cells: np.ndarray, agreed: dict[str, Any], rows: float, threshold: flo
 
     sizes = abs(cells["value"][cells["kind"] == Kind.NUMBER])
     sizes = sizes[sizes > _ZERO]
-    gaps = np.log2(sizes) - _median(powers, counts)
+    own_powers = np.log2(sizes)
+    gaps = own_powers - _quantile(powers, counts, 0.5)
     far = _FAR - 1  # the party's own cells have drawn the median towards them
-    sides = {"larger": gaps >= far}
+    sides = [("larger", gaps >= far, 1.0)]
     if not _has_both_signs(everyone):
-        sides["smaller"] = gaps <= -far
-    for side, is_far in sides.items():
-        majority = is_far.sum() - (~is_far).sum()
+        sides.append(("smaller", gaps <= -far, 1.0))
+    # Between two units of about equal weight the median is near neither. A column may have small
+    # and large numbers everywhere, so this takes four votes in five.
+    low, high = _quantile(powers, counts, 0.25), _quantile(powers, counts, 0.75)
+    middle = (low + high) / 2
+    if high - low >= _FAR and abs(counts[powers > middle].sum() / counts.sum() - 0.5) < _FEW:
+        sides.append(("larger", own_powers > middle, 1 / 4))
+    for side, is_far, weight in sides:
+        majority = weight * is_far.sum() - (~is_far).sum()
         _, repeats = np.unique(sizes[is_far], return_counts=True)
         variety = np.minimum(repeats, threshold / _VARIED).sum()
         polls.append(Poll(min(majority, variety), _other_unit(side)))
@@ -149,6 +156,6 @@ def _by_magnitude(histogram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.log2(sizes[order]), histogram[_NUMBER_BUCKETS[order]]
 
 
-def _median(values: np.ndarray, counts: np.ndarray) -> float:
+def _quantile(values: np.ndarray, counts: np.ndarray, share: float) -> float:
     values, counts = values[counts > 0], counts[counts > 0]
-    return float(np.interp(counts.sum() / 2, np.cumsum(counts) - counts / 2, values))
+    return float(np.interp(share * counts.sum(), np.cumsum(counts) - counts / 2, values))
