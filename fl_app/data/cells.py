@@ -10,7 +10,7 @@ from fl_app.config.contract import Contract
 from fl_app.data import values
 from fl_app.data.codes import hash_words, other_spellings, word_of
 from fl_app.data.conventions import Sign
-from fl_app.data.labels import TRUTH
+from fl_app.data.labels import TRUTH, YES_OR_NO
 
 
 class Kind(IntEnum):
@@ -120,7 +120,8 @@ def _as_in_training(word: str, code: int, contract: Contract) -> SignedCell:
         if values.BLANK_MARKER.fullmatch(word):
             return _BLANK
         matches = other_spellings(word, known)
-        if len(matches) == 1 and known.bits >= _FEWEST_HASH_BITS:
+        is_pair = word in YES_OR_NO and other_spellings("no" if YES_OR_NO[word] else "yes", known)
+        if len(matches) == 1 and (known.bits >= _FEWEST_HASH_BITS or is_pair):
             (code,) = matches
     return Kind.TEXT, code, Sign.NONE
 

@@ -1,7 +1,7 @@
 """A case's earlier events as the context of those that are scored."""
 
 import threading
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -56,6 +56,8 @@ class CaseHistory:
             for case, cells in zip(_case_ids(frame, self.scorer.roles, where), events, strict=True):
                 if case is not None:
                     self._add(case, dict(zip(columns, cells, strict=True)), where)
+
+    load = remember  # an event that cannot be used gives its case's later ones a note
 
     def _add(self, case: str, event: Event, where: str) -> None:
         earlier = self._cases.pop(case, [])
@@ -122,8 +124,11 @@ def read_after(
         return scorer.read_mapped(frame, where, totals, None)
     both = _joined(earlier, frame, scorer.roles, where)
     rows = scorer.task_rows(both, scorer.roles_in(both, labels=False), where, totals)
-    rows = rows.take(np.flatnonzero(rows.positions >= len(earlier)))
-    return scorer.checked(frame, replace(rows, positions=rows.positions - len(earlier)))
+    start = len(earlier)
+    gaps = {at - start: note for at, note in scorer.gap_notes(both, rows).items() if at >= start}
+    rows = rows.take(np.flatnonzero(rows.positions >= start))
+    batch = scorer.checked(frame, replace(rows, positions=rows.positions - start))
+    return replace(batch, gaps=gaps)
 
 
 def event_columns(frame: Table, roles: Data, where: str) -> dict[str, Any]:
@@ -143,17 +148,35 @@ def _joined(earlier: Table, frame: Table, roles: Data, where: str) -> Table:
         later.pop(roles.client, None)
     columns = dict.fromkeys(later, [None] * len(earlier))
     columns |= {name: earlier[name] for name in later if name in earlier}
+    columns[roles.case or ""] = _ids_as_in(frame, earlier, roles, where)
     if isinstance(frame, Records) and isinstance(earlier, Records):
         cells = {name: [*columns[name], *later[name]] for name in later}
         return Records(cells, len(earlier) + len(frame))
     return pd.concat([pd.DataFrame(columns), pd.DataFrame(later)], ignore_index=True)
 
 
+def _ids_as_in(frame: Table, earlier: Table, roles: Data, where: str) -> list[Any]:
+    """The earlier events' cases, with `0001` as the frame's `1` unless either table has both."""
+    ids, later = case_ids(earlier, roles, where), case_ids(frame, roles, where)
+    counts = Counter(map(_unpadded, [*ids.categories, *later.categories]))
+    spelled = {_unpadded(name): name for name in later.categories}
+    names = [
+        spelled.get(_unpadded(name), name) if counts[_unpadded(name)] == 2 else name
+        for name in ids.categories
+    ]
+    return np.array([*names, None], object)[ids.codes].tolist()
+
+
 def _case_ids(frame: Table, roles: Data, where: str) -> list[Any]:
-    """Each row's case as a text, or None."""
+    """The text under which each row's case is looked up, or None."""
     ids = case_ids(frame, roles, where)
-    names = [*ids.categories, None]
+    names = [*map(_unpadded, ids.categories), None]
     return [names[code] for code in ids.codes]
+
+
+def _unpadded(case: str) -> str:
+    """A spreadsheet turns the id 0001 into 1."""
+    return case.lstrip("0") if case.isdigit() else case
 
 
 def _event_keys(frame: Table, roles: Data, where: str) -> pd.MultiIndex:

@@ -61,8 +61,9 @@ def misfits(frame: pd.DataFrame, rows: Rows, roles: Data) -> dict[int, str]:
 
 
 def never_blank(spec: ModelSpec, roles: Data) -> dict[str, str]:
-    """The table's columns in which the model has not learnt what a blank means, by input."""
-    inputs = {column_key(name): name for name in roles.columns} | inputs_that_need_ids(roles)
+    """The columns in which the model has not learnt what a blank means, by input."""
+    inputs = {column_key(name): name for name in (*roles.columns, *roles.attributes)}
+    inputs |= inputs_that_need_ids(roles)
     columns, lacking = columns_of(spec.agreed), set(map(column_key, roles.lacks))
     return {
         key: name

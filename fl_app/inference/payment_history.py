@@ -6,14 +6,19 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from fl_app.data.conventions import Evidence
 from fl_app.data.labels import class_indices
+from fl_app.data.values import text_of
 from fl_app.errors import UserError
 from fl_app.inference.scorer import BadRow, Batch, HistoryOf, Scorer, Table
 from fl_app.randomness import mix
+from fl_app.tasks.encoders.cells import Kind, role_cells
 from fl_app.tasks.payments.features import has_history, history_columns
 from fl_app.tasks.payments.history import Payments
 from fl_app.tasks.payments.live import MOST_ENTRIES, LiveHistory
-from fl_app.tasks.task import labels_of
+from fl_app.tasks.task import column, labels_of
+
+_FEW = 0.01  # of the rows
 
 
 class PaymentHistory:
@@ -27,6 +32,11 @@ class PaymentHistory:
     def read(self, frame: Table, where: str) -> Batch:
         """The frame's rows with their history. This remembers nothing."""
         return self.scorer.read(frame, where, history=self._features)
+
+    def load(self, frame: Table, where: str) -> None:
+        """As `remember`, for payments that were not scored and so not checked."""
+        checked_earlier(self.scorer, self.scorer.mapped(frame, where), where)
+        self.remember(frame, where)
 
     def remember(self, frame: Table, where: str) -> None:
         """Take in these payments, with their labels if they have any."""
@@ -72,6 +82,36 @@ def check_history(scorer: Scorer, given: bool) -> None:
         )
 
 
+def checked_earlier(scorer: Scorer, frame: Table, where: str) -> Payments:
+    """The payments of a mapped history. It has no output, so unreadable cells are told here."""
+    evidence = Evidence()
+    with evidence.collected():
+        payments = scorer.payments(frame, where)
+    scorer.check_conventions(evidence)
+    roles = scorer.roles_in(frame, labels=True)
+    few = _FEW * len(frame)
+    faults = [("time", np.isnan(payments.times), "a time like those of training", few)]
+    if roles.amount:
+        is_text = role_cells(frame, roles, "amount", where)["kind"] == Kind.TEXT
+        faults.append(("amount", is_text, "a number", few))
+    if roles.label:
+        labels = labels_of(frame, roles, where)
+        unknown = (labels.codes >= 0) & (class_indices(labels, scorer.classes) < 0)
+        faults.append(("label", unknown, "a class (see data.relabel)", payments.frauds.sum() / 10))
+    for role, unreadable, expected, allowed in faults:
+        if unreadable.any():
+            cells = column(frame, roles, role, where)
+            example = text_of(list(cells)[unreadable.argmax()]) or ""
+            fault = (
+                f'{where}: in {unreadable.sum():,} rows "{cells.name}" is not {expected}, such as '
+                f'"{example[:40]}"'
+            )
+            if unreadable.sum() > allowed:
+                raise UserError(f"{fault}; correct them, or frauds will be missed.")
+            scorer.warn_once(f"earlier {role}", f"{fault}. These cells count as blank.")
+    return payments
+
+
 def history_of_all(
     scorer: Scorer, frames: Iterable[pd.DataFrame], earlier: Iterable[pd.DataFrame], where: str
 ) -> HistoryOf:
@@ -80,7 +120,7 @@ def history_of_all(
     The result must be called with the payments of each of `frames`, in their order.
     """
     payments = Payments.join([scorer.payments(frame, where) for frame in frames])
-    parts = [scorer.payments(frame, "history") for frame in earlier]
+    parts = [checked_earlier(scorer, frame, "history") for frame in earlier]
     count = len(payments)
     if parts:
         payments = _joined(payments, Payments.join(parts))

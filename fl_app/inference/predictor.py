@@ -110,7 +110,7 @@ class Predictor:
         assert memory
         live = LivePredictor(self, memory)
         if history is not None and len(history):
-            live.history.remember(self.table(history)[0], "history")
+            live.history.load(self.table(history)[0], "history")
         return live
 
     def table(self, rows: Any) -> tuple[Table, pd.Index]:

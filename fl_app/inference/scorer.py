@@ -72,6 +72,7 @@ class Batch:
     frame: Table
     rows: Rows  # those that can be scored
     problems: dict[int, str]  # why others cannot, by position
+    gaps: dict[int, str]  # notes on events that are scored without one of their case
     shown: np.ndarray | None = None  # the positions that the output has, if not all
 
     def selected(self, table: pd.DataFrame, span: range) -> pd.DataFrame:
@@ -140,8 +141,12 @@ class Scorer:
         evidence = totals.evidence if totals else Evidence()
         with evidence.collected():
             rows = self.model.task.rows(frame, roles, where)
-        evidence.check(self._declared, self._declared_in_training)
+        self.check_conventions(evidence)
         return rows
+
+    def check_conventions(self, evidence: Evidence) -> None:
+        """Stop where ambiguous numbers or dates may have been misread."""
+        evidence.check(self._declared, self._declared_in_training)
 
     def payments(self, frame: Table, where: str) -> Payments:
         """The payments of a table that went through `mapped`, with any labels that it has."""
@@ -182,12 +187,26 @@ class Scorer:
         for position in undated(rows, self.roles).tolist():
             problems[position] = f"{self.roles.time}: it is blank, or not a time"
         if len(rows) < len(frame):
-            unused = ~np.asarray(passed_over(frame, self.roles))
-            unused[rows.positions] = False
-            problems |= self._why_unused(frame, unused)
+            problems |= self._why_unused(frame, self._unused(frame, rows))
+        gaps = self.gap_notes(frame, rows)
         if problems:
             rows = rows.take(np.flatnonzero(~np.isin(rows.positions, list(problems))))
-        return Batch(frame, rows, problems)
+        return Batch(frame, rows, problems, gaps)
+
+    def gap_notes(self, frame: Table, rows: Rows) -> dict[int, str]:
+        """By position, a note on each event of a case that has one which cannot be used."""
+        if len(rows) == len(frame) or not self.model.task.has_cases:
+            return {}
+        cases = case_ids(frame, self.roles, "the input").codes
+        has_gap = np.isin(cases[rows.positions], cases[self._unused(frame, rows)])
+        note = "an event of its case has no activity or order, so the score is unsure"
+        return dict.fromkeys(rows.positions[has_gap].tolist(), note)
+
+    def _unused(self, frame: Table, rows: Rows) -> np.ndarray:
+        """(N,): the rows that the task left out, other than by `data.lifecycle`."""
+        unused = ~np.asarray(passed_over(frame, self.roles))
+        unused[rows.positions] = False
+        return unused
 
     def _why_unused(self, frame: Table, unused: np.ndarray) -> dict[int, str]:
         """A note by position for the rows that the task left out, which `unused` (N,) marks."""
@@ -241,7 +260,7 @@ class Scorer:
         places = rows.positions - span.start
         if len(rows) < len(span) or self.model.task.has_cases:
             results = {name: _spread(values, places, len(span)) for name, values in results.items()}
-        notes = odd_blanks(rows, self._never_blank) | batch.problems
+        notes = odd_blanks(rows, self._never_blank) | batch.gaps | batch.problems
         if notes and any(position in notes for position in span):
             results[PROBLEM] = np.array([notes.get(position) for position in span], object)
         return results

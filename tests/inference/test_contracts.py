@@ -200,6 +200,17 @@ def test_a_private_model_notices_a_word_among_numbers_that_the_noise_hid(tmp_pat
     assert table["problem"].notna().tolist() == [False, True, True]
 
 
+@pytest.mark.parametrize(("no", "yes"), ["NY", "ft"])
+def test_a_private_model_takes_booleans_for_its_two_letters(tmp_path, no, yes):
+    rng = np.random.default_rng(0)
+    frauds = rng.integers(0, 2, 3000)
+    frame = pd.DataFrame({"abroad": np.where(frauds, yes, no), "z": rng.normal(size=3000)})
+    settings = "data.label=y", "dp=record", f"output={tmp_path}/run"
+    model = fl_app.load(fl_app.train(*settings, data=frame.assign(y=frauds)))
+    scores = model.predict([{"abroad": cell, "z": 0} for cell in (yes, True, no, False)])["p_1"]
+    assert scores[0] == scores[1] > scores[2] == scores[3]
+
+
 def test_activities_that_pandas_made_numbers_of_still_match(tmp_path):
     steps = ["010", "020", "3.50"] * 60
     log = pd.DataFrame({"case": np.arange(180) // 3, "activity": steps})

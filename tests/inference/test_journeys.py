@@ -76,6 +76,27 @@ def test_an_event_in_both_history_and_input_counts_once(model, running):
     assert_same(model.predict(checks, history=running), model.predict(running).loc[checks.index])
 
 
+@pytest.mark.parametrize("damage", [{"time": "soon"}, {"activity": None}])
+def test_an_unusable_event_gives_the_rest_of_its_case_a_note(model, claims, damage):
+    first, *later = claims[claims["case"] == "c1"].to_dict("records")
+    other = claims[claims["case"] == "c2"].iloc[0].to_dict()
+    together = model.predict([first | damage, *later, other])[1:]
+    apart = model.predict([*later, other], history=[first | damage])
+    for scored in together, apart, model.live([first | damage]).predict([*later, other]):
+        assert scored["problem"].notna().tolist() == [True] * len(later) + [False]
+
+
+def test_a_case_keeps_its_history_when_its_id_loses_its_zeros(model, claims):
+    events = claims[claims["case"] == "c1"].assign(case="0001")
+    earlier, last = events[:-2], events[-2:].assign(case=1)
+    expected = model.predict(events)[-2:]
+    assert_same(model.predict(last, history=earlier), expected)
+    assert_same(model.live(earlier).predict(last), expected)
+    # Where the history has both spellings, they are two cases.
+    both = pd.concat([earlier, earlier[:1].assign(case="1")])
+    assert_same(model.predict(last, history=both), model.predict(last, history=both[-1:]))
+
+
 def test_events_scored_one_by_one_get_what_the_whole_log_gives(model, claims):
     short = claims[claims["case"].isin(["c1", "c2"])]
     long = pd.DataFrame({"case": "long", "activity": "check", "clerk": None}, index=range(300))

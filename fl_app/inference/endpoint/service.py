@@ -121,7 +121,7 @@ class Service:
             history = before.history
         elif history and self._history_file:
             for frame in read_chunks(self._history_file, scorer.reading, _HISTORY_AT_ONCE):
-                history.remember(frame, self._history_file.name)
+                history.load(frame, self._history_file.name)
         drift = RecentDrift(predictor.model.spec)
         return Loaded(
             predictor, scorer, input_columns(scorer), vector_columns(scorer), history, drift

@@ -1,6 +1,7 @@
 """The times, cards, amounts and counterparties of a table."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,6 +21,7 @@ from fl_app.tasks.task import Rows, column
 HOUR, WEEKDAY = "time: hour", "time: weekday"
 # Numbers in this range are Unix times from 1995 to 2096, in seconds or a thousandth of them.
 _UNIX = 8e8, 4e9
+_SHEET_ERROR = re.compile(r"#[a-z/0]+[!?]")  # such as #REF!
 
 
 def read_payments(frame: pd.DataFrame, roles: Data, frauds: np.ndarray, where: str) -> Payments:
@@ -84,7 +86,7 @@ def hash_identifiers(cells: pd.Series | Cells) -> np.ndarray:
 
 def _hash(text: str) -> Any:
     word = word_of(text)
-    if not word or BLANK_MARKER.fullmatch(word):
+    if not word or BLANK_MARKER.fullmatch(word) or _SHEET_ERROR.fullmatch(word):
         return UNKNOWN
     if word.isdigit():  # a spreadsheet turns 007 into 7
         word = word.lstrip("0")

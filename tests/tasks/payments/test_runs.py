@@ -62,6 +62,43 @@ def test_a_payment_without_its_card_merchant_or_amount_gets_a_note(run, name):
     assert table["problem"].fillna("").str.startswith(f"{name}: blank").tolist() == [False, True]
 
 
+def test_a_spreadsheets_error_is_no_new_merchant(run):
+    payment = EXPORT.iloc[-1].to_dict() | {"merchant": "#REF!"}
+    assert fl_app.load(run).predict(payment)["problem"][0].startswith("merchant: blank")
+
+
+@pytest.mark.parametrize(
+    ("name", "spell", "message"),
+    [
+        ("time", lambda time: f"{time} IST", '"time" is not a time'),
+        ("time", lambda time: f"{time:%m/%d/%Y %H:%M}", r"data\.dayfirst"),
+        ("amount", "{} PLN".format, '"amount" is not a number'),
+        ("fraud", {0: "0", 1: "fraud"}, r"data\.relabel"),
+    ],
+)
+def test_a_history_that_cannot_be_read_is_refused(run, name, spell, message):
+    model, earlier = fl_app.load(run), EXPORT[:4000]
+    earlier = earlier.assign(**{name: earlier[name].map(spell)})
+    with pytest.raises(UserError, match=message):
+        model.predict(EXPORT[4000:4010], history=earlier)
+    with pytest.raises(UserError, match=message):
+        model.live(earlier)
+
+
+def test_a_few_unreadable_cells_of_a_history_are_counted(run, caplog):
+    earlier = EXPORT[:4000].astype({"amount": "str"})
+    earlier.loc[:1, "amount"] = "abc"
+    assert fl_app.load(run).predict(EXPORT[4000:4010], history=earlier)["p_1"].notna().all()
+    assert 'in 2 rows "amount" is not a number, such as "abc"' in caplog.text
+
+
+def test_one_banks_times_that_are_no_dates_are_named(tmp_path):
+    alder, birch = (EXPORT[EXPORT["bank"] == bank] for bank in ("alder", "birch"))
+    data = {"alder": alder, "birch": birch.assign(time=birch["time"].dt.strftime("%Y%m%d%H%M%S"))}
+    with pytest.raises(UserError, match=r"data\.time of birch holds no dates"):
+        fl_app.train("data.label=fraud", "data.time=time", f"output={tmp_path}/run", data=data)
+
+
 def test_identifiers_and_trends_are_left_out_and_the_hour_is_kept(tmp_path, caplog):
     frame = EXPORT.assign(
         settled=EXPORT["time"] + pd.Timedelta("2D"),
