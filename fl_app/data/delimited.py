@@ -172,8 +172,7 @@ def _delimiter(sample: list[str], reading: Reading, extension: str) -> str:
     common = [mark for mark in marks if 2 * lines[mark] > len(sample)]
     commonest = max(common, key=lines.__getitem__, default=None)
     likely = [mark for mark in marks if mark in sample[0] or mark in (*common[:1], commonest)]
-    text = "".join(sample).replace("\0", "")  # CleverCSV refuses a NUL
-    scores = {mark: pattern_score(text, SimpleDialect(mark, '"', "")) for mark in likely}
+    scores = {mark: pattern_score("".join(sample), SimpleDialect(mark, '"', "")) for mark in likely}
     # Without a header, commas too split all lines of 1,5;2,5 alike. Then the first such mark wins.
     enough = math.inf if reading.header else len(sample) / 2
     return max(scores, key=lambda mark: min(scores[mark], enough), default=NO_DELIMITER)
