@@ -30,6 +30,9 @@ _TIMESTAMP = (
     r"^(?P<day>[^:]{6,}[ T]|\d\d/?[A-Za-z]{3}/?\d+:)(?P<hour>\d\d?):(?P<minute>[0-5]\d)"
     r"(?::(?P<second>[0-5]\d)(?:[.,](?P<micro>\d{1,6})\d*)?)?(?P<zone>[ A-Za-z+-].*)?$"
 )
+_AMOUNT = r"^[^\pN]{0,8}\d[\d.,'’\pZ]{0,20}[^\pN]{0,8}$"
+_ONES = bytes.maketrans(b"0123456789", b"1" * 10)
+_EXACT_DIGITS = 1e14
 _MICROSECONDS_A_DAY = values.SECONDS_A_DAY * 10**6
 _LONGEST_REMEMBERED = 100  # characters
 
@@ -87,14 +90,15 @@ def _own_number(cell: Any, contract: Contract) -> float:
 
 
 def _read_strings(texts: pa.Array, contract: Contract, column: str) -> np.ndarray:
-    """Plain numbers and timestamps are nearly all different, so Arrow reads them in bulk."""
+    """Numbers and timestamps are nearly all different, so Arrow reads them in bulk."""
     texts = pc.utf8_trim_whitespace(texts)
-    readers = [_read_plain_numbers] if contract.reads("number") else []
-    readers += [_read_timestamps] if contract.reads("date") else []
+    readers = [_read_plain_numbers, _read_amounts] if contract.reads("number") else []
+    readers += [_read_timestamps, _read_respelled_timestamps] if contract.reads("date") else []
     first, *others = *readers, _read_each_once
     cells = first(texts, contract)
+    filled = np.asarray(texts.is_valid())
     for read in others:
-        rest = np.flatnonzero(cells["kind"] == Kind.BLANK)
+        rest = np.flatnonzero(filled & (cells["kind"] == Kind.BLANK))
         if len(rest):
             cells[rest] = read(texts.take(rest), contract)
 
@@ -108,45 +112,79 @@ def _read_strings(texts: pa.Array, contract: Contract, column: str) -> np.ndarra
 
 
 def _read_plain_numbers(texts: pa.Array, contract: Contract) -> np.ndarray:
-    """The numbers that are written with the contract's decimal mark. The rest stay blank."""
-    digits, numbers = _plain_numbers(texts, contract.decimal or ".")
-    plain = abs(numbers) < LARGEST_EXACT
-    if contract.padded_codes or (contract.known and contract.known.format == 1):  # `02` is a code
-        plain &= ~np.asarray(pc.match_substring_regex(texts, "^0[0-9]").fill_null(False))
-    place = pc.find_substring(digits, ".").fill_null(-1).to_numpy()
-    three_decimals = pc.binary_length(digits).fill_null(0).to_numpy() - place == 4
-    places = np.flatnonzero(three_decimals)
-    may_be_thousands = pc.match_substring_regex(digits.take(places), r"^[-+]?[1-9]\d{0,2}\.\d{3}$")
+    """Numbers such as -1234.5, with the contract's decimal mark. The rest stay blank."""
+    texts, numbers = _plain_numbers(texts, contract.decimal or ".")
+    plain = (abs(numbers) < LARGEST_EXACT) & ~_may_be_codes(texts, contract)
     cells = cells_of(np.where(plain, numbers, np.nan), Kind.NUMBER, SIGNED_CELL)
-    cells["sign"] = np.uint8(Sign.AGREES) * (plain & (place >= 0))
+    point = pc.find_substring(texts, ".").fill_null(-1).to_numpy()
+    cells["sign"] = np.uint8(Sign.AGREES) * (plain & (point >= 0))
+    three_decimals = pc.binary_length(texts).fill_null(0).to_numpy() - point == 4
+    places = np.flatnonzero(plain & three_decimals)
+    may_be_thousands = pc.match_substring_regex(texts.take(places), r"^[-+]?[1-9]\d{0,2}\.\d{3}$")
     cells["sign"][places[np.asarray(may_be_thousands)]] = Sign.AMBIGUOUS
     return cells
 
 
 def _plain_numbers(texts: pa.Array, mark: str) -> tuple[pa.Array, np.ndarray]:
-    """Cells such as $1,234.5 as 1234.5, in text and in value, with null and NaN for the others."""
+    """Their texts with a decimal point and their values, with null and NaN for other cells."""
     with suppress(pa.ArrowInvalid):  # most columns hold nothing else
         if mark == ".":
             texts[:100].cast(pa.float64())  # a whole column of words would take long to fail
             return texts, np.asarray(texts.cast(pa.float64()))
-    group, decimals = ".,".replace(mark, ""), rf"[{mark}]\d{{1,30}}"
-    thousands = "|".join(rf"([{marks}]\d{{3}}){{1,4}}" for marks in (group, r"\pZ'"))
-    number = rf"\d{{1,15}}({decimals})?|[1-9]\d{{0,2}}({thousands}){decimals}"
-    plain = pc.match_substring_regex(texts, rf"^-?[$€£]?({number})(\pZ?€)?$")
-    digits = pc.replace_substring_regex(pc.if_else(plain, texts, None), rf"[^-\d{mark}]", "")
-    digits = pc.replace_substring(digits, mark, ".")
-    return digits, np.asarray(digits.cast(pa.float64()))
+    plain = pc.match_substring_regex(texts, rf"^-?\d{{1,15}}([{mark}]\d{{1,30}})?([eE][-+]\d\d)?$")
+    texts = pc.replace_substring(pc.if_else(plain, texts, None), mark, ".")
+    return texts, np.asarray(texts.cast(pa.float64()))
+
+
+def _read_amounts(texts: pa.Array, contract: Contract) -> np.ndarray:
+    """Numbers such as ($1,234.50). Each shape, here ($1,111.11), is read once for its scale."""
+    is_amount = np.asarray(pc.match_substring_regex(texts, _AMOUNT).fill_null(False))
+    places = np.flatnonzero(is_amount & ~_may_be_codes(texts, contract))
+    cells = np.zeros(len(texts), SIGNED_CELL)
+    if not len(places):
+        return cells
+    amounts = texts.take(places)
+    digits = pc.replace_substring_regex(amounts, r"\D+", "")
+    shapes = _shapes(amounts, pc.starts_with(digits, "0")).dictionary_encode()
+    examples = read_texts(shapes.dictionary.to_pylist(), contract)
+    unscaled = np.asarray(pc.replace_substring_regex(shapes.dictionary, r"\D+", "").cast("float64"))
+    usable = (examples["kind"] == Kind.NUMBER) & (unscaled > 0) & (unscaled < _EXACT_DIGITS)
+    ratios = unscaled[usable] / examples["value"][usable]
+    divisors = np.full(len(examples), np.nan)
+    divisors[usable] = np.copysign(10.0 ** np.rint(np.log10(abs(ratios))), ratios)
+
+    shape = shapes.indices.to_numpy()
+    found = cells_of(np.asarray(digits.cast("float64")) / divisors[shape], Kind.NUMBER, SIGNED_CELL)
+    found["sign"] = (examples["sign"] * usable)[shape]
+    cells[places] = found
+    return cells
+
+
+def _shapes(texts: pa.Array, leading_zero: pa.Array) -> pa.Array:
+    """Each digit as 1, but for a leading 0: unlike 1,111 the number 0,111 has only one reading."""
+    valid, offsets, content = texts.buffers()
+    ones = pa.py_buffer(content.to_pybytes().translate(_ONES))
+    shapes = pa.Array.from_buffers(texts.type, len(texts), [valid, offsets, ones])
+    with_zero = pc.replace_substring(shapes, "1", "0", max_replacements=1)
+    return pc.if_else(leading_zero, with_zero, shapes)
+
+
+def _may_be_codes(texts: pa.Array, contract: Contract) -> np.ndarray:
+    """(N,) bool. By the rules of format 1, `02` can be a code among numbers."""
+    if contract.padded_codes or (contract.known and contract.known.format == 1):
+        return np.asarray(pc.match_substring_regex(texts, "^0[0-9]").fill_null(False))
+    return np.zeros(len(texts), bool)
 
 
 def _read_timestamps(texts: pa.Array, contract: Contract) -> np.ndarray:
     """The dates with a time: each day is parsed once, and the time of day is added."""
-    with_colons = pc.replace_substring_regex(texts, r"^(\d{8}T\d\d)(\d\d)(\d\d)", r"\1:\2:\3")
-    parts = pc.extract_regex(with_colons, _TIMESTAMP)
+    parts = pc.extract_regex(texts, _TIMESTAMP)
     places, parts = np.flatnonzero(parts.is_valid()), parts.drop_null()
     day, hour_text, zone = (parts.field(name) for name in ("day", "hour", "zone"))
     hour = hour_text.cast(pa.int64()).to_numpy()
-    # An hour with AM or PM, or an impossible one, is left to the parser.
-    is_plain = (hour < 24) & ~np.asarray(pc.match_substring_regex(zone, "[AaPp]"))
+    has_am_or_pm = np.asarray(pc.match_substring_regex(zone, r"(?i)\b[ap]m?\b"))
+    is_plain = hour < np.where(has_am_or_pm, 13, 24)  # any other hour is left to the parser
+    hour = np.where(has_am_or_pm, hour % 12, hour)
     midnight, zero_minutes, nothing = (pa.scalar(text, texts.type) for text in ("00", ":00", ""))
     parsed_hour = pc.if_else(is_plain, midnight, hour_text)
     starts = pc.binary_join_element_wise(day, parsed_hour, zero_minutes, zone, nothing)
@@ -162,6 +200,12 @@ def _read_timestamps(texts: pa.Array, contract: Contract) -> np.ndarray:
     cells = np.zeros(len(texts), SIGNED_CELL)
     cells[places[dated]] = found[dated]
     return cells
+
+
+def _read_respelled_timestamps(texts: pa.Array, contract: Contract) -> np.ndarray:
+    for pattern, usual in values.RESPELLINGS.items():
+        texts = pc.replace_substring_regex(texts, pattern, usual)
+    return _read_timestamps(texts, contract)
 
 
 def _read_each_once(texts: pa.Array, contract: Contract) -> np.ndarray:

@@ -56,6 +56,14 @@ _DATE_LIKE = re.compile(
     """
 )
 _DAY_AND_MONTH = re.compile(r"(?:[A-Za-z]{3,9},? )?(\d\d?)[-/. ]+\d")
+# Patterns that Arrow knows too, and what dateutil can read in their place.
+RESPELLINGS = {
+    r"^(\d{8}T\d\d)(\d\d)(\d\d)": r"\1:\2:\3",
+    # Times with dots, as Oracle, Db2 and Nordic spreadsheets write them.
+    r"^(?:(\d\S{7,}) |(\d{4}-\d\d-\d\d)-)(\d\d?)\.(\d\d)\.(\d\d)\b": r"\1\2 \3:\4:\5",
+    r"^(\d\S{7,} \d\d?)\.(\d\d)$": r"\1:\2",
+    r"^(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일]": r"\1-\2-\3",
+}
 # dateutil would take GMT+2 for two hours behind, and fails on +0000 UTC and 31JAN2024:14:05.
 _MISLEADING = re.compile(
     r"(?:GMT|UTC)(?=[-+])|(?<= [-+]\d{4}) [A-Z]{3,4}$|^(\d\d/?[A-Za-z]{3}/?\d+):"
@@ -121,10 +129,12 @@ def parse_number(text: str) -> Readings:
     digits = ("-" if negative else "") + re.sub("[^0-9]", "", found["digits"])
     exponent = int(found["exponent"] or 0) - (2 if found["percent"] else 0)
     shape = found["digits"].translate(_ALL_ONES)
+    is_mantissa = found["exponent"] and not shape.isdigit()  # its mark is not for thousands
     readings = list(UNREADABLE)
     for convention, decimals in _decimals(shape).items():
         value = float(f"{digits}e{exponent - decimals}")
-        readings[convention] = value if math.isfinite(value) else math.nan
+        if math.isfinite(value) and (decimals or not is_mantissa):
+            readings[convention] = value
     return readings[0], readings[1]
 
 
@@ -161,6 +171,9 @@ def looks_like_date(text: str) -> bool:
 
 def parse_date(text: str) -> Readings:
     """The days since 1970 in UTC with the month first, and with the day first."""
+    if text[:1].isdigit():
+        for pattern, usual in RESPELLINGS.items():
+            text = re.sub(pattern, usual, text)
     if not looks_like_date(text):
         return UNREADABLE
     start = _DAY_AND_MONTH.match(text)
