@@ -8,7 +8,7 @@ from fl_app.commands.arguments import path_of
 from fl_app.config.data import Reading
 from fl_app.config.lists import names
 
-_READING = [key for key, field in Reading.model_fields.items() if not field.exclude]
+_READING = list(Reading().model_dump())  # without the fields that are not for users
 OPTIONAL = ["history", "trust", *(f"data.{key}" for key in _READING)]
 
 

@@ -62,6 +62,7 @@ def main(arguments: list[str]) -> None:
     totals = Totals(predictor.model)
     with terminal.progress(), _suggesting_a_rename(), drafted(target) as file:
         inherited = scorer.reading.model_dump(exclude_defaults=True, exclude=set(model.reading))
+        inherited.pop("code_page", None)  # the reader says so, if it needs it
         for key, value in inherited.items():
             log.info("Reading with data.%s=%s, as in training.", key, str(value).lower())
         keep = names(given.get("keep", ""))

@@ -49,6 +49,8 @@ class Reading(Frozen):
     rename: Pairs = ()
     relabel: Pairs = ()
     lacks: Annotated[Names, BeforeValidator(as_names)] = ()
+    # Not for users. What the training file was found to be in, for new ones that are not Unicode.
+    code_page: Text = Field(default=None, exclude_if=lambda code_page: not code_page)
     # Not for users. A site that lists no columns sets it, since a rare JSON key could itself be
     # data, such as a customer's name.
     common_keys_only: bool = Field(default=False, exclude=True)

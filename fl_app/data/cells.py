@@ -26,7 +26,6 @@ class Kind(IntEnum):
 CELL = np.dtype([("kind", np.uint8), ("value", np.float64)])
 SIGNED_CELL = np.dtype([("kind", np.uint8), ("value", np.float64), ("sign", np.uint8)])
 SignedCell = tuple[int, float, int]
-LARGEST_EXACT = 2**53
 PADDED = re.compile(r"0[0-9]+")
 
 _BLANK: SignedCell = Kind.BLANK, 0.0, Sign.NONE
@@ -75,8 +74,8 @@ def _parse(text: str, contract: Contract) -> SignedCell:
 
 def _number(text: str, contract: Contract) -> SignedCell | None:
     point, comma = values.parse_number(text)
-    if contract.kind != "number" and text.isdigit() and point >= LARGEST_EXACT:
-        return None  # an id, which a float would round
+    if text.isdigit() and point >= contract.ids_from:
+        return None
     expected, other = (comma, point) if contract.decimal == "," else (point, comma)
     # Without a convention 93.994 is a plain number, but 93,994 may be either.
     settled = contract.decimal is not None or "," not in text

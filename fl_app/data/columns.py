@@ -61,6 +61,8 @@ def find_column(columns: Iterable[str], wanted: str, setting: str, where: str) -
     hint = ""
     if key.isdigit():
         hint = " (a file without column names needs data.header=false)"
+    elif f"{key}.0" in by_key or f"0.{key}" in by_key:
+        hint = " (JSON needs an object for each row, as pandas writes with orient='records')"
     elif len(names) == 1 and key in column_key(names[0]):
         hint = " (it was read as one column; name the separator with data.delimiter)"
     finding = f'{where} has no column "{wanted}"; nearest are {nearest}{hint}'

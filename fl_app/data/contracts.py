@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from fl_app.config.contract import ColumnKind, Contract
+from fl_app.config.contract import LARGEST_EXACT, ColumnKind, Contract
 from fl_app.config.data import Data, Reading
-from fl_app.data.cells import LARGEST_EXACT, PADDED, Kind
+from fl_app.data.cells import PADDED, Kind
 from fl_app.data.codes import word_of
 from fl_app.data.columns import column_key
 from fl_app.data.conventions import CHOICES, Evidence, Sign
@@ -19,12 +19,14 @@ from fl_app.errors import UserError
 
 _SAMPLE = 20_000
 _FEW = 50  # different values, as a column of codes has
+_SLIPS = 4  # rows
 _CODE_SHARE = 0.02  # of cells such as 007, from which on a column holds codes
 # The convention that `Sign.AGREES` stands for where a contract has none, and then the other.
 _CONVENTIONS = {"decimal": (".", ","), "dayfirst": (True, False)}
 _VERSION = r"[0-9]\.[0-9]{1,2}\.[0-9]{2}"  # 1.2.10, which is a date only beside one such as 13.2.10
 _SHORT_DATE = r"(?:0[2-9]|[1-3][0-9])[-/][01][0-9][-/](?:[0-2][0-9]|3[01])(?:[ T].*)?"
-_ROUND_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9][0-9]0")
+_ROUND_THOUSANDS = re.compile(r"[^0-9.,]*[1-9][0-9]{0,2}\.[0-9][0-9]0[^0-9]*")
+_WHOLE = "[^0-9.,]*[1-9][0-9]*[^0-9]*"
 
 
 def contracts_of(data: Data, keys: Iterable[str]) -> list[Contract]:
@@ -48,11 +50,10 @@ def settle(
     convention only where the file would be refused without it.
     """
     sample = frame if private else frame.iloc[:: len(frame) // _SAMPLE + 1]
-    ordering = {column_key(name) for name in (data.time, data.order) if name}
     contracts, shown = {}, {}
     for name in names:
         contracts[name], shown[name] = _settle_kind(sample[name], data, private)
-        if contracts[name].has_codes and column_key(name) in ordering:  # a counter such as 001
+        if contracts[name].has_codes and contracts[name].is_time:  # a counter such as 001
             contracts[name] = contracts[name].but(kind=None)
     for setting, (usual, other) in _CONVENTIONS.items():
         if getattr(data, setting) is not None:
@@ -100,13 +101,15 @@ def _merged(contracts: list[Contract]) -> Contract:
         blanks=any(contract.blanks for contract in contracts),
         clocks=any(contract.clocks for contract in contracts),
         padded_codes=all(contract.padded_codes for contract in contracts),
+        is_time=contracts[0].is_time,
         width=widths.pop() if len(widths) == 1 else 0,
     )
 
 
 def _declared(key: str, data: Data) -> Contract:
     kind: ColumnKind | None = "category" if key in map(column_key, data.categories) else None
-    return Contract(key=key, kind=kind, decimal=data.decimal, dayfirst=data.dayfirst)
+    time = any(key == column_key(name) for name in (data.time, data.order) if name)
+    return Contract(key=key, kind=kind, decimal=data.decimal, dayfirst=data.dayfirst, is_time=time)
 
 
 def _settle_kind(column: pd.Series, data: Data, private: bool) -> tuple[Contract, Evidence]:
@@ -123,7 +126,8 @@ def _settle_kind(column: pd.Series, data: Data, private: bool) -> tuple[Contract
             contract = _as_in_format_1(contract, cells, evidence, private)
         elif not private:
             numeric = np.isin(cells["kind"], [Kind.NUMBER, Kind.DATE])
-            kind = _kind(column, cells)
+            is_amount = contract.key == column_key(data.amount or "")
+            kind = _kind(column, cells, may_be_codes=not is_amount)
             clocks = kind not in ("number", "flag") or _has_clocks(column)
             contract = contract.but(kind=kind, clocks=clocks, looks_numeric=bool(numeric.any()))
     if contract.kind == "date" and data.dayfirst is None and column.dtype.kind != "M":
@@ -156,7 +160,7 @@ def _says_yes_and_no(column: pd.Series) -> bool:
     return answers == {True, False}
 
 
-def _kind(column: pd.Series, cells: np.ndarray) -> ColumnKind | None:
+def _kind(column: pd.Series, cells: np.ndarray, may_be_codes: bool) -> ColumnKind | None:
     """What most cells are, unless there are signs of codes."""
     filled = cells["kind"] != Kind.BLANK
     cells = cells.compress(filled)
@@ -178,7 +182,7 @@ def _kind(column: pd.Series, cells: np.ndarray) -> ColumnKind | None:
         are_versions = spelled[cells["kind"] == Kind.DATE].str.fullmatch(_VERSION).all()
         fits = _prevail(dates, words, len(cells)) and not (are_codes or are_versions)
         return "date" if fits else _category_or_text(cells)
-    if _prevail(numbers, words, len(cells)) and not _are_codes(spelled, cells):
+    if _prevail(numbers, words, len(cells)) and not (may_be_codes and _are_codes(spelled, cells)):
         kind = _number_or_flag(numbers)
         return None if kind == "flag" and len(words) > _CODE_SHARE * len(cells) else kind
     return _category_or_text(cells)
@@ -196,14 +200,27 @@ def _are_codes(spelled: pd.Series, cells: np.ndarray) -> bool:
     ids = spelled.str.fullmatch(PADDED.pattern) | (spelled.str.isdigit() & long)
     if ids.mean() >= _CODE_SHARE:
         return True
-    distinct = pd.Series(cells["value"][is_number], spelled[is_number].str.replace(",", "."))
-    distinct = distinct[~distinct.index.duplicated()]
+    numbers = pd.Series(cells["value"][is_number], spelled[is_number].str.replace(",", "."))
+    distinct = numbers[~numbers.index.duplicated()]
     if len(distinct) > _FEW:
         return False
-    versions = distinct[distinct.index.str.fullmatch(r"[0-9]+\.0*[1-9][0-9]*")]
     only_words = all(word_of(text) in TRUTH and not text.isdigit() for text in distinct.index)
     one_sided = only_words and distinct.nunique() == 1 and not is_number.all()
-    return bool(versions.duplicated().any()) or one_sided
+    return one_sided or _are_versions(numbers.index.value_counts())
+
+
+def _are_versions(rows: pd.Series) -> bool:
+    """Whether 3.1 beside 3.10 are two codes, given the rows of each spelling of a number.
+
+    They are not if one is a slip, or if nearly all numbers have both spellings.
+    """
+    rows = rows[rows.index.str.fullmatch(r"[0-9]+\.0*[1-9][0-9]*")]
+    numbers = rows.index.astype(float)
+    is_slip = (rows <= _SLIPS) & (rows <= _CODE_SHARE * rows.groupby(numbers).transform("sum"))
+    spellings = numbers[~is_slip].value_counts()
+    doubled = (spellings > 1).sum()
+    with_one_decimal = (spellings.index == spellings.index.round(1)).sum()
+    return bool(0 < doubled < max(3, 0.8 * with_one_decimal))
 
 
 def _number_or_flag(numbers: np.ndarray) -> ColumnKind:
@@ -233,7 +250,7 @@ def _refuse_round_thousands(column: pd.Series) -> None:
     """93.994 is a plain number, but whoever writes 950 and 1.200 may well mean 1200."""
     spelled = texts(column).dropna().str.strip()
     thousands = spelled[spelled.str.fullmatch(_ROUND_THOUSANDS.pattern)]
-    if len(thousands) and spelled.str.fullmatch("-?[1-9][0-9]*").any():
+    if len(thousands) and spelled.str.fullmatch(_WHOLE).any():
         raise UserError(
             f'"{thousands.iloc[0]}" in column "{column.name}" can be read in two ways, so set '
             f"{CHOICES['decimal']}"

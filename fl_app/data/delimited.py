@@ -24,8 +24,8 @@ MAX_CELL = 1_000_000
 MAX_LINE = 20_000_000
 BLOCK = 2**19  # characters
 ENCODING_SAMPLE = 2**16  # bytes
-ENCODINGS = ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-ENCODINGS += ["cp1252", "cp1251", "cp932", "gb18030", "cp949"]
+UNICODE = ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+CODE_PAGES = ["cp1252", "cp1251", "cp932", "gb18030", "cp949"]
 MIN_CONFIDENCE = 0.07  # below it, chardet takes a few Western accents for another script
 NO_DELIMITER = "\x1f"
 OFTEN_UNQUOTED = "\t", NO_DELIMITER
@@ -41,9 +41,17 @@ _NOT_UTF8 = (
 
 
 def read_delimited(path: Path, reading: Reading) -> Iterator[pd.DataFrame]:
-    """Frames of `str` cells, as they stand in the file."""
+    """Frames of `str` cells, as they stand in the file. `attrs` has any `code_page`."""
     csv.field_size_limit(MAX_CELL)
-    blocks, dialect = _text_and_dialect(path, reading)
+    encoding = encoding_of(path, reading)
+    for frame in _frames(path, reading, encoding):
+        if encoding in CODE_PAGES:
+            frame.attrs["code_page"] = encoding
+        yield frame
+
+
+def _frames(path: Path, reading: Reading, encoding: str | None) -> Iterator[pd.DataFrame]:
+    blocks, dialect = _text_and_dialect(path, reading, encoding)
     block, skipped = next(blocks, ""), 0
     names = None
     if reading.header and not reading.header_row:
@@ -68,19 +76,23 @@ def read_delimited(path: Path, reading: Reading) -> Iterator[pd.DataFrame]:
         yield pa.table([cells.take(column) for column in places], names=names).to_pandas()
 
 
-def detect_encoding(path: Path) -> str | None:
+def encoding_of(path: Path, reading: Reading) -> str | None:
     """None stands for UTF-8 and Windows-1252, which are read together since files mix them."""
+    if reading.encoding:
+        return reading.encoding
     with path.open("rb") as file:
         blocks = iter(lambda: file.read(ENCODING_SAMPLE) + file.readline(ENCODING_SAMPLE), b"")
         sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
     if b"\0" not in sample:  # a table's many numbers would drown its few words
         cells = filterfalse(bytes.isascii, re.split(rb"[,;\t\r\n]", sample))
         sample = b",".join(dict.fromkeys(cells))
-    guess = chardet.detect(sample, include_encodings=ENCODINGS, compat_names=False)
+    guess = chardet.detect(sample, include_encodings=UNICODE + CODE_PAGES, compat_names=False)
     encoding, kind = guess["encoding"], guess["mime_type"]
     if encoding is None and kind != "application/octet-stream":
         raise UserError(f"it is not text but {kind}; give it its own extension, or save it as CSV")
-    if encoding in (None, "utf-8", "cp1252") or guess["confidence"] < MIN_CONFIDENCE:
+    if reading.code_page and not str(encoding).startswith("utf") and not sample.isascii():
+        encoding = reading.code_page  # a few rows have too few letters to tell
+    elif encoding in (None, "utf-8", "cp1252") or guess["confidence"] < MIN_CONFIDENCE:
         return None
     if not str(encoding).startswith("utf"):
         log.warning("%s: read as %s; if letters look wrong, set data.encoding", path.name, encoding)
@@ -105,9 +117,10 @@ def read_blocks(path: Path, encoding: str | None, warn: bool = False) -> Iterato
         raise UserError(f"it is not {encoding} text, so set data.encoding to what it is") from None
 
 
-def _text_and_dialect(path: Path, reading: Reading) -> tuple[Iterator[str], dict[str, Any]]:
+def _text_and_dialect(
+    path: Path, reading: Reading, encoding: str | None
+) -> tuple[Iterator[str], dict[str, Any]]:
     """The blocks of text with standard quotes, and the arguments of `csv.reader` for them."""
-    encoding = reading.encoding or detect_encoding(path)
     # What stands within quotes says nothing about the separator.
     start = re.sub(r'"[^"]*(?:"|\Z)', '""', next(read_blocks(path, encoding), ""))
     lines = islice(_lines([start]), (reading.header_row or 1) - 1, None)

@@ -8,19 +8,21 @@ from fl_app.data.columns import column, column_key
 from fl_app.data.contracts import contracts_of
 from fl_app.data.labels import categories
 from fl_app.data.records import Cells
+from fl_app.data.values import SHEET_ERRORS
 from fl_app.errors import UserError
 from fl_app.log import log
 
-# As XES and pm4py name them, and as ProM exports them.
+# As XES and pm4py name them, and as ProM exports them. R makes dots of colons.
 STANDARD_NAMES = {
     "case": ("case:concept:name", "case concept:name"),
     "activity": ("concept:name", "event concept:name"),
     "order": ("time:timestamp", "event time:timestamp"),
-    "transition": ("lifecycle:transition", "event lifecycle:transition"),
+    "transition": ("lifecycle:transition", "event lifecycle:transition", "lifecycle.transition"),
 }
 COMPLETE = "complete"
 # As databases and spreadsheets write a missing id. `NA` may be a real one, between `MZ` and `NB`.
 _NO_ID = frozenset(["NULL", "null", "\\N", "NaN", "nan", "n/a", "N/A", "#N/A", "<NA>", "None"])
+_NO_ID |= frozenset(SHEET_ERRORS)
 
 
 def standard_roles(frame: pd.DataFrame, data: Data, where: str) -> Data:
@@ -33,6 +35,12 @@ def standard_roles(frame: pd.DataFrame, data: Data, where: str) -> Data:
         data = data.but(order=_standard_column(frame, "order"))
     transitions = _transitions(frame)
     if transitions is None:
+        if data.lifecycle == "complete":
+            log.warning(
+                '%s has no column "lifecycle:transition", so all events count as complete; if it '
+                "has another name, set data.rename=NAME=lifecycle:transition",
+                where,
+            )
         return data
     if data.lifecycle is None:
         completes = COMPLETE in transitions.categories or transitions.categories.empty
@@ -120,6 +128,6 @@ def _transitions(frame: pd.DataFrame) -> pd.Categorical | None:
     name = transition_column(frame)
     if name is None:
         return None
-    spelled = categories(frame[name])
+    spelled = categories(frame[name], {*_NO_ID, "NA"})
     lowered = [*(transition.lower() for transition in spelled.categories), None]
     return categories(Cells(name, lowered))[spelled.codes]

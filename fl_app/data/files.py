@@ -15,7 +15,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from fl_app.data.formats import FORMATS, read_excel, read_parquet
+from fl_app.data.formats import FORMATS, is_parquet, read_excel
 from fl_app.errors import UserError
 
 MAX_BYTES = 16 * 2**30
@@ -36,7 +36,7 @@ def find_files(path: str) -> list[Path]:
         if place.is_file():
             return [place]
         if place.is_dir():
-            found = [*place.iterdir(), *place.glob("*=*/**/*.parquet")]
+            found = [*place.iterdir(), *filter(partition_values, place.glob("*=*/**/*"))]
         else:
             found = list(map(Path, glob.iglob(str(place), recursive=True)))  # noqa: PTH207
         files = sorted(file for file in found if file.is_file() and _is_data(file, place.suffix))
@@ -65,7 +65,7 @@ def group_partitions(files: list[Path]) -> dict[Path, list[Path]]:
 
 def partition_values(file: Path) -> dict[str, str | None]:
     """The columns that the `name=value` folders around a Parquet file stand for."""
-    if FORMATS.get(file.suffix.lower()) is not read_parquet:
+    if not is_parquet(file):
         return {}
     folders = takewhile(lambda folder: "=" in folder, reversed(file.parent.parts))
     pairs = [map(unquote, folder.split("=", 1)) for folder in folders]
@@ -130,7 +130,7 @@ def _unpacked_name(path: Path) -> Path:
 def _refuse_messages(files: list[Path], path: str) -> None:
     """Corpora of mail and reviews often have a text file for each message."""
     texts = [file for file in files if file.suffix.lower() in (".txt", ".eml", "")]
-    sample = [file for file in texts[:20] if file.is_file()]
+    sample = [file for file in texts[:20] if file.is_file() and not is_parquet(file)]
     if len(sample) > 2 and 2 * sum(map(_has_columns, sample)) < len(sample):
         raise UserError(
             f"{path} seems to hold a file for each message, which is not read; put the messages "

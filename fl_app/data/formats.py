@@ -19,8 +19,8 @@ from python_calamine import CalamineWorkbook, CellError, SheetVisibleEnum
 
 from fl_app.config.data import Reading
 from fl_app.data import grids
-from fl_app.data.delimited import detect_encoding, read_blocks, read_delimited
-from fl_app.data.records import same_keys
+from fl_app.data.delimited import encoding_of, read_blocks, read_delimited
+from fl_app.data.records import flattened, same_keys
 from fl_app.data.xes import read_xes
 from fl_app.errors import UserError
 from fl_app.log import log
@@ -28,6 +28,7 @@ from fl_app.log import log
 MAX_CELLS = 2_000_000_000
 _CELLS_AT_ONCE = 2**22
 _COMMON_KEY_SHARE = 0.1  # of the rows
+_WORKBOOK_STARTS = b"PK", b"\xd0\xcf"  # of a zip archive, and of the older container
 _MERGED_ROWS = re.compile(rb'number-rows-spanned="(?!1")')
 
 Frames = Iterator[pd.DataFrame]
@@ -38,6 +39,9 @@ def read_excel(path: Path, reading: Reading) -> Frames:
     merges = path.suffix.lower() != ".ods"  # calamine does not read those of this format
     if not merges and _MERGED_ROWS.search(zipfile.Path(path, "content.xml").read_bytes()):
         raise UserError("its merged rows would be read as blanks; save it as .xlsx")
+    with path.open("rb") as file:
+        if not file.read(4).startswith(_WORKBOOK_STARTS):  # many programs call their text .xls
+            raise UserError("it is no workbook; open it and save it as .xlsx, or rename it .csv")
     with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
         names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
         if reading.sheet:
@@ -74,7 +78,7 @@ def _sheet_cell(cell: object) -> object:
 
 def read_json(path: Path, reading: Reading) -> Frames:
     """An object on each line, or one array of objects."""
-    encoding = reading.encoding or detect_encoding(path)
+    encoding = encoding_of(path, reading)
     # A first pass finds the keys that only some records have.
     held = Counter(chain.from_iterable(same_keys(_records(read_blocks(path, encoding)))))
     names = list(held)
@@ -98,25 +102,13 @@ def _records(blocks: Iterator[str]) -> Iterator[dict[str, Any]]:
     for number, line in enumerate(lines, 1):
         try:
             if number == 1 and line.lstrip().startswith("["):
-                yield from map(_flat, json.loads("".join([line, *lines])))
+                yield from map(flattened, json.loads("".join([line, *lines])))
             elif line.strip():
-                yield _flat(json.loads(line))
+                yield flattened(json.loads(line))
         except (ValueError, AttributeError):
             raise UserError(
                 f"line {number} is not one JSON object; save an object a line, or one array of them"
             ) from None
-
-
-def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in record.items():
-        if isinstance(value, dict):
-            flat |= _flat(value, f"{prefix}{key}.")
-        elif isinstance(value, str):  # a text that was cut short may end in half an emoji
-            flat[prefix + key] = value.encode(errors="replace").decode()
-        else:
-            flat[prefix + key] = value
-    return flat
 
 
 def read_parquet(path: Path, reading: Reading) -> Frames:
@@ -214,10 +206,18 @@ OTHER_FORMATS = {
 }
 
 
+def is_parquet(path: Path) -> bool:
+    """By its extension or, since Hive and Athena give their files none, by its first bytes."""
+    if path.suffix or not path.is_file():
+        return FORMATS.get(path.suffix.lower()) is read_parquet
+    with path.open("rb") as file:
+        return file.read(4) == b"PAR1"
+
+
 def reader_for(name: Path) -> Callable[[Path, Reading], Frames]:
     """The function that reads a file of this name. An unknown extension means delimited text."""
     extension = name.suffix.lower()
     for kind, extensions in OTHER_FORMATS.items():
         if extension in extensions.split():
             raise UserError(f"{kind} files are not read; save the table as CSV or Parquet")
-    return FORMATS.get(extension, read_delimited)
+    return read_parquet if is_parquet(name) else FORMATS.get(extension, read_delimited)

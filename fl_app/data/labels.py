@@ -13,7 +13,7 @@ import pandas as pd
 from fl_app.config.data import Data
 from fl_app.data.columns import column_key
 from fl_app.data.records import Cells
-from fl_app.data.values import text_of, texts
+from fl_app.data.values import SHEET_ERRORS, text_of, texts
 from fl_app.errors import UserError
 
 MAX_CLASSES = 1000
@@ -31,7 +31,7 @@ YES_OR_NO = TRUTH | _LETTERS
 _ANSWERS = YES_OR_NO | {_MINUS_ONE: False}
 
 _OPPOSITES = (("no", "yes"), ("false", "true"), ("ham", "spam"))
-_NEVER_A_CLASS = ("#n/a", "<na>", "\\n")
+_NEVER_A_CLASS = ("#n/a", "<na>", "\\n", ".", *map(str.lower, SHEET_ERRORS))
 _ZERO_DECIMALS = re.compile(r"^(-?\d+)[.,](?:00?|0{4,})$")  # three zeros may be a thousand
 _FLOAT_ID = re.compile(r"^(-?[0-9]+)\.0$")
 _EXPONENT = re.compile(r"[0-9](\.[0-9]{1,16})?[eE]\+[0-9][0-9]")

@@ -14,6 +14,7 @@ from fl_app.data.columns import column_key
 from fl_app.data.files import find_files, partition_values, unpacked
 from fl_app.data.formats import read_delimited, read_excel, reader_for
 from fl_app.data.grids import check_width, without_second_header
+from fl_app.data.records import flattened
 from fl_app.data.values import texts
 from fl_app.errors import UserError
 
@@ -24,12 +25,15 @@ def read_table(path: Path, reading: Reading, parts: Sequence[Path] = ()) -> pd.D
     Text formats give verbatim `str` cells, and the others keep their types. A column that its
     format declares to hold codes is categorical.
     """
-    frame = _tidy(list(_frames(path, reading, parts)))
+    frames = list(_frames(path, reading, parts))
+    attrs, frame = frames[0].attrs, _tidy(frames)
+    del frames
     unused = [name for name in frame if name.startswith("Unnamed: ") and not frame[name].count()]
     if unused:
         frame = frame.drop(columns=unused)
     if reading.header and reader_for(path) in (read_delimited, read_excel):
         frame = without_second_header(frame, reading, path.name)
+    frame.attrs = attrs
     return frame
 
 
@@ -50,7 +54,13 @@ def read_chunks(
 
 def tidy(frame: pd.DataFrame) -> pd.DataFrame:
     """A caller's own frame in the form that a file's would have."""
-    return _tidy([frame.rename(columns=str)])
+    frame = frame.rename(columns=str)
+    for place, dtype in enumerate(frame.dtypes):
+        if isinstance(dtype, pd.SparseDtype):
+            frame.isetitem(place, frame.iloc[:, place].sparse.to_dense())
+        elif isinstance(getattr(dtype, "categories", None), pd.IntervalIndex):  # from pd.cut
+            frame.isetitem(place, frame.iloc[:, place].cat.rename_categories(str))
+    return _tidy([frame])
 
 
 def _frames(path: Path, reading: Reading, parts: Sequence[Path]) -> Iterator[pd.DataFrame]:
@@ -70,8 +80,8 @@ def _file_frames(path: Path, reading: Reading) -> Iterator[pd.DataFrame]:
         with unpacked(path) as file:
             yield from reader_for(file)(file, reading)
     except Exception as error:  # each library fails on a damaged file with errors of its own
-        first_line = str(error).strip().partition("\n")[0]
-        cause = getattr(error, "strerror", None) or first_line or repr(error)
+        first_lines = " ".join(str(error).strip().splitlines()[:2])
+        cause = getattr(error, "strerror", None) or first_lines or repr(error)
         raise UserError(f"cannot read {path}: {cause}") from error
 
 
@@ -112,8 +122,11 @@ def _distinct_names(labels: Sequence[str]) -> Iterator[str]:
 
 
 def _narrowed(name: str, column: pd.Series) -> dict[str, pd.Series]:
-    """A column for each place of a vector of numbers; otherwise the narrowest type that fits."""
+    """A column for each key of a dict or place of a vector; otherwise the narrowest type."""
     cells = column.dropna()
+    if len(cells) and all(isinstance(cell, dict) for cell in cells):
+        records = [flattened(cell, f"{name}.") for cell in cells]
+        return dict(_tidy([pd.DataFrame(records, cells.index, dtype=object).reindex(column.index)]))
     if len(cells) and all(isinstance(cell, list | np.ndarray) for cell in cells):
         with suppress(ValueError, TypeError):  # other lists stay as they are
             vectors = np.array(list(map(_nested, cells))).reshape(len(cells), -1)

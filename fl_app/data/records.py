@@ -19,6 +19,19 @@ def same_keys(rows: Iterable[Mapping[Any, Any]]) -> Iterator[Mapping[Any, Any]]:
         yield respelled if len(respelled) == len(row) else row  # one that has both keeps both
 
 
+def flattened(record: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The record with the keys of nested ones as `a.b`."""
+    flat: dict[str, Any] = {}
+    for key, value in record.items():
+        if isinstance(value, dict):
+            flat |= flattened(value, f"{prefix}{key}.")
+        elif isinstance(value, str):  # a text that was cut short may end in half an emoji
+            flat[f"{prefix}{key}"] = value.encode(errors="replace").decode()
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
 class Cells(list[Any]):
     """One column of `Records`."""
 

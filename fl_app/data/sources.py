@@ -55,8 +55,10 @@ def tables(settings: Settings, head: int | None = None) -> Iterator[tuple[str, p
                 frame = next(read_chunks(file, data, head, parts))
             else:
                 frame = read_table(file, data, parts)
+            code_page = frame.attrs.pop("code_page", None)
             frame = harmonised(frame, data, name)
-            yield name, frame, data
+            # A single row can show the code page, so a private model must not store it.
+            yield name, frame, data if data.private else data.but(code_page=code_page)
             del frame  # before the next is read
         return
     if settings.dataset == "demo":

@@ -11,11 +11,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fl_app.config.contract import Contract
+from fl_app.config.contract import LARGEST_EXACT, Contract
 from fl_app.data import values
 from fl_app.data.cells import (
     CELL,
-    LARGEST_EXACT,
     SIGNED_CELL,
     Kind,
     SignedCell,
@@ -47,7 +46,7 @@ def read_column(column: pd.Series | Cells, contract: Contract) -> np.ndarray:
         return cells_of(np.where(np.isnat(moments), np.nan, days), Kind.DATE)
     if contract.reads("number") and column.dtype.kind in "fiu":
         numbers = column.to_numpy(np.float64, na_value=np.nan)
-        if not (abs(numbers) >= LARGEST_EXACT).any():
+        if not (abs(numbers) >= contract.ids_from).any():
             return cells_of(numbers, Kind.NUMBER)
     if isinstance(column.dtype, pd.StringDtype):
         return _read_strings(values.arrow_texts(column), contract, str(column.name))
@@ -114,7 +113,7 @@ def _read_strings(texts: pa.Array, contract: Contract, column: str) -> np.ndarra
 def _read_plain_numbers(texts: pa.Array, contract: Contract) -> np.ndarray:
     """Numbers such as -1234.5, with the contract's decimal mark. The rest stay blank."""
     texts, numbers = _plain_numbers(texts, contract.decimal or ".")
-    plain = (abs(numbers) < LARGEST_EXACT) & ~_may_be_codes(texts, contract)
+    plain = (abs(numbers) < contract.ids_from) & ~_may_be_codes(texts, contract)
     cells = cells_of(np.where(plain, numbers, np.nan), Kind.NUMBER, SIGNED_CELL)
     point = pc.find_substring(texts, ".").fill_null(-1).to_numpy()
     cells["sign"] = np.uint8(Sign.AGREES) * (plain & (point >= 0))

@@ -28,13 +28,14 @@ SECONDS_A_DAY = 86_400
 BLANK_MARKER = re.compile(
     r"(?i)n/?a|n\.a\.|na[nt]|null|none|missing|<na>|\\n|[?.–—-]+|#n/a|0000-00-00[ 0:]*"
 )
+SHEET_ERRORS = "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"
 
 # For the decimal point and the decimal comma. India writes 12,34,567.
 _LOCALES = ("en", "en_IN"), ("de",)
 _CURRENCY = r"(?:R\$|US\$|[$€£¥₹]|EUR|USD|GBP|CHF)"
 _AMOUNT = re.compile(
     rf"""(?x)
-    (?P<sign>[-−+(])? \s? (?:{_CURRENCY} \s*)? (?P<late_sign>[-−(])?
+    (?![-−]{{2}}) (?P<sign>[-−+(])? \s? (?:{_CURRENCY} \s*)? (?P<late_sign>[-−(])?
     (?P<digits>[.,]?[0-9](?:[0-9.,'’\s]*[0-9])?) (?:[eE](?P<exponent>[-+]?[0-9]+))?
     (?:[.,][-–]* | (?P<last_sign>-))?  # 12,- has no cents, and SAP writes -12,50 as 12,50-
     \s? (?:{_CURRENCY} | (?P<percent>%))? (?P<bracket>\))?
@@ -74,6 +75,9 @@ _ZONE_HOURS = {
     **{"HKT": 8, "SGT": 8, "JST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13},
 }
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# From 1992 to 2128 in seconds, milli-, micro- and nanoseconds. .NET's ticks lie just below.
+_UNIX_RANGES = np.outer([1, 1e3, 1e6, 1e9], [7e8, 5e9]).ravel()
+_UNIX_UNITS = np.array([np.nan, 1, np.nan, 1e3, np.nan, 1e6, np.nan, 1e9, np.nan])
 _NO_YEAR = datetime(1, 1, 1)
 _LONGEST = 64  # characters of a number or a date
 
@@ -151,6 +155,11 @@ def _decimals(shape: str) -> dict[int, int]:
                 number = parse_decimal(_GAP.sub("", shape), locale, strict=True)
                 decimals[convention] = -int(number.as_tuple().exponent)
     return decimals
+
+
+def unix_units(numbers: np.ndarray) -> np.ndarray:
+    """For each number that is a Unix time, how many of its units make a second; else NaN."""
+    return _UNIX_UNITS[_UNIX_RANGES.searchsorted(numbers)]
 
 
 def parse_hours(text: str) -> float:

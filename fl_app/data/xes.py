@@ -1,6 +1,6 @@
 """Event logs in XES (IEEE 1849) as a table with a row for each event."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -23,9 +23,14 @@ def read_xes(path: Path, reading: Reading) -> Iterator[pd.DataFrame]:
 def _events(path: Path, kinds: dict[str, set[str]]) -> Iterator[Event]:
     """Each event with its trace's attributes. `kinds` collects the types declared for each."""
     traces = (element for _, element in iterparse(path) if element.tag.endswith("trace"))
+    names: Counter[str | None] = Counter()
     for number, trace in enumerate(traces, 1):
         case: Event = {"case:concept:name": f"trace {number}"}
         case |= _attributes(trace, "case:", kinds)
+        name = case["case:concept:name"]
+        names[name] += 1
+        if names[name] > 1:  # each trace is a case of its own
+            case["case:concept:name"] = f"{name} ({names[name]})"
         for event in trace.iterfind("{*}event"):
             yield _attributes(event, "", kinds) | case
         trace.clear()

@@ -9,17 +9,21 @@ import pandas as pd
 
 from fl_app.config.contract import ColumnKind, Contract, Known
 from fl_app.config.data import Data, Reading
+from fl_app.data.codes import hash_words, word_of
 from fl_app.data.columns import column_key
 from fl_app.data.contracts import contracts_of, declared_settings
-from fl_app.data.values import text_of
+from fl_app.data.values import SHEET_ERRORS, text_of
 from fl_app.inference.model import ModelSpec
-from fl_app.tasks.encoders.cells import Kind
+from fl_app.tasks.encoders.cells import Kind, places
 from fl_app.tasks.encoders.column import Column, columns_of
+from fl_app.tasks.events.encoder import Agreed
 from fl_app.tasks.payments.features import inputs_that_need_ids
+from fl_app.tasks.payments.reading import HOUR, WEEKDAY
 from fl_app.tasks.task import Rows
 
 _DIGITS = re.compile(r"[0-9]{1,15}(\.[0-9]+)?")
 _EXPECTED = {"number": "a number", "flag": "a number, yes or no", "date": "a date"}
+_SHEET_ERRORS = np.sort(hash_words(list(map(word_of, SHEET_ERRORS)))).astype(np.float64)
 _HIDDEN_KINDS: dict[Kind, ColumnKind] = {Kind.NUMBER: "flag", Kind.DATE: "date"}
 
 
@@ -27,10 +31,11 @@ def roles_for(spec: ModelSpec, reading: Reading) -> Data:
     """The model's roles for rows that are spelled as `reading` says, with complete contracts."""
     roles = spec.roles.but(**dict(reading))
     columns = columns_of(spec.agreed)
-    keys = dict.fromkeys([*(contract.key for contract in roles.contracts), *columns])
+    clock = _clock_key(spec)
+    keys = dict.fromkeys([*(contract.key for contract in roles.contracts), *columns, *clock])
     contracts = []
     for contract in contracts_of(roles, keys):
-        contract = contract.but(**declared_settings(reading))
+        contract = contract.but(**declared_settings(reading), needs_clock=contract.key in clock)
         column = columns.get(contract.key)
         if column:
             contract = contract.but(known=Known(column.text_levels, 32 - column.shift, spec.format))
@@ -45,17 +50,23 @@ def misfits(frame: pd.DataFrame, rows: Rows, roles: Data) -> dict[int, str]:
     """By position, a note on each row with a cell that its column cannot hold."""
     notes: dict[int, list[str]] = {}
     for contract in roles.contracts:
-        if contract.kind not in _EXPECTED or not contract.known or not rows.has_cells(contract.key):
+        if not (contract.known and rows.has_cells(contract.key)):
             continue
         cells = rows[contract.key]
         if not _holds(cells, Kind.TEXT):
             continue
+        words = cells["kind"] == Kind.TEXT
+        expected = _EXPECTED.get(contract.kind or "")
+        if not expected:  # any word may be a new category, but for a spreadsheet's error
+            words &= places(_SHEET_ERRORS, cells["value"]) >= 0
+            if not words.any():
+                continue
         name = next(name for name in frame.columns if column_key(name) == contract.key)
-        words, spelled = cells["kind"] == Kind.TEXT, list(frame[name])
+        spelled = list(frame[name])
         for code, position in zip(cells["value"][words], rows.positions[words], strict=True):
             if not contract.known.has(int(code)):
                 cell = text_of(spelled[position]) or "an earlier cell"
-                note = f'{name}: "{cell[:40]}" is not {_EXPECTED[contract.kind]}'
+                note = f'{name}: "{cell[:40]}" is not {expected or "a value"}'
                 notes.setdefault(int(position), []).append(note)
     return {position: "; ".join(found) for position, found in notes.items()}
 
@@ -85,6 +96,16 @@ def odd_blanks(rows: Rows, names: Mapping[str, str]) -> dict[int, str]:
     }
 
 
+def _clock_key(spec: ModelSpec) -> list[str]:
+    """The key of the time's column, if the model has learnt from dates or Unix times in it."""
+    columns = columns_of(spec.agreed)
+    calendar = [columns[key] for key in (HOUR, WEEKDAY) if key in columns]
+    varies = any(column.number and column.number[1] > 1 for column in calendar)
+    is_dated = Agreed.of(spec.agreed).dated if spec.roles.order else varies
+    name = spec.roles.order or spec.roles.time
+    return [column_key(name)] if name and is_dated else []
+
+
 def _from_numbers(classes: Sequence[str]) -> list[tuple[str, str]]:
     """Pairs such as (`10`, `010`): what a spreadsheet makes of a class, and of no other one."""
     numbers = {name: str(text_of(float(name))) for name in classes if _DIGITS.fullmatch(name)}
@@ -108,9 +129,21 @@ def _agreed_kind(column: Column) -> ColumnKind | None:
         return _HIDDEN_KINDS.get(column.hidden_kind)
     if not column.numbers:
         return "category" if column.text_levels else None
-    if len(column.text_levels) > 1 or (column.number and column.date):
+    if column.number and column.date:
         return None
-    if not column.number:
-        return "date"
-    centre, scale = column.number
-    return "flag" if -0.5 < centre < 2 and scale <= 1 else "number"
+    kind: ColumnKind = "date"
+    if column.number:
+        centre, scale = column.number
+        kind = "flag" if -0.5 < centre < 2 and scale <= 1 else "number"
+    # Beside several words, the numbers of a flag may be words too, as the country NO is.
+    if len(column.text_levels) > 1 and (kind == "flag" or not _has_few_words(column)):
+        return None
+    return kind
+
+
+def _has_few_words(column: Column) -> bool:
+    """Whether its words, such as `pending` among amounts, hold under half of the filled cells."""
+    if not column.shares:
+        return False
+    words = sum(column.shares[: len(column.levels)][-len(column.text_levels) :])
+    return 2 * words < 1 - column.blank_share

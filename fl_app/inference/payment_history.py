@@ -10,10 +10,10 @@ from fl_app.data.conventions import Evidence
 from fl_app.data.labels import class_indices
 from fl_app.data.values import text_of
 from fl_app.errors import UserError
-from fl_app.inference.scorer import BadRow, Batch, HistoryOf, Scorer, Table
+from fl_app.inference.scorer import HAS_GAP, BadRow, Batch, HistoryOf, Scorer, Table
 from fl_app.randomness import mix
 from fl_app.tasks.encoders.cells import Kind, role_cells
-from fl_app.tasks.payments.features import has_history, history_columns
+from fl_app.tasks.payments.features import has_history
 from fl_app.tasks.payments.history import Payments
 from fl_app.tasks.payments.live import MOST_ENTRIES, LiveHistory
 from fl_app.tasks.task import column, labels_of
@@ -63,7 +63,8 @@ class PaymentHistory:
         self._live.label(payments)
 
     def _features(self, payments: Payments) -> Iterable[tuple[str, np.ndarray]]:
-        return self._live.features(_with_owners(payments, self._owners)).items()
+        features = self._live.features(_with_owners(payments, self._owners))
+        return [*features.items(), (HAS_GAP, self.scorer.history_gaps(payments))]
 
     def _payments(self, frame: Table, where: str) -> Payments:
         payments = self.scorer.payments(self.scorer.mapped(frame, where), where)
@@ -124,7 +125,7 @@ def history_of_all(
     count = len(payments)
     if parts:
         payments = _joined(payments, Payments.join(parts))
-    columns = {name: values[:count] for name, values in history_columns(payments, scorer.roles)}
+    columns = {name: values[:count] for name, values in scorer.history_among(payments)}
     done = 0
 
     def next_rows(batch: Payments) -> Iterable[tuple[str, np.ndarray]]:

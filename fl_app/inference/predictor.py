@@ -118,7 +118,7 @@ class Predictor:
         text = self.model.spec.roles.text
         if isinstance(rows, pd.Series) and (not text or text in rows.index):  # no column of texts
             rows = dict(rows)
-        if isinstance(rows, dict) and _is_flat(rows):
+        if isinstance(rows, dict) and _is_one_row(rows):
             rows = [rows]
         elif isinstance(rows, list) and all(isinstance(row, dict) for row in rows):
             rows = list(same_keys(rows))
@@ -166,6 +166,12 @@ def model_folder(run: Path) -> Path:
 
 def _is_flat(row: Mapping[Any, Any]) -> bool:
     return not any(isinstance(cell, _CONTAINERS) for cell in row.values())
+
+
+def _is_one_row(given: dict[Any, Any]) -> bool:
+    """Whether a dict holds cells, some perhaps nested, and not columns."""
+    cells = {key: cell for key, cell in given.items() if not isinstance(cell, dict)}
+    return _is_flat(cells) and bool(cells or not given)
 
 
 def _is_record(row: dict[Any, Any], text: str | None) -> bool:

@@ -1,7 +1,7 @@
 """Scoring one batch of raw rows. The API, `predict` and the endpoint all come here."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import product
 from typing import Any, Protocol, TypeAlias
@@ -33,11 +33,12 @@ from fl_app.tasks.payments.features import (
     with_history,
     with_shared_risk,
 )
-from fl_app.tasks.payments.history import Payments
+from fl_app.tasks.payments.history import UNKNOWN, Payments
 from fl_app.tasks.payments.reading import read_payments, undated
 from fl_app.tasks.task import Rows, column, labels_of
 
 PROBLEM = "problem"
+HAS_GAP = "HAS_GAP"
 STALE_DAYS = 2
 CELLS_AT_ONCE = 2**21  # of the input or the output
 _ROWS_AT_ONCE = 100_000
@@ -45,7 +46,7 @@ _ROWS_AT_ONCE = 100_000
 # The output's columns. Texts are object arrays; a row without a result has None or NaN.
 Results = dict[str, np.ndarray]
 Table: TypeAlias = pd.DataFrame | Records
-# The history features of a table's payments, by name.
+# The history features of a table's payments, by name, and `Scorer.history_gaps` as HAS_GAP.
 HistoryOf = Callable[[Payments], Iterable[tuple[str, np.ndarray]]]
 
 
@@ -72,7 +73,7 @@ class Batch:
     frame: Table
     rows: Rows  # those that can be scored
     problems: dict[int, str]  # why others cannot, by position
-    gaps: dict[int, str]  # notes on events that are scored without one of their case
+    gaps: dict[int, str]  # notes on rows that are scored with a part of their history missing
     shown: np.ndarray | None = None  # the positions that the output has, if not all
 
     def selected(self, table: pd.DataFrame, span: range) -> pd.DataFrame:
@@ -131,10 +132,31 @@ class Scorer:
         if not has_history(roles):
             return self.checked(frame, rows)
         payments = self.payments(frame, where)
-        columns = history(payments) if history else history_columns(payments, roles)
-        rows = with_history(rows, payments, columns, rows.positions)
+        columns = dict((history or self.history_among)(payments))
+        has_gap = columns.pop(HAS_GAP)
+        rows = with_history(rows, payments, columns.items(), rows.positions)
         self._warn_if_stale(payments)
-        return self.checked(frame, with_shared_risk(rows, self.model.spec.agreed.risk))
+        batch = self.checked(frame, with_shared_risk(rows, self.model.spec.agreed.risk))
+        if not has_gap.any():
+            return batch
+        note = f"{roles.entity}: another of its payments cannot be read, so the score is unsure"
+        return replace(batch, gaps=dict.fromkeys(np.flatnonzero(has_gap).tolist(), note))
+
+    def history_among(self, payments: Payments) -> Iterator[tuple[str, np.ndarray]]:
+        """A `HistoryOf` for payments that have no other history than each other."""
+        yield from history_columns(payments, self.roles)
+        yield HAS_GAP, self.history_gaps(payments)
+
+    def history_gaps(self, payments: Payments) -> np.ndarray:
+        """(N,): whether a payment's entity has one without a time, or before it no amount."""
+        needs_amounts = self.roles.amount and column_key(self.roles.amount) in self._never_blank
+        faulty = np.isnan(payments.times + payments.amounts if needs_amounts else payments.times)
+        if not faulty.any():
+            return faulty
+        entities = payments.own(payments.entities)
+        times = pd.Series(payments.times).fillna(-np.inf)
+        first_fault = times.where(faulty).groupby(entities).transform("min")
+        return (times > first_fault).to_numpy() & (entities != UNKNOWN)
 
     def task_rows(self, frame: Table, roles: Data, where: str, totals: Totals | None) -> Rows:
         """The task's reading of a table, which is refused if it is spelled unlike in training."""
@@ -212,7 +234,9 @@ class Scorer:
         """A note by position for the rows that the task left out, which `unused` (N,) marks."""
         notes = np.full(len(frame), "it has no usable input", object)
         if self.roles.order:
-            notes[:] = f"{self.roles.order}: it is blank, or does not order the events"
+            notes[:] = (
+                f"{self.roles.order}: it is blank, or no time or number like those of training"
+            )
         if self.roles.activity:
             cells = column(frame, self.roles, "activity", "the input")
             notes[categories(cells).codes < 0] = f"{cells.name}: it is blank"

@@ -8,7 +8,7 @@ import pandas as pd
 
 from fl_app.config.data import Data
 from fl_app.data.columns import column_key
-from fl_app.data.labels import MAX_CLASSES, MAYBE_BLANK, class_indices, label_key
+from fl_app.data.labels import MAX_CLASSES, MAYBE_BLANK, class_indices, is_yes_or_no, label_key
 from fl_app.data.values import parse_date, text_of, texts
 from fl_app.errors import UserError
 from fl_app.randomness import generator
@@ -118,7 +118,8 @@ def _unknown_spelling(cells: pd.Series) -> Iterator[str]:
 
 def _odd_classes(classes: tuple[str, ...]) -> Iterator[str]:
     for name in classes:
-        if label_key(name) in MAYBE_BLANK:
+        is_third_answer = label_key(name) == "none" and is_yes_or_no(set(classes) - {name})
+        if label_key(name) in MAYBE_BLANK or is_third_answer:
             yield (
                 f'"{name}" is taken for a class; if it stands for no label, list the real classes '
                 "in data.classes."

@@ -72,9 +72,22 @@ def test_the_standard_columns_get_their_roles(log, tmp_path, caplog, exported, l
 
 
 def test_events_whose_case_is_missing_do_not_make_up_one_case():
-    log = pd.DataFrame({"case": ["NA", "NULL", "\\N", "7", None]})
+    log = pd.DataFrame({"case": ["NA", "NULL", "\\N", "7", "#REF!"]})
     ids = events.case_ids(log, Data(case="case"), "log")
     assert ids.isna().tolist() == [False, True, True, False, True]
+
+
+def test_each_trace_is_a_case_even_if_its_name_recurs(tmp_path):
+    twins = XES.replace("<trace><event>", '<trace><string key="concept:name" value="007"/><event>')
+    assert list(read(tmp_path / "log.xes", twins)["case:concept:name"]) == ["007", "007", "007 (2)"]
+
+
+def test_transitions_as_r_saves_them_or_under_an_unknown_name(caplog):
+    log = pd.DataFrame({"lifecycle.transition": ["start", "complete", "NA"]})
+    roles = events.standard_roles(log, Data(), "log")
+    assert events.passed_over(log, roles).tolist() == [True, False, False]
+    events.standard_roles(log.set_axis(["state"], axis=1), roles, "log")
+    assert "data.rename" in caplog.text
 
 
 def test_transitions_of_a_logs_own_name_the_activity():
@@ -173,9 +186,12 @@ def test_a_row_of_units_is_left_out_of_training_only(tmp_path, caplog):
 
 
 @pytest.mark.parametrize("ending", ["", "/**/*"])
-def test_a_hive_table_is_one_table_with_its_partitions_as_columns(tmp_path, ending):
+@pytest.mark.parametrize("extension", [".parquet", ""])
+def test_a_hive_table_is_one_table_with_its_partitions_as_columns(tmp_path, ending, extension):
     written = pd.DataFrame({"n": [1, 2, 3], "channel": ["a/b", "web", None], "year": [7, 8, 8]})
     written.to_parquet(tmp_path / "payments", partition_cols=["channel", "year"])
+    for file in list(tmp_path.rglob("*.parquet")):
+        file.rename(file.with_suffix(extension))
     [(name, frame, _)] = sources.tables(compose([f"data.path={tmp_path}/payments{ending}"]))
     frame = frame.sort_values("n").fillna("")
     assert name == "payments"
@@ -209,6 +225,7 @@ def test_a_label_for_one_value_leaves_a_stata_column_its_numbers(tmp_path):
     [
         ("a.arff", b"@relation a", "ARFF"),
         ("a.sav", b"", "SPSS"),
+        ("a.xls", b"<html><table>", "no workbook"),
         ("a.csv", b"%PDF-1.4\n\xe2\0", "pdf"),
     ],
 )

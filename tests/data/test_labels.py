@@ -107,3 +107,9 @@ def test_an_id_is_the_same_with_an_exponent_unless_it_was_rounded():
     assert list(ids) == ["1200", "1200", "1200", "100000", "12E3", "1.25E+01"]
     with pytest.raises(UserError, match=r"rounded the id \"4\.11111E\+15"):
         categories(pd.Series(["4.11111E+15"]))
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_a_dot_and_a_spreadsheets_error_are_no_labels(private):
+    labels = read_labels(pd.Series(["0", "1", ".", "#VALUE!"]), Data(private=private))
+    assert labels.isna().tolist() == [False, False, True, True]

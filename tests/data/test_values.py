@@ -85,7 +85,7 @@ def test_texts(column, expected):
         (["2", "NA", "null", "n/a", "?", None], [2] + [None] * 5),
         (["1"] * 30 + ["NA", "2,5"], [1] * 30 + [None, 2.5]),
         (["1.234,5", "ask Bo", "2,5"], [1234.5, WORD, 2.5]),
-        (["2"] * 9 + ["no", "#DIV/0!", "1e999", "3 PLN"], [2] * 9 + [WORD] * 4),
+        (["2"] * 9 + ["no", "#DIV/0!", "1e999", "3 PLN", "--3"], [2] * 9 + [WORD] * 5),
         ([2.0, 3.0, np.inf], [2, 3, WORD]),
         ([Decimal("1.234"), None], [1.234, None]),
         ([None, None], [None, None]),
@@ -124,6 +124,23 @@ def test_codes_are_neither_numbers_nor_dates(column):
     assert len(set(cells["value"])) == len(column)
 
 
+@pytest.mark.parametrize(
+    ("column", "kind"),
+    [
+        (["4.50", "9.90", "19.90"] * 100 + ["4.5"], "number"),
+        (["4.50", "9.90", "19.90", "4.5", "9.9", "19.9", "0.99"] * 30, "number"),
+        ([f"3.{minor}" for minor in range(1, 31)] * 9, "category"),
+        (["3.1"] * 100 + ["3.10"] * 5, "category"),
+    ],
+)
+def test_prices_in_two_spellings_are_no_versions(column, kind):
+    assert contract_and_cells(column)[0].kind == kind
+
+
+def test_a_declared_amount_is_a_number_even_with_leading_zeros():
+    assert read(["000950", "000012"], amount="x") == [950, 12]
+
+
 def test_a_run_of_format_1_goes_on_reading_each_cell_as_it_looks():
     assert read(["1", "none", "2 to 4", "NO"], raw=True) == [1, WORD, WORD, 0]
     assert read(["10", "02", "n/a"], raw=True) == [10, WORD, None]
@@ -154,6 +171,7 @@ def test_native_numbers_ignore_the_decimal_mark():
     ("column", "message"),
     [
         (["7", "1,234"], r'"1,234" in column "x".*data\.decimal=,'),
+        (["950 €", "1.200 €"], r'"1.200 €" in column "x".*data\.decimal=,'),
         (["950", "1.200"], r'"1.200" in column "x".*data\.decimal=,'),
         (["1.234", "0,5", "0.5"], r'"1.234" in column "x".*"0,5".*data\.decimal=,'),
         (["01/01/2024", "01/02/2024"], r'"01/02/2024" in column "x".*data\.dayfirst=true'),

@@ -12,9 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fl_app
+from fl_app.config.data import Data
+from fl_app.data.contracts import settle
 from fl_app.errors import UserError
 from fl_app.inference import files
 from fl_app.tasks.encoders.column import columns_of
+from fl_app.tasks.events.log import read_events
 
 DATA = Path(__file__).parents[2] / "data"
 SORT_CODES = ["20-10-15", "30-11-22", "09-01-28", "40-47-84"]
@@ -338,3 +341,89 @@ def test_predicting_imports_neither_hydra_nor_flower(trained, tmp_path):
         "assert not {'hydra', 'flwr'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+def fitted(folder, data, *settings):
+    path, frame = ([], data) if isinstance(data, pd.DataFrame) else ([f"data.path={data}"], None)
+    run = fl_app.train(*path, *settings, "rounds=5", f"output={folder / 'run'}", data=frame)
+    return fl_app.load(run.folder)
+
+
+def notes(model, rows):
+    return model.predict(rows).reindex(columns=["problem"])["problem"].notna().tolist()
+
+
+def test_a_private_model_notices_a_new_word_beside_common_ones(tmp_path):
+    amounts = np.random.default_rng(0).lognormal(4, 1, 5000).round(2)
+    frame = pd.DataFrame({"amount": amounts.astype(str), "y": amounts > 99})
+    frame.loc[::10, "amount"], frame.loc[1::10, "amount"] = "pending", "waived"
+    model = fitted(tmp_path, frame, "data.label=y", "dp=record")
+    rows = [{"amount": cell} for cell in (950, "pending", "waived", "950 PLN")]
+    assert notes(model, rows) == [False, False, False, True]
+
+
+@pytest.mark.parametrize("private", [False, True])
+@pytest.mark.parametrize("task", ["fraud", "journey"])
+def test_a_model_that_has_learnt_from_a_clock_takes_no_other_number(tmp_path, task, private):
+    times = 1_704_067_200 + 4000 * np.arange(3000)
+    frame = pd.DataFrame({"time": times, "case": times // 12_000, "step": list("abc") * 1000})
+    frame["y"] = times % 86_400 > 70_000
+    roles = ["task=journey", "data.case=case", "data.activity=step", "data.order=time"]
+    if task == "fraud":
+        roles = ["data.label=y", "data.time=time", "data.drop=case"]
+        roles += ["split.validation_from=1713000000", "split.test_from=1714500000"]
+    model = fitted(tmp_path, frame, *roles, "dp=record" if private else "dp=none")
+    cells = [1_722_553_200, 1_722_553_200_000, 45505.958, 20240801230000, "no"]
+    rows = [{"time": cell, "case": case, "step": "a"} for case, cell in enumerate(cells)]
+    assert notes(model, rows) == [False, False, True, True, True]
+    assert [notes(model, row)[0] for row in rows] == notes(model, rows)
+
+
+@pytest.mark.parametrize("private", [False, True])
+@pytest.mark.parametrize("spelled", ["int64", "str"])
+def test_nanoseconds_are_times_and_no_ids(spelled, private):
+    times = pd.Series(pd.date_range("2024-01-01", periods=60, freq="12h", unit="ns"))
+    frame = pd.DataFrame({"time": times.astype("int64").astype(spelled), "case": 1, "step": "a"})
+    data = Data(case="case", activity="step", order="time", raw=False)
+    data = data.but(contracts=settle(frame, ["time"], data, private))
+    np.testing.assert_allclose(read_events(frame, data, "log").clock, 19_723 + np.arange(60) / 2)
+
+
+def test_a_spreadsheets_error_is_no_new_category(model):
+    assert model.predict(ROW | {"country": "#REF!"})["problem"][0].startswith('country: "#REF!"')
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("gb18030", "转账 北京 上海 广州 深圳 消费 餐饮 超市 微信 支付宝"),
+        ("cp932", "振込 東京 大阪 名古屋 コンビニ 福岡 現金 札幌 クレジットカード 口座振替"),
+    ],
+)
+def test_one_row_is_read_in_the_code_page_of_training(cli, tmp_path, encoding, words):
+    frame = pd.DataFrame({"kind": words.split() * 50, "n": np.arange(500) % 7 + 2})
+    frame.assign(y=frame.index % 10 == 0).to_csv("a.csv", index=False, encoding=encoding)
+    fitted(tmp_path, "a.csv", "data.label=y")
+    for saved_as in encoding, "utf-8":
+        frame[:1].to_csv("new.csv", index=False, encoding=saved_as)
+        cli(
+            "predict",
+            f"run={tmp_path / 'run'}",
+            "input=new.csv",
+            f"output={saved_as}.csv",
+            "keep=kind",
+        )
+        assert pd.read_csv(f"{saved_as}.csv")["kind"][0] == frame["kind"][0]
+
+
+def test_bands_sparse_columns_and_nested_dicts_are_trained_on_and_scored(tmp_path):
+    numbers = np.random.default_rng(0).integers(1, 99, 300)
+    frame = pd.DataFrame({"pay": [{"sum": {"net": int(n)}} for n in numbers], "y": numbers > 60})
+    frame["band"] = pd.cut(numbers, [0, 30, 60, 99])
+    frame["odd"] = pd.arrays.SparseArray(numbers % 2 == 1)
+    model = fitted(tmp_path, frame, "data.label=y")
+    assert set(model.model.spec.agreed.columns) == {"band", "odd", "pay.sum.net"}
+    rows, expected = frame.to_dict("records"), model.predict(frame)["p_true"]
+    assert expected.nunique() > 1 and "problem" not in model.predict(frame)
+    np.testing.assert_allclose(model.predict(rows)["p_true"], expected)
+    np.testing.assert_allclose(model.predict(rows[0])["p_true"], expected[0])

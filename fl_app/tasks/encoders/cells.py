@@ -12,7 +12,7 @@ from fl_app.data.columns import column, column_key, find_column
 from fl_app.data.contracts import contracts_of
 from fl_app.data.conventions import current_evidence
 from fl_app.data.typed import read_column
-from fl_app.data.values import text_of
+from fl_app.data.values import SECONDS_A_DAY, text_of, unix_units
 from fl_app.randomness import mix
 
 _CELLS_AT_ONCE = 2**16
@@ -53,6 +53,10 @@ def moments(column: pd.Series, data: Data, where: str) -> np.ndarray:
     (contract,) = contracts_of(data, [column_key(column.name)])
     cells = read_column(column, contract.but(kind=None) if contract.has_codes else contract)
     kinds = cells["kind"]
+    if contract.needs_clock:
+        numbers = np.where(kinds == Kind.NUMBER, cells["value"], np.nan)
+        unix_days = numbers / (unix_units(numbers) * SECONDS_A_DAY)
+        return np.where(kinds == Kind.DATE, cells["value"], unix_days)
     usable = (kinds == Kind.DATE) if (kinds == Kind.DATE).any() else (kinds == Kind.NUMBER)
     unusable = ~usable & (kinds != Kind.BLANK)
     if unusable.any():

@@ -13,6 +13,7 @@ from fl_app.data.contracts import contracts_of
 from fl_app.data.conventions import Evidence
 from fl_app.data.events import activities, case_ids
 from fl_app.data.labels import categories, class_indices, label_key, merge_classes
+from fl_app.data.values import unix_units
 from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.randomness import hash_texts
@@ -21,8 +22,6 @@ from fl_app.tasks.task import column
 
 START, END = "<start>", "<end>"
 DAY = 86_400  # seconds
-# Seconds since 1970 from 1985 to 2128. Numbers in this range are taken for times.
-_UNIX_TIMES = 5e8, 5e9
 _GLANCE = 1000  # rows that show whether the order is a date
 
 
@@ -150,7 +149,7 @@ def _clock(
     """The order as days since 1970, if it holds dates or Unix times."""
     if data.order is not None and len(order):
         (contract,) = contracts_of(data, [column_key(data.order)])
-        if contract.kind == "date":
+        if contract.kind == "date" or contract.needs_clock:
             return order
         some = frame if len(frame) <= _GLANCE else frame.iloc[positions[:_GLANCE]]
         with Evidence().collected():  # these cells have been counted already
@@ -158,10 +157,8 @@ def _clock(
         (cells,) = columns.values()
         if (cells["kind"] == Kind.DATE).any():
             return order
-        typical = np.median(order)  # so that no stray event decides for the others
-        for per_second in (1, 1e3, 1e6, 1e9):
-            if _UNIX_TIMES[0] <= typical / per_second < _UNIX_TIMES[1]:
-                return order / (per_second * DAY)
+        units = unix_units(np.median(order))  # so that no stray event decides for the others
+        return order / (units * DAY)
     return np.broadcast_to(np.nan, len(order))
 
 

@@ -1,7 +1,6 @@
 """The times, cards, amounts and counterparties of a table."""
 
 import hashlib
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,18 +9,17 @@ import pandas as pd
 
 from fl_app.config.data import Data
 from fl_app.data.codes import word_of
+from fl_app.data.columns import column_key
+from fl_app.data.contracts import contracts_of
 from fl_app.data.labels import categories, trimmed
 from fl_app.data.records import Cells
-from fl_app.data.values import BLANK_MARKER, text_of
+from fl_app.data.values import BLANK_MARKER, SHEET_ERRORS, text_of, unix_units
 from fl_app.tasks.encoders.cells import Kind, role_cells
 from fl_app.tasks.payments.features import has_history
 from fl_app.tasks.payments.history import DAY, UNKNOWN, Payments
 from fl_app.tasks.task import Rows, column
 
 HOUR, WEEKDAY = "time: hour", "time: weekday"
-# Numbers in this range are Unix times from 1995 to 2096, in seconds or a thousandth of them.
-_UNIX = 8e8, 4e9
-_SHEET_ERROR = re.compile(r"#[a-z/0]+[!?]")  # such as #REF!
 
 
 def read_payments(frame: pd.DataFrame, roles: Data, frauds: np.ndarray, where: str) -> Payments:
@@ -43,15 +41,15 @@ def read_payments(frame: pd.DataFrame, roles: Data, frauds: np.ndarray, where: s
 def read_times(frame: pd.DataFrame, roles: Data, where: str) -> tuple[np.ndarray, np.ndarray]:
     """(N,) seconds, NaN where blank, and (N,) whether they count from 1970.
 
-    Dates and Unix times do. Any other number is taken as it stands.
+    Dates and Unix times do. Any other number is taken as it stands, unless the model needs a clock.
     """
     cells = role_cells(frame, roles, "time", where)
     is_date, is_number = cells["kind"] == Kind.DATE, cells["kind"] == Kind.NUMBER
     values = np.where(is_number, cells["value"], np.nan)
-    values = np.where(
-        (values > 1000 * _UNIX[0]) & (values < 1000 * _UNIX[1]), values / 1000, values
-    )
-    is_unix = (values > _UNIX[0]) & (values < _UNIX[1])
+    units = unix_units(values)
+    is_unix = ~np.isnan(units)
+    (contract,) = contracts_of(roles, [column_key(str(roles.time))])
+    values = np.where(is_unix | contract.needs_clock, values / units, values)
     # Rounded, since days as floats miss whole seconds by a hair.
     seconds = np.where(is_date, np.round(cells["value"] * DAY, 3), values)
     return seconds, is_date | is_unix
@@ -86,7 +84,7 @@ def hash_identifiers(cells: pd.Series | Cells) -> np.ndarray:
 
 def _hash(text: str) -> Any:
     word = word_of(text)
-    if not word or BLANK_MARKER.fullmatch(word) or _SHEET_ERROR.fullmatch(word):
+    if not word or BLANK_MARKER.fullmatch(word) or word.upper() in SHEET_ERRORS:
         return UNKNOWN
     if word.isdigit():  # a spreadsheet turns 007 into 7
         word = word.lstrip("0")

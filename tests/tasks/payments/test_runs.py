@@ -85,6 +85,19 @@ def test_a_history_that_cannot_be_read_is_refused(run, name, spell, message):
         model.live(earlier)
 
 
+@pytest.mark.parametrize("fault", [{"time": "2024-05-02 03:01 IST"}, {"amount": "1.5 PLN"}])
+def test_an_unreadable_payment_gives_its_cards_later_ones_a_note(run, cli, monkeypatch, fault):
+    usual = {"card": "new", "merchant": "M1", "category": "fuel", "amount": 1.5}
+    rows = [EXPORT.iloc[-1].to_dict() | usual | {"time": f"2024-05-02 03:0{n}"} for n in (1, 2, 3)]
+    rows = pd.DataFrame([rows[0] | fault, rows[1] | {"card": "other"}, rows[2]])
+    rows.to_csv("new.csv", index=False)
+    monkeypatch.setattr("fl_app.inference.files._ROWS_AT_ONCE", 1)
+    cli("predict", f"run={run}", "input=new.csv", "output=out.csv")
+    for table in fl_app.load(run).predict(rows), pd.read_csv("out.csv"):
+        assert table["p_1"].notna().tolist() == [False, True, True]
+        assert table["problem"].fillna("").str.startswith("card: ").tolist() == [False, False, True]
+
+
 def test_a_few_unreadable_cells_of_a_history_are_counted(run, caplog):
     earlier = EXPORT[:4000].astype({"amount": "str"})
     earlier.loc[:1, "amount"] = "abc"
@@ -320,7 +333,8 @@ def test_times_may_be_unix_times_but_not_a_spreadsheets_days(tmp_path):
 
     unix = EXPORT["time"].astype("int64")
     assert np.array_equal(hours(unix), hours(EXPORT["time"]))
-    assert np.array_equal(hours(unix * 1000), hours(EXPORT["time"]))
+    for units in 10**3, 10**6, 10**9:
+        assert np.array_equal(hours(unix * units), hours(EXPORT["time"]))
     with pytest.raises(UserError, match="history needs dates"):
         hours(unix / DAY + 25_569)
 
