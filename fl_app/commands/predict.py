@@ -33,6 +33,7 @@ from fl_app.log import log
 
 if TYPE_CHECKING:
     from fl_app.inference.files import Written
+    from fl_app.inference.scorer import Scorer
     from fl_app.inference.totals import Totals
 
 _QUESTIONS = ("latest", "steps", "top")
@@ -58,16 +59,21 @@ def main(arguments: list[str]) -> None:
     explain = reason_count(given.get("explain") or 0)
     predictor = Predictor.load(model.run, model.trusted)
     questions = {name: given[name] for name in _QUESTIONS if name in given}
-    scorer = predictor.scorer(**model.reading, **questions)
-    totals = Totals(predictor.model)
-    with terminal.progress(), _suggesting_a_rename(), drafted(target) as file:
-        inherited = scorer.reading.model_dump(exclude_defaults=True, exclude=set(model.reading))
-        inherited.pop("code_page", None)  # the reader says so, if it needs it
+    keep = names(given.get("keep", ""))
+    spelling = model.reading | questions
+    reading = predictor.scorer(**spelling).reading
+    inherited = reading.model_dump(exclude_defaults=True, exclude={*model.reading, "code_page"})
+
+    def score(scorer: "Scorer") -> tuple["Written", Totals]:
+        totals = Totals(predictor.model)
+        with drafted(target) as file:
+            tables = score_file(scorer, source, keep, totals, model.history, explain)
+            return write_results(tables, file), totals
+
+    with terminal.progress(), _suggesting_a_remedy(predictor.model.spec.roles.text):
         for key, value in inherited.items():
-            log.info("Reading with data.%s=%s, as in training.", key, str(value).lower())
-        keep = names(given.get("keep", ""))
-        tables = score_file(scorer, source, keep, totals, model.history, explain)
-        written = write_results(tables, file)
+            log.info("Reading with data.%s=%s, as in training.", key, _as_typed(value))
+        written, totals = predictor.with_scorer(score, spelling)
         totals.warn(source.name)
         if written.problems:
             log.warning(
@@ -80,7 +86,7 @@ def main(arguments: list[str]) -> None:
 
 
 @contextmanager
-def _suggesting_a_rename() -> Iterator[None]:
+def _suggesting_a_remedy(text: str | None) -> Iterator[None]:
     """The model fixes which columns it reads, so the setting that named one is no remedy here."""
     try:
         yield
@@ -88,9 +94,18 @@ def _suggesting_a_rename() -> Iterator[None]:
         if error.setting == "keep":
             raise
         remedy = shlex.quote(f"data.rename=ITS_NAME={error.wanted}")
+        lone = " If it is the only column, add data.delimiter=tab." if error.wanted == text else ""
         raise UserError(
-            f"{error.finding}. The model needs it; if it has another name there, add {remedy}"
+            f"{error.finding}. The model needs it.{lone} If it has another name there, add {remedy}"
         ) from None
+
+
+def _as_typed(value: object) -> str:
+    if isinstance(value, dict):
+        return ",".join(f"{old}={new}" for old, new in value.items())
+    if isinstance(value, tuple):
+        return ",".join(value)
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _summary(written: "Written", totals: "Totals") -> dict[str, str]:

@@ -11,7 +11,7 @@ from fl_app.config.data import Data, Reading
 from fl_app.data.cells import PADDED, Kind
 from fl_app.data.codes import word_of
 from fl_app.data.columns import column_key
-from fl_app.data.conventions import CHOICES, Evidence, Sign
+from fl_app.data.conventions import CHOICES, CONVENTIONS, Evidence, Sign
 from fl_app.data.labels import TRUTH
 from fl_app.data.typed import read_column
 from fl_app.data.values import looks_like_date, texts
@@ -21,8 +21,6 @@ _SAMPLE = 20_000
 _FEW = 50  # different values, as a column of codes has
 _SLIPS = 4  # rows
 _CODE_SHARE = 0.02  # of cells such as 007, from which on a column holds codes
-# The convention that `Sign.AGREES` stands for where a contract has none, and then the other.
-_CONVENTIONS = {"decimal": (".", ","), "dayfirst": (True, False)}
 _VERSION = r"[0-9]\.[0-9]{1,2}\.[0-9]{2}"  # 1.2.10, which is a date only beside one such as 13.2.10
 _SHORT_DATE = r"(?:0[2-9]|[1-3][0-9])[-/][01][0-9][-/](?:[0-2][0-9]|3[01])(?:[ T].*)?"
 _ROUND_THOUSANDS = re.compile(r"[^0-9.,]*[1-9][0-9]{0,2}\.[0-9][0-9]0[^0-9]*")
@@ -55,7 +53,7 @@ def settle(
         contracts[name], shown[name] = _settle_kind(sample[name], data, private)
         if contracts[name].has_codes and contracts[name].is_time:  # a counter such as 001
             contracts[name] = contracts[name].but(kind=None)
-    for setting, (usual, other) in _CONVENTIONS.items():
+    for setting, (usual, other) in CONVENTIONS.items():
         if getattr(data, setting) is not None:
             continue
         anywhere = _told(shown.values(), setting)
@@ -212,15 +210,15 @@ def _are_codes(spelled: pd.Series, cells: np.ndarray) -> bool:
 def _are_versions(rows: pd.Series) -> bool:
     """Whether 3.1 beside 3.10 are two codes, given the rows of each spelling of a number.
 
-    They are not if one is a slip, or if nearly all numbers have both spellings.
+    They are not if one is a slip, or among prices such as 4.5 and 4.50, 9.9 and 9.90.
     """
     rows = rows[rows.index.str.fullmatch(r"[0-9]+\.0*[1-9][0-9]*")]
     numbers = rows.index.astype(float)
     is_slip = (rows <= _SLIPS) & (rows <= _CODE_SHARE * rows.groupby(numbers).transform("sum"))
     spellings = numbers[~is_slip].value_counts()
-    doubled = (spellings > 1).sum()
-    with_one_decimal = (spellings.index == spellings.index.round(1)).sum()
-    return bool(0 < doubled < max(3, 0.8 * with_one_decimal))
+    doubled = spellings.index[spellings > 1]
+    are_prices = len(doubled) >= 3 and (doubled % 1 >= 0.5).any()
+    return len(doubled) > 0 and not are_prices
 
 
 def _number_or_flag(numbers: np.ndarray) -> ColumnKind:

@@ -17,6 +17,11 @@ CHOICES = {
     "decimal": "data.decimal=, or data.decimal=.",
     "dayfirst": "data.dayfirst=true or data.dayfirst=false",
 }
+# The convention that `Sign.AGREES` stands for where a contract has none, and then the other.
+CONVENTIONS: dict[str, tuple[str | bool, str | bool]] = {
+    "decimal": (".", ","),
+    "dayfirst": (True, False),
+}
 _STRAY_SHARE = 0.05
 
 
@@ -44,6 +49,8 @@ class UnclearCell(UserError):
     """A cell can be read in two ways, and the file gives no sure way to choose."""
 
     example: Example
+    setting: str
+    shown: str | bool | None  # the convention that the other cells keep to, if none was expected
 
 
 class Evidence:
@@ -93,7 +100,7 @@ class Evidence:
                 f"{example} can be read in two ways{cause}, so set {choices}",
                 public=f"its file can be read in two ways, so it must set data.{setting}",
             )
-            error.example = example
+            error.example, error.setting, error.shown = example, setting, self._shown(setting)
             raise error
 
     def warn(self, where: str) -> None:
@@ -109,6 +116,11 @@ class Evidence:
                     self.examples[setting, Sign.CONTRADICTS],
                     setting,
                 )
+
+    def _shown(self, setting: str) -> str | bool | None:
+        usual, other = CONVENTIONS[setting]
+        agree, contradict = (self.counts[setting, sign] for sign in (Sign.AGREES, Sign.CONTRADICTS))
+        return None if bool(agree) == bool(contradict) else usual if agree else other
 
     def _conflict(self, setting: str) -> tuple[int, int]:
         return self.counts[setting, Sign.CONTRADICTS], self.counts[setting, Sign.AMBIGUOUS]

@@ -22,7 +22,8 @@ STANDARD_NAMES = {
 COMPLETE = "complete"
 # As databases and spreadsheets write a missing id. `NA` may be a real one, between `MZ` and `NB`.
 _NO_ID = frozenset(["NULL", "null", "\\N", "NaN", "nan", "n/a", "N/A", "#N/A", "<NA>", "None"])
-_NO_ID |= frozenset(SHEET_ERRORS)
+NO_ACTIVITY = frozenset([*SHEET_ERRORS, "#N/A", "\\N"])
+_NO_ID |= NO_ACTIVITY
 
 
 def standard_roles(frame: pd.DataFrame, data: Data, where: str) -> Data:
@@ -111,7 +112,7 @@ def activities(frame: pd.DataFrame, data: Data, where: str) -> pd.Categorical:
 
 def _activity_names(frame: pd.DataFrame, data: Data, where: str) -> pd.Categorical:
     """With the zeros that a spreadsheet drops, if training had codes such as `010`."""
-    names = categories(column(frame, data, "activity", where))
+    names = categories(column(frame, data, "activity", where), NO_ACTIVITY)
     (contract,) = contracts_of(data, [column_key(str(data.activity))])
     if not contract.width:
         return names

@@ -45,7 +45,7 @@ _GAP = re.compile(r"['’\s](?=[0-9]{3}(?![0-9]))")  # between thousands, in eit
 _ALL_ONES = str.maketrans("23456789", "1" * 8)
 
 _CLOCK = re.compile(
-    r"(?i)(?:(\d+) days?,? )?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?(?:([ap])m)?"
+    r"(?i)(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?(?:([ap])m)?"
 )
 # dateutil makes a date of nearly anything, so it is shown only what has a year and a month.
 _DATE_LIKE = re.compile(

@@ -7,6 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from fl_app.data.values import arrow_texts
+
+_LONG = 1e10
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _NUMBER = r"^[+-]?[\d.,]*([eE][+-]?\d+)?$"
 
@@ -14,14 +17,17 @@ _NUMBER = r"^[+-]?[\d.,]*([eE][+-]?\d+)?$"
 def write_csv(frame: pd.DataFrame, file: BinaryIO, header: bool = True) -> None:
     """UTF-8, without the index. Text that would run as a formula gets an apostrophe before it."""
     names = _inert(pa.array(map(str, frame.columns), pa.string())).to_pylist()
-    columns = [
-        _inert(pa.array(column.astype("str"), pa.string()))
-        if column.dtype.kind == "O"
-        else pa.array(column)
-        for _, column in frame.items()
-    ]
+    columns = [_cells(column) for _, column in frame.items()]
     options = pyarrow.csv.WriteOptions(include_header=header)
     pyarrow.csv.write_csv(pa.Table.from_arrays(columns, names), file, options)
+
+
+def _cells(column: pd.Series) -> pa.Array:
+    """A spreadsheet's ids are floats, of which Arrow would write long ones as 1.2e+10."""
+    has_long_numbers = column.dtype == "float64" and (column.abs() >= _LONG).any()
+    if column.dtype.kind == "O" or has_long_numbers:
+        return _inert(arrow_texts(column).cast(pa.string()))
+    return pa.array(column)
 
 
 def _inert(cells: pa.Array) -> pa.Array:

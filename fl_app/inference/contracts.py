@@ -37,6 +37,8 @@ def roles_for(spec: ModelSpec, reading: Reading) -> Data:
     for contract in contracts_of(roles, keys):
         contract = contract.but(**declared_settings(reading), needs_clock=contract.key in clock)
         column = columns.get(contract.key)
+        if contract.needs_clock and not column:  # a date will do for a Unix time, and vice versa
+            contract = contract.but(kind=None)
         if column:
             contract = contract.but(known=Known(column.text_levels, 32 - column.shift, spec.format))
             if not contract.kind:
@@ -69,6 +71,15 @@ def misfits(frame: pd.DataFrame, rows: Rows, roles: Data) -> dict[int, str]:
                 note = f'{name}: "{cell[:40]}" is not {expected or "a value"}'
                 notes.setdefault(int(position), []).append(note)
     return {position: "; ".join(found) for position, found in notes.items()}
+
+
+def lost_texts(rows: Rows, roles: Data) -> dict[int, str]:
+    """By position, a note on each text such as `=) hi` that a spreadsheet has made an error of."""
+    return {
+        position: f'{roles.text}: "{text}" is a spreadsheet\'s error'
+        for position, text in zip(rows.positions.tolist(), rows["text"], strict=True)
+        if text in SHEET_ERRORS
+    }
 
 
 def never_blank(spec: ModelSpec, roles: Data) -> dict[str, str]:
@@ -145,5 +156,6 @@ def _has_few_words(column: Column) -> bool:
     """Whether its words, such as `pending` among amounts, hold under half of the filled cells."""
     if not column.shares:
         return False
-    words = sum(column.shares[: len(column.levels)][-len(column.text_levels) :])
-    return 2 * words < 1 - column.blank_share
+    is_word = np.array(column.levels) >> (32 - column.shift) == Kind.TEXT
+    words = np.sum(column.shares[: len(column.levels)], where=is_word)
+    return bool(2 * words < 1 - column.blank_share)

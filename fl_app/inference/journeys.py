@@ -9,6 +9,7 @@ from pydantic import Field
 
 from fl_app.config.frozen import Frozen
 from fl_app.config.validation import checked
+from fl_app.data.events import case_ids
 from fl_app.errors import UserError
 from fl_app.inference.model import Model
 from fl_app.inference.scorer import Batch, Results, Scorer, Table, Watcher
@@ -67,9 +68,14 @@ class JourneyScorer(Scorer):
         if not self.asked.latest:
             return batch
         assert rows.cases is not None
+        shown = rows.positions[np.diff(rows.cases, append=-1) != 0]
         if not np.isin(list(batch.problems), rows.positions).all():
             self.warn_once("unusable", "Rows without a case, activity or order are left out.")
-        shown = rows.positions[np.diff(rows.cases, append=-1) != 0]
+            # A case that has only such rows is shown by the last of them, with its note.
+            cases = case_ids(frame, self.roles, "the input").codes
+            lost = {cases[position]: position for position in sorted(batch.problems)}
+            kept = {-1, *cases[shown].tolist()}
+            shown = np.array([*shown, *(lost[case] for case in lost if case not in kept)], np.int64)
         lasts = batch.rows.take(np.flatnonzero(np.isin(batch.rows.positions, shown)))
         return replace(batch, rows=lasts, shown=np.sort(shown))
 

@@ -19,6 +19,7 @@ from fl_app.tasks.payments.live import MOST_ENTRIES, LiveHistory
 from fl_app.tasks.task import column, labels_of
 
 _FEW = 0.01  # of the rows
+_MOST_FAULTY = 10_000
 
 
 class PaymentHistory:
@@ -28,6 +29,7 @@ class PaymentHistory:
         self.scorer = scorer
         self._live = LiveHistory(scorer.roles, limit)
         self._owners = np.zeros(0, np.uint64)  # up to two of the clients seen
+        self._faulty: Payments | None = None  # the latest ones
 
     def read(self, frame: Table, where: str) -> Batch:
         """The frame's rows with their history. This remembers nothing."""
@@ -43,6 +45,10 @@ class PaymentHistory:
         payments = self._payments(frame, where)
         self._owners = np.union1d(self._owners, payments.owners)[:2]
         self._live.remember(payments)
+        faulty = self.scorer.faulty(payments)
+        if faulty.any():
+            kept = Payments.join([*filter(None, [self._faulty]), payments.take(faulty)])
+            self._faulty = kept.take(slice(-_MOST_FAULTY, None))
 
     def label(self, frame: Table, where: str) -> None:
         """Take in late labels: rows that were remembered before, now with their label."""
@@ -63,8 +69,12 @@ class PaymentHistory:
         self._live.label(payments)
 
     def _features(self, payments: Payments) -> Iterable[tuple[str, np.ndarray]]:
-        features = self._live.features(_with_owners(payments, self._owners))
-        return [*features.items(), (HAS_GAP, self.scorer.history_gaps(payments))]
+        payments = known = _with_owners(payments, self._owners)
+        if self._faulty:
+            related = np.isin(self._faulty.entities, payments.entities)
+            known = Payments.join([payments, self._faulty.take(related)])
+        has_gap = self.scorer.history_gaps(known)[: len(payments)]
+        return [*self._live.features(payments).items(), (HAS_GAP, has_gap)]
 
     def _payments(self, frame: Table, where: str) -> Payments:
         payments = self.scorer.payments(self.scorer.mapped(frame, where), where)

@@ -1,14 +1,17 @@
 """A trained model as the Python API offers it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from fl_app.data.columns import find_column
+from fl_app.config.data import Data
+from fl_app.data.columns import column_key, find_column
+from fl_app.data.conventions import UnclearCell
 from fl_app.data.reading import tidy
 from fl_app.data.records import Records, same_keys
 from fl_app.errors import UserError
@@ -21,6 +24,8 @@ from fl_app.inference.payment_history import check_history, history_of_all
 from fl_app.inference.reasons import reason_count
 from fl_app.inference.scorer import Batch, Scorer, Table, as_frame
 from fl_app.inference.totals import Totals
+
+T = TypeVar("T")
 
 _WHERE = "the input"
 _FEW_ROWS = 50  # up to so many are read without pandas, and not compared with training
@@ -59,7 +64,20 @@ class Predictor:
         `history` holds earlier rows, for a model whose features need them. `explain` adds so many
         reasons. A journey's model also takes `latest`, `steps` and `top`.
         """
+        return self.with_scorer(partial(self._predict, rows, history, explain), spelling)
+
+    def with_scorer(self, score: Callable[[Scorer], T], spelling: Mapping[str, Any]) -> T:
+        """Call `score`. A model of format 1 stored no conventions, so the rows may show them."""
         scorer = self.scorer(**spelling)
+        try:
+            return score(scorer)
+        except UnclearCell as error:
+            is_open = self.model.spec.format == 1 and getattr(scorer.reading, error.setting) is None
+            if not is_open or error.shown is None:
+                raise
+            return self.with_scorer(score, {**spelling, error.setting: error.shown})
+
+    def _predict(self, rows: Any, history: Any, explain: int, scorer: Scorer) -> pd.DataFrame:
         frame, index = self.table(rows)
         if not len(frame):
             return as_frame(scorer.predictions(np.empty((0, len(self.classes)))), index)
@@ -115,10 +133,11 @@ class Predictor:
 
     def table(self, rows: Any) -> tuple[Table, pd.Index]:
         """What a caller gave as a table that a task can read, and the index of its rows."""
-        text = self.model.spec.roles.text
-        if isinstance(rows, pd.Series) and (not text or text in rows.index):  # no column of texts
-            rows = dict(rows)
-        if isinstance(rows, dict) and _is_one_row(rows):
+        roles = self.model.spec.roles
+        text = roles.text
+        if isinstance(rows, pd.Series) and (not text or _names_a_column(rows.index[:100], roles)):
+            rows = dict(rows)  # and no column of texts
+        if isinstance(rows, dict) and _is_one_row(rows, roles):
             rows = [rows]
         elif isinstance(rows, list) and all(isinstance(row, dict) for row in rows):
             rows = list(same_keys(rows))
@@ -168,10 +187,18 @@ def _is_flat(row: Mapping[Any, Any]) -> bool:
     return not any(isinstance(cell, _CONTAINERS) for cell in row.values())
 
 
-def _is_one_row(given: dict[Any, Any]) -> bool:
-    """Whether a dict holds cells, some perhaps nested, and not columns."""
-    cells = {key: cell for key, cell in given.items() if not isinstance(cell, dict)}
-    return _is_flat(cells) and bool(cells or not given)
+def _is_one_row(given: dict[Any, Any], roles: Data) -> bool:
+    """Whether a dict holds cells, some perhaps lists or nested, and not columns."""
+    containers = [key for key, cell in given.items() if isinstance(cell, _CONTAINERS)]
+    if not containers:
+        return True
+    has_cells = len(containers) < len(given) or isinstance(given[containers[0]], dict)
+    return has_cells and not _names_a_column(containers, roles)
+
+
+def _names_a_column(names: Iterable[Any], roles: Data) -> bool:
+    inputs = *roles.columns, *roles.texts, roles.text or "", roles.activity or ""
+    return not set(map(column_key, inputs)).isdisjoint(column_key(str(name)) for name in names)
 
 
 def _is_record(row: dict[Any, Any], text: str | None) -> bool:

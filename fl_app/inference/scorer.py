@@ -12,17 +12,18 @@ import pyarrow as pa
 from pandas.api.internals import create_dataframe_from_blocks
 
 from fl_app.config.data import ROLES, Data, Reading
+from fl_app.config.durations import seconds
 from fl_app.config.validation import checked
 from fl_app.data.columns import column_key
 from fl_app.data.contracts import declared_settings
 from fl_app.data.conventions import Evidence
-from fl_app.data.events import case_ids, passed_over
+from fl_app.data.events import NO_ACTIVITY, case_ids, passed_over
 from fl_app.data.harmonising import harmonised
 from fl_app.data.labels import categories, class_indices
 from fl_app.data.records import Records
 from fl_app.data.values import as_text
 from fl_app.errors import UserError
-from fl_app.inference.contracts import misfits, never_blank, odd_blanks, roles_for
+from fl_app.inference.contracts import lost_texts, misfits, never_blank, odd_blanks, roles_for
 from fl_app.inference.model import Model
 from fl_app.inference.reasons import reasons
 from fl_app.inference.totals import Totals
@@ -35,6 +36,7 @@ from fl_app.tasks.payments.features import (
 )
 from fl_app.tasks.payments.history import UNKNOWN, Payments
 from fl_app.tasks.payments.reading import read_payments, undated
+from fl_app.tasks.spam import Spam
 from fl_app.tasks.task import Rows, column, labels_of
 
 PROBLEM = "problem"
@@ -147,16 +149,26 @@ class Scorer:
         yield from history_columns(payments, self.roles)
         yield HAS_GAP, self.history_gaps(payments)
 
+    def faulty(self, payments: Payments) -> np.ndarray:
+        """(N,): whether a payment's time or amount is missing from the history of others."""
+        faulty = np.isnan(payments.times) | payments.unreadable
+        if self.roles.amount and column_key(self.roles.amount) in self._never_blank:
+            faulty |= np.isnan(payments.amounts)
+        return faulty
+
     def history_gaps(self, payments: Payments) -> np.ndarray:
-        """(N,): whether a payment's entity has one without a time, or before it no amount."""
-        needs_amounts = self.roles.amount and column_key(self.roles.amount) in self._never_blank
-        faulty = np.isnan(payments.times + payments.amounts if needs_amounts else payments.times)
+        """(N,): whether a payment's entity has a `faulty` one that may lie within its windows."""
+        faulty = self.faulty(payments)
         if not faulty.any():
             return faulty
         entities = payments.own(payments.entities)
-        times = pd.Series(payments.times).fillna(-np.inf)
-        first_fault = times.where(faulty).groupby(entities).transform("min")
-        return (times > first_fault).to_numpy() & (entities != UNKNOWN)
+        undated = np.isin(entities, entities[np.isnan(payments.times)])
+        order = np.argsort(payments.times, kind="stable")
+        faults = pd.Series(payments.times).where(faulty).take(order)
+        latest = faults.groupby(entities[order]).ffill().sort_index().to_numpy()
+        since = payments.times - latest
+        is_recent = (since > 0) & (since <= seconds(self.roles.windows[-1]))
+        return (undated | is_recent) & (entities != UNKNOWN)
 
     def task_rows(self, frame: Table, roles: Data, where: str, totals: Totals | None) -> Rows:
         """The task's reading of a table, which is refused if it is spelled unlike in training."""
@@ -211,6 +223,8 @@ class Scorer:
         if len(rows) < len(frame):
             problems |= self._why_unused(frame, self._unused(frame, rows))
         gaps = self.gap_notes(frame, rows)
+        if isinstance(self.model.task, Spam) and "text" in rows.inputs:
+            problems |= lost_texts(rows, self.roles)
         if problems:
             rows = rows.take(np.flatnonzero(~np.isin(rows.positions, list(problems))))
         return Batch(frame, rows, problems, gaps)
@@ -239,7 +253,7 @@ class Scorer:
             )
         if self.roles.activity:
             cells = column(frame, self.roles, "activity", "the input")
-            notes[categories(cells).codes < 0] = f"{cells.name}: it is blank"
+            notes[categories(cells, NO_ACTIVITY).codes < 0] = f"{cells.name}: it is blank"
         if self.roles.case:
             is_blank = case_ids(frame, self.roles, "the input").codes < 0
             notes[is_blank] = f"{self.roles.case}: it is blank"

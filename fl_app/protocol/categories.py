@@ -45,6 +45,7 @@ class CountCategories(Query):
         answer, new = {}, {}
         for key, column in columns_of(shard.plan.schema).items():
             if key in checked and key not in accepted:
+                _refuse_text(population.rows[key], column, checked[key])
                 _refuse_other_unit(population.rows[key], column, checked[key])
             new[key] = _new_codes(population.rows[key], column)
             cells = population.rows.take(shard.rows(Split.TRAIN))[key]
@@ -80,6 +81,17 @@ def report_changes(plan: Plan, sum: Sum) -> None:
                 is_text.sum(),
                 name,
             )
+
+
+def _refuse_text(cells: np.ndarray, column: Column, name: str) -> None:
+    """Stop if a column that had no words now has little else."""
+    words = np.count_nonzero(cells["kind"] == Kind.TEXT)
+    had_no_words = column.numbers and column.shares and not column.text_levels
+    if had_no_words and words > max(ENOUGH, 0.9 * np.count_nonzero(cells["kind"])):
+        raise Refusal(
+            f'the column "{name}" holds text where the earlier run had numbers or dates; correct '
+            f'it, or accept the difference with "data.accept={name}"'
+        )
 
 
 def _refuse_other_unit(cells: np.ndarray, column: Column, name: str) -> None:

@@ -88,10 +88,15 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
     if payments and first.roles.counterparty:
         payments = mark_frauds(payments, labelled, rows.labels, classes, first.roles)
 
+    code_pages = {file.roles.code_page for file in files}
+    roles = first.roles.but(
+        contracts=merged([file.roles.contracts for file in files]),
+        code_page=code_pages.pop() if len(code_pages) == 1 else None,
+    )
     ends = np.cumsum([len(file.rows) for file in files]).tolist()
     return Dataset(
         rows=rows,
-        roles=first.roles.but(contracts=merged([file.roles.contracts for file in files])),
+        roles=roles,
         read=sum(file.read for file in files),
         classes=classes,
         clients=_clients(files),

@@ -91,7 +91,7 @@ def test_texts(column, expected):
         ([None, None], [None, None]),
         (["WAHR", "FALSCH", "Oui", "non", True], [1, 0, 1, 0, 1]),
         (["14:30", "2:15:00 PM", "12:45 am", "NA"], [14.5, 14.25, 0.75, None]),
-        (pd.to_timedelta(["90min", "50h", None]), [1.5, 50, None]),
+        (pd.to_timedelta(["90min", "50h", "-30min", None]), [1.5, 50, -0.5, None]),
     ],
 )
 def test_numbers(column, expected):
@@ -130,6 +130,7 @@ def test_codes_are_neither_numbers_nor_dates(column):
         (["4.50", "9.90", "19.90"] * 100 + ["4.5"], "number"),
         (["4.50", "9.90", "19.90", "4.5", "9.9", "19.9", "0.99"] * 30, "number"),
         ([f"3.{minor}" for minor in range(1, 31)] * 9, "category"),
+        (["1.1", "1.10", "2.1", "2.10", "3.1", "3.10"] * 30, "category"),
         (["3.1"] * 100 + ["3.10"] * 5, "category"),
     ],
 )

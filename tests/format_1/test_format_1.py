@@ -7,6 +7,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import fl_app
+
 
 @pytest.fixture(autouse=True, params=["spam", "fraud", "journey"])
 def stored(request, tmp_path):
@@ -31,3 +33,14 @@ def test_resume(cli):
     after = pd.read_csv("run/metrics.csv")
     assert after["round"].tolist() == [1, 2, 3, 4, 5]
     pd.testing.assert_frame_equal(after[:3], before, atol=1e-5)
+
+
+@pytest.mark.parametrize("stored", ["fraud"], indirect=True)
+def test_a_files_own_cells_show_the_decimal_mark_that_was_not_stored(cli):
+    rows = pd.read_csv("rows.csv", nrows=2).assign(amount=["2.042", "0,71"], distance_km=9)
+    rows.to_csv("new.csv", index=False)
+    cli("predict", "run=run", "input=new.csv", "output=found.csv")
+    model = fl_app.load("run")
+    expected = model.predict(rows.assign(amount=[2042, 0.71]))["p_1"].tolist()
+    assert pd.read_csv("found.csv")["p_1"].tolist() == pytest.approx(expected)
+    assert model.predict(rows)["p_1"].tolist() == pytest.approx(expected)

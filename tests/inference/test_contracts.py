@@ -427,3 +427,42 @@ def test_bands_sparse_columns_and_nested_dicts_are_trained_on_and_scored(tmp_pat
     assert expected.nunique() > 1 and "problem" not in model.predict(frame)
     np.testing.assert_allclose(model.predict(rows)["p_true"], expected)
     np.testing.assert_allclose(model.predict(rows[0])["p_true"], expected[0])
+
+
+def test_files_in_several_code_pages_leave_the_model_none(tmp_path):
+    (tmp_path / "sites").mkdir()
+    for encoding, cities in ("cp1251", ["Москва", "Казань"]), ("cp1252", ["Genève", "Bern"]):
+        frame = pd.DataFrame({"city": cities * 99, "n": np.arange(198) % 7, "y": [0, 1] * 99})
+        frame.to_csv(tmp_path / "sites" / f"{encoding[::-1]}.csv", index=False, encoding=encoding)
+    assert fitted(tmp_path, tmp_path / "sites", "data.label=y").scorer().reading.code_page is None
+
+
+@pytest.mark.parametrize("ending", ["xlsx", "parquet"])
+def test_kept_ids_keep_their_digits(cli, trained, ending):
+    ids = pd.array([10_000_000_001, 4_111_111_111_111_110, None], "Int64")
+    frame = pd.DataFrame([ROW] * 3).assign(id=ids)
+    (frame.to_excel if ending == "xlsx" else frame.to_parquet)(f"new.{ending}", index=False)
+    cli("predict", f"run={trained['fraud'][0]}", f"input=new.{ending}", "output=o.csv", "keep=id")
+    assert pd.read_csv("o.csv", dtype=str)["id"][:2].tolist() == [str(ids[0]), str(ids[1])]
+
+
+@pytest.mark.parametrize("tags", [[], ["a", "b"], {"a": 1, "b": 2}])
+def test_a_dict_with_an_unused_list_is_one_row(model, tags):
+    pd.testing.assert_frame_equal(model.predict(ROW | {"tags": tags}), model.predict(ROW))
+
+
+def test_a_text_that_a_spreadsheet_has_lost_is_not_scored(trained):
+    model = fl_app.load(trained["spam"][0])
+    table = model.predict(["win", "", "#NAME?"])
+    assert table["problem"].notna().tolist() == [False, False, True]
+    assert table["prediction"].notna().tolist() == [True, True, False]
+
+
+def test_a_series_that_has_the_texts_column_is_one_row(trained):
+    assert len(fl_app.load(trained["spam"][0]).predict(pd.Series({"Text": "win", "n": 1}))) == 1
+
+
+def test_a_run_from_an_earlier_model_stops_at_text_for_numbers(trained, tmp_path):
+    run, frame = trained["fraud"]
+    with pytest.raises(UserError, match='"amount" holds text'):
+        fitted(tmp_path, frame.assign(amount=frame["amount"] + " PLN"), f"init={run}")

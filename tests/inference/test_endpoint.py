@@ -265,6 +265,14 @@ def test_a_reason_names_the_weekday(tmp_path):
     assert reason.startswith("time: weekday = Friday (+")
 
 
+def test_nested_objects_are_sent_as_they_were_trained_on(tmp_path):
+    rows = [{"pay": {"sum": n % 100}, "y": n % 100 > 60} for n in range(300)]
+    settings = "data.label=y", "rounds=3", f"output={tmp_path / 'run'}"
+    run = fl_app.train(*settings, data=pd.DataFrame(rows))
+    low, high = Service(run.folder, (), {}, None).predict([rows[0], rows[-1]], 0)
+    assert low["p_true"] < high["p_true"]
+
+
 def test_a_vector_is_sent_as_a_list(tmp_path):
     x = np.random.default_rng(0).normal(size=(300, 3))
     frame = pd.DataFrame({"x": x.tolist(), "size [m]": x[:, 0], "y": x[:, 1] > 0})

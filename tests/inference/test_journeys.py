@@ -153,3 +153,18 @@ def test_a_model_of_times_knows_activities_that_lost_their_zeros(claims, train_c
     model = fl_app.load(train_claims("task.predict=remaining_time", "rounds=3", log=log))
     as_numbers = log.assign(activity=log["activity"].astype(int))
     assert model.predict(as_numbers)["prediction"].equals(model.predict(log)["prediction"])
+
+
+@pytest.mark.parametrize("fault", [{"time": "soon"}, {"activity": "#REF!"}])
+def test_latest_loses_no_case_that_cannot_be_read(model, running, fault):
+    lost = running["case"] == "c3"
+    events = pd.concat([running[~lost], running[lost].assign(**fault)])
+    latest = model.predict(events, latest=True)
+    assert len(latest) == 30
+    assert latest["case"][latest["problem"].notna()].tolist() == ["c3"]
+
+
+def test_unix_times_score_as_their_dates_do(model, running):
+    times = pd.to_datetime(running["time"]).dt.as_unit("ms")
+    unix = running.assign(time=times.astype("int64"))
+    assert_same(model.predict(unix), model.predict(running.assign(time=times)))

@@ -12,6 +12,7 @@ from fl_app.config.data import Tag, tagged
 from fl_app.data.columns import column_key
 from fl_app.data.conventions import UnclearCell
 from fl_app.data.reading import read_chunks
+from fl_app.data.records import flattened
 from fl_app.data.values import text_of
 from fl_app.errors import UserError
 from fl_app.inference.drift import RecentDrift
@@ -145,6 +146,8 @@ def _table(loaded: Loaded, rows: list[Any]) -> Table:
             row = dict.fromkeys(loaded.columns, row)
         if not isinstance(row, dict):
             raise BadRow(number, None, "it is no object of columns and their values")
+        nested = {key: cell for key, cell in row.items() if isinstance(cell, dict)}
+        row = flattened(nested) | row if nested else row
         row = optional | {names.get(column_key(name), name): cell for name, cell in row.items()}
         for name in loaded.columns:
             if name not in row:

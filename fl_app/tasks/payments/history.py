@@ -29,6 +29,7 @@ class Payments:
     counterparties: np.ndarray  # uint64 hashes
     frauds: np.ndarray  # bool; false also where the label is blank
     owners: np.ndarray  # uint64 hashes of the clients, each of which sees only its own payments
+    unreadable: np.ndarray  # bool; whether the amount is a word that the model does not know
 
     def __len__(self) -> int:
         return len(self.times)

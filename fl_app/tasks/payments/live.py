@@ -65,7 +65,8 @@ class LiveHistory:
     def _entity_columns(self, payments: Payments) -> Columns:
         entities, kept = self._entities.gather(payments.own(payments.entities))
         blank = np.zeros(len(entities), np.uint64)
-        earlier = Payments(kept[:, 0], entities, kept[:, 1], blank, blank.astype(bool), blank)
+        no = blank.astype(bool)
+        earlier = Payments(kept[:, 0], entities, kept[:, 1], blank, no, blank, no)
         for name, values in entity_columns(Payments.join([earlier, payments]), self.roles):
             yield name, values[len(earlier) :]
 

@@ -24,10 +24,11 @@ HOUR, WEEKDAY = "time: hour", "time: weekday"
 
 def read_payments(frame: pd.DataFrame, roles: Data, frauds: np.ndarray, where: str) -> Payments:
     """A payment for each row. `frauds` (N,) says which rows have the positive label."""
-    amounts = np.full(len(frame), np.nan)
+    amounts, unreadable = np.full(len(frame), np.nan), np.zeros(len(frame), bool)
     if roles.amount:
         cells = role_cells(frame, roles, "amount", where)
         amounts = np.where(cells["kind"] == Kind.NUMBER, cells["value"], np.nan)
+        unreadable = _unknown_words(cells, roles)
     entities, counterparties, owners = (
         hash_identifiers(column(frame, roles, role, where))
         if getattr(roles, role)
@@ -35,7 +36,7 @@ def read_payments(frame: pd.DataFrame, roles: Data, frauds: np.ndarray, where: s
         for role in ("entity", "counterparty", "client")
     )
     times, _ = read_times(frame, roles, where)
-    return Payments(times, entities, amounts, counterparties, frauds, owners)
+    return Payments(times, entities, amounts, counterparties, frauds, owners, unreadable)
 
 
 def read_times(frame: pd.DataFrame, roles: Data, where: str) -> tuple[np.ndarray, np.ndarray]:
@@ -80,6 +81,15 @@ def hash_identifiers(cells: pd.Series | Cells) -> np.ndarray:
         return np.array([_hash(trimmed(text_of(cell) or "")) for cell in cells], np.uint64)
     distinct = categories(cells)
     return np.array([*map(_hash, distinct.categories.tolist()), UNKNOWN], np.uint64)[distinct.codes]
+
+
+def _unknown_words(amounts: np.ndarray, roles: Data) -> np.ndarray:
+    """(N,): whether each of the cells is a word, unless a model knows it, as it may `waived`."""
+    words = amounts["kind"] == Kind.TEXT
+    if words.any():
+        known = contracts_of(roles, [column_key(str(roles.amount))])[0].known
+        words[words] = [not (known and known.has(int(code))) for code in amounts["value"][words]]
+    return words
 
 
 def _hash(text: str) -> Any:

@@ -9,6 +9,7 @@ from fl_app.config.data import Data
 from fl_app.data.cells import Kind
 from fl_app.data.columns import column_key
 from fl_app.data.typed import read_column
+from fl_app.data.values import texts
 from fl_app.tasks.identifiers import is_identifier
 
 _SAMPLE = 20_000
@@ -23,7 +24,7 @@ _FEW = 20  # different values, as the kinds of merchants have
 def suggested_roles(frame: pd.DataFrame, data: Data) -> dict[str, str]:
     """The roles that `data` leaves open, if there is a time and a card or a counterparty."""
     frame = frame[:_SAMPLE]
-    distinct = frame.astype("str").nunique().sort_values(ascending=False, kind="stable")
+    distinct = frame.apply(texts).nunique().sort_values(ascending=False, kind="stable")
     found: dict[str, str] = {}
     for name in distinct.index:  # of several candidates, the one that tells most rows apart
         role = _role_of(frame[name], distinct[name], data)

@@ -28,7 +28,9 @@ def drawn(seed, size=150):
     amounts = np.where(rng.random(size) < 0.1, np.nan, rng.normal(50, 40, size).round(2))
     cards, shops = rng.integers(4, size=(2, size)).astype(np.uint64) << np.uint64(40)  # 0 is blank
     banks = rng.integers(2, size=size).astype(np.uint64)
-    return Payments(times, cards, amounts, shops, rng.random(size) < 0.3, banks)
+    return Payments(
+        times, cards, amounts, shops, rng.random(size) < 0.3, banks, np.zeros(size, bool)
+    )
 
 
 def shared(payments):

@@ -14,7 +14,7 @@ ROLES = Data(time="t", entity="card", amount="sum", counterparty="shop", windows
 def payment(day, amount=9.5, fraud=False):
     one = np.ones(1, np.uint64)
     times = np.array([(19_000 + day) * DAY])
-    return Payments(times, one, np.array([amount]), one, np.array([fraud]), 0 * one)
+    return Payments(times, one, np.array([amount]), one, np.array([fraud]), 0 * one, one == 0)
 
 
 def frauds_after(seen, labelled):

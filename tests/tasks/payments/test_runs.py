@@ -93,7 +93,9 @@ def test_an_unreadable_payment_gives_its_cards_later_ones_a_note(run, cli, monke
     rows.to_csv("new.csv", index=False)
     monkeypatch.setattr("fl_app.inference.files._ROWS_AT_ONCE", 1)
     cli("predict", f"run={run}", "input=new.csv", "output=out.csv")
-    for table in fl_app.load(run).predict(rows), pd.read_csv("out.csv"):
+    live = fl_app.load(run).live()
+    one_by_one = pd.concat([live.predict(row) for row in rows.to_dict("records")])
+    for table in fl_app.load(run).predict(rows), pd.read_csv("out.csv"), one_by_one:
         assert table["p_1"].notna().tolist() == [False, True, True]
         assert table["problem"].fillna("").str.startswith("card: ").tolist() == [False, False, True]
 
