@@ -93,7 +93,7 @@ def _columns(shard: Shard) -> Iterator[tuple[str, dict[str, Any]]]:
     checked = set(map(column_key, (*roles.columns, *roles.attributes)))
     checked -= set(map(column_key, roles.accept))
     for name, agreed in zip(schema.columns, schema.encoder.get("coarse", ()), strict=False):
-        if column_key(name) in checked and not agreed.get("origin"):
+        if column_key(name) in checked and not (agreed.get("origin") or agreed.get("answers")):
             yield name, agreed
 
 

@@ -6,6 +6,8 @@ import pytest
 
 import fl_app
 from fl_app.errors import UserError
+from fl_app.inference.predictor import Predictor
+from fl_app.tasks.encoders.column import columns_of
 
 QUICK = "model=trees", "rounds=3"
 DEPLOYED = "runtime=deployment", "num_nodes=3", "dp=none", *QUICK
@@ -253,3 +255,63 @@ def test_new_rows_may_be_renamed_and_init_reports_changed_categories(write, cli,
     fl_app.train("data.path=later.csv", "init=run", "rounds=1")
     assert 'New categories in "channel": "Wallet"' in caplog.text
     assert '1 of the 3 categories that the earlier run had in "channel" are gone' in caplog.text
+
+
+def coded(seed, values, rows=1000, weights=None):
+    """Payments that are frauds where `code` has its second value, or its fourth."""
+    places = np.random.default_rng(seed).choice(len(values), rows, p=weights)
+    return payments(seed, rows).assign(code=np.array(values)[places], fraud=places % 2)
+
+
+@pytest.fixture(params=["files", "sites"])
+def train_on(request, tmp_path, banks, federate, recorder):
+    """Trains on three tables, in one process or at sites."""
+
+    def train(frames, *settings):
+        (tmp_path / "files").mkdir(exist_ok=True)
+        for frame, config in zip(frames, banks, strict=True):
+            config["data.path"] = str(tmp_path / "files" / f"{config['name']}.csv")
+            frame.to_csv(config["data.path"], index=False)
+        if request.param == "files":
+            return federate(f"data.path={tmp_path / 'files'}", "data.label=fraud", *settings)
+        return federate("runtime=deployment", "num_nodes=3", *settings, grid=recorder(3, banks))
+
+    train.at_sites = request.param == "sites"
+    return train
+
+
+def scores(outcome, values):
+    rows = pd.DataFrame({"amount": 30.0, "channel": "web", "code": list(values)})
+    scored = Predictor(outcome.model).predict(rows)
+    assert "problem" not in scored
+    return scored["p_1"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("spellings", "settings"),
+    [
+        (["no yes", "N Y", "0 1"], ["dp=none", *QUICK]),
+        (["no yes", "N Y", "f t"], ["dp=record", *QUICK]),
+        (["N Y", "f t", "N Y"], ["dp=none", "model=linear"]),
+        (["no yes unknown", "N Y unknown", "no yes unknown"], ["dp=none", *QUICK]),
+        (["no yes", "0 1", "FALSE TRUE"], ["dp=none", "data.categories=code", *QUICK]),
+    ],
+)
+def test_spellings_of_yes_and_no_in_a_column_are_one(train_on, spellings, settings):
+    frames = [coded(seed, words.split()) for seed, words in enumerate(spellings)]
+    outcome = train_on(frames, *settings)
+    (no,), (yes,) = (set(scores(outcome, words.split())) for words in ("no N f 0", "yes Y t 1"))
+    assert no < yes and outcome.result["test"]["auc"] > 0.95
+
+
+def test_under_dp_a_rare_yes_is_no_mismatch(train_on):
+    frames = [coded(0, ["no", "yes"]), coded(1, ["N", "Y"], weights=[0.995, 0.005])]
+    outcome = train_on([*frames, coded(2, ["no", "yes"])], "dp=record", *QUICK)
+    assert scores(outcome, "NY") == scores(outcome, ["no", "yes"])
+
+
+@pytest.mark.parametrize("dp", ["none", "record"])
+@pytest.mark.parametrize("letters", ["NF", "NFY", "NFYTAC", "0F1M"])
+def test_letters_that_are_no_answers_stay_apart(train_on, dp, letters):
+    outcome = train_on([coded(seed, list(letters)) for seed in range(3)], f"dp={dp}", *QUICK)
+    assert not columns_of(outcome.model.spec.agreed)["code"].answers

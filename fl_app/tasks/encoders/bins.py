@@ -13,6 +13,7 @@ from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from fl_app.data.columns import column_key
+from fl_app.tasks.encoders.answers import in_one_spelling
 from fl_app.tasks.encoders.cells import CELL, Kind, blocks, codes, from_origin, stacked, values_of
 from fl_app.tasks.encoders.column import columns_of
 from fl_app.tasks.encoders.encoder import Encoder, Schema
@@ -159,6 +160,7 @@ class _Lookup:
         features = features_of(schema)
         self.keys = [column_key(schema.columns[feature.column]) for feature in features]
         self.origins = np.array([columns_of(schema)[key].origin for key in self.keys])
+        self.answers = np.array([columns_of(schema)[key].answers for key in self.keys], bool)
         self.cycles = np.array([feature.cycle for feature in features])
         self.offsets = np.arange(len(features), dtype=np.uint64) << np.uint64(_CODE_BITS)
         starts, bins = zip(*(feature.intervals() for feature in features), strict=True)
@@ -171,6 +173,8 @@ class _Lookup:
             cells = stacked([rows[key] for key in self.keys[some]])
             if self.origins[some].any():
                 cells = from_origin(cells, self.origins[some, None])
+            for place in self.answers[some].nonzero()[0]:
+                cells[place] = in_one_spelling(cells[place])
             cycles = self.cycles[some]
             for place in np.flatnonzero(cycles):
                 days = cells["value"][place] + _DAYS_FROM_MONDAY

@@ -15,6 +15,8 @@ from fl_app.data.typed import read_column
 from fl_app.data.values import SECONDS_A_DAY, text_of, unix_units
 from fl_app.randomness import mix
 
+FINE_BITS = 23  # of a cell's code, below those of its coarse bucket
+
 _CELLS_AT_ONCE = 2**16
 _EXACT_IN_FLOAT32 = 2**24
 _SIGN_BIT = np.int32(-(2**31))

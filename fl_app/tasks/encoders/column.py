@@ -8,10 +8,10 @@ from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from fl_app.data.columns import column_key
-from fl_app.tasks.encoders.cells import CELL, Kind, codes, from_origin, places, values_of
+from fl_app.tasks.encoders.answers import ANSWER_HASHES, in_one_spelling
+from fl_app.tasks.encoders.cells import CELL, FINE_BITS, Kind, codes, from_origin, places, values_of
 from fl_app.tasks.encoders.encoder import Schema
 
-FINE_BITS = 23  # of a cell's code, below those of its coarse bucket
 DATE_PERIODS = np.array([1, 7, 365.2425])  # in days
 
 # The share of the rows that earns a value its own indicator, by kind. Ids stay below it, and
@@ -37,6 +37,7 @@ class Column:
     shares: tuple[float, ...] = ()  # of the training rows, in each level and then in each band
     rows: float = 0.0  # that were counted
     hidden_kind: Kind = Kind.BLANK  # of most cells, if that is all that the noise let through
+    answers: bool = False  # whether all spellings of yes, and of no, are one category
 
     @property
     def numbers(self) -> int:
@@ -65,10 +66,12 @@ class Column:
     def text_levels(self) -> frozenset[int]:
         """The leading `32 - shift` bits of the hashes of its known categories."""
         first = Kind.TEXT << (32 - self.shift)
-        return frozenset(level - first for level in self.levels if level >= first)
+        levels = frozenset(level - first for level in self.levels if level >= first)
+        return levels.union((ANSWER_HASHES >> self.shift).tolist()) if self.answers else levels
 
     def bins(self, cells: np.ndarray) -> np.ndarray:
         """Each cell's bin."""
+        cells = in_one_spelling(cells) if self.answers else cells
         moved = from_origin(cells, self.origin) if self.origin else cells
         return codes(moved) >> np.uint64(self.shift)
 

@@ -4,8 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fl_app.tasks.encoders.cells import Kind, codes, values_of
-from fl_app.tasks.encoders.column import FINE_BITS
+from fl_app.tasks.encoders.cells import FINE_BITS, Kind, codes, values_of
 
 ENOUGH = 30  # cells on each side
 _VARIED = 10  # different numbers; fewer may be codes of the party's own

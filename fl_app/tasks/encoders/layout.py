@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fl_app.tasks.encoders.answers import in_one_spelling
 from fl_app.tasks.encoders.cells import Kind, blocks, codes, from_origin, places, stacked
 from fl_app.tasks.encoders.column import DATE_PERIODS, Column
 from fl_app.tasks.examples import Features
@@ -21,6 +22,7 @@ class Layout:
         self.width = int(widths.sum())
         self.origins = np.array([column.origin for column in described])[:, None]
         self.moved = bool(self.origins.any())
+        self.answers = np.array([column.answers for column in described], bool)
 
         # For each column, whether it has a number, a date or levels, and where each one goes.
         self.has_number = np.array([bool(column.number) for column in described], bool)
@@ -51,6 +53,8 @@ class Layout:
             cells = stacked([rows[key] for key in self.keys[some]])
             if self.moved:
                 cells = from_origin(cells, self.origins[some])
+            for place in self.answers[some].nonzero()[0]:
+                cells[place] = in_one_spelling(cells[place])
             self._put_numbers(cells, some, numbers.T)
             self._put_dates(cells, some, numbers.T)
             self._put_levels(cells, some, hot.T)

@@ -15,9 +15,13 @@ from pydantic.dataclasses import dataclass
 
 from fl_app.config.frozen import Count
 from fl_app.data.columns import column_key
-from fl_app.tasks.encoders.cells import Kind, codes, from_origin, places
+from fl_app.tasks.encoders.answers import (
+    counted_in_one_spelling,
+    in_one_spelling,
+    spells_answers_variously,
+)
+from fl_app.tasks.encoders.cells import FINE_BITS, Kind, codes, from_origin, places
 from fl_app.tasks.encoders.column import (
-    FINE_BITS,
     HIDDEN,
     Column,
     band_cuts,
@@ -56,6 +60,8 @@ class TableTask(Task):
     def cells(self, rows: Rows, schema: Schema, step: int) -> Iterator[np.ndarray]:
         for number, origin in enumerate(self._origins(schema, step)):
             cells = rows[column_key(schema.columns[number])]
+            if step and schema.encoder["coarse"][number].get("answers"):
+                cells = in_one_spelling(cells)
             code = codes(from_origin(cells, origin) if origin else cells).view(np.int64)
             if step == 0:
                 yield code >> FINE_BITS
@@ -74,7 +80,8 @@ class TableTask(Task):
         if step == 0:
             bins = min(self.bins, _MAX_BINS_IN_ALL // max(1, len(counts)))
             pairs = zip(counts, self._origins(schema, step), strict=True)
-            return {"coarse": [_coarse(histogram, bins, origin) for histogram, origin in pairs]}
+            noised = not min_count
+            return {"coarse": [_coarse(counted, bins, origin, noised) for counted, origin in pairs]}
         most = max(_MIN_LEVELS, _LEVELS_IN_ALL // max(1, len(counts)))
         columns = [
             self._column(coarse, fine, min_count, most)
@@ -161,6 +168,7 @@ class TableTask(Task):
         cuts = band_cuts(bins[rest], seen[rest], shift)
         column = Column(number, date, shift, levels.tolist(), coarse.get("origin", 0.0), cuts)
         shares = np.bincount(column.group(bins), seen, len(levels) + len(cuts) + 1) / seen.sum()
+        column = replace(column, answers=coarse.get("answers", False))
         return replace(column, shares=shares.round(4).tolist(), rows=round(seen.sum()))
 
 
@@ -175,9 +183,13 @@ def fine_bins(coarse: dict[str, Any], fine: np.ndarray) -> tuple[np.ndarray, np.
     return bins.ravel(), mass.ravel(), FINE_BITS - bits
 
 
-def _coarse(histogram: np.ndarray, bins: int, origin: float) -> dict[str, Any]:
+def _coarse(histogram: np.ndarray, bins: int, origin: float, noised: bool) -> dict[str, Any]:
     """A column's occupied buckets, and by how many bits the next count cuts each."""
+    answers = spells_answers_variously(histogram, noised)
+    if answers:
+        histogram = counted_in_one_spelling(histogram)
     buckets = np.flatnonzero(histogram)
     bits = min(FINE_BITS, max(1, bins // max(1, len(buckets))).bit_length() - 1)
     counts = histogram[buckets].tolist()
-    return {"buckets": buckets.tolist(), "counts": counts, "bits": bits, "origin": origin}
+    coarse = {"buckets": buckets.tolist(), "counts": counts, "bits": bits, "origin": origin}
+    return coarse | {"answers": answers}
