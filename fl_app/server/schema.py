@@ -16,6 +16,8 @@ from fl_app.privacy.accounting import Release
 from fl_app.protocol.counting import CLASSES, CountCells, encoder_of
 from fl_app.protocol.query import Arrays
 from fl_app.server.parties import Parties, SpentAttempt
+from fl_app.tasks.encoders.cells import Kind
+from fl_app.tasks.encoders.column import columns_of
 from fl_app.tasks.encoders.encoder import Encoder
 from fl_app.tasks.parties import check_columns
 from fl_app.tasks.payments.risk import RiskTable
@@ -70,6 +72,13 @@ def agree_schema(
         raise NoFeatures(
             f"No column has values common enough to learn from; this takes {remedy}. "
             "Free text needs task=spam and data.text."
+        )
+    # A site cannot refuse its free text without telling of its rows, but the noised counts can.
+    described = columns_of(schema).values()
+    if described and not task.has_cases and all(c.hidden_kind == Kind.TEXT for c in described):
+        raise NoFeatures(
+            "The columns hold only words that the noise hides. Free text needs task=spam and "
+            f"data.text; categories take {_remedy(settings)}."
         )
     return schema, counter.spent
 
