@@ -48,8 +48,9 @@ def settle(federation: Federation, resumed: Agreement | None = None, dry: bool =
         _choose_model(federation)
 
     check_columns({name: shared_columns(federation, name) for name in nodes.hellos})
-    if nodes.deployed and not build(settings.task).has_cases:
-        check_shared_classes({name: hello.classes for name, hello in nodes.hellos.items()})
+    if nodes.deployed:
+        told = {name: hello.classes for name, hello in nodes.hellos.items()}
+        check_shared_classes(told, activities=bool(build(settings.task).own_classes))
     federation.announce(federation.plan.but(trainers=_trainers(federation, resumed)))
 
 

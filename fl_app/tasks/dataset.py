@@ -58,7 +58,8 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
     pa.default_memory_pool().release_unused()
     deployed = settings.runtime == "deployment"
     finds_classes = not (task.has_cases or settings.data.classes)
-    compares_parties = finds_classes and not (deployed and settings.dp.on)
+    may_compare = not (settings.data.classes or (deployed and settings.dp.on))
+    compares_parties = may_compare and not (task.has_cases and task.own_classes)
     files = _in_one_spelling(files, by_client=compares_parties)
     left_out = tuple(sorted({column_key(name) for file in files for name in file.left_out}))
     if left_out:
@@ -71,6 +72,9 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
         # A party that has a stray label and no other does not show how it names the classes.
         lone = [(label,) for label in strays]
         check_shared_classes({name: own for name, own in parties.items() if own not in lone})
+    elif may_compare and len(task.own_classes) == 1 and len(files) <= _MOST_PARTIES:
+        named = {file.name: tuple(task.names(file.rows).categories) for file in files}
+        check_shared_classes(named, activities=True)
     if strays and not deployed:  # at a site, a class that is rare there may be common elsewhere
         files = _without_strays(files, strays, settings.dp.on)
 

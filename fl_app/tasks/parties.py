@@ -8,6 +8,7 @@ import pandas as pd
 from fl_app.data.columns import column_key
 from fl_app.data.labels import class_indices, merge_parties, shared_spelling
 from fl_app.errors import UserError
+from fl_app.log import log
 from fl_app.tasks.payments.reading import HOUR
 
 
@@ -41,9 +42,13 @@ def check_columns(columns: Mapping[str, tuple[str, ...]]) -> None:
             )
 
 
-def check_shared_classes(labels: Mapping[str, tuple[str, ...]]) -> None:
-    """Refuse a party whose classes are most likely the others' under different names."""
+def check_shared_classes(labels: Mapping[str, tuple[str, ...]], activities: bool = False) -> None:
+    """Refuse a party whose classes are most likely the others' under different names.
+
+    Of `activities` a party may well have a third beside the others' two.
+    """
     labels = {party: names for party, names in labels.items() if names}
+    _refuse_lost_zeros(labels)
     respelled = shared_spelling(list(labels.values()))
     classes = merge_parties(list(labels.values()))
     held = {
@@ -58,7 +63,7 @@ def check_shared_classes(labels: Mapping[str, tuple[str, ...]]) -> None:
         others = frozenset().union(*(group for group in groups if not group <= own))
         if len(own) > 1 and len(others) > 1 and not own & others:
             fault = "shares no class with the others"
-        elif len(own) <= len(others) == 2 and own - others and others in groups:
+        elif len(own) <= len(others) == 2 and own - others and others in groups and not activities:
             fault = "would add a third class to the others' two"  # 1 and 2 beside 0 and 1
         else:
             continue
@@ -68,6 +73,40 @@ def check_shared_classes(labels: Mapping[str, tuple[str, ...]]) -> None:
             f"{_some(tuple(theirs))}. Map its labels with data.relabel=old:new, or list all the "
             "classes in data.classes."
         )
+    _warn_of_exchange(held, classes)
+
+
+def _refuse_lost_zeros(labels: Mapping[str, tuple[str, ...]]) -> None:
+    """`1` at one party is another's `01`, unless some party has both."""
+    spellings: dict[str, dict[str, list[str]]] = {}  # by number, the parties of each spelling
+    for party, names in labels.items():
+        for name in filter(str.isdigit, names):
+            spellings.setdefault(name.lstrip("0"), {}).setdefault(name, []).append(party)
+    for parties in spellings.values():
+        holders = [party for some in parties.values() for party in some]
+        if len(parties) > 1 and len(set(holders)) == len(holders):
+            odd, *_, usual = sorted(parties, key=lambda name: (len(parties[name]), len(name)))
+            raise UserError(
+                f'{parties[odd][0]} has "{odd}" where {parties[usual][0]} has "{usual}". Map its '
+                f"labels with data.relabel={odd}:{usual} and so on, or list all the classes in "
+                "data.classes."
+            )
+
+
+def _warn_of_exchange(held: Mapping[str, frozenset[int]], classes: tuple[str, ...]) -> None:
+    """One party's own class in place of one that all others have may be a name, or may be real."""
+    holders = Counter(place for own in held.values() for place in own)
+    nearly_everywhere = {place for place in holders if holders[place] == len(held) - 1}
+    for party, own in held.items():
+        extra = tuple(classes[place] for place in sorted(own) if holders[place] == 1)
+        lacking = tuple(classes[place] for place in sorted(nearly_everywhere - own))
+        if extra and lacking:
+            log.warning(
+                "Only %s has %s, and only it lacks %s. If these are the same under other names, "
+                "map them with data.relabel.",
+                *(party, _some(extra), _some(lacking)),
+            )
+            return
 
 
 def _some(names: tuple[str, ...]) -> str:
