@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
@@ -16,6 +17,7 @@ _DIGITS = re.compile(r"\+?([0-9]{1,16})(?:[.,]([0-9]{1,20}))?")
 _DECIMAL_COMMA = re.compile(r"-?[0-9]+,[0-9]+")
 _WIDEST = 12  # digits of a code that is filled up with zeros
 _MOST_DECIMALS = 4
+SHORT_DIGITS = 5  # of the codes that `short_numbers` finds
 _HIGH_HALF = np.uint64(32)
 
 
@@ -63,6 +65,20 @@ def other_spellings(word: str, known: Known) -> set[int]:
     return set(filter(known.has, [*hash_words(words).tolist(), *_hash_numbers(numbers).tolist()]))
 
 
-def _hash_numbers(numbers: list[float]) -> np.ndarray:
+def short_numbers(hashes: np.ndarray) -> np.ndarray:
+    """(N,): the whole number that each hash is the code of, as 742 is of `742`; or -1."""
+    ascending, numbers = _short_hashes()
+    places = ascending.searchsorted(hashes).clip(max=len(numbers) - 1)
+    return np.where(ascending[places] == hashes, numbers[places], -1)
+
+
+@cache
+def _short_hashes() -> tuple[np.ndarray, np.ndarray]:
+    hashes = _hash_numbers(range(10**SHORT_DIGITS)).astype(np.float64)  # as cells hold them
+    numbers = hashes.argsort()
+    return hashes[numbers], numbers
+
+
+def _hash_numbers(numbers: Sequence[float]) -> np.ndarray:
     unsigned_zero = np.array(numbers, np.float64) + 0.0
     return mix(unsigned_zero.view(np.uint64)) >> _HIGH_HALF

@@ -27,6 +27,7 @@ from fl_app.protocol.messages import (
     Request,
     code_hash,
 )
+from fl_app.protocol.mismatch import refuse_lost_zeros
 from fl_app.protocol.shard import Shard
 from fl_app.protocol.store import CLIENTS_FOLDER
 from fl_app.tasks.checks import refuse_only_text
@@ -115,6 +116,7 @@ def _answer(message: Message, context: Context, site: Site | None) -> Message:
         return Message(Error(Fault.NO_KEY, "no key for this sum"), reply_to=message)
     if site and request.round:
         _log_round(request.round, plan.settings.rounds, context)
+    shard.cached("codes compared", lambda: refuse_lost_zeros(shard))
     reply = release(shard, request, arrays, site, key)
     return Message(RecordDict({"arrays": wire.to_record(reply)}), reply_to=message)
 

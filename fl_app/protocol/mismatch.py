@@ -12,11 +12,13 @@ import numpy as np
 
 from fl_app.data.columns import column_key
 from fl_app.data.splits import Split
+from fl_app.log import log
 from fl_app.privacy.noise import gaussian
 from fl_app.protocol.messages import Plan, Refusal
 from fl_app.protocol.shard import Shard
 from fl_app.tasks.encoders.cells import Kind
-from fl_app.tasks.encoders.comparison import ENOUGH, difference, votes
+from fl_app.tasks.encoders.column import columns_of
+from fl_app.tasks.encoders.comparison import ENOUGH, difference, lost_zeros, votes
 
 _MOST_CLIENTS = 50  # more are people or devices, whose numbers differ by nature
 _CHECK_SHARE = 0.1  # of a count's privacy cost
@@ -35,8 +37,7 @@ def refuse_mismatch(shard: Shard) -> None:
         _refuse_with_noise(shard)
         return
     population, dp = shard.population, shard.plan.settings.dp
-    # Simulated nodes share one population, which the first of them checks.
-    if not population.names or population.clients > _MOST_CLIENTS or shard.clients.start:
+    if not _compares_clients(shard):
         return
     parties = max(population.clients, len(shard.plan.peers))
     for name, agreed in _columns(shard):
@@ -52,10 +53,47 @@ def refuse_mismatch(shard: Shard) -> None:
         # and of two clients to the smaller.
         found.sort(key=lambda client: len(owns[client]))
         blamed = min(found, key=lambda client: differences.count(differences[client]))
-        fault = f"{differences[blamed]}; {_remedy(name)}"
-        # A client's name comes from cells, so it stays at a site.
-        whose = f" of {population.name(blamed)}" if population.clients > 1 else ""
-        raise Refusal(f'the column "{name}"{whose} {fault}', public=f'the column "{name}" {fault}')
+        how = str(differences[blamed])
+        fault = f"{how}; {_remedy(name, how)}"
+        raise Refusal(
+            f"{_whose(shard, name, blamed)} {fault}", public=f'the column "{name}" {fault}'
+        )
+
+
+def refuse_lost_zeros(shard: Shard) -> None:
+    """Stop at codes such as `742` for the others' `0742`, which only the final schema shows.
+
+    A site under DP has no budget left for this refusal, so it tells only its own log.
+    """
+    plan = shard.plan
+    has_others = plan.peers or shard.population.clients > 1
+    if not (plan.agreed and has_others and _compares_clients(shard)):
+        return
+    checked = _checked(shard)
+    for name, column in zip(plan.schema.columns, columns_of(plan.schema).values(), strict=False):
+        if column_key(name) not in checked or not column.text_levels:
+            continue
+        for client in range(shard.population.clients):
+            found = lost_zeros(_train_cells(shard, name, client), column)
+            if not found:
+                continue
+            fault = f"lacks the leading zeros of the others' codes; {_remedy(name)}"
+            told = f'{_whose(shard, name, client)}, with "{found[0]}" for "{found[1]}", {fault}'
+            if not (plan.peers and plan.settings.dp.on):
+                raise Refusal(told, public=f'the column "{name}" {fault}')
+            log.warning("At this site %s.", told)
+
+
+def _compares_clients(shard: Shard) -> bool:
+    """Simulated nodes share one population, which the first of them checks."""
+    population = shard.population
+    return not shard.clients.start and 0 < len(population.names or ()) <= _MOST_CLIENTS
+
+
+def _whose(shard: Shard, name: str, client: int) -> str:
+    """A client's name comes from cells, so this stays at a site."""
+    owner = f" of {shard.population.name(client)}" if shard.population.clients > 1 else ""
+    return f'the column "{name}"{owner}'
 
 
 def _refuse_with_noise(shard: Shard) -> None:
@@ -89,12 +127,16 @@ def _refuse_with_noise(shard: Shard) -> None:
 
 def _columns(shard: Shard) -> Iterator[tuple[str, dict[str, Any]]]:
     """The file's own columns, with the federation's coarse histogram of each."""
-    roles, schema = shard.population.dataset.roles, shard.plan.schema
-    checked = set(map(column_key, (*roles.columns, *roles.attributes)))
-    checked -= set(map(column_key, roles.accept))
+    checked, schema = _checked(shard), shard.plan.schema
     for name, agreed in zip(schema.columns, schema.encoder.get("coarse", ()), strict=False):
         if column_key(name) in checked and not (agreed.get("origin") or agreed.get("answers")):
             yield name, agreed
+
+
+def _checked(shard: Shard) -> set[str]:
+    roles = shard.population.dataset.roles
+    own = set(map(column_key, (*roles.columns, *roles.attributes)))
+    return own - set(map(column_key, roles.accept))
 
 
 def _rows(shard: Shard) -> float:
@@ -123,5 +165,7 @@ def _difference_by_votes(cells: np.ndarray, agreed: dict[str, Any], rows: float)
     return poll.difference if poll.lead > ENOUGH else None
 
 
-def _remedy(name: str) -> str:
-    return f'correct it, or accept the difference with "data.accept={name}"'
+def _remedy(name: str, how: str = "") -> str:
+    # Postcodes are numbers at a site where none begins with 0, and accepting that would not help.
+    codes = f' give the run "data.categories={name}" if it holds codes,' if "text" in how else ""
+    return f'correct it,{codes} or accept the difference with "data.accept={name}"'

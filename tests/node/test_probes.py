@@ -17,8 +17,7 @@ from fl_app.protocol.counting import CountCells
 from fl_app.protocol.messages import Ask, Fault, Refusal
 from fl_app.protocol.shard import Shard
 from fl_app.server.exchange import exchange
-from fl_app.tasks.encoders.cells import CELL, Kind, codes
-from fl_app.tasks.encoders.column import FINE_BITS
+from fl_app.tasks.encoders.cells import CELL, FINE_BITS, Kind, codes
 from fl_app.tasks.encoders.comparison import votes
 from fl_app.tasks.population import load_population
 

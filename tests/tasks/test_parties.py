@@ -1,5 +1,7 @@
 """Sites whose files differ."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -267,13 +269,18 @@ def coded(seed, values, rows=1000, weights=None):
 def train_on(request, tmp_path, banks, federate, recorder):
     """Trains on three tables, in one process or at sites."""
 
-    def train(frames, *settings):
+    def train(frames, *settings, roles=()):
         (tmp_path / "files").mkdir(exist_ok=True)
         for frame, config in zip(frames, banks, strict=True):
             config["data.path"] = str(tmp_path / "files" / f"{config['name']}.csv")
             frame.to_csv(config["data.path"], index=False)
+            if roles:
+                config.pop("data.label", None)
+                config |= dict(role.split("=") for role in roles)
         if request.param == "files":
-            return federate(f"data.path={tmp_path / 'files'}", "data.label=fraud", *settings)
+            return federate(
+                f"data.path={tmp_path / 'files'}", *(roles or ["data.label=fraud"]), *settings
+            )
         return federate("runtime=deployment", "num_nodes=3", *settings, grid=recorder(3, banks))
 
     train.at_sites = request.param == "sites"
@@ -315,3 +322,87 @@ def test_under_dp_a_rare_yes_is_no_mismatch(train_on):
 def test_letters_that_are_no_answers_stay_apart(train_on, dp, letters):
     outcome = train_on([coded(seed, list(letters)) for seed in range(3)], f"dp={dp}", *QUICK)
     assert not columns_of(outcome.model.spec.agreed)["code"].answers
+
+
+PADDED = ["0742", "0780", "0763", "5411"]
+UNPADDED = [code.lstrip("0") for code in PADDED]
+
+
+@pytest.mark.parametrize("dp", ["none", "record"])
+def test_codes_that_lost_their_zeros_are_no_new_categories(train_on, dp, caplog):
+    frames = [coded(seed, codes) for seed, codes in enumerate([PADDED, UNPADDED, PADDED])]
+    settings = f"dp={dp}", "data.categories=code", *QUICK
+    if train_on.at_sites and dp == "record":  # a refusal would tell of its rows without noise
+        train_on(frames, *settings)
+        assert re.search(r'"code", with "(7\d\d)" for "0\1", lacks the leading', caplog.text)
+        return
+    with pytest.raises(UserError, match="lacks the leading zeros") as error:
+        train_on(frames, *settings)
+    assert "birch" in str(error.value) and '"code"' in str(error.value)
+    assert ('"07' in str(error.value)) != train_on.at_sites
+
+
+def test_lost_zeros_stop_an_undeclared_column_until_it_is_accepted(train_on, banks):
+    frames = [coded(seed, codes) for seed, codes in enumerate([PADDED, UNPADDED, PADDED])]
+    with pytest.raises(UserError, match=r'birch.*"code"|"code" of birch'):
+        train_on(frames, "dp=none", *QUICK)
+    banks[1]["data.accept"] = "code"
+    assert train_on(frames, "dp=none", *QUICK, *["data.accept=code"] * (not train_on.at_sites))
+
+
+@pytest.mark.parametrize(
+    "codes",
+    [
+        [["01", "02", "1", "2"]] * 3,
+        [["0742", "0780"], ["311", "412"], ["Rome", "Pisa"]],
+    ],
+)
+def test_codes_of_a_sites_own_are_no_mismatch(train_on, codes):
+    frames = [coded(seed, own) for seed, own in enumerate(codes)]
+    assert train_on(frames, "dp=none", "data.categories=code", *QUICK)
+
+
+def test_a_site_whose_codes_all_look_like_numbers_is_told_of_data_categories(train):
+    with pytest.raises(UserError, match=r"data\.categories=channel"):
+        train(lambda frame: frame.assign(channel=np.arange(300) % 3 + 10))
+
+
+def with_classes(*parties):
+    return [
+        coded(seed, names).assign(fraud=lambda frame: frame["code"], code="a")
+        for seed, names in enumerate(parties)
+    ]
+
+
+def test_classes_that_lost_their_zeros_are_no_new_classes(train_on):
+    with pytest.raises(UserError, match=r'birch has "7\d\d" where alder has "07.*data\.relabel'):
+        train_on(with_classes(PADDED, UNPADDED, PADDED), "dp=none", *QUICK)
+    outcome = train_on(with_classes(PADDED, UNPADDED, PADDED + UNPADDED), "dp=none", *QUICK)
+    assert len(outcome.result["classes"]) == 7
+
+
+def test_one_of_several_classes_under_another_name_is_pointed_out(train_on, caplog):
+    usual = ["low", "medium", "high"]
+    train_on(with_classes(usual, [*usual, "extreme"], usual[:2]), "dp=none", *QUICK)
+    assert "data.relabel" not in caplog.text
+    train_on(with_classes(usual, ["low", "mid", "high"], usual), "dp=none", *QUICK)
+    assert 'Only birch has "mid", and only it lacks "medium"' in caplog.text
+
+
+@pytest.mark.parametrize("column", ["activity", "result"])
+def test_a_log_that_shares_no_class_is_refused(train_on, claims, column):
+    roles = "data.case=case", "data.activity=activity", "data.order=time"
+    settings = "task=journey", "dp=none", "model=linear", "rounds=1"
+    if column == "result":
+        roles, settings = (*roles, "data.label=result"), (*settings, "task.predict=outcome")
+    other = claims.assign(**{column: "de " + claims[column]})
+    with pytest.raises(UserError, match=r"birch shares no class.*data\.relabel"):
+        train_on([claims, other, claims], *settings, roles=roles)
+    assert train_on([claims] * 3, *settings, roles=roles)
+
+
+def test_under_dp_the_noised_counts_stop_sites_with_only_free_text(train_on):
+    notes = [f"note {number}" for number in range(300)]
+    frames = [payments(seed)[["fraud"]].assign(note=notes) for seed in range(3)]
+    with pytest.raises(UserError, match="task=spam"):
+        train_on(frames, "dp=record", *QUICK)

@@ -1,10 +1,14 @@
-"""How one party's cells of a column differ from the federation's coarse histogram of it."""
+"""How one party's cells of a column differ from the federation's counts of it."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import bdtrc
 
+from fl_app.data.cells import cells_of
+from fl_app.data.codes import SHORT_DIGITS, hash_words, short_numbers
 from fl_app.tasks.encoders.cells import FINE_BITS, Kind, codes, values_of
+from fl_app.tasks.encoders.column import Column
 
 ENOUGH = 30  # cells on each side
 _VARIED = 10  # different numbers; fewer may be codes of the party's own
@@ -14,6 +18,7 @@ _KIND_BUCKETS = 1 << (32 - FINE_BITS)
 _NUMBER_BUCKETS = Kind.NUMBER * _KIND_BUCKETS + np.arange(_KIND_BUCKETS)
 _KIND_NAMES = {Kind.NUMBER: "numbers", Kind.DATE: "dates", Kind.TEXT: "text"}
 _ZERO = 1e-30
+_BY_CHANCE = 1e-4
 
 
 class Poll(NamedTuple):
@@ -96,6 +101,26 @@ def votes(cells: np.ndarray, agreed: dict[str, Any], rows: float, threshold: flo
         variety = np.minimum(repeats, threshold / _VARIED).sum()
         polls.append(Poll(min(majority, variety), _other_unit(side)))
     return max(polls)
+
+
+def lost_zeros(cells: np.ndarray, column: Column) -> tuple[str, str] | None:
+    """One of a party's codes, such as `742`, that is agreed on as another's `0742`; and that."""
+    hashes, counts = np.unique(cells["value"][cells["kind"] == Kind.TEXT], return_counts=True)
+    numbers = short_numbers(hashes)
+    # The schema has only the hashes' leading bits, which any code may match.
+    chance = len(column.text_levels) / 2 ** (32 - column.shift)
+    for width in range(2, SHORT_DIGITS + 2):
+        short = (numbers >= 0) & (numbers < 10 ** (width - 1))
+        words = [str(number) for number in numbers[short]]
+        padded = hash_words([word.zfill(width) for word in words]).astype(np.float64)
+        if np.isin(padded, hashes).any():  # the party itself tells the two apart
+            continue
+        known = column.level(cells_of(padded, Kind.TEXT)) >= 0
+        are_most = 2 * counts[short][known].sum() > counts[short].sum()
+        if are_most and bdtrc(known.sum() - 1, len(known), chance) < _BY_CHANCE:
+            word = words[np.argmax(counts[short] * known)]
+            return word, word.zfill(width)
+    return None
 
 
 def _stands_apart(
