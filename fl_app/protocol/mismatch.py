@@ -5,7 +5,9 @@ still tells the server something, so under DP a site decides on it with noise.
 """
 
 import math
-from collections.abc import Iterator
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,11 +20,12 @@ from fl_app.protocol.messages import Plan, Refusal
 from fl_app.protocol.shard import Shard
 from fl_app.tasks.encoders.cells import Kind
 from fl_app.tasks.encoders.column import columns_of
-from fl_app.tasks.encoders.comparison import ENOUGH, difference, lost_zeros, votes
+from fl_app.tasks.encoders.comparison import coarse_histogram, difference, lost_zeros, votes
 
 _MOST_CLIENTS = 50  # more are people or devices, whose numbers differ by nature
 _CHECK_SHARE = 0.1  # of a count's privacy cost
 _CLEAR_OF_NOISE = 4  # deviations
+_FAULT = re.compile(r' refuses: the column ".+" (holds|differs) .+')
 
 
 def check_share(plan: Plan) -> float:
@@ -42,10 +45,9 @@ def refuse_mismatch(shard: Shard) -> None:
     parties = max(population.clients, len(shard.plan.peers))
     for name, agreed in _columns(shard):
         owns = [_train_cells(shard, name, client) for client in range(population.clients)]
-        if dp.on:
-            differences = [_difference_by_votes(cells, agreed, _rows(shard)) for cells in owns]
-        else:
-            differences = [difference(cells, agreed, parties) for cells in owns]
+        # A client cannot take its own cells out of noised counts, but a simulation has them all.
+        everyone = coarse_histogram(np.concatenate(owns)) if dp.on else agreed
+        differences = [difference(cells, everyone, parties) for cells in owns]
         found = [client for client, how in enumerate(differences) if how]
         if not found:
             continue
@@ -58,6 +60,22 @@ def refuse_mismatch(shard: Shard) -> None:
         raise Refusal(
             f"{_whose(shard, name, blamed)} {fault}", public=f'the column "{name}" {fault}'
         )
+
+
+def blame(reasons: Mapping[str, str], sites: Sequence[str]) -> str:
+    """What to tell of these sites' refusals. A large site that differs makes the others refuse."""
+    found = {site: _FAULT.search(reason) for site, reason in reasons.items()}
+    faults = {site: fault[0] for site, fault in found.items() if fault}
+    if len(faults) < len(reasons):
+        return next(iter(reasons.values()))
+    counts = Counter(faults.values())
+    rarest = min(counts, key=counts.__getitem__)
+    first, *alike = (site for site in faults if faults[site] == rarest)
+    told = reasons[first] + (f" The same goes for {', '.join(alike)}." if alike else "")
+    others = [site for site in sites if site not in reasons]
+    if len(counts) == 1 and 0 < len(others) < len(reasons):
+        told += f" As these are most sites, look first at {', '.join(others)}."
+    return told
 
 
 def refuse_lost_zeros(shard: Shard) -> None:
@@ -157,12 +175,6 @@ def _one_cell_a_unit(shard: Shard, name: str) -> np.ndarray:
     filled = cells["kind"] != Kind.BLANK
     _, firsts = np.unique(shard.units(rows)[filled], return_index=True)
     return cells[filled][firsts]
-
-
-def _difference_by_votes(cells: np.ndarray, agreed: dict[str, Any], rows: float) -> str | None:
-    """Noised counts have a scale of their own, so a client cannot take its own out of them."""
-    poll = votes(cells, agreed, rows, ENOUGH)
-    return poll.difference if poll.lead > ENOUGH else None
 
 
 def _remedy(name: str, how: str = "") -> str:

@@ -17,8 +17,9 @@ from fl_app.log import log_event, log_facts
 from fl_app.privacy.masking import unmask
 from fl_app.protocol import wire
 from fl_app.protocol.messages import Ask, Plan, Request
+from fl_app.protocol.mismatch import blame
 from fl_app.protocol.query import Arrays, Query
-from fl_app.server.nodes import Nodes, is_final, raise_if_final
+from fl_app.server.nodes import Nodes, is_final
 from fl_app.server.parties import Parties, SpentAttempt
 
 _RETRY_SECONDS = 1  # between failed attempts, after the first
@@ -136,9 +137,9 @@ class Federation(Parties):
                 counter=self._sums_sent,
             )
         replies = self.nodes.send(online, Ask.SUM, request, arrays)
-        final = [reply for reply in replies.values() if is_final(reply)]
+        final = {name: str(one.error.reason) for name, one in replies.items() if is_final(one)}
         if len(names) - len(final) < needed:
-            raise_if_final(final[0])
+            raise UserError(blame(final, names))
         shapes = [query.shapes(self.plan) for query in queries]
         size = sum(map(wire.size, shapes))
         parts = {name: _part(reply, size, bool(request.roster)) for name, reply in replies.items()}

@@ -154,6 +154,9 @@ def _other_nodes(resumed: Agreement) -> UserError:
 
 
 def _check_deployment(settings: Settings) -> None:
+    for key in map(key_of, settings.overrides):
+        if key in ("data.accept", "data.rename", "data.relabel", "data.lacks"):
+            log.warning("%s does nothing here; it goes into the config of the site concerned.", key)
     if settings.stragglers or settings.dropouts or settings.attack.share:
         raise UserError("stragglers, dropouts and attack.share are for simulations only.")
     if settings.dp.name == "client" and not settings.secure_sum:

@@ -169,7 +169,7 @@ def test_under_dp_half_of_the_parties_in_cents_are_noticed(tmp_path, parties):
     assert fl_app.train(*settings, f"output={tmp_path}/euros", data=data).result
     for seed in range(parties // 2):
         data[seed]["amount"] *= 100
-    with pytest.raises(UserError, match="far larger"):
+    with pytest.raises(UserError, match="another unit"):
         fl_app.train(*settings, f"output={tmp_path}/cents", data=data)
 
 
@@ -406,3 +406,18 @@ def test_under_dp_the_noised_counts_stop_sites_with_only_free_text(train_on):
     frames = [payments(seed)[["fraud"]].assign(note=notes) for seed in range(3)]
     with pytest.raises(UserError, match="task=spam"):
         train_on(frames, "dp=record", *QUICK)
+
+
+@pytest.mark.parametrize("dp", ["none", "record"])
+def test_a_site_in_cents_is_named_even_if_it_has_most_rows(train_on, dp):
+    large = payments(1, 20_000)
+    frames = [payments(0, 1000), large.assign(amount=large["amount"] * 100), payments(2, 1000)]
+    named = "look first at birch" if train_on.at_sites and dp == "record" else "birch.* far larger"
+    with pytest.raises(UserError, match=named):
+        train_on(frames, f"dp={dp}", *QUICK)
+
+
+def test_a_sites_setting_on_the_server_is_pointed_out(write, banks, federate, recorder, caplog):
+    write()
+    federate(*DEPLOYED, "data.accept=amount", grid=recorder(3, banks))
+    assert "data.accept does nothing here" in caplog.text

@@ -28,6 +28,12 @@ class Poll(NamedTuple):
     difference: str | None
 
 
+def coarse_histogram(cells: np.ndarray) -> dict[str, Any]:
+    """The exact histogram of (N,) cells, as the schema has it."""
+    buckets, counts = np.unique(codes(cells).view(np.int64) >> FINE_BITS, return_counts=True)
+    return {"buckets": buckets, "counts": counts}
+
+
 def difference(cells: np.ndarray, agreed: dict[str, Any], parties: int) -> str | None:
     """A gross difference between one party's (N,) cells and the others in an exact histogram."""
     cells, everyone = _comparable(cells, agreed)
