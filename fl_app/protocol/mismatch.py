@@ -21,6 +21,7 @@ from fl_app.protocol.shard import Shard
 from fl_app.tasks.encoders.cells import Kind
 from fl_app.tasks.encoders.column import columns_of
 from fl_app.tasks.encoders.comparison import coarse_histogram, difference, lost_zeros, votes
+from fl_app.tasks.rows import Rows
 
 _MOST_CLIENTS = 50  # more are people or devices, whose numbers differ by nature
 _CHECK_SHARE = 0.1  # of a count's privacy cost
@@ -39,26 +40,26 @@ def refuse_mismatch(shard: Shard) -> None:
     if check_share(shard.plan):
         _refuse_with_noise(shard)
         return
-    population, dp = shard.population, shard.plan.settings.dp
-    if not _compares_clients(shard):
+    parties = _parties(shard)
+    if not parties:
         return
-    parties = max(population.clients, len(shard.plan.peers))
+    count = max(len(parties), len(shard.plan.peers))
     for name, agreed in _columns(shard):
-        owns = [_train_cells(shard, name, client) for client in range(population.clients)]
-        # A client cannot take its own cells out of noised counts, but a simulation has them all.
-        everyone = coarse_histogram(np.concatenate(owns)) if dp.on else agreed
-        differences = [difference(cells, everyone, parties) for cells in owns]
-        found = [client for client, how in enumerate(differences) if how]
+        owns = {party: rows[column_key(name)] for party, rows in parties.items()}
+        # A party cannot take its own cells out of noised counts, but a simulation has them all.
+        if shard.plan.settings.dp.on:
+            agreed = coarse_histogram(np.concatenate(list(owns.values())))
+        differences = {party: difference(cells, agreed, count) for party, cells in owns.items()}
+        found = {party: how for party, how in differences.items() if how}
         if not found:
             continue
-        # A large client outweighs the rest, so the blame goes to the rarest kind of difference,
-        # and of two clients to the smaller.
-        found.sort(key=lambda client: len(owns[client]))
-        blamed = min(found, key=lambda client: differences.count(differences[client]))
-        how = str(differences[blamed])
-        fault = f"{how}; {_remedy(name, how)}"
+        # A large party outweighs the rest, so the blame goes to the rarest kind of difference,
+        # and of two parties to the smaller.
+        alike = Counter(found.values())
+        blamed = min(found, key=lambda party: (alike[found[party]], len(owns[party])))
+        fault = f"{found[blamed]}; {_remedy(name, found[blamed])}"
         raise Refusal(
-            f"{_whose(shard, name, blamed)} {fault}", public=f'the column "{name}" {fault}'
+            f"{_whose(name, blamed, parties)} {fault}", public=f'the column "{name}" {fault}'
         )
 
 
@@ -83,35 +84,49 @@ def refuse_lost_zeros(shard: Shard) -> None:
 
     A site under DP has no budget left for this refusal, so it tells only its own log.
     """
-    plan = shard.plan
-    has_others = plan.peers or shard.population.clients > 1
-    if not (plan.agreed and has_others and _compares_clients(shard)):
+    plan, checked = shard.plan, _checked(shard)
+    columns = columns_of(plan.agreed) if plan.agreed else {}
+    parties = _parties(shard) if columns else {}
+    if not (plan.peers or len(parties) > 1):
         return
-    checked = _checked(shard)
-    for name, column in zip(plan.schema.columns, columns_of(plan.schema).values(), strict=False):
-        if column_key(name) not in checked or not column.text_levels:
-            continue
-        for client in range(shard.population.clients):
-            found = lost_zeros(_train_cells(shard, name, client), column)
+    for party, rows in parties.items():
+        for name, (key, column) in zip(plan.schema.columns, columns.items(), strict=False):
+            found = key in checked and column.text_levels and lost_zeros(rows[key], column)
             if not found:
                 continue
             fault = f"lacks the leading zeros of the others' codes; {_remedy(name)}"
-            told = f'{_whose(shard, name, client)}, with "{found[0]}" for "{found[1]}", {fault}'
+            told = f'{_whose(name, party, parties)}, with "{found[0]}" for "{found[1]}", {fault}'
             if not (plan.peers and plan.settings.dp.on):
                 raise Refusal(told, public=f'the column "{name}" {fault}')
             log.warning("At this site %s.", told)
 
 
-def _compares_clients(shard: Shard) -> bool:
-    """Simulated nodes share one population, which the first of them checks."""
+def _parties(shard: Shard) -> dict[str, Rows]:
+    """The training rows of each client or, where these are many, of the site or of each file."""
     population = shard.population
-    return not shard.clients.start and 0 < len(population.names or ()) <= _MOST_CLIENTS
+    if shard.clients.start:  # simulated nodes share one population, which the first one checks
+        return {}
+    if population.names and population.clients <= _MOST_CLIENTS:
+        return {
+            name: population.rows.take(population.span(Split.TRAIN, range(client, client + 1)))
+            for client, name in enumerate(population.names)
+        }
+    files = population.dataset.files
+    if not (shard.plan.peers or 1 < len(files) <= _MOST_CLIENTS):
+        return {}
+    rows = population.rows.take(population.span(Split.TRAIN))
+    if shard.plan.peers:
+        return {shard.name: rows}
+    assert rows.picked is not None  # their places in the dataset
+    return {
+        name: rows.take(np.flatnonzero((file.start <= rows.picked) & (rows.picked < file.stop)))
+        for name, file in files.items()
+    }
 
 
-def _whose(shard: Shard, name: str, client: int) -> str:
+def _whose(name: str, party: str, parties: Mapping[str, Rows]) -> str:
     """A client's name comes from cells, so this stays at a site."""
-    owner = f" of {shard.population.name(client)}" if shard.population.clients > 1 else ""
-    return f'the column "{name}"{owner}'
+    return f'the column "{name}" of {party}' if len(parties) > 1 else f'the column "{name}"'
 
 
 def _refuse_with_noise(shard: Shard) -> None:
@@ -160,12 +175,6 @@ def _checked(shard: Shard) -> set[str]:
 def _rows(shard: Shard) -> float:
     """The federation's rows, as far as its fullest histogram shows them."""
     return max(sum(agreed["counts"]) for agreed in shard.plan.schema.encoder["coarse"])
-
-
-def _train_cells(shard: Shard, name: str, client: int) -> np.ndarray:
-    population = shard.population
-    rows = population.span(Split.TRAIN, range(client, client + 1))
-    return population.rows.take(rows)[column_key(name)]
 
 
 def _one_cell_a_unit(shard: Shard, name: str) -> np.ndarray:

@@ -43,7 +43,7 @@ class Dataset:
     classes: tuple[str, ...]
     clients: pd.Categorical | None  # None if the data does not say who owns a row
     times: np.ndarray | None
-    files: list[slice]  # each file's rows
+    files: dict[str, slice]  # each file's rows, by its name
     splits: np.ndarray | None = None  # each row's `Split`, if the data says
     payments: Payments | None = None  # of tables with times: all their rows, labelled or not
     labelled: np.ndarray | None = None  # where each of `rows` stands among the payments
@@ -105,7 +105,7 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
         classes=classes,
         clients=_clients(files),
         times=_end_to_end([file.times for file in files]),
-        files=[slice(start, end) for start, end in zip([0, *ends], ends, strict=False)],
+        files={f.name: slice(end - len(f.rows), end) for f, end in zip(files, ends, strict=True)},
         splits=_end_to_end([file.splits for file in files]),
         payments=payments,
         labelled=labelled if payments else None,

@@ -82,7 +82,7 @@ def _periods(dataset: Dataset, settings: Settings) -> list[slice]:
     """The rows that are cut by time together: each file's, if the files are the clients."""
     files_are_clients = not (dataset.roles.client or settings.runtime == "deployment")
     if files_are_clients or dataset.roles.raw:
-        return dataset.files
+        return list(dataset.files.values())
     return [slice(0, len(dataset.rows))]
 
 

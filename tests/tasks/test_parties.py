@@ -421,3 +421,15 @@ def test_a_sites_setting_on_the_server_is_pointed_out(write, banks, federate, re
     write()
     federate(*DEPLOYED, "data.accept=amount", grid=recorder(3, banks))
     assert "data.accept does nothing here" in caplog.text
+
+
+@pytest.mark.parametrize("dp", ["none", "record"])
+def test_a_site_of_many_clients_is_compared_as_a_whole(train_on, dp):
+    frames = [
+        payments(seed, 1000).assign(person=np.arange(1000) % 100 + 100 * seed) for seed in range(3)
+    ]
+    roles = "data.label=fraud", "data.client=person"
+    assert train_on(frames, f"dp={dp}", *QUICK, roles=roles)
+    frames[1]["amount"] *= 100
+    with pytest.raises(UserError, match=r"birch.*another unit"):
+        train_on(frames, f"dp={dp}", *QUICK, roles=roles)
