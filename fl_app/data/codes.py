@@ -15,6 +15,11 @@ from fl_app.randomness import hash_texts, mix
 _PRINTED_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9]|\.0)?")
 _DIGITS = re.compile(r"\+?([0-9]{1,16})(?:[.,]([0-9]{1,20}))?")
 _DECIMAL_COMMA = re.compile(r"-?[0-9]+,[0-9]+")
+# What a spreadsheet makes of codes such as the sort code 20-10-15, and how they may have stood.
+_DATES_AND_TIMES = {
+    re.compile(r"\d\d(\d\d)-(\d\d)-(\d\d)"): (r"\3-\2-\1", r"\2-\3-\1", r"\1-\2-\3"),
+    re.compile(r"(\d\d:\d\d):00"): (r"\1",),
+}
 _WIDEST = 12  # digits of a code that is filled up with zeros
 _MOST_DECIMALS = 4
 SHORT_DIGITS = 5  # of the codes that `short_numbers` finds
@@ -47,16 +52,20 @@ def other_spellings(word: str, known: Known) -> set[int]:
         words += [other for other in TRUTH if TRUTH[other] == TRUTH[word]]
     elif word in YES_OR_NO and len(known.levels) <= 2:  # `TRUE` or `1` for `yes` or `t`
         words += [other for other in YES_OR_NO if YES_OR_NO[other] == YES_OR_NO[word]]
+    for made, originals in _DATES_AND_TIMES.items():
+        found = made.fullmatch(word)
+        words += map(found.expand, originals) if found else ()
     found = _DIGITS.fullmatch(word)
     if found:
         whole, decimals = found[1].lstrip("0") or "0", (found[2] or "").rstrip("0")
         number = float(f"{whole}.{decimals}")
         numbers.append(number)
+        words += [f"{100 * number:g}%"] if number <= 1 else []
         if decimals:  # 3.1 in 32 bits is 3.0999999046325684
             narrow = np.float32(number)
             numbers.append(float(str(narrow)) if float(narrow) == number else float(narrow))
         else:
-            words.append(f"+{whole}")
+            words += [f"+{whole}", f"{int(whole):,}"]
             words += [whole.zfill(width) for width in range(len(whole) + 1, _WIDEST + 1)]
         for places in range(max(1, len(decimals)), _MOST_DECIMALS + 1):
             words.append(f"{whole}.{decimals.ljust(places, '0')}")

@@ -75,6 +75,7 @@ class Drift:
         named = zip(spec.agreed.columns, columns_of(spec.agreed).items(), strict=False)
         # Not the computed columns: a weekday or a month's count moves with the calendar alone.
         given = set(map(column_key, (*spec.roles.columns, *spec.roles.attributes)))
+        given -= set(map(column_key, spec.roles.lacks))
         profiled = [(name, key, c) for name, (key, c) in named if c.shares and key in given]
         self._keys = [key for _, key, _ in profiled]
         self._columns = {name: column for name, _, column in profiled}

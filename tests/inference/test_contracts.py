@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from datetime import time
 from decimal import Decimal
 from pathlib import Path
 
@@ -231,6 +232,10 @@ def test_activities_that_pandas_made_numbers_of_still_match(tmp_path):
         ("t", "f", True),
         ("N", "Y", False),
         ("+234", "+44", 234),
+        ("1,000", "2,000", 1000),
+        ("19%", "7%", 0.19),
+        ("02:00", "09:00", time(2)),
+        ("20-10-15", "40-47-84", pd.Timestamp("2015-10-20")),
         ("3.1", "4.7", np.float32(3.1)),
         (np.float32(0.1), np.float32(4.7), "0.1"),
         (Decimal("7995.0000000000"), Decimal("0E-10"), 7995),
@@ -310,11 +315,12 @@ def test_training_and_inspect_count_the_cells_that_do_not_fit(cli):
     assert '2 unfit, such as "ask Bo"' in printed
 
 
-@pytest.mark.parametrize("centre", [1_700_000_000, -1_700_000_000_000])
-def test_large_numbers_that_differ_little_keep_their_information(federate, tmp_path, centre):
+@pytest.mark.parametrize(("centre", "zeros"), [(1.7e9, 0), (-1.7e12, 0), (1.7e9, 40)])
+def test_large_numbers_that_differ_little_keep_their_information(federate, tmp_path, centre, zeros):
     rng = np.random.default_rng(0)
     offset = rng.integers(-100, 100, 2000)
     frame = pd.DataFrame({"x": centre + offset, "y": offset + rng.normal(0, 20, 2000) > 0})
+    frame.loc[frame.index < zeros, "x"] = 0
     frame.to_csv(tmp_path / "a.csv", index=False)
     result = federate(f"data.path={tmp_path / 'a.csv'}", "data.label=y").result
     assert result["test"]["auc"] > 0.95

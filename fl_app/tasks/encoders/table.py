@@ -20,7 +20,7 @@ from fl_app.tasks.encoders.answers import (
     in_one_spelling,
     spells_answers_variously,
 )
-from fl_app.tasks.encoders.cells import FINE_BITS, Kind, codes, from_origin, places
+from fl_app.tasks.encoders.cells import FINE_BITS, Kind, codes, from_origin, places, values_of
 from fl_app.tasks.encoders.column import (
     HIDDEN,
     Column,
@@ -153,10 +153,11 @@ class TableTask(Task):
             return replace(HIDDEN, hidden_kind=Kind(int(fine.argmax())))
         bins, mass, shift = fine_bins(coarse, fine)
         kinds, rows = bins >> (32 - shift), float(mass.sum())
-        number, date = (
-            centre_and_scale(bins[kinds == kind], mass[kinds == kind], shift)
-            for kind in (Kind.NUMBER, Kind.DATE)
-        )
+        origin = coarse.get("origin", 0.0)
+        is_number, is_date = (kinds == Kind.NUMBER) & (mass > 0), kinds == Kind.DATE
+        is_number[is_number] = ~_placeholders(bins[is_number], mass[is_number], shift, origin)
+        number = centre_and_scale(bins[is_number], mass[is_number], shift)
+        date = centre_and_scale(bins[is_date], mass[is_date], shift)
         common = common_levels(bins, fine, rows, shift, min_count)
         if not self.scale:
             common &= kinds != Kind.NUMBER
@@ -166,7 +167,7 @@ class TableTask(Task):
         bins, seen = bins[seen > 0], seen[seen > 0]
         rest = places(levels, bins) < 0
         cuts = band_cuts(bins[rest], seen[rest], shift)
-        column = Column(number, date, shift, levels.tolist(), coarse.get("origin", 0.0), cuts)
+        column = Column(number, date, shift, levels.tolist(), origin, cuts)
         shares = np.bincount(column.group(bins), seen, len(levels) + len(cuts) + 1) / seen.sum()
         column = replace(column, answers=coarse.get("answers", False))
         return replace(column, shares=shares.round(4).tolist(), rows=round(seen.sum()))
@@ -181,6 +182,15 @@ def fine_bins(coarse: dict[str, Any], fine: np.ndarray) -> tuple[np.ndarray, np.
     shape = fine + (fine.sum(axis=1, keepdims=True) == 0)
     mass = shape * (np.array(coarse["counts"]) / shape.sum(axis=1))[:, None]
     return bins.ravel(), mass.ravel(), FINE_BITS - bits
+
+
+def _placeholders(bins: np.ndarray, mass: np.ndarray, shift: int, origin: float) -> np.ndarray:
+    """Which of the ascending bins is the 0 for "never" beside numbers such as 1.7e9 ± 100."""
+    found = np.zeros(len(bins), bool)
+    if len(bins) > 1 and 2 * mass[0] < mass.sum():
+        first, second, last = values_of(bins[[0, 1, -1]] << shift) + origin
+        found[0] = second > max(_FAR, 2 * first, 100 * (last - second))
+    return found
 
 
 def _coarse(histogram: np.ndarray, bins: int, origin: float, noised: bool) -> dict[str, Any]:
