@@ -90,13 +90,18 @@ def encoding_of(path: Path, reading: Reading) -> str | None:
     encoding, kind = guess["encoding"], guess["mime_type"]
     if encoding is None and kind != "application/octet-stream":
         raise UserError(f"it is not text but {kind}; give it its own extension, or save it as CSV")
-    if reading.code_page and not str(encoding).startswith("utf") and not sample.isascii():
+    if reading.code_page and not str(encoding).startswith("utf") and not _is_mostly_utf8(sample):
         encoding = reading.code_page  # a few rows have too few letters to tell
     elif encoding in (None, "utf-8", "cp1252") or guess["confidence"] < MIN_CONFIDENCE:
         return None
     if not str(encoding).startswith("utf"):
         log.warning("%s: read as %s; if letters look wrong, set data.encoding", path.name, encoding)
     return encoding
+
+
+def _is_mostly_utf8(sample: bytes) -> bool:
+    letters = re.findall("[^\0-\x7f]", sample.decode(errors="replace"))
+    return 4 * letters.count("\ufffd") <= len(letters)
 
 
 def read_blocks(path: Path, encoding: str | None, warn: bool = False) -> Iterator[str]:

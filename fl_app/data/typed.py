@@ -29,8 +29,10 @@ _TIMESTAMP = (
     r"^(?P<day>[^:]{6,}[ T]|\d\d/?[A-Za-z]{3}/?\d+:)(?P<hour>\d\d?):(?P<minute>[0-5]\d)"
     r"(?::(?P<second>[0-5]\d)(?:[.,](?P<micro>\d{1,6})\d*)?)?(?P<zone>[ A-Za-z+-].*)?$"
 )
-_AMOUNT = r"^[^\pN]{0,8}\d[\d.,'’\pZ]{0,20}[^\pN]{0,8}$"
+_AFFIX = r"[-−–+()%$€£¥₹.,A-Z \xa0\x{202f}]*"
+_AMOUNT = rf"^{_AFFIX}\d[\d.,'’ \xa0\x{{202f}}]*{_AFFIX}$"
 _ONES = bytes.maketrans(b"0123456789", b"1" * 10)
+_BULK = 100  # cells, from which on Arrow repays its cost for each call
 _EXACT_DIGITS = 1e14
 _MICROSECONDS_A_DAY = values.SECONDS_A_DAY * 10**6
 _LONGEST_REMEMBERED = 100  # characters
@@ -98,7 +100,7 @@ def _read_strings(texts: pa.Array, contract: Contract, column: str) -> np.ndarra
     filled = np.asarray(texts.is_valid())
     for read in others:
         rest = np.flatnonzero(filled & (cells["kind"] == Kind.BLANK))
-        if len(rest):
+        if len(rest) >= (1 if read is _read_each_once else _BULK):
             cells[rest] = read(texts.take(rest), contract)
 
     tags = cells["kind"] * np.uint8(len(Sign)) + cells["sign"]

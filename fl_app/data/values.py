@@ -75,8 +75,8 @@ _ZONE_HOURS = {
     **{"HKT": 8, "SGT": 8, "JST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13},
 }
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-# From 1992 to 2128 in seconds, milli-, micro- and nanoseconds. .NET's ticks lie just below.
-_UNIX_RANGES = np.outer([1, 1e3, 1e6, 1e9], [7e8, 5e9]).ravel()
+# From 1985 to 2128 in seconds, milli-, micro- and nanoseconds, but for .NET's ticks near 6.4e17.
+_UNIX_RANGES = np.array([5e8, 5e9, 5e11, 5e12, 5e14, 5e15, 7e17, 5e18])
 _UNIX_UNITS = np.array([np.nan, 1, np.nan, 1e3, np.nan, 1e6, np.nan, 1e9, np.nan])
 _NO_YEAR = datetime(1, 1, 1)
 _LONGEST = 64  # characters of a number or a date

@@ -9,31 +9,37 @@ from xml.etree.ElementTree import Element, iterparse
 import pandas as pd
 
 from fl_app.config.data import Reading
+from fl_app.randomness import hash_texts
 
+_CASE = "case:concept:name"
 Event = dict[str, str | None]
 
 
 def read_xes(path: Path, reading: Reading) -> Iterator[pd.DataFrame]:
     """A trace's attribute `x` becomes the column `case:x`. Strings and ids are codes."""
     kinds: dict[str, set[str]] = defaultdict(set)
-    frame = pd.DataFrame(_events(path, kinds), dtype=object)
+    frame = pd.DataFrame(_events(path, kinds, reading.private), dtype=object)
     yield pd.DataFrame({name: _as_declared(frame[name], kinds[name]) for name in frame})
 
 
-def _events(path: Path, kinds: dict[str, set[str]]) -> Iterator[Event]:
-    """Each event with its trace's attributes. `kinds` collects the types declared for each."""
+def _events(path: Path, kinds: dict[str, set[str]], private: bool) -> Iterator[Event]:
+    """Each event with its trace's attributes. `kinds` collects the types declared for each.
+
+    If `private`, no case's id depends on another trace, so traces of one name are one case.
+    """
     traces = (element for _, element in iterparse(path) if element.tag.endswith("trace"))
-    names: Counter[str | None] = Counter()
+    names: Counter[str] = Counter()
     for number, trace in enumerate(traces, 1):
-        case: Event = {"case:concept:name": f"trace {number}"}
-        case |= _attributes(trace, "case:", kinds)
-        name = case["case:concept:name"]
-        names[name] += 1
-        if names[name] > 1:  # each trace is a case of its own
-            case["case:concept:name"] = f"{name} ({names[name]})"
-        for event in trace.iterfind("{*}event"):
-            yield _attributes(event, "", kinds) | case
+        case = _attributes(trace, "case:", kinds)
+        events = [_attributes(event, "", kinds) for event in trace.iterfind("{*}event")]
         trace.clear()
+        name = case.get(_CASE)
+        if not (name and private):
+            name = name or f"trace {hash_texts([repr((case, events))])[0] if private else number}"
+            names[name] += 1
+            name += f" ({names[name]})" if names[name] > 1 else ""
+        case[_CASE] = name
+        yield from (event | case for event in events)
 
 
 def _attributes(parent: Element, prefix: str, kinds: dict[str, set[str]]) -> Event:

@@ -192,13 +192,15 @@ def _is_one_row(given: dict[Any, Any], roles: Data) -> bool:
     containers = [key for key, cell in given.items() if isinstance(cell, _CONTAINERS)]
     if not containers:
         return True
-    has_cells = len(containers) < len(given) or isinstance(given[containers[0]], dict)
+    is_nested = isinstance(given[containers[0]], dict) and not roles.text
+    has_cells = len(containers) < len(given) or is_nested
     return has_cells and not _names_a_column(containers, roles)
 
 
 def _names_a_column(names: Iterable[Any], roles: Data) -> bool:
     inputs = *roles.columns, *roles.texts, roles.text or "", roles.activity or ""
-    return not set(map(column_key, inputs)).isdisjoint(column_key(str(name)) for name in names)
+    keys = {column_key(name) for name in names if isinstance(name, str)}
+    return not keys.isdisjoint(map(column_key, inputs))
 
 
 def _is_record(row: dict[Any, Any], text: str | None) -> bool:

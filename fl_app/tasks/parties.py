@@ -96,7 +96,7 @@ def _refuse_lost_zeros(labels: Mapping[str, tuple[str, ...]]) -> None:
 def _warn_of_exchange(held: Mapping[str, frozenset[int]], classes: tuple[str, ...]) -> None:
     """One party's own class in place of one that all others have may be a name, or may be real."""
     holders = Counter(place for own in held.values() for place in own)
-    nearly_everywhere = {place for place in holders if holders[place] == len(held) - 1}
+    nearly_everywhere = {place for place in holders if holders[place] == len(held) - 1 > 1}
     for party, own in held.items():
         extra = tuple(classes[place] for place in sorted(own) if holders[place] == 1)
         lacking = tuple(classes[place] for place in sorted(nearly_everywhere - own))

@@ -82,6 +82,21 @@ def test_each_trace_is_a_case_even_if_its_name_recurs(tmp_path):
     assert list(read(tmp_path / "log.xes", twins)["case:concept:name"]) == ["007", "007", "007 (2)"]
 
 
+def test_under_dp_no_trace_changes_anothers_id(tmp_path):
+    unnamed = '<trace><event><string key="concept:name" value="ask"/></event></trace>'
+    further = unnamed + unnamed.replace(
+        "<event>", '<string key="concept:name" value="007"/><event>'
+    )
+    logs = XES, XES.replace("<trace>", further + "<trace>", 1)
+    few, more = (read(tmp_path / "a.xes", log, private=True)["case:concept:name"] for log in logs)
+    assert list(more[2:]) == list(few)
+
+
+def test_the_code_page_of_training_does_not_override_nearly_clean_utf8(tmp_path):
+    content = "a,b\nМосква,x\nКазань,".encode() + b"caf\xe9\n"
+    assert read(tmp_path / "a.csv", content, code_page="cp1251")["a"][0] == "Москва"
+
+
 def test_transitions_as_r_saves_them_or_under_an_unknown_name(caplog):
     log = pd.DataFrame({"lifecycle.transition": ["start", "complete", "NA"]})
     roles = events.standard_roles(log, Data(), "log")

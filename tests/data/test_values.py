@@ -295,6 +295,7 @@ seeded = settings(derandomize=True, deadline=None, database=None, max_examples=1
 @given(st.lists(SPELLINGS, min_size=1, max_size=12), CONTRACTS)
 def test_a_long_column_is_read_as_its_cells_are_one_by_one(spelled, contract):
     together, apart = Evidence(), Evidence()
+    spelled = spelled * 100
     with together.collected():
         cells = read_column(pd.Series(spelled, dtype="str", name="x"), contract)
     with apart.collected():

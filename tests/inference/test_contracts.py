@@ -472,3 +472,35 @@ def test_a_run_from_an_earlier_model_stops_at_text_for_numbers(trained, tmp_path
     run, frame = trained["fraud"]
     with pytest.raises(UserError, match='"amount" holds text'):
         fitted(tmp_path, frame.assign(amount=frame["amount"] + " PLN"), f"init={run}")
+
+
+def test_long_sequence_numbers_order_events_exactly():
+    frame = pd.DataFrame(
+        {"n": 1_750_000_000_000_000_000 + np.array([2, 0, 1]), "step": list("cab")}
+    )
+    data = Data(case="case", activity="step", order="n", raw=False)
+    assert list(read_events(frame.assign(case=1), data, "log").activities) == list("abc")
+
+
+def test_a_series_of_texts_is_no_row_where_columns_are_numbered(trained, tmp_path):
+    frame = trained["spam"][1][["label", "text"]].set_axis([0, 1], axis=1)
+    model = fitted(tmp_path, frame, "task=spam", "data.label=0", "data.text=1")
+    assert len(model.predict(frame[1])) == len(frame)
+
+
+@pytest.mark.parametrize("words", [["claim", "withdrew"], ["multiple", "no", "yes"]])
+def test_words_that_share_a_bucket_with_yes_and_no_stay_categories(tmp_path, words):
+    frame = pd.DataFrame(
+        {"x": words * 200, "z": np.random.default_rng(0).normal(size=200 * len(words))}
+    )
+    model = fitted(tmp_path, frame.assign(y=frame["x"] == words[0]), "data.label=y", "model=linear")
+    own, *others = model.predict([{"x": word, "z": 0} for word in [*words, "new"]])["p_true"]
+    assert own > max(others) + 0.2
+
+
+def test_a_column_of_two_large_numbers_keeps_its_scale(tmp_path):
+    frame = pd.DataFrame(
+        {"x": [0, 50_000, 50_000] * 100, "z": np.arange(300) % 7, "y": [0, 1] * 150}
+    )
+    model = fitted(tmp_path, frame, "data.label=y")
+    assert columns_of(model.model.spec.agreed)["x"].number[1] > 10_000

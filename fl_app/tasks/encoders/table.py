@@ -155,7 +155,8 @@ class TableTask(Task):
         kinds, rows = bins >> (32 - shift), float(mass.sum())
         origin = coarse.get("origin", 0.0)
         is_number, is_date = (kinds == Kind.NUMBER) & (mass > 0), kinds == Kind.DATE
-        is_number[is_number] = ~_placeholders(bins[is_number], mass[is_number], shift, origin)
+        if min_count:  # noised counts are not taken again
+            is_number[is_number] = ~_placeholders(bins[is_number], mass[is_number], shift, origin)
         number = centre_and_scale(bins[is_number], mass[is_number], shift)
         date = centre_and_scale(bins[is_date], mass[is_date], shift)
         common = common_levels(bins, fine, rows, shift, min_count)
@@ -180,7 +181,9 @@ def fine_bins(coarse: dict[str, Any], fine: np.ndarray) -> tuple[np.ndarray, np.
     bins = (np.array(coarse["buckets"], np.int64)[:, None] << bits) + np.arange(1 << bits)
     # Noise can empty a bucket's bins; its coarse count is then spread evenly.
     shape = fine + (fine.sum(axis=1, keepdims=True) == 0)
-    mass = shape * (np.array(coarse["counts"]) / shape.sum(axis=1))[:, None]
+    is_recounted = coarse.get("answers") and fine.any()
+    counts = fine.sum(axis=1) if is_recounted else np.array(coarse["counts"])
+    mass = shape * (counts / shape.sum(axis=1))[:, None]
     return bins.ravel(), mass.ravel(), FINE_BITS - bits
 
 
@@ -189,16 +192,18 @@ def _placeholders(bins: np.ndarray, mass: np.ndarray, shift: int, origin: float)
     found = np.zeros(len(bins), bool)
     if len(bins) > 1 and 2 * mass[0] < mass.sum():
         first, second, last = values_of(bins[[0, 1, -1]] << shift) + origin
-        found[0] = second > max(_FAR, 2 * first, 100 * (last - second))
+        may_vary = last > second or not origin  # only a count from an origin can tell
+        found[0] = may_vary and second > max(_FAR, 2 * first, 100 * (last - second))
     return found
 
 
 def _coarse(histogram: np.ndarray, bins: int, origin: float, noised: bool) -> dict[str, Any]:
     """A column's occupied buckets, and by how many bits the next count cuts each."""
     answers = spells_answers_variously(histogram, noised)
-    if answers:
+    occupied = histogram != 0
+    if answers:  # the emptied buckets stay, since other words may share them
         histogram = counted_in_one_spelling(histogram)
-    buckets = np.flatnonzero(histogram)
+    buckets = np.flatnonzero(occupied | (histogram != 0))
     bits = min(FINE_BITS, max(1, bins // max(1, len(buckets))).bit_length() - 1)
     counts = histogram[buckets].tolist()
     coarse = {"buckets": buckets.tolist(), "counts": counts, "bits": bits, "origin": origin}

@@ -1,5 +1,6 @@
 """A table as an event log: its usable events, case by case and oldest first."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +14,8 @@ from fl_app.data.contracts import contracts_of
 from fl_app.data.conventions import Evidence
 from fl_app.data.events import activities, case_ids
 from fl_app.data.labels import categories, class_indices, label_key, merge_classes
-from fl_app.data.values import unix_units
+from fl_app.data.records import Cells
+from fl_app.data.values import text_of, texts, unix_units
 from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.randomness import hash_texts
@@ -22,6 +24,7 @@ from fl_app.tasks.task import column
 
 START, END = "<start>", "<end>"
 DAY = 86_400  # seconds
+_LONG_INTEGER = re.compile("[0-9]{16,20}")
 _GLANCE = 1000  # rows that show whether the order is a date
 
 
@@ -93,7 +96,9 @@ def read_events(frame: pd.DataFrame, data: Data, where: str) -> EventLog:
     order = _order(frame, data, where)
     owner = _owners(frame, data, where)
     usable = np.flatnonzero((case.codes >= 0) & (activity.codes >= 0) & ~np.isnan(order))
-    positions = usable[np.lexsort((order[usable], owner[usable], case.codes[usable]))]
+    exact = _exact_order(frame, order, usable, data, where)
+    by_case = np.lexsort((exact, owner[usable], case.codes[usable]))
+    positions = usable[by_case]
     ids, order = case.codes[positions], order[positions]
 
     new_id = _changes(ids)
@@ -101,7 +106,7 @@ def read_events(frame: pd.DataFrame, data: Data, where: str) -> EventLog:
     shared = len(set(ids[starts & ~new_id].tolist()))
     if shared:
         log.warning("%s: %s case ids occur at several clients, as a case each.", where, shared)
-    _point_out_ties(positions, order, starts, where)
+    _point_out_ties(positions, exact[by_case], starts, where)
     return EventLog(
         positions=positions,
         cases=np.cumsum(starts) - 1,
@@ -141,6 +146,20 @@ def _order(frame: pd.DataFrame, data: Data, where: str) -> np.ndarray:
     if data.order is None:
         return np.arange(len(frame), dtype=float)
     return moments(column(frame, data, "order", where), data, where)
+
+
+def _exact_order(
+    frame: pd.DataFrame, order: np.ndarray, usable: np.ndarray, data: Data, where: str
+) -> np.ndarray:
+    """The order of the `usable` rows, or their ranks if it is in integers that a float rounds."""
+    if data.order and len(usable):
+        cells = column(frame, data, "order", where)
+        first = cells[usable[0]] if isinstance(cells, Cells) else cells.iloc[usable[0]]
+        if _LONG_INTEGER.fullmatch(text_of(first) or ""):
+            spelled = texts(pd.Series(list(cells), dtype=object).iloc[usable]).str.strip()
+            if spelled.str.fullmatch(_LONG_INTEGER.pattern).all():
+                return pd.factorize(spelled.str.zfill(20), sort=True)[0]
+    return order[usable]
 
 
 def _clock(

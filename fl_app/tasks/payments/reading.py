@@ -1,6 +1,7 @@
 """The times, cards, amounts and counterparties of a table."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,13 +14,14 @@ from fl_app.data.columns import column_key
 from fl_app.data.contracts import contracts_of
 from fl_app.data.labels import categories, trimmed
 from fl_app.data.records import Cells
-from fl_app.data.values import BLANK_MARKER, SHEET_ERRORS, text_of, unix_units
+from fl_app.data.values import BLANK_MARKER, text_of, unix_units
 from fl_app.tasks.encoders.cells import Kind, role_cells
 from fl_app.tasks.payments.features import has_history
 from fl_app.tasks.payments.history import DAY, UNKNOWN, Payments
 from fl_app.tasks.task import Rows, column
 
 HOUR, WEEKDAY = "time: hour", "time: weekday"
+_SHEET_ERROR = re.compile(r"#[a-z/0]+[!?]")  # such as #REF!, in any language
 
 
 def read_payments(frame: pd.DataFrame, roles: Data, frauds: np.ndarray, where: str) -> Payments:
@@ -94,7 +96,7 @@ def _unknown_words(amounts: np.ndarray, roles: Data) -> np.ndarray:
 
 def _hash(text: str) -> Any:
     word = word_of(text)
-    if not word or BLANK_MARKER.fullmatch(word) or word.upper() in SHEET_ERRORS:
+    if not word or BLANK_MARKER.fullmatch(word) or _SHEET_ERROR.fullmatch(word):
         return UNKNOWN
     if word.isdigit():  # a spreadsheet turns 007 into 7
         word = word.lstrip("0")

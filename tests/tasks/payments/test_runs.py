@@ -62,8 +62,9 @@ def test_a_payment_without_its_card_merchant_or_amount_gets_a_note(run, name):
     assert table["problem"].fillna("").str.startswith(f"{name}: blank").tolist() == [False, True]
 
 
-def test_a_spreadsheets_error_is_no_new_merchant(run):
-    payment = EXPORT.iloc[-1].to_dict() | {"merchant": "#REF!"}
+@pytest.mark.parametrize("error", ["#REF!", "#BEZUG!"])
+def test_a_spreadsheets_error_is_no_new_merchant(run, error):
+    payment = EXPORT.iloc[-1].to_dict() | {"merchant": error}
     assert fl_app.load(run).predict(payment)["problem"][0].startswith("merchant: blank")
 
 
