@@ -32,7 +32,8 @@ _TIMESTAMP = (
 _AFFIX = r"[-−–+()%$€£¥₹.,A-Z \xa0\x{202f}]*"
 _AMOUNT = rf"^{_AFFIX}\d[\d.,'’ \xa0\x{{202f}}]*{_AFFIX}$"
 _ONES = bytes.maketrans(b"0123456789", b"1" * 10)
-_BULK = 100  # cells, from which on Arrow repays its cost for each call
+# So few cells do not repay the cost of a call to Arrow: of a cast, and of the other readers.
+_HANDFUL, _BULK = 10, 100
 _EXACT_DIGITS = 1e14
 _MICROSECONDS_A_DAY = values.SECONDS_A_DAY * 10**6
 _LONGEST_REMEMBERED = 100  # characters
@@ -95,7 +96,7 @@ def _read_strings(texts: pa.Array, contract: Contract, column: str) -> np.ndarra
     texts = pc.utf8_trim_whitespace(texts)
     readers = [_read_plain_numbers, _read_amounts] if contract.reads("number") else []
     readers += [_read_timestamps, _read_respelled_timestamps] if contract.reads("date") else []
-    first, *others = *readers, _read_each_once
+    first, *others = *(readers if len(texts) > _HANDFUL else ()), _read_each_once
     cells = first(texts, contract)
     filled = np.asarray(texts.is_valid())
     for read in others:

@@ -14,7 +14,7 @@ from fl_app.data.columns import column_key
 from fl_app.data.contracts import contracts_of, declared_settings
 from fl_app.data.values import SHEET_ERRORS, text_of
 from fl_app.inference.model import ModelSpec
-from fl_app.tasks.encoders.cells import Kind, places
+from fl_app.tasks.encoders.cells import Kind
 from fl_app.tasks.encoders.column import Column, columns_of
 from fl_app.tasks.events.encoder import Agreed
 from fl_app.tasks.payments.features import inputs_that_need_ids
@@ -23,7 +23,7 @@ from fl_app.tasks.task import Rows
 
 _DIGITS = re.compile(r"[0-9]{1,15}(\.[0-9]+)?")
 _EXPECTED = {"number": "a number", "flag": "a number, yes or no", "date": "a date"}
-_SHEET_ERRORS = np.sort(hash_words(list(map(word_of, SHEET_ERRORS)))).astype(np.float64)
+_SHEET_ERRORS = frozenset(hash_words(list(map(word_of, SHEET_ERRORS))).tolist())
 _HIDDEN_KINDS: dict[Kind, ColumnKind] = {Kind.NUMBER: "flag", Kind.DATE: "date"}
 
 
@@ -55,14 +55,14 @@ def misfits(frame: pd.DataFrame, rows: Rows, roles: Data) -> dict[int, str]:
         if not (contract.known and rows.has_cells(contract.key)):
             continue
         cells = rows[contract.key]
-        if not _holds(cells, Kind.TEXT):
-            continue
-        words = cells["kind"] == Kind.TEXT
         expected = _EXPECTED.get(contract.kind or "")
-        if not expected:  # any word may be a new category, but for a spreadsheet's error
-            words &= places(_SHEET_ERRORS, cells["value"]) >= 0
-            if not words.any():
-                continue
+        if expected and _holds(cells, Kind.TEXT):
+            words = cells["kind"] == Kind.TEXT
+        elif not (expected or _SHEET_ERRORS.isdisjoint(cells["value"].tolist())):
+            # Any other word may be a new category.
+            words = (cells["kind"] == Kind.TEXT) & np.isin(cells["value"], list(_SHEET_ERRORS))
+        else:
+            continue
         name = next(name for name in frame.columns if column_key(name) == contract.key)
         spelled = list(frame[name])
         for code, position in zip(cells["value"][words], rows.positions[words], strict=True):
