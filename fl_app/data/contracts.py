@@ -204,7 +204,7 @@ def _are_codes(spelled: pd.Series, cells: np.ndarray) -> bool:
         return False
     only_words = all(word_of(text) in TRUTH and not text.isdigit() for text in distinct.index)
     one_sided = only_words and distinct.nunique() == 1 and not is_number.all()
-    return one_sided or _are_versions(numbers.index.value_counts())
+    return one_sided or (not distinct.is_unique and _are_versions(numbers.index.value_counts()))
 
 
 def _are_versions(rows: pd.Series) -> bool:
