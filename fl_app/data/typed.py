@@ -96,7 +96,7 @@ def _read_strings(texts: pa.Array, contract: Contract, column: str) -> np.ndarra
     texts = pc.utf8_trim_whitespace(texts)
     readers = [_read_plain_numbers, _read_amounts] if contract.reads("number") else []
     readers += [_read_timestamps, _read_respelled_timestamps] if contract.reads("date") else []
-    first, *others = *(readers if len(texts) > _HANDFUL else ()), _read_each_once
+    first, *others = *(readers if len(texts) > _HANDFUL else []), _read_each_once
     cells = first(texts, contract)
     filled = np.asarray(texts.is_valid())
     for read in others:
