@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fl_app.runtimes.services import is_alive
+
 pytestmark = pytest.mark.deploy
 
 # Twenty for each model. Most of the test's time goes into restarting what was killed.
@@ -64,7 +66,8 @@ class Operator:
 
     def _listen(self, run):
         size, heard_at = 0, time.monotonic()
-        while run.process.poll() is None:
+        # Not `poll`, which would record the status 0 if the test's thread reaps the process first.
+        while is_alive(run.process):
             if run.log.stat().st_size > size:
                 size, heard_at = run.log.stat().st_size, time.monotonic()
             self.silence = max(self.silence, time.monotonic() - heard_at)
