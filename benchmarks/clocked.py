@@ -12,7 +12,7 @@ from flwr.app import Message
 
 from fl_app.config.compose import compose
 from fl_app.runtimes.local import LocalGrid
-from fl_app.server.run import coordinate
+from fl_app.server.coordinator import coordinate
 
 
 def tick(message: Message, reply: Message) -> None:

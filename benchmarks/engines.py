@@ -10,8 +10,8 @@ from benchmarks.measuring import show
 from fl_app.config.settings import Client
 from fl_app.learners.network.cohort import Cohort
 from fl_app.learners.network.trainer import Trainer
-from fl_app.tasks.examples import Examples
 from fl_app.tasks.models import MLP, TextGRU
+from fl_app.tasks.rows import Examples
 
 FEATURES, WORDS_IN_A_TEXT = 60, 30
 SGD = Client(epochs=1, batch_size=32, lr=0.01, optimizer="sgd", clip=None)

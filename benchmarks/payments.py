@@ -10,8 +10,8 @@ import pandas as pd
 from benchmarks.measuring import measure, show
 from fl_app.config.data import Data
 from fl_app.data.transactions import transactions
-from fl_app.tasks.payments.features import entity_columns
-from fl_app.tasks.payments.reading import read_payments
+from fl_app.jobs.payments.features import entity_columns
+from fl_app.jobs.payments.payment_columns import read_payments
 
 ROLES = {"time": "time", "entity": "card", "amount": "amount", "counterparty": "merchant"}
 SIZES = 500_000, 5_000_000

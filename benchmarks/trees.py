@@ -16,7 +16,7 @@ import pandas as pd
 from benchmarks.measuring import BIN, ROOT, Cost, flwr_run, measure, note, show
 from fl_app.config.compose import compose
 from fl_app.data import sources
-from fl_app.data.partitions import partition
+from fl_app.data.splits import partition
 
 PEERS = ROOT / "benchmarks" / "peers_trees"
 CLIENTS = 5

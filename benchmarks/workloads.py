@@ -14,7 +14,7 @@ import pandas as pd
 import fl_app
 from fl_app.config.compose import compose
 from fl_app.data.splits import Split
-from fl_app.inference.model import ModelSpec
+from fl_app.inference.saved_model import ModelSpec
 from fl_app.learners.network.schedule import turns
 from fl_app.protocol.messages import Plan
 from fl_app.tasks.population import load_population

@@ -74,7 +74,7 @@ num_clients: null
 
 model:
   name: network
-  learner: fl_app.learners.network.learner.NetworkLearner
+  learner: fl_app.learners.network.network_learner.NetworkLearner
   hidden: 32
   dropout: 0.0
 

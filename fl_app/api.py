@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from fl_app.config.compose import compose
-from fl_app.config.mappings import as_overrides
-from fl_app.data.frames import Frames, as_files
+from fl_app.config.overrides import as_overrides
+from fl_app.data.sources import Frames, as_files
 from fl_app.errors import UserError
 from fl_app.inference.predictor import Predictor
 from fl_app.log import printable
@@ -43,7 +43,7 @@ class Results:
     @cached_property
     def _page(self) -> "Page":
         # On demand, so that training need not wait for matplotlib.
-        from fl_app.reports.report import page_of
+        from fl_app.reports.dispatch import page_of
 
         return page_of(self.folder)
 
@@ -84,7 +84,7 @@ def compare(
     *settings: Setting, data: Frames | None = None, config_dir: str | None = None
 ) -> Comparison:
     """Set the federated model against pooled data and each client alone, and write the report."""
-    from fl_app.studies.compare.run import compare
+    from fl_app.studies.compare.comparison_run import compare
     from fl_app.studies.compare.setup import Setup
 
     with _overrides(settings, data) as overrides:

@@ -88,7 +88,7 @@ def _train(grid: Grid, config: UserConfig, settings: Settings) -> dict[str, Any]
 
 def _check(grid: Grid, config: UserConfig, settings: Settings) -> None:
     from fl_app.runtimes.flower import deployed
-    from fl_app.server.check import check
+    from fl_app.server.handshake import check
 
     sites = deployed.open_grid(grid, int(config["command"]))
     log_event("Asking the sites.", process=os.getpid(), check=True)
@@ -96,7 +96,7 @@ def _check(grid: Grid, config: UserConfig, settings: Settings) -> None:
 
 
 def _coordinate(grid: Grid, settings: Settings, sites: Mapping[int, str] = {}) -> dict[str, Any]:
-    from fl_app.server.run import coordinate
+    from fl_app.server.coordinator import coordinate
 
     return coordinate(grid, settings, sites).result
 

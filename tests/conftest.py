@@ -88,7 +88,7 @@ def federate():
     """Trains in this process and returns the outcome, without writing anything."""
     from fl_app.config.compose import compose
     from fl_app.runtimes.local import grid_for
-    from fl_app.server.run import coordinate
+    from fl_app.server.coordinator import coordinate
 
     def run(*overrides, grid=None):
         settings = compose(overrides)
@@ -146,7 +146,7 @@ def recorder():
 def banks(tmp_path, samples, monkeypatch):
     """The node configs of three sites with their own files."""
     monkeypatch.setattr("fl_app.node.handler.print_log", lambda: None)
-    monkeypatch.setattr("fl_app.node.site.records.keep_scorecard", lambda *_: None)
+    monkeypatch.setattr("fl_app.node.site.run_records.keep_scorecard", lambda *_: None)
     return [
         {
             "name": name,

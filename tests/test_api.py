@@ -9,7 +9,7 @@ import yaml
 
 import fl_app
 from fl_app.config.compose import compose
-from fl_app.config.mappings import as_overrides
+from fl_app.config.overrides import as_overrides
 from fl_app.errors import UserError
 from fl_app.tasks.models import MLP
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from fl_app.tasks.encoders import sentences
+from fl_app.jobs.text import sentences
 
 pytestmark = pytest.mark.slow
 

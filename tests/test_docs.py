@@ -16,10 +16,10 @@ import pandas as pd
 import pytest
 
 import fl_app
-from fl_app.data import named
+from fl_app.data import sources
+from fl_app.jobs.text import sentences
 from fl_app.runtimes.services import free_port
 from fl_app.runtimes.simulation import own_superlink
-from fl_app.tasks.encoders import sentences
 from tests import manual
 from tests.manual import ROOT, Check
 
@@ -111,7 +111,7 @@ def small_public_data(real_data, tmp_path, monkeypatch):
     """A thousand rows of each named set, and the first cases of each event log."""
 
     def fetch(name):
-        small = tmp_path / named.SOURCES[name].file
+        small = tmp_path / sources.SOURCES[name].file
         if not small.exists():
             header, *rows = (real_data / small.name).read_bytes().splitlines(keepends=True)
             rows = rows[:: len(rows) // 1000] if name == "bank_marketing" else rows[:1000]
@@ -123,7 +123,7 @@ def small_public_data(real_data, tmp_path, monkeypatch):
             traces = log.read(3_000_000).split(b"</trace>")[:-1]
         target.write_bytes(gzip.compress(b"</trace>".join([*traces[:cases], b"</log>"]), 1))
 
-    monkeypatch.setattr(named, "fetch", fetch)
+    monkeypatch.setattr(sources, "fetch", fetch)
     logs = real_data / "logs"
     copy_log(logs / "Helpdesk.xes.gz", tmp_path / "Helpdesk.xes.gz", 200)
     (tmp_path / "municipalities").mkdir()

@@ -4,8 +4,8 @@ about_model:
   free_on_init: [l2, class_weight]
 model:
   name: linear
-  _target_: fl_app.learners.linear.model.Linear
-  learner: fl_app.learners.linear.learner.LinearLearner
+  _target_: fl_app.learners.linear.linear_model.Linear
+  learner: fl_app.learners.linear.logistic.LinearLearner
   l2: 1.0
   class_weight: null
 rounds: 50

@@ -15,8 +15,8 @@ about_model:
     - class_weight
 model:
   name: trees
-  _target_: fl_app.learners.trees.model.BoostedTrees
-  learner: fl_app.learners.trees.learner.TreeLearner
+  _target_: fl_app.learners.trees.tree_model.BoostedTrees
+  learner: fl_app.learners.trees.boosting.TreeLearner
   learning_rate: 0.2
   max_depth: 10
   num_leaves: 128

@@ -1,7 +1,7 @@
 # @package _global_
 task:
   name: journey
-  _target_: fl_app.tasks.journey.Journey
+  _target_: fl_app.jobs.journeys.journey_task.Journey
   predict: next
   outcome: null
   ends: []

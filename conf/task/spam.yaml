@@ -1,7 +1,7 @@
 # @package _global_
 task:
   name: spam
-  _target_: fl_app.tasks.spam.Spam
+  _target_: fl_app.jobs.text.text_task.Spam
   min_count: 2
   max_words: null
   buckets: 1048576

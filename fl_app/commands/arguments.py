@@ -1,8 +1,9 @@
-"""The two shapes of a command line: Hydra overrides, or a few `name=value` options."""
+"""The shapes of a command line: Hydra overrides, a few `name=value` options, or a kit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from fl_app.config.settings import Settings
 from fl_app.errors import UserError
@@ -67,3 +68,50 @@ def options(
 def path_of(text: str) -> Path:
     """The absolute path. Not every shell expands a `~` that follows `name=`."""
     return Path(text).expanduser().absolute()
+
+
+class KitTarget(NamedTuple):
+    """A kit, and what is asked of it."""
+
+    kit: Path
+    role: str  # server or site
+    as_json: bool
+    options: dict[str, str]
+
+
+def parse_kit(arguments: Sequence[str], optional: Sequence[str] = ()) -> KitTarget:
+    """The kit may also be given as kit=, as `provision` takes it."""
+    named = []
+    for argument in arguments:
+        is_folder = Path(argument).is_dir() or not ("=" in argument or argument.startswith("-"))
+        if is_folder:
+            named.append(f"kit={argument}")
+        elif argument != "--json":
+            named.append(argument)
+    given = options(named, [], ["kit", *optional])
+    kit = Path(given.pop("kit")).expanduser().resolve() if "kit" in given else _default_kit()
+    role = _role(kit)
+    if role is None:
+        raise UserError(f"{kit} is not a kit: it has no server.toml or site.toml.")
+    return KitTarget(kit, role, "--json" in arguments, given)
+
+
+def _role(folder: Path) -> str | None:
+    for role in ("server", "site"):
+        if (folder / f"{role}.toml").exists():
+            return role
+    return None
+
+
+def _default_kit() -> Path:
+    if _role(Path.cwd()):
+        return Path.cwd()
+    from fl_app.runtimes.flower.control import CONNECTION, Connection
+
+    try:
+        certificate = Connection.named(CONNECTION).certificate
+    except UserError:
+        certificate = None
+    if certificate is None:
+        raise UserError("No server has been started here; give a kit, such as kits/alder.")
+    return certificate.parent

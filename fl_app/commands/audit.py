@@ -12,7 +12,7 @@ docs/privacy.md explains the attacks.
 from fl_app.commands import terminal
 from fl_app.commands.arguments import Invocation, parse
 from fl_app.config.compose import compose
-from fl_app.config.lists import names
+from fl_app.config.fields import names
 from fl_app.config.settings import Settings
 from fl_app.errors import UserError
 from fl_app.folder import choose_folder
@@ -29,13 +29,13 @@ def main(arguments: list[str]) -> None:
         runs = protections(invocation)
     folder = choose_folder(runs[0].output, f"audit-{runs[0].task.name}")
 
-    from fl_app.reports.audit import summary as audit_report
-    from fl_app.reports.report import write_report
-    from fl_app.studies.audit import run as audit
+    from fl_app.reports.audit import audit_report
+    from fl_app.reports.dispatch import write_report
+    from fl_app.studies.audit import attack_runs
 
     options = ["--config-dir", invocation.config_dir] if invocation.config_dir else []
     with terminal.progress():
-        result = audit.run(runs, folder, [*options, *invocation.overrides])
+        result = attack_runs.run(runs, folder, [*options, *invocation.overrides])
     table = audit_report.overview(result)
     terminal.show_table(table.rows, table.header)
     terminal.say(audit_report.NO_PROOF)

@@ -21,12 +21,12 @@ def main(arguments: list[str]) -> None:
     invocation = parse(arguments)
     with terminal.progress():
         invocation.settings()  # a mistake is reported before the heavy imports
-        from fl_app.studies.compare.run import compare
+        from fl_app.studies.compare.comparison_run import compare
         from fl_app.studies.compare.setup import Setup
 
         folder, result = compare(Setup.of(invocation.overrides, invocation.config_dir))
-    from fl_app.reports.compare import arms_table, subtitle
-    from fl_app.reports.report import write_report
+    from fl_app.reports.compare_report import arms_table, subtitle
+    from fl_app.reports.dispatch import write_report
 
     table = arms_table(result)
     terminal.say(subtitle(result))

@@ -6,7 +6,7 @@ from typing import Self
 
 from fl_app.commands.arguments import path_of
 from fl_app.config.data import Reading
-from fl_app.config.lists import names
+from fl_app.config.fields import names
 
 _READING = list(Reading().model_dump())  # without the fields that are not for users
 OPTIONAL = ["history", "trust", *(f"data.{key}" for key in _READING)]

@@ -26,13 +26,13 @@ from typing import TYPE_CHECKING
 
 from fl_app.commands import model_arguments, terminal
 from fl_app.commands.arguments import options, path_of
-from fl_app.config.lists import names
+from fl_app.config.fields import names
 from fl_app.data.columns import NoColumn
 from fl_app.errors import UserError
 from fl_app.log import log
 
 if TYPE_CHECKING:
-    from fl_app.inference.files import Written
+    from fl_app.inference.file_scoring import Written
     from fl_app.inference.scorer import Scorer
     from fl_app.inference.totals import Totals
 
@@ -51,7 +51,7 @@ def main(arguments: list[str]) -> None:
     _check_target(target, source)
 
     from fl_app.folder import drafted
-    from fl_app.inference.files import score_file, write_results
+    from fl_app.inference.file_scoring import score_file, write_results
     from fl_app.inference.predictor import Predictor
     from fl_app.inference.reasons import reason_count
     from fl_app.inference.totals import Totals

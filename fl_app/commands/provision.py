@@ -17,9 +17,8 @@ from pydantic import Field
 from fl_app.commands import terminal
 from fl_app.commands.arguments import options, path_of
 from fl_app.config.data import SHARED_ROLES, Tag, tagged
-from fl_app.config.frozen import Frozen, Positive
-from fl_app.config.lists import names
-from fl_app.config.validation import checked
+from fl_app.config.fields import Frozen, Positive, names
+from fl_app.config.settings import checked
 from fl_app.deployment import kits
 
 _ROLES = dict.fromkeys([*SHARED_ROLES, *tagged(Tag.NARROWS)])

@@ -14,6 +14,6 @@ from fl_app.commands.arguments import options, path_of
 def main(arguments: list[str]) -> None:
     """Write the report."""
     folder = path_of(options(arguments, ["run"])["run"])
-    from fl_app.reports.report import write_report
+    from fl_app.reports.dispatch import write_report
 
     terminal.say(f"Report: {write_report(folder)}")

@@ -25,7 +25,7 @@ def main(arguments: list[str]) -> None:
     config = kits.node_config(kit) | _overrides(arguments[1:])
     if not config.get("data.path"):
         raise UserError(f"Give the path of this site's file, as in: {kit / 'start'} payments.csv")
-    from fl_app.deployment.site import run_site
+    from fl_app.deployment.site_process import run_site
 
     print_log()
     run_site(kit, config)

@@ -12,7 +12,7 @@ import json
 from typing import Any
 
 from fl_app.commands import terminal
-from fl_app.commands.kit_arguments import parse_kit
+from fl_app.commands.arguments import parse_kit
 
 _RUNS_SHOWN = 10
 

@@ -12,8 +12,7 @@ import json
 from pathlib import Path
 
 from fl_app.commands import terminal
-from fl_app.commands.arguments import path_of
-from fl_app.commands.kit_arguments import KitTarget, parse_kit
+from fl_app.commands.arguments import KitTarget, parse_kit, path_of
 from fl_app.errors import UserError
 
 

@@ -44,13 +44,13 @@ def _detach(invocation: Invocation) -> None:
 
 
 def _sweep(invocation: Invocation) -> None:
-    from fl_app.studies.sweep.run import Sweep
+    from fl_app.studies.sweep.multirun import Sweep
 
     sweep = Sweep(invocation.overrides, invocation.config_dir)
 
-    from fl_app.reports.ranking import main_columns, table, verdict
-    from fl_app.reports.report import write_report
-    from fl_app.studies.sweep.results import collect
+    from fl_app.reports.dispatch import write_report
+    from fl_app.reports.sweep_findings import main_columns, table, verdict
+    from fl_app.studies.sweep.sweep_results import collect
 
     try:
         sweep.run(terminal.progress)

@@ -4,7 +4,7 @@ import math
 from functools import cache
 
 from fl_app.config.compose import compose, for_classes
-from fl_app.config.files import read_group
+from fl_app.config.loading import read_group
 from fl_app.config.settings import Settings
 
 CAP = 300  # rounds of a model that trains until validation stops improving

@@ -6,16 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from fl_app.config import nested
-from fl_app.config.added import refuse_mistyped
-from fl_app.config.applicability import why_unused
+from fl_app.config.applicability import ModelChoice, refuse_mistyped, why_unused
 from fl_app.config.earlier import inherit_model, inherit_schema, resumed
-from fl_app.config.files import read_base, read_group
-from fl_app.config.loading import load
-from fl_app.config.models import ModelChoice
+from fl_app.config.loading import load, read_base, read_group
 from fl_app.config.nested import Values
 from fl_app.config.overrides import PATHS, by_key, command_line, is_within, key_of, separate
-from fl_app.config.settings import Settings, is_built_in
-from fl_app.config.validation import read_config, validate
+from fl_app.config.settings import Settings, is_built_in, read_config, validate
 from fl_app.errors import UserError
 from fl_app.log import log
 

@@ -8,10 +8,17 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from fl_app.config.contract import Contract
-from fl_app.config.durations import Duration, ascending, whole_days
-from fl_app.config.frozen import Count, Frozen
-from fl_app.config.lists import Pairs, as_names, names
+from fl_app.config.column_contract import Contract
+from fl_app.config.fields import (
+    Count,
+    Duration,
+    Frozen,
+    Pairs,
+    as_names,
+    ascending,
+    names,
+    whole_days,
+)
 
 
 class Tag(Enum):

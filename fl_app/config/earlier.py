@@ -10,8 +10,7 @@ from fl_app.config import nested
 from fl_app.config.data import Tag, tagged
 from fl_app.config.loading import NAMED_GROUPS
 from fl_app.config.nested import Values
-from fl_app.config.settings import NETWORK_LEARNER
-from fl_app.config.validation import validate
+from fl_app.config.settings import NETWORK_LEARNER, validate
 from fl_app.errors import UserError
 from fl_app.log import log
 

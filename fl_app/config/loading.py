@@ -6,9 +6,10 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import ClassVar, cast
+from typing import Any, ClassVar, cast
 
 import hydra
+import yaml
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.global_hydra import GlobalHydra
@@ -21,16 +22,42 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from fl_app.config import nested
-from fl_app.config.files import CONF
 from fl_app.config.nested import Values
 from fl_app.config.overrides import is_within, key_of, value_of
 from fl_app.errors import UserError
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel has conf/ inside the package, and a checkout beside it.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 # The groups whose chosen option is recorded as `<group>.name`.
 NAMED_GROUPS = ("task", "model", "strategy", "partition", "dp")
 GROUPS = (*NAMED_GROUPS, "dataset", "experiment")
 
 _LOCK = threading.RLock()  # Hydra keeps its state in one global object
+
+
+def read_group(group: str, config_dir: str | None = None) -> dict[str, dict[str, Any]]:
+    """The content of each option of a group such as `model`. The user's files win."""
+    folders = [CONF, Path(config_dir)] if config_dir else [CONF]
+    files = [file for folder in folders for file in sorted((folder / group).glob("*.yaml"))]
+    return {file.stem: _read(file) for file in files}
+
+
+def read_base() -> dict[str, Any]:
+    """conf/config.yaml: the values before any group has changed them."""
+    return _read(CONF / "config.yaml")
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        content = yaml.load(file.read_text("utf-8"), yaml.CSafeLoader) or {}
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        reason = " ".join(str(error).split())
+        raise UserError(f"Cannot read {file}: {reason}.") from None
+    if not isinstance(content, dict):
+        raise UserError(f"{file} must hold settings, each as name: value.")
+    return content
 
 
 class _UserFolder(SearchPathPlugin):

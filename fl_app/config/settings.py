@@ -3,19 +3,25 @@
 They share one light module so that a mistake is reported before PyTorch is imported.
 """
 
+from collections.abc import Mapping
 from datetime import date
+from pathlib import Path
 from pkgutil import resolve_name
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import ConfigDict, Field, model_validator
+import yaml
+from pydantic import ConfigDict, Field, ValidationError, model_validator
 
 from fl_app.config.data import Data
-from fl_app.config.frozen import Count, Decay, Fraction, Frozen, Positive, Share, Whole
+from fl_app.config.fields import Count, Decay, Fraction, Frozen, Positive, Share, Whole
+from fl_app.config.older_formats import ClassName
 from fl_app.errors import UserError
 
 Metric = Literal["loss", "accuracy", "macro_f1", "auc", "average_precision"]
 MAX_HIDDEN = 16_384  # a square layer of this width already takes 1 GB
-NETWORK_LEARNER = "fl_app.learners.network.learner.NetworkLearner"
+NETWORK_LEARNER = "fl_app.learners.network.network_learner.NetworkLearner"
+
+T = TypeVar("T", bound=Frozen)
 
 
 def is_built_in(target: str) -> bool:
@@ -38,7 +44,7 @@ class Component(Frozen):
     """A class named by `_target_`; the other keys are offered to its constructor."""
 
     model_config = ConfigDict(extra="allow")
-    target: str = Field(alias="_target_")
+    target: ClassName = Field(alias="_target_")
 
 
 class TaskSettings(Component):
@@ -52,7 +58,7 @@ class ModelSettings(Component):
     """The model's module and its learner. The other keys are those of its file in conf/model/."""
 
     name: str = "network"  # the file's name; a task's own file and older runs have none
-    learner: str = NETWORK_LEARNER
+    learner: ClassName = NETWORK_LEARNER
     hidden: Whole | None = Field(None, le=MAX_HIDDEN, exclude_if=lambda value: value is None)
     dropout: Decay | None = Field(None, exclude_if=lambda value: value is None)
 
@@ -312,3 +318,39 @@ class Settings(Frozen):
             "with data.label_delay the latest row decides which others are left out, which voids "
             "dp; remove those rows from the file instead": data.label_delay and self.dp.on,
         }
+
+
+def validate(values: dict[str, Any]) -> Settings:
+    """A run's settings from plain values."""
+    return checked(Settings, values)
+
+
+def checked(kind: type[T], values: dict[str, Any], prefix: str = "") -> T:
+    """Settings of some kind from plain values, or one sentence with every problem."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        problems = [_describe(problem, prefix) for problem in error.errors()]
+        raise UserError("; ".join(problems) + ".") from None
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    """The settings that a run folder records, as plain values."""
+    try:
+        values = yaml.safe_load((folder / "config.yaml").read_text("utf-8"))
+    except (OSError, ValueError, yaml.YAMLError):
+        raise UserError(f"{folder} is not a run folder: it has no readable config.yaml.") from None
+    return validate(values).model_dump(mode="json")
+
+
+def _describe(problem: Mapping[str, Any], prefix: str) -> str:
+    message = problem["msg"].removeprefix("Value error, ")
+    if not problem["loc"]:  # a rule about several settings
+        return message
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "missing":
+        return f"{prefix}{key} is missing"
+    given = problem["input"]
+    if isinstance(given, tuple):
+        given = ",".join(map(str, given))
+    return f"{prefix}{key}={given!s:.60}: {message[:1].lower()}{message[1:]}"

@@ -6,7 +6,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from fl_app.config.contract import Contract
+from fl_app.config.column_contract import Contract
 from fl_app.data import values
 from fl_app.data.codes import hash_words, other_spellings, word_of
 from fl_app.data.conventions import Sign

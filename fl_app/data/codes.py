@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from fl_app.config.contract import Known
+from fl_app.config.column_contract import Known
 from fl_app.data.labels import TRUTH, YES_OR_NO
 from fl_app.randomness import hash_texts, mix
 

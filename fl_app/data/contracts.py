@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from fl_app.config.contract import LARGEST_EXACT, ColumnKind, Contract
+from fl_app.config.column_contract import LARGEST_EXACT, ColumnKind, Contract
 from fl_app.config.data import Data, Reading
 from fl_app.data.cells import PADDED, Kind
 from fl_app.data.codes import word_of

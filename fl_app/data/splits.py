@@ -1,13 +1,17 @@
-"""Which rows train, which validate and which test."""
+"""Which rows train, validate and test, and how one party's rows are cut into artificial clients.
+
+The Dirichlet label skew follows Hsu et al., Measuring the Effects of Non-Identical Data
+Distribution for Federated Visual Classification (2019).
+"""
 
 from enum import IntEnum
 
 import numpy as np
 import pandas as pd
 
-from fl_app.config.settings import SplitShares
+from fl_app.config.settings import Partition, SplitShares
 from fl_app.errors import UserError
-from fl_app.randomness import mix, uniform
+from fl_app.randomness import generator, mix, uniform
 
 
 class Split(IntEnum):
@@ -56,3 +60,38 @@ def split_by_time(times: np.ndarray, keys: np.ndarray, split: SplitShares) -> np
 def _parts(places: np.ndarray, split: SplitShares) -> np.ndarray:
     edges = [1 - split.test - split.validation, 1 - split.test]
     return np.searchsorted(edges, places, side="right").astype(np.uint8)
+
+
+def partition(labels: np.ndarray, clients: int, how: Partition, seed: int) -> np.ndarray:
+    """The client of each unit (a row, a case or a group), given one label code per unit."""
+    units = len(labels)
+    if clients > units:
+        raise UserError(
+            f"num_clients={clients} is more than the {units} rows or cases there are to share out."
+        )
+    rng = generator(seed, "partition")
+    if how.name == "dirichlet":
+        owners = np.empty(units, np.int64)
+        for label in np.unique(labels):
+            members = np.flatnonzero(labels == label)
+            sizes = rng.multinomial(len(members), rng.dirichlet(np.full(clients, how.alpha)))
+            owners[members] = rng.permutation(np.repeat(np.arange(clients), sizes))
+        return owners
+    if how.name == "quantity":
+        sizes = 1 + rng.multinomial(units - clients, rng.dirichlet(np.full(clients, how.alpha)))
+        return rng.permutation(np.repeat(np.arange(clients), sizes))
+    return rng.permutation(np.arange(units) % clients)
+
+
+def partition_by_hash(
+    keys: np.ndarray, labels: np.ndarray, clients: int, how: Partition, seed: int
+) -> np.ndarray:
+    """Like `partition`, but no unit's client depends on another unit, as dp=record needs."""
+    rng, places = generator(seed, "partition"), uniform(mix(seed, clients, keys))
+    if how.name not in ("dirichlet", "quantity"):
+        return (places * clients).astype(np.int64)
+    groups, owners = labels * (how.name == "dirichlet"), np.empty(len(keys), np.int64)
+    for group in range(groups.max() + 1):
+        edges = rng.dirichlet(np.full(clients, how.alpha)).cumsum()[:-1]
+        owners[groups == group] = edges.searchsorted(places[groups == group])
+    return owners

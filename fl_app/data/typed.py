@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fl_app.config.contract import LARGEST_EXACT, Contract
+from fl_app.config.column_contract import LARGEST_EXACT, Contract
 from fl_app.data import values
 from fl_app.data.cells import (
     CELL,

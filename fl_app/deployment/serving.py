@@ -1,5 +1,11 @@
-"""A deployment's server: the SuperLink on loopback, behind the proxy."""
+"""A deployment's server: the SuperLink on loopback, and nginx to publish its Fleet API.
 
+Flower's other APIs ask for no credentials, and would let any caller start runs and enrol nodes.
+"""
+
+import os
+import shutil
+import socket
 import sqlite3
 import sys
 import time
@@ -8,14 +14,78 @@ from pathlib import Path
 
 import httpx
 
-from fl_app.deployment import authority, kits, proxy
+from fl_app.deployment import authority, kits
 from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.runtimes import latest_facts, services
+from fl_app.runtimes.flower import mailbox_wire
 from fl_app.runtimes.flower.control import Connection, Control
+from fl_app.runtimes.services import HOST
+
+# Paths start at the kit's state folder. Nothing that passes through is written to disk.
+_CONFIG = r"""
+daemon off;
+pid nginx.pid;
+error_log stderr;
+events { worker_connections 4096; }
+http {
+  access_log off;
+  server_tokens off;
+  client_body_temp_path unused; proxy_temp_path unused; fastcgi_temp_path unused;
+  uwsgi_temp_path unused; scgi_temp_path unused;
+  upstream superlink { server %(superlink)s; keepalive 256; keepalive_timeout 2s; }
+  server {
+    listen %(listen)s ssl;
+    ssl_protocols TLSv1.3;
+    ssl_certificate ../server.crt;
+    ssl_certificate_key ../server.key;
+    client_max_body_size 16m;  # SuperNodes send arrays in pieces of 5 MiB
+    client_body_buffer_size 256k;
+    proxy_http_version 1.1;
+    proxy_set_header Connection "";
+    proxy_request_buffering off;
+    proxy_max_temp_file_size 0;
+    proxy_buffers 8 64k;
+    proxy_ssl_protocols TLSv1.2 TLSv1.3;
+    proxy_ssl_verify on;
+    proxy_ssl_trusted_certificate ../ca.crt;
+    proxy_ssl_name localhost;
+    location = %(swap)s {
+      client_max_body_size 1g;  # a whole reply, which is read only if its signature holds
+      proxy_pass https://superlink$uri$is_args$args;
+    }
+    location ~ ^/v1/fleet/[a-z-]+\z { proxy_pass https://superlink$uri$is_args$args; }
+    location / { return 404; }
+  }
+}
+"""
 
 _DATABASE = "superlink.db"
 _ADDRESS_FILE = "superlink.address"
+
+
+def prepare(state: Path, listen: str, superlink: str) -> list[str]:
+    """Write nginx's config into the kit's state folder, and return the command that runs it."""
+    program = shutil.which("nginx", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
+    if program is None:
+        raise UserError("The server needs nginx; install it, as with: apt install nginx")
+    config = _CONFIG % {"superlink": superlink, "listen": listen, "swap": mailbox_wire.SWAP}
+    (state / "nginx.conf").write_text(config)
+    return [program, "-p", str(state), "-c", "nginx.conf", "-e", "stderr"]
+
+
+def claim(listen: str) -> tuple[str, int]:
+    """Check that the proxy can listen here, and say where to reach it from this machine."""
+    host, _, port = listen.rpartition(":")
+    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+    host = host.strip("[]")
+    try:
+        socket.create_server((host, int(port)), family=family).close()
+    except OSError as error:
+        reason = os.strerror(error.errno or 0)
+        raise UserError(f"Cannot listen at {listen} ({reason}); see server.toml.") from None
+    loopback = {"0.0.0.0": HOST, "::": "::1"}
+    return loopback.get(host, host), int(port)
 
 
 def serve(kit: Path) -> None:
@@ -27,11 +97,11 @@ def serve(kit: Path) -> None:
     with kits.in_use(kit) as state:
         services.check_disk(state)
         _discard_if_damaged(state / _DATABASE)
-        public = proxy.claim(listen)
+        public = claim(listen)
         port = services.free_port()
         (state / _ADDRESS_FILE).write_text(f"{services.HOST}:{port}")
         link = connection(kit)
-        nginx = proxy.prepare(state, listen, link.address)
+        nginx = prepare(state, listen, link.address)
         # At its usual level the SuperLink would log a line each time that we list the sites.
         environment = {"FLWR_LOG_LEVEL": "WARNING"} | services.flower_environment(state)
         superlink_log = state / "superlink.log"

@@ -17,7 +17,7 @@ _NOT_POLICY = {"format", "name", "server", "folder", "data"}
 def status(kit: Path) -> dict[str, Any]:
     """The policy is that of the running site, or else of site.toml."""
     # These load the models, which `stop` does not need.
-    from fl_app.node.site import approvals, records
+    from fl_app.node.site import approvals, run_records
     from fl_app.node.site.ledger import Ledger
     from fl_app.node.site.policy import Site
 
@@ -32,7 +32,7 @@ def status(kit: Path) -> dict[str, Any]:
     left = max(0.0, site.max_epsilon - ledger.total(site))
     waiting = approvals.pending(site.folder)
     current = known.get("run") if running else None
-    latest = site.folder / records.LATEST
+    latest = site.folder / run_records.LATEST
     return {
         "role": "site",
         "name": site.name,

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from fl_app.config.frozen import Frozen
+from fl_app.config.fields import Frozen
 from fl_app.data.columns import column_key
 from fl_app.log import log
 from fl_app.protocol.metrics import Scores
-from fl_app.tasks.encoders.cells import CELL, stacked
 from fl_app.tasks.encoders.column import columns_of
+from fl_app.tasks.encoders.column_cells import CELL, stacked
 from fl_app.tasks.task import Rows
 
 if TYPE_CHECKING:
-    from fl_app.inference.model import ModelSpec
+    from fl_app.inference.saved_model import ModelSpec
 
 SCORES = "(scores)"  # stands among the columns' names for the model's output
 MOVED = 0.2  # the usual limit of the index

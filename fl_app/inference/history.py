@@ -1,9 +1,9 @@
 """The memory of earlier rows that a model needs to score a stream."""
 
-from fl_app.inference.case_history import CaseHistory
-from fl_app.inference.payment_history import PaymentHistory
 from fl_app.inference.scorer import Scorer
-from fl_app.tasks.payments.features import has_history
+from fl_app.jobs.journeys.case_history import CaseHistory
+from fl_app.jobs.payments.features import has_history
+from fl_app.jobs.payments.payment_history import PaymentHistory
 
 History = PaymentHistory | CaseHistory
 

@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 import numpy as np
 import pandas as pd
 
-from fl_app.inference.contributions import contributions, reads_text, scores_of, sources_of
-from fl_app.inference.model import Model, module_logits
+from fl_app.inference.reasons import contributions, reads_text, scores_of, sources_of
+from fl_app.inference.saved_model import Model, module_logits
 from fl_app.randomness import generator
-from fl_app.tasks.encoders.cells import CELL, Kind, values_of
 from fl_app.tasks.encoders.column import Column, columns_of
+from fl_app.tasks.encoders.column_cells import CELL, Kind, values_of
 from fl_app.tasks.task import Rows, Schema
 
 _ROWS = 200

@@ -15,15 +15,14 @@ from fl_app.data.conventions import UnclearCell
 from fl_app.data.reading import tidy
 from fl_app.data.records import Records, same_keys
 from fl_app.errors import UserError
-from fl_app.inference.case_history import CaseHistory, EarlierEvents
-from fl_app.inference.contributions import contributions
 from fl_app.inference.history import History, history_for
-from fl_app.inference.journeys import row_names, scorer_for
-from fl_app.inference.model import Model
-from fl_app.inference.payment_history import check_history, history_of_all
-from fl_app.inference.reasons import reason_count
+from fl_app.inference.reasons import contributions, reason_count
+from fl_app.inference.saved_model import Model
 from fl_app.inference.scorer import Batch, Scorer, Table, as_frame
 from fl_app.inference.totals import Totals
+from fl_app.jobs.journeys.case_history import CaseHistory, EarlierEvents
+from fl_app.jobs.journeys.forecasts import row_names, scorer_for
+from fl_app.jobs.payments.payment_history import check_history, history_of_all
 
 T = TypeVar("T")
 

@@ -12,31 +12,31 @@ import pyarrow as pa
 from pandas.api.internals import create_dataframe_from_blocks
 
 from fl_app.config.data import ROLES, Data, Reading
-from fl_app.config.durations import seconds
-from fl_app.config.validation import checked
+from fl_app.config.fields import seconds
+from fl_app.config.settings import checked
 from fl_app.data.columns import column_key
 from fl_app.data.contracts import declared_settings
 from fl_app.data.conventions import Evidence
-from fl_app.data.events import NO_ACTIVITY, case_ids, passed_over
 from fl_app.data.harmonising import harmonised
 from fl_app.data.labels import categories, class_indices
 from fl_app.data.records import Records
 from fl_app.data.values import as_text
+from fl_app.data.xes import NO_ACTIVITY, case_ids, passed_over
 from fl_app.errors import UserError
-from fl_app.inference.contracts import lost_texts, misfits, never_blank, odd_blanks, roles_for
-from fl_app.inference.model import Model
+from fl_app.inference.input_contracts import lost_texts, misfits, never_blank, odd_blanks, roles_for
 from fl_app.inference.reasons import reasons
+from fl_app.inference.saved_model import Model
 from fl_app.inference.totals import Totals
-from fl_app.log import log
-from fl_app.tasks.payments.features import (
+from fl_app.jobs.payments.features import (
     has_history,
     history_columns,
     with_history,
     with_shared_risk,
 )
-from fl_app.tasks.payments.history import UNKNOWN, Payments
-from fl_app.tasks.payments.reading import read_payments, undated
-from fl_app.tasks.spam import Spam
+from fl_app.jobs.payments.payment_columns import read_payments, undated
+from fl_app.jobs.payments.windows import UNKNOWN, Payments
+from fl_app.jobs.text.text_task import Spam
+from fl_app.log import log
 from fl_app.tasks.task import Rows, column, labels_of
 
 PROBLEM = "problem"

@@ -6,7 +6,7 @@ import numpy as np
 
 from fl_app.data.conventions import Evidence
 from fl_app.inference.drift import Drift, describe
-from fl_app.inference.model import Model
+from fl_app.inference.saved_model import Model
 from fl_app.log import log
 from fl_app.protocol.metrics import Metrics, Scores
 from fl_app.tasks.task import Rows

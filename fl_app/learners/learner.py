@@ -2,14 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
+from pydantic import ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 from torch import nn
 
-from fl_app.config.settings import Settings, resolve
+from fl_app.config.fields import Frozen, Positive
+from fl_app.config.settings import ModelSettings, Settings, checked, resolve
 from fl_app.errors import UserError
-from fl_app.inference.model import build_module, module_logits
+from fl_app.inference.saved_model import build_module, module_logits
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, RoundSum
 from fl_app.protocol.shard import Shard
@@ -108,3 +110,30 @@ def learner_class(settings: Settings) -> type[Learner]:
     if not (isinstance(found, type) and issubclass(found, Learner)):
         raise UserError(f"model.learner={settings.model.learner} is not a subclass of Learner.")
     return found
+
+
+class Options(Frozen):
+    """Some of a run's `model` settings."""
+
+    @classmethod
+    def of(cls, model: ModelSettings) -> Self:
+        """The checked values of this class's fields."""
+        return checked(cls, model.model_dump(include=set(cls.model_fields)), prefix="model.")
+
+
+def _with_one_message(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:
+        raise ValueError("give balanced, or positive weights by class as in {fraud:10}") from None
+
+
+ClassWeight = Annotated[
+    Literal["balanced"] | dict[str, Positive] | None, WrapValidator(_with_one_message)
+]
+
+
+def in_blocks(items: np.ndarray, size: int) -> list[np.ndarray]:
+    """Consecutive views of `size` items each, and of at least one. The last may be shorter."""
+    size = max(1, size)
+    return [items[start : start + size] for start in range(0, len(items), size)]

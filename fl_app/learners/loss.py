@@ -1,9 +1,21 @@
-"""The log loss and its derivatives, on a grid on which sums are exact.
+"""The weighted log loss and its derivatives, on a grid on which sums are exact.
 
 Two classes have one output, the log-odds of the second. More have an output each.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
+import pandas as pd
+
+from fl_app.config.settings import Settings
+from fl_app.data.labels import class_indices
+from fl_app.data.splits import Split
+from fl_app.errors import UserError
+from fl_app.learners.learner import ClassWeight
+from fl_app.protocol.messages import Plan
+from fl_app.protocol.query import Arrays, Query, Shapes
+from fl_app.protocol.shard import Shard
 
 # Multiples of this add up without rounding, in any order and in the secure sum. So the model
 # does not depend on which node holds which row.
@@ -67,3 +79,57 @@ def errors(gradients: np.ndarray) -> np.ndarray:
 def losses(errors: np.ndarray) -> np.ndarray:
     """(N,): the log loss of rows with these errors."""
     return -np.log((1 - errors).clip(min=1e-16))
+
+
+@dataclass(frozen=True, eq=False)
+class ClassTotals(Query):
+    """The training rows of each class, and the sum of their `data.weight`."""
+
+    def shapes(self, plan: Plan) -> Shapes:
+        classes = len(plan.schema.classes)
+        return {"rows": (classes,), "weights": (classes,)}
+
+    def compute(self, shard: Shard) -> Arrays:
+        rows = shard.rows(Split.TRAIN)
+        classes = len(shard.plan.schema.classes)
+        labels = shard.examples.labels[rows]
+        weights = on_grid(row_weights(shard, rows, np.ones(classes)))
+        return {
+            "rows": np.bincount(labels, minlength=classes).astype(float),
+            "weights": np.bincount(labels, weights, minlength=classes),
+        }
+
+
+def check_weights(settings: Settings) -> None:
+    """Refuse weights under DP, where every row's part in a sum has the same bound."""
+    weighted = settings.data.weight or settings.model.model_dump().get("class_weight")
+    if weighted and settings.dp.on:
+        raise UserError("dp bounds all rows alike; leave out data.weight and model.class_weight.")
+
+
+def class_factors(setting: ClassWeight, totals: Arrays, classes: tuple[str, ...]) -> np.ndarray:
+    """(classes,): what multiplies a row's `data.weight`, given the sums of `ClassTotals`.
+
+    The mean row then weighs 1, so that regularisation means the same in any unit of weight.
+    """
+    weights = totals["weights"]
+    if not weights.any():
+        raise UserError("Every training row has a data.weight of about 0; use larger weights.")
+    factors = np.ones(len(classes))
+    if setting == "balanced":
+        np.divide(1, weights, out=factors, where=weights > 0)
+    elif isinstance(setting, dict):
+        for name, factor in setting.items():
+            place = class_indices(pd.Categorical([name]), classes)[0]
+            if place < 0:
+                some = ", ".join(f'"{known}"' for known in classes[:10])
+                raise UserError(f'model.class_weight: "{name}" is no class; there are {some}.')
+            factors[place] = factor
+    return factors * (totals["rows"].sum() / (factors @ weights))
+
+
+def row_weights(shard: Shard, rows: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """(len(rows),): each row's `data.weight`, or 1, times the factor of its class."""
+    weights = factors[shard.examples.labels[rows]]
+    own = shard.population.rows.weights
+    return weights if own is None else weights * own[rows]

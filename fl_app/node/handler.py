@@ -7,17 +7,19 @@ from typing import cast
 
 from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 
+from fl_app.config.data import SHARED_ROLES, Data, Tag, tagged
 from fl_app.errors import UserError
+from fl_app.jobs.table.table_task import Fraud
 from fl_app.log import log, print_log
-from fl_app.node import greeting
-from fl_app.node.personal import save_personal_models
+from fl_app.node.own_models import save_personal_models
 from fl_app.node.release import release
-from fl_app.node.site import approvals, ledger, limits, probes, records
+from fl_app.node.site import approvals, ledger, limits, probes, run_records, site_introduction
 from fl_app.node.site.identity import signing_key
 from fl_app.node.site.policy import Site
 from fl_app.node.site.roles import check_cases_protected, check_classes_kept
 from fl_app.privacy import masking, signing
 from fl_app.protocol import wire
+from fl_app.protocol.manifest import Manifest
 from fl_app.protocol.messages import (
     Ask,
     Fault,
@@ -28,13 +30,53 @@ from fl_app.protocol.messages import (
     code_hash,
 )
 from fl_app.protocol.mismatch import refuse_lost_zeros
-from fl_app.protocol.shard import Shard
-from fl_app.protocol.store import CLIENTS_FOLDER
+from fl_app.protocol.shard import CLIENTS_FOLDER, Shard
 from fl_app.tasks.checks import refuse_only_text
-from fl_app.tasks.fraud import Fraud
 from fl_app.tasks.population import load_population, remember
 
 IN_PROCESS = "in-process"  # a node config key that only our own grid sets
+
+
+def simulated_hello(shard: Shard, nodes: int, masking_key: str) -> Hello:
+    """From one of the `nodes` of a simulation, which have nothing to hide from the server."""
+    dataset = shard.population.dataset
+    return Hello(
+        name=shard.name,
+        nodes=nodes,
+        clients=len(shard.clients),
+        trainers=len(shard.trainers),
+        columns=shard.population.rows.columns,
+        classes=dataset.classes,
+        roles=dataset.roles.but(path=None),
+        key=masking_key,
+    )
+
+
+def first_hello(site: Site) -> Hello:
+    """From a site that has not seen the run's roster yet. It says nothing about the data."""
+    identity = signing.public_key(signing_key(site))
+    return Hello(name=site.name, nodes=None, identity=identity, min_count=site.min_count)
+
+
+def signed_hello(site: Site, shard: Shard, request: Request, masking_key: str) -> Hello:
+    """From a site that has accepted the run's manifest."""
+    plan, dataset = shard.plan, shard.population.dataset
+    statement = Manifest.of(plan).statement(plan.run, site.name, masking_key)
+    hello = first_hello(site).but(
+        columns=shard.population.rows.columns,
+        roles=Data(**dataset.roles.model_dump(include={*tagged(Tag.MODEL), *SHARED_ROLES})),
+        left_out=() if plan.settings.dp.on else dataset.left_out,
+        key=masking_key,
+        signature=signing.sign(signing_key(site), statement),
+    )
+    if request.names:
+        hello = hello.but(classes=site_introduction.class_names(site, shard))
+    if not plan.settings.dp.on:
+        return hello.but(clients=len(shard.clients), trainers=len(shard.trainers))
+    if request.clients:
+        count = site_introduction.client_count(site, shard)
+        return hello.but(clients=count, trainers=count)
+    return hello
 
 
 def answer(message: Message, context: Context) -> Message:
@@ -68,7 +110,7 @@ def write_scorecard(delivery: Message, context: Context) -> None:
         plan, request, arrays = wire.read(delivery)
         if not request.renews:
             shard = _site_shard(plan, site, Ask.DELIVER)
-            records.keep_scorecard(site, shard, arrays, request.margin)
+            run_records.keep_scorecard(site, shard, arrays, request.margin)
     except Exception as error:  # the site has its model all the same
         _log_failure(error)
 
@@ -102,12 +144,12 @@ def _answer(message: Message, context: Context, site: Site | None) -> Message:
         return Message(RecordDict({"hello": hello}), reply_to=message)
     shard = _admitted_shard(plan, site, ask) if site else _simulated_shard(plan, context, ask)
     if ask == Ask.DELIVER and site and request.renews:
-        records.renew(site, plan, request.renews)
+        run_records.renew(site, plan, request.renews)
         return Message(RecordDict(), reply_to=message)
     if ask == Ask.DELIVER:
         save_personal_models(shard, arrays, request.margin)
         if site:
-            records.keep_model(site, shard, arrays, request.margin)
+            run_records.keep_model(site, shard, arrays, request.margin)
         if site and not site.server:  # a SuperNode's process ends with its answer
             write_scorecard(message, context)
         return Message(RecordDict(), reply_to=message)
@@ -161,7 +203,7 @@ def _site_shard(plan: Plan, site: Site, ask: Ask) -> Shard:
     if ask == Ask.HELLO:
         ledger.check_affordable(site, plan)
     else:  # by now the server has settled the settings
-        records.enter(site, plan, settings)
+        run_records.enter(site, plan, settings)
     if settings.dp.on:
         probes.count_reading(site.folder, settings)
     population = load_population(settings, site.name, plan.agreed.classes if plan.agreed else ())
@@ -200,13 +242,13 @@ def _hello(plan: Plan, request: Request, context: Context, site: Site | None) ->
         site.apply(plan.settings)
         if not (site.approve_runs or plan.peers or probes.complaint(site.folder)):
             _site_shard(plan, site, Ask.HELLO)  # so that `fl-app check` finds a faulty file
-        return greeting.first_hello(site)
+        return first_hello(site)
     key = masking.new_key()
     public = masking.public_key(key).hex()
     if site:
-        hello = greeting.signed_hello(site, _admitted_shard(plan, site, Ask.HELLO), request, public)
+        hello = signed_hello(site, _admitted_shard(plan, site, Ask.HELLO), request, public)
     else:
         nodes = int(context.node_config["num-partitions"])
-        hello = greeting.simulated_hello(_simulated_shard(plan, context, Ask.HELLO), nodes, public)
+        hello = simulated_hello(_simulated_shard(plan, context, Ask.HELLO), nodes, public)
     context.state["masks"] = ConfigRecord({"key": key, "counter": 0})
     return hello

@@ -10,8 +10,7 @@ import numpy as np
 from fl_app.config.settings import Dp
 from fl_app.data.labels import MAX_CLASSES
 from fl_app.privacy.accounting import Release, multiplier_for
-from fl_app.privacy.clipping import bounded_histogram
-from fl_app.privacy.noise import noised
+from fl_app.privacy.noise import bounded_histogram, noised
 
 _EPSILON_SHARE = 0.2  # what one release would spend alone; composed, it costs 3% more noise
 _DELTA_SHARE = 1e-4

@@ -15,8 +15,8 @@ from fl_app.log import log
 from fl_app.protocol.messages import Plan, Refusal
 from fl_app.protocol.query import Arrays, Query, Shapes, Sum
 from fl_app.protocol.shard import Shard
-from fl_app.tasks.encoders.cells import Kind
 from fl_app.tasks.encoders.column import Column, columns_of
+from fl_app.tasks.encoders.column_cells import Kind
 from fl_app.tasks.encoders.comparison import ENOUGH
 
 # A category that the schema lacks and that is this common cannot have been merely rare before.

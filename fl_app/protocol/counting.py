@@ -1,25 +1,27 @@
-"""The histograms behind the schema."""
+"""The counts behind the schema: the federation's rows, and the histograms of their cells."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fl_app.config.settings import Settings
 from fl_app.data.labels import class_indices
 from fl_app.data.splits import Split
-from fl_app.privacy.clipping import bounded_histogram
+from fl_app.jobs.payments.features import with_shared_risk
+from fl_app.privacy.noise import bounded_histogram
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.mismatch import check_share, refuse_mismatch
 from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes
 from fl_app.protocol.shard import Shard
 from fl_app.tasks.encoders.encoder import Encoder, encoder_for
-from fl_app.tasks.payments.features import with_shared_risk
 from fl_app.tasks.task import build
 
 CLASSES = "classes"
 _CLASS_SHARE = 0.02  # of a unit's squared norm; telling the rarer of two classes takes little
+
+_FINGERPRINTS = 2**28  # within the secure sum's range
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,3 +81,33 @@ def encoder_of(settings: Settings) -> Encoder:
     """The encoder that counts for a run."""
     encoder = encoder_for(build(settings.task), settings.model)
     return encoder.under_dp() if settings.dp.on else encoder
+
+
+class Census(NamedTuple):
+    """Row counts over all nodes."""
+
+    read: float
+    train: float
+    validation: float
+    test: float
+    fingerprint: float  # changes with any row
+
+
+@dataclass(frozen=True, eq=False)
+class CountRows(Query):
+    """The fields of a `Census`."""
+
+    diagnostic = True
+
+    def shapes(self, plan: Plan) -> Shapes:
+        return {"census": (len(Census._fields),)}
+
+    def compute(self, shard: Shard) -> Arrays:
+        train, validation, test = (len(shard.rows(split)) for split in Split)
+        census = Census(0, train, validation, test, 0)
+        # Simulated nodes share one population, which only the first of them reports.
+        if shard.clients.start == 0:
+            population = shard.population
+            fingerprint = population.fingerprint % _FINGERPRINTS
+            census = census._replace(read=population.dataset.read, fingerprint=fingerprint)
+        return {"census": np.array(census)}

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import Field
 
 from fl_app.config.data import SHARED_ROLES, Data, Tag, tagged
-from fl_app.config.frozen import Frozen, Positive
+from fl_app.config.fields import Frozen, Positive
 from fl_app.config.settings import Settings
 from fl_app.errors import UserError
 from fl_app.tasks.task import Schema

@@ -18,8 +18,8 @@ from fl_app.log import log
 from fl_app.privacy.noise import gaussian
 from fl_app.protocol.messages import Plan, Refusal
 from fl_app.protocol.shard import Shard
-from fl_app.tasks.encoders.cells import Kind
 from fl_app.tasks.encoders.column import columns_of
+from fl_app.tasks.encoders.column_cells import Kind
 from fl_app.tasks.encoders.comparison import coarse_histogram, difference, lost_zeros, votes
 from fl_app.tasks.rows import Rows
 

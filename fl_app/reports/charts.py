@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from fl_app.reports.page import COLOURS, GREY, Chart, chart, label
 from fl_app.server.summary import LABELS
-from fl_app.studies.compare.entries import ARMS
+from fl_app.studies.compare.trial import ARMS
 from fl_app.studies.curves import GRID
 from fl_app.studies.wording import heading
 

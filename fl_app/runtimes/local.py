@@ -10,7 +10,7 @@ from flwr.serverapp import Grid
 from fl_app import client_app, server_app
 from fl_app.config.settings import Settings
 from fl_app.node.handler import IN_PROCESS
-from fl_app.runtimes.flower.identity import SERVER_ID, act_as_server, set_message_id
+from fl_app.runtimes.flower.local_ids import SERVER_ID, act_as_server, set_message_id
 from fl_app.tasks.population import load_population
 
 MAX_SITES = 64  # masking costs the square of the number of nodes

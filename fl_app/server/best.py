@@ -9,14 +9,13 @@ import numpy as np
 from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
 from fl_app.folder import write_config
-from fl_app.inference.model import Model
+from fl_app.inference.saved_model import Model
 from fl_app.protocol.metrics import Metrics
-from fl_app.server import alone
-from fl_app.server.alone import Fit
+from fl_app.server import one_party
 from fl_app.server.card import with_own_scores
+from fl_app.server.one_party import Fit
 from fl_app.server.outcome import Outcome, describe_training
-from fl_app.tasks.clients import describe
-from fl_app.tasks.population import Population
+from fl_app.tasks.population import Population, describe
 
 FEDERATED, FINE_TUNED, ALONE = "federated", "fine_tuned", "alone"
 # With fewer validation rows of a class, a party's own threshold is worse than the federation's.
@@ -33,8 +32,8 @@ class Options:
     @classmethod
     def of(cls, settings: Settings, population: Population, shared: Model, own: Fit | None) -> Self:
         """From the federation's model, which is trained further here, and the party's `own`."""
-        unchanged = alone.train(settings, population, shared.spec.agreed, shared, limit=0)
-        tuned = alone.fine_tune(settings, population, shared)
+        unchanged = one_party.train(settings, population, shared.spec.agreed, shared, limit=0)
+        tuned = one_party.fine_tune(settings, population, shared)
         if _rarest_validation_class(population) < _ROWS_FOR_A_THRESHOLD:
             tuned = _with_margin(tuned, shared.spec.margin)
         fits = {FEDERATED: _with_margin(unchanged, shared.spec.margin), FINE_TUNED: tuned}

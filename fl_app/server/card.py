@@ -14,20 +14,19 @@ from fl_app.data.columns import column_key
 from fl_app.data.splits import Split
 from fl_app.data.values import SECONDS_A_DAY
 from fl_app.folder import write_json
-from fl_app.inference.contracts import roles_for
 from fl_app.inference.drift import TRAINING_ROWS
 from fl_app.inference.importance import drawn_rows, importance
-from fl_app.inference.model import Model, ModelSpec
+from fl_app.inference.input_contracts import roles_for
+from fl_app.inference.saved_model import Model, ModelSpec
+from fl_app.jobs.journeys.event_inputs import CLOCK
 from fl_app.protocol.messages import code_hash
 from fl_app.protocol.metrics import Metrics, Scores, chance
 from fl_app.randomness import generator
 from fl_app.server.outcome import Outcome
 from fl_app.server.summary import facts
-from fl_app.tasks.clients import MOST_SHOWN
 from fl_app.tasks.dataset import Dataset
-from fl_app.tasks.encoders.cells import CELL, Kind
-from fl_app.tasks.events.inputs import CLOCK
-from fl_app.tasks.population import Population, load_population
+from fl_app.tasks.encoders.column_cells import CELL, Kind
+from fl_app.tasks.population import MOST_SHOWN, Population, load_population
 
 _PACKAGES = ("fl-app", "flwr", "torch", "numpy", "pandas")
 _LOGITS_AT_ONCE = 2**21

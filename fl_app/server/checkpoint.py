@@ -10,11 +10,11 @@ import safetensors
 import safetensors.numpy
 from pydantic import Field
 
-from fl_app.config.frozen import Frozen
+from fl_app.config.fields import Frozen
 from fl_app.errors import UserError
 from fl_app.folder import write_atomically
 from fl_app.privacy.accounting import Noise, Release
-from fl_app.protocol.census import Census
+from fl_app.protocol.counting import Census
 from fl_app.protocol.query import Arrays
 from fl_app.server.state import Best, Row, State
 from fl_app.tasks.task import Schema

@@ -1,21 +1,25 @@
 """The start of a run: who takes part, and whether the run can work with them."""
 
+import logging
+from collections.abc import Mapping
+
+from flwr.serverapp import Grid
+
 from fl_app.config.compose import for_classes
 from fl_app.config.overrides import key_of
-from fl_app.config.settings import Settings
-from fl_app.config.validation import validate
+from fl_app.config.settings import Settings, validate
 from fl_app.data.columns import column_key
 from fl_app.data.labels import merge_parties, with_opposite
 from fl_app.errors import UserError
 from fl_app.learners.learner import learner_class
-from fl_app.log import log
+from fl_app.log import log, log_event
 from fl_app.privacy.accounting import Release
 from fl_app.privacy.introduction import clients_release, names_releases
-from fl_app.protocol.census import Census, CountRows
-from fl_app.protocol.messages import Request
+from fl_app.protocol.counting import Census, CountRows
+from fl_app.protocol.messages import Plan, Request
 from fl_app.server.checkpoint import Agreement
 from fl_app.server.federation import Federation
-from fl_app.tasks.parties import check_columns, check_shared_classes
+from fl_app.tasks.file_agreement import check_columns, check_shared_classes
 from fl_app.tasks.task import build
 
 
@@ -161,3 +165,20 @@ def _check_deployment(settings: Settings) -> None:
         raise UserError("stragglers, dropouts and attack.share are for simulations only.")
     if settings.dp.name == "client" and not settings.secure_sum:
         raise UserError("In a deployment dp=client needs the secure sum.")
+
+
+def check(grid: Grid, settings: Settings, sites: Mapping[int, str]) -> None:
+    """Log each site's answer, and fail unless all agree and their files fit together."""
+    learner_class(settings).check(settings)
+    federation = Federation(grid, Plan(settings=settings, run="check"), sites)
+    objections = federation.nodes.objections()
+    if not any(objections.values()):
+        settle(federation, dry=True)
+    for name, objection in objections.items():
+        if objection:
+            log_event(objection, logging.WARNING)
+        else:
+            log_event(f"{name} is ready.")
+    unready = [name for name, objection in objections.items() if objection]
+    if unready:
+        raise UserError(f"This run cannot start with {', '.join(unready)}.")

@@ -3,22 +3,123 @@
 import logging
 import time
 from collections.abc import Iterable, Mapping
-from typing import cast
+from datetime import UTC, datetime
+from typing import Self, cast
 
-from flwr.app import Message
+from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
 from fl_app.data.labels import natural
 from fl_app.errors import UserError
-from fl_app.log import log_event
-from fl_app.protocol.messages import Ask, Fault, Hello, Plan, Request
+from fl_app.log import log_event, log_facts
+from fl_app.protocol import wire
+from fl_app.protocol.messages import Ask, Fault, Hello, Plan, Request, code_hash
 from fl_app.protocol.query import Arrays
-from fl_app.server.exchange import exchange
-from fl_app.server.waiting import Wait
+
+_STATUS_SECONDS = 0.5  # a shorter wait is not even worth showing in `fl-app status`
+_REMINDER_SECONDS = 30
+
+_CHECK_SECONDS = 1  # between looks at which nodes are still there
+_QUIET_SECONDS = 10
+_PAUSE_SECONDS = 0.002, 0.25  # between looks for replies, at first and at most
 
 _SETTLE_SECONDS = 5  # how long sites get to appear when nobody says how many there are
 _REJOIN_SECONDS = 0.5  # between looks for a site that is away
 _CRASHES = (1, 2)  # Flower's error codes for a ClientApp that failed to load, or raised
+
+
+class Wait:
+    """One wait, as a context manager. It is logged after `quiet_seconds`, and then repeatedly."""
+
+    def __init__(self, quiet_seconds: float = 0.0) -> None:
+        self._started_at = time.monotonic()
+        self._next_line = quiet_seconds
+        self._shown: list[str] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._shown:
+            log_facts(waiting_for=[])
+
+    @property
+    def seconds(self) -> float:
+        """How long it has lasted."""
+        return time.monotonic() - self._started_at
+
+    def on(self, sites: Iterable[str]) -> None:
+        """Note that these sites are still missing."""
+        names = sorted(sites)
+        if names != self._shown and self.seconds >= _STATUS_SECONDS:
+            self._shown = names
+            log_facts(waiting_for=names)
+        if names and self.seconds >= self._next_line:
+            self._next_line = self.seconds + _REMINDER_SECONDS
+            so_far = f" It has been {self.seconds:.0f} s." if self.seconds >= 1 else ""
+            log_event(f"Waiting for {', '.join(names)}.{so_far}")
+
+
+def exchange(
+    grid: Grid,
+    nodes: Iterable[int],
+    ask: Ask,
+    plan: str,
+    request: Request,
+    arrays: Arrays,
+    timeout: float,
+    sites: Mapping[int, str] = {},
+) -> dict[int, Message]:
+    """The replies by node. There is none from a node that leaves, restarts or takes too long.
+
+    A long wait is logged with the names in `sites`. Flower's own `send_and_receive` says nothing,
+    and looks for replies only every 3 s.
+    """
+    nodes = list(nodes)
+    content = _content(plan, request, arrays)
+    sent_at = datetime.now(UTC)
+    ids = grid.push_messages([Message(content, node, ask.value, ttl=timeout) for node in nodes])
+    # The reply for a lost node comes from the SuperLink, so only the message id tells whose it is.
+    waiting = {sent: node for sent, node in zip(ids, nodes, strict=False) if sent}
+    replies = {}
+    checked_at = 0.0
+    with Wait(_QUIET_SECONDS) as wait:
+        while waiting and wait.seconds <= timeout:
+            looked_at = wait.seconds
+            for reply in grid.pull_messages(list(waiting)):
+                replies[waiting.pop(reply.metadata.reply_to_message_id)] = reply
+            if waiting and wait.seconds > checked_at + _CHECK_SECONDS:
+                checked_at = wait.seconds
+                present = _present_since(grid, sent_at)
+                waiting = {sent: node for sent, node in waiting.items() if node in present}
+            if waiting:
+                wait.on(sites[node] for node in waiting.values() if node in sites)
+                _pause(wait, looked_at)
+    return replies
+
+
+def _content(plan: str, request: Request, arrays: Arrays) -> RecordDict:
+    asked = ConfigRecord({"code": code_hash(), "plan": plan, "request": request.model_dump_json()})
+    content = RecordDict({"ask": asked})
+    if arrays:
+        content["arrays"] = wire.to_record(arrays)
+    return content
+
+
+def _present_since(grid: Grid, moment: datetime) -> set[int]:
+    """The nodes that are online and have not restarted, and so may still answer."""
+    return {
+        node.node_id
+        for node in grid.get_nodes()
+        if not node.last_activated_at or datetime.fromisoformat(node.last_activated_at) <= moment
+    }
+
+
+def _pause(wait: Wait, looked_at: float) -> None:
+    """Longer as the wait grows. The time that the grid has itself waited for replies counts."""
+    shortest, longest = _PAUSE_SECONDS
+    pause = min(shortest + looked_at / 20, longest)
+    time.sleep(max(0.0, looked_at + pause - wait.seconds))
 
 
 class Nodes:

@@ -11,7 +11,7 @@ from fl_app.config.data import SHARED_ROLES
 from fl_app.config.settings import Settings
 from fl_app.data import sources
 from fl_app.folder import write_atomically, write_json, write_metrics
-from fl_app.inference.model import Model
+from fl_app.inference.saved_model import Model
 from fl_app.privacy.accounting import epsilon
 from fl_app.protocol.metrics import Scores, chance
 from fl_app.server.checkpoint import Agreement
@@ -19,8 +19,7 @@ from fl_app.server.federation import Federation
 from fl_app.server.rounds import Choice
 from fl_app.server.state import Row, State
 from fl_app.server.trivial import still_improving, trivial_guess
-from fl_app.tasks.clients import describe_largest
-from fl_app.tasks.population import load_population
+from fl_app.tasks.population import describe_largest, load_population
 from fl_app.tasks.task import build
 
 

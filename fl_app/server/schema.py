@@ -9,18 +9,18 @@ import pandas as pd
 from fl_app.config.settings import Settings
 from fl_app.data.labels import MAX_CLASSES, class_indices, is_yes_or_no, merge_classes, rarer_last
 from fl_app.errors import UserError
-from fl_app.inference.model import ModelSpec
+from fl_app.inference.saved_model import ModelSpec
+from fl_app.jobs.payments.risk_table import RiskTable
 from fl_app.log import log
 from fl_app.privacy import accounting
 from fl_app.privacy.accounting import Release
 from fl_app.protocol.counting import CLASSES, CountCells, encoder_of
 from fl_app.protocol.query import Arrays
 from fl_app.server.parties import Parties, SpentAttempt
-from fl_app.tasks.encoders.cells import Kind
 from fl_app.tasks.encoders.column import columns_of
+from fl_app.tasks.encoders.column_cells import Kind
 from fl_app.tasks.encoders.encoder import Encoder
-from fl_app.tasks.parties import check_columns
-from fl_app.tasks.payments.risk import RiskTable
+from fl_app.tasks.file_agreement import check_columns
 from fl_app.tasks.task import Schema, Task
 
 _CLEAR_OF_NOISE = 8  # deviations

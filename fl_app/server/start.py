@@ -10,19 +10,19 @@ from flwr.serverapp import Grid
 
 from fl_app.config.settings import Settings
 from fl_app.errors import UserError
+from fl_app.jobs.journeys.journey_results import count_map
+from fl_app.jobs.payments.payment_results import shared_risk
 from fl_app.learners.learner import Learner, learner_class
 from fl_app.log import log, log_event
 from fl_app.protocol.categories import report_changes
-from fl_app.protocol.census import Census
+from fl_app.protocol.counting import Census
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.metrics import RANKING
 from fl_app.server import budget
-from fl_app.server.alone import initial_model
 from fl_app.server.checkpoint import Agreement, load_checkpoint
 from fl_app.server.federation import Federation
 from fl_app.server.handshake import handshake, held_labels, introduction_cost, shared_columns
-from fl_app.server.journeys import count_map
-from fl_app.server.payments import shared_risk
+from fl_app.server.one_party import initial_model
 from fl_app.server.schema import agree_schema
 from fl_app.server.state import State
 from fl_app.tasks.task import Task, build

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from fl_app.config.frozen import Frozen
+from fl_app.config.fields import Frozen
 from fl_app.protocol.metrics import Metrics
 from fl_app.protocol.query import Arrays
 

@@ -1,4 +1,4 @@
-"""What a run's result is held against: the trivial guess, and its own earlier rounds."""
+"""What a run's result is held against: the trivial guess, the model in use, and earlier rounds."""
 
 import math
 from collections.abc import Sequence
@@ -72,3 +72,15 @@ def still_improving(history: Sequence[Metrics], settings: Settings) -> bool:
     if settings.select == "loss":
         return bool(curve[-late:].min() < (1 - _LOSS_GAIN) * curve[:-late].min())
     return bool(curve[-late:].max() > curve[:-late].max() + _METRIC_GAIN)
+
+
+def baseline_logits(scores: np.ndarray) -> np.ndarray:
+    """(N, 2) logits that order the rows as the scores (N,) do, whatever their scale.
+
+    A row without a score ranks lowest, since the model in use raised no alert for it.
+    """
+    filled = np.nan_to_num(scores, nan=-np.inf, neginf=-np.inf)
+    _, levels, counts = np.unique(filled, return_inverse=True, return_counts=True)
+    share_below = (counts.cumsum() - counts / 2) / len(scores)
+    margins = np.log(share_below / (1 - share_below))[levels]
+    return np.column_stack([np.zeros(len(scores)), margins])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from fl_app.config.contract import Contract
+from fl_app.config.column_contract import Contract
 from fl_app.config.data import ROLES, Data
 from fl_app.config.settings import Settings
 from fl_app.data import sources
@@ -15,15 +15,14 @@ from fl_app.data.cells import Kind
 from fl_app.data.columns import column_key
 from fl_app.data.contracts import settle
 from fl_app.data.conventions import Evidence, Sign
-from fl_app.data.events import has_standard_names
 from fl_app.data.labels import class_indices
 from fl_app.data.splits import Split
 from fl_app.data.typed import read_column
 from fl_app.data.values import text_of, texts
+from fl_app.data.xes import has_standard_names
 from fl_app.errors import UserError
-from fl_app.tasks.clients import describe
-from fl_app.tasks.payments.suggestions import suggested_roles
-from fl_app.tasks.population import Population
+from fl_app.jobs.payments.suggestions import suggested_roles
+from fl_app.tasks.population import Population, describe
 
 _SAMPLE = 100_000
 _LISTED = 25

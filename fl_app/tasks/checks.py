@@ -12,7 +12,7 @@ from fl_app.data.labels import MAX_CLASSES, MAYBE_BLANK, class_indices, is_yes_o
 from fl_app.data.values import parse_date, text_of, texts
 from fl_app.errors import UserError
 from fl_app.randomness import generator
-from fl_app.tasks.encoders.cells import CELL, Kind
+from fl_app.tasks.encoders.column_cells import CELL, Kind
 from fl_app.tasks.task import Rows
 
 _SAMPLE = 10_000

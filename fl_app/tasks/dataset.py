@@ -22,11 +22,11 @@ from fl_app.data.labels import (
     stray_labels,
 )
 from fl_app.errors import UserError
+from fl_app.jobs.payments.payment_clients import mark_frauds
+from fl_app.jobs.payments.windows import Payments
 from fl_app.log import log
 from fl_app.tasks.checks import data_warnings
-from fl_app.tasks.parties import check_columns, check_shared_classes
-from fl_app.tasks.payments.clients import mark_frauds
-from fl_app.tasks.payments.history import Payments
+from fl_app.tasks.file_agreement import check_columns, check_shared_classes
 from fl_app.tasks.source import SourceFile, read_file
 from fl_app.tasks.task import Rows, Task
 

@@ -11,23 +11,24 @@ import numpy as np
 from fl_app.config.settings import Settings
 from fl_app.data import sources
 from fl_app.data.labels import class_indices, label_key, merge_classes
-from fl_app.data.partitions import partition, partition_by_hash
-from fl_app.data.splits import Split
+from fl_app.data.splits import Split, partition, partition_by_hash
 from fl_app.errors import UserError
+from fl_app.jobs.payments.features import history_columns, with_history, with_shared_risk
+from fl_app.jobs.payments.payment_clients import deal_payments
+from fl_app.jobs.payments.windows import Payments
 from fl_app.log import log
 from fl_app.randomness import hash_texts
 from fl_app.tasks.dataset import Dataset, read_dataset
 from fl_app.tasks.encoders.encoder import Encoder
-from fl_app.tasks.examples import Examples
 from fl_app.tasks.partitioners import NO_CLIENT, run_partitioner
-from fl_app.tasks.payments.clients import deal_payments
-from fl_app.tasks.payments.features import history_columns, with_history, with_shared_risk
-from fl_app.tasks.payments.history import Payments
+from fl_app.tasks.rows import Examples
 from fl_app.tasks.splitting import UNUSED, split_rows
 from fl_app.tasks.task import Rows, Schema, Task, build
 
 T = TypeVar("T")
 _latest: dict[str, tuple[Any, Any]] = {}
+
+MOST_SHOWN = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -225,3 +226,20 @@ def _cut(dataset: Dataset, settings: Settings) -> tuple[np.ndarray, int]:
     else:
         owners = partition(labels, clients, how, seed)
     return owners[units], clients
+
+
+def describe(population: Population, client: int, classes: tuple[str, ...]) -> dict[str, Any]:
+    """A client's name, its number of rows, and how many of them each class has."""
+    rows = np.concatenate([population.span(part, range(client, client + 1)) for part in Split])
+    schema = Schema(columns=(), classes=classes, encoder={})
+    labels = population.task.targets(population.rows.take(rows), schema)
+    counts = np.bincount(labels[labels >= 0], minlength=len(classes))
+    return {"name": population.name(client), "rows": len(rows), "labels": counts.tolist()}
+
+
+def describe_largest(population: Population, classes: tuple[str, ...]) -> list[dict[str, Any]]:
+    """`describe` for the largest clients, unless each is one case and so perhaps one person."""
+    if population.cases_are_clients:
+        return []
+    largest = np.argsort(-np.diff(population.bounds).sum(0), kind="stable")[:MOST_SHOWN]
+    return [describe(population, client, classes) for client in sorted(largest.tolist())]

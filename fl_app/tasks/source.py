@@ -11,19 +11,19 @@ from fl_app.config.data import Data, Tag, tagged
 from fl_app.data.columns import column_key, find_column
 from fl_app.data.contracts import declared_settings, settle
 from fl_app.data.conventions import Evidence, current_evidence
-from fl_app.data.events import COMPLETE, transition_column
 from fl_app.data.labels import categories
 from fl_app.data.splits import split_by_name
+from fl_app.data.xes import COMPLETE, transition_column
 from fl_app.errors import UserError
+from fl_app.jobs.payments.features import has_history, has_payments
+from fl_app.jobs.payments.payment_columns import read_payments, read_times
+from fl_app.jobs.payments.windows import DAY, Payments
+from fl_app.jobs.table.identifiers import identifiers_among, trends_among, without_columns
+from fl_app.jobs.table.table_task import Fraud
 from fl_app.log import log
 from fl_app.randomness import hash_texts
 from fl_app.tasks.checks import misread
-from fl_app.tasks.encoders.cells import Kind, moments, role_cells
-from fl_app.tasks.fraud import Fraud
-from fl_app.tasks.identifiers import identifiers_among, trends_among, without_columns
-from fl_app.tasks.payments.features import has_history, has_payments
-from fl_app.tasks.payments.history import DAY, Payments
-from fl_app.tasks.payments.reading import read_payments, read_times
+from fl_app.tasks.encoders.column_cells import Kind, moments, role_cells
 from fl_app.tasks.task import Rows, Task, column
 
 

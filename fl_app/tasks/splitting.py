@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from fl_app.config.durations import seconds
+from fl_app.config.fields import seconds
 from fl_app.config.settings import Settings, SplitShares
 from fl_app.data.splits import Split, split_by_hash, split_by_time
 from fl_app.errors import UserError
+from fl_app.jobs.payments.windows import export_time
 from fl_app.log import log
 from fl_app.randomness import mix
 from fl_app.tasks.dataset import Dataset
-from fl_app.tasks.payments.history import export_time
 
 UNUSED = len(Split)
 

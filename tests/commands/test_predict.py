@@ -8,7 +8,7 @@ import pytest
 
 import fl_app
 from fl_app.errors import UserError
-from fl_app.inference import files, scorer
+from fl_app.inference import file_scoring, scorer
 
 DATA = Path(__file__).parents[2] / "data"
 TASKS = {
@@ -78,8 +78,8 @@ def test_results_follow_the_input_order_in_any_chunks(predict, runs, monkeypatch
     order = np.random.default_rng(0).permutation(len(frame))
     frame.iloc[order].to_csv("shuffled.csv", index=False)
     monkeypatch.setattr(scorer, "_ROWS_AT_ONCE", 50)
-    monkeypatch.setattr(files, "_ROWS_AT_ONCE", 111)
-    monkeypatch.setattr(files, "_EVENTS_AT_ONCE", 200)
+    monkeypatch.setattr(file_scoring, "_ROWS_AT_ONCE", 111)
+    monkeypatch.setattr(file_scoring, "_EVENTS_AT_ONCE", 200)
     scored, _ = predict(runs[file].folder, "shuffled.csv", "keep=id")
     assert scored["id"].tolist() == frame["id"].iloc[order].tolist()
     assert list(scored)[1:] == ["prediction", *(f"p_{c}" for c in runs[file].result["classes"])]

@@ -3,7 +3,7 @@
 import pytest
 
 from fl_app.config.compose import compose
-from fl_app.config.mappings import as_overrides
+from fl_app.config.overrides import as_overrides
 from fl_app.errors import UserError
 from fl_app.folder import write_config
 

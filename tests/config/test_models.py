@@ -6,15 +6,15 @@ import yaml
 
 from fl_app.config.compose import compose, for_classes
 from fl_app.errors import UserError
-from fl_app.studies.sweep.run import Sweep
+from fl_app.studies.sweep.multirun import Sweep
 
 FILES = {
     "task/table": """
-task: {name: table, _target_: fl_app.tasks.fraud.Fraud}
+task: {name: table, _target_: fl_app.jobs.table.table_task.Fraud}
 default_model: {plain: stumps, dp_record: stumps, network: mlp}
 """,
     "task/own": """
-task: {name: own, _target_: fl_app.tasks.fraud.Fraud}
+task: {name: own, _target_: fl_app.jobs.table.table_task.Fraud}
 model: {_target_: fl_app.tasks.models.MLP, hidden: 5}
 rounds: 3
 """,

@@ -14,7 +14,7 @@ import pytest
 
 from fl_app.config.compose import compose
 from fl_app.config.data import Data, Reading
-from fl_app.data import delimited, events, sources
+from fl_app.data import delimited, sources, xes
 from fl_app.data.files import find_files
 from fl_app.data.reading import read_chunks, read_table
 from fl_app.errors import UserError
@@ -63,17 +63,15 @@ def test_xes_keeps_its_declared_types(log):
 def test_the_standard_columns_get_their_roles(log, tmp_path, caplog, exported, lifecycle, expected):
     if exported:
         log = read(tmp_path / "log.csv", log.to_csv(index=False))
-    roles = events.standard_roles(log, Data(lifecycle=lifecycle), "log")
+    roles = xes.standard_roles(log, Data(lifecycle=lifecycle), "log")
     assert (roles.case, roles.order) == ("case:concept:name", "time:timestamp")
-    assert (
-        list(pd.Series(events.activities(log, roles, "log")).astype("str").fillna("")) == expected
-    )
+    assert list(pd.Series(xes.activities(log, roles, "log")).astype("str").fillna("")) == expected
     assert ("only complete events" in caplog.text) == (lifecycle is None)
 
 
 def test_events_whose_case_is_missing_do_not_make_up_one_case():
     log = pd.DataFrame({"case": ["NA", "NULL", "\\N", "7", "#REF!"]})
-    ids = events.case_ids(log, Data(case="case"), "log")
+    ids = xes.case_ids(log, Data(case="case"), "log")
     assert ids.isna().tolist() == [False, True, True, False, True]
 
 
@@ -99,17 +97,17 @@ def test_the_code_page_of_training_does_not_override_nearly_clean_utf8(tmp_path)
 
 def test_transitions_as_r_saves_them_or_under_an_unknown_name(caplog):
     log = pd.DataFrame({"lifecycle.transition": ["start", "complete", "NA"]})
-    roles = events.standard_roles(log, Data(), "log")
-    assert events.passed_over(log, roles).tolist() == [True, False, False]
-    events.standard_roles(log.set_axis(["state"], axis=1), roles, "log")
+    roles = xes.standard_roles(log, Data(), "log")
+    assert xes.passed_over(log, roles).tolist() == [True, False, False]
+    xes.standard_roles(log.set_axis(["state"], axis=1), roles, "log")
     assert "data.rename" in caplog.text
 
 
 def test_transitions_of_a_logs_own_name_the_activity():
     log = pd.DataFrame({"concept:name": ["a", "a"], "lifecycle:transition": ["Wait", "Busy"]})
-    assert events.standard_roles(log, Data(), "log").lifecycle == "all"
+    assert xes.standard_roles(log, Data(), "log").lifecycle == "all"
     with pytest.raises(UserError, match=r"data\.lifecycle=all"):
-        events.standard_roles(log, Data(lifecycle="complete"), "log")
+        xes.standard_roles(log, Data(lifecycle="complete"), "log")
 
 
 @pytest.mark.slow
@@ -125,7 +123,7 @@ def test_transitions_of_a_logs_own_name_the_activity():
 )
 def test_published_logs(real_data, name, count, cases):
     logs = [read(file) for file in (real_data / "logs").glob(name)]
-    used = [events.activities(log, events.standard_roles(log, Data(), ""), "") for log in logs]
+    used = [xes.activities(log, xes.standard_roles(log, Data(), ""), "") for log in logs]
     assert sum(activities.notna().sum() for activities in used) == count
     assert cases in (None, logs[0]["case:concept:name"].nunique())
 

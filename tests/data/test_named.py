@@ -7,7 +7,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from fl_app.data.named import SOURCES, Source, fetch
+from fl_app.data.sources import SOURCES, Source, fetch
 from fl_app.errors import UserError
 
 ROWS = b"a,b\n1,2\n"

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from fl_app.config.contract import Contract
+from fl_app.config.column_contract import Contract
 from fl_app.config.data import Reading
 from fl_app.data import delimited, files, grids
 from fl_app.data.files import file_name, find_files

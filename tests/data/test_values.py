@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fl_app.config.contract import Contract
+from fl_app.config.column_contract import Contract
 from fl_app.config.data import Data
 from fl_app.data.cells import Kind
 from fl_app.data.contracts import declared_settings, settle

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from fl_app.data.transactions import transactions
-from fl_app.inference.model import ModelSpec
+from fl_app.inference.saved_model import ModelSpec
 from fl_app.runtimes.services import free_port
 
 pytestmark = pytest.mark.deploy

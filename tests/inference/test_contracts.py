@@ -16,9 +16,9 @@ import fl_app
 from fl_app.config.data import Data
 from fl_app.data.contracts import settle
 from fl_app.errors import UserError
-from fl_app.inference import files
+from fl_app.inference import file_scoring
+from fl_app.jobs.journeys.event_log import read_events
 from fl_app.tasks.encoders.column import columns_of
-from fl_app.tasks.events.log import read_events
 
 DATA = Path(__file__).parents[2] / "data"
 SORT_CODES = ["20-10-15", "30-11-22", "09-01-28", "40-47-84"]
@@ -158,7 +158,7 @@ def test_a_contradiction_beside_ambiguous_cells_stops_in_any_chunk(
 ):
     plain = ROW | {"amount": "5", "day": "2024-01-01"}
     frame = pd.DataFrame([ROW, *[plain] * 30, plain | cell])
-    monkeypatch.setattr(files, "_ROWS_AT_ONCE", 10)
+    monkeypatch.setattr(file_scoring, "_ROWS_AT_ONCE", 10)
     assert setting in predict(frame, fails=True)
     with pytest.raises(UserError, match=setting):
         model.predict(frame.to_dict("records"))
@@ -176,7 +176,7 @@ def test_a_contradiction_beside_ambiguous_cells_stops_in_any_chunk(
 )
 def test_an_unreadable_cell_gets_a_note_and_no_score(model, predict, monkeypatch, cell):
     rows = [*[ROW] * 5, ROW | cell]
-    monkeypatch.setattr(files, "_ROWS_AT_ONCE", 2)
+    monkeypatch.setattr(file_scoring, "_ROWS_AT_ONCE", 2)
     for table in model.predict(rows), predict(pd.DataFrame(rows)):
         assert table["problem"].notna().tolist() == [False] * 5 + [True]
         assert table["problem"][5].startswith(f'{next(iter(cell))}: "')

@@ -6,7 +6,7 @@ import pytest
 
 import fl_app
 from fl_app.errors import UserError
-from fl_app.inference.case_history import CaseHistory
+from fl_app.jobs.journeys.case_history import CaseHistory
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from fl_app.learners.network.schedule import bad_clients, turns
 from fl_app.protocol.messages import Ask, Plan
 from fl_app.protocol.wire import read
 from fl_app.runtimes.local import LocalGrid
-from fl_app.server.run import coordinate
+from fl_app.server.coordinator import coordinate
 
 SMALL = "task=journey data.size=400 num_clients=10 rounds=3 client.optimizer=sgd client.lr=0.1"
 

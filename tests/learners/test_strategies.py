@@ -12,12 +12,12 @@ from torch.nn.utils import parameters_to_vector
 from fl_app.config.compose import compose
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
-from fl_app.inference.model import build_module
+from fl_app.inference.saved_model import build_module
 from fl_app.learners.network.strategies import Aggregate, Replies, Round, strategy_for
 from fl_app.learners.network.weights import Layout
-from fl_app.runtimes.flower.identity import act_as_server
+from fl_app.runtimes.flower.local_ids import act_as_server
 from fl_app.runtimes.local import LocalGrid
-from fl_app.server.run import coordinate
+from fl_app.server.coordinator import coordinate
 from fl_app.tasks.population import load_population
 
 # One batch per client makes the order of its rows immaterial, and only the last round is scored.

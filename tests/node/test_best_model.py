@@ -12,7 +12,7 @@ from fl_app.__main__ import main
 from fl_app.config.compose import compose
 from fl_app.errors import UserError
 from fl_app.runtimes.local import LocalGrid
-from fl_app.server.run import coordinate
+from fl_app.server.coordinator import coordinate
 
 
 @pytest.fixture

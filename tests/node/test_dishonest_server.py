@@ -10,7 +10,7 @@ import pytest
 from fl_app.config.compose import compose
 from fl_app.errors import UserError
 from fl_app.learners.network.local_training import TrainSums
-from fl_app.learners.network.private import ClippedGradients
+from fl_app.learners.network.private_rounds import ClippedGradients
 from fl_app.node.site import approvals
 from fl_app.node.site.identity import own_fingerprint, signing_key
 from fl_app.node.site.ledger import Ledger
@@ -20,7 +20,7 @@ from fl_app.privacy.introduction import clients_release
 from fl_app.protocol.counting import CountCells
 from fl_app.protocol.manifest import Manifest
 from fl_app.protocol.messages import Ask, Fault, Plan, Request
-from fl_app.server.exchange import exchange
+from fl_app.server.nodes import exchange
 
 RUN = "task=fraud", "runtime=deployment", "num_nodes=3", "model=mlp", "rounds=1"
 RUN += ("dp.sample_rate=0.5",)

@@ -6,7 +6,7 @@ import pytest
 
 from fl_app.config.compose import compose
 from fl_app.runtimes.local import LocalGrid
-from fl_app.server.run import coordinate
+from fl_app.server.coordinator import coordinate
 from fl_app.server.summary import summary
 
 

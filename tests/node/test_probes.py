@@ -10,14 +10,14 @@ from scipy.stats import norm
 
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
-from fl_app.learners.network.private import ClippedGradients
+from fl_app.learners.network.private_rounds import ClippedGradients
 from fl_app.node.site import approvals, probes
 from fl_app.protocol import mismatch
 from fl_app.protocol.counting import CountCells
 from fl_app.protocol.messages import Ask, Fault, Refusal
 from fl_app.protocol.shard import Shard
-from fl_app.server.exchange import exchange
-from fl_app.tasks.encoders.cells import CELL, FINE_BITS, Kind, codes
+from fl_app.server.nodes import exchange
+from fl_app.tasks.encoders.column_cells import CELL, FINE_BITS, Kind, codes
 from fl_app.tasks.encoders.comparison import votes
 from fl_app.tasks.population import load_population
 

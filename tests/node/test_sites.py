@@ -15,16 +15,16 @@ from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.inference.predictor import Predictor
 from fl_app.learners.evaluation import Evaluate
-from fl_app.learners.network.private import ClippedGradients
+from fl_app.learners.network.private_rounds import ClippedGradients
 from fl_app.node.handler import answer
 from fl_app.node.site.ledger import Ledger
 from fl_app.node.site.policy import Site
 from fl_app.privacy.masking import unmask
-from fl_app.protocol.census import CountRows
+from fl_app.protocol.counting import CountRows
 from fl_app.protocol.messages import Ask, Request, code_hash
 from fl_app.runtimes.local import LocalGrid
-from fl_app.server import exchange
-from fl_app.server.run import coordinate
+from fl_app.server import nodes
+from fl_app.server.coordinator import coordinate
 from fl_app.tasks.population import load_population
 
 DATA = Path(__file__).parents[2] / "data"
@@ -53,7 +53,7 @@ def configs(tmp_path):
 
 @pytest.fixture
 def no_scorecard(monkeypatch):
-    monkeypatch.setattr("fl_app.node.site.records.keep_scorecard", lambda *_: None)
+    monkeypatch.setattr("fl_app.node.site.run_records.keep_scorecard", lambda *_: None)
 
 
 def grid(configs, watch=None):
@@ -180,7 +180,7 @@ def test_an_activity_that_only_opens_cases_is_known_to_the_model(tmp_path, no_sc
 
 
 def test_a_site_refuses_a_server_with_other_code(configs, monkeypatch):
-    monkeypatch.setattr(exchange, "code_hash", lambda: "another")
+    monkeypatch.setattr(nodes, "code_hash", lambda: "another")
     with pytest.raises(UserError, match="alder refuses: this node's fl-app"):
         train(configs)
 
@@ -228,7 +228,7 @@ def test_under_dp_exact_metrics_stay_at_the_site(configs, recorder, monkeypatch)
         assert not unmask([heard.sent for heard in sites.of(kind)[-3:]]).any()
     heard = sites.of(ClippedGradients)[-1]
     plan, request = heard.plan.but(noise=None).model_dump_json(), heard.request.but(counter=10**6)
-    reply = exchange.exchange(sites, [heard.node], Ask.SUM, plan, request, heard.arrays, 60)
+    reply = nodes.exchange(sites, [heard.node], Ask.SUM, plan, request, heard.arrays, 60)
     assert "a sum without noise" in reply[heard.node].error.reason
 
 
@@ -249,7 +249,7 @@ def test_a_site_answers_no_query_from_code_that_it_does_not_trust(configs, monke
 @pytest.mark.slow
 def test_a_user_s_own_task_gets_a_scorecard_under_dp(configs, tmp_path):
     (tmp_path / "conf" / "task").mkdir(parents=True)
-    task = "task: {name: own, _target_: fl_app.tasks.fraud.Fraud, bins: 16}"
+    task = "task: {name: own, _target_: fl_app.jobs.table.table_task.Fraud, bins: 16}"
     model = "model: {_target_: fl_app.tasks.models.MLP, hidden: 4}"
     (tmp_path / "conf" / "task" / "own.yaml").write_text(f"# @package _global_\n{task}\n{model}")
     own = ["task=own", "runtime=deployment", "num_nodes=3", "rounds=2", *PRIVATE]

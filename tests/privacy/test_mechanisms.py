@@ -13,11 +13,12 @@ from torch import nn
 from fl_app.config.compose import compose
 from fl_app.errors import UserError
 from fl_app.learners.network.cohort import Cohort
-from fl_app.learners.network.private import clipped_sum
+from fl_app.learners.network.private_rounds import clipped_sum
 from fl_app.learners.network.trainer import Trainer
-from fl_app.privacy import accounting, clipping, noise
-from fl_app.tasks.examples import Examples
+from fl_app.privacy import accounting, noise
+from fl_app.privacy import noise as clipping
 from fl_app.tasks.models import MLP, TextGRU
+from fl_app.tasks.rows import Examples
 
 ROWS = 24
 

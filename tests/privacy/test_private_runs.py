@@ -10,8 +10,8 @@ from fl_app import client_app
 from fl_app.config.compose import compose
 from fl_app.data import generated
 from fl_app.errors import UserError
-from fl_app.learners.network import private as private_queries
-from fl_app.learners.network.private import ClippedGradients, ClippedUpdates
+from fl_app.learners.network import private_rounds
+from fl_app.learners.network.private_rounds import ClippedGradients, ClippedUpdates
 from fl_app.learners.noised_descent import taper
 from fl_app.log import log
 from fl_app.node import release
@@ -158,10 +158,10 @@ def test_a_client_s_update_is_clipped(federate, recorder, monkeypatch):
 
 
 def test_dp_sgd_makes_exactly_the_releases_that_are_stated(federate, recorder, monkeypatch):
-    made, noised, sample = [], release.noised, private_queries.poisson_sample
+    made, noised, sample = [], release.noised, private_rounds.poisson_sample
     monkeypatch.setattr(release, "noised", lambda v, d: made.append(d) or noised(v, d))
     monkeypatch.setattr(
-        private_queries, "poisson_sample", lambda n, q: made.append(q) or sample(n, q)
+        private_rounds, "poisson_sample", lambda n, q: made.append(q) or sample(n, q)
     )
     run = "task=fraud", "model=mlp", "data.size=600", "num_clients=1", "rounds=3", "dp.clip=2"
     counts, scores, steps = federate(*run, *RECORD).result["privacy"]["releases"]

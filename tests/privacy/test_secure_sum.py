@@ -11,7 +11,7 @@ from fl_app.errors import UserError
 from fl_app.learners.network.local_training import TrainSums
 from fl_app.privacy import masking
 from fl_app.protocol.messages import Ask, Fault
-from fl_app.server.exchange import exchange
+from fl_app.server.nodes import exchange
 
 DEPLOYED = ("task=fraud", "model=mlp", "runtime=deployment", "num_nodes=3", "rounds=2", "dp=none")
 PRIVATE = ("dp=record", "dp.epsilon=4", "data.classes=0,1")

@@ -8,12 +8,12 @@ from fl_app.config.compose import compose
 from fl_app.data import generated
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
-from fl_app.learners.network import private
+from fl_app.jobs.journeys.event_inputs import CLOCK
+from fl_app.learners.network import private_rounds
 from fl_app.privacy import accounting
 from fl_app.privacy.introduction import common_names
 from fl_app.protocol.shard import Shard
 from fl_app.protocol.wire import pack
-from fl_app.tasks.events.inputs import CLOCK
 from fl_app.tasks.population import load_population
 
 RUNS = [
@@ -38,7 +38,7 @@ def test_one_unit_moves_no_answer_by_more(
     federate, recorder, tmp_path, monkeypatch, task, model, dp
 ):
     # With everyone in the sample and one batch each, only the unit that is gone differs.
-    monkeypatch.setattr(private, "poisson_sample", lambda units, rate: np.arange(units))
+    monkeypatch.setattr(private_rounds, "poisson_sample", lambda units, rate: np.arange(units))
     frame, roles = generated.demo(task, 400)
     unit = frame[roles["client"]] if dp == "client" else frame.get("case", frame.index)
     run = [f"data.{key}={name}" for key, name in roles.items() if key != "attributes"]

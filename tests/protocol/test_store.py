@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fl_app.errors import UserError
-from fl_app.protocol.store import FILE, ClientStore
+from fl_app.protocol.shard import FILE, ClientStore
 
 
 def test_it_agrees_with_a_copy_of_every_round_and_stays_small(tmp_path):

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 import fl_app
 from fl_app.config.compose import compose
 from fl_app.runtimes.local import LocalGrid
-from fl_app.server.run import coordinate
+from fl_app.server.coordinator import coordinate
 
 
 @pytest.fixture

@@ -6,8 +6,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from fl_app.reports.graph_layout import BOX, lay_out
-from fl_app.reports.journey_map import duration, map_chart
+from fl_app.jobs.journeys.journey_map import BOX, duration, lay_out, map_chart
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -3,7 +3,7 @@ import tomllib
 import zipfile
 from pathlib import Path
 
-from fl_app.runtimes.flower import bundle
+from fl_app.runtimes.flower import submission
 
 ROOT = Path(__file__).parents[2]
 
@@ -15,7 +15,7 @@ def test_the_bundle_holds_what_flwr_run_would_send_and_asks_for_no_installation(
         for pattern in ours["fab-include"]
         for path in ROOT.glob(pattern)
     }
-    archive = zipfile.ZipFile(io.BytesIO(bundle.build()))
+    archive = zipfile.ZipFile(io.BytesIO(submission.build()))
     assert set(archive.namelist()) == sources | {"pyproject.toml", ".info/CONTENT"}
     staged = tomllib.loads(archive.read("pyproject.toml").decode())
     assert staged["tool"]["flwr"]["app"]["components"] == ours["components"]

@@ -11,9 +11,9 @@ from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto import fleet_pb2, runtime_pb2
 
 from fl_app.deployment import authority, kits
-from fl_app.runtimes.flower import superlink, wire
+from fl_app.runtimes.flower import mailbox_wire, superlink
 from fl_app.runtimes.flower.fleet import FleetNode
-from fl_app.runtimes.flower.identity import act_as_server, set_message_id
+from fl_app.runtimes.flower.local_ids import act_as_server, set_message_id
 from fl_app.runtimes.services import HOST, free_port
 
 ALDER, BIRCH = 7, 8
@@ -27,18 +27,27 @@ class Calls:
 
     def post(self, message):
         request = runtime_pb2.PushAppMessagesRequest(messages_list=[message_to_proto(message)])
-        self._call(wire.POST, request)
+        self._call(mailbox_wire.POST, request)
 
     def collect(self, message):
         request = runtime_pb2.PullAppMessagesRequest(message_ids=[message.metadata.message_id])
-        response = runtime_pb2.PullAppMessagesResponse.FromString(self._call(wire.COLLECT, request))
+        response = runtime_pb2.PullAppMessagesResponse.FromString(
+            self._call(mailbox_wire.COLLECT, request)
+        )
         return list(map(message_from_proto, response.messages_list))
 
     def swap(self, node, reply=None, process="first", plan=""):
         replies = [message_to_proto(reply)] if reply else []
         request = fleet_pb2.PushMessagesRequest(messages_list=replies)
-        query = {"node": node, "process": process, "plan": wire.plan_hash(plan), "receive": "true"}
-        response = fleet_pb2.PullMessagesResponse.FromString(self._call(wire.SWAP, request, query))
+        query = {
+            "node": node,
+            "process": process,
+            "plan": mailbox_wire.plan_hash(plan),
+            "receive": "true",
+        }
+        response = fleet_pb2.PullMessagesResponse.FromString(
+            self._call(mailbox_wire.SWAP, request, query)
+        )
         return list(map(message_from_proto, response.messages_list))
 
     def _call(self, route, request, query=None):

@@ -88,7 +88,7 @@ def test_resume_refuses_changed_settings(run, change):
 
 
 def test_resume_refuses_a_run_that_is_still_going_on(run, monkeypatch):
-    monkeypatch.setattr("fl_app.server.run.HANDOVER_SECONDS", 0)
+    monkeypatch.setattr("fl_app.server.coordinator.HANDOVER_SECONDS", 0)
     with FileLock("run/.lock"), pytest.raises(UserError, match="still going on"):
         api.train("resume=run")
 

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 from fl_app.config.compose import compose
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
-from fl_app.inference.model import ModelSpec
+from fl_app.inference.saved_model import ModelSpec
 from fl_app.runtimes.local import LocalGrid
 from fl_app.tasks.models import MLP, TextGRU
 from fl_app.tasks.population import load_population

@@ -7,7 +7,7 @@ from fl_app.config.compose import compose
 from fl_app.errors import UserError
 from fl_app.runtimes.local import LocalGrid
 from fl_app.server import tracking
-from fl_app.server.run import coordinate
+from fl_app.server.coordinator import coordinate
 
 RUN = "task=fraud", "model=mlp", "data.size=600", "rounds=5"
 

@@ -15,11 +15,11 @@ from fl_app.config.alone import CAP
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.learners.network.trainer import Trainer
-from fl_app.server.alone import own_schema, train_alone
+from fl_app.server.one_party import own_schema, train_alone
 from fl_app.studies.compare import arms
-from fl_app.studies.compare.run import train_arms
+from fl_app.studies.compare.comparison_run import train_arms
+from fl_app.studies.compare.result import Statistics
 from fl_app.studies.compare.setup import Setup
-from fl_app.studies.compare.statistics import Statistics
 from fl_app.studies.compare.trial import Trial
 from fl_app.studies.compare.verdict import headline
 from fl_app.studies.intervals import direction, interval
@@ -32,7 +32,7 @@ THREE = "federated", "centralized", "local"
 @pytest.fixture
 def compare(tmp_path):
     """The result, without the time that drawing a report takes."""
-    from fl_app.studies.compare.run import compare
+    from fl_app.studies.compare.comparison_run import compare
 
     return lambda *given: compare(Setup.of([*given, f"output={tmp_path / 'out'}"]))[1]
 

@@ -10,7 +10,7 @@ import fl_app
 from fl_app.__main__ import main
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
-from fl_app.studies.compare.run import compare
+from fl_app.studies.compare.comparison_run import compare
 from fl_app.studies.compare.scikit_learn import _count_ngrams
 from fl_app.studies.compare.setup import Setup
 

@@ -11,12 +11,12 @@ import torch
 
 from fl_app.__main__ import main
 from fl_app.config.compose import compose
-from fl_app.reports.ranking import main_columns, table, verdict
+from fl_app.reports.sweep_findings import main_columns, table, verdict
 from fl_app.runtimes.launch import launch
 from fl_app.server.state import State
 from fl_app.server.summary import shown_metrics
-from fl_app.studies.sweep.ranking import rankings
-from fl_app.studies.sweep.run import Sweep
+from fl_app.studies.sweep.multirun import Sweep
+from fl_app.studies.sweep.sweep_results import rankings
 
 SMALL = ["task=fraud", "data.size=900", "rounds=2", "model.hidden=4"]
 
@@ -111,7 +111,7 @@ def test_ctrl_c_keeps_the_runs_that_have_ended(here, monkeypatch, capsys):
             raise KeyboardInterrupt
         return launch(settings)
 
-    monkeypatch.setattr("fl_app.studies.sweep.job.launch", interrupted)
+    monkeypatch.setattr("fl_app.studies.sweep.sweep_job.launch", interrupted)
     assert sweep("seed=0,1,2", "output=out") == 130
     assert "stopped after 1 of 3 runs" in capsys.readouterr().out
     assert (here / "out/report.html").exists()
@@ -147,7 +147,7 @@ def test_jobs_return_their_validation_figure_and_leave_nothing_in_memory(here, m
         gc.collect()
         alive.append(sum(issubclass(type(o), (torch.nn.Module, State)) for o in gc.get_objects()))
 
-    monkeypatch.setattr("fl_app.studies.sweep.run.Callbacks.on_job_end", on_job_end)
+    monkeypatch.setattr("fl_app.studies.sweep.multirun.Callbacks.on_job_end", on_job_end)
     Sweep([*SMALL, "select=auc", "client.lr=0.1,0.2,0.3,1e9", "output=out"]).run()
     results = [json.loads((here / f"out/{job}/result.json").read_bytes()) for job in range(3)]
     assert returned == [*(result["validation"]["auc"] for result in results), 0.0]

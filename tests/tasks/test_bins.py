@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from fl_app.config.settings import Data
+from fl_app.jobs.table.table_task import Fraud
 from fl_app.tasks.encoders.bins import OTHER, Binner, features_of
-from fl_app.tasks.fraud import Fraud
 from fl_app.tasks.task import Schema
 
 TASK = Fraud(bins=32768)

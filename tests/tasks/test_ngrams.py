@@ -11,12 +11,12 @@ from sklearn.preprocessing import normalize
 
 from fl_app.config.settings import Data
 from fl_app.errors import UserError
-from fl_app.learners.linear.model import Linear
-from fl_app.tasks.encoders import ngrams
+from fl_app.jobs.text import ngrams
+from fl_app.jobs.text.ngrams import NgramEncoder
+from fl_app.jobs.text.text_task import Spam
+from fl_app.jobs.text.vocabulary import FIRST_WORD, UNKNOWN
+from fl_app.learners.linear.linear_model import Linear
 from fl_app.tasks.encoders.encoder import Schema
-from fl_app.tasks.encoders.ngrams import NgramEncoder
-from fl_app.tasks.encoders.vocabulary import FIRST_WORD, UNKNOWN
-from fl_app.tasks.spam import Spam
 
 TASK = Spam(max_words=None, buckets=2**20, max_vocabulary=1)
 ENCODER = NgramEncoder(2**22)

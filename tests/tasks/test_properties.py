@@ -7,8 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fl_app.config.settings import Partition, SplitShares
-from fl_app.data.partitions import partition, partition_by_hash
-from fl_app.data.splits import Split, split_by_hash, split_by_time
+from fl_app.data.splits import Split, partition, partition_by_hash, split_by_hash, split_by_time
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 seeds = st.integers(0, 2**32 - 1)

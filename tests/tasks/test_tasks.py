@@ -6,7 +6,7 @@ import fl_app
 from fl_app.config.compose import compose
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
-from fl_app.tasks.encoders.words import hash_words, hashed_texts, padded, words
+from fl_app.jobs.text.vocabulary import hash_words, hashed_texts, padded, words
 from fl_app.tasks.population import load_population
 
 

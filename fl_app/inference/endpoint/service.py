@@ -18,9 +18,9 @@ from fl_app.errors import UserError
 from fl_app.inference.drift import RecentDrift
 from fl_app.inference.endpoint.description import input_columns, vector_columns
 from fl_app.inference.history import History, history_for
-from fl_app.inference.payment_history import check_history
 from fl_app.inference.predictor import Predictor, model_folder
 from fl_app.inference.scorer import BadRow, Results, Scorer, Table
+from fl_app.jobs.payments.payment_history import check_history
 from fl_app.log import log, log_event
 
 Row = dict[str, Any]

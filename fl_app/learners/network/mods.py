@@ -13,7 +13,7 @@ from flwr.app import ConfigRecord, Context, Message, RecordDict
 
 from fl_app.config.settings import resolve
 from fl_app.errors import UserError
-from fl_app.learners.network import records
+from fl_app.learners.network import flower_records
 from fl_app.learners.network.weights import Layout
 
 _MODS = "A mod of client.mods"
@@ -51,18 +51,20 @@ def through_mods(
 
     def app(message: Message, context: Context) -> Message:
         trained = train(_weights_in(message, layout))
-        content = records.reply(layout.unflatten(trained.weights), trained.rows, trained.loss)
+        content = flower_records.reply(
+            layout.unflatten(trained.weights), trained.rows, trained.loss
+        )
         return Message(content, reply_to=message)
 
     call: Callable[[Message, Context], Message] = app
     for mod in reversed(find_mods(names)):
         call = partial(_call_mod, mod, call)
 
-    arrays = records.array_record(layout.unflatten(weights))
+    arrays = flower_records.array_record(layout.unflatten(weights))
     content = RecordDict({"arrays": arrays, "config": ConfigRecord(config)})
-    message = records.message(content, client)
-    context = Context(0, records.node_id(client), {"partition-id": client}, RecordDict(), {})
-    with records.quietly():
+    message = flower_records.message(content, client)
+    context = Context(0, flower_records.node_id(client), {"partition-id": client}, RecordDict(), {})
+    with flower_records.quietly():
         reply = call(message, context)
 
     if not isinstance(reply, Message):
@@ -75,9 +77,13 @@ def through_mods(
             "keep state (docs/extending.md)."
         )
     metrics: Any = next(iter(reply.content.metric_records.values()), {})
-    if records.ROWS not in metrics:
-        raise UserError(f'{_MODS} must leave "{records.ROWS}" in the metrics of the reply.')
-    return Trained(_weights_in(reply, layout), metrics[records.ROWS], metrics.get(records.LOSS, 0))
+    if flower_records.ROWS not in metrics:
+        raise UserError(f'{_MODS} must leave "{flower_records.ROWS}" in the metrics of the reply.')
+    return Trained(
+        _weights_in(reply, layout),
+        metrics[flower_records.ROWS],
+        metrics.get(flower_records.LOSS, 0),
+    )
 
 
 def _call_mod(mod: Callable[..., Message], inner: Any, message: Message, context: Context) -> Any:
@@ -85,4 +91,4 @@ def _call_mod(mod: Callable[..., Message], inner: Any, message: Message, context
 
 
 def _weights_in(message: Message, layout: Layout) -> np.ndarray:
-    return records.flat_weights(message.content, layout, _MODS)
+    return flower_records.flat_weights(message.content, layout, _MODS)

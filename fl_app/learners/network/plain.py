@@ -11,14 +11,14 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from fl_app.config.settings import resolve
 from fl_app.errors import UserError
-from fl_app.learners.blocks import in_blocks
+from fl_app.learners.learner import in_blocks
 from fl_app.learners.network.arrays import computing, squared_norms
 from fl_app.learners.network.cohort import Cohort
-from fl_app.learners.network.job import Job
 from fl_app.learners.network.optimizers import FlatOptimizer, clip_coefficients
+from fl_app.learners.network.training_job import Job
 from fl_app.learners.network.updates import Dense, Updates
 from fl_app.learners.network.weights import Layout
-from fl_app.tasks.examples import Examples, Inputs
+from fl_app.tasks.rows import Examples, Inputs
 
 ROWS_AT_ONCE = 1024  # in one pass, where no batch size says otherwise
 

@@ -9,7 +9,7 @@ from fl_app.data.splits import Split
 from fl_app.learners.loss import output_count
 from fl_app.learners.trees import loops
 from fl_app.learners.trees.forest import Forest
-from fl_app.learners.trees.settings import TreeSettings
+from fl_app.learners.trees.tree_options import TreeSettings
 from fl_app.protocol.shard import Shard
 from fl_app.randomness import mix
 

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from filelock import FileLock
 
-from fl_app.config.frozen import Frozen
+from fl_app.config.fields import Frozen
 from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.node.site import probes

@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 from filelock import FileLock
 
-from fl_app.config.frozen import Frozen
+from fl_app.config.fields import Frozen
 from fl_app.node.site.policy import Site
 from fl_app.node.site.stored import read_stored, write_stored
 from fl_app.privacy.accounting import Release, multiplier_for, total_epsilon

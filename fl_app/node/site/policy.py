@@ -11,14 +11,13 @@ from pydantic import ValidationError
 
 from fl_app.config.compose import compose, task_of_roles
 from fl_app.config.data import LISTS, Data, Tag, tagged
-from fl_app.config.files import CONF, read_group
-from fl_app.config.frozen import Count, Fraction, Frozen, Positive, Whole
-from fl_app.config.lists import names
+from fl_app.config.fields import Count, Fraction, Frozen, Positive, Whole, names
+from fl_app.config.loading import CONF, read_group
 from fl_app.config.settings import Settings
 from fl_app.data import sources
 from fl_app.data.columns import column_key
 from fl_app.errors import UserError
-from fl_app.inference.model import is_own_class
+from fl_app.inference.saved_model import is_own_class
 from fl_app.node.site.roles import check_roles, with_roles_of_run
 from fl_app.protocol.messages import Refusal
 from fl_app.tasks.population import load_population

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from fl_app.config.frozen import Frozen
+from fl_app.config.fields import Frozen
 from fl_app.config.settings import Settings
 from fl_app.node.site.stored import read_stored, write_stored
 from fl_app.protocol.messages import Refusal

@@ -3,16 +3,15 @@
 import numpy as np
 
 from fl_app.config.data import SHARED_ROLES, Data, Tag, tagged
-from fl_app.config.durations import seconds
-from fl_app.config.settings import Settings
-from fl_app.config.validation import validate
+from fl_app.config.fields import seconds
+from fl_app.config.settings import Settings, validate
 from fl_app.data.columns import column_key
-from fl_app.data.events import STANDARD_NAMES
 from fl_app.data.labels import class_indices, merge_classes
+from fl_app.data.xes import STANDARD_NAMES
 from fl_app.errors import UserError
+from fl_app.jobs.table.table_task import Fraud
 from fl_app.learners.learner import learner_class
 from fl_app.protocol.messages import Refusal
-from fl_app.tasks.fraud import Fraud
 from fl_app.tasks.population import Population
 from fl_app.tasks.task import build
 

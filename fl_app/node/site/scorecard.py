@@ -6,15 +6,15 @@ import numpy as np
 
 from fl_app.config.alone import candidates_alone, until_no_gain
 from fl_app.data.splits import Split
-from fl_app.inference.model import Model, ModelSpec
-from fl_app.node.personal import model_for_site
+from fl_app.inference.saved_model import Model, ModelSpec
+from fl_app.node.own_models import model_for_site
 from fl_app.protocol.metrics import Metrics, Scores
 from fl_app.protocol.shard import Shard
 from fl_app.randomness import generator, mix
-from fl_app.server.alone import train_alone
-from fl_app.server.baseline import baseline_logits
 from fl_app.server.best import ALONE, FEDERATED, Options
+from fl_app.server.one_party import train_alone
 from fl_app.server.summary import LABELS, LOWER_IS_BETTER, ORIGINS, shown_metrics
+from fl_app.server.trivial import baseline_logits
 from fl_app.tasks.population import Population
 from fl_app.tasks.task import Rows, Task
 

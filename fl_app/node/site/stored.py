@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TypeVar
 
-from fl_app.config.frozen import Frozen
+from fl_app.config.fields import Frozen
 from fl_app.errors import UserError
 from fl_app.folder import write_atomically
 

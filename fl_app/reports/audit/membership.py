@@ -2,7 +2,7 @@
 
 import math
 
-from fl_app.reports.audit.arms import Arm, chart_by_protection, percent
+from fl_app.reports.audit.arm_names import Arm, chart_by_protection, percent
 from fl_app.reports.page import Chart, Section, Table
 from fl_app.studies.wording import number
 

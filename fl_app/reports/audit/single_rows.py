@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from fl_app.reports.audit.arms import Arm, percent
+from fl_app.reports.audit.arm_names import Arm, percent
 from fl_app.reports.page import Section, Table
 
 

@@ -22,9 +22,9 @@ from google.protobuf.message import Message as Protobuf
 
 from fl_app.errors import UserError
 from fl_app.runtimes import latest_facts, services
-from fl_app.runtimes.flower import wire
+from fl_app.runtimes.flower import mailbox_wire
 from fl_app.runtimes.flower.control import Control
-from fl_app.runtimes.flower.identity import set_message_id
+from fl_app.runtimes.flower.local_ids import set_message_id
 
 Answer = TypeVar("Answer", bound=Protobuf)
 
@@ -81,7 +81,7 @@ class DeployedGrid(HttpGrid):
             self._nodes = list(super().get_nodes())
             self._listed_at = time.monotonic()
             for node in self._nodes:
-                if node.heartbeat_interval == wire.HEARTBEAT_SECONDS:
+                if node.heartbeat_interval == mailbox_wire.HEARTBEAT_SECONDS:
                     self._kit_sites.add(node.node_id)
                 else:
                     self._kit_sites.discard(node.node_id)
@@ -103,7 +103,7 @@ class DeployedGrid(HttpGrid):
         if self._posted:
             protos = [message_to_proto(message) for message in self._posted.values()]
             request = api.PushAppMessagesRequest(messages_list=protos)
-            self._call(wire.POST, request, api.PushAppMessagesResponse)
+            self._call(mailbox_wire.POST, request, api.PushAppMessagesResponse)
         for message_id in filter(None, super().push_messages(others)):
             arguments = message_id, self._supernode_replies
             threading.Thread(target=self._await_supernode, args=arguments, daemon=True).start()
@@ -117,7 +117,7 @@ class DeployedGrid(HttpGrid):
         posted = [message_id for message_id in self._posted if message_id in wanted]
         if posted:
             request = api.PullAppMessagesRequest(message_ids=posted)
-            response = self._call(wire.COLLECT, request, api.PullAppMessagesResponse)
+            response = self._call(mailbox_wire.COLLECT, request, api.PullAppMessagesResponse)
             replies += map(self._read_reply, response.messages_list)
         with suppress(Empty):
             if not posted:

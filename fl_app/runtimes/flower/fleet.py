@@ -31,7 +31,7 @@ from google.protobuf.message import Message as Protobuf
 
 from fl_app.errors import UserError
 from fl_app.log import log_event
-from fl_app.runtimes.flower import wire
+from fl_app.runtimes.flower import mailbox_wire
 
 Result = TypeVar("Result")
 Answer = TypeVar("Answer", bound=Protobuf)
@@ -98,7 +98,7 @@ class FleetNode:
         messages = self._swap(reply, receive=True).messages_list
         if not messages:
             return None
-        plan = wire.plan_of(messages[0])
+        plan = mailbox_wire.plan_of(messages[0])
         if plan:
             self._plan = plan.string or self._plan  # it is left out if we have it
             plan.string = self._plan
@@ -107,17 +107,19 @@ class FleetNode:
     def outcome(self, run_id: int) -> str:
         """How a run has ended: completed, failed or stopped. Empty while it goes on."""
         request = GetRunRequest(run_id=run_id)
-        return self._persist(lambda: self._call(wire.RUN_STATUS, request, RunStatus)).sub_status
+        return self._persist(
+            lambda: self._call(mailbox_wire.RUN_STATUS, request, RunStatus)
+        ).sub_status
 
     def _swap(self, reply: Message | None, receive: bool) -> api.PullMessagesResponse:
         request = api.PushMessagesRequest(messages_list=[message_to_proto(reply)] if reply else [])
         query = {
             "process": self._process,
-            "plan": wire.plan_hash(self._plan),
+            "plan": mailbox_wire.plan_hash(self._plan),
             "receive": "true" if receive else "false",
         }
         return self._persist(
-            lambda: self._call(wire.SWAP, request, api.PullMessagesResponse, **query)
+            lambda: self._call(mailbox_wire.SWAP, request, api.PullMessagesResponse, **query)
         )
 
     def _call(self, route: str, request: Protobuf, answer: type[Answer], **query: str) -> Answer:
@@ -160,7 +162,7 @@ class FleetNode:
 
     def _activate(self) -> None:
         request = api.ActivateNodeRequest(
-            public_key=self._public_key, heartbeat_interval=wire.HEARTBEAT_SECONDS
+            public_key=self._public_key, heartbeat_interval=mailbox_wire.HEARTBEAT_SECONDS
         )
         with self._joining:
             self._deactivate()  # after a crash we would count as online, and be turned away
@@ -180,7 +182,7 @@ class FleetNode:
 
     def _beat(self) -> None:
         request = SendNodeHeartbeatRequest(
-            node=Node(node_id=self.id), heartbeat_interval=wire.HEARTBEAT_SECONDS
+            node=Node(node_id=self.id), heartbeat_interval=mailbox_wire.HEARTBEAT_SECONDS
         )
         with self._joining:
             if not self._left.is_set():

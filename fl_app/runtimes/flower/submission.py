@@ -8,26 +8,53 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib.metadata import version
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
 import httpx
 import psutil
+import tomli_w
 from flwr.app import UserConfig
+from flwr.cli.build import build_fab_from_files
 from flwr.proto.federation_config_pb2 import SimulationConfig
 
+from fl_app.config.loading import CONF
 from fl_app.config.settings import Settings
 from fl_app.errors import UserError
 from fl_app.log import facts, log, log_event, read_record
 from fl_app.runtimes import services
-from fl_app.runtimes.flower import bundle
 from fl_app.runtimes.flower.control import CONNECTION, Connection, Control, RunLost
 from fl_app.runtimes.signals import exit_on_sigterm
+
+PACKAGE = Path(__file__).parents[2]
 
 _START_SECONDS = 120
 _QUIET_SECONDS = 3  # after which we look whether the run is still there
 _REMINDER_SECONDS = 30
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
+
+
+def build() -> bytes:
+    """Code and conf/ only: settings travel beside it, so its hash identifies the code."""
+    files: dict[str, bytes | Path] = {"pyproject.toml": _pyproject().encode()}
+    for name, folder, pattern in [("fl_app", PACKAGE, "*.py"), ("conf", CONF, "*.yaml")]:
+        for path in folder.rglob(pattern):
+            files[f"{name}/{path.relative_to(folder).as_posix()}"] = path
+    content, _ = build_fab_from_files(files)
+    return content
+
+
+def _pyproject() -> str:
+    """It names no dependencies, so Flower installs none and the apps use their environment."""
+    app = {
+        "publisher": "fl-app",
+        "components": {"serverapp": "fl_app.server_app:app", "clientapp": "fl_app.client_app:app"},
+        # `command` is the id of the process with which the run must end, or 0.
+        "config": {"settings": "", "command": 0, "check": False},
+    }
+    project = {"name": "fl-app", "version": version("fl-app")}
+    return tomli_w.dumps({"project": project, "tool": {"flwr": {"app": app}}})
 
 
 def deploy(settings: Settings) -> None:
@@ -56,7 +83,7 @@ def simulate(settings: Settings, address: str, nodes: int, cpus: int | None) -> 
     config: UserConfig = {"settings": settings.model_dump_json()}
     connection = Connection(address, insecure=True)
     with _hinting_at_resume(settings), connection.open() as control:
-        run_id = control.start(bundle.build(), config, simulation=simulation)
+        run_id = control.start(build(), config, simulation=simulation)
         _Follower(connection, control, run_id, deployed=False).follow()
 
 
@@ -67,7 +94,7 @@ def _submitted(settings: Settings, **more_config: int) -> Iterator["_Follower"]:
     connection.check_disk()
     try:
         with exit_on_sigterm(), connection.open() as control:
-            run_id = control.start(bundle.build(), config, connection.federation)
+            run_id = control.start(build(), config, connection.federation)
             log_event(f"The SuperLink at {connection.address} has taken the run.")
             yield _Follower(connection, control, run_id, deployed=True)
     except RunLost:

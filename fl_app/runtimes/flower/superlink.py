@@ -36,7 +36,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from fl_app.runtimes.flower import wire
+from fl_app.runtimes.flower import mailbox_wire
 
 _SITE_WAIT_SECONDS = 5
 _SERVER_WAIT_SECONDS = 0.5
@@ -66,10 +66,10 @@ class Mailbox:
         self._letters: dict[str, _Letter] = {}  # by message id
         self._change = asyncio.Event()
         self._routes = {
-            wire.POST: self._post,
-            wire.COLLECT: self._collect,
-            wire.SWAP: self._swap,
-            wire.RUN_STATUS: self._run_status,
+            mailbox_wire.POST: self._post,
+            mailbox_wire.COLLECT: self._collect,
+            mailbox_wire.SWAP: self._swap,
+            mailbox_wire.RUN_STATUS: self._run_status,
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -129,8 +129,8 @@ class Mailbox:
             return PullMessagesResponse()
         letter.reader = process
         response = PullMessagesResponse(messages_list=[letter.message])  # which copies it
-        plan = wire.plan_of(response.messages_list[0])
-        if plan and wire.plan_hash(plan.string) == request.query_params["plan"]:
+        plan = mailbox_wire.plan_of(response.messages_list[0])
+        if plan and mailbox_wire.plan_hash(plan.string) == request.query_params["plan"]:
             plan.string = ""
         return response
 

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from fl_app.data.splits import Split
-from fl_app.learners.linear.private import ClippedGradient
+from fl_app.jobs.text.ngrams import NgramEncoder
+from fl_app.jobs.text.text_task import Spam
+from fl_app.learners.linear.private_linear import ClippedGradient
 from fl_app.privacy.noise import noised
 from fl_app.protocol import wire
 from fl_app.protocol.counting import CountCells, encoder_of
@@ -18,9 +20,7 @@ from fl_app.protocol.shard import Shard
 from fl_app.randomness import generator
 from fl_app.studies.audit.wiretap import Exchange
 from fl_app.studies.audit.word_attacks import counts_words
-from fl_app.tasks.encoders.ngrams import NgramEncoder
 from fl_app.tasks.population import Population
-from fl_app.tasks.spam import Spam
 
 TARGETS = 5  # rows, each of which is left out of one second run
 

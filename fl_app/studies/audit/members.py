@@ -15,7 +15,7 @@ from sklearn.metrics import auc, roc_curve
 
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
-from fl_app.inference.model import Model
+from fl_app.inference.saved_model import Model
 from fl_app.tasks.population import Population
 from fl_app.tasks.task import Rows
 

@@ -2,27 +2,33 @@
 
 A word's weights get a gradient only where the word occurs: Melis et al., Exploiting Unintended
 Feature Leakage in Collaborative Learning (IEEE S&P 2019).
+
+The attacker has a dictionary, and knows how common words are from texts outside training.
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from scipy.stats import median_abs_deviation
 from torch import nn
 
-from fl_app.inference.model import Model, build_module
-from fl_app.learners.linear.private import ClippedGradient
-from fl_app.learners.linear.queries import Gradient
+from fl_app.data.splits import Split
+from fl_app.inference.saved_model import Model, build_module
+from fl_app.jobs.text.ngrams import NgramEncoder, hashed_words, word_buckets
+from fl_app.jobs.text.vocabulary import FIRST_WORD, PADDING, WordEncoder, padded
+from fl_app.learners.linear.gradients import Gradient
+from fl_app.learners.linear.private_linear import ClippedGradient
 from fl_app.learners.network.local_training import TrainSums
-from fl_app.learners.network.private import ClippedGradients, ClippedUpdates
+from fl_app.learners.network.private_rounds import ClippedGradients, ClippedUpdates
 from fl_app.learners.network.weights import Layout
 from fl_app.protocol.counting import CountCells, encoder_of
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays
+from fl_app.randomness import generator
 from fl_app.studies.audit.wiretap import Exchange
-from fl_app.tasks.encoders.ngrams import NgramEncoder
-from fl_app.tasks.encoders.vocabulary import FIRST_WORD, PADDING
+from fl_app.tasks.population import Population
 from fl_app.tasks.task import build
 
 _DEVIATIONS = 3  # of the noise, that a value must reach
@@ -212,3 +218,89 @@ def _squares_apart_from(own: np.ndarray, change: np.ndarray) -> np.ndarray:
     """Each embedding's squared change at right angles to a site's own update."""
     along = (change * own).sum(axis=1) / np.maximum((own**2).sum(axis=1), 1e-300)
     return ((change - along[:, None] * own) ** 2).sum(axis=1)
+
+
+@dataclass(frozen=True)
+class _Dictionary:
+    """The data's distinct words, numbered from the commonest outside training to the rarest."""
+
+    buckets: np.ndarray  # (words,)
+    rows: np.ndarray  # (occurrences,) the row in which a word occurs
+    words: np.ndarray  # (occurrences,) its number
+
+    @classmethod
+    def of(cls, model: Model, population: Population, length: int | None) -> Self:
+        if length:
+            table = padded(population.rows["words"], length)
+            rows, _ = table.nonzero()
+            hashes = table[table != 0]
+        else:
+            rows, hashes = hashed_words(population.rows["text"])
+        distinct, places = np.unique(hashes, return_inverse=True)
+        outside_training = rows >= len(population.span(Split.TRAIN))
+        commonness = np.bincount(places[outside_training], minlength=len(distinct))
+        ranking = np.lexsort((generator(0, "ties").random(len(distinct)), -commonness))
+        return cls(_buckets(model, distinct[ranking]), rows, np.argsort(ranking)[places])
+
+    def used_in(self, rows: np.ndarray) -> np.ndarray:
+        """(words,): whether each occurs in these rows."""
+        used = np.zeros(len(self.buckets), bool)
+        used[self.words[np.isin(self.rows, rows)]] = True
+        return used
+
+    def commonest_in(self, buckets: np.ndarray) -> np.ndarray:
+        """The commonest word of each of these buckets that has one."""
+        occupied, commonest = np.unique(self.buckets, return_index=True)
+        return commonest[np.isin(occupied, buckets)]
+
+
+def recoveries(
+    attacks: WordAttacks, model: Model, population: Population, length: int | None
+) -> list[dict[str, Any]]:
+    """The metrics of each attack, on each text's first `length` words or on all of them."""
+    dictionary = _Dictionary.of(model, population, length)
+    in_vocabulary = np.isin(dictionary.buckets, vocabulary_of(model))
+    claims = attacks.claims(model)
+    return [_recovery(claim, dictionary, in_vocabulary, population) for claim in claims]
+
+
+def _buckets(model: Model, hashes: np.ndarray) -> np.ndarray:
+    if isinstance(model.encoder, NgramEncoder):
+        return word_buckets(hashes, model.encoder.vocabulary(model.spec.agreed).columns)
+    return hashes % cast(WordEncoder, model.encoder).buckets
+
+
+def _recovery(
+    claim: Claim, dictionary: _Dictionary, in_vocabulary: np.ndarray, population: Population
+) -> dict[str, Any]:
+    sites = len(claim.buckets)
+    used, named, guessed = np.zeros((3, sites, len(in_vocabulary)), bool)
+    for site, buckets in enumerate(claim.buckets):
+        rows = population.span(Split.TRAIN, population.hosted(site, sites))
+        used[site] = dictionary.used_in(rows)
+        words = dictionary.commonest_in(buckets)
+        named[site, words] = True
+        guessed[site, : len(words)] = True
+    return {
+        "observer": claim.observer,
+        "evidence": claim.evidence,
+        **_metrics(named, used, in_vocabulary),
+        "guessing": _metrics(guessed, used, in_vocabulary),
+    }
+
+
+def _metrics(
+    named: np.ndarray, used: np.ndarray, in_vocabulary: np.ndarray
+) -> dict[str, float | None]:
+    """From (sites, words) truth values, and (words,) for the vocabulary."""
+    right = named & used
+    return {
+        "named": float(named.sum(axis=1).mean()),
+        "precision": _share(right, named),
+        "recall": _share(right & in_vocabulary, used & in_vocabulary),
+        "recall_of_all_words": _share(right, used),
+    }
+
+
+def _share(part: np.ndarray, whole: np.ndarray) -> float | None:
+    return float(part.sum() / whole.sum()) if whole.any() else None

@@ -1,22 +1,71 @@
 """The arms of a comparison that fl-app's own learners train."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from fl_app.config.alone import candidates_alone, until_no_gain
 from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
-from fl_app.inference.model import Model
-from fl_app.server import alone
-from fl_app.server.alone import Fit
+from fl_app.inference.saved_model import Model
+from fl_app.learners.evaluation import learner_at
+from fl_app.learners.network.strategies import strategy_for
+from fl_app.protocol.messages import Plan
+from fl_app.protocol.shard import CLIENTS_FOLDER, Shard
+from fl_app.runtimes.local import grid_for
+from fl_app.server import one_party
 from fl_app.server.best import ALONE, FINE_TUNED, Options
+from fl_app.server.checkpoint import load_checkpoint
+from fl_app.server.coordinator import coordinate
+from fl_app.server.one_party import Fit
 from fl_app.server.outcome import Outcome
 from fl_app.server.trivial import still_improving
-from fl_app.studies.compare.entries import ARMS, Entry
-from fl_app.studies.compare.federated import federate
 from fl_app.studies.compare.setup import Setup
-from fl_app.studies.compare.trial import Trial
+from fl_app.studies.compare.trial import ARMS, Entry, Trial
 from fl_app.tasks.population import load_population
+
+
+class Federated(NamedTuple):
+    """What the federation gives its clients."""
+
+    outcome: Outcome
+    logits: np.ndarray  # (test rows, classes), each row by the model that its client gets
+    models: dict[int, Model]  # of the clients that were asked for
+
+
+def federate(settings: Settings, clients: Sequence[int]) -> Federated:
+    """Train, and fetch the models of these clients."""
+    if settings.model.is_network and strategy_for(settings).is_personal:
+        with TemporaryDirectory(prefix="fl-app-") as folder:
+            return _with_personal_models(settings, clients, Path(folder))
+    outcome = coordinate(grid_for(settings), settings)
+    population = load_population(outcome.settings)
+    logits = outcome.model.logits(population.rows.take(population.span(Split.TEST)))
+    return Federated(outcome, logits, dict.fromkeys(clients, outcome.model))
+
+
+def _with_personal_models(settings: Settings, clients: Sequence[int], folder: Path) -> Federated:
+    outcome = coordinate(grid_for(settings), settings.but(output=str(folder), tracking="none"))
+    agreement, state = load_checkpoint(folder)
+    last_is_best = outcome.result["best_round"] == state.round
+    chosen = state.arrays if last_is_best else state.best_arrays
+
+    # One node with every client reads the state that the run's nodes have left.
+    population = load_population(settings)
+    trainers = {"all": sum(agreement.trainers.values())}
+    plan = Plan(settings=settings, run=agreement.run, trainers=trainers, agreed=agreement.agreed)
+    shard = Shard("all", plan, population, range(population.clients), folder / CLIENTS_FOLDER)
+    learner = learner_at(shard)
+    modules = learner.personal_models(chosen, shard, clients)
+    models = {}
+    for client, module in zip(clients, modules, strict=True):
+        models[client] = Model(outcome.model.spec, module)
+    logits = learner.logits(chosen, shard, shard.rows(Split.TEST))
+    return Federated(replace(outcome, settings=outcome.settings.but(output=None)), logits, models)
 
 
 def federation(setup: Setup) -> list[Entry]:
@@ -64,13 +113,13 @@ def centralized(setup: Setup) -> list[Entry]:
     settings = setup.plain
     trial = Trial(settings, setup.population, setup.alone)
     pooled = trial.party()
-    schema = alone.own_schema(settings, pooled, setup.classes)
+    schema = one_party.own_schema(settings, pooled, setup.classes)
     if schema is None:
         return []  # the federation fails too, and says why
     if trial.population.clients == 1:  # the run's settings were then chosen for these very rows
-        fit = alone.train(settings, pooled, schema, alone.initial_model(settings))
+        fit = one_party.train(settings, pooled, schema, one_party.initial_model(settings))
     else:
-        fit = alone.best_recipe(settings, pooled, schema)
+        fit = one_party.best_recipe(settings, pooled, schema)
     return [_enter(trial, "centralized", None, fit)]
 
 
@@ -79,7 +128,7 @@ def _train_alone(setup: Setup, trial: Trial, client: int, federated: Model) -> F
     chosen, *others = candidates_alone(trial.settings, len(federated.spec.agreed.classes))
     candidates = [setup.for_one_client(chosen, rows)]
     candidates += [until_no_gain(other, rows) for other in others]
-    return alone.train_alone(candidates, trial.party(client), federated.spec.agreed)
+    return one_party.train_alone(candidates, trial.party(client), federated.spec.agreed)
 
 
 def _enter(trial: Trial, arm: str, client: int | None, fit: Fit) -> Entry:

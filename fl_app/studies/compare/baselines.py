@@ -5,16 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from fl_app.data.splits import Split
+from fl_app.jobs.journeys.event_inputs import HISTORY
+from fl_app.jobs.journeys.journey_task import Journey
 from fl_app.protocol.metrics import Scores
 from fl_app.randomness import generator
-from fl_app.server import alone
-from fl_app.server.baseline import baseline_logits
+from fl_app.server import one_party
+from fl_app.server.trivial import baseline_logits
 from fl_app.studies.compare import scikit_learn
-from fl_app.studies.compare.entries import Entry
 from fl_app.studies.compare.setup import Setup
-from fl_app.studies.compare.trial import Trial
-from fl_app.tasks.events.inputs import HISTORY
-from fl_app.tasks.journey import Journey
+from fl_app.studies.compare.trial import Entry, Trial
 from fl_app.tasks.task import Schema
 
 _ANY_NETWORK = "fl_app.tasks.models.MLP"  # whose input is the task's own encoding
@@ -24,7 +23,7 @@ def baselines(setup: Setup) -> list[Entry]:
     """Every arm that no learner of ours trains."""
     trial = Trial(setup.plain, setup.population, setup.alone)
     settings = setup.plain.but(model=setup.plain.model.but(target=_ANY_NETWORK), init=None)
-    schema = alone.own_schema(settings, trial.party(), setup.classes)
+    schema = one_party.own_schema(settings, trial.party(), setup.classes)
     if schema is None:
         return []  # the federation fails too, and says why
     pooled = _Baselines(trial, schema)

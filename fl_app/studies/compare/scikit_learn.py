@@ -12,9 +12,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 from fl_app.data.splits import Split
+from fl_app.jobs.text.text_task import Spam
 from fl_app.randomness import generator, hash_texts
 from fl_app.tasks.population import Population, remember
-from fl_app.tasks.spam import Spam
 from fl_app.tasks.task import Schema
 
 _MAX_CELLS = 30_000_000  # of the table that scikit-learn gets, which it holds as float64

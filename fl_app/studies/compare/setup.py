@@ -19,7 +19,7 @@ from fl_app.errors import UserError
 from fl_app.folder import choose_folder
 from fl_app.log import log
 from fl_app.randomness import generator
-from fl_app.studies.compare.entries import MAX_ALONE
+from fl_app.studies.compare.trial import MAX_ALONE
 from fl_app.tasks.population import Population, load_population
 
 # If every client has this many training rows, half the patience finds as good a round.
@@ -140,7 +140,7 @@ def _classes(settings: Settings, population: Population) -> tuple[str, ...]:
     """In one order for all seeds, whose own counts could disagree on which of two is rarer."""
     earlier = settings.init or settings.public_schema
     if earlier:
-        from fl_app.inference.model import ModelSpec  # else only the workers wait for PyTorch
+        from fl_app.inference.saved_model import ModelSpec
 
         return ModelSpec.load(Path(earlier) / "model").agreed.classes
     named = settings.data.classes or population.dataset.classes

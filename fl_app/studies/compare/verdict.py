@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 from fl_app.server.summary import LABELS, Result
-from fl_app.studies.compare.caveats import caveats
-from fl_app.studies.compare.entries import ALL, OWN, client_name
+from fl_app.studies.compare.trial import ALL, ARMS, MAX_ALONE, OWN, client_name
 from fl_app.studies.intervals import advantage, direction
-from fl_app.studies.wording import budget, difference, heading, listed, number
+from fl_app.studies.wording import budget, counted, difference, heading, listed, number
 
 _NO_GAIN = "There is no clear gain from {it}"
 _UNLEARNED = f"{_NO_GAIN}: the model does not clearly beat the trivial guess."
@@ -30,6 +29,55 @@ _PRIVATE = {
 }
 _JUDGEMENTS = {1: ", a clear gain", 0: "", -1: ", a clear loss"}
 _IN_USE = {1: "clearly beats", 0: "does not clearly differ from", -1: "is clearly behind"}
+
+
+def caveats(result: Result) -> Iterator[str]:
+    """A sentence for each limit of this comparison."""
+    if len(result["seeds"]) in (2, 3):
+        yield "So few seeds give wide intervals, which hide real differences; use seeds=5 or more."
+    if result["handicaps"]:
+        yield f"Only the federated model was trained with {listed(result['handicaps'])}."
+    yield from _cut_short(result)
+    yield from _clients_left_out(result)
+    if result["training"]["init"]:
+        yield "The models began as an earlier run; if that saw these rows, the metrics flatter."
+    if result["rehearsal"]:
+        yield (
+            f"This is a rehearsal: one data set was cut into "
+            f"{counted(result['clients'], 'artificial client')}, and real partners' data will "
+            "differ in ways that a cut cannot show."
+        )
+    if result["generated"]:
+        yield "The data is generated, so these metrics say nothing about yours."
+
+
+def _cut_short(result: Result) -> Iterator[str]:
+    arms = [
+        ARMS[arm].lower()
+        for arm, trained in result["training"]["arms"].items()
+        if arm != "fine_tuned" and 2 * trained["capped"] >= trained["models"]
+    ]
+    if arms:
+        yield (
+            f"Still improving at the last round: {listed(arms)}. A larger rounds= may change "
+            "this verdict."
+        )
+
+
+def _clients_left_out(result: Result) -> Iterator[str]:
+    clients = result["per_client"]
+    unjudged = [client for client in clients if client[OWN]["federated-local"]["low"] is None]
+    if unjudged and len(result["seeds"]) > 1:
+        who = listed([client_name(client) for client in unjudged])
+        if result["rehearsal"]:
+            who = f"{len(unjudged)} of {len(clients)} clients"
+        yield f"Too few test rows, or too few of one class, for a verdict on their own rows: {who}."
+    if 0 < len(clients) < result["clients"]:
+        some = f"{len(clients)} of the {result['clients']:,} clients"
+        if len(clients) == MAX_ALONE:
+            yield f"A sample of {some} trained alone."
+        else:
+            yield f"Only {some} have training rows."
 
 
 def verdict(result: Result) -> list[str]:

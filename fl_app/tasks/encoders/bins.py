@@ -13,11 +13,19 @@ from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from fl_app.data.columns import column_key
-from fl_app.tasks.encoders.answers import in_one_spelling
-from fl_app.tasks.encoders.cells import CELL, Kind, blocks, codes, from_origin, stacked, values_of
 from fl_app.tasks.encoders.column import columns_of
+from fl_app.tasks.encoders.column_cells import (
+    CELL,
+    Kind,
+    blocks,
+    codes,
+    from_origin,
+    stacked,
+    values_of,
+)
 from fl_app.tasks.encoders.encoder import Encoder, Schema
 from fl_app.tasks.encoders.table import TableTask, fine_bins
+from fl_app.tasks.encoders.yes_no import in_one_spelling
 from fl_app.tasks.rows import Rows
 
 BINS = 256  # of one feature at most, so that a bin fits in a byte

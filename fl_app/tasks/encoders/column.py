@@ -8,9 +8,17 @@ from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from fl_app.data.columns import column_key
-from fl_app.tasks.encoders.answers import ANSWER_HASHES, in_one_spelling
-from fl_app.tasks.encoders.cells import CELL, FINE_BITS, Kind, codes, from_origin, places, values_of
+from fl_app.tasks.encoders.column_cells import (
+    CELL,
+    FINE_BITS,
+    Kind,
+    codes,
+    from_origin,
+    places,
+    values_of,
+)
 from fl_app.tasks.encoders.encoder import Schema
+from fl_app.tasks.encoders.yes_no import ANSWER_HASHES, in_one_spelling
 
 DATE_PERIODS = np.array([1, 7, 365.2425])  # in days
 

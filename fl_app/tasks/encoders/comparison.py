@@ -7,8 +7,8 @@ from scipy.special import bdtrc
 
 from fl_app.data.cells import cells_of
 from fl_app.data.codes import SHORT_DIGITS, hash_words, short_numbers
-from fl_app.tasks.encoders.cells import FINE_BITS, Kind, codes, values_of
 from fl_app.tasks.encoders.column import Column
+from fl_app.tasks.encoders.column_cells import FINE_BITS, Kind, codes, values_of
 
 ENOUGH = 30  # cells on each side
 _VARIED = 10  # different numbers; fewer may be codes of the party's own

@@ -8,11 +8,10 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from pydantic import Field
 
-from fl_app.config.frozen import Frozen
+from fl_app.config.fields import Frozen
 from fl_app.config.settings import ModelSettings, resolve
-from fl_app.tasks.examples import Inputs
-from fl_app.tasks.payments.risk import RiskTable
-from fl_app.tasks.rows import Rows
+from fl_app.jobs.payments.risk_table import RiskTable
+from fl_app.tasks.rows import Inputs, Rows
 
 T = TypeVar("T")
 

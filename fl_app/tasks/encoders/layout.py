@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from fl_app.tasks.encoders.answers import in_one_spelling
-from fl_app.tasks.encoders.cells import Kind, blocks, codes, from_origin, places, stacked
 from fl_app.tasks.encoders.column import DATE_PERIODS, Column
-from fl_app.tasks.examples import Features
-from fl_app.tasks.rows import Rows
+from fl_app.tasks.encoders.column_cells import Kind, blocks, codes, from_origin, places, stacked
+from fl_app.tasks.encoders.yes_no import in_one_spelling
+from fl_app.tasks.rows import Features, Rows
 
 _CODE_BITS = 34
 

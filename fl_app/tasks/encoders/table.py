@@ -13,14 +13,8 @@ from typing import Any
 import numpy as np
 from pydantic.dataclasses import dataclass
 
-from fl_app.config.frozen import Count
+from fl_app.config.fields import Count
 from fl_app.data.columns import column_key
-from fl_app.tasks.encoders.answers import (
-    counted_in_one_spelling,
-    in_one_spelling,
-    spells_answers_variously,
-)
-from fl_app.tasks.encoders.cells import FINE_BITS, Kind, codes, from_origin, places, values_of
 from fl_app.tasks.encoders.column import (
     HIDDEN,
     Column,
@@ -29,8 +23,21 @@ from fl_app.tasks.encoders.column import (
     columns_of,
     common_levels,
 )
+from fl_app.tasks.encoders.column_cells import (
+    FINE_BITS,
+    Kind,
+    codes,
+    from_origin,
+    places,
+    values_of,
+)
 from fl_app.tasks.encoders.layout import Layout
-from fl_app.tasks.examples import Features, Inputs
+from fl_app.tasks.encoders.yes_no import (
+    counted_in_one_spelling,
+    in_one_spelling,
+    spells_answers_variously,
+)
+from fl_app.tasks.rows import Features, Inputs
 from fl_app.tasks.task import Rows, Schema, Task
 
 _BUCKETS = len(Kind) << (32 - FINE_BITS)

@@ -18,7 +18,7 @@ from fl_app.data import generated
 from fl_app.data.splits import Split
 from fl_app.learners.linear import lbfgs
 from fl_app.learners.linear.lbfgs import Search
-from fl_app.learners.linear.model import Linear, logits
+from fl_app.learners.linear.linear_model import Linear, logits
 from fl_app.runtimes.local import LocalGrid
 from fl_app.server.checkpoint import load_checkpoint
 from fl_app.tasks.encoders.encoder import encoder_for

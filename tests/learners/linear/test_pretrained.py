@@ -11,7 +11,7 @@ from scipy.special import expit
 
 import fl_app
 from fl_app.errors import UserError
-from fl_app.tasks.encoders import sentences
+from fl_app.jobs.text import sentences
 
 pytestmark = pytest.mark.slow
 NAME = "sentence-transformers/all-MiniLM-L6-v2"

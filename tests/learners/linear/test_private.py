@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from fl_app.config.compose import compose
 from fl_app.data.splits import Split
-from fl_app.learners.linear.private import ClippedGradient
+from fl_app.learners.linear.private_linear import ClippedGradient
 from fl_app.learners.loss import output_count
 from fl_app.protocol import wire
 from fl_app.protocol.counting import CountCells
@@ -40,7 +40,7 @@ def answer(query, plan, population):
 def run(request):
     """A plan under DP and its rows. The schema is exact, so that it has many features."""
     from fl_app.runtimes.local import LocalGrid
-    from fl_app.server.run import coordinate
+    from fl_app.server.coordinator import coordinate
 
     task, unit = request.param.split()
     overrides = f"task={task}", "model=linear", "data.size=150", "rounds=1", "task.min_count=1"

@@ -15,11 +15,11 @@ import fl_app
 from fl_app.config.compose import compose
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
-from fl_app.inference.model import Model, build_module
-from fl_app.learners.network import clients as client_side
+from fl_app.inference.saved_model import Model, build_module
+from fl_app.learners.network import client_half
 from fl_app.learners.network.schedule import turns
 from fl_app.learners.network.strategies import Strategy
-from fl_app.node.site import records, scorecard
+from fl_app.node.site import run_records, scorecard
 from fl_app.protocol.messages import Plan
 from fl_app.server import training
 from fl_app.tasks.population import load_population
@@ -213,7 +213,7 @@ def test_a_site_s_scorecard_has_its_personal_model(federate, banks, recorder, mo
         shared = Model.load(site.run_folder(shard.plan.run) / "model")
         given[site.name] = scorecard.site_options(shard, shared).module, shared.module
 
-    monkeypatch.setattr(records, "keep_scorecard", keep)
+    monkeypatch.setattr(run_records, "keep_scorecard", keep)
     run = "task=fraud", "strategy=fedper", "runtime=deployment", "dp=none", "num_nodes=3"
     federate(*run, "rounds=2", grid=recorder(3, banks))
     assert len(given) == 3
@@ -233,7 +233,7 @@ def test_fedper_tests_the_personal_layers_of_the_best_round(federate):
 def test_nodes_masks_and_blocks_change_nothing(federate, strategy, monkeypatch):
     everyone = *PLAIN, strategy, "clients_per_round=null"
     expected = flat(federate(*everyone).model.module)
-    monkeypatch.setattr(client_side, "NUMBERS_AT_ONCE", 1)
+    monkeypatch.setattr(client_half, "NUMBERS_AT_ONCE", 1)
     for other in "num_nodes=3", "secure_sum=true":
         found = flat(federate(*everyone, other).model.module)
         torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
@@ -293,7 +293,7 @@ def test_sites_keep_their_state_through_a_failed_sum(federate, banks, recorder, 
 
 
 def test_memory_does_not_grow_with_the_clients_state(federate, monkeypatch):
-    monkeypatch.setattr(client_side, "NUMBERS_AT_ONCE", 2**17)
+    monkeypatch.setattr(client_half, "NUMBERS_AT_ONCE", 2**17)
     run = "task=journey", "strategy=scaffold", "data.size=1000", "model.hidden=128", "rounds=2"
     federate(*run, "rounds=1", "clients_per_round=2")  # reads the data
     tracemalloc.start()

@@ -1,6 +1,6 @@
 import numpy as np
 
-from fl_app.learners.network import distinct, learner
+from fl_app.learners.network import distinct, network_learner
 
 
 def test_scoring_each_distinct_input_once_changes_no_metric(federate, monkeypatch):
@@ -11,11 +11,11 @@ def test_scoring_each_distinct_input_once_changes_no_metric(federate, monkeypatc
         kept.append(distinct.distinct_inputs(shard, rows))
         return kept[-1]
 
-    monkeypatch.setattr(learner, "distinct_inputs", watched)
+    monkeypatch.setattr(network_learner, "distinct_inputs", watched)
     found = federate(*settings)
     assert any(len(one.inputs) < len(one.places) for one in kept if one)
 
-    monkeypatch.setattr(learner, "distinct_inputs", lambda shard, rows: None)
+    monkeypatch.setattr(network_learner, "distinct_inputs", lambda shard, rows: None)
     expected = federate(*settings)
     for name in "validation_loss", "validation_accuracy":
         curves = ([row[name] for row in outcome.history] for outcome in (found, expected))

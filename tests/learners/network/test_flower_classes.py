@@ -16,7 +16,7 @@ from fl_app import client_app
 from fl_app.config.compose import compose
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
-from fl_app.inference.model import build_module
+from fl_app.inference.saved_model import build_module
 from fl_app.learners.network.strategies import strategy_for
 from fl_app.runtimes.local import LocalGrid
 from fl_app.tasks.population import load_population

@@ -8,7 +8,7 @@ from torch import nn
 from fl_app.config.compose import compose
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
-from fl_app.learners.network import on_node
+from fl_app.learners.network import local_training
 from fl_app.tasks.population import load_population
 
 OWN = "task=fraud", "data.size=600", "rounds=3", "eval_every=9"
@@ -62,7 +62,9 @@ def test_they_travel_if_the_seed_does_not_make_them(federate, tmp_path):
 
 
 def test_a_node_with_other_frozen_weights_refuses(federate, monkeypatch):
-    build = on_node.build_module
-    monkeypatch.setattr(on_node, "build_module", lambda *arguments: build(*arguments[:3], 99))
+    build = local_training.build_module
+    monkeypatch.setattr(
+        local_training, "build_module", lambda *arguments: build(*arguments[:3], 99)
+    )
     with pytest.raises(UserError, match="other frozen weights"):
         train(federate, "RandomFeatures", "seed=5")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fl_app.learners.network.private import clipped_sum
+from fl_app.learners.network.private_rounds import clipped_sum
 from fl_app.learners.network.updates import Dense, Outer, OuterSums, SparseRows, Updates
 
 

@@ -19,8 +19,8 @@ from fl_app.learners.network.cohort import Cohort
 from fl_app.learners.network.stacked import engine as stacked
 from fl_app.learners.network.trainer import Trainer
 from fl_app.learners.network.weights import Layout
-from fl_app.tasks.examples import Examples, Features
 from fl_app.tasks.models import MLP, TextGRU
+from fl_app.tasks.rows import Examples, Features
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

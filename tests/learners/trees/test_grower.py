@@ -9,7 +9,7 @@ from fl_app.learners.trees import loops
 from fl_app.learners.trees.forest import Forest
 from fl_app.learners.trees.grower import Grower, OpenNodes, splits_by_level
 from fl_app.learners.trees.histograms import Block
-from fl_app.learners.trees.settings import TreeSettings
+from fl_app.learners.trees.tree_options import TreeSettings
 
 ROWS, FEATURES, WIDTH, DEPTH = 3000, 4, 20, 4
 

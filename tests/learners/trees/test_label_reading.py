@@ -3,8 +3,8 @@
 import pytest
 
 from fl_app.config.compose import compose
-from fl_app.server.run import coordinate
-from fl_app.studies.audit.labels import LabelReading
+from fl_app.server.coordinator import coordinate
+from fl_app.studies.audit.label_attack import LabelReading
 from fl_app.studies.audit.wiretap import tapped_grid
 from fl_app.tasks.population import load_population
 

@@ -10,7 +10,7 @@ import torch
 
 from fl_app.errors import UserError
 from fl_app.learners.trees.forest import ROOT, Forest
-from fl_app.learners.trees.model import BoostedTrees
+from fl_app.learners.trees.tree_model import BoostedTrees
 
 
 def expectation(forest, row, known, node=ROOT):

@@ -12,11 +12,11 @@ from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.learners import loss
 from fl_app.learners.trees.forest import ROOT, Forest
-from fl_app.learners.trees.leaf_sums import LeafSums
+from fl_app.learners.trees.private_trees import LeafSums
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.shard import Shard
 from fl_app.runtimes.local import grid_for
-from fl_app.server.run import coordinate
+from fl_app.server.coordinator import coordinate
 from fl_app.tasks.population import load_population
 
 PRIVATE = "dp=record", "dp.epsilon=8", "rounds=10"

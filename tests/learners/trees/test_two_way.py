@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fl_app.learners.trees.two_way import Axis, two_way_sums
+from fl_app.learners.trees.histograms import Axis, two_way_sums
 
 
 @pytest.mark.parametrize(("rows", "nodes"), [(0, 3), (50, 3), (20_000, 3), (2000, 300)])

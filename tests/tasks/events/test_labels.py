@@ -8,7 +8,7 @@ import pytest
 
 from fl_app.config.compose import compose
 from fl_app.errors import UserError
-from fl_app.tasks.events import durations
+from fl_app.jobs.journeys import durations
 from fl_app.tasks.population import load_population
 
 CUT = pd.Timestamp("2024-07-01")

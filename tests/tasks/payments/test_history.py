@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fl_app.config.data import Data
-from fl_app.tasks.payments.features import history_columns
-from fl_app.tasks.payments.history import DAY, UNKNOWN, DailyCounts, Payments
-from fl_app.tasks.payments.live import LiveHistory
-from fl_app.tasks.payments.reading import hash_identifiers
-from fl_app.tasks.payments.risk import RiskTable, short_hashes
+from fl_app.jobs.payments.features import history_columns
+from fl_app.jobs.payments.live_history import LiveHistory
+from fl_app.jobs.payments.payment_columns import hash_identifiers
+from fl_app.jobs.payments.risk_table import RiskTable, short_hashes
+from fl_app.jobs.payments.windows import DAY, UNKNOWN, DailyCounts, Payments
 
 ROLES = Data(time="t", entity="card", amount="sum", counterparty="shop", label_delay="36h")
 DELAY = 1.5 * DAY

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from fl_app.config.data import Data
-from fl_app.tasks.payments.history import DAY, Payments
-from fl_app.tasks.payments.live import LiveHistory
+from fl_app.jobs.payments.live_history import LiveHistory
+from fl_app.jobs.payments.windows import DAY, Payments
 
 ROLES = Data(time="t", entity="card", amount="sum", counterparty="shop", windows=("1h",))
 

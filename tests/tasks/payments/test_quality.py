@@ -8,7 +8,7 @@ from sklearn.metrics import average_precision_score
 import fl_app
 from fl_app.config.compose import compose
 from fl_app.data.splits import Split
-from fl_app.tasks.encoders.cells import Kind
+from fl_app.tasks.encoders.column_cells import Kind
 from fl_app.tasks.population import load_population
 
 pytestmark = pytest.mark.slow

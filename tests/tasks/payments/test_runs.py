@@ -12,15 +12,15 @@ from fl_app.config.compose import compose
 from fl_app.data.splits import Split
 from fl_app.data.transactions import transactions
 from fl_app.errors import UserError
-from fl_app.inference.model import ModelSpec
 from fl_app.inference.predictor import Predictor
-from fl_app.node.site.records import keep_scorecard
+from fl_app.inference.saved_model import ModelSpec
+from fl_app.jobs.payments.features import payments_of
+from fl_app.jobs.payments.risk_queries import CountByDay
+from fl_app.jobs.payments.windows import DAY
+from fl_app.node.site.run_records import keep_scorecard
 from fl_app.protocol.messages import Plan
-from fl_app.protocol.risk import CountByDay
 from fl_app.protocol.shard import Shard
-from fl_app.server.run import coordinate
-from fl_app.tasks.payments.features import payments_of
-from fl_app.tasks.payments.history import DAY
+from fl_app.server.coordinator import coordinate
 from fl_app.tasks.population import load_population
 
 ROLES = {"time": "time", "entity": "card", "amount": "amount", "counterparty": "merchant"}
@@ -92,7 +92,7 @@ def test_an_unreadable_payment_gives_its_cards_later_ones_a_note(run, cli, monke
     rows = [EXPORT.iloc[-1].to_dict() | usual | {"time": f"2024-05-02 03:0{n}"} for n in (1, 2, 3)]
     rows = pd.DataFrame([rows[0] | fault, rows[1] | {"card": "other"}, rows[2]])
     rows.to_csv("new.csv", index=False)
-    monkeypatch.setattr("fl_app.inference.files._ROWS_AT_ONCE", 1)
+    monkeypatch.setattr("fl_app.inference.file_scoring._ROWS_AT_ONCE", 1)
     cli("predict", f"run={run}", "input=new.csv", "output=out.csv")
     live = fl_app.load(run).live()
     one_by_one = pd.concat([live.predict(row) for row in rows.to_dict("records")])
@@ -293,7 +293,7 @@ def test_sites_share_and_refresh_what_a_simulation_does(
     def only_at_birch(site, *model):
         return site.name == "birch" and keep_scorecard(site, *model)
 
-    monkeypatch.setattr("fl_app.node.site.records.keep_scorecard", only_at_birch)
+    monkeypatch.setattr("fl_app.node.site.run_records.keep_scorecard", only_at_birch)
     grid, output = recorder(3, sites), tmp_path / "run"
     outcome = federate(*DEPLOYED, *SETTINGS, "share_risk=true", f"output={output}", grid=grid)
     assert grid.of(CountByDay)[0].sent.dtype == np.uint64  # masked

@@ -9,13 +9,13 @@ import torch
 
 from fl_app.learners.network.arrays import Array, computing, to_device, to_numpy, zeros
 from fl_app.learners.network.cohort import Batches, Cohort
-from fl_app.learners.network.job import Job
 from fl_app.learners.network.stacked.layers import Linear, cross_entropy
 from fl_app.learners.network.stacked.network import BoundLayers, StackedNetwork
 from fl_app.learners.network.stacked.stack import TEXT_BLOCK, Stack
 from fl_app.learners.network.stacked.text_layers import GRU
+from fl_app.learners.network.training_job import Job
 from fl_app.learners.network.updates import Outer, OuterSums, Part, Updates
-from fl_app.tasks.examples import Examples, Inputs
+from fl_app.tasks.rows import Examples, Inputs
 
 # The float32 numbers that a chunk of clients may hold. On a CPU the cache sets this limit.
 CHUNK = {"cpu": 2**22, "cuda": 2**27}

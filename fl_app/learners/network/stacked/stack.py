@@ -15,9 +15,9 @@ from fl_app.learners.network.arrays import (
     take,
     to_device,
 )
-from fl_app.learners.network.job import Job
 from fl_app.learners.network.optimizers import FlatOptimizer, clip_coefficients
 from fl_app.learners.network.stacked.network import StackedNetwork
+from fl_app.learners.network.training_job import Job
 from fl_app.learners.network.updates import Dense, SparseRows
 
 TEXT_BLOCK = 4096  # texts that are scanned at a time

@@ -6,7 +6,7 @@ from flwr.serverapp.strategy import Strategy as FlowersBaseClass
 
 from fl_app.config.settings import Component, Settings, resolve
 from fl_app.errors import UserError
-from fl_app.learners.network import records
+from fl_app.learners.network import flower_records
 from fl_app.learners.network.strategies import averaging, fedper, robust, scaffold
 from fl_app.learners.network.strategies.base import Aggregate, Clients, Replies, Round, Strategy
 from fl_app.learners.network.strategies.flower import FlowerStrategy
@@ -38,7 +38,7 @@ def strategy_for(settings: Settings) -> Strategy:
     if unknown:
         raise UserError(f"strategy={chosen.name} takes no strategy.{min(unknown)}; leave it out.")
     values = chosen.model_dump(exclude={"name"}, exclude_none=True) | (chosen.model_extra or {})
-    with records.quietly():
+    with flower_records.quietly():
         built = build(Component.model_validate(values | {"_target_": target}))
     if isinstance(built, FlowersBaseClass):
         return FlowerStrategy(built)

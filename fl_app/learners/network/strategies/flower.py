@@ -9,7 +9,7 @@ from flwr.serverapp import strategy as flower
 from flwr.serverapp.exception import AggregationError, InconsistentMessageReplies
 
 from fl_app.errors import UserError
-from fl_app.learners.network import records
+from fl_app.learners.network import flower_records
 from fl_app.learners.network.strategies import flower_state
 from fl_app.learners.network.strategies.base import Aggregate, Round, Strategy
 from fl_app.learners.network.weights import Layout
@@ -42,9 +42,9 @@ class FlowerStrategy(Strategy):
     def broadcast(self, round: Round, state: Arrays) -> Arrays:
         """The numbers in the config that the strategy sends."""
         flower_state.restore(self._inner, state)
-        arrays = records.array_record(round.layout.unflatten(round.weights))
+        arrays = flower_records.array_record(round.layout.unflatten(round.weights))
         grid: Any = _Cohort(round.clients, self._name)
-        with records.quietly():
+        with flower_records.quietly():
             messages = list(self._inner.configure_train(round.number, arrays, ConfigRecord(), grid))
         self._check_alike(messages, round)
         numbers = {}
@@ -65,10 +65,10 @@ class FlowerStrategy(Strategy):
         replies = []
         for client, update, rows, loss in sent:
             trained = round.layout.unflatten(round.weights + update.astype(np.float32))
-            asked = records.message(RecordDict(), client)
-            replies.append(Message(records.reply(trained, rows, loss), reply_to=asked))
+            asked = flower_records.message(RecordDict(), client)
+            replies.append(Message(flower_records.reply(trained, rows, loss), reply_to=asked))
         try:
-            with records.quietly():
+            with flower_records.quietly():
                 arrays, _ = self._inner.aggregate_train(round.number, replies)
         except (AggregationError, InconsistentMessageReplies) as error:
             raise UserError(f"{self._name} cannot aggregate the replies: {error}") from None
@@ -77,7 +77,9 @@ class FlowerStrategy(Strategy):
                 f"{self._name} gave no weights for round {round.number}; it may need more than "
                 f"{len(replies)} replies."
             )
-        weights = records.flat_weights(RecordDict({"arrays": arrays}), round.layout, self._name)
+        weights = flower_records.flat_weights(
+            RecordDict({"arrays": arrays}), round.layout, self._name
+        )
         return weights - round.weights, flower_state.save(self._inner)
 
     def _check_alike(self, messages: list[Message], round: Round) -> None:
@@ -88,7 +90,7 @@ class FlowerStrategy(Strategy):
                 "it take all, and set clients_per_round instead."
             )
         content = messages[0].content
-        weights = records.flat_weights(content, round.layout, self._name)
+        weights = flower_records.flat_weights(content, round.layout, self._name)
         alike = all(other.content is content or other.content == content for other in messages)
         if not (alike and np.array_equal(weights, round.weights)):
             raise UserError(
@@ -115,4 +117,4 @@ class _Cohort:
                 f"{self._strategy} waits for more than the round's {self._clients} clients; lower "
                 "its min_train_nodes and min_available_nodes."
             )
-        return [records.node_id(client) for client in range(self._clients)]
+        return [flower_records.node_id(client) for client in range(self._clients)]

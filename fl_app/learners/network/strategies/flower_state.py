@@ -12,7 +12,7 @@ import numpy as np
 from flwr.app import ArrayRecord
 from flwr.serverapp.strategy import Strategy
 
-from fl_app.learners.network.records import array_record
+from fl_app.learners.network.flower_records import array_record
 from fl_app.protocol.query import Arrays
 
 _STRUCTURE = "structure"  # JSON, in which each value is a pair of its kind and its content

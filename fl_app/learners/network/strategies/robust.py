@@ -7,7 +7,7 @@ import numpy as np
 from flwr.serverapp import strategy as flower
 
 from fl_app.errors import UserError
-from fl_app.learners.network import records
+from fl_app.learners.network import flower_records
 from fl_app.learners.network.strategies.base import Aggregate, Round, Strategy
 from fl_app.protocol.query import Arrays
 
@@ -23,8 +23,10 @@ class Robust(Strategy, ABC):
         self.check(len(replies.ids))
         messages = []
         for update, rows, loss in zip(replies.updates, replies.rows, replies.losses, strict=True):
-            messages.append(records.message(records.reply({"update": update}, rows, loss)))
-        with records.quietly():
+            messages.append(
+                flower_records.message(flower_records.reply({"update": update}, rows, loss))
+            )
+        with flower_records.quietly():
             arrays, _ = self._flower(len(messages)).aggregate_train(round.number, messages)
         assert arrays
         return arrays["update"].numpy(), state

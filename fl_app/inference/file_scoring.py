@@ -1,0 +1,164 @@
+"""Scoring a file that may be larger than memory."""
+
+import pickle
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fl_app.config.data import Data
+from fl_app.data.columns import column_key, find_column
+from fl_app.data.harmonising import renamed
+from fl_app.data.reading import read_chunks
+from fl_app.data.sorting import sorted_by
+from fl_app.data.writing import write_csv
+from fl_app.data.xes import case_ids, transition_column
+from fl_app.errors import UserError
+from fl_app.inference.scorer import CELLS_AT_ONCE, PROBLEM, Batch, Scorer, as_frame
+from fl_app.inference.totals import Totals
+from fl_app.jobs.journeys.case_history import EarlierEvents
+from fl_app.jobs.journeys.forecasts import row_names
+from fl_app.jobs.payments.features import has_history
+from fl_app.jobs.payments.payment_history import check_history, history_of_all
+from fl_app.log import log
+from fl_app.randomness import hash_texts
+
+_ROWS_AT_ONCE = 100_000
+_EVENTS_AT_ONCE = 400_000
+Read = Callable[[pd.DataFrame, str, Totals], Batch]  # a mapped table, its name and the totals
+
+
+class Written(NamedTuple):
+    """What an output file holds."""
+
+    rows: int
+    problems: int  # rows with a note
+    unscored: int
+    first_problem: str
+
+
+def score_file(
+    scorer: Scorer,
+    path: Path,
+    keep: Sequence[str],
+    totals: Totals,
+    history: Path | None,
+    explain: int,
+) -> Iterator[pd.DataFrame]:
+    """The results in the file's order, after the `keep` columns. `history` has earlier rows."""
+    width = max(1, len(scorer.model.spec.agreed.columns))
+    chunk = min(_ROWS_AT_ONCE, max(1000, CELLS_AT_ONCE // width))
+
+    def frames_of(file: Path) -> Iterator[pd.DataFrame]:
+        return (scorer.mapped(f, file.name) for f in read_chunks(file, scorer.reading, chunk))
+
+    frames, keep = frames_of(path), renamed(keep, scorer.reading, "keep")
+    kept = set(map(column_key, keep))
+    keep = [*(name for name in row_names(scorer) if column_key(name) not in kept), *keep]
+    check_history(scorer, given=history is not None)
+    read: Read
+    if has_history(scorer.roles):
+        # A payment's earlier ones may lie anywhere in the file, so it is read twice.
+        context = history_of_all(
+            scorer, frames_of(path), frames_of(history) if history else (), path.name
+        )
+        read = partial(scorer.read_mapped, history=context)
+        return _score_frames(scorer, read, frames, path.name, keep, totals, explain)
+    read = partial(scorer.read_mapped, history=None)
+    if not scorer.model.task.has_cases:
+        return _score_frames(scorer, read, frames, path.name, keep, totals, explain)
+    if history:
+        read = EarlierEvents(scorer, frames_of(history)).read
+
+    def case_of(frame: pd.DataFrame) -> np.ndarray:
+        ids = case_ids(frame, scorer.roles, path.name)
+        hashes = np.append(hash_texts(ids.categories.tolist()), np.uint64(0))
+        return hashes[ids.codes]
+
+    # A case's events may lie anywhere in the file, so they are brought together and back again.
+    cases = sorted_by(_events(frames, scorer.roles, keep), case_of, _EVENTS_AT_ONCE)
+    tables = _score_frames(scorer, read, cases, path.name, keep, totals, explain)
+    return sorted_by(tables, lambda table: table.index.to_numpy(), scorer.block)
+
+
+def write_results(tables: Iterable[pd.DataFrame], file: BinaryIO) -> Written:
+    """Write a CSV file. It has a `problem` column only if a row has one, which may be the last."""
+    sizes: list[int] = []
+    problems, unscored, first = 0, 0, ""
+    with TemporaryFile() as spool:  # it has no name, so nobody else can have written the pickles
+        for table in tables:
+            places = np.flatnonzero(table[PROBLEM].notna() if PROBLEM in table else [])
+            if len(places) and not problems:
+                first = f"row {sum(sizes) + places[0] + 1:,}, {table[PROBLEM].iloc[places[0]]}"
+            problems += len(places)
+            unscored += int(table["prediction"].isna().sum())
+            sizes.append(len(table))
+            pickle.dump(table, spool)
+        spool.seek(0)
+        for number in range(len(sizes)):
+            table = pickle.load(spool)
+            if problems and PROBLEM not in table:
+                table[PROBLEM] = None
+            write_csv(table, file, header=not number)
+    return Written(sum(sizes), problems, unscored, first)
+
+
+def _score_frames(
+    scorer: Scorer,
+    read: Read,
+    frames: Iterable[pd.DataFrame],
+    where: str,
+    keep: Sequence[str],
+    totals: Totals,
+    explain: int,
+) -> Iterator[pd.DataFrame]:
+    """The results have the index of their frame."""
+    for number, frame in enumerate(frames):
+        if scorer.reading.header and not number:
+            _check_lone_header(list(frame.columns), scorer.roles, where)
+        kept = frame[[find_column(frame.columns, name, "keep", where) for name in keep]]
+        batch = read(frame.reset_index(drop=True), where, totals)
+        for span, results in scorer.score(batch, totals, explain):
+            own = kept.iloc[span.start : span.stop]
+            taken = {*results, PROBLEM}
+            own = own.rename(columns={name: f"{name} (input)" for name in own if name in taken})
+            yield batch.selected(pd.concat([own, as_frame(results, own.index)], axis=1), span)
+
+
+def _check_lone_header(names: list[str], roles: Data, where: str) -> None:
+    """A plain list of texts must not lose its first to the header."""
+    known = map(column_key, [roles.text or "", *roles.texts])
+    if roles.text and len(names) == 1 and column_key(names[0]) not in known:
+        doubt = (
+            f'The header of {where} is "{names[0][:40]}", not "{roles.text}"; for a plain list of '
+            "texts, set data.header=false data.delimiter=tab."
+        )
+        if len(names[0].split()) > 2:
+            raise UserError(doubt)
+        if re.search("[,;|]", names[0]):
+            raise UserError(
+                f"{where} was read as one column; name its separator with data.delimiter."
+            )
+        log.warning("%s", doubt)
+
+
+def _events(
+    frames: Iterable[pd.DataFrame], roles: Data, keep: Sequence[str]
+) -> Iterator[pd.DataFrame]:
+    """The columns in use, indexed by the place in the file."""
+    names = filter(None, [roles.case, roles.activity, roles.order, *roles.attributes, *keep])
+    needed = set(map(column_key, names))
+    start = 0
+    for frame in frames:
+        optional = filter(None, [roles.client, roles.label, transition_column(frame)])
+        used = needed | set(map(column_key, optional))
+        # If one is missing all stay, so that the error can name the nearest.
+        if needed <= set(map(column_key, frame.columns)):
+            frame = frame[[name for name in frame.columns if column_key(name) in used]]
+        yield frame.set_axis(range(start, start + len(frame)))
+        start += len(frame)

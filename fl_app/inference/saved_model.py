@@ -1,0 +1,210 @@
+"""A trained model and its folder: `weights.safetensors` and `schema.json`."""
+
+import hashlib
+import json
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, Literal, Self
+
+import numpy as np
+import safetensors
+import safetensors.torch
+import torch
+from torch import nn
+
+from fl_app.config.data import Data
+from fl_app.config.fields import Frozen
+from fl_app.config.settings import ModelSettings, Settings, TaskSettings
+from fl_app.data.columns import column_key
+from fl_app.errors import UserError
+from fl_app.folder import drafted_folder, write_atomically
+from fl_app.inference.drift import UsualScores
+from fl_app.jobs.payments.features import with_shared_risk
+from fl_app.protocol.metrics import Scores
+from fl_app.tasks.encoders.encoder import Encoder, encoder_for
+from fl_app.tasks.rows import Inputs
+from fl_app.tasks.task import Rows, Schema, Task, build
+
+_OWN_PACKAGES = ("fl_app.jobs.", "fl_app.tasks.", "fl_app.learners.")
+_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE_AS_ARRAYS = 100_000
+
+
+class ModelSpec(Frozen):
+    """All that scoring new rows takes, beside the weights."""
+
+    format: Literal[1, 2] = 2
+    task: TaskSettings
+    model: ModelSettings
+    roles: Data
+    agreed: Schema
+    margin: float  # the second of two classes is predicted from this difference of logits up
+    usual_scores: UsualScores | None = None  # to notice drift
+    checksum: str | None = None  # SHA-256 of the weights' file and all other fields, from format 2
+
+    @classmethod
+    def of(cls, settings: Settings, roles: Data, schema: Schema, margin: float) -> Self:
+        """The spec of a model that was trained with these settings."""
+        roles = roles.but(path=None)
+        if settings.task.name == "fraud":  # another site may have left out one of its columns
+            agreed = set(map(column_key, schema.columns))
+            roles = roles.but(columns=tuple(c for c in roles.columns if column_key(c) in agreed))
+        return cls(
+            task=settings.task, model=settings.model, roles=roles, agreed=schema, margin=margin
+        )
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        """From a model's folder. This imports none of the code that it names."""
+        try:
+            return cls.model_validate_json((folder / "schema.json").read_bytes())
+        except (OSError, ValueError):
+            raise UserError(
+                f"{folder} holds no model that can be read; give the folder of a finished `train`."
+            ) from None
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A trained module, with what turns rows into its input."""
+
+    spec: ModelSpec
+    module: nn.Module
+
+    @cached_property
+    def task(self) -> Task:
+        """What reads a table for this model."""
+        return build(self.spec.task)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        """What turns the task's rows into the module's input."""
+        return encoder_for(self.task, self.spec.model)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """All the module's numbers, end to end."""
+        return np.concatenate(
+            [value.numpy().ravel() for value in self.module.state_dict().values()]
+        )
+
+    def logits(self, rows: Rows) -> np.ndarray:
+        """(len(rows), classes)"""
+        if not len(rows):
+            return np.empty((0, len(self.spec.agreed.classes)), np.float32)
+        inputs = self.encode(rows)
+        if len(rows) == 1 and hasattr(inputs, "shape"):  # picking rows of a sparse matrix is slow
+            return _batch_logits(self.module, inputs)
+        return module_logits(self.module, inputs, np.arange(len(rows)))
+
+    def encode(self, rows: Rows) -> Inputs:
+        """The module's input for these rows."""
+        schema = self.spec.agreed
+        return self.encoder.encode(with_shared_risk(rows, schema.risk), schema)
+
+    def decide(self, logits: np.ndarray) -> np.ndarray:
+        """(N,): the predicted classes' places, from logits (N, classes)."""
+        if logits.shape[1] > 2:
+            return logits.argmax(axis=1)
+        margins = np.subtract(logits[:, 1], logits[:, 0], dtype=np.float64)
+        return (margins >= self.spec.margin).astype(np.int64)
+
+    def with_usual_scores(self, test: Scores, training: Scores | None = None) -> "Model":
+        """The model, knowing how its test rows and its training rows scored."""
+        return Model(self.spec.but(usual_scores=UsualScores.of(test, training)), self.module)
+
+    def save(self, folder: Path) -> None:
+        """Write the model's folder. A crash leaves the old model or the new one, never a mix."""
+        # Copies, because safetensors refuses tied weights.
+        state = {key: value.clone().contiguous() for key, value in self.module.state_dict().items()}
+        weights = safetensors.torch.save(state)
+        checksum = _checksum(weights, self.spec.model_dump_json())
+        with drafted_folder(folder) as draft:
+            write_atomically(draft / "weights.safetensors", weights)
+            spec = self.spec.but(checksum=checksum)
+            write_atomically(draft / "schema.json", spec.model_dump_json().encode())
+
+    @classmethod
+    def load(cls, folder: Path, *, trusted: Collection[str] = ()) -> Self:
+        """A folder that names code other than fl-app's own or the `trusted` is refused."""
+        spec = ModelSpec.load(folder)
+        for target in (spec.task.target, spec.model.target):
+            if not is_own_class(target) and target not in trusted:
+                raise UserError(
+                    f"This model needs the code {target}; if you trust it, add trust={target}"
+                )
+        damaged = UserError(f"The model in {folder} is incomplete, damaged or was changed.")
+        try:
+            weights = (folder / "weights.safetensors").read_bytes()
+            text = (folder / "schema.json").read_bytes()
+            if spec.format > 1 and spec.checksum != _checksum(weights, text):
+                raise damaged
+            module = build_module(build(spec.task), spec.model, spec.agreed)
+            module.load_state_dict(safetensors.torch.load(weights))
+        except (OSError, RuntimeError, safetensors.SafetensorError):
+            raise damaged from None
+        return cls(spec, module.eval())
+
+
+def _checksum(weights: bytes, spec: str | bytes) -> str:
+    """Of the stored fields, not of today's `ModelSpec`, which may have gained some."""
+    fields = json.loads(spec)
+    fields.pop("checksum", None)
+    return hashlib.sha256(weights + json.dumps(fields, sort_keys=True).encode()).hexdigest()
+
+
+def is_own_class(target: str) -> bool:
+    """Whether a dotted name is that of one of fl-app's own tasks, models or learners."""
+    if not target.startswith(_OWN_PACKAGES):
+        return False
+    try:
+        found = resolve_name(target)
+    except (ImportError, AttributeError, ValueError):
+        return False
+    # A name can also reach whatever one of our modules has imported.
+    return isinstance(found, type) and f"{found.__module__}.{found.__qualname__}" == target
+
+
+def build_module(task: Task, model: ModelSettings, schema: Schema, seed: int = 0) -> nn.Module:
+    """The untrained `model._target_`, whose weights depend on the seed alone."""
+    features = encoder_for(task, model).features(schema)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        module = build(model, features=features, classes=len(schema.classes))
+    if not isinstance(module, nn.Module):
+        raise UserError(f"model._target_={model.target} is not a torch.nn.Module.")
+    return module
+
+
+def module_logits(module: nn.Module, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
+    """(len(rows), classes) float32, in evaluation mode and in bounded memory."""
+    size = _ROWS_AT_ONCE_AS_ARRAYS if _takes_arrays(module) else _ROWS_AT_ONCE
+    starts = range(0, max(1, len(rows)), size)
+    blocks = [_batch_logits(module, inputs[rows[at : at + size]]) for at in starts]
+    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+
+
+def _takes_arrays(module: nn.Module) -> bool:
+    """The trees and the linear models do, which spares PyTorch's overhead."""
+    return type(module).__module__.startswith(_OWN_PACKAGES) and hasattr(type(module), "logits")
+
+
+def _batch_logits(module: Any, batch: Any) -> np.ndarray:
+    if _takes_arrays(module):
+        return module.logits(batch)
+    if module.training:
+        module.eval()
+    with torch.no_grad():
+        return module(as_tensor(batch)).float().numpy()
+
+
+def as_tensor(batch: Any) -> torch.Tensor:
+    """From an array or a SciPy CSR matrix."""
+    if not isinstance(batch, np.ndarray):
+        starts, columns, values = map(torch.as_tensor, (batch.indptr, batch.indices, batch.data))
+        return torch.sparse_csr_tensor(starts, columns, values, batch.shape, check_invariants=False)
+    tensor = torch.as_tensor(batch)
+    return tensor if tensor.is_floating_point() else tensor.long()

@@ -1,0 +1,1 @@
+"""The jobs, one folder each. `task._target_` names them, and nothing else imports them."""

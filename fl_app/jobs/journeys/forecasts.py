@@ -1,0 +1,131 @@
+"""What `predict` says about a journey: times, the top next steps and the likely path."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from fl_app.config.fields import Frozen
+from fl_app.config.settings import checked
+from fl_app.data.xes import case_ids
+from fl_app.errors import UserError
+from fl_app.inference.saved_model import Model
+from fl_app.inference.scorer import Batch, Results, Scorer, Table, Watcher
+from fl_app.jobs.journeys.event_encoder import Agreed, estimator
+from fl_app.jobs.journeys.event_inputs import continued
+from fl_app.jobs.journeys.event_log import END, hash_activities
+from fl_app.jobs.journeys.journey_task import SETTLED, Journey
+from fl_app.tasks.task import Rows
+
+_PATHS_AT_ONCE = 4096  # each holds a copy of its case's recent events
+_CERTAIN = 1e3  # a difference of logits
+
+
+class Questions(Frozen):
+    """The options of `predict` that only a journey's model has."""
+
+    latest: bool = False
+    steps: int | None = Field(None, ge=1, le=1000)
+    top: int | None = Field(None, ge=1)
+
+
+def scorer_for(model: Model, settings: Mapping[str, Any]) -> Scorer:
+    """The scorer that suits a model. `settings` are the spelling and any `Questions`."""
+    if isinstance(model.task, Journey):
+        return JourneyScorer(model, settings)
+    for name in Questions.model_fields:
+        if name in settings:
+            raise UserError(f"{name} is only for a model of task=journey.")
+    return Scorer(model, settings)
+
+
+def row_names(scorer: Scorer) -> list[str]:
+    """The columns that say which case a row of the output is about, if it is one for each."""
+    if not (isinstance(scorer, JourneyScorer) and scorer.asked.latest):
+        return []
+    return [scorer.roles.case or ""]
+
+
+class JourneyScorer(Scorer):
+    """Answers the question that the model was trained for, and the `Questions` beside it."""
+
+    def __init__(self, model: Model, settings: Mapping[str, Any]) -> None:
+        asked = {key: settings[key] for key in settings.keys() & Questions.model_fields.keys()}
+        super().__init__(model, {key: settings[key] for key in settings if key not in asked})
+        assert isinstance(model.task, Journey)
+        self.task = model.task
+        self.asked = checked(Questions, asked)
+        if self.task.predict != "next" and (self.asked.steps or self.asked.top):
+            raise UserError(
+                f"steps and top need a model of the next step, not of task.predict="
+                f"{self.task.predict}."
+            )
+
+    def checked(self, frame: Table, rows: Rows) -> Batch:
+        batch = super().checked(frame, rows)
+        if not self.asked.latest:
+            return batch
+        assert rows.cases is not None
+        shown = rows.positions[np.diff(rows.cases, append=-1) != 0]
+        if not np.isin(list(batch.problems), rows.positions).all():
+            self.warn_once("unusable", "Rows without a case, activity or order are left out.")
+            # A case that has only such rows is shown by the last of them, with its note.
+            cases = case_ids(frame, self.roles, "the input").codes
+            lost = {cases[position]: position for position in sorted(batch.problems)}
+            kept = {-1, *cases[shown].tolist()}
+            shown = np.array([*shown, *(lost[case] for case in lost if case not in kept)], np.int64)
+        lasts = batch.rows.take(np.flatnonzero(np.isin(batch.rows.positions, shown)))
+        return replace(batch, rows=lasts, shown=np.sort(shown))
+
+    def score(
+        self, batch: Batch, watcher: Watcher | None = None, explain: int = 0
+    ) -> Iterator[tuple[range, Results]]:
+        # Last events alone are unlike those of training, so their metrics and drift would mislead.
+        return super().score(batch, None if self.asked.latest else watcher, explain)
+
+    def predictions(self, logits: np.ndarray) -> Results:
+        if self.task.predicts_time:
+            return estimator(self.model.spec.agreed).estimate(logits)
+        results = super().predictions(logits)
+        if not self.asked.top:
+            return results
+        chances = np.column_stack([results.pop(f"p_{name}") for name in self.classes])
+        order = np.argsort(-logits, axis=1, kind="stable")[:, : self.asked.top]
+        for rank, chosen in enumerate(order.T, 1):
+            results[f"top_{rank}"] = self._names[chosen]
+            results[f"p_top_{rank}"] = chances[np.arange(len(chosen)), chosen]
+        return results
+
+    def answers(self, rows: Rows, logits: np.ndarray) -> Results:
+        if SETTLED in rows.inputs:  # the model never learnt from events that reveal the outcome
+            settled = rows[SETTLED][:, None]
+            logits = np.where(settled < 0, logits, _CERTAIN * (settled == np.arange(2)))
+        results = self.predictions(logits)
+        if self.asked.steps:
+            results["path"] = np.empty(len(rows), object)
+            for start in range(0, len(rows), _PATHS_AT_ONCE):
+                some = np.arange(len(rows))[start : start + _PATHS_AT_ONCE]
+                results["path"][some] = self._paths(rows.take(some), logits[some], self.asked.steps)
+        return results
+
+    def _paths(self, rows: Rows, logits: np.ndarray, steps: int) -> list[str]:
+        """The likeliest next step, then the likeliest after that one, and so on up to the end."""
+        schema = self.model.spec.agreed
+        hashes, gaps = hash_activities(self.classes), np.full(len(self.classes), np.nan)
+        if Agreed.of(schema).gaps:
+            gaps = np.take(Agreed.of(schema).gaps, self.task.vocabulary(schema).numbers(hashes))
+        paths: list[list[str]] = [[] for _ in range(len(rows))]
+        running = np.arange(len(rows))
+        for step in range(1, steps + 1):
+            chosen = self.model.decide(logits)
+            for row, name in zip(running, self._names[chosen], strict=True):
+                paths[row].append(name)
+            goes_on = np.flatnonzero(self._names[chosen] != END)
+            if step == steps or not len(goes_on):
+                break
+            running, chosen = running[goes_on], chosen[goes_on]
+            rows = continued(rows.take(goes_on), hashes[chosen], gaps[chosen])
+            logits = self.model.logits(rows)
+        return [" > ".join(path) for path in paths]

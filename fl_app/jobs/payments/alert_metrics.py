@@ -1,0 +1,142 @@
+"""A model's test results in a fraud team's terms, as sums that add up over clients."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fl_app.config.settings import Threshold
+from fl_app.data.splits import Split
+from fl_app.inference.saved_model import Model
+from fl_app.jobs.payments.features import payments_of
+from fl_app.jobs.payments.windows import DAY, UNKNOWN, Payments
+from fl_app.protocol.metrics import Scores, chance
+from fl_app.protocol.query import Arrays, Shapes
+from fl_app.tasks.population import MOST_SHOWN, Population
+
+DEFAULT_ALERT_RATE = 0.01
+_MONTHS = 2160  # from 1970
+_FIRST_MONTH = 120  # times before 1980 are seconds since some other start, and no dates
+_MONTHLY = ("payments", "frauds", "alerts", "caught")
+_VALUE_UNIT = 1024  # amounts are summed in these, to keep large totals in the secure sum's range
+SHAPES: Shapes = {"value": (2,), "cards": (2,), "months": (len(_MONTHLY), _MONTHS)}
+
+# From row numbers (N,) of a population to their logits (N, 2) and their classes (N,).
+Scorer = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+def alert_sums(
+    population: Population, clients: range, score: Scorer, margin: float, budget: Threshold
+) -> Arrays:
+    """The arrays of `SHAPES` over these clients' test rows, with alerts from `margin` on."""
+    rows = population.span(Split.TEST, clients)
+    if not len(rows):
+        return {name: np.zeros(shape) for name, shape in SHAPES.items()}
+    logits, labels = score(rows)
+    margins = logits[:, 1] - logits[:, 0]
+    frauds = labels == 1
+    alerts = margins >= margin
+    payments = payments_of(population.rows.take(rows))
+    assert payments
+    values = np.nan_to_num(abs(payments.amounts)) / _VALUE_UNIT
+    months = payments.times.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)
+    dated = (months >= _FIRST_MONTH) & (months < _MONTHS)
+    counted = (np.ones(len(rows)), frauds, alerts, frauds & alerts)
+    return {
+        "value": np.array([values[frauds].sum(), values[frauds & alerts].sum()]),
+        "cards": _checked_cards(payments, margins, frauds, budget.alert_rate or DEFAULT_ALERT_RATE),
+        "months": np.stack([np.bincount(months[dated], c[dated], _MONTHS) for c in counted]),
+    }
+
+
+def describe_alerts(sums: Arrays, budget: Threshold) -> dict[str, Any]:
+    """The `payments` entry of a result, from the totals of `alert_sums`."""
+    described: dict[str, Any] = {}
+    value, caught = (sums["value"] * _VALUE_UNIT).round(2).tolist()
+    if value:
+        described |= {"fraud_value": value, "value_caught": caught}
+    checked, hits = np.rint(sums["cards"]).tolist()
+    if checked:
+        share = budget.alert_rate or DEFAULT_ALERT_RATE
+        described |= {
+            "card_share": share,
+            "cards_checked": checked,
+            "card_precision": hits / checked,
+        }
+    counts = np.rint(sums["months"]).astype(np.int64)
+    described["months"] = []
+    for month in np.flatnonzero(counts[0]).tolist():
+        totals = dict(zip(_MONTHLY, counts[:, month].tolist(), strict=True))
+        described["months"].append({"month": str(np.datetime64(month, "M"))} | totals)
+    return described
+
+
+def scorer_of(population: Population, model: Model) -> Scorer:
+    """Scores the population's rows with a trained model."""
+
+    def score(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows = population.rows.take(numbers)
+        return model.logits(rows), population.task.targets(rows, model.spec.agreed)
+
+    return score
+
+
+def own_thresholds(population: Population, model: Model, budget: Threshold) -> list[dict[str, Any]]:
+    """For each of the largest clients, the threshold that meets the budget on its own rows."""
+    sizes = np.diff(population.bounds).sum(axis=0)
+    largest = np.argsort(-sizes, kind="stable")[:MOST_SHOWN]
+    score = scorer_of(population, model)
+    found = (_own_threshold(population, client, score, budget) for client in sorted(largest))
+    return list(filter(None, found))
+
+
+def _own_threshold(
+    population: Population, client: int, score: Scorer, budget: Threshold
+) -> dict[str, Any] | None:
+    """The threshold that meets the budget on a client's validation rows, and how it tests."""
+    alone = range(client, client + 1)
+    splits = [population.span(split, alone) for split in (Split.VALIDATION, Split.TEST)]
+    if not all(map(len, splits)):
+        return None
+    validation, test = (Scores.of(*score(rows)) for rows in splits)
+    if not budget.false_positive_rate:
+        budget = budget.but(alert_rate=budget.alert_rate or DEFAULT_ALERT_RATE)
+    margin = validation.choose_margin(budget)
+    metrics = test.metrics(margin)
+    return {
+        "name": population.name(client),
+        "threshold": float(chance(margin)),
+        "budget": _in_words(budget),
+        **{name: metrics[name] for name in ("rows", "alerts", "caught", "missed")},
+    }
+
+
+def _in_words(budget: Threshold) -> str:
+    if budget.false_positive_rate:
+        return f"false alerts on {100 * budget.false_positive_rate:g}% of honest payments"
+    return f"alerts on {100 * (budget.alert_rate or 0):g}% of payments"
+
+
+def _checked_cards(
+    payments: Payments, margins: np.ndarray, frauds: np.ndarray, share: float
+) -> np.ndarray:
+    """How many cards are checked, and how many of them had a fraud that day.
+
+    Each day each client checks this `share` of its active cards, and at least one: those with the
+    highest score.
+    """
+    table = pd.DataFrame(
+        {
+            "client": payments.owners,
+            "day": np.floor(payments.times / DAY),
+            "card": payments.entities,
+            "margin": margins,
+            "fraud": frauds,
+        }
+    )
+    cards = table[table["card"] != UNKNOWN].groupby(["client", "day", "card"]).max()
+    daily = cards.groupby(["client", "day"])["margin"]
+    allowed = np.ceil(share * daily.transform("size"))
+    checked = daily.rank(method="first", ascending=False) <= allowed
+    return np.array([checked.sum(), cards["fraud"][checked].sum()], float)

@@ -1,0 +1,126 @@
+"""The history features under the names that models, reports and reasons show."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import fields, replace
+
+import numpy as np
+
+from fl_app.config.data import Data
+from fl_app.config.fields import seconds
+from fl_app.data.cells import cells_of
+from fl_app.data.columns import column_key
+from fl_app.jobs.payments.risk_table import RiskTable
+from fl_app.jobs.payments.windows import DailyCounts, Payments, entity_features, first_open_day
+from fl_app.tasks.rows import Rows
+
+# Names with their (N,) float32 values. They come one at a time, which keeps memory low.
+Columns = Iterator[tuple[str, np.ndarray]]
+_latest_shared: dict[str, tuple[np.ndarray, RiskTable, dict[str, np.ndarray]]] = {}
+
+
+def has_history(roles: Data) -> bool:
+    """Whether a row's features depend on earlier rows."""
+    return bool(roles.entity or roles.counterparty)
+
+
+def has_payments(roles: Data) -> bool:
+    """Whether a table's rows are read as payments, which takes their time."""
+    with_roles = has_history(roles) or roles.amount or roles.label_delay
+    return bool(with_roles or (roles.time and roles.columns and not roles.raw))
+
+
+def inputs_that_need_ids(roles: Data) -> dict[str, str]:
+    """The entity's and the counterparty's column, each by the key of a feature that needs it."""
+    windows = (roles.entity, roles.windows[0]), (roles.counterparty, roles.counterparty_windows[0])
+    return {column_key(f"{name}: payments in {window}"): name for name, window in windows if name}
+
+
+def history_columns(payments: Payments, roles: Data) -> Columns:
+    """The history features of each payment, from the others among `payments`."""
+    yield from entity_columns(payments, roles)
+    if roles.counterparty:
+        counterparties = payments.own(payments.counterparties)
+        counts = DailyCounts.count(counterparties, payments.times, payments.frauds)
+        yield from counterparty_columns(payments, roles, counts)
+
+
+def entity_columns(payments: Payments, roles: Data) -> Columns:
+    """What each payment's card or account did before it."""
+    if not roles.entity:
+        return
+    names: list[str | None] = []  # None for what needs an amount, if there is none
+    for window in roles.windows:
+        names += [f"payments in {window}", roles.amount and f"mean amount in {window}"]
+    names += [roles.amount and f"amount over its mean in {roles.windows[-1]}"]
+    names += ["hours since last payment"]
+    windows = list(map(seconds, roles.windows))
+    entities = payments.own(payments.entities)
+    features = entity_features(entities, payments.times, payments.amounts, windows)
+    for name, values in zip(names, features, strict=True):
+        if name:
+            yield f"{roles.entity}: {name}", values
+
+
+def counterparty_columns(payments: Payments, roles: Data, counts: DailyCounts) -> Columns:
+    """What a client's own `counts` say of each payment's counterparty."""
+    ends = first_open_day(payments.times, seconds(roles.label_delay))
+    windows = list(map(seconds, roles.counterparty_windows))
+    features = counts.features(payments.own(payments.counterparties), ends, windows)
+    names = [
+        f"{roles.counterparty}: {what} in {window}"
+        for window in roles.counterparty_windows
+        for what in ("payments", "frauds", "fraud rate")
+    ]
+    return zip(names, features, strict=True)
+
+
+def with_history(
+    rows: Rows, payments: Payments, columns: Iterable[tuple[str, np.ndarray]], places: np.ndarray
+) -> Rows:
+    """The rows with their history `columns`, and with what `payments_of` gives back.
+
+    Row i is the payment at `places[i]`.
+    """
+    rows = with_columns(rows, columns, places)
+    own = vars(payments.take(_for_inputs(rows, places)))
+    return replace(rows, inputs=rows.inputs | {name.upper(): own[name] for name in own})
+
+
+def payments_of(rows: Rows) -> Payments | None:
+    """The payment of each row, if the rows went through `with_history`."""
+    if "TIMES" not in rows.inputs:
+        return None
+    return Payments(*(rows[field.name.upper()] for field in fields(Payments)))
+
+
+def with_shared_risk(rows: Rows, risk: RiskTable | None) -> Rows:
+    """The rows with the columns of `risk`. They must have gone through `with_history`."""
+    if risk is None or column_key(risk.names[0]) in rows.inputs:
+        return rows
+    # `inputs` hold a whole population, of which training and scoring pick rows many times over.
+    times, counterparties = rows.inputs["TIMES"], rows.inputs["COUNTERPARTIES"]
+    latest = _latest_shared.get("")
+    if not (latest and latest[0] is times and latest[1] == risk):
+        columns = risk.columns(counterparties, times)
+        latest = times, risk, {column_key(name): cells_of(values) for name, values in columns}
+        _latest_shared[""] = latest
+    return replace(rows, inputs=rows.inputs | latest[2])
+
+
+def with_columns(rows: Rows, columns: Iterable[tuple[str, np.ndarray]], places: np.ndarray) -> Rows:
+    """The rows with further numeric columns. Row i takes their values at `places[i]`."""
+    inputs, names = dict(rows.inputs), list(rows.columns)
+    places = _for_inputs(rows, places)
+    for name, values in columns:
+        inputs[column_key(name)] = cells_of(values[places])
+        names.append(name)
+    return replace(rows, inputs=inputs, columns=tuple(names))
+
+
+def _for_inputs(rows: Rows, places: np.ndarray) -> np.ndarray:
+    """`places` for all of `inputs`, which also hold the rows that were not picked."""
+    if rows.picked is None:
+        return places
+    spread = np.zeros(len(next(iter(rows.inputs.values()))), np.int64)
+    spread[rows.picked] = places
+    return spread

@@ -1,0 +1,126 @@
+"""The linear model under DP: gradient descent with momentum, on all rows in every round."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from fl_app.learners.linear.gradients import Block, cross_entropy, training_blocks
+from fl_app.learners.noised_descent import COUNT_SHARE, counted_norm, taper
+from fl_app.log import log
+from fl_app.privacy.noise import clip_factors
+from fl_app.protocol.messages import Plan
+from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes, Sum
+from fl_app.protocol.shard import Shard
+
+_BIAS = 0.4  # the constant feature behind the bias, beside a row of norm 1
+_MOMENTUM = 0.9
+_LOGIT_NOISE = 2  # the deviation that a whole run's noise may add to a logit
+_STABLE_STEP = 50  # times the classes: the longest step along the mean gradient
+
+
+@dataclass(frozen=True, eq=False)
+class ClippedGradient(Query):
+    """The sum of the units' gradients, each cut to a norm of `dp.clip`, and their count."""
+
+    weights: np.ndarray  # (features + 1, outputs)
+
+    def shapes(self, plan: Plan) -> Shapes:
+        return {"gradient": self.weights.shape, "units": ()}
+
+    def sensitivity(self, plan: Plan) -> Sensitivity:
+        return Sensitivity(counted_norm(plan.settings.dp.clip))
+
+    def compute(self, shard: Shard) -> Arrays:
+        blocks = training_blocks(shard)
+        if not blocks:
+            return {"gradient": np.zeros(self.weights.shape), "units": np.array(0.0)}
+        clip = shard.plan.settings.dp.clip
+        inputs, squares, units = shard.cached("scaled rows", lambda: _scaled_rows(shard, blocks))
+        # Whatever weights the server sends, a residual is finite.
+        with np.errstate(all="ignore"):
+            residuals = [cross_entropy(block, self.weights)[1] for block in blocks]
+        errors = np.nan_to_num(np.concatenate(residuals), nan=0, posinf=0, neginf=0)
+        norms = _gradient_norms(inputs, squares, errors, units)
+        errors *= clip_factors(norms, clip)[units, None]
+        return {"gradient": inputs.T @ errors, "units": np.array(len(norms) * COUNT_SHARE * clip)}
+
+
+def start(weights: np.ndarray) -> Arrays:
+    """The state before round 1."""
+    return {"weights": weights, "velocity": np.zeros_like(weights), "counts": np.zeros(0)}
+
+
+def step(plan: Plan, state: Arrays, sum: Sum, number: int) -> Arrays:
+    """The state after round `number`."""
+    total = sum(ClippedGradient(state["weights"]))
+    counts = np.append(state["counts"], total["units"] / (COUNT_SHARE * plan.settings.dp.clip))
+    if number == plan.settings.rounds:
+        _warn_of_noise(plan, counts)
+    velocity = _MOMENTUM * state["velocity"] + (1 - _MOMENTUM) * total["gradient"]
+    rate = _learning_rate(plan, counts.mean(), number)
+    scales = _scales(plan, features=len(velocity) - 1)
+    weights = state["weights"] - rate * scales[:, None] * velocity
+    return {
+        "weights": weights.astype(np.float32),
+        "velocity": velocity.astype(np.float32),
+        "counts": counts,
+    }
+
+
+def _learning_rate(plan: Plan, units: float, number: int) -> float:
+    """As large as both the noise and stability allow, and tapered."""
+    stable = _STABLE_STEP * len(plan.schema.classes) / max(units, 1)
+    largest = min(_LOGIT_NOISE / _noise_of_run(plan), stable)
+    return taper(number, plan.settings.rounds) * largest
+
+
+def _noise_of_run(plan: Plan) -> float:
+    """The deviation of each entry in the sum of all rounds' gradients."""
+    return plan.deviation(plan.settings.dp.clip) * math.sqrt(plan.settings.rounds)
+
+
+def _warn_of_noise(plan: Plan, counts: np.ndarray) -> None:
+    count_noise = plan.deviation(1 / COUNT_SHARE) / math.sqrt(len(counts))
+    fewest_units = counts.mean() - 4 * count_noise
+    if fewest_units < 3 * _noise_of_run(plan):
+        units = "clients" if plan.settings.dp.name == "client" else "rows"
+        log.warning(
+            "The noise drowns this data; a useful model takes more %s or a larger dp.epsilon.",
+            units,
+        )
+
+
+def _scales(plan: Plan, features: int) -> np.ndarray:
+    """(features + 1,): factors that give a table's row about the norm of a text's, and the bias."""
+    columns = max(1, len(plan.schema.columns))
+    return np.append(np.full(features, columns**-0.5), _BIAS)
+
+
+def _scaled_rows(
+    shard: Shard, blocks: list[Block]
+) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
+    """The inputs (N, features + 1), their squared norms (N,), and their units (N,) from 0 up."""
+    inputs = sparse.vstack([sparse.csr_array(block.inputs) for block in blocks])
+    rows, features = inputs.shape
+    inputs = sparse.hstack([inputs, sparse.csr_array(np.ones((rows, 1)))], format="csr")
+    inputs.data *= _scales(shard.plan, features)[inputs.indices]
+    np.nan_to_num(inputs.data, copy=False, nan=0, posinf=0, neginf=0)
+    numbers = np.concatenate([block.rows for block in blocks])
+    _, units = np.unique(shard.units(numbers), return_inverse=True)
+    return inputs, (inputs**2).sum(axis=1), units
+
+
+def _gradient_norms(
+    inputs: sparse.csr_array, squares: np.ndarray, errors: np.ndarray, units: np.ndarray
+) -> np.ndarray:
+    """(units,): the norm of the summed gradient of each unit's rows."""
+    rows = np.arange(len(units))
+    if np.array_equal(units, rows):  # a row's gradient is an outer product
+        return np.sqrt(squares * (errors**2).sum(axis=1))
+    total = np.zeros(units[-1] + 1)
+    for errors_of_output in errors.T:
+        by_unit = sparse.csr_array((errors_of_output, (units, rows))) @ inputs
+        total += (by_unit**2).sum(axis=1)
+    return np.sqrt(total)

@@ -1,0 +1,240 @@
+"""The learner of PyTorch networks: clients train locally, and a strategy combines their updates."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from fl_app.config.settings import Client, Settings
+from fl_app.errors import UserError
+from fl_app.learners.learner import Learner, Sampling
+from fl_app.learners.network import client_models, private_rounds, schedule, strategies
+from fl_app.learners.network.distinct import distinct_inputs
+from fl_app.learners.network.local_training import (
+    OWN_SUM,
+    TrainEach,
+    TrainInTurn,
+    TrainSums,
+    trainer_at,
+)
+from fl_app.learners.network.mods import find_mods
+from fl_app.learners.network.plain import find_loss
+from fl_app.learners.network.strategies import Aggregate, Replies, Round, Strategy, strategy_for
+from fl_app.learners.network.weights import Layout
+from fl_app.learners.noised_descent import taper
+from fl_app.log import log
+from fl_app.protocol.query import Arrays, RoundSum
+from fl_app.protocol.shard import Shard
+
+_STRATEGY = "strategy/"  # before the name of each array of the strategy's state
+# What one party would try by itself, whatever the federation's settings are.
+_USUAL_ALONE = Client(optimizer="adam", lr=0.003, batch_size=128, epochs=1, clip=5.0)
+_MIN_STEPS_ALONE = 8  # between two validations; fewer would starve a small party under the cap
+
+
+class NetworkLearner(Learner):
+    """The state has the flat `weights`, the `round` that they are from, and the strategy's."""
+
+    remedy = "lower client.lr or strategy.lr"
+
+    @cached_property
+    def strategy(self) -> Strategy:
+        """How the clients train, and how their updates are combined."""
+        return strategy_for(self.settings)
+
+    @property
+    def model_keys(self) -> tuple[str, ...]:  # type: ignore[override]
+        """A personal model also needs its client's state from the same round."""
+        return ("weights", "round") if self.is_personal else ("weights",)
+
+    @property
+    def is_personal(self) -> bool:
+        return self.strategy.is_personal
+
+    @classmethod
+    def check(cls, settings: Settings) -> None:
+        if settings.data.weight:
+            raise UserError("A network takes no data.weight; use model=trees or model=linear.")
+        strategies.check(strategy_for(settings), settings)
+        find_loss(settings.client.loss)
+        find_mods(settings.client.mods)
+
+    def start(self, init: nn.Module | None) -> Arrays:
+        schedule.check(self.settings, self._trainers)
+        network = self._untrained if init is None else init
+        if self.settings.dp.on and any(isinstance(m, _BatchNorm) for m in network.modules()):
+            raise UserError("BatchNorm mixes rows, which voids dp; use LayerNorm or GroupNorm.")
+        nodes = len(self.plan.trainers)
+        if self.settings.secure_sum and (self.settings.clients_per_round or nodes) < nodes:
+            log.warning("Under the secure sum each of the %s nodes trains every round.", nodes)
+
+        layout = Layout(network)
+        if not layout.trainable:
+            raise UserError(f"{self.settings.model.target} has no weights that can be trained.")
+        # Frozen weights travel only if a node could not make the same from the seed.
+        if layout.frozen_fingerprint:
+            from_seed = Layout(self.new_module()).frozen_fingerprint
+            layout = Layout(network, with_frozen=from_seed != layout.frozen_fingerprint)
+        state = {"weights": layout.flatten(network), "round": np.array(0)}
+        return state | _prefixed(_STRATEGY, self.strategy.first_state(layout))
+
+    def round(self, state: Arrays, sum: RoundSum, number: int) -> Arrays:
+        weights = state["weights"]
+        clients = schedule.cohort_size(self.settings, self._trainers)
+        round = Round(number, self._layout(weights), weights, clients)
+        strategy_state = _without_prefix(_STRATEGY, state)
+        broadcast = self.strategy.broadcast(round, strategy_state)
+
+        aggregate: Aggregate | None
+        if self.settings.dp.on:
+            mu = self.strategy.proximal(broadcast)
+            update, notes = private_rounds.mean_update(self.plan, sum, round, mu, state)
+            aggregate = Aggregate(update.astype(np.float32))
+        else:
+            totals = self._train(round, broadcast, sum)
+            self._check_divergence(totals, number)
+            aggregate = self._aggregate(totals)
+            notes = {name: totals[name] for name in ("clients", "loss", "weight")}
+        if aggregate:
+            weights, strategy_state = self._step(round, strategy_state, aggregate)
+        state = {"weights": weights, "round": np.array(number), **notes}
+        return state | _prefixed(_STRATEGY, strategy_state)
+
+    def model(self, state: Arrays) -> nn.Module:
+        network = self.new_module()
+        Layout.of_size(network, len(state["weights"])).load(network, state["weights"])
+        return network
+
+    def logits(self, state: Arrays, shard: Shard, rows: np.ndarray) -> np.ndarray:
+        weights = state["weights"]
+        if self.is_personal:
+            return client_models.personal_logits(shard, weights, int(state["round"]), rows)
+        trainer = trainer_at(shard, len(weights))
+        distinct = distinct_inputs(shard, rows)
+        if distinct is None:
+            return trainer.logits(weights, shard.examples.inputs, rows)
+        logits = trainer.logits(weights, distinct.inputs, np.arange(len(distinct.inputs)))
+        return logits.take(distinct.places, axis=0)
+
+    def personal_models(
+        self, state: Arrays, shard: Shard, clients: Sequence[int]
+    ) -> Iterator[nn.Module]:
+        round = int(state["round"])
+        for own in client_models.personal_weights(
+            shard, state["weights"], round, np.array(clients)
+        ):
+            yield self.model({"weights": own})
+
+    def progress(self, state: Arrays) -> dict[str, float | None]:
+        if self.settings.dp.on:
+            return {}
+        loss = float(state["loss"] / state["weight"]) if state["weight"] else None
+        return {"clients": float(state["clients"]), "train_loss": loss}
+
+    def sampling(self) -> Sampling:
+        return private_rounds.sampling(self.plan)
+
+    @classmethod
+    def recipes_alone(cls, settings: Settings, rows: int) -> list[Settings]:
+        """`client.*` was chosen for a federation, and must not make a party look weak alone."""
+        steps = math.ceil(rows / _USUAL_ALONE.batch_size)
+        usual = _USUAL_ALONE.but(epochs=math.ceil(_MIN_STEPS_ALONE / steps))
+        whole_epochs = settings.client.but(steps_per_epoch=None)
+        return [settings.but(client=usual), settings.but(client=whole_epochs)]
+
+    @property
+    def _trainers(self) -> int:
+        return sum(self.plan.trainers.values())
+
+    @cached_property
+    def _untrained(self) -> nn.Module:
+        return self.new_module()
+
+    @cached_property
+    def _layouts(self) -> dict[int, Layout]:
+        return {}
+
+    def _layout(self, weights: np.ndarray) -> Layout:
+        size = len(weights)
+        if size not in self._layouts:
+            self._layouts[size] = Layout.of_size(self._untrained, size)
+        return self._layouts[size]
+
+    def _train(self, round: Round, broadcast: Arrays, sum: RoundSum) -> Arrays:
+        """The totals of `TrainSums`."""
+        strategy = self.strategy
+        sums = strategy.sums(round.layout)
+        kept_rounds = sum.kept_rounds if strategy.has_client_state else None
+
+        def query(kind: type[TrainSums], weights: np.ndarray) -> TrainSums:
+            frozen = round.layout.frozen_fingerprint
+            return kind(weights, round.number, broadcast, sums, kept_rounds, frozen=frozen)
+
+        if not strategy.sequential:
+            return sum(query(TrainSums if strategy.summable else TrainEach, round.weights))
+        totals: Arrays = {}
+        for node in self.plan.trainers:
+            handed = (round.weights + totals.get("update", 0)).astype(np.float32)
+            answer = sum(query(TrainInTurn, handed), node)
+            totals = {name: np.asarray(totals.get(name, 0) + answer[name]) for name in answer}
+        return totals
+
+    def _check_divergence(self, totals: Arrays, number: int) -> None:
+        diverged = totals["diverged"]
+        if diverged and 2 * diverged >= totals["clients"]:
+            raise self.diverged(number, "the clients' updates are not finite")
+        if diverged:
+            log.warning("Round %s leaves out %.0f updates that are not finite.", number, diverged)
+
+    def _aggregate(self, totals: Arrays) -> Aggregate | None:
+        """None if no client's update counts."""
+        rows = float(totals["weight"])
+        if rows <= 0:
+            return None
+        replies = None
+        if self.strategy.sequential:
+            update = totals["update"]
+        elif self.strategy.summable:
+            update = totals["update"] / rows
+        else:
+            each = totals["each"][np.argsort(totals["each"][:, 0])]
+            replies = Replies(each[:, 0].astype(np.int64), each[:, 1], each[:, 2], each[:, 3:])
+            update = np.average(replies.updates, axis=0, weights=replies.rows)
+        return Aggregate(
+            update=update.astype(np.float32),
+            rows=rows,
+            share=rows / float(totals["held"]),
+            loss=float(totals["loss"]) / rows,
+            sums=_without_prefix(OWN_SUM, totals),
+            replies=replies,
+        )
+
+    def _step(self, round: Round, state: Arrays, aggregate: Aggregate) -> tuple[np.ndarray, Arrays]:
+        """The next weights, and the strategy's next state."""
+        with np.errstate(all="ignore"):
+            change, state = self.strategy.step(round, state, aggregate)
+            change = np.array(change, np.float32)
+            if change.shape != round.weights.shape:
+                raise UserError(
+                    f"The strategy's step must give a change of shape {round.weights.shape}, "
+                    f"but gave {change.shape}."
+                )
+            if self.settings.dp.on:
+                change *= taper(round.number, self.settings.rounds)
+                change[round.layout.trainable :] = 0  # only noise
+            weights = round.weights + change
+        if not np.isfinite(weights).all():
+            raise self.diverged(round.number, "the model's weights are not finite")
+        return weights, state
+
+
+def _prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {prefix + name: np.asarray(array) for name, array in arrays.items()}
+
+
+def _without_prefix(prefix: str, arrays: Arrays) -> Arrays:
+    """Only those arrays whose names have the prefix."""
+    return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}

@@ -1,0 +1,136 @@
+"""What a site keeps of each run: its settings and code hash, the final model and a scorecard."""
+
+import hashlib
+import json
+import time
+from pathlib import Path
+
+from fl_app.config.settings import Settings
+from fl_app.data import sources
+from fl_app.data.files import find_files
+from fl_app.data.splits import Split
+from fl_app.folder import drafted_folder, write_error, write_json
+from fl_app.inference.saved_model import Model, ModelSpec
+from fl_app.jobs.payments.payment_scorecard import payment_card, payment_card_lines
+from fl_app.jobs.payments.renewal import renew_risk
+from fl_app.learners.evaluation import learner_at
+from fl_app.log import log
+from fl_app.node.site.ledger import Ledger
+from fl_app.node.site.policy import Site
+from fl_app.node.site.scorecard import lines, scorecard, site_options
+from fl_app.protocol.messages import Plan, Refusal, code_hash
+from fl_app.protocol.query import Arrays
+from fl_app.protocol.shard import Shard
+from fl_app.server.card import copy_card_to_refit, evaluate, with_own_scores, write_card
+from fl_app.server.training import RUN_SUFFIX, refit_best
+from fl_app.tasks.population import remember
+
+BEST = "best"  # in a run's folder: a run folder with the best model for the site's own rows
+LATEST = "latest"  # in the site's folder: a link to the run whose model came last
+_READING_OF_FORMAT_1 = {
+    *("header", "encoding", "delimiter", "quoted", "decimal", "dayfirst", "sheet", "path", "size"),
+    *("label", "positive", "classes", "text", "case", "activity", "order", "attributes", "client"),
+    *("time", "group", "columns", "drop", "categories"),
+}
+
+
+def enter(site: Site, plan: Plan, settings: Settings) -> None:
+    """Record a new run. One that is known may go on only with the data that it began with."""
+    path = site.run_folder(plan.run) / "run.json"
+    known = json.loads(path.read_bytes()) if path.exists() else None
+    format_ = known["format"] if known else 2
+    key = sources.identity(settings), format_
+    fingerprint = remember(f"fingerprint of {site.name}", key, lambda: _digest(settings, format_))
+    if known and known["fingerprint"] != fingerprint:
+        raise Refusal("its data has changed since this run began; start anew, perhaps with init=")
+    start = {"code": code_hash(), "settings": settings.model_dump(mode="json")}
+    starts = known["starts"] if known else []
+    if not (starts and start.items() <= starts[-1].items()):
+        starts.append({"time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), **start})
+        write_json(path, {"format": format_, "fingerprint": fingerprint, "starts": starts})
+        log.info("Run %s: code %s, settings %s", plan.run, code_hash(), settings.model_dump_json())
+
+
+def keep_model(site: Site, shard: Shard, state: Arrays, margin: float) -> None:
+    """Save the final model whole or not at all, and point `latest` to its run."""
+    folder = site.run_folder(shard.plan.run)
+    model = _final_model(shard, state, margin)
+    if not shard.plan.settings.dp.on:  # a private model holds nothing that is exact
+        model = with_own_scores(model, shard.population)
+    model.save(folder / "model")
+    link = site.folder / f".{LATEST}.part"
+    try:
+        link.unlink(missing_ok=True)
+        link.symlink_to(folder.relative_to(site.folder))
+        link.replace(site.folder / LATEST)
+    except OSError as error:
+        raise write_error(site.folder / LATEST, error) from None
+    log.info("The final model is in %s", folder)
+    log.info("%s", Ledger.load(site).describe(site.delta))
+
+
+def keep_scorecard(site: Site, shard: Shard, state: Arrays, margin: float) -> None:
+    """Save the best model for this site's rows, a card and a scorecard. It takes a while."""
+    folder = site.run_folder(shard.plan.run)
+    model = _final_model(shard, state, margin)
+    if not shard.plan.settings.split.hold_out:  # a refit, which leaves no rows to test on
+        tested = folder.with_name(folder.name.removesuffix(RUN_SUFFIX))
+        copy_card_to_refit(tested, folder)
+        with drafted_folder(folder / BEST) as draft:
+            refit_best(tested / BEST, draft, shard.population.only(shard.clients), model)
+        return
+    _keep_model_card(site, shard, model)
+    options = site_options(shard, model)
+    with drafted_folder(folder / BEST) as draft:
+        options.save_best(draft)
+    log.info("The best model for this site's rows is in %s", folder / BEST)
+    card = scorecard(options)
+    payments = payment_card(shard, model, site.alert_rate)
+    write_json(folder / "scorecard.json", card | {"payments": payments} if payments else card)
+    for line in [*lines(card), *payment_card_lines(payments)]:
+        log.info("%s", line)
+
+
+def renew(site: Site, plan: Plan, run: str) -> None:
+    """Put the plan's shared risk into the models of an earlier run."""
+    risk = plan.schema.risk
+    folders = [site.run_folder(name) for name in (run, run + RUN_SUFFIX)]
+    if not (risk and sum(renew_risk(folder, risk, site.trust) for folder in folders)):
+        raise Refusal("it has no model of that run")
+    log.info("Run %s now has the shared risk of all days before %s.", run, risk.end)
+
+
+def _keep_model_card(site: Site, shard: Shard, model: Model) -> None:
+    folder, dp = site.run_folder(shard.plan.run), shard.plan.settings.dp
+    budget = f"epsilon {dp.epsilon:g} under dp={dp.name}" if dp.on else "no differential privacy"
+    write_card(
+        folder,
+        model,
+        evaluate(model, shard.population, shard.rows(Split.TEST)),
+        shard.population,
+        refit=False,
+        parties=", ".join(shard.plan.trainers),
+        data=f"{Path(str(site.data.path)).name} at {site.name}",
+        data_hash=json.loads((folder / "run.json").read_bytes())["fingerprint"],
+        privacy=f"This run had {budget}. {Ledger.load(site).describe(site.delta)}",
+    )
+
+
+def _final_model(shard: Shard, state: Arrays, margin: float) -> Model:
+    plan = shard.plan
+    spec = ModelSpec.of(plan.settings, shard.population.dataset.roles, plan.schema, margin)
+    return Model(spec, learner_at(shard).model(state))
+
+
+def _digest(settings: Settings, format_: int) -> str:
+    """Of the files' bytes and of how they are read. They may move."""
+    data = settings.data.but(path=None)
+    if format_ == 1:
+        reading = data.model_dump_json(include=_READING_OF_FORMAT_1)
+    else:  # so that a later version may add settings
+        reading = data.model_dump_json(exclude_defaults=True)
+    digest = hashlib.sha256(reading.encode())
+    for path in find_files(str(settings.data.path)):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()

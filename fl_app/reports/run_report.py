@@ -1,0 +1,137 @@
+"""The report of one training run."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fl_app.config.settings import read_config
+from fl_app.jobs.journeys.journey_report import journey_sections
+from fl_app.jobs.payments.payment_report import payment_sections
+from fl_app.protocol.metrics import Metrics, Scores
+from fl_app.reports.card_report import card_sections
+from fl_app.reports.charts import COLOUR, learning_chart, mix_chart, score_charts
+from fl_app.reports.page import Block, Chart, Page, Section, Table, chart, command
+from fl_app.server.summary import LABELS, facts, remarks
+from fl_app.server.trivial import telling_metric, trivial_guess
+from fl_app.studies.curves import curves_of
+from fl_app.studies.wording import MEANINGS, counted, heading, number
+
+_MAX_CLASSES_SHOWN = 30
+
+
+def page(folder: Path, result: dict[str, Any]) -> Page:
+    """The result beside the trivial guess, then curves, clients and classes."""
+    classes = result["classes"]
+    scores = _test_scores(folder, len(classes))
+    guess = trivial_guess(scores)
+    metric = telling_metric(positives=guess.get("average_precision"))
+    timed = "mae" in (result["test"] or {})  # its classes are only a means to predict a time
+    curve_metrics = ["loss"] if timed else [metric, "loss"]
+    charts = _training_charts(pd.read_csv(folder / "metrics.csv"), curve_metrics, guess)
+    curves = curves_of(scores)
+    if curves:
+        charts += score_charts({"federated": curves}, classes[-1])
+    lines = [[heading(name), value] for name, value in facts(result).items()]
+    sections = [
+        Section("The run", [Table([], lines)]),
+        *journey_sections(result),
+        Section("Curves", charts),
+        *payment_sections(result),
+        Section("The clients", _clients(result)),
+        Section("The classes", [] if timed else _classes(scores, classes)),
+        *card_sections(folder),
+    ]
+    clients = counted(result["clients"], "client")
+    is_one_partys = "origin" in result
+    return Page(
+        title="A party's best model" if is_one_partys else "A federated model",
+        subtitle=f"Task {result['task']} on {result['data']}: {clients}",
+        verdict=_verdict(result, metric, guess),
+        sections=sections,
+        command="" if is_one_partys else _command(read_config(folder)),
+    )
+
+
+def _test_scores(folder: Path, classes: int) -> Scores:
+    stored = json.loads((folder / "scores.json").read_bytes())
+    vector = np.zeros(Scores.size(classes))
+    vector[stored["cells"]] = stored["values"]
+    return Scores(vector, classes)
+
+
+def _command(config: dict[str, Any]) -> str:
+    arguments = list(config["overrides"])
+    if config["resume"]:  # the run keeps its first command, but may have been given more rounds
+        arguments.append(f"rounds={config['rounds']}")
+    return command("train", arguments)
+
+
+def _verdict(result: dict[str, Any], metric: str, guess: Metrics) -> list[str]:
+    test = result["test"]
+    if test and "mae" in test:
+        metric, guess = "mae", {"mae": test.get("trivial_mae")}
+    if test and guess:
+        sentences = [
+            f"The model reaches {LABELS[metric]} {number(test[metric])} on "
+            f"{counted(round(test['rows']), 'test row')}; the trivial guess gets "
+            f"{number(guess[metric])}.",
+            MEANINGS[metric],
+        ]
+    else:
+        rounds = counted(result["rounds"], "round")
+        sentences = [f"The model trained for {rounds}, and has no test metrics."]
+    sentences += remarks(result)
+    if not result["sites"] and "origin" not in result:
+        sentences.append(
+            "One run cannot say whether federating helps. For that, fl-app compare sets it against "
+            "pooled data and each client alone."
+        )
+    if result["generated"]:
+        sentences.append("The data is generated.")
+    return sentences
+
+
+def _training_charts(history: pd.DataFrame, metrics: list[str], guess: Metrics) -> list[Chart]:
+    charts = []
+    for name in metrics:
+        if f"validation_{name}" in history:
+            runs = {"federated": [history[f"validation_{name}"].tolist()]}
+            if guess:
+                runs["majority"] = [[guess[name]]]
+            caption = "The trivial guess is that of the test rows." if guess else ""
+            charts.append(learning_chart(name, runs, caption))
+    if "train_loss" in history:
+        colour = COLOUR["federated"]
+        with chart("Training loss by round", "The mean over the clients' rows.") as drawn:
+            drawn.axes.plot(history["round"], history["train_loss"], ".-", color=colour)
+            drawn.axes.set(xlabel="Round", ylabel="Loss")
+        charts.append(drawn)
+    return charts
+
+
+def _clients(result: dict[str, Any]) -> list[Block]:
+    shown = result["per_client"]
+    if not shown:
+        return []
+    mix = mix_chart(shown, result["classes"])
+    if len(shown) < result["clients"]:
+        return [f"The {len(shown)} largest of {result['clients']:,} clients.", mix]
+    return [mix]
+
+
+def _classes(scores: Scores, classes: list[str]) -> list[Block]:
+    if scores.classes == 2 or not scores.rows:
+        return []
+    hits, guessed, actual = scores.counts()
+    rows = []
+    for index in np.argsort(-actual, kind="stable")[:_MAX_CLASSES_SHOWN]:
+        recall = hits[index] / actual[index] if actual[index] else None
+        precision = hits[index] / guessed[index] if guessed[index] else None
+        rows.append([classes[index], f"{actual[index]:,.0f}", number(recall), number(precision)])
+    caption = ""
+    if len(rows) < len(classes):
+        caption = f"The {len(rows)} most frequent of {len(classes)}."
+    return [Table(["Class", "Test rows", "Recall", "Precision"], rows, caption)]

@@ -1,0 +1,214 @@
+"""Training without the others: at a site, and in the arms of a comparison.
+
+It is the run's own schema agreement, learner and round loop, with a sum over one party. Each
+function takes a population with one client; see `Population.only`.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from fl_app.config.alone import PATIENCE
+from fl_app.config.settings import Settings
+from fl_app.data.columns import column_key
+from fl_app.data.splits import Split
+from fl_app.inference.saved_model import Model, ModelSpec
+from fl_app.jobs.payments.risk_table import RiskTable
+from fl_app.learners.learner import Diverged, learner_class
+from fl_app.protocol.messages import LONE_RUN, Plan
+from fl_app.protocol.metrics import merit
+from fl_app.protocol.query import Arrays, Query
+from fl_app.protocol.shard import Shard
+from fl_app.server.parties import Parties
+from fl_app.server.rounds import Choice, Rounds
+from fl_app.server.schema import NoFeatures, agree_schema
+from fl_app.server.state import Row, State
+from fl_app.tasks.encoders.table import TableTask
+from fl_app.tasks.population import Population
+from fl_app.tasks.task import Schema, build
+
+_BLIND_ROUNDS = 50  # of trees or a linear model without validation rows
+
+
+class Alone(Parties):
+    """One party, whose own answer is the sum. Nothing leaves it, so nothing is noised or masked."""
+
+    def __init__(
+        self, settings: Settings, population: Population, schema: Schema | None = None
+    ) -> None:
+        self.population = population
+        self.traffic = np.zeros(2)
+        settings = _unfederated(settings)
+        self.announce(Plan(settings=settings, run=LONE_RUN, trainers={LONE_RUN: 1}, agreed=schema))
+
+    def announce(self, plan: Plan) -> None:
+        self.plan = plan
+        self._shard = Shard(LONE_RUN, plan, self.population, range(1))
+
+    def ask(
+        self, queries: Sequence[Query], node: str | None = None, round: int = 0
+    ) -> list[Arrays]:
+        answers = [query.compute(self._shard) for query in queries]
+        return [{name: np.asarray(a[name], np.float64) for name in a} for a in answers]
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A model at one party, with how it was trained and how it scores on that party's rows."""
+
+    model: Model
+    settings: Settings
+    choice: Choice
+    history: tuple[Row, ...]
+
+    @property
+    def merit(self) -> tuple[float, float]:
+        """On the validation rows; higher is better."""
+        validation = self.choice.validation
+        return merit(validation, self.settings.select) if validation else (0.0, 0.0)
+
+
+def train_alone(
+    candidates: Sequence[Settings], population: Population, shared: Schema
+) -> Fit | None:
+    """The best on its validation rows of all that the party tries. None if its rows are too few.
+
+    `shared` is the federation's schema, and belongs to the first candidate's model.
+    """
+    if not len(population.span(Split.TRAIN)):
+        return None
+    fits = []
+    for settings in candidates:
+        own = _read_for(settings, population)
+        schema = own_schema(settings, own, shared.classes)
+        if schema and schema.classes != shared.classes:
+            # Classes that come from counts, such as those of a duration, must stay comparable.
+            schema = shared if settings is candidates[0] else None
+        if schema:
+            fits.append(best_recipe(settings, own, schema))
+    return max(fits, key=lambda fit: fit.merit, default=None)
+
+
+def best_recipe(settings: Settings, population: Population, schema: Schema) -> Fit:
+    """The run's model, trained in each of the ways that its learner would try alone."""
+    rows = len(population.span(Split.TRAIN))
+    init = initial_model(settings)
+    recipes = learner_class(settings).recipes_alone(settings, rows)
+    fits = [train(recipe, population, schema, init) for recipe in recipes]
+    return max(fits, key=lambda fit: fit.merit)
+
+
+def fine_tune(settings: Settings, population: Population, model: Model) -> Fit:
+    """The model trained further, for as long as the party's validation rows show a gain."""
+    rows = max(1, len(population.span(Split.TRAIN)))
+    usual = learner_class(settings).recipes_alone(settings, rows)[0]
+    usual = usual.but(patience=min(usual.patience or PATIENCE, PATIENCE))
+    return train(usual, population, model.spec.agreed, model)
+
+
+def own_schema(
+    settings: Settings, population: Population, classes: tuple[str, ...]
+) -> Schema | None:
+    """The schema from the party's own counts. None if they are too few for any input."""
+    positive = classes[1] if len(classes) == 2 else None
+    settings = settings.but(data=settings.data.but(positive=positive), public_schema=None)
+    party = Alone(settings, population)
+    columns = population.rows.columns if settings.init else _varying_columns(population)
+    try:
+        return agree_schema(
+            party, population.task, columns, classes, _pooled_risk(settings, population)
+        )[0]
+    except NoFeatures:
+        return None
+
+
+def _pooled_risk(settings: Settings, population: Population) -> RiskTable | None:
+    """With `share_risk`, a party that holds several clients' payments counts them together."""
+    if not (settings.share_risk and population.payments):
+        return None
+    owners = np.unique(population.rows["OWNERS"])
+    payments = population.payments.take(np.isin(population.payments.owners, owners))
+    return RiskTable.count(payments, population.dataset.roles) if len(owners) > 1 else None
+
+
+def train(
+    settings: Settings,
+    population: Population,
+    schema: Schema,
+    init: Model | None = None,
+    limit: int | None = None,
+) -> Fit:
+    """One model, after `limit` rounds at most. With `init`, that may stay as it is."""
+    party = Alone(settings, population, schema)
+    learner = learner_class(settings)(party.plan, population.task)
+    rounds = Rounds(learner, party, len(population.span(Split.VALIDATION)))
+    state = State(learner.start(init.module if init else None))
+    if limit is None:
+        limit = _limit(settings, population, continues=init is not None)
+    if init:
+        state = rounds.validate(state)
+    with suppress(Diverged):  # the best round so far stands
+        while state.round < limit and not rounds.finished(state):
+            state = rounds.advance(state)
+        if state.round:
+            state = rounds.validate(state)
+    choice = rounds.choose(state)
+    spec = ModelSpec.of(settings, population.dataset.roles, schema, choice.margin)
+    model = Model(spec, learner.model(choice.arrays))
+    return Fit(model, party.plan.settings, choice, state.history)
+
+
+def initial_model(settings: Settings) -> Model | None:
+    """The model of the run that `init=` names."""
+    if not settings.init:
+        return None
+    named = settings.task.target, settings.model.target
+    return Model.load(Path(settings.init) / "model", trusted=named)
+
+
+def _limit(settings: Settings, population: Population, continues: bool) -> int:
+    if not len(population.span(Split.TRAIN)):
+        return 0
+    if len(population.span(Split.VALIDATION)):
+        return settings.rounds
+    # Nothing can show a change for the better, or say when to stop.
+    if continues:
+        return 0
+    rounds = (settings.patience or PATIENCE) if settings.model.is_network else _BLIND_ROUNDS
+    return min(rounds, settings.rounds)
+
+
+def _varying_columns(population: Population) -> tuple[str, ...]:
+    """A constant column teaches nothing, and would leave a network with untrained weights."""
+    rows = population.rows.take(population.span(Split.TRAIN))
+    if not isinstance(population.task, TableTask):
+        return rows.columns
+
+    def varies(name: str) -> bool:
+        cells = rows[column_key(name)]
+        return bool((cells != cells[0]).any())
+
+    return tuple(filter(varies, rows.columns))
+
+
+def _read_for(settings: Settings, population: Population) -> Population:
+    """The same rows, counted and encoded as these settings' task would."""
+    return replace(population, task=build(settings.task))
+
+
+def _unfederated(settings: Settings) -> Settings:
+    """Without all that only makes sense among several parties."""
+    return settings.but(
+        dp=settings.dp.but(name="none", epsilon=None),
+        attack=settings.attack.but(share=0.0),
+        strategy=settings.strategy.as_fedavg(),
+        client=settings.client.but(mods=()),
+        secure_sum=False,
+        stragglers=0.0,
+        dropouts=0.0,
+        clients_per_round=None,
+        eval_every=1,
+    )
