@@ -37,13 +37,14 @@ def release(
     queries = [wire.decode(call, arrays) for call in request.queries]
     _check_masks(queries, plan, request)
 
+    exact = plan.protection.exact
     reply: Arrays = {}
     vectors = []
     for number, query in enumerate(queries):
-        if plan.settings.dp.on and not query.diagnostic:
+        if not (exact or query.diagnostic):
             kept = _kept_answer(site, plan, request.queries[number], arrays, query)
             vectors.append(_private_answer(query, shard, site, kept))
-        elif plan.settings.dp.on and site:
+        elif site and not exact:
             vectors.append(np.zeros(wire.size(query.shapes(plan))))
         else:
             if site and not query.diagnostic:
@@ -66,7 +67,7 @@ def _private_answer(query: Query, shard: Shard, site: Site | None, kept: Path | 
     if site:
         limits.check_noise(multiplier, sensitivity)
         # Whether a site's only client was sampled shows in how long the site takes.
-        only_client = plan.settings.dp.name == "client" and not site.data.client
+        only_client = not (shard.protection.within_clients or site.data.client)
         rate = 1.0 if only_client else sensitivity.rate
         cost = Release(multiplier, rate, held_out=sensitivity.held_out)
         ledger.charge(site, plan, [cost])
@@ -93,9 +94,9 @@ def _kept_answer(
 
 
 def _check_masks(queries: Sequence[Query], plan: Plan, request: Request) -> None:
-    if plan.settings.secure_sum and len(request.roster) != len(plan.trainers):
+    if plan.protection.masked and len(request.roster) != len(plan.trainers):
         raise Refusal("the sum does not cover all the sites of the run")
-    protected = request.roster or plan.settings.dp.on
+    protected = request.roster or plan.protection.hides_parties
     if protected and any(query.unsummed for query in queries):
         raise Refusal("the secure sum and dp allow only sums, not each client's own arrays")
 

@@ -10,7 +10,7 @@ from fl_app.config.settings import Settings
 from fl_app.data.labels import class_indices
 from fl_app.data.splits import Split
 from fl_app.jobs.payments.features import with_shared_risk
-from fl_app.privacy.noise import bounded_histogram
+from fl_app.privacy.protection import protection_of
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.mismatch import check_share, refuse_mismatch
 from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes
@@ -43,12 +43,12 @@ class CountCells(Query):
         rows = shard.rows(Split.TRAIN)
         shapes = self.shapes(shard.plan)
         histograms = zip(shapes.items(), self._cells(shard, rows), strict=True)
-        if not shard.plan.settings.dp.on:
+        if shard.protection.exact:
             return {name: _histogram(cells, size) for (name, (size,)), cells in histograms}
         units = shard.units(rows)
         norms = self._norms(shapes, 1 - check_share(shard.plan))
         return {
-            name: norms[name] * bounded_histogram(cells, units, size)
+            name: norms[name] * shard.protection.histogram(cells, units, size)
             for (name, (size,)), cells in histograms
         }
 
@@ -79,8 +79,7 @@ def _histogram(cells: Any, size: int) -> np.ndarray:
 
 def encoder_of(settings: Settings) -> Encoder:
     """The encoder that counts for a run."""
-    encoder = encoder_for(build(settings.task), settings.model)
-    return encoder.under_dp() if settings.dp.on else encoder
+    return protection_of(settings).adapt(encoder_for(build(settings.task), settings.model))
 
 
 class Census(NamedTuple):

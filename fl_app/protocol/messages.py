@@ -12,6 +12,7 @@ from fl_app.config.data import SHARED_ROLES, Data, Tag, tagged
 from fl_app.config.fields import Frozen, Positive
 from fl_app.config.settings import Settings
 from fl_app.errors import UserError
+from fl_app.privacy.protection import Protection, protection_of
 from fl_app.tasks.task import Schema
 
 LONE_RUN = "alone"  # the `Plan.run` of a party that trains by itself
@@ -79,6 +80,11 @@ class Plan(Frozen):
         assert self.agreed
         return self.agreed
 
+    @property
+    def protection(self) -> Protection:
+        """The run's. A node's own, in `Shard.protection`, also knows the site's entity."""
+        return protection_of(self.settings)
+
     def for_nodes(self) -> str:
         """As JSON, without what concerns the server alone."""
         data = self.settings.data
@@ -102,11 +108,8 @@ class Plan(Frozen):
 
     @property
     def noise_share(self) -> float:
-        """The part of the noise's variance that one node adds.
-
-        Under the secure sum the others' shares add up to the whole, even for a curious site.
-        """
-        return 1 / (len(self.trainers) - 1) if self.settings.secure_sum else 1.0
+        """The part of the noise's variance that one node adds."""
+        return self.protection.noise_share(len(self.trainers))
 
     def deviation(self, norm: float) -> float:
         """The noise in each entry of the total of a query with this sensitivity; 0 without DP."""

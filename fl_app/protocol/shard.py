@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fl_app.data.splits import Split
+from fl_app.privacy.protection import Protection, protection_of
 from fl_app.protocol.messages import Plan, Refusal
 from fl_app.tasks.encoders.encoder import Encoder, encoder_for
 from fl_app.tasks.population import Population
@@ -48,6 +49,11 @@ class Shard:
     _cache: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     @cached_property
+    def protection(self) -> Protection:
+        """The run's protection, for the unit that this node's rows form."""
+        return protection_of(self.plan.settings, self.population.dataset.roles)
+
+    @cached_property
     def encoder(self) -> Encoder:
         """What turns rows into the input of the run's model."""
         return encoder_for(self.population.task, self.plan.settings.model)
@@ -59,12 +65,10 @@ class Shard:
 
     @cached_property
     def trainers(self) -> np.ndarray:
-        """The clients that can be sampled. Under DP, who has training rows stays secret."""
+        """The clients that can be sampled."""
         clients = np.arange(self.clients.start, self.clients.stop)
-        if self.plan.settings.dp.on:
-            return clients
         sizes = np.diff(self.population.bounds[Split.TRAIN])
-        return clients[sizes[clients] > 0]
+        return self.protection.trainers(clients, sizes[clients])
 
     def rows(self, split: Split) -> np.ndarray:
         """The consecutive numbers of this node's rows in a split."""
@@ -72,15 +76,7 @@ class Shard:
 
     def units(self, rows: np.ndarray) -> np.ndarray:
         """For ascending rows of one split, the ascending number of the unit that DP protects."""
-        if self.plan.settings.dp.name == "client":
-            return self.population.owners(rows)
-        cases = self.population.rows.cases
-        if self.population.dataset.roles.entity:
-            cases = self.population.rows.keys.view(np.int64)
-        if cases is None:
-            return rows
-        starts_case = np.diff(cases[rows], prepend=cases[rows[:1]] - 1) != 0
-        return np.cumsum(starts_case) - 1
+        return self.protection.units(self.population, rows)
 
     def cached(self, name: Hashable, make: Callable[[], T]) -> T:
         """A value that is made once. It may be lost between any two messages."""

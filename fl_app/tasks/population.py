@@ -17,6 +17,7 @@ from fl_app.jobs.payments.features import history_columns, with_history, with_sh
 from fl_app.jobs.payments.payment_clients import deal_payments
 from fl_app.jobs.payments.windows import Payments
 from fl_app.log import log
+from fl_app.privacy.protection import EntityPrivacy, Protection, protection_of
 from fl_app.randomness import hash_texts
 from fl_app.tasks.dataset import Dataset, read_dataset
 from fl_app.tasks.encoders.encoder import Encoder
@@ -82,6 +83,14 @@ class Population:
         slots = np.searchsorted(self.bounds[:, :-1].ravel(), rows, side="right") - 1
         return slots % self.clients
 
+    def keys(self, rows: np.ndarray) -> np.ndarray:
+        """The key of each of these rows, which with `data.entity` is its entity's."""
+        return self.rows.keys[rows]
+
+    def cases(self, rows: np.ndarray) -> np.ndarray:
+        """The case of each of these rows. Outside an event log each row is a case of its own."""
+        return rows if self.rows.cases is None else self.rows.cases[rows]
+
     def only(self, clients: range) -> Self:
         """The rows of these clients, as those of a single one."""
         spans = [self.span(split, clients) for split in Split]
@@ -134,15 +143,13 @@ def _deal(
     rows = dataset.rows
     if len(task.own_classes) == 2 and not site:  # a single site may lack one outcome
         _refuse_one_outcome(rows)
+    protection = protection_of(settings, dataset.roles)
     parts = split_rows(dataset, settings)
     cut = bool(settings.num_clients or settings.partition.name)
     # DP-SGD inside one case learns nothing, and the number of clients would count the cases.
-    cases_apart = not cut and settings.dp.name != "record"
+    cases_apart = not cut and not protection.within_clients
     names, artificial = None, False
-    # Under DP a site's files are not its clients, and dp=record has no use for any.
-    one_client = (
-        site and settings.dp.on and (settings.dp.name == "record" or not settings.data.client)
-    )
+    one_client = site and not protection.divides_site(settings.data)
     if dataset.clients is not None and not one_client:
         if cut and not site:
             log.warning("The data names its clients, so num_clients and partition do not apply.")
@@ -154,7 +161,7 @@ def _deal(
         owners, clients = rows.cases, int(rows.cases[-1]) + 1
     else:
         artificial = True
-        owners, clients = _cut(dataset, settings)
+        owners, clients = _cut(dataset, settings, protection)
 
     slots = parts.astype(np.int64) * clients + owners
     kept = np.flatnonzero(owners != NO_CLIENT)
@@ -163,7 +170,7 @@ def _deal(
     kept = kept[parts[kept] != UNUSED]
     declared = classes or settings.data.classes
     if declared:
-        if settings.dp.on and len(declared) == 2:
+        if not protection.exact and len(declared) == 2:
             _refuse_minus_one_beside_zero(dataset)
         known = class_indices(rows.labels, merge_classes([*declared, *task.own_classes])) >= 0
         kept = kept[known[kept]]
@@ -177,7 +184,7 @@ def _deal(
             )
     starts = np.append(0, np.bincount(slots[kept], minlength=len(Split) * clients).cumsum())
     bounds = np.stack([starts[part * clients : (part + 1) * clients + 1] for part in Split])
-    if settings.dp.on and dataset.roles.entity:  # `Shard.units` needs an entity's rows together
+    if isinstance(protection, EntityPrivacy):  # a unit's rows must lie together
         kept = kept[np.argsort(rows.keys[kept], kind="stable")]
     order = kept[np.argsort(slots[kept], kind="stable")]
 
@@ -203,12 +210,12 @@ def _refuse_one_outcome(rows: Rows) -> None:
         raise UserError(f'Every case has the outcome "{held[0]}"; is task.outcome spelled rightly?')
 
 
-def _cut(dataset: Dataset, settings: Settings) -> tuple[np.ndarray, int]:
+def _cut(dataset: Dataset, settings: Settings, protection: Protection) -> tuple[np.ndarray, int]:
     """Each row's client, and the number of clients."""
     rows, how, seed = dataset.rows, settings.partition, settings.seed
     clients = settings.num_clients or 2
     labels = class_indices(rows.labels, dataset.classes)
-    if settings.dp.name == "record":
+    if protection.within_clients:
         if rows.cases is not None:
             labels = labels[np.searchsorted(rows.cases, rows.cases)]
         if dataset.roles.entity:  # its rows have different labels, but stay together
