@@ -6,7 +6,10 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Self
 
+from pydantic import ValidationError
+
 from fl_app.config.fields import Frozen
+from fl_app.config.settings import Settings
 from fl_app.privacy import signing
 from fl_app.protocol.messages import Plan, code_hash
 
@@ -30,6 +33,18 @@ class Manifest(Frozen):
         free = _OPERATIONAL if plan.settings.dp.on else {*_OPERATIONAL, "rounds"}
         settings = plan.settings.model_dump(mode="json", exclude=free)
         return cls(code=code_hash(), settings=settings, peers=plan.peers)
+
+    def describes(self, plan: Plan) -> bool:
+        """Whether the plan still has these settings and this roster.
+
+        The code may have been upgraded since, so the settings are read as today's are: with the
+        present names of classes, and the defaults of settings that were added.
+        """
+        try:
+            settings = Settings.model_validate(plan.settings.model_dump(mode="json") | self.settings)
+        except ValidationError:
+            return False
+        return Manifest.of(plan.but(settings=settings, peers=self.peers)) == Manifest.of(plan)
 
     @property
     def id(self) -> str:

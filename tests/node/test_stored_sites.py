@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from fl_app.deployment import kits
@@ -50,3 +51,38 @@ def test_a_site_of_format_2_keeps_its_budget_and_its_peers(
     # The fixture has no signing keys, so the sites make new ones, which they have not pinned.
     with pytest.raises(UserError, match="a new site or a new key"):
         federate("runtime=deployment", "num_nodes=2", "deadline=0.01", grid=recorder(2, configs))
+
+
+@pytest.fixture
+def trained(tmp_path, samples, banks):
+    """Two kits of format 2 that have completed a private run and were stopped in a second."""
+    source = Path(__file__).parent / "format_2_kits"
+    shutil.copytree(source, tmp_path, symlinks=True, dirs_exist_ok=True)
+    configs = []
+    for name in ("alder", "birch"):
+        (tmp_path / name / "signing.key").write_bytes(name.encode().ljust(32))
+        own_file = {"data.path": str(samples / "banks" / f"{name}.csv")}
+        configs.append(kits.node_config(tmp_path / name) | own_file)
+    return configs
+
+
+def test_a_kit_of_format_2_shows_its_runs_and_scores_as_it_did(trained, cli):
+    status = json.loads(cli("status", "alder", "--json"))
+    completed, stopped = status["runs"]
+    assert completed["model"] and not stopped["model"]
+    assert status["model_run"] == completed["run"]
+    assert 4 < status["budget"]["limit"] - status["budget"]["left"] < 8
+
+    cli("predict", "run=alder/latest", f"input={trained[0]['data.path']}", "output=found.csv")
+    found, expected = pd.read_csv("found.csv", nrows=10), pd.read_csv("alder.csv")
+    pd.testing.assert_frame_equal(found, expected, atol=1e-5)
+    cli("report", "run=alder/latest")
+    cli("report", "run=alder/latest/best")
+
+
+def test_a_stopped_private_run_of_format_2_goes_on(trained, federate, recorder, tmp_path):
+    before = spent(trained[0])
+    result = federate(f"resume={tmp_path / 'stopped'}", grid=recorder(2, trained)).result
+    assert result["rounds"] == 6 and result["model_at"] == ["alder", "birch"]
+    assert result["privacy"]["epsilon"] <= 4
+    assert before < spent(trained[0]) < 8

@@ -52,7 +52,7 @@ def admit(site: Site, plan: Plan, identity: str, *, begin: bool) -> Manifest:
         raise Refusal("the run's roster lists one key under several names")
     path = site.run_folder(plan.run) / _MANIFEST
     known = read_stored(path, Manifest)
-    if known and known.but(code=manifest.code) != manifest:  # the owner may have upgraded the code
+    if known and not known.describes(plan):
         raise Refusal("the run's settings or roster have changed since it began")
     private = plan.settings.dp.on
     complaint = probes.complaint(site.folder) if private else None
