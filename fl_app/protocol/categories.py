@@ -44,6 +44,9 @@ class CountCategories(Query):
         accepted = set(map(column_key, roles.accept))
         answer, new = {}, {}
         for key, column in columns_of(shard.plan.schema).items():
+            if key not in population.rows.inputs:  # the schema supplies it, as it does shared risk
+                answer[key] = np.zeros(len(column.levels) + 1)
+                continue
             if key in checked and key not in accepted:
                 _refuse_text(population.rows[key], column, checked[key])
                 _refuse_other_unit(population.rows[key], column, checked[key])

@@ -41,7 +41,9 @@ class Manifest(Frozen):
         present names of classes, and the defaults of settings that were added.
         """
         try:
-            settings = Settings.model_validate(plan.settings.model_dump(mode="json") | self.settings)
+            settings = Settings.model_validate(
+                plan.settings.model_dump(mode="json") | self.settings
+            )
         except ValidationError:
             return False
         return Manifest.of(plan.but(settings=settings, peers=self.peers)) == Manifest.of(plan)
