@@ -40,11 +40,14 @@ class Learner(ABC):
     model_keys: ClassVar[tuple[str, ...]]
     # What a user should change when training diverges.
     remedy: ClassVar[str] = "lower the learning rate"
+    # By the name of the `dp` option, the dotted name of a learner that trains in this one's place.
+    private_learners: ClassVar[dict[str, str]] = {}
 
     def __init__(self, plan: Plan, task: Task) -> None:
         self.plan = plan
         self.task = task
         self.settings = plan.settings
+        self.protection = plan.protection
         self.schema = plan.schema
 
     @classmethod  # noqa: B027
@@ -105,11 +108,13 @@ class Learner(ABC):
 
 
 def learner_class(settings: Settings) -> type[Learner]:
-    """The class that `model.learner` names."""
+    """The class that `model.learner` names, or the one that takes its place under the run's DP."""
     found = resolve(settings.model.learner)
     if not (isinstance(found, type) and issubclass(found, Learner)):
         raise UserError(f"model.learner={settings.model.learner} is not a subclass of Learner.")
-    return found
+    # They are not inherited, since the replacement would drop whatever a subclass has changed.
+    private = vars(found).get("private_learners", {}).get(settings.dp.name)
+    return resolve(private) if private else found
 
 
 class Options(Frozen):

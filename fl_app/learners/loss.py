@@ -100,10 +100,9 @@ class ClassTotals(Query):
         }
 
 
-def check_weights(settings: Settings) -> None:
-    """Refuse weights under DP, where every row's part in a sum has the same bound."""
-    weighted = settings.data.weight or settings.model.model_dump().get("class_weight")
-    if weighted and settings.dp.on:
+def refuse_weights(settings: Settings) -> None:
+    """For private learners, in whose sums every unit has the same bound."""
+    if settings.data.weight or settings.model.model_dump().get("class_weight"):
         raise UserError("dp bounds all rows alike; leave out data.weight and model.class_weight.")
 
 

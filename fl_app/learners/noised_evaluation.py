@@ -37,20 +37,19 @@ class NoisedEvaluate(Query):
 
     def compute(self, shard: Shard) -> Arrays:
         splits, size = self.shapes(shard.plan)["counts"]
-        by_client = shard.plan.settings.dp.name == "client"
         cells, units = [], []
         for number, split in enumerate(_SPLITS):
             rows = shard.rows(split)
             cells.append(number * size + self._cells(shard, rows))
             own_units = shard.units(rows)
-            if not by_client:  # only a client has rows in both splits, so keep the numbers apart
+            if shard.protection.in_one_split:  # so equal numbers in two splits are two units
                 own_units = splits * own_units + number
             units.append(own_units)
         counts = bounded_histogram(np.concatenate(cells), np.concatenate(units), splits * size)
         return {"counts": counts.reshape(splits, size)}
 
     def sensitivity(self, plan: Plan) -> Sensitivity:
-        return Sensitivity(1.0, held_out=plan.settings.dp.name == "record")
+        return Sensitivity(1.0, held_out=plan.protection.in_one_split)
 
     def _cells(self, shard: Shard, rows: np.ndarray) -> np.ndarray:
         """(len(rows), k) the cells that each row counts in."""

@@ -4,6 +4,7 @@ Learners, queries and the server are handed one of these objects, and leave to i
 protected, the clipping, the noise, and what may be inferred from the rows.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ import numpy as np
 from fl_app.config.data import Data
 from fl_app.config.settings import Dp, Settings
 from fl_app.data.splits import Split
+from fl_app.log import log
 from fl_app.privacy import accounting
 from fl_app.privacy.accounting import Noise, Release
 from fl_app.privacy.noise import bounded_histogram, clip_factors
@@ -66,6 +68,8 @@ class Protection:
     counted_splits: ClassVar[tuple[Split, ...]] = tuple(Split)
     # Whether a unit lies inside a client. No unit may then move another to a different client.
     within_clients: ClassVar[bool] = False
+    # Whether a unit is either trained on or held out, so that each side has the whole budget.
+    in_one_split: ClassVar[bool] = True
     # What a user can do if no input is common enough to learn from.
     remedy: ClassVar[str] = "more rows or a lower task.min_count"
 
@@ -76,6 +80,15 @@ class Protection:
     def hides_parties(self) -> bool:
         """Whether only totals over all nodes may be told, and nothing of one client or site."""
         return False
+
+    @property
+    def clip(self) -> float:
+        """The largest L2 norm of what one unit adds to a sum of training."""
+        return math.inf
+
+    def clip_factors(self, norms: np.ndarray) -> np.ndarray:
+        """What shortens contributions of these norms to at most `clip`."""
+        return np.ones_like(norms)
 
     def adapt(self, part: A) -> A:
         """The encoder, or other part, that does this one's work under this protection."""
@@ -121,6 +134,10 @@ class Protection:
         """The count that noise of this deviation could reach by itself."""
         return 0.0
 
+    def warn_of_noise(self) -> None:
+        """Say that the budget is too small for this much data."""
+        log.warning("The noise drowns this data; a useful model takes %s.", self.remedy)
+
     def affords(self, releases: Sequence[Release]) -> bool:
         """Whether the run's budget pays for all of these."""
         return True
@@ -162,8 +179,6 @@ class DifferentialPrivacy(Protection, ABC):
     remedy = "more rows, a larger dp.epsilon or, for many small clients, dp=client"
 
     unit: ClassVar[str]  # as result.json names it
-    # Whether a unit is either trained on or held out, so that each side has the whole budget.
-    in_one_split: ClassVar[bool] = True
 
     def __str__(self) -> str:
         return f"dp={self.dp.name} at epsilon {self.epsilon:g}"
@@ -180,11 +195,9 @@ class DifferentialPrivacy(Protection, ABC):
 
     @property
     def clip(self) -> float:
-        """The largest L2 norm of what one unit adds to a sum of training."""
         return self.dp.clip
 
     def clip_factors(self, norms: np.ndarray) -> np.ndarray:
-        """What shortens contributions of these norms to at most `clip`."""
         return clip_factors(norms, self.clip)
 
     def adapt(self, part: A) -> A:

@@ -12,12 +12,11 @@ from torch import nn
 
 from fl_app.config.settings import Settings
 from fl_app.learners.learner import Learner
-from fl_app.learners.linear import private_linear
 from fl_app.learners.linear.gradients import FeatureMoments, Gradient
 from fl_app.learners.linear.lbfgs import Search
 from fl_app.learners.linear.linear_model import logits
 from fl_app.learners.linear.linear_options import FitOptions
-from fl_app.learners.loss import ClassTotals, check_weights, class_factors, prior_margins
+from fl_app.learners.loss import ClassTotals, class_factors, prior_margins
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Sum
 from fl_app.protocol.shard import Shard
@@ -35,6 +34,9 @@ class LinearLearner(Learner):
 
     model_keys = ("weights",)
     remedy = "raise model.l2"
+    private_learners = dict.fromkeys(
+        ("record", "client"), "fl_app.learners.linear.private_linear.PrivateLinearLearner"
+    )
 
     def __init__(self, plan: Plan, task: Task) -> None:
         super().__init__(plan, task)
@@ -43,17 +45,12 @@ class LinearLearner(Learner):
     @classmethod
     def check(cls, settings: Settings) -> None:
         FitOptions.of(settings.model)
-        check_weights(settings)
 
     def start(self, init: nn.Module | None) -> Arrays:
         weights = (init or self.new_module()).state_dict()["weights"].numpy().copy()
-        if self.settings.dp.on:
-            return private_linear.start(weights)
         return {"weights": weights, "init": weights} if init else {"weights": weights}
 
     def round(self, state: Arrays, sum: Sum, number: int) -> Arrays:
-        if self.settings.dp.on:
-            return private_linear.step(self.plan, state, sum, number)
         if "point" not in state:
             state = self._prepare(state, sum)
         total = sum(Gradient(state["weights"], state["class_factors"]))

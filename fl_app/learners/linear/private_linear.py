@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from torch import nn
 
+from fl_app.config.settings import Settings
 from fl_app.learners.linear.gradients import Block, cross_entropy, training_blocks
+from fl_app.learners.linear.logistic import LinearLearner
+from fl_app.learners.loss import refuse_weights
 from fl_app.learners.noised_descent import COUNT_SHARE, counted_norm, taper
-from fl_app.log import log
-from fl_app.privacy.noise import clip_factors
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes, Sum
 from fl_app.protocol.shard import Shard
@@ -30,66 +32,66 @@ class ClippedGradient(Query):
         return {"gradient": self.weights.shape, "units": ()}
 
     def sensitivity(self, plan: Plan) -> Sensitivity:
-        return Sensitivity(counted_norm(plan.settings.dp.clip))
+        return Sensitivity(counted_norm(plan.protection.clip))
 
     def compute(self, shard: Shard) -> Arrays:
         blocks = training_blocks(shard)
         if not blocks:
             return {"gradient": np.zeros(self.weights.shape), "units": np.array(0.0)}
-        clip = shard.plan.settings.dp.clip
+        clip = shard.protection.clip
         inputs, squares, units = shard.cached("scaled rows", lambda: _scaled_rows(shard, blocks))
         # Whatever weights the server sends, a residual is finite.
         with np.errstate(all="ignore"):
             residuals = [cross_entropy(block, self.weights)[1] for block in blocks]
         errors = np.nan_to_num(np.concatenate(residuals), nan=0, posinf=0, neginf=0)
         norms = _gradient_norms(inputs, squares, errors, units)
-        errors *= clip_factors(norms, clip)[units, None]
+        errors *= shard.protection.clip_factors(norms)[units, None]
         return {"gradient": inputs.T @ errors, "units": np.array(len(norms) * COUNT_SHARE * clip)}
 
 
-def start(weights: np.ndarray) -> Arrays:
-    """The state before round 1."""
-    return {"weights": weights, "velocity": np.zeros_like(weights), "counts": np.zeros(0)}
+class PrivateLinearLearner(LinearLearner):
+    """The state has the weights, their velocity, and each round's noised count of units."""
 
+    @classmethod
+    def check(cls, settings: Settings) -> None:
+        super().check(settings)
+        refuse_weights(settings)
 
-def step(plan: Plan, state: Arrays, sum: Sum, number: int) -> Arrays:
-    """The state after round `number`."""
-    total = sum(ClippedGradient(state["weights"]))
-    counts = np.append(state["counts"], total["units"] / (COUNT_SHARE * plan.settings.dp.clip))
-    if number == plan.settings.rounds:
-        _warn_of_noise(plan, counts)
-    velocity = _MOMENTUM * state["velocity"] + (1 - _MOMENTUM) * total["gradient"]
-    rate = _learning_rate(plan, counts.mean(), number)
-    scales = _scales(plan, features=len(velocity) - 1)
-    weights = state["weights"] - rate * scales[:, None] * velocity
-    return {
-        "weights": weights.astype(np.float32),
-        "velocity": velocity.astype(np.float32),
-        "counts": counts,
-    }
+    def start(self, init: nn.Module | None) -> Arrays:
+        weights = super().start(init)["weights"]
+        return {"weights": weights, "velocity": np.zeros_like(weights), "counts": np.zeros(0)}
 
+    def round(self, state: Arrays, sum: Sum, number: int) -> Arrays:
+        total = sum(ClippedGradient(state["weights"]))
+        counts = np.append(state["counts"], total["units"] / (COUNT_SHARE * self.protection.clip))
+        if number == self.settings.rounds:
+            self._warn_of_noise(counts)
+        velocity = _MOMENTUM * state["velocity"] + (1 - _MOMENTUM) * total["gradient"]
+        rate = self._learning_rate(counts.mean(), number)
+        scales = _scales(self.plan, features=len(velocity) - 1)
+        weights = state["weights"] - rate * scales[:, None] * velocity
+        return {
+            "weights": weights.astype(np.float32),
+            "velocity": velocity.astype(np.float32),
+            "counts": counts,
+        }
 
-def _learning_rate(plan: Plan, units: float, number: int) -> float:
-    """As large as both the noise and stability allow, and tapered."""
-    stable = _STABLE_STEP * len(plan.schema.classes) / max(units, 1)
-    largest = min(_LOGIT_NOISE / _noise_of_run(plan), stable)
-    return taper(number, plan.settings.rounds) * largest
+    @property
+    def _noise_of_run(self) -> float:
+        """The deviation of each entry in the sum of all rounds' gradients."""
+        return self.plan.deviation(self.protection.clip) * math.sqrt(self.settings.rounds)
 
+    def _learning_rate(self, units: float, number: int) -> float:
+        """As large as both the noise and stability allow, and tapered."""
+        stable = _STABLE_STEP * len(self.schema.classes) / max(units, 1)
+        largest = min(_LOGIT_NOISE / self._noise_of_run, stable)
+        return taper(number, self.settings.rounds) * largest
 
-def _noise_of_run(plan: Plan) -> float:
-    """The deviation of each entry in the sum of all rounds' gradients."""
-    return plan.deviation(plan.settings.dp.clip) * math.sqrt(plan.settings.rounds)
-
-
-def _warn_of_noise(plan: Plan, counts: np.ndarray) -> None:
-    count_noise = plan.deviation(1 / COUNT_SHARE) / math.sqrt(len(counts))
-    fewest_units = counts.mean() - 4 * count_noise
-    if fewest_units < 3 * _noise_of_run(plan):
-        units = "clients" if plan.settings.dp.name == "client" else "rows"
-        log.warning(
-            "The noise drowns this data; a useful model takes more %s or a larger dp.epsilon.",
-            units,
-        )
+    def _warn_of_noise(self, counts: np.ndarray) -> None:
+        count_noise = self.plan.deviation(1 / COUNT_SHARE) / math.sqrt(len(counts))
+        fewest_units = counts.mean() - 4 * count_noise
+        if fewest_units < 3 * self._noise_of_run:
+            self.protection.warn_of_noise()
 
 
 def _scales(plan: Plan, features: int) -> np.ndarray:

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from fl_app.config.settings import Client, Settings
 from fl_app.errors import UserError
-from fl_app.learners.learner import Learner, Sampling
-from fl_app.learners.network import client_models, private_rounds, schedule, strategies
+from fl_app.learners.learner import Learner
+from fl_app.learners.network import client_models, schedule, strategies
 from fl_app.learners.network.distinct import distinct_inputs
 from fl_app.learners.network.local_training import (
     OWN_SUM,
@@ -24,7 +24,6 @@ from fl_app.learners.network.mods import find_mods
 from fl_app.learners.network.plain import find_loss
 from fl_app.learners.network.strategies import Aggregate, Replies, Round, Strategy, strategy_for
 from fl_app.learners.network.weights import Layout
-from fl_app.learners.noised_descent import taper
 from fl_app.log import log
 from fl_app.protocol.query import Arrays, RoundSum
 from fl_app.protocol.shard import Shard
@@ -39,6 +38,10 @@ class NetworkLearner(Learner):
     """The state has the flat `weights`, the `round` that they are from, and the strategy's."""
 
     remedy = "lower client.lr or strategy.lr"
+    private_learners: ClassVar = {
+        "record": "fl_app.learners.network.private_rounds.DpSgdLearner",
+        "client": "fl_app.learners.network.private_rounds.DpFedAvgLearner",
+    }
 
     @cached_property
     def strategy(self) -> Strategy:
@@ -65,10 +68,8 @@ class NetworkLearner(Learner):
     def start(self, init: nn.Module | None) -> Arrays:
         schedule.check(self.settings, self._trainers)
         network = self._untrained if init is None else init
-        if self.settings.dp.on and any(isinstance(m, _BatchNorm) for m in network.modules()):
-            raise UserError("BatchNorm mixes rows, which voids dp; use LayerNorm or GroupNorm.")
         nodes = len(self.plan.trainers)
-        if self.settings.secure_sum and (self.settings.clients_per_round or nodes) < nodes:
+        if self.protection.masked and (self.settings.clients_per_round or nodes) < nodes:
             log.warning("Under the secure sum each of the %s nodes trains every round.", nodes)
 
         layout = Layout(network)
@@ -88,16 +89,7 @@ class NetworkLearner(Learner):
         strategy_state = _without_prefix(_STRATEGY, state)
         broadcast = self.strategy.broadcast(round, strategy_state)
 
-        aggregate: Aggregate | None
-        if self.settings.dp.on:
-            mu = self.strategy.proximal(broadcast)
-            update, notes = private_rounds.mean_update(self.plan, sum, round, mu, state)
-            aggregate = Aggregate(update.astype(np.float32))
-        else:
-            totals = self._train(round, broadcast, sum)
-            self._check_divergence(totals, number)
-            aggregate = self._aggregate(totals)
-            notes = {name: totals[name] for name in ("clients", "loss", "weight")}
+        aggregate, notes = self._collect(round, broadcast, sum, state)
         if aggregate:
             weights, strategy_state = self._step(round, strategy_state, aggregate)
         state = {"weights": weights, "round": np.array(number), **notes}
@@ -129,13 +121,8 @@ class NetworkLearner(Learner):
             yield self.model({"weights": own})
 
     def progress(self, state: Arrays) -> dict[str, float | None]:
-        if self.settings.dp.on:
-            return {}
         loss = float(state["loss"] / state["weight"]) if state["weight"] else None
         return {"clients": float(state["clients"]), "train_loss": loss}
-
-    def sampling(self) -> Sampling:
-        return private_rounds.sampling(self.plan)
 
     @classmethod
     def recipes_alone(cls, settings: Settings, rows: int) -> list[Settings]:
@@ -162,6 +149,19 @@ class NetworkLearner(Learner):
         if size not in self._layouts:
             self._layouts[size] = Layout.of_size(self._untrained, size)
         return self._layouts[size]
+
+    def _collect(
+        self, round: Round, broadcast: Arrays, sum: RoundSum, state: Arrays
+    ) -> tuple[Aggregate | None, Arrays]:
+        """The clients' combined update, and the further arrays that the next state has."""
+        totals = self._train(round, broadcast, sum)
+        self._check_divergence(totals, round.number)
+        notes = {name: totals[name] for name in ("clients", "loss", "weight")}
+        return self._aggregate(totals), notes
+
+    def _applied(self, round: Round, change: np.ndarray) -> np.ndarray:
+        """The part of the strategy's change that the weights take."""
+        return change
 
     def _train(self, round: Round, broadcast: Arrays, sum: RoundSum) -> Arrays:
         """The totals of `TrainSums`."""
@@ -222,10 +222,7 @@ class NetworkLearner(Learner):
                     f"The strategy's step must give a change of shape {round.weights.shape}, "
                     f"but gave {change.shape}."
                 )
-            if self.settings.dp.on:
-                change *= taper(round.number, self.settings.rounds)
-                change[round.layout.trainable :] = 0  # only noise
-            weights = round.weights + change
+            weights = round.weights + self._applied(round, change)
         if not np.isfinite(weights).all():
             raise self.diverged(round.number, "the model's weights are not finite")
         return weights, state

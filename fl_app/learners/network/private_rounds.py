@@ -9,20 +9,25 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
+from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
+from fl_app.errors import UserError
 from fl_app.learners.learner import Sampling
 from fl_app.learners.network import schedule
 from fl_app.learners.network.arrays import computing
 from fl_app.learners.network.cohort import Cohort
 from fl_app.learners.network.local_training import NetworkQuery
+from fl_app.learners.network.network_learner import NetworkLearner
 from fl_app.learners.network.optimizers import FlatOptimizer, scheduled
-from fl_app.learners.network.strategies import Round
+from fl_app.learners.network.strategies import Aggregate, Round, strategy_for
 from fl_app.learners.network.updates import Updates
-from fl_app.learners.noised_descent import COUNT_SHARE, counted_norm
+from fl_app.learners.noised_descent import COUNT_SHARE, counted_norm, taper
 from fl_app.privacy.noise import clip_factors, poisson_sample, secret_seed
 from fl_app.protocol.messages import Plan
-from fl_app.protocol.query import Arrays, Sensitivity, Shapes, Sum
+from fl_app.protocol.query import Arrays, RoundSum, Sensitivity, Shapes
 from fl_app.protocol.shard import Shard
 
 
@@ -39,7 +44,7 @@ class ClippedGradients(NetworkQuery):
         return {"gradient": self.weights.shape, "count": ()}
 
     def compute(self, shard: Shard) -> Arrays:
-        clip = shard.plan.settings.dp.clip
+        clip = shard.protection.clip
         bounds = shard.cached("unit bounds", lambda: _unit_bounds(shard))
         units = poisson_sample(len(bounds) - 1, self.rate)
         starts = bounds[units]
@@ -54,7 +59,7 @@ class ClippedGradients(NetworkQuery):
         }
 
     def sensitivity(self, plan: Plan) -> Sensitivity:
-        return Sensitivity(counted_norm(plan.settings.dp.clip), self.rate)
+        return Sensitivity(counted_norm(plan.protection.clip), self.rate)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,67 +87,96 @@ class ClippedUpdates(NetworkQuery):
             round=0,
             mu=self.mu,
         )
-        return {"update": clipped_sum(chunks, settings.dp.clip, len(self.weights))}
+        return {"update": clipped_sum(chunks, shard.protection.clip, len(self.weights))}
 
     def sensitivity(self, plan: Plan) -> Sensitivity | None:
-        if plan.settings.dp.name != "client":
+        if plan.protection.within_clients:
             return None  # one row can reverse a client's whole update
-        return Sensitivity(plan.settings.dp.clip, self.rate)
+        return Sensitivity(plan.protection.clip, self.rate)
 
 
-def sampling(plan: Plan) -> Sampling:
-    """The queries of one round."""
-    settings = plan.settings
-    if settings.dp.name == "record":
-        rate = settings.dp.sample_rate
-        return Sampling(math.ceil(settings.client.epochs / rate - 1e-6), rate)
-    # A node's timing shows whether its only client was sampled, so then every client trains.
-    if min(plan.trainers.values()) == 1:
-        return Sampling()
-    trainers = sum(plan.trainers.values())
-    return Sampling(1, schedule.cohort_size(settings, trainers) / trainers)
+class _PrivateNetworkLearner(NetworkLearner):
+    """The strategy steps along a noised update, and no training loss is sent."""
+
+    @classmethod
+    def check(cls, settings: Settings) -> None:
+        super().check(settings)
+        strategy = strategy_for(settings)
+        if strategy.sequential or not strategy.summable or strategy.has_client_half:
+            raise UserError(
+                f"The privacy accounting does not cover strategy={settings.strategy.name}; "
+                "choose fedavg, or dp=none."
+            )
+
+    def start(self, init: nn.Module | None) -> Arrays:
+        network = self._untrained if init is None else init
+        if any(isinstance(module, _BatchNorm) for module in network.modules()):
+            raise UserError("BatchNorm mixes rows, which voids dp; use LayerNorm or GroupNorm.")
+        return super().start(init)
+
+    def progress(self, state: Arrays) -> dict[str, float | None]:
+        return {}
+
+    def _applied(self, round: Round, change: np.ndarray) -> np.ndarray:
+        change *= taper(round.number, self.settings.rounds)
+        change[round.layout.trainable :] = 0  # only noise
+        return change
 
 
-def mean_update(
-    plan: Plan, ask: Sum, round: Round, mu: float, state: Arrays
-) -> tuple[np.ndarray, Arrays]:
-    """The round's (size,) noised update, and the arrays that the next `state` must have."""
-    if plan.settings.dp.name == "record":
-        update, counted = _dp_sgd(plan, ask, round, mu, state.get("counted", np.zeros(2)))
-        return update, {"counted": counted}
-    rate = sampling(plan).rate
-    frozen = round.layout.frozen_fingerprint
-    total = ask(ClippedUpdates(round.weights, rate, round.number, mu, frozen=frozen))["update"]
-    return total / (rate * sum(plan.trainers.values())), {}
-
-
-def _dp_sgd(
-    plan: Plan, ask: Sum, round: Round, mu: float, counted: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+class DpSgdLearner(_PrivateNetworkLearner):
     """DP-SGD over the whole federation, with one exchange for each step.
 
-    `counted` holds the noised number of sampled units and the number of steps, over all rounds.
+    The state's `counted` holds the noised number of sampled units and the number of steps so far.
     """
-    settings = plan.settings
-    steps, rate = sampling(plan)
-    trainable = round.layout.trainable
-    current = round.weights.copy()
-    client = scheduled(settings.client, round.number, settings.rounds)
-    optimizer = FlatOptimizer(current[:trainable], client)
-    count_scale = COUNT_SHARE * settings.dp.clip
-    for _ in range(steps):
-        query = ClippedGradients(current.copy(), rate, frozen=round.layout.frozen_fingerprint)
-        answer = ask(query)
-        counted = counted + np.array([answer["count"] / count_scale, 1])
-        units, steps_so_far = counted
-        # A batch size that the noise could have faked would make the step far too large.
-        count_noise = plan.deviation(query.sensitivity(plan).norm) / count_scale
-        batch_size = max(units / steps_so_far, count_noise / math.sqrt(steps_so_far))
-        gradient = answer["gradient"] / batch_size
-        gradient += mu * (current - round.weights)
-        with computing():
-            optimizer.step(gradient[:trainable].astype(np.float32))
-    return current - round.weights, counted
+
+    def sampling(self) -> Sampling:
+        rate = self.settings.dp.sample_rate
+        return Sampling(math.ceil(self.settings.client.epochs / rate - 1e-6), rate)
+
+    def _collect(
+        self, round: Round, broadcast: Arrays, sum: RoundSum, state: Arrays
+    ) -> tuple[Aggregate, Arrays]:
+        steps, rate = self.sampling()
+        mu = self.strategy.proximal(broadcast)
+        counted = state.get("counted", np.zeros(2))
+        trainable = round.layout.trainable
+        current = round.weights.copy()
+        client = scheduled(self.settings.client, round.number, self.settings.rounds)
+        optimizer = FlatOptimizer(current[:trainable], client)
+        count_scale = COUNT_SHARE * self.protection.clip
+        for _ in range(steps):
+            query = ClippedGradients(current.copy(), rate, frozen=round.layout.frozen_fingerprint)
+            answer = sum(query)
+            counted = counted + np.array([answer["count"] / count_scale, 1])
+            units, steps_so_far = counted
+            # A batch size that the noise could have faked would make the step far too large.
+            count_noise = self.plan.deviation(query.sensitivity(self.plan).norm) / count_scale
+            batch_size = max(units / steps_so_far, count_noise / math.sqrt(steps_so_far))
+            gradient = answer["gradient"] / batch_size
+            gradient += mu * (current - round.weights)
+            with computing():
+                optimizer.step(gradient[:trainable].astype(np.float32))
+        return Aggregate(current - round.weights), {"counted": counted}
+
+
+class DpFedAvgLearner(_PrivateNetworkLearner):
+    """The mean of the clipped updates of a secret sample of clients."""
+
+    def sampling(self) -> Sampling:
+        # A node's timing shows whether its only client was sampled, so then every client trains.
+        if min(self.plan.trainers.values()) == 1:
+            return Sampling()
+        return Sampling(1, schedule.cohort_size(self.settings, self._trainers) / self._trainers)
+
+    def _collect(
+        self, round: Round, broadcast: Arrays, sum: RoundSum, state: Arrays
+    ) -> tuple[Aggregate, Arrays]:
+        rate = self.sampling().rate
+        mu = self.strategy.proximal(broadcast)
+        frozen = round.layout.frozen_fingerprint
+        total = sum(ClippedUpdates(round.weights, rate, round.number, mu, frozen=frozen))["update"]
+        update = total / (rate * self._trainers)
+        return Aggregate(update.astype(np.float32)), {}
 
 
 def clipped_sum(chunks: Iterable[Updates], clip: float, size: int) -> np.ndarray:

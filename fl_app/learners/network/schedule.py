@@ -34,7 +34,7 @@ def turns(plan: Plan, node: str, number: int) -> Turns:
     first = plan.first_trainer(node)
     own = plan.trainers[node]
     wanted = cohort_size(settings, total)
-    if settings.secure_sum:
+    if plan.protection.masked:
         # Every node must add something, or the total would be the others' alone.
         count = min(own, max(1, round(wanted * own / total)))
         rng = generator(settings.seed, "cohort", number, first)

@@ -8,12 +8,11 @@ from fl_app.data.columns import column_key, find_column
 from fl_app.errors import UserError
 from fl_app.learners import loss
 from fl_app.learners.learner import Learner
-from fl_app.learners.loss import ClassTotals, check_weights, class_factors
+from fl_app.learners.loss import ClassTotals, class_factors
 from fl_app.learners.trees.forest import FOREST_KEYS, Forest
 from fl_app.learners.trees.grower import Grower, OpenNodes
 from fl_app.learners.trees.histograms import Histograms, draw_features, merge_bins
 from fl_app.learners.trees.margins import margins_at
-from fl_app.learners.trees.private_trees import private_round
 from fl_app.learners.trees.tree_model import BoostedTrees
 from fl_app.learners.trees.tree_options import TreeSettings
 from fl_app.protocol.messages import LONE_RUN, Plan
@@ -36,6 +35,9 @@ class TreeLearner(Learner):
 
     model_keys = FOREST_KEYS
     remedy = "lower model.learning_rate"
+    private_learners = dict.fromkeys(
+        ("record", "client"), "fl_app.learners.trees.private_trees.PrivateTreeLearner"
+    )
 
     def __init__(self, plan: Plan, task: Task) -> None:
         super().__init__(plan, task)
@@ -43,9 +45,7 @@ class TreeLearner(Learner):
 
     @classmethod
     def check(cls, settings: Settings) -> None:
-        check_weights(settings)
-        if TreeSettings.of(settings.model).monotone_constraints and settings.dp.on:
-            raise UserError("The random trees of dp cannot keep model.monotone_constraints.")
+        TreeSettings.of(settings.model)
 
     def start(self, init: nn.Module | None) -> Arrays:
         module = self.new_module() if init is None else init
@@ -54,8 +54,6 @@ class TreeLearner(Learner):
         return module.forest.arrays() | OpenNodes.root(module.forest).arrays()
 
     def round(self, state: Arrays, sum: Sum, number: int) -> Arrays:
-        if self.settings.dp.on:
-            return private_round(self.plan, state, sum, number)
         if self.plan.run != LONE_RUN:  # at one party, a column may well be constant or blank
             _check_constraints(self.trees, self.schema)
         directions = _directions(self.trees, self.schema)

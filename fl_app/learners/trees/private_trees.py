@@ -10,13 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
+from fl_app.errors import UserError
 from fl_app.learners import loss
 from fl_app.learners.trees import loops
+from fl_app.learners.trees.boosting import TreeLearner
 from fl_app.learners.trees.forest import ROOT, Forest
 from fl_app.learners.trees.margins import Margins, margins_at
 from fl_app.learners.trees.tree_options import TreeSettings
-from fl_app.privacy.noise import clip_factors
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes, Sum
 from fl_app.protocol.shard import Shard
@@ -44,7 +46,7 @@ class LeafSums(Query):
 
     def sensitivity(self, plan: Plan) -> Sensitivity:
         # A row ends in one node of each tree.
-        return Sensitivity(plan.settings.dp.clip * math.sqrt(len(Forest.of(self.trees).entrances)))
+        return Sensitivity(plan.protection.clip * math.sqrt(len(Forest.of(self.trees).entrances)))
 
     def compute(self, shard: Shard) -> Arrays:
         rows = shard.rows(Split.TRAIN)
@@ -54,7 +56,7 @@ class LeafSums(Query):
         # Crafted values can overflow for chosen rows, and a NaN would show that one is there.
         derivatives = np.nan_to_num(derivatives)
         norms = np.linalg.norm(derivatives, axis=0)
-        derivatives *= clip_factors(norms, shard.plan.settings.dp.clip)
+        derivatives *= shard.protection.clip_factors(norms)
         # The rows of one protected unit share its bound.
         _, unit, sizes = np.unique(shard.units(rows), return_inverse=True, return_counts=True)
         derivatives /= sizes[unit]
@@ -101,7 +103,20 @@ class _RandomSplits(NamedTuple):
         return forest.with_splits(parent, self.feature, self.goes_right, value, right_share)
 
 
-def private_round(plan: Plan, state: Arrays, sum: Sum, number: int) -> Arrays:
+class PrivateTreeLearner(TreeLearner):
+    """The state is a forest, and what each feature's splits have gained."""
+
+    @classmethod
+    def check(cls, settings: Settings) -> None:
+        loss.refuse_weights(settings)
+        if TreeSettings.of(settings.model).monotone_constraints:
+            raise UserError("The random trees of dp cannot keep model.monotone_constraints.")
+
+    def round(self, state: Arrays, sum: Sum, number: int) -> Arrays:
+        return _private_round(self.plan, state, sum, number)
+
+
+def _private_round(plan: Plan, state: Arrays, sum: Sum, number: int) -> Arrays:
     """The state after a round. `gains` and `tries` add up each feature's past splits."""
     settings = TreeSettings.of(plan.settings.model)
     features = features_of(plan.schema)

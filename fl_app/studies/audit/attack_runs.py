@@ -83,7 +83,7 @@ def _arm(settings: Settings, references: list[Model], length: int | None) -> dic
     differencing = Differencing(population)
     label_reading = LabelReading(population)
     listeners: list[Listener] = [differencing, label_reading]
-    by_site = hashes_words or learner_class(settings) is TreeLearner
+    by_site = hashes_words or issubclass(learner_class(settings), TreeLearner)
     sites = min(population.clients, MAX_SITES) if by_site else len(grid_for(settings).contexts)
     if hashes_words:
         word_attacks = WordAttacks(sites)

@@ -56,8 +56,6 @@ def check(strategy: Strategy, settings: Settings) -> None:
             f"{name} needs each client's own update, which the secure sum hides; choose another "
             "strategy or secure_sum=false."
         )
-    if settings.dp.on and (reads_each_update or strategy.has_client_half):
-        raise UserError(f"The privacy accounting does not cover {name}; choose fedavg, or dp=none.")
     if strategy.keeps_partial_work:
         return
     if settings.stragglers == 1:
