@@ -56,7 +56,7 @@ def options(
     for argument in arguments:
         name, _, value = argument.partition("=")
         if name not in known:
-            listed = ", ".join(f"{option}=" for option in known)
+            listed = ", ".join(f"{option}=" for option in known) or "none"
             raise UserError(f'There is no option "{name}"; this command takes {listed}.')
         given[name] = value
     missing = [f"{name}=" for name in required if not given.get(name)]
@@ -80,16 +80,17 @@ class KitTarget(NamedTuple):
 
 
 def parse_kit(arguments: Sequence[str], optional: Sequence[str] = ()) -> KitTarget:
-    """The kit may also be given as kit=, as `provision` takes it."""
-    named = []
+    """A command line of a kit's folder, `name=value` options and `--json`, each optional."""
+    folders, named = [], []
     for argument in arguments:
-        is_folder = Path(argument).is_dir() or not ("=" in argument or argument.startswith("-"))
-        if is_folder:
-            named.append(f"kit={argument}")
+        if Path(argument).is_dir() or not ("=" in argument or argument.startswith("-")):
+            folders.append(argument)
         elif argument != "--json":
             named.append(argument)
-    given = options(named, [], ["kit", *optional])
-    kit = Path(given.pop("kit")).expanduser().resolve() if "kit" in given else _default_kit()
+    if len(folders) > 1:
+        raise UserError(f"Give one kit, not {' and '.join(folders)}.")
+    given = options(named, [], optional)
+    kit = Path(folders[0]).expanduser().resolve() if folders else _default_kit()
     role = _role(kit)
     if role is None:
         raise UserError(f"{kit} is not a kit: it has no server.toml or site.toml.")

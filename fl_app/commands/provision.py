@@ -23,13 +23,13 @@ from fl_app.deployment import kits
 
 _ROLES = dict.fromkeys([*SHARED_ROLES, *tagged(Tag.NARROWS)])
 _PRESET = "task", "share_risk", *(f"data.{role}" for role in _ROLES)
-_POLICY = "require-dp", "max-epsilon", "approve-runs", "require_dp", "max_epsilon", "approve_runs"
+_POLICY = "require-dp", "max-epsilon", "approve-runs"
 
 
 class _Policy(Frozen):
-    require_dp: bool | None = Field(None, serialization_alias="require-dp")
-    max_epsilon: Positive | None = Field(None, serialization_alias="max-epsilon")
-    approve_runs: bool | None = Field(None, serialization_alias="approve-runs")
+    require_dp: bool | None = Field(None, alias="require-dp")
+    max_epsilon: Positive | None = Field(None, alias="max-epsilon")
+    approve_runs: bool | None = Field(None, alias="approve-runs")
 
 
 def main(arguments: list[str]) -> None:
@@ -47,7 +47,7 @@ def _provision(given: dict[str, str]) -> None:
     output = path_of(given.get("output") or "kits")
     sites = names(given.get("sites", ""))
     preset: dict[str, Any] = {key: given[key] for key in _PRESET if key in given}
-    policy = {key.replace("-", "_"): given[key] for key in _POLICY if key in given}
+    policy = {key: given[key] for key in _POLICY if key in given}
     preset |= checked(_Policy, policy).model_dump(exclude_none=True)
     kits.provision(output, given["server"], sites, preset)
     terminal.say(f"The kits are in {output}. Each holds a private key, so send it securely.")

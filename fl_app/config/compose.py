@@ -1,6 +1,5 @@
 """From what the user types to `Settings`."""
 
-import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -34,8 +33,8 @@ def compose(
     In a `sweep`, settings that do nothing at this point are expected and pass in silence.
     """
     for_hydra, literals = separate(overrides)
-    for_hydra = [_as_choice(override) for override in for_hydra]
     typed = by_key(for_hydra)
+    _refuse_typed_names(typed)
     for key in PATHS:
         if literals.get(key):
             literals[key] = _absolute(key, literals[key], base)
@@ -121,9 +120,12 @@ def _absolute(key: str, text: str, base: Path | None) -> str:
     return str(path)
 
 
-def _as_choice(override: str) -> str:
-    """`strategy.name=fedadam` means `strategy=fedadam`, which brings that strategy's defaults."""
-    return re.sub(r"^(model|strategy|partition|dp)\.name=", r"\1=", override)
+def _refuse_typed_names(typed: dict[str, str]) -> None:
+    """A group's `name` only records the choice. Set alone, it would lack that choice's defaults."""
+    for group in ("model", "strategy", "partition", "dp"):
+        name = typed.get(f"{group}.name")
+        if name:
+            raise UserError(f"Write {group}={name} in place of {group}.name={name}.")
 
 
 def _with_implied_task(

@@ -1,8 +1,17 @@
-"""How what earlier releases stored is read today."""
+"""How what earlier releases stored is read today.
 
-from typing import Annotated
+Release 0.1.0 wrote format 1 and release 0.2.0 format 2. The functions here take plain values as
+they were stored, and give those that today's code would have stored.
+"""
 
+import math
+from typing import Annotated, Any
+
+import numpy as np
 from pydantic import AfterValidator
+
+Stored = dict[str, Any]
+NamedArrays = dict[str, np.ndarray]
 
 # The classes that stored runs and models name, and where each is now.
 _MOVED = {
@@ -27,3 +36,29 @@ def _present_name(stored: str) -> str:
 
 
 ClassName = Annotated[str, AfterValidator(_present_name)]
+
+
+def upgraded_checkpoint(header: Stored, arrays: NamedArrays) -> tuple[Stored, NamedArrays]:
+    """A checkpoint's header and arrays. Format 1 held a network, and counted no traffic."""
+    if header["format"] > 1:
+        return header, arrays
+    agreement, history, best = header["terms"], header["history"], header["best"]
+    noise = agreement["noise"]
+    if noise and noise["steps"]:
+        # Each of its rounds of DP-SGD also released a noised number of rows.
+        multiplier = 10 * noise["multiplier"] / (noise["rate"] * math.sqrt(noise["steps"]))
+        agreement["spent"].append((multiplier, 1.0, len(history)))
+    elif noise:
+        noise["steps"] = 1
+    received = arrays["weights"].nbytes * len(history)
+    header = {
+        "agreement": agreement,
+        "history": history,
+        "best": best and {"round": best["round"], "metrics": best["figures"]},
+        "traffic": (received, 2 * received),
+    }
+    return header, {
+        "state/weights": arrays["weights"],
+        "state/strategy/moments": arrays["moments"],
+        "best/weights": arrays["best"],
+    }

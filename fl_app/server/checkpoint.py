@@ -1,7 +1,6 @@
 """The checkpoint file: all that a run needs to go on."""
 
 import json
-import math
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +10,7 @@ import safetensors.numpy
 from pydantic import Field
 
 from fl_app.config.fields import Frozen
+from fl_app.config.older_formats import upgraded_checkpoint
 from fl_app.errors import UserError
 from fl_app.folder import write_atomically
 from fl_app.privacy.accounting import Noise, Release
@@ -62,8 +62,7 @@ def load_checkpoint(folder: Path) -> tuple[Agreement, State]:
     try:
         arrays = safetensors.numpy.load_file(folder / CHECKPOINT)
         stored = json.loads(arrays.pop("header").tobytes())
-        if stored["format"] == 1:
-            stored, arrays = _from_format_1(stored, arrays)
+        stored, arrays = upgraded_checkpoint(stored, arrays)
         header = _Header.model_validate(stored)
     except (OSError, KeyError, ValueError, safetensors.SafetensorError):
         raise UserError(f"{folder} has no checkpoint that this version can resume.") from None
@@ -80,27 +79,3 @@ def load_checkpoint(folder: Path) -> tuple[Agreement, State]:
 
 def _under(prefix: str, arrays: Arrays) -> Arrays:
     return {key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)}
-
-
-def _from_format_1(stored: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
-    """Format 1 held a network, and counted no traffic."""
-    agreement, history, best = stored["terms"], stored["history"], stored["best"]
-    noise = agreement["noise"]
-    if noise and noise["steps"]:
-        # Each of its rounds of DP-SGD also released a noised number of rows.
-        multiplier = 10 * noise["multiplier"] / (noise["rate"] * math.sqrt(noise["steps"]))
-        agreement["spent"].append(Release(multiplier, 1.0, len(history)))
-    elif noise:
-        noise["steps"] = 1
-    received = arrays["weights"].nbytes * len(history)
-    header = {
-        "agreement": agreement,
-        "history": history,
-        "best": best and {"round": best["round"], "metrics": best["figures"]},
-        "traffic": (received, 2 * received),
-    }
-    return header, {
-        _STATE + "weights": arrays["weights"],
-        _STATE + "strategy/moments": arrays["moments"],
-        _BEST + "weights": arrays["best"],
-    }

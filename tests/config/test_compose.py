@@ -54,9 +54,9 @@ def test_a_setting_that_trees_ignore_selects_the_network_or_is_pointed_out(given
 
 
 @pytest.mark.parametrize("choice", ["strategy=fedadam", "dp=record", "model=linear"])
-def test_naming_an_option_brings_its_defaults(choice):
-    by_name = compose([choice.replace("=", ".name=")])
-    assert by_name.but(overrides=()) == compose([choice]).but(overrides=())
+def test_an_option_cannot_be_named_without_its_defaults(choice):
+    with pytest.raises(UserError, match=f"Write {choice} in place of"):
+        compose([choice.replace("=", ".name=")])
 
 
 def test_a_network_s_key_in_braces_selects_the_network():
