@@ -71,12 +71,6 @@ def multiplier_for(budget: float, delta: float, times: int = 1) -> float:
     return _calibrate(lambda multiplier: [Release(multiplier, times=times)], budget, delta)
 
 
-def schema_multiplier(dp: Dp, steps: int) -> float:
-    """The noise at which the schema's counts alone would spend their share of epsilon."""
-    assert dp.epsilon
-    return multiplier_for(dp.epsilon * dp.schema_share, dp.delta, steps)
-
-
 @lru_cache
 def training_noise(
     dp: Dp, spent: tuple[Release, ...], rate: float, steps: int, rounds: int

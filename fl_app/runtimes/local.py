@@ -10,6 +10,7 @@ from flwr.serverapp import Grid
 from fl_app import client_app, server_app
 from fl_app.config.settings import Settings
 from fl_app.node.handler import IN_PROCESS
+from fl_app.privacy.protection import protection_of
 from fl_app.runtimes.flower.local_ids import SERVER_ID, act_as_server, set_message_id
 from fl_app.tasks.population import load_population
 
@@ -69,7 +70,7 @@ def grid_for(settings: Settings) -> LocalGrid:
     """One node is fastest. Under the secure sum each site needs its own."""
     if settings.num_nodes:
         return LocalGrid(settings.num_nodes)
-    masked_by_dp = settings.secure_sum is None and settings.dp.on
+    masked_by_dp = settings.secure_sum is None and not protection_of(settings).exact
     if not (settings.secure_sum or masked_by_dp):
         return LocalGrid(1)
     population = load_population(settings)

@@ -19,6 +19,7 @@ from fl_app.inference.importance import drawn_rows, importance
 from fl_app.inference.input_contracts import roles_for
 from fl_app.inference.saved_model import Model, ModelSpec
 from fl_app.jobs.journeys.event_inputs import CLOCK
+from fl_app.privacy.protection import protection_of
 from fl_app.protocol.messages import code_hash
 from fl_app.protocol.metrics import Metrics, Scores, chance
 from fl_app.randomness import generator
@@ -42,7 +43,7 @@ class Evaluation(NamedTuple):
 def write_run_card(folder: Path, tested: Outcome) -> None:
     """The card of a run folder. It tells of rows only if the run is local and unprotected."""
     settings, result = tested.settings, tested.result
-    protected = settings.secure_sum or settings.dp.on
+    protected = protection_of(settings).hides_parties
     population = (
         load_population(settings) if settings.runtime == "local" and not protected else None
     )

@@ -15,6 +15,7 @@ from flwr.serverapp import Grid
 from fl_app.errors import UserError
 from fl_app.log import log_event, log_facts
 from fl_app.privacy.masking import unmask
+from fl_app.privacy.protection import Protection, protection_of
 from fl_app.protocol import wire
 from fl_app.protocol.messages import Ask, Plan, Request
 from fl_app.protocol.mismatch import blame
@@ -37,6 +38,13 @@ class Federation(Parties):
         self._sums_sent = 0  # each has masks of its own
         self._absent: list[str] = []  # from the last attempt
 
+    @property
+    def protection(self) -> Protection:
+        """The run's, for the largest unit that any node protects."""
+        all_roles = (hello.roles for hello in self.nodes.hellos.values())
+        with_entity = next((roles for roles in all_roles if roles.entity), None)
+        return protection_of(self.plan.settings, with_entity)
+
     def announce(self, plan: Plan) -> None:
         self.plan = plan
         self.nodes.announce(plan)
@@ -46,7 +54,7 @@ class Federation(Parties):
     ) -> list[Arrays]:
         """Try until it works or the deadline passes. A noised sum is sent only once."""
         settings = self.plan.settings
-        noised = settings.dp.on and not all(query.diagnostic for query in queries)
+        noised = not (self.protection.exact or all(query.diagnostic for query in queries))
         deadline = None
         while True:
             names = [node] if node else list(self.nodes.hellos)
@@ -71,7 +79,7 @@ class Federation(Parties):
         who = ", ".join(names)
         late = f"{who} did not answer within deadline={settings.deadline:g} s."
         staying = {name: count for name, count in self.plan.trainers.items() if name not in names}
-        if not (settings.dp.on and self.nodes.deployed and len(staying) >= 2):
+        if not (self.protection.survives_departures and self.nodes.deployed and len(staying) >= 2):
             raise UserError(late)
         log_event(f"{late} The run goes on with {', '.join(staying)}.", logging.WARNING)
         self.nodes.drop(names)
@@ -85,7 +93,7 @@ class Federation(Parties):
         request = Request(margin=margin)
         replies: dict[str, Message] = {}
         # Where every sum has needed every site, one that is away now has only just left.
-        patient = self.plan.settings.secure_sum or self.plan.settings.dp.on
+        patient = self.protection.hides_parties
         pending = names if patient else self.nodes.online(names)
         deadline = time.monotonic() + self.plan.settings.deadline
         while pending:
@@ -111,9 +119,8 @@ class Federation(Parties):
         """How many of these nodes must answer."""
         settings = self.plan.settings
         # Sampling among sites that come and go is not what the masks or the accounting assume.
-        protected = settings.secure_sum or settings.dp.on
         lenient = all(query.accepts_quorum for query in queries)
-        if self.nodes.deployed and lenient and not protected:
+        if self.nodes.deployed and lenient and not self.protection.hides_parties:
             return max(1, math.ceil(settings.quorum * len(names)))
         return len(names)
 
@@ -129,7 +136,7 @@ class Federation(Parties):
             return None
 
         self._sums_sent += 1
-        if self.plan.settings.secure_sum:
+        if self.protection.masked:
             hellos = self.nodes.hellos.values()
             request = request.but(
                 roster=tuple(hello.key for hello in hellos),

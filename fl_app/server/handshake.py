@@ -15,6 +15,7 @@ from fl_app.learners.learner import learner_class
 from fl_app.log import log, log_event
 from fl_app.privacy.accounting import Release
 from fl_app.privacy.introduction import clients_release, names_releases
+from fl_app.privacy.protection import Protection
 from fl_app.protocol.counting import Census, CountRows
 from fl_app.protocol.messages import Plan, Request
 from fl_app.server.checkpoint import Agreement
@@ -44,7 +45,7 @@ def settle(federation: Federation, resumed: Agreement | None = None, dry: bool =
         _check_deployment(settings)
         peers = {name: hello.identity for name, hello in nodes.hellos.items()}
         if resumed:
-            _check_same_sites(list(peers), resumed, settings)
+            _check_same_sites(list(peers), resumed, federation.protection)
             peers = resumed.peers or peers
         federation.announce(federation.plan.but(peers=peers))
         nodes.introduce(Request() if resumed or dry else _introduction(settings), wait=not dry)
@@ -93,13 +94,14 @@ def introduction_cost(federation: Federation) -> list[Release]:
 def _for_these_nodes(federation: Federation) -> Settings:
     """With the secure sum settled, and the default `task.min_count` raised to the sites' floors."""
     settings, hellos = federation.plan.settings, federation.nodes.hellos.values()
+    exact = federation.protection.exact
     if settings.secure_sum is None:
-        masked = federation.nodes.deployed or (settings.dp.on and len(hellos) > 1)
+        masked = federation.nodes.deployed or (not exact and len(hellos) > 1)
         settings = validate(settings.model_dump() | {"secure_sum": masked})
         learner_class(settings).check(settings)
     floor = max((hello.min_count for hello in hellos), default=1)
     chosen = "task.min_count" in map(key_of, settings.overrides)
-    if settings.task.min_count < floor and not (chosen or settings.dp.on):
+    if settings.task.min_count < floor and exact and not chosen:
         settings = settings.but(task=settings.task.but(min_count=floor))
     return settings
 
@@ -129,27 +131,29 @@ def _choose_model(federation: Federation) -> None:
 
 
 def _trainers(federation: Federation, resumed: Agreement | None) -> dict[str, int]:
-    settings, nodes = federation.plan.settings, federation.nodes
+    nodes = federation.nodes
+    protection = federation.protection
     trainers = {name: hello.trainers for name, hello in nodes.hellos.items()}
-    if resumed and nodes.deployed and settings.dp.on:
+    if resumed and nodes.deployed and not protection.exact:
         return {name: resumed.trainers[name] for name in trainers}  # noised only once
     # A simulation may move to another number of nodes, unless cohorts are drawn per node.
-    per_node = nodes.deployed or settings.dp.name == "client"
-    per_node = per_node or bool(settings.secure_sum and not settings.dp.on)
+    per_node = nodes.deployed or (protection.hides_parties and not protection.within_clients)
     if resumed and per_node and trainers != resumed.trainers:
         raise _other_nodes(resumed)
     training = [name for name, count in trainers.items() if count]
     if not training:
         raise UserError("No client has a training row; the data is too small.")
-    if settings.secure_sum and len(training) < 2:
+    if protection.masked and len(training) < 2:
         raise UserError("A secure sum needs at least two nodes with training rows.")
     return trainers
 
 
-def _check_same_sites(names: list[str], resumed: Agreement, settings: Settings) -> None:
+def _check_same_sites(names: list[str], resumed: Agreement, protection: Protection) -> None:
     """Under DP some may stay away."""
     before = resumed.trainers.keys()
-    if not before >= set(names) or (len(names) < len(before) and not settings.dp.on):
+    if not before >= set(names) or (
+        len(names) < len(before) and not protection.survives_departures
+    ):
         raise _other_nodes(resumed)
 
 

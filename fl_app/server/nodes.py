@@ -12,6 +12,7 @@ from flwr.serverapp import Grid
 from fl_app.data.labels import natural
 from fl_app.errors import UserError
 from fl_app.log import log_event, log_facts
+from fl_app.privacy.protection import protection_of
 from fl_app.protocol import wire
 from fl_app.protocol.messages import Ask, Fault, Hello, Plan, Request, code_hash
 from fl_app.protocol.query import Arrays
@@ -248,7 +249,8 @@ class Nodes:
             came = greeted.keys() or online
             away = sorted(self._registered[node] for node in self._registered.keys() - came)
             deadline = self._settings.deadline
-            if waited > deadline and self._settings.dp.on and away and 2 <= len(came) < expected:
+            may_start = protection_of(self._settings).survives_departures and len(came) >= 2
+            if waited > deadline and may_start and away and len(came) < expected:
                 log_event(f"The run starts without {', '.join(away)}.", logging.WARNING)
                 expected = len(came)
                 continue

@@ -13,6 +13,7 @@ from fl_app.data import sources
 from fl_app.folder import write_atomically, write_json, write_metrics
 from fl_app.inference.saved_model import Model
 from fl_app.privacy.accounting import epsilon
+from fl_app.privacy.protection import DifferentialPrivacy, protection_of
 from fl_app.protocol.metrics import Scores, chance
 from fl_app.server.checkpoint import Agreement
 from fl_app.server.federation import Federation
@@ -58,7 +59,7 @@ def summarise(
         "roles_at_sites": _roles_at_sites(federation) if nodes.deployed else None,
         "model_at": federation.model_at if nodes.deployed else None,
         "secure_sum": settings.secure_sum,
-        "privacy": _privacy(settings, agreement, state.round, scored, _unit(federation)),
+        "privacy": _privacy(federation, agreement, state.round, scored),
         "bytes_per_client": _traffic(state),
         "per_client": _per_client(settings, nodes.deployed, classes),
     }
@@ -102,7 +103,7 @@ def _per_client(
     settings: Settings, deployed: bool, classes: tuple[str, ...]
 ) -> list[dict[str, Any]]:
     """Only where this process holds the data, and the run is not meant to hide who has what."""
-    hidden = deployed or settings.secure_sum or settings.dp.on
+    hidden = deployed or protection_of(settings).hides_parties
     if hidden or settings.runtime != "local":
         return []
     return describe_largest(load_population(settings), classes)
@@ -120,26 +121,26 @@ def _rounds_to_target(history: tuple[Row, ...], settings: Settings) -> int | Non
 
 
 def _unit(federation: Federation) -> str:
-    """What DP protects."""
+    """What DP protects at every node."""
     settings = federation.plan.settings
-    if settings.dp.name != "record":
-        return settings.dp.name
-    if all(hello.roles.entity for hello in federation.nodes.hellos.values()):
-        return "entity"
+    at_nodes = [protection_of(settings, hello.roles) for hello in federation.nodes.hellos.values()]
+    units = {one.unit for one in at_nodes if isinstance(one, DifferentialPrivacy)}
+    if "record" not in units:
+        return units.pop()
     return "case" if build(settings.task).has_cases else "record"
 
 
 def _privacy(
-    settings: Settings, agreement: Agreement, rounds: int, scored: bool, unit: str
+    federation: Federation, agreement: Agreement, rounds: int, scored: bool
 ) -> dict[str, Any] | None:
     if agreement.noise is None:
         return None
-    dp = settings.dp
+    dp = federation.plan.settings.dp
     releases = [*agreement.spent, agreement.noise.release(rounds)]
     return {
         "epsilon": epsilon(releases, dp.delta),
         "delta": dp.delta,
-        "unit": unit,
+        "unit": _unit(federation),
         "releases": [release._asdict() for release in releases],
         "outside_budget": ["rows", "validation", "test"] if scored else [],
     }

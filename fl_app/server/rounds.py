@@ -5,11 +5,9 @@ exchange of its own, and the metrics of round r arrive with round r + 1.
 """
 
 import time
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-
-import numpy as np
+from typing import ClassVar
 
 from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
@@ -17,15 +15,12 @@ from fl_app.errors import UserError
 from fl_app.inference.drift import TRAINING_ROWS
 from fl_app.learners.evaluation import Evaluate
 from fl_app.learners.learner import Learner
-from fl_app.learners.noised_evaluation import NoisedEvaluate, read_scores
-from fl_app.log import log
 from fl_app.protocol.metrics import COARSE_BINS, FINE_BINS, MAX_LOSS, Metrics, Scores, merit
 from fl_app.protocol.query import Arrays, Query
 from fl_app.server.parties import Parties, SpentAttempt
 from fl_app.server.state import Best, Row, State
 
 VALIDATION_ROWS = 50_000  # more would slow every round and choose no better
-_SCORING_ATTEMPTS = 5
 _CURVES = ("loss", "accuracy", "macro_f1", "auc", "average_precision", "top3_accuracy")
 
 
@@ -53,7 +48,8 @@ class Rounds:
     parties: Parties
     validation_rows: float
     scored: bool = True  # False where exact metrics must stay at the sites
-    scoring_noise: float | None = None  # under DP, the multiplier for the final model's scores
+
+    checkpoint_seconds: ClassVar[float] = 1.0  # between two checkpoints
 
     @property
     def settings(self) -> Settings:
@@ -95,67 +91,44 @@ class Rounds:
         (answer,) = self.parties.ask([self._validation(state.arrays)])
         return self._judge(state, self._scores(answer))
 
-    def score_privately(self, state: State) -> State:
-        """The final state with its noised scores. The budget pays for them once."""
-        if not self.scoring_noise or state.noised_scores:
-            return state
-        validation, test = self._noised_scores(self._model_of(state.arrays))
-        return replace(state, noised_scores={"validation": validation.vector, "test": test.vector})
+    def resumable(self, state: State) -> State:
+        """What a run goes on from if it dies during the round after this state."""
+        return state
+
+    def with_final_scores(self, state: State) -> State:
+        """The last state, with any scores that must not be asked for twice."""
+        return state
 
     def choose(self, state: State) -> Choice:
         """The best round's model, with its threshold and its test scores."""
         round_ = state.best.round if state.best else state.round
         arrays = state.best_arrays if state.best else self._model_of(state.arrays)
-        if self.scored or not state.noised_scores:
-            queries = [self._validation(arrays, FINE_BINS), Evaluate(arrays, Split.TEST)]
-            validation, test = map(self._scores, self.parties.ask(queries))
-        else:
-            validation, test = self._noised(state, "validation"), self._noised(state, "test")
-        if state.noised_scores:
-            margin = self._noised(state, "validation").choose_margin(self.settings.threshold)
-        else:
-            margin = self._margin(validation)
-        return Choice(round_, arrays, margin, validation, test)
+        queries = [self._validation(arrays, FINE_BINS), Evaluate(arrays, Split.TEST)]
+        validation, test = map(self._scores, self.parties.ask(queries))
+        return Choice(round_, arrays, self._margin(validation), validation, test)
 
     def training_scores(self, arrays: Arrays, training_rows: float) -> Scores | None:
-        """Of a sample of the training rows. Under DP nothing exact is told of them."""
-        if self.settings.dp.on:
-            return None
+        """Of a sample of the training rows."""
         sample = min(1.0, TRAINING_ROWS / max(1.0, training_rows))
         (answer,) = self.parties.ask([Evaluate(arrays, Split.TRAIN, sample)])
         return self._scores(answer)
 
-    def _noised_scores(self, arrays: Arrays) -> list[Scores]:
-        """Of the validation and the test rows. Sites repeat their answer, so a retry is free."""
-        self.parties.announce(self.parties.plan.but(noise=self.scoring_noise))
-        sites = len(self.parties.plan.trainers)
-        classes = len(self.learner.schema.classes)
-        for _ in range(_SCORING_ATTEMPTS):
-            with suppress(SpentAttempt):
-                (answer,) = self.parties.ask([NoisedEvaluate(arrays)])
-                return read_scores(answer["counts"], classes, self.parties.plan.deviation(1.0))
-            if len(self.parties.plan.trainers) < sites:
-                break  # the remaining sites would have to pay for a new answer
-        log.warning(
-            "The sites' scores were lost, so the run has no metrics and no tuned threshold."
-        )
-        return [Scores(np.zeros(Scores.size(classes)), classes)] * 2
-
     def _judge(self, state: State, scores: Scores) -> State:
-        """Record the validation metrics of the state's own model, and keep it if it is the best."""
-        settings = self.settings
+        """Record the validation metrics of the state's own model."""
         metrics = scores.metrics(self._margin(scores))
         if not metrics:
             return state
-        loss = metrics["loss"] or 0
-        if loss > MAX_LOSS / 2 and not (settings.attack.share or settings.dp.on):
-            raise self.learner.diverged(state.round, f"the validation loss is {loss:.3g}")
         if state.history:
             curves = {f"validation_{name}": metrics[name] for name in _CURVES if name in metrics}
             state = replace(state, history=(*state.history[:-1], state.history[-1] | curves))
+        return self._keep_best(state, scores, metrics)
 
-        # Under DP nothing exact may shape the model, so the last round is taken.
-        best = None if settings.dp.on else state.best
+    def _keep_best(self, state: State, scores: Scores, metrics: Metrics) -> State:
+        """The state with its own model as the best, if these validation metrics say so."""
+        settings, best = self.settings, state.best
+        loss = metrics["loss"] or 0
+        if loss > MAX_LOSS / 2 and not settings.attack.share:
+            raise self.learner.diverged(state.round, f"the validation loss is {loss:.3g}")
         if best and best.metrics["rows"] != scores.rows:
             # A site has left or come back, and only metrics of the same rows compare.
             (answer,) = self.parties.ask([self._validation(state.best_arrays)])
@@ -177,7 +150,7 @@ class Rounds:
         )
 
     def _margin(self, scores: Scores) -> float:
-        return 0.0 if self.settings.dp.on else scores.choose_margin(self.settings.threshold)
+        return scores.choose_margin(self.settings.threshold)
 
     def _validation(self, arrays: Arrays, bins: int = COARSE_BINS) -> Evaluate:
         sample = min(1.0, VALIDATION_ROWS / max(1.0, self.validation_rows))
@@ -185,9 +158,6 @@ class Rounds:
 
     def _model_of(self, arrays: Arrays) -> Arrays:
         return {key: arrays[key] for key in self.learner.model_keys}
-
-    def _noised(self, state: State, split: str) -> Scores:
-        return Scores(state.noised_scores[split], len(self.learner.schema.classes))
 
     def _scores(self, answer: Arrays) -> Scores:
         return Scores.unpacked(answer["scores"], len(self.learner.schema.classes))

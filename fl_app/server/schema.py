@@ -12,7 +12,6 @@ from fl_app.errors import UserError
 from fl_app.inference.saved_model import ModelSpec
 from fl_app.jobs.payments.risk_table import RiskTable
 from fl_app.log import log
-from fl_app.privacy import accounting
 from fl_app.privacy.accounting import Release
 from fl_app.protocol.counting import CLASSES, CountCells, encoder_of
 from fl_app.protocol.query import Arrays
@@ -39,7 +38,7 @@ def agree_schema(
     risk: RiskTable | None = None,
 ) -> tuple[Schema, list[Release]]:
     """The schema, and what counting for it has spent. `labels` are those that the parties hold."""
-    settings = parties.plan.settings
+    settings, protection = parties.plan.settings, parties.plan.protection
     classes = merge_classes([*(settings.data.classes or labels), *task.own_classes])
     earlier = settings.init or settings.public_schema
     if earlier and not risk:
@@ -61,16 +60,15 @@ def agree_schema(
     unordered = len(classes) == 2 and not (settings.data.positive or is_yes_or_no(classes))
     counter = _Counter(parties, max(encoder.steps, unordered))
     schema = _count_all_steps(counter, task, encoder, schema, unordered)
-    for _ in range(0 if settings.dp.on else _RECOUNTS):
+    for _ in range(_RECOUNTS if protection.exact else 0):
         if encoder.counts_again(schema):
             schema = _count_all_steps(counter, task, encoder, schema, False)
     if len(schema.classes) > MAX_CLASSES:
         found = f"{len(schema.classes)} classes"
         raise UserError(f"The labels have {found}; training needs 2 to {MAX_CLASSES:,}.")
     if not encoder.features(schema):
-        remedy = _remedy(settings) if settings.dp.on else "more rows or a lower task.min_count"
         raise NoFeatures(
-            f"No column has values common enough to learn from; this takes {remedy}. "
+            f"No column has values common enough to learn from; this takes {protection.remedy}. "
             "Free text needs task=spam and data.text."
         )
     # A site cannot refuse its free text without telling of its rows, but the noised counts can.
@@ -78,14 +76,9 @@ def agree_schema(
     if described and not task.has_cases and all(c.hidden_kind == Kind.TEXT for c in described):
         raise NoFeatures(
             "The columns hold only words that the noise hides. Free text needs task=spam and "
-            f"data.text; categories take {_remedy(settings)}."
+            f"data.text; categories take {protection.remedy}."
         )
     return schema, counter.spent
-
-
-def warn_of_noise(settings: Settings) -> None:
-    """Say that the budget is too small for this much data."""
-    log.warning("The noise drowns this data; a useful model takes %s.", _remedy(settings))
 
 
 class _Counter:
@@ -94,11 +87,10 @@ class _Counter:
     def __init__(self, parties: Parties, steps: int) -> None:
         self.steps = steps
         self._parties = parties
-        self._dp = parties.plan.settings.dp
-        self.min_count = 0 if self._dp.on else parties.plan.settings.task.min_count
-        self._noise = None
-        if self._dp.on and steps:
-            self._noise = accounting.schema_multiplier(self._dp, steps)
+        self._protection = parties.plan.protection
+        settings = parties.plan.settings
+        self.min_count = self._protection.min_count(settings.task.min_count)
+        self._noise = self._protection.multiplier(settings.dp.schema_share, max(1, steps))
         self._attempts = 0
         self.floor = 0.0  # of the latest count
 
@@ -122,8 +114,8 @@ class _Counter:
             cells.max() for name, cells in counts.items() if name != CLASSES and len(cells)
         ]
         if query.step == 0 and commonest and max(commonest) < _CLEAR_OF_NOISE * deviation:
-            warn_of_noise(plan.settings)
-        self.floor = self._dp.floor * deviation
+            self._protection.warn_of_noise()
+        self.floor = self._protection.floor(deviation)
         return {name: np.where(cells > self.floor, cells, 0.0) for name, cells in counts.items()}
 
     def _ask(self, query: CountCells) -> Arrays:
@@ -133,9 +125,9 @@ class _Counter:
             try:
                 return self._parties.ask([query])[0]
             except SpentAttempt:
-                assert self._noise and self._dp.epsilon
+                assert self._noise
                 whole = Release(self._noise, times=self._attempts + self.steps - query.step)
-                if accounting.epsilon([whole], self._dp.delta) > self._dp.epsilon:
+                if not self._protection.affords([whole]):
                     raise UserError(
                         "Sites failed so often that counting again would exceed dp.epsilon."
                     ) from None
@@ -185,9 +177,3 @@ def _positive_last(classes: tuple[str, ...], settings: Settings) -> tuple[str, .
             f'data.positive="{positive}" must be one of two classes; these are {listed}.'
         )
     return classes if place else classes[::-1]
-
-
-def _remedy(settings: Settings) -> str:
-    if settings.dp.name == "client":
-        return "hundreds of clients, a larger dp.epsilon or dp=record"
-    return "more rows, a larger dp.epsilon or, for many small clients, dp=client"

@@ -50,7 +50,7 @@ def start(
     if settings.refit and learner.is_personal:
         raise UserError("refit cannot renew each client's part of a personal model; leave it out.")
     init = initial_model(settings)
-    if init and not settings.dp.on:
+    if init and federation.protection.exact:
         report_changes(federation.plan, lambda query, node=None: federation.ask([query])[0])
     state = State(learner.start(init.module if init else None))
     return Start(federation, agreement, state)
@@ -110,14 +110,7 @@ def _agree(federation: Federation, census: Census) -> Agreement:
         noise=None,
         map=journey_map,
     )
-    if not settings.dp.on:
-        return agreement
-    learner = learner_for(plan)
-    scoring = budget.scoring_release(learner, agreement.spent, federation.nodes.deployed)
-    if scoring:
-        spent = (*agreement.spent, scoring)
-        agreement = agreement.but(spent=spent, scoring_noise=scoring.multiplier)
-    return agreement.but(noise=budget.training_noise(learner, agreement.spent))
+    return budget.with_noise(agreement, federation, learner_for(plan))
 
 
 def _announce(federation: Federation, agreement: Agreement) -> None:

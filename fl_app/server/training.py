@@ -21,13 +21,13 @@ from fl_app.server import one_party
 from fl_app.server.best import ALONE, FINE_TUNED
 from fl_app.server.checkpoint import Agreement, save_checkpoint
 from fl_app.server.outcome import Outcome, summarise
+from fl_app.server.private_loop import PrivateRounds
 from fl_app.server.rounds import Choice, Rounds
 from fl_app.server.start import Start, learner_for
 from fl_app.server.state import State
 from fl_app.server.tracking import Tracker
 from fl_app.tasks.population import Population
 
-CHECKPOINT_SECONDS = 1.0
 PROGRESS_SECONDS = 0.1
 
 RUN_SUFFIX = "-refit"  # to the nodes it is a run of its own
@@ -38,21 +38,21 @@ def train(started: Start, folder: Path | None, tracker: Tracker) -> Outcome:
     federation, agreement, state = started
     settings, nodes = federation.plan.settings, federation.nodes
     learner = learner_for(federation.plan)
-    scored = not (settings.dp.on and nodes.deployed)
-    validation_rows = agreement.census.validation
-    rounds = Rounds(learner, federation, validation_rows, scored, agreement.scoring_noise)
+    rounds = _rounds_for(started, learner)
+    scored = rounds.scored
     state = _loop(rounds, agreement, state, folder, tracker)
     if state.history and all(row.get("clients") == 0 for row in state.history):
         raise UserError(
             f"No client answered in any of the {state.round} rounds; nothing was trained."
         )
 
-    state = rounds.score_privately(state)
+    state = rounds.with_final_scores(state)
     if folder and state.noised_scores:
         save_checkpoint(agreement, state, folder)
     state = rounds.validate(state)
     choice = rounds.choose(state)
-    _warn_of_validation(learner, choice)
+    if federation.protection.exact:
+        _warn_of_validation(learner, choice)
     roles = next(iter(nodes.hellos.values())).roles
     spec = ModelSpec.of(settings, roles, agreement.agreed, choice.margin)
     model = Model(spec, learner.model(choice.arrays))
@@ -67,6 +67,15 @@ def train(started: Start, folder: Path | None, tracker: Tracker) -> Outcome:
     return Outcome(settings, model, result, state.history, choice.test)
 
 
+def _rounds_for(started: Start, learner: Learner) -> Rounds:
+    federation, agreement, _ = started
+    validation_rows = agreement.census.validation
+    if federation.protection.exact:
+        return Rounds(learner, federation, validation_rows)
+    scored = not federation.nodes.deployed
+    return PrivateRounds(learner, federation, validation_rows, scored, agreement.scoring_noise)
+
+
 def _loop(
     rounds: Rounds, agreement: Agreement, state: State, folder: Path | None, tracker: Tracker
 ) -> State:
@@ -76,9 +85,8 @@ def _loop(
     safe = state  # what may be resumed from
     try:
         while not rounds.finished(state):
-            # Under DP a round is charged before it is sent: if we die, it counts as done.
-            safe = state.skipped() if settings.dp.on else state
-            if folder and (settings.dp.on or time.monotonic() - saved_at > CHECKPOINT_SECONDS):
+            safe = rounds.resumable(state)
+            if folder and time.monotonic() - saved_at >= rounds.checkpoint_seconds:
                 save_checkpoint(agreement, safe, folder)
                 saved_at = time.monotonic()
                 state = replace(state, saved_rounds=state.kept_rounds)
@@ -103,8 +111,6 @@ def _loop(
 def _warn_of_validation(learner: Learner, choice: Choice) -> None:
     """Say where the validation rows could not do their job."""
     settings, validation = learner.settings, choice.validation
-    if settings.dp.on:
-        return
     if not validation:
         log.warning("No row fell into the validation split, so the last round is the model.")
         return

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fl_app.config.settings import Settings
+from fl_app.privacy.protection import protection_of
 from fl_app.protocol.metrics import Metrics, Scores
 
 _RARE = 0.05  # the share of positives below which AUC says little
@@ -62,7 +63,7 @@ def beats_guess(test: Metrics, guess: Metrics) -> bool:
 
 def still_improving(history: Sequence[Metrics], settings: Settings) -> bool:
     """Whether `rounds` ended a run whose last fifth still brought a better validation metric."""
-    if settings.dp.on or len(history) < settings.rounds:
+    if not protection_of(settings).exact or len(history) < settings.rounds:
         return False  # under DP more rounds would mean more noise in each
     values = [row.get(f"validation_{settings.select}") for row in history]
     curve = np.array([value for value in values if value is not None])

@@ -205,7 +205,7 @@ def test_the_ledger_adds_up_runs_and_stops_at_the_limit(configs, no_scorecard):
 
 def test_a_site_charges_the_noise_that_it_adds_not_the_stated_budget(configs, monkeypatch):
     configs["alder"]["max-epsilon"] = 5
-    monkeypatch.setattr("fl_app.privacy.accounting.schema_multiplier", lambda *_: 0.4)
+    monkeypatch.setattr("fl_app.privacy.protection.DifferentialPrivacy.multiplier", lambda *_: 0.4)
     with pytest.raises(UserError, match="past max-epsilon=5"):
         train(configs, *PRIVATE)
     assert spent(configs["alder"]) == {}

@@ -150,4 +150,4 @@ def test_calibration_logs_nothing(caplog, epsilon):
 
 def test_an_impossible_budget_is_one_sentence():
     with pytest.raises(UserError, match="No amount of noise"):
-        accounting.schema_multiplier(compose(["dp=record", "dp.epsilon=1e-6"]).dp, 1)
+        accounting.multiplier_for(3e-7, 1e-5)

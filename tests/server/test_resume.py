@@ -22,7 +22,7 @@ from fl_app.server import rounds
 from fl_app.server import training
 from fl_app.runtimes import local
 
-training.CHECKPOINT_SECONDS, advance = 0, rounds.Rounds.advance
+rounds.Rounds.checkpoint_seconds, advance = 0, rounds.Rounds.advance
 overrides, kills = [*sys.argv[1:], "output=killed"], 0
 
 def doomed(self, state):

@@ -10,7 +10,6 @@ from fl_app.jobs.journeys.event_log import END, START
 from fl_app.jobs.journeys.journey_task import Journey
 from fl_app.jobs.journeys.paths import NORM, CountPaths, CountWaits
 from fl_app.jobs.journeys.stages import STAGES, CountDurations, EvaluateByStage
-from fl_app.privacy import accounting
 from fl_app.privacy.accounting import Release
 from fl_app.protocol.metrics import Metrics, Scores
 from fl_app.protocol.query import Query
@@ -32,8 +31,9 @@ def count_map(
     if not (isinstance(task, Journey) and task.predict == "next"):
         return None, []
     counter = _Counter(parties, schema, queries=2 if Agreed.of(schema).dated else 1)
+    min_count = parties.plan.protection.min_count(parties.plan.settings.task.min_count)
     try:
-        found = _map(counter, schema, 1 if counter.noise else parties.plan.settings.task.min_count)
+        found = _map(counter, schema, max(1, min_count))
     except SpentAttempt:  # a map is not worth a second try's budget
         found = None
     return found, [Release(counter.noise, times=counter.asked)] if counter.noise else []
@@ -60,14 +60,12 @@ class _Counter:
     """Asks for the map's counts, under DP with their own noise."""
 
     def __init__(self, parties: Parties, schema: Schema, queries: int) -> None:
-        dp = parties.plan.settings.dp
+        protection = parties.plan.protection
         self.asked = 0
-        self.noise = None
-        if dp.on:
-            self.noise = accounting.schema_multiplier(dp.but(schema_share=_MAP_SHARE), queries)
+        self.noise = protection.multiplier(_MAP_SHARE, queries)
         parties.announce(parties.plan.but(agreed=schema, noise=self.noise))
         self._parties = parties
-        self.floor = dp.floor * parties.plan.deviation(NORM)
+        self.floor = protection.floor(parties.plan.deviation(NORM))
 
     def count(self, query: Query) -> np.ndarray:
         """The summed counts."""

@@ -8,12 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fl_app.data.splits import Split
 from fl_app.jobs.journeys import durations
 from fl_app.jobs.journeys.event_encoder import DURATION, current_classes
 from fl_app.jobs.journeys.event_inputs import POSITION
 from fl_app.jobs.journeys.event_log import END
-from fl_app.privacy.noise import bounded_histogram
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes
 from fl_app.protocol.shard import Shard
@@ -39,7 +37,8 @@ class CountPaths(Query):
         cells = np.concatenate([sources * len(classes) + targets, starts[first]])
         known = np.concatenate([sources, sources[first]]) >= 0
         units = np.concatenate([units, units[first]])
-        return {"counts": _histogram(shard, cells[known], units[known], len(classes) ** 2)}
+        counts = shard.protection.histogram(cells[known], units[known], len(classes) ** 2, NORM)
+        return {"counts": counts}
 
     def sensitivity(self, plan: Plan) -> Sensitivity:
         return Sensitivity(NORM)
@@ -52,7 +51,7 @@ class CountWaits(Query):
     paths: np.ndarray  # ascending numbers
 
     def shapes(self, plan: Plan) -> Shapes:
-        size = durations.DOUBLINGS if plan.settings.dp.on else durations.CELLS
+        size = durations.CELLS if plan.protection.exact else durations.DOUBLINGS
         return {"counts": (len(self.paths), size)}
 
     def compute(self, shard: Shard) -> Arrays:
@@ -62,7 +61,8 @@ class CountWaits(Query):
         path = places(self.paths, sources * len(shard.plan.schema.classes) + targets)
         wait = durations.cells_of(shard.population.rows.take(numbers)[DURATION], size)
         known = (path >= 0) & (wait >= 0)
-        counts = _histogram(shard, (path * size + wait)[known], units[known], paths * size)
+        cells = (path * size + wait)[known]
+        counts = shard.protection.histogram(cells, units[known], paths * size, NORM)
         return {"counts": counts.reshape(paths, size)}
 
     def sensitivity(self, plan: Plan) -> Sensitivity:
@@ -70,21 +70,12 @@ class CountWaits(Query):
 
 
 def _rows(shard: Shard) -> tuple[np.ndarray, np.ndarray]:
-    """The rows to count and their protected units. Under DP only training rows are spent."""
-    if shard.plan.settings.dp.on:
-        numbers = shard.rows(Split.TRAIN)
-        return numbers, shard.units(numbers)
-    numbers = np.concatenate([shard.rows(split) for split in Split])
-    return numbers, numbers
+    """The rows to count, and their protected units."""
+    numbers = np.concatenate([shard.rows(split) for split in shard.protection.counted_splits])
+    return numbers, shard.units(numbers)
 
 
 def _ends(shard: Shard, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The class of each row's own activity, or -1, and that of the next."""
     rows, schema = shard.population.rows.take(numbers), shard.plan.schema
     return current_classes(rows, schema), shard.population.task.targets(rows, schema)
-
-
-def _histogram(shard: Shard, cells: np.ndarray, units: np.ndarray, size: int) -> np.ndarray:
-    if not shard.plan.settings.dp.on:
-        return np.bincount(cells, minlength=size)
-    return bounded_histogram(cells, units, size, NORM)

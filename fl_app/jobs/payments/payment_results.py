@@ -79,14 +79,16 @@ def alert_results(federation: Federation, choice: Choice, model: Model) -> dict[
     """The `payments` entry of result.json. Under DP only each site's scorecard has one."""
     settings = federation.plan.settings
     if (
-        settings.dp.on
+        not federation.protection.exact
         or len(model.spec.agreed.classes) != 2
         or not has_payments(_roles(federation))
     ):
         return None
     (sums,) = federation.ask([CountAlerts(choice.arrays, choice.margin)])
     results = describe_alerts(sums, settings.threshold)
-    if settings.runtime == "local" and not (federation.nodes.deployed or settings.secure_sum):
+    if settings.runtime == "local" and not (
+        federation.nodes.deployed or federation.protection.masked
+    ):
         population = load_population(settings)
         results["thresholds"] = own_thresholds(population, model, settings.threshold)
     return results

@@ -14,6 +14,7 @@ from fl_app.jobs.text.vocabulary import WordEncoder
 from fl_app.learners.learner import learner_class
 from fl_app.learners.trees.boosting import TreeLearner
 from fl_app.log import log
+from fl_app.privacy.protection import protection_of
 from fl_app.protocol.counting import encoder_of
 from fl_app.runtimes.local import MAX_SITES, LocalGrid, grid_for
 from fl_app.server.coordinator import coordinate
@@ -37,7 +38,7 @@ def run(runs: Sequence[Settings], folder: Path, overrides: Sequence[str]) -> dic
     arms: list[dict[str, Any]] = []
     for settings in runs:
         settings = settings.but(output=None, tracking="none")
-        log.info("Attacking %s.", protection(settings))
+        log.info("Attacking %s.", _arm_name(settings))
         if settings.dp.name not in references:
             references[settings.dp.name] = _references(settings)
         length = arms[0]["words_per_text"] if arms else None
@@ -49,12 +50,11 @@ def run(runs: Sequence[Settings], folder: Path, overrides: Sequence[str]) -> dic
     return result
 
 
-def protection(settings: Settings) -> str:
+def _arm_name(settings: Settings) -> str:
     """A run's name in the report."""
-    if not settings.dp.on:
-        return "secure sum" if settings.secure_sum else "no protection"
-    name = f"dp={settings.dp.name} at epsilon {settings.dp.epsilon:g}"
-    return name if settings.secure_sum else f"{name}, no secure sum"
+    protection = protection_of(settings)
+    unmasked = protection.hides_parties and not protection.masked
+    return f"{protection}, no secure sum" if unmasked else str(protection)
 
 
 def _check(settings: Settings) -> None:
@@ -92,7 +92,7 @@ def _arm(settings: Settings, references: list[Model], length: int | None) -> dic
     model = outcome.model
     length = length or model.spec.agreed.encoder.get("length")
     return {
-        "protection": protection(settings),
+        "protection": _arm_name(settings),
         "epsilon": settings.dp.epsilon,
         "unit": "row" if population.rows.cases is None else "case",
         "cases_are_clients": population.cases_are_clients,

@@ -92,12 +92,12 @@ class _Counts:
     def hear(self, exchange: Exchange) -> None:
         if not counts_words(exchange):
             return
-        settings = exchange.plan.settings
+        settings, exact = exchange.plan.settings, exchange.plan.protection.exact
         sites = len(exchange.replies)
         # DP scales counts down, so they no longer say how many sites may share a word.
-        sharing = sites if exchange.masked and not settings.dp.on else 1
+        sharing = sites if exchange.masked and exact else 1
         self._by_server = [_likely_used(seen["0"], sharing) for seen in exchange.seen_by_server]
-        if not settings.dp.on:
+        if exact:
             own_counts = (exchange.own(site)["0"] for site in range(sites))
             least = settings.task.min_count
             self._common_at_site = [np.flatnonzero(counts >= least) for counts in own_counts]
@@ -120,7 +120,7 @@ class _LinearGradients:
     def hear(self, exchange: Exchange) -> None:
         if not isinstance(exchange.query, Gradient | ClippedGradient):
             return
-        self._noised = exchange.plan.settings.dp.on
+        self._noised = not exchange.plan.protection.exact
         gradients = np.stack([seen["gradient"][:-1] for seen in exchange.seen_by_server])
         if not self._noised:
             gradients = np.abs(gradients).max(axis=2, keepdims=True)  # so that none cancel

@@ -247,7 +247,7 @@ def test_state_goes_back_to_an_old_checkpoint(federate, strategy, tmp_path, monk
     federate(*settings, "rounds=2", f"output={tmp_path / 'run'}")
     with monkeypatch.context() as patch:
         patch.setattr(training, "save_checkpoint", lambda *_: None)
-        patch.setattr(training, "CHECKPOINT_SECONDS", np.inf)
+        patch.setattr("fl_app.server.rounds.Rounds.checkpoint_seconds", np.inf)
         federate(f"resume={tmp_path / 'run'}", "rounds=7")
     for output in "copy", "run":
         resumed = federate(
