@@ -9,7 +9,8 @@ import numpy as np
 from fl_app.config.fields import Frozen
 from fl_app.data.columns import column_key
 from fl_app.log import log
-from fl_app.protocol.metrics import Scores
+from fl_app.targets.class_scores import ClassScores
+from fl_app.targets.metrics import Scores
 from fl_app.tasks.encoders.column import columns_of
 from fl_app.tasks.encoders.column_cells import CELL, stacked
 from fl_app.tasks.task import Rows
@@ -39,6 +40,7 @@ class UsualScores(Frozen):
         """None if there are too few test rows."""
         if test.rows < _FEWEST_ROWS:
             return None
+        assert isinstance(test, ClassScores)
         cuts = np.empty(0)
         if test.classes == 2:
             reached = np.cumsum(test.histograms.sum(axis=0))
@@ -189,6 +191,7 @@ class RecentDrift:
 
 def _shares(scores: Scores, cuts: np.ndarray) -> tuple[float, ...]:
     """Of the rows between the cuts, or else of those that each class was guessed for."""
+    assert isinstance(scores, ClassScores)
     if scores.classes == 2:
         groups = cuts.searchsorted(scores.edges[:-1], side="right")
         counts = np.bincount(groups, scores.histograms.sum(axis=0), minlength=len(cuts) + 1)

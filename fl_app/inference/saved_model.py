@@ -23,7 +23,8 @@ from fl_app.errors import UserError
 from fl_app.folder import drafted_folder, write_atomically
 from fl_app.inference.drift import UsualScores
 from fl_app.jobs.payments.features import with_shared_risk
-from fl_app.protocol.metrics import Scores
+from fl_app.targets.classes import predicted_classes
+from fl_app.targets.metrics import Scores
 from fl_app.tasks.encoders.encoder import Encoder, encoder_for
 from fl_app.tasks.rows import Inputs
 from fl_app.tasks.task import Rows, Schema, Task, build
@@ -94,7 +95,7 @@ class Model:
     def logits(self, rows: Rows) -> np.ndarray:
         """(len(rows), classes)"""
         if not len(rows):
-            return np.empty((0, len(self.spec.agreed.classes)), np.float32)
+            return np.empty((0, self.spec.agreed.target.width), np.float32)
         inputs = self.encode(rows)
         if len(rows) == 1 and hasattr(inputs, "shape"):  # picking rows of a sparse matrix is slow
             return _batch_logits(self.module, inputs)
@@ -107,10 +108,7 @@ class Model:
 
     def decide(self, logits: np.ndarray) -> np.ndarray:
         """(N,): the predicted classes' places, from logits (N, classes)."""
-        if logits.shape[1] > 2:
-            return logits.argmax(axis=1)
-        margins = np.subtract(logits[:, 1], logits[:, 0], dtype=np.float64)
-        return (margins >= self.spec.margin).astype(np.int64)
+        return predicted_classes(logits, self.spec.margin)
 
     def with_usual_scores(self, test: Scores, training: Scores | None = None) -> "Model":
         """The model, knowing how its test rows and its training rows scored."""
@@ -173,7 +171,7 @@ def build_module(task: Task, model: ModelSettings, schema: Schema, seed: int = 0
     features = encoder_for(task, model).features(schema)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        module = build(model, features=features, classes=len(schema.classes))
+        module = build(model, features=features, classes=schema.target.width)
     if not isinstance(module, nn.Module):
         raise UserError(f"model._target_={model.target} is not a torch.nn.Module.")
     return module

@@ -93,11 +93,10 @@ class Scorer:
         trained = model.spec.roles.model_dump(include=Reading.model_fields.keys() - {"sheet"})
         self.reading = checked(Reading, trained | dict(spelling), prefix="data.")
         self.roles = roles_for(model.spec, self.reading)
-        self.block = min(_ROWS_AT_ONCE, CELLS_AT_ONCE // len(self.classes))
+        self.block = min(_ROWS_AT_ONCE, model.spec.agreed.target.rows_at_once)
 
         self._never_blank = never_blank(model.spec, self.roles)
         self._warned: set[str] = set()
-        self._names = np.array(self.classes, object)
         self._declared = declared_settings(self.reading).keys() & spelling.keys()
         self._declared_in_training = declared_settings(self.reading).keys()
         # New rows may lack the label and the client.
@@ -275,12 +274,8 @@ class Scorer:
             yield span, self._results(batch, rows.take(piece), span, watcher, explain)
 
     def predictions(self, logits: np.ndarray) -> Results:
-        """`prediction` and a `p_<class>` for each class, from logits (N, classes)."""
-        wide = logits.astype(np.float64)
-        odds = np.exp(wide - wide.max(axis=1, keepdims=True))
-        shares = (odds / odds.sum(axis=1, keepdims=True)).astype(np.float32)
-        results = {"prediction": self._names[self.model.decide(wide)]}
-        return results | {f"p_{name}": shares[:, place] for place, name in enumerate(self.classes)}
+        """The target's columns, such as `prediction`, from logits (N, width)."""
+        return self.model.spec.agreed.target.predictions(logits, self.model.spec.margin)
 
     def answers(self, rows: Rows, logits: np.ndarray) -> Results:
         """All the output's columns for these rows."""

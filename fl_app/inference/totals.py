@@ -1,17 +1,16 @@
 """What the rows scored so far add up to."""
 
-from typing import Any
-
 import numpy as np
 
 from fl_app.data.conventions import Evidence
 from fl_app.inference.drift import Drift, describe
+from fl_app.inference.evaluation import Evaluation
 from fl_app.inference.saved_model import Model
 from fl_app.log import log
-from fl_app.protocol.metrics import Metrics, Scores
+from fl_app.targets.metrics import Metrics
 from fl_app.tasks.task import Rows
 
-_FEW_KNOWN = 0.05  # the share of a column's cells below which the model cannot use it
+_MIN_KNOWN_SHARE = 0.05  # the share of a column's cells below which the model cannot use it
 _DRIFT_SAMPLE = 20_000  # of the rows that are added at once
 
 
@@ -21,9 +20,7 @@ class Totals:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.evidence = Evidence()
-        classes = len(model.spec.agreed.classes)
-        self.scores = Scores(np.zeros(Scores.size(classes)), classes)
-        self.own_sums: Any = np.float64(0)  # the total of `Task.own_sums`
+        self.evaluation = Evaluation.empty(model.task, model.spec.agreed)
         self.other_labels = 0  # rows whose label is none of the classes
         self.unseen = 0  # words or categories that the schema lacks
         self.values = 0  # all words or categories
@@ -33,10 +30,8 @@ class Totals:
     def add(self, rows: Rows, logits: np.ndarray) -> None:
         """Count these rows, whose logits are (len(rows), classes)."""
         schema, encoder = self.model.spec.agreed, self.model.encoder
-        labels = self.model.task.targets(rows, schema)
-        known = labels >= 0
-        self.scores.vector[:] += Scores.of(logits[known], labels[known]).vector
-        self.own_sums += self.model.task.own_sums(rows, logits, schema)
+        self.evaluation += Evaluation.of(self.model.task, schema, rows, logits)
+        known = schema.target.is_known(self.model.task.targets(rows, schema))
         self.other_labels += int((~known & (rows.labels.codes >= 0)).sum())
 
         step = len(rows) // _DRIFT_SAMPLE + 1
@@ -47,13 +42,13 @@ class Totals:
         self.unseen += unseen
         self.values += values
         for name, recognised in encoder.recognised(rows, schema).items():
-            if recognised + 1 <= _FEW_KNOWN * len(rows):
+            if recognised + 1 <= _MIN_KNOWN_SHARE * len(rows):
                 self.unusable_columns[name] = None
 
     def metrics(self) -> Metrics:
         """Of the labelled rows. Where the task has metrics of its own, its classes mean little."""
-        metrics = self.scores.metrics(self.model.spec.margin)
-        own = self.model.task.own_metrics(self.own_sums)
+        metrics = self.evaluation.metrics(self.model.spec.margin)
+        own = self.evaluation.own_metrics()
         return own | {"rows": metrics["rows"]} if own else metrics
 
     def warn(self, where: str) -> None:

@@ -2,17 +2,16 @@
 
 import time
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from fl_app.data.splits import Split
-from fl_app.learners.learner import Learner, learner_class
+from fl_app.learners.learner import Learner, in_blocks, learner_class
 from fl_app.protocol.messages import Plan
-from fl_app.protocol.metrics import FINE_BINS, Scores, score_rows
 from fl_app.protocol.query import Arrays, Query, Shapes
 from fl_app.protocol.shard import Shard
 from fl_app.randomness import mix, uniform
+from fl_app.targets.metrics import FINE_BINS
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,15 +27,17 @@ class Evaluate(Query):
     diagnostic = True
 
     def shapes(self, plan: Plan) -> Shapes:
-        size = Scores.packed_size(len(plan.schema.classes), self.bins)
-        return {"scores": (size,), "seconds": ()}
+        packed = plan.schema.target.no_scores(self.bins).packed()
+        return {"scores": packed.shape, "seconds": ()}
 
     def compute(self, shard: Shard) -> Arrays:
         started = time.perf_counter()
         rows = shard.cached(("scored", self.split, self.sample), lambda: self._rows(shard))
-        logits = partial(learner_at(shard).logits, self.state, shard)
-        classes = len(shard.plan.schema.classes)
-        scores = score_rows(logits, shard.examples.labels, rows, classes, self.bins)
+        target = shard.plan.schema.target
+        scores = target.no_scores(self.bins)
+        for some in in_blocks(rows, target.rows_at_once):
+            logits = learner_at(shard).logits(self.state, shard, some)
+            scores += target.score(logits, shard.examples.labels[some], self.bins)
         seconds = (time.perf_counter() - started) / len(shard.plan.trainers)
         return {"scores": scores.packed(), "seconds": np.array(seconds)}
 

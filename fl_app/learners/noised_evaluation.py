@@ -9,9 +9,10 @@ from fl_app.learners.evaluation import learner_at
 from fl_app.learners.learner import in_blocks
 from fl_app.privacy.noise import bounded_histogram
 from fl_app.protocol.messages import Plan
-from fl_app.protocol.metrics import FINE_BINS, Scores, margin_bins, margin_edges, row_losses
 from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes
 from fl_app.protocol.shard import Shard
+from fl_app.targets.class_scores import ClassScores, margin_bins, margin_edges, row_losses
+from fl_app.targets.metrics import FINE_BINS, Scores
 
 _SPLITS = (Split.VALIDATION, Split.TEST)
 _MARGIN_BINS = 128  # for two classes
@@ -122,7 +123,7 @@ def _from_margins(histograms: np.ndarray) -> Scores:
     fine[:, places] = np.repeat(histograms, _SUB_BINS, axis=1) / _SUB_BINS
     margins = margin_edges(FINE_BINS)[:-1]
     loss = fine[0] @ np.logaddexp(0, margins) + fine[1] @ np.logaddexp(0, -margins)
-    return Scores(np.concatenate([[fine.sum(), loss, fine.sum()], fine.ravel()]), 2)
+    return ClassScores(np.concatenate([[fine.sum(), loss, fine.sum()], fine.ravel()]), 2)
 
 
 def _from_outcomes(counts: np.ndarray, classes: int) -> Scores:
@@ -134,4 +135,4 @@ def _from_outcomes(counts: np.ndarray, classes: int) -> Scores:
     loss = rows * shares.sum(axis=0) @ _LOSSES
     in_top3 = max(hits.sum(), rows * shares[1].sum())
     by_class = hits, np.maximum(guessed, hits), actual
-    return Scores(np.concatenate([[rows, loss, in_top3], *by_class]), classes)
+    return ClassScores(np.concatenate([[rows, loss, in_top3], *by_class]), classes)

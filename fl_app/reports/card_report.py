@@ -6,8 +6,8 @@ from typing import Any
 
 from fl_app.reports.charts import COLOUR, name_rows
 from fl_app.reports.page import Chart, Page, Section, Table, chart
-from fl_app.server.summary import LABELS
 from fl_app.studies.wording import heading, listed, number
+from fl_app.targets.metrics import LABELS
 
 Card = dict[str, Any]
 _MOST_COLUMNS = 200

@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from fl_app.reports.page import COLOURS, GREY, Chart, chart, label
-from fl_app.server.summary import LABELS
 from fl_app.studies.compare.trial import ARMS
 from fl_app.studies.curves import GRID
 from fl_app.studies.wording import heading
+from fl_app.targets.metrics import LABELS
 
 Curves = Mapping[str, Mapping[str, Any]]  # by arm, what `curves_of` gives
 

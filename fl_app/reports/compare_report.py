@@ -15,10 +15,11 @@ from fl_app.reports.charts import (
     score_charts,
 )
 from fl_app.reports.page import Block, Chart, Page, Section, Table, chart, command
-from fl_app.server.summary import LABELS, LOWER_IS_BETTER, Result
+from fl_app.server.summary import Result
 from fl_app.studies.compare.trial import ALL, ARMS, OWN
-from fl_app.studies.intervals import NEGLIGIBLE, advantage
 from fl_app.studies.wording import MEANINGS, budget, counted, difference, heading, number, spread
+from fl_app.targets.metrics import LABELS, LOWER_IS_BETTER
+from fl_app.targets.significance import NEGLIGIBLE, advantage
 
 _ARMS_WITH_CURVES = ("federated", "centralized", "local", "scikit_learn")
 _ARMS_WITHOUT_ALERTS = ("majority", "successor", "chance")

@@ -10,14 +10,15 @@ import pandas as pd
 from fl_app.config.settings import read_config
 from fl_app.jobs.journeys.journey_report import journey_sections
 from fl_app.jobs.payments.payment_report import payment_sections
-from fl_app.protocol.metrics import Metrics, Scores
 from fl_app.reports.card_report import card_sections
 from fl_app.reports.charts import COLOUR, learning_chart, mix_chart, score_charts
 from fl_app.reports.page import Block, Chart, Page, Section, Table, chart, command
-from fl_app.server.summary import LABELS, facts, remarks
-from fl_app.server.trivial import telling_metric, trivial_guess
+from fl_app.server.summary import facts, remarks
+from fl_app.server.trivial import telling_metric
 from fl_app.studies.curves import curves_of
 from fl_app.studies.wording import MEANINGS, counted, heading, number
+from fl_app.targets.class_scores import ClassScores
+from fl_app.targets.metrics import LABELS, Metrics
 
 _MAX_CLASSES_SHOWN = 30
 
@@ -26,7 +27,7 @@ def page(folder: Path, result: dict[str, Any]) -> Page:
     """The result beside the trivial guess, then curves, clients and classes."""
     classes = result["classes"]
     scores = _test_scores(folder, len(classes))
-    guess = trivial_guess(scores)
+    guess = scores.trivial_guess()
     metric = telling_metric(positives=guess.get("average_precision"))
     timed = "mae" in (result["test"] or {})  # its classes are only a means to predict a time
     curve_metrics = ["loss"] if timed else [metric, "loss"]
@@ -55,11 +56,11 @@ def page(folder: Path, result: dict[str, Any]) -> Page:
     )
 
 
-def _test_scores(folder: Path, classes: int) -> Scores:
+def _test_scores(folder: Path, classes: int) -> ClassScores:
     stored = json.loads((folder / "scores.json").read_bytes())
-    vector = np.zeros(Scores.size(classes))
+    vector = np.zeros(ClassScores.size(classes))
     vector[stored["cells"]] = stored["values"]
-    return Scores(vector, classes)
+    return ClassScores(vector, classes)
 
 
 def _command(config: dict[str, Any]) -> str:
@@ -122,7 +123,7 @@ def _clients(result: dict[str, Any]) -> list[Block]:
     return [mix]
 
 
-def _classes(scores: Scores, classes: list[str]) -> list[Block]:
+def _classes(scores: ClassScores, classes: list[str]) -> list[Block]:
     if scores.classes == 2 or not scores.rows:
         return []
     hits, guessed, actual = scores.counts()

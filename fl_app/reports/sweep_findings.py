@@ -4,10 +4,10 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from fl_app.server.summary import LABELS
 from fl_app.studies.sweep.points import spending
 from fl_app.studies.sweep.sweep_results import Group, Ranking, axes_of, rankings
 from fl_app.studies.wording import listed
+from fl_app.targets.metrics import LABELS
 
 _FORMATS = {"epsilon": ".3g", "rounds_to_target": ".1f", "best_round": ".1f"}
 

@@ -9,8 +9,8 @@ import numpy as np
 from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
 from fl_app.folder import write_config
+from fl_app.inference.evaluation import evaluate
 from fl_app.inference.saved_model import Model
-from fl_app.protocol.metrics import Metrics
 from fl_app.server import one_party
 from fl_app.server.card import with_own_scores
 from fl_app.server.one_party import Fit
@@ -62,16 +62,11 @@ class Options:
             "per_client": [party],
         }
         if result["test"]:
-            result["test"] |= self._task_metrics(fit.model)
+            test = self.population.rows.take(self.population.span(Split.TEST))
+            result["test"] |= evaluate(fit.model, test).own_metrics()
         write_config(fit.settings.but(output=str(folder)), folder)
         model = with_own_scores(fit.model, self.population)
         Outcome(fit.settings, model, result, fit.history, fit.choice.test).save(folder)
-
-    def _task_metrics(self, model: Model) -> Metrics:
-        """Those of the test rows that classes alone do not give, such as an error in days."""
-        task = self.population.task
-        test = self.population.rows.take(self.population.span(Split.TEST))
-        return task.own_metrics(task.own_sums(test, model.logits(test), model.spec.agreed))
 
 
 def _rarest_validation_class(population: Population) -> int:

@@ -5,7 +5,7 @@ import platform
 import time
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,29 +15,23 @@ from fl_app.data.splits import Split
 from fl_app.data.values import SECONDS_A_DAY
 from fl_app.folder import write_json
 from fl_app.inference.drift import TRAINING_ROWS
+from fl_app.inference.evaluation import evaluate
 from fl_app.inference.importance import drawn_rows, importance
 from fl_app.inference.input_contracts import roles_for
 from fl_app.inference.saved_model import Model, ModelSpec
 from fl_app.jobs.journeys.event_inputs import CLOCK
 from fl_app.privacy.protection import protection_of
 from fl_app.protocol.messages import code_hash
-from fl_app.protocol.metrics import Metrics, Scores, chance
 from fl_app.randomness import generator
 from fl_app.server.outcome import Outcome
 from fl_app.server.summary import facts
+from fl_app.targets.class_scores import ClassScores, chance
+from fl_app.targets.metrics import Metrics, Scores
 from fl_app.tasks.dataset import Dataset
 from fl_app.tasks.encoders.column_cells import CELL, Kind
 from fl_app.tasks.population import MOST_SHOWN, Population, load_population
 
 _PACKAGES = ("fl-app", "flwr", "torch", "numpy", "pandas")
-_LOGITS_AT_ONCE = 2**21
-
-
-class Evaluation(NamedTuple):
-    """How a model did on some rows."""
-
-    scores: Scores
-    metrics: Metrics
 
 
 def write_run_card(folder: Path, tested: Outcome) -> None:
@@ -52,7 +46,8 @@ def write_run_card(folder: Path, tested: Outcome) -> None:
     write_card(
         folder,
         tested.model,
-        Evaluation(tested.test, result["test"] or {}),
+        tested.test,
+        result["test"] or {},
         population,
         refit=settings.refit,
         parties=parties,
@@ -63,15 +58,20 @@ def write_run_card(folder: Path, tested: Outcome) -> None:
 
 
 def write_card(
-    folder: Path, model: Model, test: Evaluation, population: Population | None, **known: Any
+    folder: Path,
+    model: Model,
+    test: Scores,
+    metrics: Metrics,
+    population: Population | None,
+    **known: Any,
 ) -> None:
     """Write card.json beside the saved model.
 
-    `population` is given where this machine holds the rows and may tell of them. `known` has
-    `parties`, `data`, `data_hash` and `privacy` in words, and `refit`.
+    `test` and `metrics` are of the test rows. `population` is given where this machine holds the
+    rows and may tell of them. `known` has `parties`, `data`, `data_hash` and `privacy` in words,
+    and `refit`.
     """
     spec = model.spec
-    binary = len(spec.agreed.classes) == 2
     card = {
         "format": 2,
         "written": time.strftime("%Y-%m-%d"),
@@ -80,9 +80,9 @@ def write_card(
         **known,
         "classes": spec.agreed.classes,
         "columns": _columns(spec),
-        "threshold": chance(spec.margin) if binary else None,
-        "results": test.metrics,
-        "calibration": _calibration(test.scores) if binary and test.scores.rows else [],
+        "threshold": chance(spec.margin) if spec.agreed.target.positive else None,
+        "results": metrics,
+        "calibration": _calibration(test),
         "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
         "code_hash": code_hash(),
         "model_hash": ModelSpec.load(folder / "model").checksum,
@@ -102,29 +102,13 @@ def copy_card_to_refit(tested: Path, folder: Path) -> None:
     write_json(folder / "card.json", card | {"refit": True, "model_hash": checksum})
 
 
-def evaluate(model: Model, population: Population, numbers: np.ndarray) -> Evaluation:
-    """Of the population's rows with these numbers."""
-    schema, task = model.spec.agreed, model.task
-    classes = len(schema.classes)
-    total, own_sums = np.zeros(Scores.size(classes)), np.float64(0)
-    for some in np.array_split(numbers, len(numbers) * classes // _LOGITS_AT_ONCE + 1):
-        if len(some):
-            rows = population.rows.take(some)
-            logits = model.logits(rows)
-            total += Scores.of(logits, task.targets(rows, schema)).vector
-            own_sums = own_sums + task.own_sums(rows, logits, schema)
-    scores = Scores(total, classes)
-    own = task.own_metrics(np.asarray(own_sums)) if scores.rows else {}
-    metrics = own | {"rows": scores.rows} if own else scores.metrics(model.spec.margin)
-    return Evaluation(scores, metrics)
-
-
 def with_own_scores(model: Model, population: Population) -> Model:
     """The model, knowing how it scores the test rows and the training rows of this population."""
     training = population.span(Split.TRAIN)
     sample = generator(0, "usual scores").permutation(training)[:TRAINING_ROWS]
-    test = evaluate(model, population, population.span(Split.TEST))
-    return model.with_usual_scores(test.scores, evaluate(model, population, sample).scores)
+    test = evaluate(model, population.rows.take(population.span(Split.TEST)))
+    trained_on = evaluate(model, population.rows.take(sample))
+    return model.with_usual_scores(test.scores, trained_on.scores)
 
 
 def _purpose(spec: ModelSpec) -> str:
@@ -159,6 +143,8 @@ def _columns(spec: ModelSpec) -> dict[str, str]:
 
 def _calibration(test: Scores) -> list[dict[str, float]]:
     """For each tenth of the scale of chances: its rows, their mean chance and their share."""
+    if not (isinstance(test, ClassScores) and test.classes == 2):
+        return []
     rows, expected, observed = test.calibration()
     return [
         {
@@ -173,7 +159,10 @@ def _calibration(test: Scores) -> list[dict[str, float]]:
 def _from_rows(model: Model, population: Population) -> dict[str, Any]:
     dataset, test = population.dataset, population.span(Split.TEST)
     by, groups = _groups(population, test)
-    results = {name: evaluate(model, population, rows).metrics for name, rows in groups.items()}
+    results = {
+        name: evaluate(model, population.rows.take(numbers)).metrics(model.spec.margin)
+        for name, numbers in groups.items()
+    }
     return {
         "rows": {split.name.lower(): len(population.span(split)) for split in Split},
         "period": _period(dataset),

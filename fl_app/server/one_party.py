@@ -19,13 +19,13 @@ from fl_app.inference.saved_model import Model, ModelSpec
 from fl_app.jobs.payments.risk_table import RiskTable
 from fl_app.learners.learner import Diverged, learner_class
 from fl_app.protocol.messages import LONE_RUN, Plan
-from fl_app.protocol.metrics import merit
 from fl_app.protocol.query import Arrays, Query
 from fl_app.protocol.shard import Shard
 from fl_app.server.parties import Parties
 from fl_app.server.rounds import Choice, Rounds
 from fl_app.server.schema import NoFeatures, agree_schema
 from fl_app.server.state import Row, State
+from fl_app.targets.metrics import merit
 from fl_app.tasks.encoders.table import TableTask
 from fl_app.tasks.population import Population
 from fl_app.tasks.task import Schema, build

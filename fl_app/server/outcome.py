@@ -14,12 +14,13 @@ from fl_app.folder import write_atomically, write_json, write_metrics
 from fl_app.inference.saved_model import Model
 from fl_app.privacy.accounting import epsilon
 from fl_app.privacy.protection import DifferentialPrivacy, protection_of
-from fl_app.protocol.metrics import Scores, chance
 from fl_app.server.checkpoint import Agreement
 from fl_app.server.federation import Federation
 from fl_app.server.rounds import Choice
 from fl_app.server.state import Row, State
-from fl_app.server.trivial import still_improving, trivial_guess
+from fl_app.server.trivial import still_improving
+from fl_app.targets.class_scores import chance
+from fl_app.targets.metrics import Scores
 from fl_app.tasks.population import describe_largest, load_population
 from fl_app.tasks.task import build
 
@@ -83,7 +84,7 @@ def describe_training(
         "rounds_to_target": _rounds_to_target(history, settings),
         "validation": choice.validation or None,
         "test": choice.test.metrics(choice.margin) or None,
-        "trivial_guess": trivial_guess(choice.test) or None,
+        "trivial_guess": choice.test.trivial_guess() or None,
         "refit": False,
         "secure_sum": False,
         "privacy": None,

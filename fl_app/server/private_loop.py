@@ -3,15 +3,13 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from fl_app.learners.noised_evaluation import NoisedEvaluate, read_scores
 from fl_app.log import log
-from fl_app.protocol.metrics import Metrics, Scores
 from fl_app.protocol.query import Arrays
 from fl_app.server.parties import SpentAttempt
 from fl_app.server.rounds import Choice, Rounds
 from fl_app.server.state import Best, State
+from fl_app.targets.metrics import Metrics, Scores
 
 _SCORING_ATTEMPTS = 5
 
@@ -39,12 +37,12 @@ class PrivateRounds(Rounds):
     def choose(self, state: State) -> Choice:
         if not state.noised_scores:
             return super().choose(state)
-        classes = len(self.learner.schema.classes)
-        validation = Scores(state.noised_scores["validation"], classes)
+        target = self.learner.schema.target
+        validation = target.scores_from(state.noised_scores["validation"])
         margin = validation.choose_margin(self.settings.threshold)
         if self.scored:
             return replace(super().choose(state), margin=margin)
-        test = Scores(state.noised_scores["test"], classes)
+        test = target.scores_from(state.noised_scores["test"])
         return Choice(state.round, self._model_of(state.arrays), margin, validation, test)
 
     def training_scores(self, arrays: Arrays, training_rows: float) -> None:
@@ -71,4 +69,4 @@ class PrivateRounds(Rounds):
         log.warning(
             "The sites' scores were lost, so the run has no metrics and no tuned threshold."
         )
-        return [Scores(np.zeros(Scores.size(classes)), classes)] * 2
+        return [self.learner.schema.target.no_scores()] * 2

@@ -15,10 +15,10 @@ from fl_app.errors import UserError
 from fl_app.inference.drift import TRAINING_ROWS
 from fl_app.learners.evaluation import Evaluate
 from fl_app.learners.learner import Learner
-from fl_app.protocol.metrics import COARSE_BINS, FINE_BINS, MAX_LOSS, Metrics, Scores, merit
 from fl_app.protocol.query import Arrays, Query
 from fl_app.server.parties import Parties, SpentAttempt
 from fl_app.server.state import Best, Row, State
+from fl_app.targets.metrics import COARSE_BINS, FINE_BINS, MAX_LOSS, Metrics, Scores, merit
 
 VALIDATION_ROWS = 50_000  # more would slow every round and choose no better
 _CURVES = ("loss", "accuracy", "macro_f1", "auc", "average_precision", "top3_accuracy")
@@ -160,7 +160,7 @@ class Rounds:
         return {key: arrays[key] for key in self.learner.model_keys}
 
     def _scores(self, answer: Arrays) -> Scores:
-        return Scores.unpacked(answer["scores"], len(self.learner.schema.classes))
+        return self.learner.schema.target.unpacked(answer["scores"])
 
 
 class _RoundSum:

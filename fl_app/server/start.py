@@ -17,7 +17,6 @@ from fl_app.log import log, log_event
 from fl_app.protocol.categories import report_changes
 from fl_app.protocol.counting import Census
 from fl_app.protocol.messages import Plan
-from fl_app.protocol.metrics import RANKING
 from fl_app.server import budget
 from fl_app.server.checkpoint import Agreement, load_checkpoint
 from fl_app.server.federation import Federation
@@ -25,6 +24,7 @@ from fl_app.server.handshake import handshake, held_labels, introduction_cost, s
 from fl_app.server.one_party import initial_model
 from fl_app.server.schema import agree_schema
 from fl_app.server.state import State
+from fl_app.targets.metrics import RANKING
 from fl_app.tasks.task import Task, build
 
 

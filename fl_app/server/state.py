@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from fl_app.config.fields import Frozen
-from fl_app.protocol.metrics import Metrics
 from fl_app.protocol.query import Arrays
+from fl_app.targets.metrics import Metrics
 
 Row = dict[str, float | None]  # of metrics.csv
 

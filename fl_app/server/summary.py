@@ -5,20 +5,10 @@ from typing import Any
 from rich.filesize import decimal
 
 from fl_app.server.trivial import beats_guess
+from fl_app.targets.metrics import LABELS
 
 Result = dict[str, Any]  # the content of result.json
 
-LABELS = {
-    "mae": "mean absolute error (days)",
-    "coverage": "interval coverage",
-    "auc": "AUC",
-    "average_precision": "average precision",
-    "accuracy": "accuracy",
-    "top3_accuracy": "top-3 accuracy",
-    "macro_f1": "macro-F1",
-    "loss": "loss",
-}
-LOWER_IS_BETTER = ("loss", "mae")
 # Where the model in a party's own run folder comes from.
 ORIGINS = {
     "federated": "the federated model",

@@ -16,7 +16,6 @@ from fl_app.jobs.journeys.journey_results import journey_results
 from fl_app.jobs.payments.payment_results import alert_results
 from fl_app.learners.learner import Learner
 from fl_app.log import log, log_event, log_progress
-from fl_app.protocol.metrics import MAX_LOSS, RANKING
 from fl_app.server import one_party
 from fl_app.server.best import ALONE, FINE_TUNED
 from fl_app.server.checkpoint import Agreement, save_checkpoint
@@ -26,6 +25,7 @@ from fl_app.server.rounds import Choice, Rounds
 from fl_app.server.start import Start, learner_for
 from fl_app.server.state import State
 from fl_app.server.tracking import Tracker
+from fl_app.targets.metrics import MAX_LOSS, RANKING
 from fl_app.tasks.population import Population
 
 PROGRESS_SECONDS = 0.1

@@ -2,36 +2,18 @@
 
 import math
 from collections.abc import Sequence
+from statistics import NormalDist
 
 import numpy as np
 
 from fl_app.config.settings import Settings
 from fl_app.privacy.protection import protection_of
-from fl_app.protocol.metrics import Metrics, Scores
+from fl_app.targets.metrics import Metrics
+from fl_app.targets.significance import CONFIDENCE, advantage
 
-_RARE = 0.05  # the share of positives below which AUC says little
-_DEVIATIONS = 2  # by which a model must lead a guess, so that luck explains it once in 40 times
+_RARE_SHARE = 0.05  # the share of positives below which AUC says little
 _LOSS_GAIN = 0.01  # as a share; less over the last rounds is not worth more of them
 _METRIC_GAIN = 0.002
-
-
-def trivial_guess(scores: Scores) -> Metrics:
-    """The metrics of giving every row the classes' shares, and so the commonest class."""
-    _, _, actual = scores.counts()
-    if not scores.rows or not (actual > 0).any():
-        return {}
-    shares = np.sort(actual[actual > 0])[::-1] / actual[actual > 0].sum()
-    commonest = shares[0]
-    metrics = {
-        "loss": -shares @ np.log(shares),
-        "accuracy": commonest,
-        "macro_f1": 2 * commonest / (1 + commonest) / len(shares),
-    }
-    if scores.classes > 2:
-        metrics["top3_accuracy"] = shares[:3].sum()
-    elif len(shares) == 2:
-        metrics |= {"auc": 0.5, "average_precision": actual[1] / actual.sum()}
-    return {name: float(value) for name, value in metrics.items()}
 
 
 def telling_metric(positives: float | None) -> str:
@@ -41,15 +23,15 @@ def telling_metric(positives: float | None) -> str:
     """
     if positives is None:
         return "accuracy"
-    return "average_precision" if positives < _RARE else "auc"
+    return "average_precision" if positives < _RARE_SHARE else "auc"
 
 
 def beats_guess(test: Metrics, guess: Metrics) -> bool:
-    """Whether the AUC, or else the accuracy, is further above the guess than luck explains."""
-    if "mae" in guess:
-        return (test["mae"] or 0) < (guess["mae"] or 0)
+    """Whether the model's lead over the guess is clear, given what luck does to a guess."""
     rows = test["rows"] or 1
-    if test.get("auc") is not None and "auc" in guess:
+    if "mae" in guess:
+        name, variance = "mae", 0.0  # the sums hold no spread of the errors
+    elif test.get("auc") is not None and "auc" in guess:
         name = "auc"
         positives = rows * (guess["average_precision"] or 0)
         variance = (rows + 1) / (12 * positives * (rows - positives))  # Mann and Whitney's
@@ -58,7 +40,8 @@ def beats_guess(test: Metrics, guess: Metrics) -> bool:
         share = guess["accuracy"] or 0
         variance = share * (1 - share) / rows
     lead = (test[name] or 0) - (guess[name] or 0)
-    return lead > _DEVIATIONS * math.sqrt(variance)
+    reach = NormalDist().inv_cdf((1 + CONFIDENCE) / 2) * math.sqrt(variance)
+    return advantage({"mean": lead, "low": lead - reach, "high": lead + reach}, name) > 0
 
 
 def still_improving(history: Sequence[Metrics], settings: Settings) -> bool:

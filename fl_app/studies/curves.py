@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from fl_app.protocol.metrics import Scores
+from fl_app.targets.class_scores import ClassScores
+from fl_app.targets.metrics import Scores
 
 GRID = np.linspace(0, 1, 201)
 
 
 def curves_of(scores: Scores) -> dict[str, list[Any]] | None:
     """None unless there are two classes and rows of both."""
-    if scores.classes != 2 or not scores.rows:
+    if not (isinstance(scores, ClassScores) and scores.classes == 2 and scores.rows):
         return None
     _, false, true = scores.curve
     if not (false[-1] and true[-1]):

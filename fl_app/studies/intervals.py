@@ -9,10 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
-from fl_app.server.summary import LOWER_IS_BETTER
-
-CONFIDENCE = 0.95
-NEGLIGIBLE = 0.005  # a smaller difference is not called a gain or a loss, however steady
+from fl_app.targets.significance import CONFIDENCE
 
 
 def interval(
@@ -44,18 +41,6 @@ def within(estimate: dict[str, Any], least: float, most: float) -> dict[str, Any
     if estimate["low"] is None:
         return estimate
     return estimate | {"low": max(estimate["low"], least), "high": min(estimate["high"], most)}
-
-
-def direction(difference: dict[str, Any]) -> int:
-    """1 if it is clearly above zero, -1 if clearly below, and 0 otherwise."""
-    if difference["low"] is None or abs(difference["mean"]) < NEGLIGIBLE:
-        return 0
-    return (difference["low"] > 0) - (difference["high"] < 0)
-
-
-def advantage(difference: dict[str, Any], metric: str) -> int:
-    """1 if a difference in this metric is clearly for the better, -1 for the worse, or else 0."""
-    return -direction(difference) if metric in LOWER_IS_BETTER else direction(difference)
 
 
 def _defined(values: ArrayLike) -> np.ndarray:

@@ -10,7 +10,7 @@ import pandas as pd
 from fl_app.config.data import Data
 from fl_app.config.settings import Component, resolve
 from fl_app.data.columns import column
-from fl_app.data.labels import categorical, class_indices, read_labels
+from fl_app.data.labels import categorical, read_labels
 from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.tasks.encoders.encoder import Encoder, Schema
@@ -58,7 +58,7 @@ class Task(Encoder):
 
     def targets(self, rows: Rows, schema: Schema) -> np.ndarray:
         """(N,): each row's place among the final classes, or -1."""
-        return class_indices(rows.labels, schema.classes)
+        return schema.target.read(rows.labels)
 
     def own_sums(self, rows: Rows, logits: np.ndarray, schema: Schema) -> np.ndarray:
         """A vector that adds up over rows, for metrics that classes alone do not give."""

@@ -19,9 +19,9 @@ from fl_app.privacy import masking
 from fl_app.privacy.accounting import Release, epsilon
 from fl_app.protocol.counting import CountCells
 from fl_app.protocol.messages import Plan
-from fl_app.protocol.metrics import Scores
 from fl_app.protocol.shard import Shard
 from fl_app.protocol.wire import pack
+from fl_app.targets.class_scores import ClassScores
 from fl_app.tasks.models import MLP
 from fl_app.tasks.population import load_population
 
@@ -191,7 +191,7 @@ def test_noise_and_sampling_do_not_follow_the_seed(federate, recorder):
 
 def test_exact_figures_choose_neither_the_round_nor_the_threshold(federate, monkeypatch):
     # Where the noised scores show nothing, only the exact ones could move the threshold.
-    nothing = Scores(np.zeros(Scores.size(2)), 2)
+    nothing = ClassScores(np.zeros(ClassScores.size(2)), 2)
     monkeypatch.setattr("fl_app.server.rounds.read_scores", lambda *_: [nothing, nothing])
     result = federate("task=fraud", "data.size=2000", "rounds=8", "client.lr=20", *RECORD).result
     assert (result["best_round"], result["threshold"]) == (8, 0.5)

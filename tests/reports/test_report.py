@@ -17,10 +17,10 @@ from sklearn import calibration, metrics
 import fl_app
 from fl_app.__main__ import main
 from fl_app.errors import UserError
-from fl_app.protocol.metrics import Scores
 from fl_app.reports.page import command, label
 from fl_app.server import tracking
 from fl_app.studies.curves import GRID, curves_of
+from fl_app.targets.class_scores import ClassScores
 
 CLIENTS = ["<script>alert(1)</script>", "=1+cmd|x", "$\\frac{a$ 银行", "_[red]x\x1b[31m"]
 CLASSES = ["$a_$ & <b>", "@SUM(A1)"]
@@ -166,7 +166,7 @@ def test_curves_are_those_of_scikit_learn():
     rng = np.random.default_rng(0)
     truth = (rng.random(4000) < 0.2).astype(int)
     margins = rng.normal(2 * truth - 2, 1.5)
-    curves = curves_of(Scores.of(np.column_stack([0 * margins, margins]), truth))
+    curves = curves_of(ClassScores.of(np.column_stack([0 * margins, margins]), truth))
     false, true, _ = metrics.roc_curve(truth, margins)
     assert curves["roc"] == pytest.approx(np.interp(GRID, false, true), abs=0.005)
     expected = metrics.average_precision_score(truth, margins)

@@ -6,8 +6,8 @@ import pytest
 from sklearn import metrics
 from sklearn.dummy import DummyClassifier
 
-from fl_app.protocol.metrics import Scores
-from fl_app.server.trivial import beats_guess, trivial_guess
+from fl_app.server.trivial import beats_guess
+from fl_app.targets.class_scores import ClassScores
 
 NO_BETTER = "does not clearly beat the trivial guess"
 IMPROVING = "still improving at the last round"
@@ -18,7 +18,7 @@ def test_the_guess_is_scikit_learns_dummy(shares):
     random = np.random.default_rng(0)
     labels = random.choice(len(shares), 500, p=shares)
     dummy = DummyClassifier().fit(labels, labels)
-    guess = trivial_guess(Scores.of(random.normal(size=(500, len(shares))), labels))
+    guess = ClassScores.of(random.normal(size=(500, len(shares))), labels).trivial_guess()
     predicted, probabilities = dummy.predict(labels), dummy.predict_proba(labels)
     assert guess["accuracy"] == pytest.approx(metrics.accuracy_score(labels, predicted))
     assert guess["macro_f1"] == pytest.approx(metrics.f1_score(labels, predicted, average="macro"))
@@ -31,8 +31,8 @@ def test_the_guess_is_scikit_learns_dummy(shares):
 def test_random_scores_seldom_pass_for_better_than_the_guess():
     random = np.random.default_rng(0)
     labels = (random.random(200) < 0.15).astype(int)
-    runs = [Scores.of(random.normal(size=(200, 2)), labels, bins=512) for _ in range(300)]
-    assert np.mean([beats_guess(run.metrics(), trivial_guess(run)) for run in runs]) < 0.05
+    runs = [ClassScores.of(random.normal(size=(200, 2)), labels, bins=512) for _ in range(300)]
+    assert np.mean([beats_guess(run.metrics(), run.trivial_guess()) for run in runs]) < 0.05
 
 
 def test_train_says_when_there_is_nothing_to_learn(cli):

@@ -22,7 +22,8 @@ from fl_app.studies.compare.result import Statistics
 from fl_app.studies.compare.setup import Setup
 from fl_app.studies.compare.trial import Trial
 from fl_app.studies.compare.verdict import headline
-from fl_app.studies.intervals import direction, interval
+from fl_app.studies.intervals import interval
+from fl_app.targets.significance import advantage
 from fl_app.tasks.population import Population, load_population
 
 SMALL = "task=fraud", "data.size=1500", "model.hidden=8", "patience=3"
@@ -315,8 +316,13 @@ def test_an_interval_is_students_widened_by_nadeau_and_bengio():
 
 def test_a_steady_but_tiny_difference_is_no_gain():
     steady = np.array([1.0, 1.1, 0.9])
-    assert [direction(interval(steady * size, 0.3)) for size in (0.1, 0.001, -0.1)] == [1, 0, -1]
-    assert direction(interval([0.5], 0.3)) == 0
+    assert [advantage(interval(steady * size, 0.3), "auc") for size in (0.1, 0.001, -0.1)] == [
+        1,
+        0,
+        -1,
+    ]
+    assert advantage(interval(steady * 0.1, 0.3), "loss") == -1
+    assert advantage(interval([0.5], 0.3), "auc") == 0
 
 
 def test_differences_are_paired_by_seed():

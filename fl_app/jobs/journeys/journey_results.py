@@ -11,10 +11,10 @@ from fl_app.jobs.journeys.journey_task import Journey
 from fl_app.jobs.journeys.paths import NORM, CountPaths, CountWaits
 from fl_app.jobs.journeys.stages import STAGES, CountDurations, EvaluateByStage
 from fl_app.privacy.accounting import Release
-from fl_app.protocol.metrics import Metrics, Scores
 from fl_app.protocol.query import Query
 from fl_app.server.parties import Parties, SpentAttempt
 from fl_app.server.rounds import Choice
+from fl_app.targets.metrics import Metrics
 from fl_app.tasks.task import Schema, Task
 
 _PATHS = 300  # the most frequent are kept
@@ -127,7 +127,7 @@ def _by_stage(
 
     stages = []
     for stage, first in enumerate(STAGES):
-        scores = Scores(sums["scores"][stage], len(parties.plan.schema.classes))
+        scores = parties.plan.schema.target.scores_from(sums["scores"][stage])
         metrics = scores.metrics(choice.margin)
         if metrics:
             last = STAGES[stage + 1] - 1 if stage + 1 < len(STAGES) else None

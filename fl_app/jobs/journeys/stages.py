@@ -5,15 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from fl_app.data.splits import Split
+from fl_app.inference.evaluation import Evaluation
 from fl_app.jobs.journeys import durations
 from fl_app.jobs.journeys.event_encoder import DURATION, TIME_SUMS, EventEncoder
 from fl_app.jobs.journeys.event_inputs import HISTORY, POSITION, Vocabulary
 from fl_app.learners.evaluation import learner_at
 from fl_app.learners.learner import in_blocks
 from fl_app.protocol.messages import Plan
-from fl_app.protocol.metrics import COARSE_BINS, Scores
 from fl_app.protocol.query import Arrays, Query, Shapes
 from fl_app.protocol.shard import Shard
+from fl_app.targets.metrics import COARSE_BINS
 from fl_app.tasks.task import build
 
 STAGES = (1, 2, 3, 4, 5, 6, 8, 11, 16, 26, 51)  # the number of events at which each begins
@@ -50,7 +51,7 @@ class EvaluateByStage(Query):
 
     def shapes(self, plan: Plan) -> Shapes:
         return {
-            "scores": (len(STAGES), Scores.size(len(plan.schema.classes), COARSE_BINS)),
+            "scores": (len(STAGES), len(plan.schema.target.no_scores(COARSE_BINS).vector)),
             "times": (len(STAGES), TIME_SUMS),
             "trivial_errors": (len(STAGES),),
         }
@@ -68,11 +69,12 @@ class EvaluateByStage(Query):
 
     def _sums(self, shard: Shard, numbers: np.ndarray) -> Arrays:
         logits = learner_at(shard).logits(self.state, shard, numbers)
-        sums = {"scores": Scores.of(logits, shard.examples.labels[numbers], COARSE_BINS).vector}
+        rows = shard.population.rows.take(numbers)
+        found = Evaluation.of(shard.population.task, shard.plan.schema, rows, logits, COARSE_BINS)
+        sums = {"scores": found.scores.vector}
         if self.medians:
-            rows = shard.population.rows.take(numbers)
             guesses = np.take(self.medians, _vocabulary(shard.plan).numbers(rows[HISTORY][:, 0]))
-            sums["times"] = shard.population.task.own_sums(rows, logits, shard.plan.schema)
+            sums["times"] = found.own_sums
             sums["trivial_errors"] = np.abs(guesses - rows[DURATION]).sum()
         return sums
 

@@ -11,8 +11,8 @@ from fl_app.data.splits import Split
 from fl_app.inference.saved_model import Model
 from fl_app.jobs.payments.features import payments_of
 from fl_app.jobs.payments.windows import DAY, UNKNOWN, Payments
-from fl_app.protocol.metrics import Scores, chance
 from fl_app.protocol.query import Arrays, Shapes
+from fl_app.targets.class_scores import ClassScores, chance
 from fl_app.tasks.population import MOST_SHOWN, Population
 
 DEFAULT_ALERT_RATE = 0.01
@@ -99,7 +99,7 @@ def _own_threshold(
     splits = [population.span(split, alone) for split in (Split.VALIDATION, Split.TEST)]
     if not all(map(len, splits)):
         return None
-    validation, test = (Scores.of(*score(rows)) for rows in splits)
+    validation, test = (ClassScores.of(*score(rows)) for rows in splits)
     if not budget.false_positive_rate:
         budget = budget.but(alert_rate=budget.alert_rate or DEFAULT_ALERT_RATE)
     margin = validation.choose_margin(budget)

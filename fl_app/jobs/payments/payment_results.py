@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from flwr.serverapp import Grid
 
 from fl_app.config.data import Data
@@ -21,7 +20,6 @@ from fl_app.jobs.payments.risk_queries import gather_risk
 from fl_app.jobs.payments.risk_table import RiskTable
 from fl_app.log import log
 from fl_app.protocol.messages import Ask, Plan, Request
-from fl_app.protocol.metrics import Scores
 from fl_app.server.checkpoint import load_checkpoint
 from fl_app.server.federation import Federation
 from fl_app.server.handshake import handshake
@@ -71,7 +69,7 @@ def refresh(grid: Grid, settings: Settings, sites: Mapping[int, str]) -> Outcome
             raise UserError(f"The new table did not reach {', '.join(missed)}; refresh again.")
     log.info("The shared risk now has the labels of all days before %s.", risk.end)
     result = json.loads((folder / "result.json").read_bytes())
-    no_scores = Scores(np.zeros(Scores.size(2)), 2)
+    no_scores = schema.target.no_scores()
     return Outcome(settings, Model.load(folder / "model", trusted=trusted), result, (), no_scores)
 
 

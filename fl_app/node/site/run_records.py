@@ -10,6 +10,7 @@ from fl_app.data import sources
 from fl_app.data.files import find_files
 from fl_app.data.splits import Split
 from fl_app.folder import drafted_folder, write_error, write_json
+from fl_app.inference.evaluation import evaluate
 from fl_app.inference.saved_model import Model, ModelSpec
 from fl_app.jobs.payments.payment_scorecard import payment_card, payment_card_lines
 from fl_app.jobs.payments.renewal import renew_risk
@@ -21,7 +22,7 @@ from fl_app.node.site.scorecard import lines, scorecard, site_options
 from fl_app.protocol.messages import Plan, Refusal, code_hash
 from fl_app.protocol.query import Arrays
 from fl_app.protocol.shard import Shard
-from fl_app.server.card import copy_card_to_refit, evaluate, with_own_scores, write_card
+from fl_app.server.card import copy_card_to_refit, with_own_scores, write_card
 from fl_app.server.training import RUN_SUFFIX, refit_best
 from fl_app.tasks.population import remember
 
@@ -103,10 +104,12 @@ def renew(site: Site, plan: Plan, run: str) -> None:
 def _keep_model_card(site: Site, shard: Shard, model: Model) -> None:
     folder, dp = site.run_folder(shard.plan.run), shard.plan.settings.dp
     budget = f"epsilon {dp.epsilon:g} under dp={dp.name}" if dp.on else "no differential privacy"
+    test = evaluate(model, shard.population.rows.take(shard.rows(Split.TEST)))
     write_card(
         folder,
         model,
-        evaluate(model, shard.population, shard.rows(Split.TEST)),
+        test.scores,
+        test.metrics(model.spec.margin),
         shard.population,
         refit=False,
         parties=", ".join(shard.plan.trainers),

@@ -6,8 +6,8 @@ from typing import Any
 from fl_app.reports.audit import membership, single_rows, words_found
 from fl_app.reports.audit.arm_names import Arm, chart_by_protection
 from fl_app.reports.page import Chart, Page, Section, Table, command
-from fl_app.server.summary import LABELS
 from fl_app.studies.wording import number
+from fl_app.targets.metrics import LABELS
 
 NO_PROOF = (
     "A failed attack proves nothing: a better one may succeed. Only epsilon bounds every attack."

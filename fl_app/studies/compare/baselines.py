@@ -7,13 +7,13 @@ import numpy as np
 from fl_app.data.splits import Split
 from fl_app.jobs.journeys.event_inputs import HISTORY
 from fl_app.jobs.journeys.journey_task import Journey
-from fl_app.protocol.metrics import Scores
 from fl_app.randomness import generator
 from fl_app.server import one_party
 from fl_app.server.trivial import baseline_logits
 from fl_app.studies.compare import scikit_learn
 from fl_app.studies.compare.setup import Setup
 from fl_app.studies.compare.trial import Entry, Trial
+from fl_app.targets.metrics import Scores
 from fl_app.tasks.task import Schema
 
 _ANY_NETWORK = "fl_app.tasks.models.MLP"  # whose input is the task's own encoding
@@ -85,4 +85,4 @@ class _Baselines:
         return self.trial.enter(arm, test, self.schema, margin)
 
     def _validated(self, logits: np.ndarray) -> Scores:
-        return Scores.of(logits, self.labels[self.validation])
+        return self.schema.target.score(logits, self.labels[self.validation])

@@ -15,7 +15,8 @@ from fl_app.server.trivial import telling_metric
 from fl_app.studies.compare.setup import Setup
 from fl_app.studies.compare.trial import ALL, ARMS, OWN, Entry
 from fl_app.studies.compare.verdict import verdict
-from fl_app.studies.intervals import advantage, interval, within
+from fl_app.studies.intervals import interval, within
+from fl_app.targets.significance import advantage
 from fl_app.tasks.population import Population, describe
 
 _PAIRS = (

@@ -9,7 +9,7 @@ import numpy as np
 
 from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
-from fl_app.protocol.metrics import Scores, score_rows
+from fl_app.inference.evaluation import Evaluation
 from fl_app.randomness import generator
 from fl_app.server.summary import Result
 from fl_app.studies.curves import curves_of
@@ -93,11 +93,10 @@ class Trial:
         **training: Any,
     ) -> Entry:
         """The entry for these logits (test rows, classes). `client` is the model's owner."""
-        task = self.population.task
-        labels = task.targets(self.test_rows, schema)
 
-        def score(places: np.ndarray) -> Scores:
-            return score_rows(logits.__getitem__, labels, places, len(schema.classes))
+        def evaluated(places: np.ndarray) -> Evaluation:
+            rows = self.test_rows.take(places)
+            return Evaluation.of(self.population.task, schema, rows, logits[places])
 
         metrics = []
         holders = self.clients if client is None else [client]
@@ -108,9 +107,8 @@ class Trial:
                     "scored_on": ALL if holder is None else OWN,
                     "resampled": resampled,
                 }
-                sums = task.own_sums(self.test_rows.take(places), logits[places], schema)
-                metrics.append(where | score(places).metrics(margin) | task.own_metrics(sums))
-        curves = curves_of(score(np.arange(len(labels))))
+                metrics.append(where | evaluated(places).metrics(margin))
+        curves = curves_of(evaluated(np.arange(len(logits))).scores)
         return Entry(self.settings.seed, arm, client, metrics, curves, **training)
 
     def _test_sets(self, client: int | None) -> Iterator[tuple[bool, np.ndarray]]:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from fl_app.server.summary import LABELS, Result
+from fl_app.server.summary import Result
 from fl_app.studies.compare.trial import ALL, ARMS, MAX_ALONE, OWN, client_name
-from fl_app.studies.intervals import advantage, direction
 from fl_app.studies.wording import budget, counted, difference, heading, listed, number
+from fl_app.targets.metrics import LABELS
+from fl_app.targets.significance import advantage
 
 _NO_GAIN = "There is no clear gain from {it}"
 _UNLEARNED = f"{_NO_GAIN}: the model does not clearly beat the trivial guess."
@@ -194,7 +195,7 @@ def _second_look(result: Result) -> Iterator[str]:
     gains = result["differences"].get("federated-local")
     if result["metric"] == "auc" and gains:
         sharper = gains["average_precision"]  # AUC has little room near 1
-        if direction(sharper) and not direction(gains["auc"]):
+        if advantage(sharper, "average_precision") and not advantage(gains["auc"], "auc"):
             yield f"Average precision does change clearly, by {difference(sharper)}."
 
 
@@ -249,7 +250,7 @@ def _budget(result: Result) -> Iterator[str]:
     start = f"Set for {budget(result['budget'])}, the federated model catches"
     own = result["own_alerts"]
     if own:
-        is_clear = direction(own["differences"]["federated-local"]["recall"])
+        is_clear = advantage(own["differences"]["federated-local"]["recall"], "recall")
         yield (
             f"{start} {_caught(own['arms']['federated'])}; the clients alone, each on its own "
             f"rows, catch {_caught(own['arms']['local'])}. The difference in recall is "

@@ -16,8 +16,8 @@ from fl_app.errors import UserError
 from fl_app.folder import write_atomically, write_json
 from fl_app.log import log, printable
 from fl_app.runtimes.launch import launch
-from fl_app.server.summary import LABELS
 from fl_app.studies.sweep.points import Space
+from fl_app.targets.metrics import LABELS
 
 POINT_FILE = "point.json"
 

@@ -12,10 +12,11 @@ import pandas as pd
 
 from fl_app.folder import write_json
 from fl_app.server.summary import shown_metrics
-from fl_app.studies.intervals import direction, interval
+from fl_app.studies.intervals import interval
 from fl_app.studies.sweep.multirun import Sweep
 from fl_app.studies.sweep.sweep_job import POINT_FILE
 from fl_app.studies.tables import write_table
+from fl_app.targets.significance import advantage
 
 Run = dict[str, Any]  # an item of `runs` in a sweep's result.json
 
@@ -104,9 +105,8 @@ class Ranking:
         """Judged on the differences seed by seed, as a seed gives both the same split."""
         ours = best.by_seed(self.column)
         theirs = other.by_seed(self.column)
-        sign = -1 if self.select == "loss" else 1
-        gains = [sign * (ours[seed] - theirs[seed]) for seed in ours if seed in theirs]
-        return direction(interval(gains, best.finished[0]["overlap"] or 0)) > 0
+        gaps = [ours[seed] - theirs[seed] for seed in ours if seed in theirs]
+        return advantage(interval(gaps, best.finished[0]["overlap"] or 0), self.select) > 0
 
 
 def rankings(result: dict[str, Any]) -> list[Ranking]:

@@ -11,6 +11,8 @@ from pydantic import Field
 from fl_app.config.fields import Frozen
 from fl_app.config.settings import ModelSettings, resolve
 from fl_app.jobs.payments.risk_table import RiskTable
+from fl_app.targets.classes import Classes
+from fl_app.targets.target import Target
 from fl_app.tasks.rows import Inputs, Rows
 
 T = TypeVar("T")
@@ -27,6 +29,11 @@ class Schema(Frozen):
     # Under DP, the count up to which a value was taken for noise and left out.
     floor: float = Field(default=0.0, exclude_if=lambda floor: not floor)
 
+    @cached_property
+    def target(self) -> Target:
+        """What the model predicts."""
+        return Classes(self.classes)
+
     def cached(self, name: str, make: Callable[[], T]) -> T:
         """Something that follows from this schema, such as a look-up table, made only once."""
         if name not in self._derived:
@@ -35,11 +42,14 @@ class Schema(Frozen):
 
     def but(self, **changes: Any) -> Self:
         """A copy with some values changed, and with nothing cached."""
-        return self.model_construct(**dict(self) | changes)
+        return self.model_construct(**self._fields() | changes)
 
     def __eq__(self, other: object) -> bool:
         """By the fields alone; pydantic would also compare the cached arrays."""
-        return isinstance(other, Schema) and dict(self) == dict(other)
+        return isinstance(other, Schema) and self._fields() == other._fields()
+
+    def _fields(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in type(self).model_fields}
 
     @cached_property
     def _derived(self) -> dict[str, Any]:

@@ -1,6 +1,5 @@
-"""Evaluation as statistics that add up, so that metrics are those of the pooled rows."""
+"""The scores of a model that predicts classes."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Self
@@ -8,38 +7,26 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fl_app.config.settings import Metric, Threshold
-
-Metrics = dict[str, float | None]
-RANKING = ("auc", "average_precision")  # the metrics that need two classes
-MAX_LOSS = 1e4  # per row; only a diverged model comes near it
+from fl_app.config.settings import Threshold
+from fl_app.targets.metrics import FINE_BINS, MAX_LOSS, Metrics, Scores
 
 # Two-class scores are counted by their margin (the difference of the logits), in bins that are
 # finest around zero and reach ±200.
-FINE_BINS = 2**15  # for the threshold and the test
-COARSE_BINS = 2**12  # for each round's validation, where the traffic adds up
 _REACH = 6.0
 _HEAD = 3  # the entries before the histograms or counts
-_LOGITS_AT_ONCE = 2**21
 _PACKING = 2.0**26  # a float64, and the secure sum, hold 26 bits on each side of the point exactly
 
 
 @dataclass(frozen=True, eq=False)
-class Scores:
+class ClassScores(Scores):
     """[rows, loss, top-3 hits], then a margin histogram per class or three counts per class."""
 
-    vector: np.ndarray
     classes: int
 
     @staticmethod
     def size(classes: int, bins: int = FINE_BINS) -> int:
         """The length of `vector`."""
         return _HEAD + (2 * bins if classes == 2 else 3 * classes)
-
-    @staticmethod
-    def packed_size(classes: int, bins: int) -> int:
-        """The length of `packed`."""
-        return _HEAD + (bins if classes == 2 else 3 * classes)
 
     def packed(self) -> np.ndarray:
         """As it travels. A bin is one number, whose fraction counts the positives."""
@@ -76,11 +63,6 @@ class Scores:
         hits = labels[guesses == labels]
         counts = [np.bincount(kind, minlength=classes) for kind in (hits, guesses, labels)]
         return cls(np.concatenate([head, *counts]), classes)
-
-    @property
-    def rows(self) -> int:
-        """How many rows were scored."""
-        return round(self.vector[0])
 
     @property
     def histograms(self) -> np.ndarray:
@@ -165,6 +147,24 @@ class Scores:
         metrics["rows"] = self.rows
         return {name: None if value is None else float(value) for name, value in metrics.items()}
 
+    def trivial_guess(self) -> Metrics:
+        """The metrics of giving every row the classes' shares, and so the commonest class."""
+        _, _, actual = self.counts()
+        if not self.rows or not (actual > 0).any():
+            return {}
+        shares = np.sort(actual[actual > 0])[::-1] / actual[actual > 0].sum()
+        commonest = shares[0]
+        metrics = {
+            "loss": -shares @ np.log(shares),
+            "accuracy": commonest,
+            "macro_f1": 2 * commonest / (1 + commonest) / len(shares),
+        }
+        if self.classes > 2:
+            metrics["top3_accuracy"] = shares[:3].sum()
+        elif len(shares) == 2:
+            metrics |= {"auc": 0.5, "average_precision": actual[1] / actual.sum()}
+        return {name: float(value) for name, value in metrics.items()}
+
     def _ranking(self) -> Metrics:
         _, false, true = self.curve
         negatives, positives = false[-1], true[-1]
@@ -185,28 +185,6 @@ def row_losses(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.n
     shifted = by_class - top
     losses = np.log(np.exp(shifted, out=shifted).sum(axis=0)) + (top - true)
     return losses, (by_class > true).sum(axis=0, dtype=np.int32)
-
-
-def score_rows(
-    logits: Callable[[np.ndarray], np.ndarray],
-    labels: np.ndarray,
-    rows: np.ndarray,
-    classes: int,
-    bins: int = FINE_BINS,
-) -> Scores:
-    """The scores of some rows, in bounded memory. `logits` and `labels` go by row number."""
-    total = np.zeros(Scores.size(classes, bins))
-    block = _LOGITS_AT_ONCE // classes
-    for start in range(0, len(rows), block):
-        some = rows[start : start + block]
-        total += Scores.of(logits(some), labels[some], bins).vector
-    return Scores(total, classes)
-
-
-def merit(metrics: Metrics, metric: Metric) -> tuple[float, float]:
-    """Higher is better. The loss breaks ties, and decides where the metric is undefined."""
-    value = 0.0 if metric == "loss" else metrics.get(metric) or 0.0
-    return value, -(metrics["loss"] or 0.0)
 
 
 @cache

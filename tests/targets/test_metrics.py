@@ -5,12 +5,12 @@ from sklearn import metrics as reference
 
 from fl_app.config.settings import Threshold
 from fl_app.privacy import masking
-from fl_app.protocol.metrics import Scores
+from fl_app.targets.class_scores import ClassScores
 
 
 def pooled(logits, labels, owners):
-    parts = [Scores.of(logits[owners == own], labels[owners == own]) for own in range(4)]
-    return Scores(sum(part.vector for part in parts), logits.shape[1])
+    parts = [ClassScores.of(logits[owners == own], labels[owners == own]) for own in range(4)]
+    return ClassScores(sum(part.vector for part in parts), logits.shape[1])
 
 
 def two_classes(rows, rate, spread):
@@ -48,22 +48,22 @@ def test_the_other_figures_equal_scikit_learn(classes):
 
 
 def test_packed_counts_add_up_exactly_under_masks():
-    counts = np.random.default_rng(0).integers(20_000_000, size=(3, Scores.size(2, bins=64)))
+    counts = np.random.default_rng(0).integers(20_000_000, size=(3, ClassScores.size(2, bins=64)))
     keys = [masking.new_key() for _ in counts]
     roster = list(map(masking.public_key, keys))
-    packed = [Scores(own.astype(float), 2).packed() for own in counts]
+    packed = [ClassScores(own.astype(float), 2).packed() for own in counts]
     masked = [masking.mask(own, key, roster, b"") for own, key in zip(packed, keys, strict=True)]
     for total in sum(packed), masking.unmask(masked):
-        assert Scores.unpacked(total, 2).vector.tolist() == counts.sum(axis=0).tolist()
+        assert ClassScores.unpacked(total, 2).vector.tolist() == counts.sum(axis=0).tolist()
 
 
 def test_auc_is_undefined_for_one_class():
-    assert Scores.of(np.zeros((3, 2)), np.zeros(3, int)).metrics()["auc"] is None
+    assert ClassScores.of(np.zeros((3, 2)), np.zeros(3, int)).metrics()["auc"] is None
 
 
 def test_the_threshold_maximises_f1_or_keeps_to_the_alert_budget():
     logits, labels = two_classes(400, 0.2, 1)
-    scores = Scores.of(logits, labels)
+    scores = ClassScores.of(logits, labels)
 
     def alerts(alert_rate=None, false_positive_rate=None):
         goal = Threshold(alert_rate=alert_rate, false_positive_rate=false_positive_rate)

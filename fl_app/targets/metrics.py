@@ -1,0 +1,70 @@
+"""The metrics, and the statistics behind them, which add up over parties."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from fl_app.config.settings import Metric, Threshold
+
+Metrics = dict[str, float | None]
+
+# As readers are shown them, in that order.
+LABELS = {
+    "mae": "mean absolute error (days)",
+    "coverage": "interval coverage",
+    "auc": "AUC",
+    "average_precision": "average precision",
+    "accuracy": "accuracy",
+    "top3_accuracy": "top-3 accuracy",
+    "macro_f1": "macro-F1",
+    "loss": "loss",
+}
+LOWER_IS_BETTER = ("loss", "mae")
+RANKING = ("auc", "average_precision")  # the metrics that need two classes
+MAX_LOSS = 1e4  # per row; only a diverged model comes near it
+
+# The number of bins in which `Scores` count rows.
+FINE_BINS = 2**15  # for the threshold and the test
+COARSE_BINS = 2**12  # for each round's validation, where the traffic adds up
+
+
+@dataclass(frozen=True, eq=False)
+class Scores(ABC):
+    """How a model did on some rows. A `Target` makes them.
+
+    The vectors of several parties add up to that of their pooled rows.
+    """
+
+    vector: np.ndarray  # it starts with the number of rows
+
+    @property
+    def rows(self) -> int:
+        """How many rows were scored."""
+        return round(self.vector[0])
+
+    def __add__(self, other: Self) -> Self:
+        return replace(self, vector=self.vector + other.vector)
+
+    def packed(self) -> np.ndarray:
+        """As they travel. `Target.unpacked` reads a sum of these."""
+        return self.vector
+
+    @abstractmethod
+    def choose_margin(self, goal: Threshold) -> float:
+        """The one number that validation rows tune, such as the threshold between two classes."""
+
+    @abstractmethod
+    def metrics(self, margin: float = 0.0) -> Metrics:
+        """Empty without rows. `margin` comes from `choose_margin`."""
+
+    @abstractmethod
+    def trivial_guess(self) -> Metrics:
+        """The metrics of the best prediction that is the same for all rows."""
+
+
+def merit(metrics: Metrics, metric: Metric) -> tuple[float, float]:
+    """Higher is better. The loss breaks ties, and decides where the metric is undefined."""
+    value = 0.0 if metric == "loss" else metrics.get(metric) or 0.0
+    return value, -(metrics["loss"] or 0.0)

@@ -1,0 +1,61 @@
+"""A target: what a model predicts, and how its predictions are scored."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+import pandas as pd
+
+from fl_app.targets.metrics import FINE_BINS, Scores
+
+_LOGITS_AT_ONCE = 2**21
+
+
+class Target(ABC):
+    """The parties settle it once, and everything else finds it as `schema.target`.
+
+    >>> target = schema.target
+    >>> target.score(model.logits(rows), target.read(rows.labels)).metrics()
+    """
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """How many logits a model gives each row."""
+
+    @property
+    def positive(self) -> str | None:
+        """The class that alerts and a history's frauds are about. Only two classes have one."""
+        return None
+
+    @property
+    def rows_at_once(self) -> int:
+        """How many rows' logits fit in memory with ease."""
+        return _LOGITS_AT_ONCE // self.width
+
+    @abstractmethod
+    def read(self, labels: pd.Categorical) -> np.ndarray:
+        """(N,): a file's labels as the numbers that a model learns from."""
+
+    @abstractmethod
+    def is_known(self, labels: np.ndarray) -> np.ndarray:
+        """(N,): which of the labels from `read` are neither blank nor foreign to this target."""
+
+    @abstractmethod
+    def predictions(self, logits: np.ndarray, margin: float) -> dict[str, np.ndarray]:
+        """The columns that `predict` writes, for logits (N, width)."""
+
+    @abstractmethod
+    def score(self, logits: np.ndarray, labels: np.ndarray, bins: int = FINE_BINS) -> Scores:
+        """From logits (N, width) and known labels (N,)."""
+
+    @abstractmethod
+    def scores_from(self, vector: np.ndarray) -> Scores:
+        """From a `Scores.vector`, or a sum of several."""
+
+    def unpacked(self, packed: np.ndarray) -> Scores:
+        """From a sum of `Scores.packed`."""
+        return self.scores_from(packed)
+
+    @abstractmethod
+    def no_scores(self, bins: int = FINE_BINS) -> Scores:
+        """Those of no rows."""
