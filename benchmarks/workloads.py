@@ -15,7 +15,7 @@ import fl_app
 from fl_app.config.compose import compose
 from fl_app.data.splits import Split
 from fl_app.inference.saved_model import ModelSpec
-from fl_app.learners.network.schedule import turns
+from fl_app.learners.network.strategies.fedavg import FedAvg, draw_cohort
 from fl_app.protocol.messages import Plan
 from fl_app.tasks.population import load_population
 
@@ -94,7 +94,7 @@ class Workload:
             arrays |= {f"{name}_x": examples.inputs[rows], f"{name}_y": examples.labels[rows]}
         bounds = np.unique(population.bounds[Split.TRAIN])
         ours = Plan(settings=settings, run="peers", trainers={"all": len(bounds) - 1})
-        cohorts = [turns(ours, "all", 1 + done).ids for done in range(self.rounds)]
+        cohorts = [draw_cohort(ours, "all", 1 + done, FedAvg()).ids for done in range(self.rounds)]
         np.savez(folder / "rows.npz", bounds=bounds, cohorts=cohorts, **arrays)
         shape = {"features": population.task.features(schema), "classes": len(schema.classes)}
         plan = {

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from fl_app.config.compose import compose
-from fl_app.learners.network.schedule import bad_clients, turns
+from fl_app.learners.network.schedule import bad_clients
+from fl_app.learners.network.strategies import strategy_for
+from fl_app.learners.network.strategies.fedavg import draw_cohort
 from fl_app.protocol.messages import Ask, Plan
 from fl_app.protocol.wire import read
 from fl_app.runtimes.local import LocalGrid
@@ -22,7 +24,8 @@ def run(overrides, nodes=1):
 
 def rounds_of(overrides, clients=10):
     plan = Plan(settings=compose(overrides.split()), run="a", trainers={"node": clients})
-    return [turns(plan, "node", round_) for round_ in range(1, 401)]
+    strategy = strategy_for(plan.settings)
+    return [draw_cohort(plan, "node", round_, strategy) for round_ in range(1, 401)]
 
 
 def late(outcome, name, rounds):

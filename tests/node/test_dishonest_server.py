@@ -9,8 +9,8 @@ import pytest
 
 from fl_app.config.compose import compose
 from fl_app.errors import UserError
-from fl_app.learners.network.local_training import TrainSums
 from fl_app.learners.network.private_rounds import ClippedGradients
+from fl_app.learners.network.strategies.fedavg import TrainCohort
 from fl_app.node.site import approvals
 from fl_app.node.site.identity import own_fingerprint, signing_key
 from fl_app.node.site.ledger import Ledger
@@ -73,7 +73,7 @@ def test_an_exact_round_is_never_of_a_few_of_a_site_s_clients(train, banks):
 
 def test_understating_a_site_s_clients_does_not_single_one_out(train, banks):
     grid = train([bank | {"data.client": "hour"} for bank in banks], *EXACT)
-    heard = grid.of(TrainSums)[-3]
+    heard = grid.of(TrainCohort)[-3]
     plan = heard.plan.but(trainers=heard.plan.trainers | {"alder": 1})
     assert "min-cohort = 10" in ask_again(grid, heard, plan).error.reason
 

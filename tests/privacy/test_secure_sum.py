@@ -8,7 +8,7 @@ from scipy import stats
 from fl_app import client_app
 from fl_app.config.data import Data
 from fl_app.errors import UserError
-from fl_app.learners.network.local_training import TrainSums
+from fl_app.learners.network.strategies.fedavg import TrainCohort
 from fl_app.privacy import masking
 from fl_app.protocol.messages import Ask, Fault
 from fl_app.server.nodes import exchange
@@ -132,7 +132,7 @@ def test_after_a_lost_reply_everyone_is_rekeyed_and_asked_again(
 
     def losing(message, context):
         reply = app(message, context)
-        if "TrainSums" in message.content["ask"]["request"] and context.node_id == 3 and not lost:
+        if "TrainCohort" in message.content["ask"]["request"] and context.node_id == 3 and not lost:
             lost.append(reply)
             return Message(Error(0, "lost"), reply_to=message)
         return reply
@@ -140,7 +140,7 @@ def test_after_a_lost_reply_everyone_is_rekeyed_and_asked_again(
     monkeypatch.setattr(client_app, "app", losing)
     outcome = federate(*DEPLOYED, grid=(grid := recorder(3, banks)))
     assert np.array_equal(outcome.model.weights, undisturbed.model.weights)
-    failed, repeated = grid.of(TrainSums)[:3], grid.of(TrainSums)[3:6]
+    failed, repeated = grid.of(TrainCohort)[:3], grid.of(TrainCohort)[3:6]
     assert [(h.node, h.request.round) for h in failed] == [(h.node, 1) for h in repeated]
     assert not set(failed[0].request.roster) & set(repeated[0].request.roster)
     sums = [heard for heard in grid.heard if heard.ask == Ask.SUM]

@@ -76,7 +76,7 @@ def test_empty_clients_are_skipped(federate):
 @pytest.mark.parametrize("spoil", [lambda sums: sums * np.nan, lambda sums: sums[:-1]])
 def test_an_unfit_update_never_reaches_the_model(federate, spoil):
     def tamper(message, reply):
-        if "TrainSums" in message.content["ask"]["request"] and message.metadata.dst_node_id == 2:
+        if "TrainCohort" in message.content["ask"]["request"] and message.metadata.dst_node_id == 2:
             arrays = reply.content["arrays"]
             arrays["sum"] = Array(spoil(arrays["sum"].numpy()))
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from fl_app.protocol.query import Arrays
 from fl_app.protocol.shard import ClientStore, Shard
 from fl_app.tasks.rows import Examples
 
+STRATEGY_PREFIX = "strategy/"  # before the names of a strategy's own arrays
 NUMBERS_AT_ONCE = 2**21  # in each (C, size) array that a strategy's client half is handed
 
 
@@ -60,20 +60,41 @@ def client_states(shard: Shard, first: Arrays) -> Iterator[ClientStates]:
         yield ClientStates(store, first)
 
 
-class Chunk(NamedTuple):
-    """What c clients send. `updates.members` are their positions in the cohort."""
+@dataclass(frozen=True)
+class TrainedClients:
+    """What c clients send after their training."""
 
+    ids: np.ndarray  # (c,)
     updates: Updates
-    rows: np.ndarray  # (c,) each one's weight in the mean
+    reported_rows: np.ndarray  # (c,)
     sums: Arrays  # each (c, ...): what the strategy's `sums` declares
+    attack_factors: np.ndarray  # (c,) what each multiplies its update by: 1, unless it attacks
 
-    @property
+    @cached_property
     def finite(self) -> np.ndarray:
         """(c,) False for a client that has diverged."""
         finite = self.updates.finite() & np.isfinite(self.updates.losses)
         for values in self.sums.values():
             finite &= np.isfinite(values).reshape(len(finite), -1).all(axis=1)
         return finite
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """(c,) each client's weight in the mean: its training rows, or 0 if it has diverged."""
+        return self.reported_rows * self.finite
+
+    def sum_of_updates(self, times: np.ndarray) -> np.ndarray:
+        """(size,) the sum of each client's update times its own of the (c,) numbers."""
+        return self.updates.weighted_sum(times * self.attack_factors)
+
+    def add_statistics_to(self, totals: Arrays) -> None:
+        """Add, in place, what a `TrainingQuery` sums beside the updates and their weight."""
+        finite = self.finite
+        totals["loss"] += self.rows[finite] @ self.updates.losses[finite]
+        totals["clients"] += len(finite)
+        totals["diverged"] += np.count_nonzero(~finite)
+        for name, values in self.sums.items():
+            totals[STRATEGY_PREFIX + name] += values[finite].sum(axis=0, dtype=np.float64)
 
 
 @dataclass(frozen=True)
@@ -87,8 +108,9 @@ class LocalRound:
     broadcast: Arrays
     states: ClientStates | None
 
-    def train(self, weights: np.ndarray, cohort: Cohort, rows: np.ndarray) -> Iterator[Chunk]:
-        """The cohort's results from (size,) weights. `rows` (C,) are all that each client has."""
+    def train(self, weights: np.ndarray, turns: schedule.Turns) -> Iterator[TrainedClients]:
+        """Train these clients from the (size,) weights. They come in chunks, in no set order."""
+        cohort, rows = schedule.cohort_of(self.shard, turns)
         flips = schedule.attackers(self.shard.plan, cohort.ids, "flip")
         for flip in (False, True):
             members = np.flatnonzero((flips == flip) & (cohort.sizes > 0))
@@ -101,7 +123,14 @@ class LocalRound:
             # Without either, the updates stay in the compact form that the trainer gives.
             for updates in self._train(weights, examples, cohort[members]):
                 found = members[updates.members]
-                yield Chunk(replace(updates, members=found), rows[found], {})
+                yield self._trained(cohort.ids[found], updates, rows[found], {})
+
+    def _trained(
+        self, ids: np.ndarray, updates: Updates, rows: np.ndarray, sums: Arrays
+    ) -> TrainedClients:
+        plan = self.shard.plan
+        factors = np.where(schedule.attackers(plan, ids, "scale"), plan.settings.attack.scale, 1.0)
+        return TrainedClients(ids, updates, rows, sums, factors)
 
     @cached_property
     def _client(self) -> Client:
@@ -138,7 +167,7 @@ class LocalRound:
         cohort: Cohort,
         rows: np.ndarray,
         members: np.ndarray,
-    ) -> Iterator[Chunk]:
+    ) -> Iterator[TrainedClients]:
         """A block of clients at a time, so that memory does not grow with the cohort."""
         for block in in_blocks(members, NUMBERS_AT_ONCE // len(weights)):
             own = cohort[block]
@@ -154,14 +183,14 @@ class LocalRound:
                 gradients=partial(self._gradients, weights, examples, own),
             )
             with np.errstate(all="ignore"):  # a client that diverges is left out later
-                chunk = self._run_client_half(clients, examples, own, block)
+                trained = self._run_client_half(clients, examples, own)
             if self.states:
-                self.states.save(own.ids, clients.state, chunk.finite, self.number)
-            yield chunk
+                self.states.save(own.ids, clients.state, trained.finite, self.number)
+            yield trained
 
     def _run_client_half(
-        self, clients: Clients, examples: Examples, cohort: Cohort, members: np.ndarray
-    ) -> Chunk:
+        self, clients: Clients, examples: Examples, cohort: Cohort
+    ) -> TrainedClients:
         layout = clients.layout
         shape = len(cohort), layout.size
         start = self.strategy.start(clients)
@@ -187,7 +216,8 @@ class LocalRound:
             _check_shape(f'report["{name}"]', report.get(name), (len(cohort), *own_shape))
         sent = Dense(slice(None), np.asarray(report["update"], np.float32))
         sums = {name: np.asarray(report[name]) for name in declared}
-        return Chunk(Updates(members, losses, layout.size, [sent]), rows, sums)
+        members = np.arange(len(cohort))
+        return self._trained(cohort.ids, Updates(members, losses, layout.size, [sent]), rows, sums)
 
     def _through_mods(
         self,

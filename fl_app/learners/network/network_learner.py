@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import nn
@@ -11,31 +11,30 @@ from torch import nn
 from fl_app.config.settings import Client, Settings
 from fl_app.errors import UserError
 from fl_app.learners.learner import Learner
-from fl_app.learners.network import client_models, schedule, strategies
-from fl_app.learners.network.distinct import distinct_inputs
-from fl_app.learners.network.local_training import (
-    OWN_SUM,
-    TrainEach,
-    TrainInTurn,
-    TrainSums,
-    trainer_at,
-)
+from fl_app.learners.network import schedule, strategies
+from fl_app.learners.network.client_half import STRATEGY_PREFIX
 from fl_app.learners.network.mods import find_mods
+from fl_app.learners.network.network_scoring import personal_logits, personal_weights, shared_logits
 from fl_app.learners.network.plain import find_loss
 from fl_app.learners.network.strategies import Aggregate, Replies, Round, Strategy, strategy_for
+from fl_app.learners.network.strategies.cyclic import TrainInTurn, in_turn
+from fl_app.learners.network.strategies.fedavg import TrainCohort, weighted_mean
+from fl_app.learners.network.strategies.robust import TrainEach, each_update
 from fl_app.learners.network.weights import Layout
 from fl_app.log import log
 from fl_app.protocol.query import Arrays, RoundSum
 from fl_app.protocol.shard import Shard
 
-_STRATEGY = "strategy/"  # before the name of each array of the strategy's state
 # What one party would try by itself, whatever the federation's settings are.
 _USUAL_ALONE = Client(optimizer="adam", lr=0.003, batch_size=128, epochs=1, clip=5.0)
 _MIN_STEPS_ALONE = 8  # between two validations; fewer would starve a small party under the cap
 
 
 class NetworkLearner(Learner):
-    """The state has the flat `weights`, the `round` that they are from, and the strategy's."""
+    """Runs the round of strategies/fedavg.py, with the hooks of the run's `Strategy`.
+
+    The state has the flat `weights`, the `round` that they are from, and the strategy's own.
+    """
 
     remedy = "lower client.lr or strategy.lr"
     private_learners: ClassVar = {
@@ -80,20 +79,20 @@ class NetworkLearner(Learner):
             from_seed = Layout(self.new_module()).frozen_fingerprint
             layout = Layout(network, with_frozen=from_seed != layout.frozen_fingerprint)
         state = {"weights": layout.flatten(network), "round": np.array(0)}
-        return state | _prefixed(_STRATEGY, self.strategy.first_state(layout))
+        return state | _prefixed(STRATEGY_PREFIX, self.strategy.first_state(layout))
 
-    def round(self, state: Arrays, sum: RoundSum, number: int) -> Arrays:
+    def round(self, state: Arrays, ask: RoundSum, number: int) -> Arrays:
         weights = state["weights"]
         clients = schedule.cohort_size(self.settings, self._trainers)
         round = Round(number, self._layout(weights), weights, clients)
-        strategy_state = _without_prefix(_STRATEGY, state)
+        strategy_state = _without_prefix(STRATEGY_PREFIX, state)
         broadcast = self.strategy.broadcast(round, strategy_state)
 
-        aggregate, notes = self._collect(round, broadcast, sum, state)
+        aggregate, statistics = self._collect(round, broadcast, ask, state)
         if aggregate:
             weights, strategy_state = self._step(round, strategy_state, aggregate)
-        state = {"weights": weights, "round": np.array(number), **notes}
-        return state | _prefixed(_STRATEGY, strategy_state)
+        state = {"weights": weights, "round": np.array(number), **statistics}
+        return state | _prefixed(STRATEGY_PREFIX, strategy_state)
 
     def model(self, state: Arrays) -> nn.Module:
         network = self.new_module()
@@ -103,21 +102,14 @@ class NetworkLearner(Learner):
     def logits(self, state: Arrays, shard: Shard, rows: np.ndarray) -> np.ndarray:
         weights = state["weights"]
         if self.is_personal:
-            return client_models.personal_logits(shard, weights, int(state["round"]), rows)
-        trainer = trainer_at(shard, len(weights))
-        distinct = distinct_inputs(shard, rows)
-        if distinct is None:
-            return trainer.logits(weights, shard.examples.inputs, rows)
-        logits = trainer.logits(weights, distinct.inputs, np.arange(len(distinct.inputs)))
-        return logits.take(distinct.places, axis=0)
+            return personal_logits(shard, weights, int(state["round"]), rows)
+        return shared_logits(shard, weights, rows)
 
     def personal_models(
         self, state: Arrays, shard: Shard, clients: Sequence[int]
     ) -> Iterator[nn.Module]:
         round = int(state["round"])
-        for own in client_models.personal_weights(
-            shard, state["weights"], round, np.array(clients)
-        ):
+        for own in personal_weights(shard, state["weights"], round, np.array(clients)):
             yield self.model({"weights": own})
 
     def progress(self, state: Arrays) -> dict[str, float | None]:
@@ -151,36 +143,47 @@ class NetworkLearner(Learner):
         return self._layouts[size]
 
     def _collect(
-        self, round: Round, broadcast: Arrays, sum: RoundSum, state: Arrays
+        self, round: Round, broadcast: Arrays, ask: RoundSum, state: Arrays
     ) -> tuple[Aggregate | None, Arrays]:
-        """The clients' combined update, and the further arrays that the next state has."""
-        totals = self._train(round, broadcast, sum)
+        """The clients' combined update, if any counts, and what else the next state holds."""
+        totals, replies = self._train(round, broadcast, ask)
         self._check_divergence(totals, round.number)
-        notes = {name: totals[name] for name in ("clients", "loss", "weight")}
-        return self._aggregate(totals), notes
+        statistics = {name: totals[name] for name in ("clients", "loss", "weight")}
+        rows = float(totals["weight"])
+        if rows <= 0:
+            return None, statistics
+        aggregate = Aggregate(
+            update=totals["update"].astype(np.float32),
+            rows=rows,
+            share=rows / float(totals["held"]),
+            loss=float(totals["loss"]) / rows,
+            sums=_without_prefix(STRATEGY_PREFIX, totals),
+            replies=replies,
+        )
+        return aggregate, statistics
 
     def _applied(self, round: Round, change: np.ndarray) -> np.ndarray:
         """The part of the strategy's change that the weights take."""
         return change
 
-    def _train(self, round: Round, broadcast: Arrays, sum: RoundSum) -> Arrays:
-        """The totals of `TrainSums`."""
+    def _train(
+        self, round: Round, broadcast: Arrays, ask: RoundSum
+    ) -> tuple[Arrays, Replies | None]:
+        """The totals of a `TrainingQuery`, and each client's reply if the strategy reads them."""
         strategy = self.strategy
-        sums = strategy.sums(round.layout)
-        kept_rounds = sum.kept_rounds if strategy.has_client_state else None
-
-        def query(kind: type[TrainSums], weights: np.ndarray) -> TrainSums:
-            frozen = round.layout.frozen_fingerprint
-            return kind(weights, round.number, broadcast, sums, kept_rounds, frozen=frozen)
-
-        if not strategy.sequential:
-            return sum(query(TrainSums if strategy.summable else TrainEach, round.weights))
-        totals: Arrays = {}
-        for node in self.plan.trainers:
-            handed = (round.weights + totals.get("update", 0)).astype(np.float32)
-            answer = sum(query(TrainInTurn, handed), node)
-            totals = {name: np.asarray(totals.get(name, 0) + answer[name]) for name in answer}
-        return totals
+        fields: dict[str, Any] = {
+            "weights": round.weights,
+            "frozen": round.layout.frozen_fingerprint,
+            "round": round.number,
+            "broadcast": broadcast,
+            "sums": strategy.sums(round.layout),
+            "kept_rounds": ask.kept_rounds if strategy.has_client_state else None,
+        }
+        if strategy.sequential:
+            return in_turn(ask, TrainInTurn(**fields), self.plan.trainers), None
+        if not strategy.summable:
+            return each_update(ask, TrainEach(**fields))
+        return weighted_mean(ask, TrainCohort(**fields)), None
 
     def _check_divergence(self, totals: Arrays, number: int) -> None:
         diverged = totals["diverged"]
@@ -188,29 +191,6 @@ class NetworkLearner(Learner):
             raise self.diverged(number, "the clients' updates are not finite")
         if diverged:
             log.warning("Round %s leaves out %.0f updates that are not finite.", number, diverged)
-
-    def _aggregate(self, totals: Arrays) -> Aggregate | None:
-        """None if no client's update counts."""
-        rows = float(totals["weight"])
-        if rows <= 0:
-            return None
-        replies = None
-        if self.strategy.sequential:
-            update = totals["update"]
-        elif self.strategy.summable:
-            update = totals["update"] / rows
-        else:
-            each = totals["each"][np.argsort(totals["each"][:, 0])]
-            replies = Replies(each[:, 0].astype(np.int64), each[:, 1], each[:, 2], each[:, 3:])
-            update = np.average(replies.updates, axis=0, weights=replies.rows)
-        return Aggregate(
-            update=update.astype(np.float32),
-            rows=rows,
-            share=rows / float(totals["held"]),
-            loss=float(totals["loss"]) / rows,
-            sums=_without_prefix(OWN_SUM, totals),
-            replies=replies,
-        )
 
     def _step(self, round: Round, state: Arrays, aggregate: Aggregate) -> tuple[np.ndarray, Arrays]:
         """The next weights, and the strategy's next state."""

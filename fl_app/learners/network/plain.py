@@ -13,9 +13,8 @@ from fl_app.config.settings import resolve
 from fl_app.errors import UserError
 from fl_app.learners.learner import in_blocks
 from fl_app.learners.network.arrays import computing, squared_norms
-from fl_app.learners.network.cohort import Cohort
+from fl_app.learners.network.cohort import Cohort, TrainingJob
 from fl_app.learners.network.optimizers import FlatOptimizer, clip_coefficients
-from fl_app.learners.network.training_job import Job
 from fl_app.learners.network.updates import Dense, Updates
 from fl_app.learners.network.weights import Layout
 from fl_app.tasks.rows import Examples, Inputs
@@ -41,7 +40,7 @@ class PlainEngine:
             if isinstance(module, _BatchNorm):
                 module.register_forward_pre_hook(_use_running_statistics_for_one_value)
 
-    def train(self, job: Job) -> Iterator[Updates]:
+    def train(self, job: TrainingJob) -> Iterator[Updates]:
         """One chunk for each client."""
         for member in np.arange(len(job.cohort))[:, None]:
             own = job[member]
@@ -101,7 +100,7 @@ class PlainEngine:
         finally:
             generator.set_state(state)
 
-    def _train_one(self, job: Job) -> float:
+    def _train_one(self, job: TrainingJob) -> float:
         """Train the model as the job's only client, and return the summed loss."""
         client = job.client
         loss_function = find_loss(client.loss)
@@ -160,7 +159,7 @@ def find_loss(name: str | None) -> Loss:
     return found() if isinstance(found, type) else found
 
 
-def _batches(job: Job) -> Iterator[np.ndarray]:
+def _batches(job: TrainingJob) -> Iterator[np.ndarray]:
     """The rows of each batch of the job's only client."""
     for batches in job.cohort.schedule(job.keys, job.client.batch_size, 16 * ROWS_AT_ONCE):
         for rows, mask in zip(batches.rows, batches.mask, strict=True):

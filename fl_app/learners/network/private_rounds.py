@@ -134,7 +134,7 @@ class DpSgdLearner(_PrivateNetworkLearner):
         return Sampling(math.ceil(self.settings.client.epochs / rate - 1e-6), rate)
 
     def _collect(
-        self, round: Round, broadcast: Arrays, sum: RoundSum, state: Arrays
+        self, round: Round, broadcast: Arrays, ask: RoundSum, state: Arrays
     ) -> tuple[Aggregate, Arrays]:
         steps, rate = self.sampling()
         mu = self.strategy.proximal(broadcast)
@@ -146,7 +146,7 @@ class DpSgdLearner(_PrivateNetworkLearner):
         count_scale = COUNT_SHARE * self.protection.clip
         for _ in range(steps):
             query = ClippedGradients(current.copy(), rate, frozen=round.layout.frozen_fingerprint)
-            answer = sum(query)
+            answer = ask(query)
             counted = counted + np.array([answer["count"] / count_scale, 1])
             units, steps_so_far = counted
             # A batch size that the noise could have faked would make the step far too large.
@@ -169,12 +169,12 @@ class DpFedAvgLearner(_PrivateNetworkLearner):
         return Sampling(1, schedule.cohort_size(self.settings, self._trainers) / self._trainers)
 
     def _collect(
-        self, round: Round, broadcast: Arrays, sum: RoundSum, state: Arrays
+        self, round: Round, broadcast: Arrays, ask: RoundSum, state: Arrays
     ) -> tuple[Aggregate, Arrays]:
         rate = self.sampling().rate
         mu = self.strategy.proximal(broadcast)
         frozen = round.layout.frozen_fingerprint
-        total = sum(ClippedUpdates(round.weights, rate, round.number, mu, frozen=frozen))["update"]
+        total = ask(ClippedUpdates(round.weights, rate, round.number, mu, frozen=frozen))["update"]
         update = total / (rate * self._trainers)
         return Aggregate(update.astype(np.float32)), {}
 

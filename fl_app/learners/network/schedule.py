@@ -1,9 +1,11 @@
-"""Who trains in a round, and how much: the same on every node, from the seed alone.
+"""How much each client of a round trains, and which of them attack.
 
-Stragglers are those of Li et al., Federated Optimization in Heterogeneous Networks (MLSys 2020).
+All of it follows from the seed, and so is the same on every node. Stragglers are those of Li et
+al., Federated Optimization in Heterogeneous Networks (MLSys 2020).
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -26,37 +28,10 @@ class Turns:
     ids: np.ndarray  # ascending, counted across the federation
     effort: np.ndarray  # the share of its work that each one gets done, in (0, 1]
 
-
-def turns(plan: Plan, node: str, number: int) -> Turns:
-    """The clients of one node whose updates count in the round with this `number`."""
-    settings = plan.settings
-    total = sum(plan.trainers.values())
-    first = plan.first_trainer(node)
-    own = plan.trainers[node]
-    wanted = cohort_size(settings, total)
-    if plan.protection.masked:
-        # Every node must add something, or the total would be the others' alone.
-        count = min(own, max(1, round(wanted * own / total)))
-        rng = generator(settings.seed, "cohort", number, first)
-        ids = first + rng.choice(own, count, replace=False)
-    else:
-        rng = generator(settings.seed, "cohort", number)
-        ids = rng.choice(total, wanted, replace=False)
-
-    # Shares are rounded at random, so that they are right on average in a small cohort too.
-    effort = np.ones(len(ids))
-    late = _portion(settings.stragglers, len(ids), rng.random())
-    if late:
-        partial_work = 1 - rng.random(late)
-        effort[:late] = partial_work if strategy_for(settings).keeps_partial_work else 0
-    gone = _portion(settings.dropouts, len(ids), rng.random())
-    if gone:
-        effort[rng.choice(len(ids), gone, replace=False)] = 0
-
-    on_this_node = (ids >= first) & (ids < first + own)
-    kept = np.flatnonzero(on_this_node & (effort > 0))
-    kept = kept[np.argsort(ids[kept])]
-    return Turns(ids[kept], effort[kept])
+    def one_by_one(self) -> Iterator["Turns"]:
+        """Each client's turn alone."""
+        for place in range(len(self.ids)):
+            yield Turns(self.ids[place : place + 1], self.effort[place : place + 1])
 
 
 def cohort_of(shard: Shard, turns: Turns) -> tuple[Cohort, np.ndarray]:
@@ -106,7 +81,7 @@ def check(settings: Settings, trainers: int) -> None:
     """Refuse what cannot work, or would do nothing, with this many clients."""
     strategy = strategy_for(settings)
     share = settings.attack.share
-    if share and not _portion(share, trainers):
+    if share and not portion(share, trainers):
         raise UserError(
             f"attack.share={share} of {trainers} clients is nobody; raise it, or use more clients."
         )
@@ -125,9 +100,12 @@ def attackers(plan: Plan, ids: np.ndarray, kind: str) -> np.ndarray:
 @lru_cache(maxsize=1)
 def bad_clients(share: float, trainers: int, seed: int) -> np.ndarray:
     """A flag per client, the same in every round."""
-    return generator(seed, "attack").permutation(trainers) < _portion(share, trainers)
+    return generator(seed, "attack").permutation(trainers) < portion(share, trainers)
 
 
-def _portion(share: float, count: int, nudge: float = 0.0) -> int:
-    """That share of a count, rounded down. A uniform `nudge` below 1 rounds it at random."""
+def portion(share: float, count: int, nudge: float = 0.0) -> int:
+    """That share of a count, rounded down.
+
+    A uniform `nudge` below 1 rounds it at random, so that it is right on average in a small cohort.
+    """
     return int(round(share * count, 9) + nudge)

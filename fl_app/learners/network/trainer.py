@@ -9,11 +9,10 @@ from torch import nn
 
 from fl_app.config import settings
 from fl_app.errors import UserError
-from fl_app.learners.network.cohort import Cohort
+from fl_app.learners.network.cohort import Cohort, TrainingJob
 from fl_app.learners.network.plain import ROWS_AT_ONCE, PlainEngine
 from fl_app.learners.network.stacked.engine import StackedEngine
 from fl_app.learners.network.stacked.network import StackedNetwork, can_stack
-from fl_app.learners.network.training_job import Job
 from fl_app.learners.network.updates import Updates
 from fl_app.learners.network.weights import Layout
 from fl_app.tasks.rows import Examples, Inputs
@@ -58,7 +57,7 @@ class Trainer:
         if not len(cohort):
             return
         keys = cohort.keys(seed, round)
-        job = Job(weights, examples, cohort, keys, client, mu, corrections)
+        job = TrainingJob(weights, examples, cohort, keys, client, mu, corrections)
         if self._stacked and not client.loss:
             yield from self._stacked.train(job)
         else:

@@ -20,7 +20,7 @@ from fl_app.jobs.text.ngrams import NgramEncoder, hashed_words, word_buckets
 from fl_app.jobs.text.vocabulary import FIRST_WORD, PADDING, WordEncoder, padded
 from fl_app.learners.linear.gradients import Gradient
 from fl_app.learners.linear.private_linear import ClippedGradient
-from fl_app.learners.network.local_training import TrainSums
+from fl_app.learners.network.local_training import TrainingQuery
 from fl_app.learners.network.private_rounds import ClippedGradients, ClippedUpdates
 from fl_app.learners.network.weights import Layout
 from fl_app.protocol.counting import CountCells, encoder_of
@@ -145,7 +145,7 @@ class _NetworkUpdates:
         self._rounds = 0
 
     def hear(self, exchange: Exchange) -> None:
-        if not isinstance(exchange.query, TrainSums | ClippedGradients | ClippedUpdates):
+        if not isinstance(exchange.query, TrainingQuery | ClippedGradients | ClippedUpdates):
             return
         if exchange.request.round == 1:
             self._places = _embedding_places(exchange.plan)

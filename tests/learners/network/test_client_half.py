@@ -17,8 +17,8 @@ from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.inference.saved_model import Model, build_module
 from fl_app.learners.network import client_half
-from fl_app.learners.network.schedule import turns
 from fl_app.learners.network.strategies import Strategy
+from fl_app.learners.network.strategies.fedavg import FedAvg, draw_cohort
 from fl_app.node.site import run_records, scorecard
 from fl_app.protocol.messages import Plan
 from fl_app.server import training
@@ -101,7 +101,7 @@ class ByHand:
         self.network = build_module(model.task, settings.model, model.spec.agreed, settings.seed)
         self.rows = np.diff(population.bounds[Split.TRAIN])
         plan = Plan(settings=settings, run="test", trainers={"all": population.clients})
-        self.cohorts = [turns(plan, "all", number).ids for number in range(1, 5)]
+        self.cohorts = [draw_cohort(plan, "all", number, FedAvg()).ids for number in range(1, 5)]
 
     def loss(self, weights, client, split=Split.TRAIN):
         rows = self.population.span(split, range(client, client + 1))

@@ -8,12 +8,11 @@ import numpy as np
 import torch
 
 from fl_app.learners.network.arrays import Array, computing, to_device, to_numpy, zeros
-from fl_app.learners.network.cohort import Batches, Cohort
+from fl_app.learners.network.cohort import Batches, Cohort, TrainingJob
 from fl_app.learners.network.stacked.layers import Linear, cross_entropy
 from fl_app.learners.network.stacked.network import BoundLayers, StackedNetwork
 from fl_app.learners.network.stacked.stack import TEXT_BLOCK, Stack
 from fl_app.learners.network.stacked.text_layers import GRU
-from fl_app.learners.network.training_job import Job
 from fl_app.learners.network.updates import Outer, OuterSums, Part, Updates
 from fl_app.tasks.rows import Examples, Inputs
 
@@ -38,7 +37,7 @@ class StackedEngine:
         self._device = device
         self._budget = CHUNK[device.type]
 
-    def train(self, job: Job) -> Iterator[Updates]:
+    def train(self, job: TrainingJob) -> Iterator[Updates]:
         """One `Updates` for each chunk."""
         # A client that takes one step needs no weights of its own, which cost far more.
         brief = job.cohort.steps(job.client.batch_size) == 1
@@ -49,10 +48,10 @@ class StackedEngine:
                 for updates in train(job[members]):
                     yield replace(updates, members=members[updates.members])
 
-    def _train_one_step(self, job: Job) -> Iterator[Updates]:
+    def _train_one_step(self, job: TrainingJob) -> Iterator[Updates]:
         return self._gradients(job.start, job.examples, job.cohort, job.keys, -job.client.lr)
 
-    def _train_stacked(self, job: Job) -> Iterator[Updates]:
+    def _train_stacked(self, job: TrainingJob) -> Iterator[Updates]:
         network = self._network
         cohort = job.cohort
         columns = job.examples.inputs[cohort.starts[:1]].size
@@ -132,7 +131,7 @@ class StackedEngine:
         embedding = to_device(self._network.embedding_of(weights), self._device)
         return self._network.bind(matrices, embedding)
 
-    def _training_state(self, job: Job, tokens: int) -> np.ndarray:
+    def _training_state(self, job: TrainingJob, tokens: int) -> np.ndarray:
         """(C,) roughly how many numbers each member holds throughout its training."""
         network = self._network
         words = np.minimum(job.cohort.sizes * tokens, network.vocabulary)

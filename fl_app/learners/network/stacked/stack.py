@@ -15,9 +15,9 @@ from fl_app.learners.network.arrays import (
     take,
     to_device,
 )
+from fl_app.learners.network.cohort import TrainingJob
 from fl_app.learners.network.optimizers import FlatOptimizer, clip_coefficients
 from fl_app.learners.network.stacked.network import StackedNetwork
-from fl_app.learners.network.training_job import Job
 from fl_app.learners.network.updates import Dense, SparseRows
 
 TEXT_BLOCK = 4096  # texts that are scanned at a time
@@ -29,7 +29,7 @@ class ClientEmbeddings:
     All the copies lie in one (rows, embedding_width) array, in the order of the clients.
     """
 
-    def __init__(self, network: StackedNetwork, job: Job, device: torch.device) -> None:
+    def __init__(self, network: StackedNetwork, job: TrainingJob, device: torch.device) -> None:
         self._indices = network.embedding_indices
         self._job = job
         held = _held_words(job, network.vocabulary)
@@ -95,7 +95,7 @@ class ClientEmbeddings:
         return embedding[self._clients, self._words]
 
 
-def _held_words(job: Job, vocabulary: int) -> np.ndarray:
+def _held_words(job: TrainingJob, vocabulary: int) -> np.ndarray:
     """(C, vocabulary) mask of the embedding rows that each client needs a copy of."""
     if job.moves_every_weight:
         return np.ones((len(job.cohort), vocabulary), bool)
@@ -109,7 +109,7 @@ def _held_words(job: Job, vocabulary: int) -> np.ndarray:
 class Stack:
     """C copies of a model. One step of training is `layers.forward`, then `step`."""
 
-    def __init__(self, network: StackedNetwork, job: Job, device: torch.device) -> None:
+    def __init__(self, network: StackedNetwork, job: TrainingJob, device: torch.device) -> None:
         clients = len(job.cohort)
         self._network = network
         self._job = job

@@ -1,4 +1,7 @@
-"""How clients train and how their updates become the next weights. `base` says what one is."""
+"""How clients train, and how their updates become the next weights.
+
+Read fedavg.py first, which has a whole round. base.py lists what a strategy can change in it.
+"""
 
 import inspect
 
@@ -7,7 +10,6 @@ from flwr.serverapp.strategy import Strategy as FlowersBaseClass
 from fl_app.config.settings import Component, Settings, resolve
 from fl_app.errors import UserError
 from fl_app.learners.network import flower_records
-from fl_app.learners.network.strategies import averaging, fedper, robust, scaffold
 from fl_app.learners.network.strategies.base import Aggregate, Clients, Replies, Round, Strategy
 from fl_app.learners.network.strategies.flower import FlowerStrategy
 from fl_app.tasks.task import build
@@ -15,25 +17,25 @@ from fl_app.tasks.task import build
 __all__ = ["Aggregate", "Clients", "Replies", "Round", "Strategy", "check", "strategy_for"]
 
 # By the `name` in each file of conf/strategy/.
-BUILT_IN: dict[str, type[Strategy]] = {
-    "fedavg": Strategy,
-    "fedprox": averaging.FedProx,
-    "cyclic": averaging.Cyclic,
-    "fedavgm": averaging.FedAvgM,
-    "fedadam": averaging.FedAdam,
-    "fedrmsprop": averaging.FedRMSprop,
-    "median": robust.Median,
-    "trimmed_mean": robust.TrimmedMean,
-    "multikrum": robust.MultiKrum,
-    "scaffold": scaffold.Scaffold,
-    "fedper": fedper.FedPer,
+BUILT_IN = {
+    "fedavg": "fedavg.FedAvg",
+    "fedprox": "fedavg.FedProx",
+    "cyclic": "cyclic.Cyclic",
+    "fedavgm": "server_optimizers.FedAvgM",
+    "fedadam": "server_optimizers.FedAdam",
+    "fedrmsprop": "server_optimizers.FedRMSprop",
+    "median": "robust.Median",
+    "trimmed_mean": "robust.TrimmedMean",
+    "multikrum": "robust.MultiKrum",
+    "scaffold": "scaffold.Scaffold",
+    "fedper": "fedper.FedPer",
 }
 
 
 def strategy_for(settings: Settings) -> Strategy:
     """A new instance of the strategy that a run's settings name."""
     chosen = settings.strategy
-    target = chosen.target or _built_in(chosen.name)
+    target = chosen.target or _built_in_class(chosen.name)
     unknown = set(chosen.model_extra or ()) - set(inspect.signature(_callable(target)).parameters)
     if unknown:
         raise UserError(f"strategy={chosen.name} takes no strategy.{min(unknown)}; leave it out.")
@@ -70,10 +72,10 @@ def check(strategy: Strategy, settings: Settings) -> None:
         )
 
 
-def _built_in(name: str) -> str:
+def _built_in_class(name: str) -> str:
     if name not in BUILT_IN:
         raise UserError(f"There is no strategy={name}; choose from {', '.join(BUILT_IN)}.")
-    return f"{BUILT_IN[name].__module__}.{BUILT_IN[name].__name__}"
+    return f"{__name__}.{BUILT_IN[name]}"
 
 
 def _callable(target: str) -> type:

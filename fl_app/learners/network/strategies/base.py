@@ -62,10 +62,16 @@ class Aggregate:
 
 
 class Strategy:
-    """FedAvg (McMahan et al., AISTATS 2017). Other strategies override what they change.
+    """The hooks into the round of fedavg.py. With none of them overridden, it is FedAvg.
 
     The constructor gets those `strategy.*` settings that it names. An instance keeps nothing from
     round to round: what must last goes in the server's state or in the clients'.
+
+        class HalfSteps(Strategy):
+            def step(self, round, state, aggregate):
+                return aggregate.update / 2, state
+
+        fl_app.train({"strategy._target_": HalfSteps})
     """
 
     # Whether sums over the clients are all that the server half needs.

@@ -8,8 +8,47 @@ from flwr.serverapp import strategy as flower
 
 from fl_app.errors import UserError
 from fl_app.learners.network import flower_records
-from fl_app.learners.network.strategies.base import Aggregate, Round, Strategy
-from fl_app.protocol.query import Arrays
+from fl_app.learners.network.local_training import TrainingQuery, strategy_at
+from fl_app.learners.network.strategies.base import Aggregate, Replies, Round, Strategy
+from fl_app.learners.network.strategies.fedavg import draw_cohort
+from fl_app.protocol.messages import Plan
+from fl_app.protocol.query import Arrays, Shapes, Sum
+from fl_app.protocol.shard import Shard
+
+
+@dataclass(frozen=True, eq=False)
+class TrainEach(TrainingQuery):
+    """In place of `update`, `each` has a row of [id, rows, loss, update] for each client."""
+
+    unsummed = ("each",)
+
+    def shapes(self, plan: Plan) -> Shapes:
+        shapes = super().shapes(plan)
+        del shapes["update"]
+        return shapes
+
+    def compute(self, shard: Shard) -> Arrays:
+        cohort = draw_cohort(shard.plan, shard.name, self.round, strategy_at(shard))
+        totals = self.empty_answer(shard)
+        each = [np.empty((0, 3 + len(self.weights)))]
+        with self.local_round(shard) as local:
+            for clients in local.train(self.weights, cohort):
+                updates = clients.updates.dense() * clients.attack_factors[:, None]
+                sent = np.column_stack([clients.ids, clients.rows, clients.updates.losses, updates])
+                each.append(sent[clients.rows > 0])
+                totals["weight"] += clients.rows.sum()
+                clients.add_statistics_to(totals)
+        return totals | {"each": np.concatenate(each)}
+
+
+def each_update(ask: Sum, query: TrainEach) -> tuple[Arrays, Replies]:
+    """The totals, with the weighted mean as their `update`, and what each client has sent."""
+    totals = ask(query)
+    each = totals["each"][np.argsort(totals["each"][:, 0])]
+    replies = Replies(each[:, 0].astype(np.int64), each[:, 1], each[:, 2], each[:, 3:])
+    if len(each):
+        totals = totals | {"update": np.average(replies.updates, axis=0, weights=replies.rows)}
+    return totals, replies
 
 
 class Robust(Strategy, ABC):
@@ -27,12 +66,12 @@ class Robust(Strategy, ABC):
                 flower_records.message(flower_records.reply({"update": update}, rows, loss))
             )
         with flower_records.quietly():
-            arrays, _ = self._flower(len(messages)).aggregate_train(round.number, messages)
+            arrays, _ = self._flower_strategy(len(messages)).aggregate_train(round.number, messages)
         assert arrays
         return arrays["update"].numpy(), state
 
     @abstractmethod
-    def _flower(self, updates: int) -> flower.FedAvg:
+    def _flower_strategy(self, updates: int) -> flower.FedAvg:
         """Flower's strategy for a round with this many updates."""
 
 
@@ -46,7 +85,7 @@ class Median(Robust):
                 "use more clients."
             )
 
-    def _flower(self, updates: int) -> flower.FedAvg:
+    def _flower_strategy(self, updates: int) -> flower.FedAvg:
         return flower.FedMedian()
 
 
@@ -57,16 +96,16 @@ class TrimmedMean(Robust):
     bad_share: float
 
     def check(self, updates: int) -> None:
-        if not self._bad(updates):
+        if not self._bad_clients(updates):
             raise UserError(
                 f"strategy.bad_share={self.bad_share} of {updates} updates a round removes "
                 "nobody; raise it, or use more clients."
             )
 
-    def _bad(self, updates: int) -> int:
+    def _bad_clients(self, updates: int) -> int:
         return int(self.bad_share * updates)
 
-    def _flower(self, updates: int) -> flower.FedAvg:
+    def _flower_strategy(self, updates: int) -> flower.FedAvg:
         return flower.FedTrimmedAvg(beta=self.bad_share)
 
 
@@ -75,7 +114,7 @@ class MultiKrum(TrimmedMean):
 
     def check(self, updates: int) -> None:
         super().check(updates)
-        bad = self._bad(updates)
+        bad = self._bad_clients(updates)
         if updates <= 2 * bad + 2:
             remedy = "more clients or a lower strategy.bad_share" if bad > 1 else "more clients"
             raise UserError(
@@ -83,6 +122,6 @@ class MultiKrum(TrimmedMean):
                 f"gets {updates}; use {remedy}."
             )
 
-    def _flower(self, updates: int) -> flower.FedAvg:
-        bad = self._bad(updates)
+    def _flower_strategy(self, updates: int) -> flower.FedAvg:
+        bad = self._bad_clients(updates)
         return flower.MultiKrum(num_malicious_nodes=bad, num_nodes_to_select=updates - bad)

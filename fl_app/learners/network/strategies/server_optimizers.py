@@ -1,4 +1,4 @@
-"""FedAvg's nearest kin: a proximal term, taking turns, and optimisers on the server."""
+"""Strategies whose server follows the mean update with an optimiser, as it would a gradient."""
 
 from dataclasses import dataclass, field
 
@@ -7,24 +7,6 @@ import numpy as np
 from fl_app.learners.network.strategies.base import Aggregate, Round, Strategy
 from fl_app.learners.network.weights import Layout
 from fl_app.protocol.query import Arrays
-
-
-@dataclass
-class FedProx(Strategy):
-    """Li et al., Federated Optimization in Heterogeneous Networks (MLSys 2020)."""
-
-    mu: float
-
-    keeps_partial_work = True
-
-    def proximal(self, broadcast: Arrays) -> float:
-        return self.mu
-
-
-class Cyclic(Strategy):
-    """One model is handed from client to client."""
-
-    sequential = True
 
 
 @dataclass
