@@ -30,7 +30,7 @@ class Manifest(Frozen):
     def of(cls, plan: Plan) -> Self:
         """From the plan as the nodes get it."""
         # Without DP a finished run may be given more rounds.
-        free = _OPERATIONAL if plan.settings.dp.on else {*_OPERATIONAL, "rounds"}
+        free = {*_OPERATIONAL, "rounds"} if plan.protection.exact else _OPERATIONAL
         settings = plan.settings.model_dump(mode="json", exclude=free)
         return cls(code=code_hash(), settings=settings, peers=plan.peers)
 

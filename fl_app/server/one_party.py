@@ -143,7 +143,7 @@ def train(
 ) -> Fit:
     """One model, after `limit` rounds at most. With `init`, that may stay as it is."""
     party = Alone(settings, population, schema)
-    learner = learner_class(settings)(party.plan, population.task)
+    learner = learner_class(party.plan.settings)(party.plan, population.task)
     rounds = Rounds(learner, party, len(population.span(Split.VALIDATION)))
     state = State(learner.start(init.module if init else None))
     if limit is None:
