@@ -19,6 +19,7 @@ from fl_app.tasks.encoders.encoder import Encoder, Schema
 from fl_app.tasks.rows import Rows
 
 _TEXTS_AT_ONCE = 1024  # each such batch is stored, so an interrupted run loses little
+_DOWNLOADED = ["*.json", "*.txt", "*.model", "*.safetensors"]
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class SentenceEncoder(Encoder):
     def agree(
         self, schema: Schema, step: int, counts: list[np.ndarray], min_count: float
     ) -> dict[str, Any]:
-        revision = _pin(self.name, self.revision)
+        revision = pinned_revision(self.name, self.revision)
         example = self._embed_with_cache([""], revision)
         return {"revision": revision, "dimensions": example.shape[1]}
 
@@ -94,7 +95,7 @@ def _look_up(cache: sqlite3.Connection, keys: list[bytes]) -> Iterator[tuple[byt
         yield from cache.execute("SELECT key, embedding FROM embeddings WHERE key = ?", [key])
 
 
-def _pin(name: str, revision: str | None) -> str:
+def pinned_revision(name: str, revision: str | None) -> str:
     """The commit of a model on Hugging Face, or the hash of a folder's files."""
     _require_extra()
     if Path(name).is_dir():
@@ -129,10 +130,26 @@ def _load(name: str, revision: str) -> Any:
 
     disable_progress_bar()
     try:
-        # Weights in any other format could hold code.
-        return SentenceTransformer(name, revision=revision, model_kwargs={"use_safetensors": True})
+        folder = _folder_of(name, revision)
+        _refuse_pickles(folder)
+        return SentenceTransformer(str(folder), model_kwargs={"use_safetensors": True})
     except (OSError, ValueError) as error:
         raise _unavailable(name, error) from None
+
+
+def _folder_of(name: str, revision: str) -> Path:
+    if Path(name).is_dir():
+        return Path(name)
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(name, revision=revision, allow_patterns=_DOWNLOADED))
+
+
+def _refuse_pickles(folder: Path) -> None:
+    """A pickle could hold code, and a module that finds no safetensors would fall back on it."""
+    for pickle in folder.rglob("pytorch_model.bin"):
+        if not pickle.with_name("model.safetensors").exists():
+            raise ValueError(f"{pickle.relative_to(folder)} is not in the safetensors format")
 
 
 def _require_extra() -> None:

@@ -140,7 +140,9 @@ class Forest:
         size = len(self)
         lists = (self.parent, self.feature, self.rule, self.right_share)
         sound = (
-            self.bias.shape == (outputs,)
+            # In a narrower type an index could overflow after it has been checked here.
+            all(array.dtype == _TYPES[name] for name, array in self.arrays().items())
+            and self.bias.shape == (outputs,)
             and self.value.shape == (size, 2, outputs)
             and all(array.shape == (size,) for array in lists)
             and self.rules.shape[1:] == (BINS // 8,)
@@ -156,6 +158,7 @@ class Forest:
 
 
 FOREST_KEYS = tuple(field.name for field in fields(Forest))
+_TYPES = {name: array.dtype for name, array in Forest.empty(np.zeros(1)).arrays().items()}
 
 
 def _appended(old: np.ndarray, new: np.ndarray) -> np.ndarray:
@@ -163,4 +166,4 @@ def _appended(old: np.ndarray, new: np.ndarray) -> np.ndarray:
 
 
 def _within(values: np.ndarray, first: int, stop: int | np.ndarray) -> bool:
-    return values.dtype.kind == "i" and bool(((first <= values) & (values < stop)).all())
+    return bool(((first <= values) & (values < stop)).all())

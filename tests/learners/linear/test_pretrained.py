@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy.special import expit
 
 import fl_app
@@ -95,3 +96,14 @@ def test_an_encoder_in_a_folder_is_pinned_by_its_files(cli, encoder, tmp_path, m
 def test_what_is_no_encoder_gets_a_sentence(cli, name):
     Path("empty").mkdir()
     assert "Cannot load model.encoder" in cli("train", *RUN, f"model.encoder={name}", fails=True)
+
+
+def test_no_module_of_an_encoder_falls_back_on_a_pickle(cli, encoder):
+    from sentence_transformers import SentenceTransformer, models
+
+    dense = models.Dense(384, 8)
+    SentenceTransformer(modules=[*encoder, dense]).save("pickled")
+    (weights,) = Path("pickled").glob("*Dense/model.safetensors")
+    weights.unlink()
+    torch.save(dense.state_dict(), weights.with_name("pytorch_model.bin"))
+    assert "safetensors format" in cli("train", *RUN, "model.encoder=pickled", fails=True)

@@ -1,6 +1,7 @@
 """The saved trees and their explanations."""
 
 import math
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from fl_app.errors import UserError
 from fl_app.learners.trees.forest import ROOT, Forest
 from fl_app.learners.trees.tree_model import BoostedTrees
+from fl_app.tasks.encoders.bins import BINS
 
 
 def expectation(forest, row, known, node=ROOT):
@@ -100,3 +102,13 @@ def test_damaged_trees_are_refused(federate, two_classes, name, value):
     state[name][-1] = value
     with pytest.raises(UserError, match="damaged"):
         BoostedTrees(module.features, 2).load_state_dict(state)
+
+
+def test_rules_in_a_type_that_would_overflow_are_refused():
+    rules = np.zeros((200, BINS // 8), np.uint8)
+    split = Forest.empty(np.zeros(1)).with_splits(
+        np.array([ROOT]), np.array([0]), np.ones((1, BINS), bool), np.zeros((1, 2, 1)), np.zeros(1)
+    )
+    replace(split, rules=rules, rule=np.array([199], np.int32)).check(features=1, outputs=1)
+    with pytest.raises(UserError, match="damaged"):
+        replace(split, rules=rules, rule=np.array([199], np.int16)).check(features=1, outputs=1)
