@@ -16,11 +16,12 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from fl_app.data.formats import FORMATS, is_parquet, read_excel
+from fl_app.data.mail_files import is_mail, mail_below, mail_root
 from fl_app.errors import UserError
 
 MAX_BYTES = 16 * 2**30
 MAX_RATIO = 200  # of unpacked to packed size, for files that unpack to more than SMALL_BYTES
-SMALL_BYTES = 2**28
+SMALL_BYTES = 2**25
 UNPACKERS: dict[str, Callable[[Path], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
@@ -30,7 +31,7 @@ UNPACKERS: dict[str, Callable[[Path], Any]] = {
 
 
 def find_files(path: str) -> list[Path]:
-    """One file, or the data files of a glob or of a folder and its Hive partitions."""
+    """One file, or those of a glob or a folder: its tables and Hive partitions, or its mail."""
     place = Path(path).expanduser()
     try:
         if place.is_file():
@@ -40,6 +41,10 @@ def find_files(path: str) -> list[Path]:
         else:
             found = list(map(Path, glob.iglob(str(place), recursive=True)))  # noqa: PTH207
         files = sorted(file for file in found if file.is_file() and _is_data(file, place.suffix))
+        if all(file.suffix.lower() in (".txt", place.suffix, "") for file in files):
+            mail = mail_below(place) if place.is_dir() else sorted(filter(is_mail, found))
+            if mail:
+                return mail
         _refuse_messages(files or sorted(place.glob("*/*")), path)
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
@@ -50,7 +55,9 @@ def find_files(path: str) -> list[Path]:
 
 
 def group_partitions(files: list[Path]) -> dict[Path, list[Path]]:
-    """The files of each table: those below the folder of a Hive table, or one by itself."""
+    """The files of each table: all mail, those below a Hive table's folder, or one by itself."""
+    if len(files) > 1 and is_mail(files[0]):
+        return {mail_root(files): files}
     roots: dict[Path, list[Path]] = {}
     for file in files:
         roots.setdefault(file.parents[len(partition_values(file))], []).append(file)
@@ -64,9 +71,7 @@ def group_partitions(files: list[Path]) -> dict[Path, list[Path]]:
 
 
 def partition_values(file: Path) -> dict[str, str | None]:
-    """The columns that the `name=value` folders around a Parquet file stand for."""
-    if not is_parquet(file):
-        return {}
+    """The columns that the `name=value` folders around a file stand for."""
     folders = takewhile(lambda folder: "=" in folder, reversed(file.parent.parts))
     pairs = [map(unquote, folder.split("=", 1)) for folder in folders]
     return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in pairs}
@@ -129,12 +134,12 @@ def _unpacked_name(path: Path) -> Path:
 
 def _refuse_messages(files: list[Path], path: str) -> None:
     """Corpora of mail and reviews often have a text file for each message."""
-    texts = [file for file in files if file.suffix.lower() in (".txt", ".eml", "")]
+    texts = [file for file in files if file.suffix.lower() in (".txt", "")]
     sample = [file for file in texts[:20] if file.is_file() and not is_parquet(file)]
     if len(sample) > 2 and 2 * sum(map(_has_columns, sample)) < len(sample):
         raise UserError(
-            f"{path} seems to hold a file for each message, which is not read; put the messages "
-            "in one table, with a column for the text and one for the label"
+            f"{path} seems to hold a file for each message, which is read only if it has the "
+            "headers of mail; put the messages in one table, with a text and a label column"
         )
 
 

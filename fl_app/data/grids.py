@@ -1,5 +1,6 @@
 """The table within the rows of a sheet or a text file: its header, and what is not its data."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -8,23 +9,17 @@ from typing import Any
 import pandas as pd
 
 from fl_app.config.data import Reading
-from fl_app.data.values import text_of
+from fl_app.data.size_limits import check_width
+from fl_app.data.values import parse_number, text_of
 from fl_app.errors import UserError
 from fl_app.log import log
 
 TOP = 100  # rows in which the header is looked for
-MAX_COLUMNS = 20_000
 BATCH_ROWS = 10_000
 TOTALS = ("total", "totals", "total:", "grand total", "sum")
 
 Row = list[Any]
 Numbered = tuple[int, Row]
-
-
-def check_width(columns: int) -> None:
-    """Refuse a table that is too wide to work with."""
-    if columns > MAX_COLUMNS:
-        raise UserError(f"it has {columns:,} columns, and the limit is {MAX_COLUMNS:,}")
 
 
 def batch_rows(columns: int) -> int:
@@ -66,6 +61,7 @@ def _body(rows: Iterable[Numbered], header: Row, pad: bool, file: str, kept: int
     width = len(header)
     short = repeats = last_length = 0
     last: Row = []  # is held back, since it may turn out to be a note
+    first: list[Row] = []
     for number, row in rows:
         if not (row and str(row[0]).strip()) and _is_empty(row, width):  # one cell mostly tells
             continue
@@ -82,10 +78,12 @@ def _body(rows: Iterable[Numbered], header: Row, pad: bool, file: str, kept: int
                 )
             short += any(map(_filled, header[len(row) :]))
             row = (row + [""] * width)[:width]
+        if last and len(first) < TOP:
+            first.append(last)
         yield last
         last = row
         kept += 1
-    if last and kept > 1 and (last_length == 1 < width or _is_total(last)):
+    if last and kept > 1 and (last_length == 1 < width or _is_total(last, first)):
         log.warning("%s: left out the last row, which is a note or holds totals", file)
         short -= last_length < width
     else:
@@ -153,9 +151,34 @@ def _is_empty(row: Row, width: int) -> bool:
     return not any(map(_filled, row)) and not (row == [""] and width == 1)
 
 
-def _is_total(row: Row) -> bool:
-    title, *sums = list(filter(_filled, row)) or [""]
-    return str(title).strip().lower() in TOTALS and bool(sums) and all(map(_is_number, sums))
+def _is_total(row: Row, above: list[Row]) -> bool:
+    """Whether a row has a title such as "Total" and numbers, and is unlike the rows `above`.
+
+    A merchant may be called Total too.
+    """
+    title, *sums = [place for place, cell in enumerate(row) if _filled(cell)] or [0]
+    is_titled = str(row[title]).strip().lower() in TOTALS
+    if not (is_titled and sums and all(_is_number(row[place]) for place in sums)):
+        return False
+    columns = [[other[place] for other in above] for place in range(len(row))]
+    is_among_words = any(_filled(cell) and not _is_number(cell) for cell in columns[title])
+    has_odd_blank = any(
+        not _filled(cell) and all(map(_filled, column))
+        for cell, column in zip(row, columns, strict=True)
+    )
+    summed = sum(_may_be_sum(row[place], columns[place]) for place in sums)
+    return not is_among_words or has_odd_blank or 2 * summed >= len(sums)
+
+
+def _may_be_sum(cell: object, column: Row) -> bool:
+    """Whether a number is larger than each of some others, and as large as their sum."""
+    total, numbers = abs(_value(cell)), [n for n in map(_value, column) if not math.isnan(n)]
+    return total > max(map(abs, numbers), default=0) and total >= 0.99 * abs(sum(numbers))
+
+
+def _value(cell: object) -> float:
+    with_point, with_comma = parse_number(str(cell).strip())
+    return with_comma if math.isnan(with_point) else with_point
 
 
 def _names(header: Iterable[Any]) -> list[str]:

@@ -12,15 +12,18 @@ import pandas as pd
 from fl_app.config.data import Reading
 from fl_app.data.columns import column_key
 from fl_app.data.files import find_files, partition_values, unpacked
-from fl_app.data.formats import read_delimited, read_excel, reader_for
-from fl_app.data.grids import check_width, without_second_header
+from fl_app.data.formats import read_excel, read_text, reader_for
+from fl_app.data.grids import without_second_header
+from fl_app.data.mail import read_mail
+from fl_app.data.mail_files import is_mail
 from fl_app.data.records import flattened
-from fl_app.data.values import texts
+from fl_app.data.size_limits import SizeLimit, check_width
+from fl_app.data.values import texts, whole_characters
 from fl_app.errors import UserError
 
 
 def read_table(path: Path, reading: Reading, parts: Sequence[Path] = ()) -> pd.DataFrame:
-    """A whole file, or the `parts` (by default all) of the Hive table in a folder.
+    """A whole file, or the `parts` (by default all) of the Hive table or the mail in a folder.
 
     Text formats give verbatim `str` cells, and the others keep their types. A column that its
     format declares to hold codes is categorical.
@@ -31,7 +34,7 @@ def read_table(path: Path, reading: Reading, parts: Sequence[Path] = ()) -> pd.D
     unused = [name for name in frame if name.startswith("Unnamed: ") and not frame[name].count()]
     if unused:
         frame = frame.drop(columns=unused)
-    if reading.header and reader_for(path) in (read_delimited, read_excel):
+    if reading.header and reader_for(path) in (read_text, read_excel):
         frame = without_second_header(frame, reading, path.name)
     frame.attrs = attrs
     return frame
@@ -65,20 +68,29 @@ def tidy(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _frames(path: Path, reading: Reading, parts: Sequence[Path]) -> Iterator[pd.DataFrame]:
     rows = 0
-    is_folder = path.is_dir()
-    for file in (parts or find_files(str(path))) if is_folder else [path]:
-        partition = partition_values(file) if is_folder else {}
-        for frame in _file_frames(file, reading):
-            rows += len(frame)
-            yield frame.assign(**partition) if partition else frame
+    for frame in _all_frames(path, reading, parts):
+        rows += len(frame)
+        yield frame
     if not rows:
         raise UserError(f"{path} has no rows of data")
+
+
+def _all_frames(path: Path, reading: Reading, parts: Sequence[Path]) -> Iterator[pd.DataFrame]:
+    is_folder = path.is_dir()
+    files = (parts or find_files(str(path))) if is_folder else [path]
+    if is_mail(files[0]):
+        yield from read_mail(files)
+        return
+    for file in files:
+        partition = partition_values(file) if is_folder else {}
+        for frame in _file_frames(file, reading):
+            yield frame.assign(**partition) if partition else frame
 
 
 def _file_frames(path: Path, reading: Reading) -> Iterator[pd.DataFrame]:
     try:
         with unpacked(path) as file:
-            yield from reader_for(file)(file, reading)
+            yield from reader_for(file)(file, reading, SizeLimit(path.stat().st_size))
     except Exception as error:  # each library fails on a damaged file with errors of its own
         first_lines = " ".join(str(error).strip().splitlines()[:2])
         cause = getattr(error, "strerror", None) or first_lines or repr(error)
@@ -126,17 +138,30 @@ def _narrowed(name: str, column: pd.Series) -> dict[str, pd.Series]:
     cells = column.dropna()
     if len(cells) and all(isinstance(cell, dict) for cell in cells):
         records = [flattened(cell, f"{name}.") for cell in cells]
+        _check_spread(column, len(set().union(*records)), sum(map(len, records)))
         return dict(_tidy([pd.DataFrame(records, cells.index, dtype=object).reindex(column.index)]))
-    if len(cells) and all(isinstance(cell, list | np.ndarray) for cell in cells):
+    if len(cells) and all(isinstance(cell, list | tuple | np.ndarray) for cell in cells):
         with suppress(ValueError, TypeError):  # other lists stay as they are
             vectors = np.array(list(map(_nested, cells))).reshape(len(cells), -1)
             if vectors.size and not any(isinstance(cell, str) for cell in vectors[0]):
-                check_width(vectors.shape[1])
+                _check_spread(column, vectors.shape[1], vectors.size)
                 parts = pd.DataFrame(vectors.astype("float64"), cells.index).reindex(column.index)
                 return {f"{name}[{place}]": part for place, part in parts.items()}
-    narrow = column.infer_objects()
+    try:
+        narrow = column.infer_objects()
+    except UnicodeEncodeError:
+        narrow = column.map(whole_characters, na_action="ignore")
     rounds_ids = narrow.dtype.kind == "f" and (narrow.abs() >= 2**53).any()
     return {name: column if rounds_ids else narrow}
+
+
+def _check_spread(column: pd.Series, width: int, values: int) -> None:
+    """Before a column that holds so many values becomes `width` columns."""
+    try:
+        check_width(width)
+        SizeLimit(values).take(len(column) * width)
+    except UserError as error:
+        raise UserError(f'Column "{column.name}" cannot be spread out: {error}') from None
 
 
 def _nested(cell: Any) -> Any:

@@ -4,6 +4,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from fl_app.data.columns import column_key
+from fl_app.data.values import whole_characters
+from fl_app.errors import UserError
+
+MAX_DEPTH = 50
+MAX_PREFIX = 1000  # characters
+TOO_DEEP = (
+    f"a value is nested deeper than the limit of {MAX_DEPTH} levels, or of {MAX_PREFIX:,} "
+    "characters in the keys above it"
+)
 
 
 def same_keys(rows: Iterable[Mapping[Any, Any]]) -> Iterator[Mapping[Any, Any]]:
@@ -19,14 +28,16 @@ def same_keys(rows: Iterable[Mapping[Any, Any]]) -> Iterator[Mapping[Any, Any]]:
         yield respelled if len(respelled) == len(row) else row  # one that has both keeps both
 
 
-def flattened(record: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flattened(record: Mapping[str, Any], prefix: str = "", depth: int = 1) -> dict[str, Any]:
     """The record with the keys of nested ones as `a.b`."""
+    if depth > MAX_DEPTH or len(prefix) > MAX_PREFIX:
+        raise UserError(TOO_DEEP)
     flat: dict[str, Any] = {}
     for key, value in record.items():
         if isinstance(value, dict):
-            flat |= flattened(value, f"{prefix}{key}.")
-        elif isinstance(value, str):  # a text that was cut short may end in half an emoji
-            flat[f"{prefix}{key}"] = value.encode(errors="replace").decode()
+            flat |= flattened(value, f"{prefix}{key}.", depth + 1)
+        elif isinstance(value, str):
+            flat[f"{prefix}{key}"] = whole_characters(value)
         else:
             flat[f"{prefix}{key}"] = value
     return flat

@@ -103,7 +103,7 @@ def arrow_texts(column: pd.Series) -> pa.Array:
 def text_of(cell: Any) -> str | None:
     """One cell as a CSV file would spell it, or None for a blank."""
     if isinstance(cell, str):
-        return cell
+        return whole_characters(cell)
     if cell is None or cell is pd.NA or cell is pd.NaT:
         return None
     if types.is_bool(cell):
@@ -116,7 +116,21 @@ def text_of(cell: Any) -> str | None:
         return cell.decode(errors="backslashreplace")
     if isinstance(cell, datetime) and cell.time() == time() and not cell.tzinfo:
         return cell.date().isoformat()
+    if isinstance(cell, list | tuple | np.ndarray):
+        return f"[{', '.join(map(_item_text, cell))}]"
     return str(cell)
+
+
+def _item_text(item: Any) -> str:
+    """As Python prints it in a list, whether it comes from there, from NumPy or from Arrow."""
+    if isinstance(item, str):
+        return repr(str(item))
+    return str(item) if types.is_bool(item) else str(text_of(item))
+
+
+def whole_characters(text: str) -> str:
+    """With `?` for half an emoji, in which a text that was cut short may end."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def as_text(cells: pa.Array) -> pd.api.extensions.ExtensionArray:

@@ -14,6 +14,7 @@ from fl_app.data.columns import column, column_key
 from fl_app.data.contracts import contracts_of
 from fl_app.data.labels import categories
 from fl_app.data.records import Cells
+from fl_app.data.size_limits import SizeLimit, check_width, text_bytes
 from fl_app.data.values import SHEET_ERRORS
 from fl_app.errors import UserError
 from fl_app.log import log
@@ -36,24 +37,31 @@ NO_ACTIVITY = frozenset([*SHEET_ERRORS, "#N/A", "\\N"])
 _NO_ID |= NO_ACTIVITY
 
 
-def read_xes(path: Path, reading: Reading) -> Iterator[pd.DataFrame]:
+def read_xes(path: Path, reading: Reading, limit: SizeLimit) -> Iterator[pd.DataFrame]:
     """A trace's attribute `x` becomes the column `case:x`. Strings and ids are codes."""
     kinds: dict[str, set[str]] = defaultdict(set)
-    frame = pd.DataFrame(_events(path, kinds, reading.private), dtype=object)
+    frame = pd.DataFrame(_events(path, kinds, reading.private, limit), dtype=object)
     yield pd.DataFrame({name: _as_declared(frame[name], kinds[name]) for name in frame})
 
 
-def _events(path: Path, kinds: dict[str, set[str]], private: bool) -> Iterator[Event]:
+def _events(
+    path: Path, kinds: dict[str, set[str]], private: bool, limit: SizeLimit
+) -> Iterator[Event]:
     """Each event with its trace's attributes. `kinds` collects the types declared for each.
 
     If `private`, no case's id depends on another trace, so traces of one name are one case.
     """
     traces = (element for _, element in iterparse(path) if element.tag.endswith("trace"))
     names: Counter[str] = Counter()
+    rows = cells = 0
     for number, trace in enumerate(traces, 1):
         case = _attributes(trace, "case:", kinds)
         events = [_attributes(event, "", kinds) for event in trace.iterfind("{*}event")]
         trace.clear()
+        check_width(len(kinds))
+        rows += len(events)
+        limit.take(rows * len(kinds) - cells, len(events) * text_bytes(case.values()))
+        cells = rows * len(kinds)
         name = case.get(_CASE)
         if not (name and private):
             name = name or f"trace {hash_texts([repr((case, events))])[0] if private else number}"

@@ -16,7 +16,8 @@ from fl_app.config.compose import compose
 from fl_app.config.data import Data, Reading
 from fl_app.data import delimited, sources, xes
 from fl_app.data.files import find_files
-from fl_app.data.reading import read_chunks, read_table
+from fl_app.data.reading import read_chunks, read_table, tidy
+from fl_app.data.values import texts
 from fl_app.errors import UserError
 
 XES = """<?xml version="1.0" encoding="UTF-8"?>
@@ -391,3 +392,30 @@ def test_a_large_file_ends_as_a_small_one_does(tmp_path, monkeypatch, last):
     for size in (500, 999):  # with the second, the last line is a block by itself
         monkeypatch.setattr(delimited, "BLOCK", size)
         assert outcome() == whole
+
+
+def test_a_hive_table_of_csv_files_keeps_its_partition_column(tmp_path):
+    for channel in ("shop", "web"):
+        (tmp_path / f"payments/channel={channel}").mkdir(parents=True)
+        (tmp_path / f"payments/channel={channel}/part-0.csv").write_text("n,y\n1,0\n")
+    for ending in ("", "/*/*.csv"):
+        [(_, frame, _)] = sources.tables(compose([f"data.path={tmp_path}/payments{ending}"]))
+        assert list(frame["channel"]) == ["shop", "web"]
+
+
+@pytest.mark.parametrize("rows", [3, 300])
+@pytest.mark.parametrize("last", ["Total,45.2,0", "TOTAL,99,1", "Total,{sum},{rows}", "Total,9,"])
+def test_a_merchant_called_total_is_no_row_of_totals(tmp_path, rows, last):
+    content = "merchant,amount,fraud\n" + "Shell,40.5,1\n" * rows
+    table = read(tmp_path / "a.csv", content + last.format(sum=40.5 * rows, rows=rows))
+    assert len(table) == rows + last.endswith((",0", ",1"))
+
+
+def test_lists_read_alike_from_parquet_json_and_a_dataframe(tmp_path):
+    frame = pd.DataFrame({"tags": [["a", "b"], [], ["c"]], "ids": [[1, 20], [3, None], [4]]})
+    frame.to_parquet(tmp_path / "a.parquet")
+    frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
+    tables = [read(tmp_path / "a.parquet"), read(tmp_path / "a.jsonl")]
+    for table in (*tables, tidy(frame), tidy(frame.map(tuple))):
+        assert list(texts(table["tags"])) == ["['a', 'b']", "[]", "['c']"]
+        assert list(texts(table["ids"])) == ["[1, 20]", "[3, None]", "[4]"]

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fl_app.config.data import Data
+from fl_app.data import mail
 from fl_app.data.columns import column_key, find_column
 from fl_app.data.records import Cells
 from fl_app.data.values import text_of, texts
@@ -25,7 +26,9 @@ class Spam(WordEncoder, Task):
 
     def roles(self, frame: pd.DataFrame, data: Data, where: str) -> Data:
         label = column(frame, data, "label", where).name
-        if not data.text:
+        if not data.text and set(mail.COLUMNS) <= set(frame.columns):
+            data = data.but(text="subject,body")
+        elif not data.text:
             sample = frame[:: len(frame) // _SAMPLED_ROWS + 1]
             data = data.but(text=_wordiest(sample.drop(columns=label), where))
         if label in text_columns(frame.columns, data, where):
