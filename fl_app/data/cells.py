@@ -8,7 +8,7 @@ import numpy as np
 
 from fl_app.config.column_contract import Contract
 from fl_app.data import values
-from fl_app.data.codes import hash_words, other_spellings, word_of
+from fl_app.data.codes import PADDED, hash_words, other_spellings, with_zeros, word_of
 from fl_app.data.conventions import Sign
 from fl_app.data.labels import TRUTH, YES_OR_NO
 
@@ -26,7 +26,6 @@ class Kind(IntEnum):
 CELL = np.dtype([("kind", np.uint8), ("value", np.float64)])
 SIGNED_CELL = np.dtype([("kind", np.uint8), ("value", np.float64), ("sign", np.uint8)])
 SignedCell = tuple[int, float, int]
-PADDED = re.compile(r"0[0-9]+")
 
 _BLANK: SignedCell = Kind.BLANK, 0.0, Sign.NONE
 _TEXT: SignedCell = Kind.TEXT, 0.0, Sign.NONE
@@ -114,7 +113,7 @@ def _as_in_training(word: str, code: int, contract: Contract) -> SignedCell:
     known = contract.known
     assert known
     if word.isdigit() and len(word) < contract.width:
-        code = int(hash_words([word.zfill(contract.width)])[0])
+        code = int(hash_words([with_zeros(word, contract.width)])[0])
     elif not known.has(code):
         if values.BLANK_MARKER.fullmatch(word):
             return _BLANK

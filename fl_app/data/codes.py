@@ -1,16 +1,21 @@
-"""Categories as 32-bit hashes. Stored schemas hold them, so they must never change."""
+"""Codes: their 32-bit hashes, and the other spellings that a program may give them.
+
+Stored schemas hold the hashes, so they must never change.
+"""
 
 import re
 import unicodedata
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
+import pandas as pd
 
 from fl_app.config.column_contract import Known
 from fl_app.data.labels import TRUTH, YES_OR_NO
+from fl_app.data.values import texts
 from fl_app.randomness import hash_texts, mix
 
+PADDED = re.compile(r"0[0-9]+")
 # A number as a program prints it. `02` and `3.10` are not, so they differ from `2` and `3.1`.
 _PRINTED_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9]|\.0)?")
 _DIGITS = re.compile(r"\+?([0-9]{1,16})(?:[.,]([0-9]{1,20}))?")
@@ -22,7 +27,6 @@ _DATES_AND_TIMES = {
 }
 _WIDEST = 12  # digits of a code that is filled up with zeros
 _MOST_DECIMALS = 4
-SHORT_DIGITS = 5  # of the codes that `short_numbers` finds
 _HIGH_HALF = np.uint64(32)
 
 
@@ -44,6 +48,28 @@ def hash_words(words: Sequence[str]) -> np.ndarray:
     return hashes
 
 
+def without_zeros(code: str) -> str:
+    """What `007` and the `7` that a spreadsheet makes of it have in common."""
+    return code.lstrip("0") if code.isdigit() else code
+
+
+def with_zeros(code: str, width: int) -> str:
+    """The code as it stands in a column whose codes are filled up to `width` digits."""
+    return code.zfill(width) if code.isdigit() else code
+
+
+def digit_codes(column: pd.Series) -> pd.Series:
+    """The column's different codes that are only digits."""
+    codes = texts(column.drop_duplicates()).dropna().str.strip()
+    return codes[codes.str.fullmatch("[0-9]{1,64}")]
+
+
+def padded_width(codes: pd.Series) -> int:
+    """The length of these `digit_codes`, if all are as long and some begin with a zero; or 0."""
+    widths = codes.str.len().unique()
+    return int(widths[0]) if len(widths) == 1 and codes.str.fullmatch(PADDED.pattern).any() else 0
+
+
 def other_spellings(word: str, known: Known) -> set[int]:
     """The known codes that a program may have turned this one into, or made it from."""
     words = list({word.replace("’", "'"), word.replace("'", "’")} - {word})
@@ -57,7 +83,7 @@ def other_spellings(word: str, known: Known) -> set[int]:
         words += map(found.expand, originals) if found else ()
     found = _DIGITS.fullmatch(word)
     if found:
-        whole, decimals = found[1].lstrip("0") or "0", (found[2] or "").rstrip("0")
+        whole, decimals = without_zeros(found[1]) or "0", (found[2] or "").rstrip("0")
         number = float(f"{whole}.{decimals}")
         numbers.append(number)
         words += [f"{100 * number:g}%"] if number <= 1 else []
@@ -66,7 +92,7 @@ def other_spellings(word: str, known: Known) -> set[int]:
             numbers.append(float(str(narrow)) if float(narrow) == number else float(narrow))
         else:
             words += [f"+{whole}", f"{int(whole):,}"]
-            words += [whole.zfill(width) for width in range(len(whole) + 1, _WIDEST + 1)]
+            words += [with_zeros(whole, width) for width in range(len(whole) + 1, _WIDEST + 1)]
         for places in range(max(1, len(decimals)), _MOST_DECIMALS + 1):
             words.append(f"{whole}.{decimals.ljust(places, '0')}")
     if not (words or numbers):
@@ -74,20 +100,10 @@ def other_spellings(word: str, known: Known) -> set[int]:
     return set(filter(known.has, [*hash_words(words).tolist(), *_hash_numbers(numbers).tolist()]))
 
 
-def short_numbers(hashes: np.ndarray) -> np.ndarray:
-    """(N,): the whole number that each hash is the code of, as 742 is of `742`; or -1."""
-    ascending, numbers = _short_hashes()
-    places = ascending.searchsorted(hashes).clip(max=len(numbers) - 1)
-    return np.where(ascending[places] == hashes, numbers[places], -1)
-
-
-@cache
-def _short_hashes() -> tuple[np.ndarray, np.ndarray]:
-    hashes = _hash_numbers(range(10**SHORT_DIGITS)).astype(np.float64)  # as cells hold them
-    numbers = hashes.argsort()
-    return hashes[numbers], numbers
-
-
 def _hash_numbers(numbers: Sequence[float]) -> np.ndarray:
     unsigned_zero = np.array(numbers, np.float64) + 0.0
     return mix(unsigned_zero.view(np.uint64)) >> _HIGH_HALF
+
+
+ANSWER_HASHES = hash_words(list(YES_OR_NO))
+IS_YES = np.array(list(YES_OR_NO.values()))

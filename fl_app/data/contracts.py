@@ -8,8 +8,8 @@ import pandas as pd
 
 from fl_app.config.column_contract import LARGEST_EXACT, ColumnKind, Contract
 from fl_app.config.data import Data, Reading
-from fl_app.data.cells import PADDED, Kind
-from fl_app.data.codes import word_of
+from fl_app.data.cells import Kind
+from fl_app.data.codes import PADDED, digit_codes, padded_width, word_of
 from fl_app.data.columns import column_key
 from fl_app.data.conventions import CHOICES, CONVENTIONS, Evidence, Sign
 from fl_app.data.labels import TRUTH
@@ -17,9 +17,9 @@ from fl_app.data.typed import read_column
 from fl_app.data.values import looks_like_date, texts
 from fl_app.errors import UserError
 
-_SAMPLE = 20_000
-_FEW = 50  # different values, as a column of codes has
-_SLIPS = 4  # rows
+_SAMPLE_ROWS = 20_000
+_MAX_CODES = 50  # different values, as a column of codes has
+_MAX_TYPO_ROWS = 4  # rows
 _CODE_SHARE = 0.02  # of cells such as 007, from which on a column holds codes
 _VERSION = r"[0-9]\.[0-9]{1,2}\.[0-9]{2}"  # 1.2.10, which is a date only beside one such as 13.2.10
 _SHORT_DATE = r"(?:0[2-9]|[1-3][0-9])[-/][01][0-9][-/](?:[0-2][0-9]|3[01])(?:[ T].*)?"
@@ -47,7 +47,7 @@ def settle(
     With `private`, adding a row never changes how another is read: no kind is inferred, and a
     convention only where the file would be refused without it.
     """
-    sample = frame if private else frame.iloc[:: len(frame) // _SAMPLE + 1]
+    sample = frame if private else frame.iloc[:: len(frame) // _SAMPLE_ROWS + 1]
     contracts, shown = {}, {}
     for name in names:
         contracts[name], shown[name] = _settle_kind(sample[name], data, private)
@@ -56,19 +56,19 @@ def settle(
     for setting, (usual, other) in CONVENTIONS.items():
         if getattr(data, setting) is not None:
             continue
-        anywhere = _told(shown.values(), setting)
+        anywhere = _conventions_shown(shown.values(), setting)
         # Cells such as 1.200 are read even without a convention, so one row must not set it.
         fixed = private and any(found.counts[setting, Sign.AMBIGUOUS] for found in shown.values())
         for name, contract in contracts.items():
-            own = _told([shown[name]], setting)
+            own = _conventions_shown([shown[name]], setting)
             counts = shown[name].counts
             has_ambiguous = counts[setting, Sign.AMBIGUOUS] or counts[setting, Sign.UNSETTLED]
-            told = own if own and not (private and has_ambiguous) else anywhere
-            if told == {Sign.AGREES}:
+            shown_signs = own if own and not (private and has_ambiguous) else anywhere
+            if shown_signs == {Sign.AGREES}:
                 contracts[name] = contract.but(**{setting: usual})
-            elif told == {Sign.CONTRADICTS} and not fixed:
+            elif shown_signs == {Sign.CONTRADICTS} and not fixed:
                 contracts[name] = contract.but(**{setting: other})
-            elif not told and setting == "decimal" and counts[setting, Sign.AMBIGUOUS]:
+            elif not shown_signs and setting == "decimal" and counts[setting, Sign.AMBIGUOUS]:
                 _refuse_round_thousands(sample[name])
     return tuple(contracts.values())
 
@@ -131,7 +131,7 @@ def _settle_kind(column: pd.Series, data: Data, private: bool) -> tuple[Contract
     if contract.kind == "date" and data.dayfirst is None and column.dtype.kind != "M":
         _refuse_year_first(column)
     if contract.has_codes:
-        return contract.but(width=_width(column)), Evidence()
+        return contract.but(width=padded_width(digit_codes(column))), Evidence()
     return contract, evidence
 
 
@@ -166,7 +166,7 @@ def _kind(column: pd.Series, cells: np.ndarray, may_be_codes: bool) -> ColumnKin
         return None
     numbers = cells["value"][cells["kind"] == Kind.NUMBER]
     dates = cells["value"][cells["kind"] == Kind.DATE]
-    are_measured = len(np.unique(numbers[numbers % 1 != 0])) > _FEW
+    are_measured = len(np.unique(numbers[numbers % 1 != 0])) > _MAX_CODES
     if len(numbers) == len(cells) and (are_measured or column.dtype.kind in "fiu"):
         return _number_or_flag(numbers)
     if column.dtype.kind == "M":
@@ -178,17 +178,21 @@ def _kind(column: pd.Series, cells: np.ndarray, may_be_codes: bool) -> ColumnKin
         impossible = words[[looks_like_date(word) for word in words]]
         are_codes = len(impossible) > 1 and impossible.nunique() > len(np.unique(dates)) / 10
         are_versions = spelled[cells["kind"] == Kind.DATE].str.fullmatch(_VERSION).all()
-        fits = _prevail(dates, words, len(cells)) and not (are_codes or are_versions)
+        fits = _is_mostly_typed(dates, words, len(cells)) and not (are_codes or are_versions)
         return "date" if fits else _category_or_text(cells)
-    if _prevail(numbers, words, len(cells)) and not (may_be_codes and _are_codes(spelled, cells)):
+    if _is_mostly_typed(numbers, words, len(cells)) and not (
+        may_be_codes and _are_codes(spelled, cells)
+    ):
         kind = _number_or_flag(numbers)
         return None if kind == "flag" and len(words) > _CODE_SHARE * len(cells) else kind
     return _category_or_text(cells)
 
 
-def _prevail(parsed: np.ndarray, words: pd.Series, cells: int) -> bool:
+def _is_mostly_typed(parsed: np.ndarray, words: pd.Series, cells: int) -> bool:
     """Whether numbers or dates are most cells, or vary beside a word or two such as `never`."""
-    return 2 * len(parsed) > cells or (words.nunique() <= 2 and len(np.unique(parsed)) > _FEW / 2)
+    return 2 * len(parsed) > cells or (
+        words.nunique() <= 2 and len(np.unique(parsed)) > _MAX_CODES / 2
+    )
 
 
 def _are_codes(spelled: pd.Series, cells: np.ndarray) -> bool:
@@ -200,7 +204,7 @@ def _are_codes(spelled: pd.Series, cells: np.ndarray) -> bool:
         return True
     numbers = pd.Series(cells["value"][is_number], spelled[is_number].str.replace(",", "."))
     distinct = numbers[~numbers.index.duplicated()]
-    if len(distinct) > _FEW:
+    if len(distinct) > _MAX_CODES:
         return False
     only_words = all(word_of(text) in TRUTH and not text.isdigit() for text in distinct.index)
     one_sided = only_words and distinct.nunique() == 1 and not is_number.all()
@@ -214,8 +218,10 @@ def _are_versions(rows: pd.Series) -> bool:
     """
     rows = rows[rows.index.str.fullmatch(r"[0-9]+\.0*[1-9][0-9]*")]
     numbers = rows.index.astype(float)
-    is_slip = (rows <= _SLIPS) & (rows <= _CODE_SHARE * rows.groupby(numbers).transform("sum"))
-    spellings = numbers[~is_slip].value_counts()
+    is_typo = (rows <= _MAX_TYPO_ROWS) & (
+        rows <= _CODE_SHARE * rows.groupby(numbers).transform("sum")
+    )
+    spellings = numbers[~is_typo].value_counts()
     doubled = spellings.index[spellings > 1]
     are_prices = len(doubled) >= 3 and (doubled % 1 >= 0.5).any()
     return len(doubled) > 0 and not are_prices
@@ -227,18 +233,10 @@ def _number_or_flag(numbers: np.ndarray) -> ColumnKind:
 
 def _category_or_text(cells: np.ndarray) -> ColumnKind:
     distinct = len(np.unique(cells["value"]))
-    return "text" if distinct > max(_FEW, 0.7 * len(cells)) else "category"
+    return "text" if distinct > max(_MAX_CODES, 0.7 * len(cells)) else "category"
 
 
-def _width(column: pd.Series) -> int:
-    """How many digits the codes have, if all have as many and some are filled up with zeros."""
-    codes = texts(column.drop_duplicates()).dropna().str.strip()
-    codes = codes[codes.str.fullmatch("[0-9]{1,64}")]
-    widths = codes.str.len().unique()
-    return int(widths[0]) if len(widths) == 1 and codes.str.fullmatch(PADDED.pattern).any() else 0
-
-
-def _told(shown: Iterable[Evidence], setting: str) -> set[Sign]:
+def _conventions_shown(shown: Iterable[Evidence], setting: str) -> set[Sign]:
     """Which conventions some cells can only be read by."""
     signs = Sign.AGREES, Sign.CONTRADICTS
     return {sign for evidence in shown for sign in signs if evidence.counts[setting, sign]}

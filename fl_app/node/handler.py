@@ -29,7 +29,6 @@ from fl_app.protocol.messages import (
     Request,
     code_hash,
 )
-from fl_app.protocol.mismatch import refuse_lost_zeros
 from fl_app.protocol.shard import CLIENTS_FOLDER, Shard
 from fl_app.tasks.checks import refuse_only_text
 from fl_app.tasks.population import load_population, remember
@@ -48,6 +47,7 @@ def simulated_hello(shard: Shard, nodes: int, masking_key: str) -> Hello:
         columns=shard.population.rows.columns,
         classes=dataset.classes,
         roles=dataset.roles.but(path=None),
+        profiles=dataset.profiles,
         key=masking_key,
     )
 
@@ -66,6 +66,7 @@ def signed_hello(site: Site, shard: Shard, request: Request, masking_key: str) -
         columns=shard.population.rows.columns,
         roles=Data(**dataset.roles.model_dump(include={*tagged(Tag.MODEL), *SHARED_ROLES})),
         left_out=() if plan.settings.dp.on else dataset.left_out,
+        profiles=dataset.profiles,
         key=masking_key,
         signature=signing.sign(signing_key(site), statement),
     )
@@ -158,7 +159,6 @@ def _answer(message: Message, context: Context, site: Site | None) -> Message:
         return Message(Error(Fault.NO_KEY, "no key for this sum"), reply_to=message)
     if site and request.round:
         _log_round(request.round, plan.settings.rounds, context)
-    shard.cached("codes compared", lambda: refuse_lost_zeros(shard))
     reply = release(shard, request, arrays, site, key)
     return Message(RecordDict({"arrays": wire.to_record(reply)}), reply_to=message)
 

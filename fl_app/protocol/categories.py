@@ -1,4 +1,4 @@
-"""Which categories and units have changed since the run that `init=` names."""
+"""Which categories have changed since the run that `init=` names."""
 
 from dataclasses import dataclass
 
@@ -12,17 +12,15 @@ from fl_app.data.splits import Split
 from fl_app.data.typed import read_column
 from fl_app.data.values import texts
 from fl_app.log import log
-from fl_app.protocol.messages import Plan, Refusal
+from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Query, Shapes, Sum
 from fl_app.protocol.shard import Shard
 from fl_app.tasks.encoders.column import Column, columns_of
 from fl_app.tasks.encoders.column_cells import Kind
-from fl_app.tasks.encoders.comparison import ENOUGH
 
 # A category that the schema lacks and that is this common cannot have been merely rare before.
 _COMMON_SHARE, _COMMON_ROWS = 0.01, 5
 _SAMPLE = 20_000
-_FAR = 30  # times
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,16 +38,11 @@ class CountCategories(Query):
     def compute(self, shard: Shard) -> Arrays:
         population = shard.population
         roles = population.dataset.roles
-        checked = {column_key(name): name for name in (*roles.columns, *roles.attributes)}
-        accepted = set(map(column_key, roles.accept))
         answer, new = {}, {}
         for key, column in columns_of(shard.plan.schema).items():
             if key not in population.rows.inputs:  # the schema supplies it, as it does shared risk
                 answer[key] = np.zeros(len(column.levels) + 1)
                 continue
-            if key in checked and key not in accepted:
-                _refuse_text(population.rows[key], column, checked[key])
-                _refuse_other_unit(population.rows[key], column, checked[key])
             new[key] = _new_codes(population.rows[key], column)
             cells = population.rows.take(shard.rows(Split.TRAIN))[key]
             level = column.level(cells)
@@ -84,34 +77,6 @@ def report_changes(plan: Plan, sum: Sum) -> None:
                 is_text.sum(),
                 name,
             )
-
-
-def _refuse_text(cells: np.ndarray, column: Column, name: str) -> None:
-    """Stop if a column that had no words now has little else."""
-    words = np.count_nonzero(cells["kind"] == Kind.TEXT)
-    had_no_words = column.numbers and column.shares and not column.text_levels
-    if had_no_words and words > max(ENOUGH, 0.9 * np.count_nonzero(cells["kind"])):
-        raise Refusal(
-            f'the column "{name}" holds text where the earlier run had numbers or dates; correct '
-            f'it, or accept the difference with "data.accept={name}"'
-        )
-
-
-def _refuse_other_unit(cells: np.ndarray, column: Column, name: str) -> None:
-    """Stop if nearly all numbers lie where few did before, and are far larger or smaller."""
-    numbers = cells[cells["kind"] == Kind.NUMBER]
-    if not (column.number and column.shares) or len(np.unique(numbers["value"])) < ENOUGH:
-        return
-    counts = np.bincount(column.group(column.bins(numbers)))
-    smaller, larger = sorted(
-        np.abs([np.median(numbers["value"]), column.number[0] + column.origin])
-    )
-    has_moved = counts.max() > 0.8 * len(numbers) and column.shares[counts.argmax()] < 0.25
-    if has_moved and larger > _FAR * smaller:
-        raise Refusal(
-            f'the column "{name}" holds far larger or smaller numbers than in the earlier run '
-            f'(another unit?); correct it, or accept the difference with "data.accept={name}"'
-        )
 
 
 def _new_codes(cells: np.ndarray, column: Column) -> np.ndarray:

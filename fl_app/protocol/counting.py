@@ -12,7 +12,6 @@ from fl_app.data.splits import Split
 from fl_app.jobs.payments.features import with_shared_risk
 from fl_app.privacy.protection import protection_of
 from fl_app.protocol.messages import Plan
-from fl_app.protocol.mismatch import check_share, refuse_mismatch
 from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes
 from fl_app.protocol.shard import Shard
 from fl_app.tasks.encoders.encoder import Encoder, encoder_for
@@ -39,14 +38,13 @@ class CountCells(Query):
         return shapes
 
     def compute(self, shard: Shard) -> Arrays:
-        refuse_mismatch(shard)
         rows = shard.rows(Split.TRAIN)
         shapes = self.shapes(shard.plan)
         histograms = zip(shapes.items(), self._cells(shard, rows), strict=True)
         if shard.protection.exact:
             return {name: _histogram(cells, size) for (name, (size,)), cells in histograms}
         units = shard.units(rows)
-        norms = self._norms(shapes, 1 - check_share(shard.plan))
+        norms = self._norms(shapes)
         return {
             name: norms[name] * shard.protection.histogram(cells, units, size)
             for (name, (size,)), cells in histograms
@@ -62,12 +60,12 @@ class CountCells(Query):
         if self.with_classes:
             yield class_indices(rows.labels, schema.classes)
 
-    def _norms(self, shapes: Shapes, squared_norm: float) -> dict[str, float]:
-        """What one unit adds to each histogram, so that it adds `squared_norm` to them all."""
+    def _norms(self, shapes: Shapes) -> dict[str, float]:
+        """What one unit adds to each histogram, so that it adds a norm of 1 to them all."""
         of_encoder = len(shapes) - self.with_classes
         shares = {name: _CLASS_SHARE if name == CLASSES else 1 / of_encoder for name in shapes}
         total = sum(shares.values())
-        return {name: (squared_norm * share / total) ** 0.5 for name, share in shares.items()}
+        return {name: (share / total) ** 0.5 for name, share in shares.items()}
 
 
 def _histogram(cells: Any, size: int) -> np.ndarray:

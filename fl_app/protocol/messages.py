@@ -11,6 +11,7 @@ from pydantic import Field
 from fl_app.config.data import SHARED_ROLES, Data, Tag, tagged
 from fl_app.config.fields import Frozen, Positive
 from fl_app.config.settings import Settings
+from fl_app.data.profiles import Profiles
 from fl_app.errors import UserError
 from fl_app.privacy.protection import Protection, protection_of
 from fl_app.tasks.task import Schema
@@ -59,6 +60,7 @@ class Hello(Frozen):
     roles: Data = Data()
     # The `column_key`s of the identifiers and trends that it does not use.
     left_out: tuple[str, ...] = Field(default=(), exclude_if=lambda keys: not keys)
+    profiles: Profiles = Field(default={})
     key: str = ""  # the public masking key, in hex
     signature: str = ""  # of that key and the manifest
 

@@ -18,7 +18,6 @@ from fl_app.privacy.masking import unmask
 from fl_app.privacy.protection import Protection, protection_of
 from fl_app.protocol import wire
 from fl_app.protocol.messages import Ask, Plan, Request
-from fl_app.protocol.mismatch import blame
 from fl_app.protocol.query import Arrays, Query
 from fl_app.server.nodes import Nodes, is_final
 from fl_app.server.parties import Parties, SpentAttempt
@@ -146,7 +145,7 @@ class Federation(Parties):
         replies = self.nodes.send(online, Ask.SUM, request, arrays)
         final = {name: str(one.error.reason) for name, one in replies.items() if is_final(one)}
         if len(names) - len(final) < needed:
-            raise UserError(blame(final, names))
+            raise UserError(next(iter(final.values())))
         shapes = [query.shapes(self.plan) for query in queries]
         size = sum(map(wire.size, shapes))
         parts = {name: _part(reply, size, bool(request.roster)) for name, reply in replies.items()}

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from pathlib import Path
 
 from flwr.serverapp import Grid
 
@@ -10,7 +11,9 @@ from fl_app.config.overrides import key_of
 from fl_app.config.settings import Settings, validate
 from fl_app.data.columns import column_key
 from fl_app.data.labels import merge_parties, with_opposite
+from fl_app.data.profiles import check_profiles, check_unchanged
 from fl_app.errors import UserError
+from fl_app.inference.saved_model import ModelSpec
 from fl_app.learners.learner import learner_class
 from fl_app.log import log, log_event
 from fl_app.privacy.accounting import Release
@@ -20,6 +23,7 @@ from fl_app.protocol.counting import Census, CountRows
 from fl_app.protocol.messages import Plan, Request
 from fl_app.server.checkpoint import Agreement
 from fl_app.server.federation import Federation
+from fl_app.tasks.encoders.column import columns_of
 from fl_app.tasks.file_agreement import check_columns, check_shared_classes
 from fl_app.tasks.task import build
 
@@ -56,6 +60,8 @@ def settle(federation: Federation, resumed: Agreement | None = None, dry: bool =
     if nodes.deployed:
         told = {name: hello.classes for name, hello in nodes.hellos.items()}
         check_shared_classes(told, activities=bool(build(settings.task).own_classes))
+    if not resumed:
+        _compare_columns(federation)
     federation.announce(federation.plan.but(trainers=_trainers(federation, resumed)))
 
 
@@ -89,6 +95,20 @@ def introduction_cost(federation: Federation) -> list[Release]:
     asked = _introduction(settings)
     costs = names_releases(settings.dp) if asked.names else []
     return [*costs, clients_release(settings.dp)] if asked.clients else costs
+
+
+def _compare_columns(federation: Federation) -> None:
+    """Stop at a column that differs grossly from the other sites', or from that of `init=`."""
+    nodes = federation.nodes
+    names = shared_columns(federation, next(iter(nodes.hellos)))
+    parties = {name: hello.profiles for name, hello in nodes.hellos.items()}
+    check_profiles(parties, names, rows={})
+    init = federation.plan.settings.init
+    if init:
+        columns = columns_of(ModelSpec.load(Path(init) / "model").agreed)
+        earlier = {key: column.profile for key, column in columns.items()}
+        for party, own in parties.items():
+            check_unchanged(party if nodes.deployed else "the new data", own, earlier, names)
 
 
 def _for_these_nodes(federation: Federation) -> Settings:

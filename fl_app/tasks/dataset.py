@@ -1,7 +1,8 @@
 """All the labelled rows on this machine, read once and before any seed applies."""
 
+from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -21,16 +22,15 @@ from fl_app.data.labels import (
     shared_spelling,
     stray_labels,
 )
+from fl_app.data.profiles import Profiles, check_profiles
 from fl_app.errors import UserError
 from fl_app.jobs.payments.payment_clients import mark_frauds
 from fl_app.jobs.payments.windows import Payments
 from fl_app.log import log
 from fl_app.tasks.checks import data_warnings
 from fl_app.tasks.file_agreement import check_columns, check_shared_classes
-from fl_app.tasks.source import SourceFile, read_file
+from fl_app.tasks.source import MAX_PARTIES, SourceFile, read_file
 from fl_app.tasks.task import Rows, Task
-
-_MOST_PARTIES = 50  # more clients are people or devices, who do not spell labels themselves
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class Dataset:
     labelled: np.ndarray | None = None  # where each of `rows` stands among the payments
     left_out: tuple[str, ...] = ()  # the `column_key`s of identifiers and trends
     columns: tuple[str, ...] = ()  # all that the first file has
+    profiles: Profiles = field(default_factory=dict)  # those of the largest file
 
 
 def read_dataset(task: Task, settings: Settings) -> Dataset:
@@ -65,6 +66,8 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
     if left_out:
         files = [file.without(left_out) for file in files]
     check_columns({file.name: file.rows.columns for file in files})
+    if not (deployed and settings.dp.on):
+        _check_profiles(files)
     strays = stray_labels([file.rows.labels for file in files]) if finds_classes else ()
     # Declared classes settle nothing if they leave out half of a file's own two.
     if compares_parties or (not deployed and _leaves_out_labels(files, task, settings.data)):
@@ -72,7 +75,7 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
         # A party that has a stray label and no other does not show how it names the classes.
         lone = [(label,) for label in strays]
         check_shared_classes({name: own for name, own in parties.items() if own not in lone})
-    elif may_compare and len(task.own_classes) == 1 and len(files) <= _MOST_PARTIES:
+    elif may_compare and len(task.own_classes) == 1 and len(files) <= MAX_PARTIES:
         named = {file.name: tuple(task.names(file.rows).categories) for file in files}
         check_shared_classes(named, activities=True)
     if strays and not deployed:  # at a site, a class that is rare there may be common elsewhere
@@ -111,6 +114,7 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
         labelled=labelled if payments else None,
         left_out=left_out,
         columns=first.columns,
+        profiles=max(files, key=lambda file: len(file.rows)).profiles,
     )
 
 
@@ -125,13 +129,27 @@ def _read_files(task: Task, settings: Settings, codes: Collection[str] = ()) -> 
     return _read_files(task, settings, {*codes, *disputed}) if disputed else files
 
 
+def _check_profiles(files: list[SourceFile]) -> None:
+    """Compare the columns of the clients or, where these are many, of the files."""
+    parties = {name: own for file in files for name, own in file.client_profiles.items()}
+    rows: Counter[str] = Counter()
+    for file in files:
+        if file.clients is not None:
+            rows.update(file.clients.value_counts().to_dict())
+    if not 1 < len(rows) <= MAX_PARTIES:
+        parties = {file.name: file.profiles for file in files}
+        rows = Counter({file.name: len(file.rows) for file in files})
+    if len(parties) <= MAX_PARTIES:
+        check_profiles(parties, files[0].rows.columns, rows)
+
+
 def _labels_of_parties(files: list[SourceFile], by_client: bool) -> dict[str, tuple[str, ...]]:
     """Each file's labels or, `by_client`, those of a few clients that each have at most two."""
     by_file = {file.name: tuple(file.rows.labels.categories) for file in files}
     if not by_client or files[0].clients is None:
         return by_file
     clients = union_categoricals([file.clients for file in files])
-    if len(clients.categories) > _MOST_PARTIES:
+    if len(clients.categories) > MAX_PARTIES:
         return by_file
     labels = pd.Series(union_categoricals([file.rows.labels for file in files]))
     held = {name: tuple(own.unique()) for name, own in labels.groupby(clients, observed=True)}

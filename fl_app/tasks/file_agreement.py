@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
+from fl_app.data.codes import without_zeros
 from fl_app.data.columns import column_key
 from fl_app.data.labels import class_indices, merge_parties, shared_spelling
 from fl_app.errors import UserError
@@ -69,11 +70,11 @@ def check_shared_classes(labels: Mapping[str, tuple[str, ...]], activities: bool
             continue
         theirs = [classes[place] for place in sorted(others)]
         raise UserError(
-            f"{party} {fault}: it has {_some(labels[party])}, and they have "
-            f"{_some(tuple(theirs))}. Map its labels with data.relabel=old:new, or list all the "
-            "classes in data.classes."
+            f"{party} {fault}: it has {_quoted_names(labels[party])}, and they have "
+            f"{_quoted_names(tuple(theirs))}. Map its labels with data.relabel=old:new, or list "
+            "all the classes in data.classes."
         )
-    _warn_of_exchange(held, classes)
+    _warn_of_renamed_class(held, classes)
 
 
 def _refuse_lost_zeros(labels: Mapping[str, tuple[str, ...]]) -> None:
@@ -81,7 +82,7 @@ def _refuse_lost_zeros(labels: Mapping[str, tuple[str, ...]]) -> None:
     spellings: dict[str, dict[str, list[str]]] = {}  # by number, the parties of each spelling
     for party, names in labels.items():
         for name in filter(str.isdigit, names):
-            spellings.setdefault(name.lstrip("0"), {}).setdefault(name, []).append(party)
+            spellings.setdefault(without_zeros(name), {}).setdefault(name, []).append(party)
     for parties in spellings.values():
         holders = [party for some in parties.values() for party in some]
         if len(parties) > 1 and len(set(holders)) == len(holders):
@@ -93,7 +94,7 @@ def _refuse_lost_zeros(labels: Mapping[str, tuple[str, ...]]) -> None:
             )
 
 
-def _warn_of_exchange(held: Mapping[str, frozenset[int]], classes: tuple[str, ...]) -> None:
+def _warn_of_renamed_class(held: Mapping[str, frozenset[int]], classes: tuple[str, ...]) -> None:
     """One party's own class in place of one that all others have may be a name, or may be real."""
     holders = Counter(place for own in held.values() for place in own)
     nearly_everywhere = {place for place in holders if holders[place] == len(held) - 1 > 1}
@@ -104,10 +105,10 @@ def _warn_of_exchange(held: Mapping[str, frozenset[int]], classes: tuple[str, ..
             log.warning(
                 "Only %s has %s, and only it lacks %s. If these are the same under other names, "
                 "map them with data.relabel.",
-                *(party, _some(extra), _some(lacking)),
+                *(party, _quoted_names(extra), _quoted_names(lacking)),
             )
             return
 
 
-def _some(names: tuple[str, ...]) -> str:
+def _quoted_names(names: tuple[str, ...]) -> str:
     return ", ".join(f'"{name[:40]}"' for name in names[:4])

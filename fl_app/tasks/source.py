@@ -1,17 +1,19 @@
 """One training file: its contracts, its usable rows, and what decides their client and split."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from fl_app.config.data import Data, Tag, tagged
+from fl_app.data.codes import digit_codes
 from fl_app.data.columns import column_key, find_column
 from fl_app.data.contracts import declared_settings, settle
 from fl_app.data.conventions import Evidence, current_evidence
 from fl_app.data.labels import categories
+from fl_app.data.profiles import Profiles, profile_of
 from fl_app.data.splits import split_by_name
 from fl_app.data.xes import COMPLETE, transition_column
 from fl_app.errors import UserError
@@ -25,6 +27,9 @@ from fl_app.randomness import hash_texts
 from fl_app.tasks.checks import misread
 from fl_app.tasks.encoders.column_cells import Kind, moments, role_cells
 from fl_app.tasks.task import Rows, Task, column
+
+MAX_PARTIES = 50  # more clients are people or devices, who differ by nature and spell nothing
+_PROFILED_ROWS = 5_000
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,8 @@ class SourceFile:
     columns: tuple[str, ...]  # all that the file has
     payments: Payments | None = None  # of a table with times: all its rows, labelled or not
     left_out: tuple[str, ...] = ()  # identifiers and trends
+    profiles: Profiles = field(default_factory=dict)
+    client_profiles: dict[str, Profiles] = field(default_factory=dict)  # if the clients are few
 
     def take(self, index: np.ndarray) -> Self:
         """The file with only the rows at these places."""
@@ -93,12 +100,40 @@ def read_file(
             file = _with_payments(frame, file, private)
     if chooses_columns and file.times is not None and not private:
         left_out += trends_among(file.rows, file.times, data, name)
-    file = replace(file, left_out=left_out)
+    file = _with_profiles(frame, replace(file, left_out=left_out))
     evidence.check(declared_settings(data))
     evidence.warn(name)
     for doubt in misread(frame, file.rows, data):
         log.warning("%s: %s", name, doubt)
     return file if private or data.raw else replace(file, roles=_with_blanks(data, file.rows))
+
+
+def _with_profiles(frame: pd.DataFrame, file: SourceFile) -> SourceFile:
+    """With a profile of each feature, unless `data.accept` lists it."""
+    rows, data = file.rows, file.roles
+    keys = set(map(column_key, (*data.columns, *data.attributes)))
+    keys = set(filter(rows.has_cells, keys)) - set(map(column_key, data.accept))
+    codes = {contract.key for contract in data.contracts if contract.has_codes} & keys
+    spelled = {column_key(name): frame[name] for name in frame if column_key(name) in codes}
+
+    def profiles(places: np.ndarray) -> Profiles:
+        sample = rows.take(places[:: len(places) // _PROFILED_ROWS + 1])
+        return {
+            key: profile_of(sample[key], spelled[key].iloc[sample.positions])
+            if key in spelled
+            else profile_of(sample[key])
+            for key in sorted(keys)
+        }
+
+    whole = profiles(np.arange(len(rows)))
+    if file.clients is None or len(file.clients.categories) > MAX_PARTIES:
+        return replace(file, profiles=whole)
+    spelled = {key: cells for key, cells in spelled.items() if len(digit_codes(cells))}
+    by_client = {
+        name: profiles(np.flatnonzero(file.clients.codes == code))
+        for code, name in enumerate(file.clients.categories)
+    }
+    return replace(file, profiles=whole, client_profiles=by_client)
 
 
 def _with_clock(frame: pd.DataFrame, data: Data, name: str) -> Data:

@@ -1,25 +1,16 @@
 """What a server can learn under DP from whether a site refuses or fails."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import norm
 
-from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.learners.network.private_rounds import ClippedGradients
 from fl_app.node.site import approvals, probes
-from fl_app.protocol import mismatch
-from fl_app.protocol.counting import CountCells
-from fl_app.protocol.messages import Ask, Fault, Refusal
-from fl_app.protocol.shard import Shard
+from fl_app.protocol.messages import Ask, Fault
 from fl_app.server.nodes import exchange
-from fl_app.tasks.encoders.column_cells import CELL, FINE_BITS, Kind, codes
-from fl_app.tasks.encoders.comparison import votes
-from fl_app.tasks.population import load_population
 
 RUN = "task=fraud", "runtime=deployment", "num_nodes=3", "model=mlp", "rounds=1"
 RUN += ("dp.sample_rate=0.5",)
@@ -54,13 +45,11 @@ def approve(bank):
         (lambda amount: np.where(amount > 30, "high", "low"), "holds text"),
     ],
 )
-def test_a_gross_mismatch_is_named_and_only_its_site_hears_how(
-    train, banks, tmp_path, caplog, change, how
-):
+def test_a_gross_mismatch_is_named_before_any_budget_is_spent(train, banks, tmp_path, change, how):
     change_amounts(banks[1], tmp_path, change)
-    with pytest.raises(UserError, match='birch refuses: the column "amount" differs grossly'):
-        train()
-    assert how in caplog.text
+    with pytest.raises(UserError, match=f'"amount" of birch {how}'):
+        train("data.classes=0,1")
+    assert not list(Path(banks[1]["folder"]).glob("runs/*"))
     banks[1]["data.accept"] = "amount"
     train()
 
@@ -79,54 +68,6 @@ def test_values_that_the_noise_hides_are_no_mismatch(train, banks, tmp_path):
         bank["data.path"] = str(tmp_path / f"{bank['name']}.csv")
         pd.DataFrame(rows).to_csv(bank["data.path"], index=False)
     assert "voucher" in train("data.columns=voucher,web").heard[-1].plan.schema.columns
-
-
-@pytest.mark.parametrize("units", [[1, 1], [1, 100]])
-def test_one_cell_moves_a_lead_by_at_most_one(units):
-    rng = np.random.default_rng(0)
-    values = rng.lognormal(3, 1, 500) * np.tile(units, 250)
-    others = np.array([(Kind.NUMBER, value) for value in values], CELL)
-    buckets, counts = np.unique(codes(others).view(np.int64) >> FINE_BITS, return_counts=True)
-    agreed = {"buckets": buckets, "counts": counts}
-    moves = []
-    for _ in range(300):
-        cells = np.zeros(rng.integers(1, 200), CELL)
-        cells["kind"] = rng.choice(len(Kind), len(cells), p=rng.dirichlet([0.3] * len(Kind)))
-        cells["value"] = rng.lognormal(rng.uniform(-3, 9), 2, len(cells)).round()
-        moves.append(
-            abs(votes(cells, agreed, 500, 50).lead - votes(cells[1:], agreed, 500, 50).lead)
-        )
-    assert max(moves) == pytest.approx(1)
-
-
-def test_the_check_and_the_counts_together_cost_what_is_charged(train, banks, monkeypatch):
-    heard = train().of(CountCells)[-3]
-    data = heard.plan.settings.data.but(path=banks[0]["data.path"], label="fraud")
-    population = load_population(heard.plan.settings.but(data=data), "alder").only(range(1))
-    shard = Shard("alder", heard.plan, population, range(1))
-
-    # The chance of a refusal at a known lead gives the deviation of the check's noise.
-    def one_deviation_short(cells, agreed, rows, threshold):
-        return votes(cells, agreed, rows, threshold)._replace(lead=0.75 * threshold)
-
-    with monkeypatch.context() as patched:
-        patched.setattr(mismatch, "votes", one_deviation_short)
-        refused = 0
-        for _ in range(300):
-            try:
-                mismatch.refuse_mismatch(shard)
-            except Refusal:
-                refused += 1
-    assert refused / 300 == pytest.approx(norm.sf(1), abs=0.06)
-
-    def counts(first_row):
-        bounds = population.bounds.copy()
-        bounds[Split.TRAIN, 0] = first_row
-        answer = heard.query.compute(replace(shard, population=replace(population, bounds=bounds)))
-        return np.concatenate(list(answer.values()))
-
-    moves = [((counts(row) - counts(row + 1)) ** 2).sum() for row in range(10)]
-    assert max(moves) + mismatch.check_share(heard.plan) == pytest.approx(1)
 
 
 def test_a_server_cannot_go_on_guessing_labels(train, banks, monkeypatch):

@@ -1,7 +1,5 @@
 """Sites whose files differ."""
 
-import re
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -183,9 +181,9 @@ def test_declared_classes_do_not_hide_a_file_with_another_pair(write, federate):
 def test_init_stops_at_a_column_in_another_unit(tmp_path):
     first = fl_app.train("data.label=fraud", *QUICK, f"output={tmp_path}/a", data=payments(0))
     settings = f"init={first.folder}", "rounds=1"
-    for factor in (100, 0.01):
+    for factor, side in (100, "larger"), (0.01, "smaller"):
         later = payments(1).assign(amount=payments(1)["amount"] * factor)
-        with pytest.raises(UserError, match=r'"amount" holds far larger or smaller'):
+        with pytest.raises(UserError, match=f'"amount" of the new data holds far {side}'):
             fl_app.train(*settings, f"output={tmp_path}/{factor}", data=later)
     assert fl_app.train(*settings, "data.accept=amount", f"output={tmp_path}/b", data=later).result
 
@@ -329,17 +327,12 @@ UNPADDED = [code.lstrip("0") for code in PADDED]
 
 
 @pytest.mark.parametrize("dp", ["none", "record"])
-def test_codes_that_lost_their_zeros_are_no_new_categories(train_on, dp, caplog):
+def test_codes_that_lost_their_zeros_are_no_new_categories(train_on, dp):
     frames = [coded(seed, codes) for seed, codes in enumerate([PADDED, UNPADDED, PADDED])]
     settings = f"dp={dp}", "data.categories=code", *QUICK
-    if train_on.at_sites and dp == "record":  # a refusal would tell of its rows without noise
-        train_on(frames, *settings)
-        assert re.search(r'"code", with "(7\d\d)" for "0\1", lacks the leading', caplog.text)
-        return
     with pytest.raises(UserError, match="lacks the leading zeros") as error:
         train_on(frames, *settings)
     assert "birch" in str(error.value) and '"code"' in str(error.value)
-    assert ('"07' in str(error.value)) != train_on.at_sites
 
 
 def test_lost_zeros_stop_an_undeclared_column_until_it_is_accepted(train_on, banks):
@@ -354,7 +347,7 @@ def test_lost_zeros_stop_an_undeclared_column_until_it_is_accepted(train_on, ban
     "codes",
     [
         [["01", "02", "1", "2"]] * 3,
-        [["0742", "0780"], ["311", "412"], ["Rome", "Pisa"]],
+        [["0742", "0780"], ["3110", "4120"], ["Rome", "Pisa"]],
     ],
 )
 def test_codes_of_a_sites_own_are_no_mismatch(train_on, codes):
@@ -412,8 +405,7 @@ def test_under_dp_the_noised_counts_stop_sites_with_only_free_text(train_on):
 def test_a_site_in_cents_is_named_even_if_it_has_most_rows(train_on, dp):
     large = payments(1, 20_000)
     frames = [payments(0, 1000), large.assign(amount=large["amount"] * 100), payments(2, 1000)]
-    named = "look first at birch" if train_on.at_sites and dp == "record" else "birch.* far larger"
-    with pytest.raises(UserError, match=named):
+    with pytest.raises(UserError, match=r"birch.* far larger"):
         train_on(frames, f"dp={dp}", *QUICK)
 
 

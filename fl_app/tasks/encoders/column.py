@@ -7,7 +7,9 @@ import numpy as np
 from pydantic import Field
 from pydantic.dataclasses import dataclass
 
+from fl_app.data.codes import ANSWER_HASHES
 from fl_app.data.columns import column_key
+from fl_app.data.profiles import Profile, sizes_of
 from fl_app.tasks.encoders.column_cells import (
     CELL,
     FINE_BITS,
@@ -18,7 +20,7 @@ from fl_app.tasks.encoders.column_cells import (
     values_of,
 )
 from fl_app.tasks.encoders.encoder import Schema
-from fl_app.tasks.encoders.yes_no import ANSWER_HASHES, in_one_spelling
+from fl_app.tasks.encoders.yes_no import in_one_spelling
 
 DATE_PERIODS = np.array([1, 7, 365.2425])  # in days
 
@@ -26,6 +28,7 @@ DATE_PERIODS = np.array([1, 7, 365.2425])  # in days
 # codes such as 999 for "never" rise above it.
 _LEVEL_SHARE = np.array([0.0005, 0.02, np.inf, 0.0005])
 _BANDS, _ROWS_A_BAND = 10, 20
+_ZERO = 1e-30  # the bins around 0 hold no larger number
 _USUAL_SHARE, _USUAL_ROWS = 0.02, 50  # of blanks
 
 
@@ -76,6 +79,20 @@ class Column:
         first = Kind.TEXT << (32 - self.shift)
         levels = frozenset(level - first for level in self.levels if level >= first)
         return levels.union((ANSWER_HASHES >> self.shift).tolist()) if self.answers else levels
+
+    @property
+    def profile(self) -> Profile:
+        """Of its training rows, as far as their counts show it."""
+        is_mixed = self.text_levels or (self.number and self.date)
+        if self.hidden or is_mixed or not (self.shares and self.numbers):
+            return Profile()
+        if self.date:
+            return Profile(holds="dates")
+        starts = np.array([*self.cuts, *self.levels], np.int64) << self.shift
+        are_numbers = (starts > Kind.NUMBER << 32) & (starts < Kind.DATE << 32)
+        typical = values_of(starts[are_numbers]) + self.origin
+        typical = typical[abs(typical) > _ZERO]
+        return Profile(holds="numbers", sizes=sizes_of(typical) if len(typical) > 2 else None)
 
     def bins(self, cells: np.ndarray) -> np.ndarray:
         """Each cell's bin."""

@@ -6,13 +6,10 @@ under DP is noised already, and the schema keeps the decision.
 
 import numpy as np
 
-from fl_app.data.codes import hash_words
-from fl_app.data.labels import YES_OR_NO
+from fl_app.data.codes import ANSWER_HASHES, IS_YES, hash_words
 from fl_app.tasks.encoders.column_cells import CELL, FINE_BITS, Kind, codes
 
-ANSWER_HASHES = hash_words(list(YES_OR_NO))
 _NO, _YES = hash_words(["no", "yes"])
-_IS_YES = np.array(list(YES_OR_NO.values()))
 
 
 def _buckets(kind: Kind, values: np.ndarray) -> np.ndarray:
@@ -52,6 +49,6 @@ def in_one_spelling(cells: np.ndarray) -> np.ndarray:
     is_number, is_text = cells["kind"] == Kind.NUMBER, cells["kind"] == Kind.TEXT
     respelled = cells.copy()
     for answer, word in enumerate((_NO, _YES)):
-        written = is_text & np.isin(cells["value"], ANSWER_HASHES[answer == _IS_YES])
+        written = is_text & np.isin(cells["value"], ANSWER_HASHES[answer == IS_YES])
         respelled[written | (is_number & (cells["value"] == answer))] = Kind.TEXT, word
     return respelled
