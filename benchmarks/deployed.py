@@ -64,7 +64,7 @@ class Deployment:
         self.folder = Path(stack.enter_context(TemporaryDirectory(prefix="fl-app-benchmark-")))
         os.environ.update(services.flower_environment(self.folder), OMP_NUM_THREADS="1")
         self.port = services.free_port()
-        self._address = f"{services.HOST}:{self.port}"
+        self._address = f"{services.LOOPBACK}:{self.port}"
         self._files = dict(zip([f"site{n}" for n in range(sites)], cycle(FILES), strict=False))
         kits.provision(self.folder, self._address, list(self._files), POLICY)
         Program(stack, self.folder / "server" / "start").wait_for("Sites can connect")

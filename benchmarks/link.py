@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 
-from fl_app.runtimes.services import HOST
+from fl_app.runtimes.services import LOOPBACK
 
 
 class Link:
@@ -17,14 +17,14 @@ class Link:
         self.bytes = {"up": 0, "down": 0}
         self._port = port
         self._seconds = seconds
-        self._listener = socket.create_server((HOST, 0))
-        self.address = f"{HOST}:{self._listener.getsockname()[1]}"
+        self._listener = socket.create_server((LOOPBACK, 0))
+        self.address = f"{LOOPBACK}:{self._listener.getsockname()[1]}"
         _in_thread(self._accept)
 
     def _accept(self) -> None:
         while True:
             site, _ = self._listener.accept()
-            server = socket.create_connection((HOST, self._port))
+            server = socket.create_connection((LOOPBACK, self._port))
             for source, target, direction in [(site, server, "up"), (server, site, "down")]:
                 target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 under_way: SimpleQueue[tuple[float, bytes]] = SimpleQueue()

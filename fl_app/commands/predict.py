@@ -36,13 +36,13 @@ if TYPE_CHECKING:
     from fl_app.inference.scorer import Scorer
     from fl_app.inference.totals import Totals
 
-_QUESTIONS = ("latest", "steps", "top")
+_JOURNEY_OPTIONS = ("latest", "steps", "top")
 _OWN_HEADER = re.compile(rb'"prediction","(p_|low"|top_1")')
 
 
 def main(arguments: list[str]) -> None:
     """Score a file, and say what was found."""
-    optional = ["keep", "explain", *_QUESTIONS, *model_arguments.OPTIONAL]
+    optional = ["keep", "explain", *_JOURNEY_OPTIONS, *model_arguments.OPTIONAL]
     given = options(arguments, ["run", "input", "output"], optional)
     model = model_arguments.ModelOptions.of(given)
     source, target = path_of(given["input"]), path_of(given["output"])
@@ -58,7 +58,7 @@ def main(arguments: list[str]) -> None:
 
     explain = reason_count(given.get("explain") or 0)
     predictor = Predictor.load(model.run, model.trusted)
-    questions = {name: given[name] for name in _QUESTIONS if name in given}
+    questions = {name: given[name] for name in _JOURNEY_OPTIONS if name in given}
     keep = names(given.get("keep", ""))
     spelling = model.reading | questions
     reading = predictor.scorer(**spelling).reading

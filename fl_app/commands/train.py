@@ -50,12 +50,12 @@ def _sweep(invocation: Invocation) -> None:
 
     from fl_app.reports.dispatch import write_report
     from fl_app.reports.sweep_findings import main_columns, table, verdict
-    from fl_app.studies.sweep.sweep_results import collect
+    from fl_app.studies.sweep.sweep_results import write_results
 
     try:
         sweep.run(terminal.progress)
     finally:  # Ctrl-C keeps the table of the runs that have ended
-        result = collect(sweep)
+        result = write_results(sweep)
         if result:
             header, rows = table(result, main_columns(result, tests=2))
             terminal.show_table(rows, header)

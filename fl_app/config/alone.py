@@ -7,11 +7,11 @@ from fl_app.config.compose import compose, for_classes
 from fl_app.config.loading import read_group
 from fl_app.config.settings import Settings
 
-CAP = 300  # rounds of a model that trains until validation stops improving
+MAX_ROUNDS_ALONE = 300  # rounds of a model that trains until validation stops improving
 PATIENCE = 10  # rounds without a better validation metric
 _PATIENCE_ROWS = 1_000_000  # or this much training, which a large file reaches sooner
 # The task settings that `dp` lowers, and that can be raised again without reading the rows anew.
-_COUNTING = {"bins", "buckets", "max_words"}
+_LOWERED_BY_DP = {"bins", "buckets", "max_words"}
 
 
 def candidates_alone(settings: Settings, classes: int) -> list[Settings]:
@@ -38,13 +38,13 @@ def until_no_gain(settings: Settings, rows: int) -> Settings:
     patience = settings.patience or PATIENCE
     if settings.model.is_network:
         patience = min(PATIENCE, math.ceil(_PATIENCE_ROWS / max(1, rows)))
-    return settings.but(rounds=max(CAP, settings.rounds), patience=patience)
+    return settings.but(rounds=max(MAX_ROUNDS_ALONE, settings.rounds), patience=patience)
 
 
 def _without_dp_defaults(settings: Settings) -> Settings:
     task = settings.task
     model = settings.model
-    counting = _defaults(task.name).task.model_dump(include=_COUNTING)
+    counting = _defaults(task.name).task.model_dump(include=_LOWERED_BY_DP)
     settings = settings.but(task=task.but(**counting))
     if model.name not in read_group("model"):
         return settings

@@ -9,7 +9,14 @@ from fl_app.config.applicability import ModelChoice, refuse_mistyped, why_unused
 from fl_app.config.earlier import inherit_model, inherit_schema, resumed
 from fl_app.config.loading import load, read_base, read_group
 from fl_app.config.nested import Values
-from fl_app.config.overrides import PATHS, by_key, command_line, is_within, key_of, separate
+from fl_app.config.overrides import (
+    PATHS,
+    by_key,
+    command_line,
+    is_within,
+    key_of,
+    split_off_literals,
+)
 from fl_app.config.settings import Settings, is_built_in, read_config, validate
 from fl_app.errors import UserError
 from fl_app.log import log
@@ -32,7 +39,7 @@ def compose(
 
     In a `sweep`, settings that do nothing at this point are expected and pass in silence.
     """
-    for_hydra, literals = separate(overrides)
+    for_hydra, literals = split_off_literals(overrides)
     typed = by_key(for_hydra)
     _refuse_typed_names(typed)
     for key in PATHS:
@@ -47,7 +54,7 @@ def compose(
     if not literals.get("resume"):
         for_hydra = _with_implied_dp(for_hydra)
     model = ModelChoice.of(for_hydra, config_dir, earlier)
-    values = _values(model, for_hydra, literals, config_dir)
+    values = _composed_values(model, for_hydra, literals, config_dir)
     encoder = values["model"].get("encoder")  # a name on Hugging Face, or a folder
     if base and isinstance(encoder, str) and (base / encoder).is_dir():
         values["model"]["encoder"] = _absolute("model.encoder", encoder, base)
@@ -154,7 +161,7 @@ def _with_implied_dp(overrides: list[str]) -> list[str]:
     return ["dp=record", *overrides]
 
 
-def _values(
+def _composed_values(
     model: ModelChoice, overrides: list[str], literals: dict[str, Any], config_dir: str | None
 ) -> Values:
     """What the files and the command line say together."""

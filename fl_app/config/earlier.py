@@ -19,7 +19,7 @@ _FREE_ON_RESUME = (
     "runtime", "num_nodes", "connection", "timeout", "deadline", "quorum",
 )  # fmt: skip
 # A run folder may come from anyone, so the classes that it names are never taken over.
-_CODE = ("task._target_", "model._target_", "model.learner")
+_MODEL_CODE = ("task._target_", "model._target_", "model.learner")
 _TRAINING_CODE = ("strategy._target_", "client.loss", "client.mods", "partition._target_")
 # These say which cases of a log are open, on which no schema depends.
 _FREE_TASK_KEYS = ("ends", "find_open", "idle_days")
@@ -28,7 +28,7 @@ _FREE_TASK_KEYS = ("ends", "find_open", "idle_days")
 def resumed(stored: Values, values: Values, given: Collection[str]) -> Values:
     """The stored settings. The command may repeat any, and change those that shape no weight."""
     _check_same_model(stored, values, "The run to resume")
-    _check_same_code(stored, values, _CODE + _TRAINING_CODE, "The run to resume")
+    _check_same_code(stored, values, _MODEL_CODE + _TRAINING_CODE, "The run to resume")
     for typed in given:
         if typed in ("experiment", "model") or typed.startswith("hydra"):
             continue
@@ -66,7 +66,7 @@ def inherit_model(
 ) -> None:
     """Take over, in place, what its weights depend on too. The `free` model keys may change."""
     inherit_schema(earlier, values, given)
-    _check_same_code(earlier, values, _CODE, "The earlier run")
+    _check_same_code(earlier, values, _MODEL_CODE, "The earlier run")
     _inherit_section("model", earlier, values, given, free)
     _inherit_roles(tagged(Tag.SPLIT), earlier, values, given)
     client = earlier["data"]["client"]

@@ -14,7 +14,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
 
-_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_SECONDS_PER_UNIT = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _DURATION = re.compile(r"(\d{1,6}(?:\.\d+)?) ?(s|min|m|h|d|w)")
 
 
@@ -77,10 +77,10 @@ def seconds(duration: str | None) -> float:
     found = _DURATION.fullmatch(str(duration).lower())
     if not found:
         raise ValueError(f'"{duration}" is no length of time such as 30min, 1h, 7d or 2w')
-    return float(found[1]) * _SECONDS[found[2]]
+    return float(found[1]) * _SECONDS_PER_UNIT[found[2]]
 
 
-def _checked(duration: str) -> str:
+def _checked_duration(duration: str) -> str:
     seconds(duration)
     return duration
 
@@ -95,9 +95,9 @@ def ascending(windows: tuple[str, ...]) -> tuple[str, ...]:
 
 def whole_days(windows: tuple[str, ...]) -> tuple[str, ...]:
     """As `ascending`, for windows over daily counts."""
-    if any(seconds(window) % _SECONDS["d"] for window in windows):
+    if any(seconds(window) % _SECONDS_PER_UNIT["d"] for window in windows):
         raise ValueError("counterparties are counted by day, so give whole days, such as 7d,28d")
     return ascending(windows)
 
 
-Duration = Annotated[str, AfterValidator(_checked)]
+Duration = Annotated[str, AfterValidator(_checked_duration)]

@@ -71,7 +71,7 @@ class _UserFolder(SearchPathPlugin):
 
 
 @contextmanager
-def _initialized(config_dir: str | None) -> Iterator[ConfigLoader]:
+def _hydra_on_our_files(config_dir: str | None) -> Iterator[ConfigLoader]:
     """Point Hydra at our files. The caller may be a Hydra app itself, so its state is put back."""
     with _LOCK:
         state = GlobalHydra.instance()
@@ -90,7 +90,7 @@ def _initialized(config_dir: str | None) -> Iterator[ConfigLoader]:
 
 def config_loader(config_dir: str | None) -> ConfigLoader:
     """Hydra's view of our files and the user's, which a sweeper needs."""
-    with _initialized(config_dir) as loader:
+    with _hydra_on_our_files(config_dir) as loader:
         return loader
 
 
@@ -108,7 +108,7 @@ def load(overrides: Sequence[str], config_dir: str | None) -> Values:
 def load_with_hydra_node(overrides: Sequence[str], config_dir: str | None) -> DictConfig:
     """The composed config, with Hydra's own settings under `hydra`."""
     try:
-        with _initialized(config_dir):
+        with _hydra_on_our_files(config_dir):
             quoted = [_quote_option(override) for override in overrides]
             return hydra.compose("config", quoted, return_hydra_config=True)
     except MissingConfigException as error:

@@ -14,7 +14,7 @@ Stored = dict[str, Any]
 NamedArrays = dict[str, np.ndarray]
 
 # The classes that stored runs and models name, and where each is now.
-_MOVED = {
+_MOVED_CLASSES = {
     "fl_app.tasks.fraud.Fraud": "fl_app.jobs.table.table_task.Fraud",
     "fl_app.tasks.spam.Spam": "fl_app.jobs.text.text_task.Spam",
     "fl_app.tasks.journey.Journey": "fl_app.jobs.journeys.journey_task.Journey",
@@ -32,7 +32,7 @@ _MOVED = {
 
 
 def _present_name(stored: str) -> str:
-    return _MOVED.get(stored, stored)
+    return _MOVED_CLASSES.get(stored, stored)
 
 
 ClassName = Annotated[str, AfterValidator(_present_name)]

@@ -14,8 +14,6 @@ from fl_app.errors import UserError
 PATHS = ("data.path", "output", "resume", "init", "public_schema")
 _LISTS = ("task.ends", *(f"data.{key}" for key in LISTS))
 _TEXTS = (*PATHS, "connection", "task.outcome", *(f"data.{key}" for key in TEXTS))
-
-
 _NEEDS_NO_QUOTES = re.compile(r"[\w.:/+-]+")
 _SPECIAL_IN_A_KEY = re.compile(r"[\\()\[\]{}:=, ]")
 
@@ -50,7 +48,7 @@ def command_line(overrides: Iterable[str], config_dir: str | None) -> list[str]:
     return ["--config-dir", config_dir, *overrides] if config_dir else list(overrides)
 
 
-def separate(overrides: Iterable[str]) -> tuple[list[str], dict[str, Any]]:
+def split_off_literals(overrides: Iterable[str]) -> tuple[list[str], dict[str, Any]]:
     """The overrides for Hydra, and the literal values that its grammar would reject or retype.
 
     Paths, column names and labels are literal.
@@ -62,7 +60,7 @@ def separate(overrides: Iterable[str]) -> tuple[list[str], dict[str, Any]]:
         key = override.partition("=")[0].lstrip("+")
         value = value_of(override)
         if key in _LISTS:
-            literals[key] = _extended(literals.get(key, ()), names(value))
+            literals[key] = _extended_list(literals.get(key, ()), names(value))
         elif key in _TEXTS:
             literals[key] = value or None
         else:
@@ -80,7 +78,7 @@ def _check_form(override: object) -> None:
         raise UserError(f'"{override}" is not a setting; write name=value.')
 
 
-def _extended(earlier: tuple[str, ...], items: tuple[str, ...]) -> tuple[str, ...]:
+def _extended_list(earlier: tuple[str, ...], items: tuple[str, ...]) -> tuple[str, ...]:
     """A second `data.drop` adds to the first, and an empty one clears it."""
     if not items:
         return ()
@@ -104,13 +102,13 @@ def _is_list(value: Any) -> bool:
     return isinstance(value, Sequence | set) and not isinstance(value, str)
 
 
-def _plain(value: Any) -> Any:
+def _as_python(value: Any) -> Any:
     """NumPy's and pandas' numbers and lists as Python's own."""
     return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _literal(value: Any) -> str:
-    value = _plain(value)
+    value = _as_python(value)
     if value is None:
         return ""
     if isinstance(value, Mapping):
@@ -125,7 +123,7 @@ def _literal(value: Any) -> str:
 def _in_hydra_syntax(value: Any) -> str:
     if callable(value):  # a class or function, such as a `_target_`
         return f"{value.__module__}.{value.__qualname__}"
-    value = _plain(value)
+    value = _as_python(value)
     if value is None:
         return "null"
     if isinstance(value, Mapping):

@@ -14,9 +14,9 @@ from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 from fl_app.errors import UserError
 
 VALID_DAYS = 1826
-_AUTHORITY = "CN=fl-app authority"
-_PLAIN = serialization.NoEncryption()
-_KEYGEN = 'make one with: ssh-keygen -t ecdsa -b 384 -N "" -f site.key'
+_AUTHORITY_NAME = "CN=fl-app authority"
+_NO_PASSWORD = serialization.NoEncryption()
+_HOW_TO_MAKE_A_KEY = 'make one with: ssh-keygen -t ecdsa -b 384 -N "" -f site.key'
 
 
 def certify(host: str) -> tuple[bytes, bytes, bytes]:
@@ -42,16 +42,16 @@ def certify(host: str) -> tuple[bytes, bytes, bytes]:
     names = x509.SubjectAlternativeName(map(_name, hosts))
     serves = x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH])
     return (
-        _certificate(_AUTHORITY, signer, signer, [only_certifies]),
+        _certificate(_AUTHORITY_NAME, signer, signer, [only_certifies]),
         _certificate("CN=fl-app server", key, signer, [names, serves]),
-        key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, _PLAIN),
+        key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, _NO_PASSWORD),
     )
 
 
 def new_node_key() -> tuple[bytes, ec.EllipticCurvePublicKey]:
     """The content of a new site.key, and its public half."""
     key = ec.generate_private_key(ec.SECP384R1())
-    return key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, _PLAIN), key.public_key()
+    return key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, _NO_PASSWORD), key.public_key()
 
 
 def openssh(key: ec.EllipticCurvePublicKey) -> bytes:
@@ -66,7 +66,7 @@ def read_public_key(path: Path) -> ec.EllipticCurvePublicKey:
     except (ValueError, UnsupportedAlgorithm):
         key = None
     if not isinstance(key, ec.EllipticCurvePublicKey):
-        raise UserError(f"{path} is not the public half of an ECDSA key; {_KEYGEN}")
+        raise UserError(f"{path} is not the public half of an ECDSA key; {_HOW_TO_MAKE_A_KEY}")
     return key
 
 
@@ -77,7 +77,7 @@ def read_private_key(path: Path) -> ec.EllipticCurvePrivateKey:
     except (ValueError, TypeError, UnsupportedAlgorithm):
         key = None
     if not isinstance(key, ec.EllipticCurvePrivateKey):
-        raise UserError(f"{path} is not an ECDSA key without a passphrase; {_KEYGEN}")
+        raise UserError(f"{path} is not an ECDSA key without a passphrase; {_HOW_TO_MAKE_A_KEY}")
     return key
 
 
@@ -113,7 +113,7 @@ def _certificate(
 ) -> bytes:
     now = datetime.now(UTC)
     builder = x509.CertificateBuilder(
-        issuer_name=x509.Name.from_rfc4514_string(_AUTHORITY),
+        issuer_name=x509.Name.from_rfc4514_string(_AUTHORITY_NAME),
         subject_name=x509.Name.from_rfc4514_string(subject),
         public_key=key.public_key(),
         serial_number=x509.random_serial_number(),

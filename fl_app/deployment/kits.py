@@ -23,7 +23,7 @@ _ADDRESS = re.compile(r"(?P<host>[a-z\d][a-z\d.-]*|\[[a-f\d:]+\])(:(?P<port>\d{1
 
 SiteKeys = dict[str, EllipticCurvePublicKey | None]
 
-_SERVER = """\
+_SERVER_TOML = """\
 format = {format}
 address = "{address}"  # as the sites know it; the certificate names its host
 listen = "{listen}"  # where the proxy accepts them
@@ -32,7 +32,7 @@ listen = "{listen}"  # where the proxy accepts them
 [site]
 {preset}"""
 
-_SITE = """\
+_SITE_TOML = """\
 format = {format}
 name = "{name}"
 server = "{address}"
@@ -46,12 +46,12 @@ server = "{address}"
 # require-dp = false  # also join runs without differential privacy
 """
 
-_START = """\
+_START_SCRIPT = """\
 #!/bin/sh
 exec fl-app {command} "$(dirname "$0")" "$@"
 """
 
-_UNIT = """\
+_SYSTEMD_UNIT = """\
 [Unit]
 Description=fl-app {name}
 After=network-online.target
@@ -80,10 +80,10 @@ def provision(output: Path, address: str, sites: Sequence[str], preset: dict[str
     _check_new(server, sites)
     if server.exists():
         raise UserError(f"{server} already exists; use add= for a new site, or another output.")
-    config = _SERVER.format(
+    config = _SERVER_TOML.format(
         format=FORMAT,
         address=f"{host}:{port}",
-        listen=f"{_interface(host)}:{port}",
+        listen=f"{_listening_address(host)}:{port}",
         preset=_dotted_toml(preset),
     )
     authority_certificate, certificate, key = authority.certify(host.strip("[]"))
@@ -104,7 +104,7 @@ def add(server: Path, name: str, own_key: Path | None = None) -> Path:
     _check_new(server, [name])
     kit = server.resolve().with_name(name)
     preset = _dotted_toml(config.get("site", {}))
-    text = _SITE.format(format=FORMAT, name=name, address=config["address"], preset=preset)
+    text = _SITE_TOML.format(format=FORMAT, name=name, address=config["address"], preset=preset)
     files = {"site.toml": text.encode(), "ca.crt": (server / "ca.crt").read_bytes()}
     files["ledger.json"] = json.dumps({"format": FORMAT, "runs": {}}).encode()
     if own_key:
@@ -213,7 +213,7 @@ def _split_address(address: str) -> tuple[str, int]:
     return parts["host"], port
 
 
-def _interface(host: str) -> str:
+def _listening_address(host: str) -> str:
     """Where the proxy listens: on loopback if the sites look for it there, or else everywhere."""
     if host == "localhost":
         return "127.0.0.1"
@@ -249,8 +249,8 @@ def _dotted_toml(values: dict[str, Any], prefix: str = "") -> str:
 
 
 def _write_kit(kit: Path, command: str, files: dict[str, bytes]) -> None:
-    _write(kit / "start", _START.format(command=command).encode(), 0o700)
-    _write(kit / "fl-app.service", _UNIT.format(name=kit.name).encode())
+    _write(kit / "start", _START_SCRIPT.format(command=command).encode(), 0o700)
+    _write(kit / "fl-app.service", _SYSTEMD_UNIT.format(name=kit.name).encode())
     for name, content in files.items():
         _write(kit / name, content)
 

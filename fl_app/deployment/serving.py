@@ -20,10 +20,10 @@ from fl_app.log import log
 from fl_app.runtimes import latest_facts, services
 from fl_app.runtimes.flower import mailbox_wire
 from fl_app.runtimes.flower.control import Connection, Control
-from fl_app.runtimes.services import HOST
+from fl_app.runtimes.services import LOOPBACK
 
 # Paths start at the kit's state folder. Nothing that passes through is written to disk.
-_CONFIG = r"""
+_NGINX_CONFIG = r"""
 daemon off;
 pid nginx.pid;
 error_log stderr;
@@ -64,17 +64,17 @@ _DATABASE = "superlink.db"
 _ADDRESS_FILE = "superlink.address"
 
 
-def prepare(state: Path, listen: str, superlink: str) -> list[str]:
+def _nginx_command(state: Path, listen: str, superlink: str) -> list[str]:
     """Write nginx's config into the kit's state folder, and return the command that runs it."""
     program = shutil.which("nginx", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
     if program is None:
         raise UserError("The server needs nginx; install it, as with: apt install nginx")
-    config = _CONFIG % {"superlink": superlink, "listen": listen, "swap": mailbox_wire.SWAP}
+    config = _NGINX_CONFIG % {"superlink": superlink, "listen": listen, "swap": mailbox_wire.SWAP}
     (state / "nginx.conf").write_text(config)
     return [program, "-p", str(state), "-c", "nginx.conf", "-e", "stderr"]
 
 
-def claim(listen: str) -> tuple[str, int]:
+def _check_port_is_free(listen: str) -> tuple[str, int]:
     """Check that the proxy can listen here, and say where to reach it from this machine."""
     host, _, port = listen.rpartition(":")
     family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
@@ -84,7 +84,7 @@ def claim(listen: str) -> tuple[str, int]:
     except OSError as error:
         reason = os.strerror(error.errno or 0)
         raise UserError(f"Cannot listen at {listen} ({reason}); see server.toml.") from None
-    loopback = {"0.0.0.0": HOST, "::": "::1"}
+    loopback = {"0.0.0.0": LOOPBACK, "::": "::1"}
     return loopback.get(host, host), int(port)
 
 
@@ -97,31 +97,33 @@ def serve(kit: Path) -> None:
     with kits.in_use(kit) as state:
         services.check_disk(state)
         _discard_if_damaged(state / _DATABASE)
-        public = claim(listen)
+        public = _check_port_is_free(listen)
         port = services.free_port()
-        (state / _ADDRESS_FILE).write_text(f"{services.HOST}:{port}")
+        (state / _ADDRESS_FILE).write_text(f"{services.LOOPBACK}:{port}")
         link = connection(kit)
-        nginx = prepare(state, listen, link.address)
+        nginx = _nginx_command(state, listen, link.address)
         # At its usual level the SuperLink would log a line each time that we list the sites.
         environment = {"FLWR_LOG_LEVEL": "WARNING"} | services.flower_environment(state)
         superlink_log = state / "superlink.log"
         with (
-            services.superlink(_superlink(kit), port, environment, superlink_log) as superlink,
+            services.superlink(
+                _superlink_command(kit), port, environment, superlink_log
+            ) as superlink,
             link.open() as control,
         ):
             for run in control.runs():
                 if not run.ended:  # a crash has left it behind
                     control.stop(run.id)
-            watch = _Watch(kit, control)
+            watch = _SiteRegistry(kit, control)
             watch.update()  # first, so that a site revoked in the meantime never gets in
-            with services.service(nginx, public, environment, state / "nginx.log") as door:
+            with services.service(nginx, public, environment, state / "nginx.log") as proxy:
                 link.publish()
                 command = f"fl-app train task={task} runtime=deployment"
                 log.info("Sites can connect at %s. Train with: %s", listen, command)
-                while superlink.poll() is None and door.poll() is None:
+                while superlink.poll() is None and proxy.poll() is None:
                     watch.update()
                     time.sleep(1)
-                ended = "superlink" if door.poll() is None else "nginx"
+                ended = "superlink" if proxy.poll() is None else "nginx"
     raise UserError(f"The server has stopped, because {ended} ended; see {state / ended}.log")
 
 
@@ -130,7 +132,7 @@ def connection(kit: Path) -> Connection:
     return Connection((kit / "state" / _ADDRESS_FILE).read_text(), kit / "ca.crt")
 
 
-def _superlink(kit: Path) -> list[str]:
+def _superlink_command(kit: Path) -> list[str]:
     return [
         *(sys.executable, "-P", "-m", "fl_app.runtimes.flower.superlink"),
         f"--ssl-ca-certfile={kit}/ca.crt",
@@ -159,27 +161,27 @@ def _discard_if_damaged(database: Path) -> None:
     log.warning("%s was damaged and is made anew; only the list of past runs is lost.", database)
 
 
-class _Watch:
+class _SiteRegistry:
     """Keeps the SuperLink's nodes those of the kit, and logs what changes."""
 
     def __init__(self, kit: Path, control: Control) -> None:
         self._kit = kit
         self._control = control
-        self._told: dict[object, str] = {}
+        self._last_logged: dict[object, str] = {}
         self._past_runs = latest_facts.run_ids(kit / "state")
 
     def update(self) -> None:
         try:
             services.check_disk(self._kit)
-            self._told.pop("/disk", None)
+            self._last_logged.pop("/disk", None)
         except UserError as error:
-            self._tell("/disk", str(error))
+            self._log_change("/disk", str(error))
         try:
             self._update_sites()
             self._update_runs()
-            self._told.pop("/superlink", None)
+            self._last_logged.pop("/superlink", None)
         except httpx.HTTPError as error:
-            self._tell("/superlink", f"Cannot update the list of sites: {error}")
+            self._log_change("/superlink", f"Cannot update the list of sites: {error}")
 
     def _update_sites(self) -> None:
         keys = kits.site_keys(self._kit)
@@ -187,16 +189,18 @@ class _Watch:
         for node in nodes:
             if node.key not in keys.values() and not self._only_damaged(node.name, keys):
                 self._control.unregister(node)
-                self._tell(node.name, f"{node.name} is revoked.")
+                self._log_change(node.name, f"{node.name} is revoked.")
         for name, key in keys.items():
             statuses = [node.status for node in nodes if node.key == key]
             if key is None:
-                self._tell(name, f"Cannot read sites/{name}.pub; restore it or revoke the site.")
+                self._log_change(
+                    name, f"Cannot read sites/{name}.pub; restore it or revoke the site."
+                )
             elif statuses:
-                self._tell(name, f"{name} is {statuses[0]}.")
+                self._log_change(name, f"{name} is {statuses[0]}.")
             else:
                 self._control.register(name, key)
-                self._tell(name, f"{name} is registered.")
+                self._log_change(name, f"{name} is registered.")
 
     def _only_damaged(self, name: str, keys: kits.SiteKeys) -> bool:
         """Unregistering is for ever, so a damaged file alone is no reason for it."""
@@ -211,13 +215,13 @@ class _Watch:
             name = f"The run in {known['folder']}" if known.get("folder") else "A check"
             if run.ended:
                 self._past_runs.add(run.id)
-                self._tell(
+                self._log_change(
                     run.id, f"{name} has ended as {run.status}. {known.get('fatal', '')}".strip()
                 )
             else:
-                self._tell(run.id, f"{name} has started.")
+                self._log_change(run.id, f"{name} has started.")
 
-    def _tell(self, subject: object, news: str) -> None:
-        if self._told.get(subject) != news:
-            self._told[subject] = news
+    def _log_change(self, subject: object, news: str) -> None:
+        if self._last_logged.get(subject) != news:
+            self._last_logged[subject] = news
             log.info("%s", news)

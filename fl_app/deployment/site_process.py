@@ -45,7 +45,7 @@ def run_site(kit: Path, config: dict[str, Any]) -> None:
             log_event(
                 f"{site.name} is connected to {site.server} with code {code}, and waits for runs."
             )
-            _Answerer(node, site, config).run()
+            _MessageLoop(node, site, config).run()
         finally:
             node.leave()
 
@@ -58,7 +58,7 @@ class _Run:
     state: RecordDict = field(default_factory=RecordDict)
 
 
-class _Answerer:
+class _MessageLoop:
     def __init__(self, node: FleetNode, site: Site, config: dict[str, Any]) -> None:
         self._node = node
         self._site = site

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from fl_app.studies.sweep.points import spending
+from fl_app.studies.sweep.points import describe_privacy_cost
 from fl_app.studies.sweep.sweep_results import Group, Ranking, axes_of, rankings
 from fl_app.studies.wording import listed
 from fl_app.targets.metrics import LABELS
@@ -56,7 +56,7 @@ def verdict(result: dict[str, Any]) -> list[str]:
         sentences.append(f"The sweep was stopped after {len(runs)} of {result['planned']} runs.")
     budgets = [run["budget"] for run in runs if run.get("budget")]
     if budgets:
-        sentences.append(spending(budgets))
+        sentences.append(describe_privacy_cost(budgets))
     if budgets and not all(run.get("noised") for run in runs if not run["error"]):
         sentences.append("The ranking's metrics are exact, and so outside any budget.")
     return sentences

@@ -15,7 +15,7 @@ import psutil
 from fl_app.errors import UserError
 from fl_app.runtimes import supervisor
 
-HOST = "127.0.0.1"
+LOOPBACK = "127.0.0.1"
 START_SECONDS = 120
 _LEAST_FREE_BYTES = 8 * 2**20
 
@@ -24,8 +24,8 @@ def superlink(
     command: Sequence[str], port: int, environment: dict[str, str], log: Path
 ) -> AbstractContextManager[psutil.Popen]:
     """A SuperLink on loopback that installs nothing, as a `service`."""
-    options = [f"--host={HOST}", f"--port={port}", "--disable-runtime-dependency-installation"]
-    return service([*command, *options], (HOST, port), environment, log)
+    options = [f"--host={LOOPBACK}", f"--port={port}", "--disable-runtime-dependency-installation"]
+    return service([*command, *options], (LOOPBACK, port), environment, log)
 
 
 @contextmanager
@@ -47,7 +47,7 @@ def service(
     ):
         members = [process]
         try:
-            if not _listens(process, address):
+            if not _comes_to_listen(process, address):
                 check_disk(log.parent)
                 tail = log.read_text()[-2000:]
                 raise UserError(f"{log.stem} did not start; its log ends:\n{tail}")
@@ -78,8 +78,8 @@ def flower_environment(home: Path) -> dict[str, str]:
 def bypass_proxy() -> None:
     """Flower's HTTP clients, here and in the children, would send loopback traffic to a proxy."""
     exempt = (os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")).split(",")
-    if not {HOST, "*"} & set(exempt):
-        os.environ["no_proxy"] = ",".join(filter(None, [*exempt, HOST]))
+    if not {LOOPBACK, "*"} & set(exempt):
+        os.environ["no_proxy"] = ",".join(filter(None, [*exempt, LOOPBACK]))
 
 
 def check_disk(folder: Path) -> None:
@@ -98,7 +98,7 @@ def is_alive(process: psutil.Process) -> bool:
 
 def free_port() -> int:
     """A port on loopback on which nothing listens."""
-    with socket.create_server((HOST, 0)) as server:
+    with socket.create_server((LOOPBACK, 0)) as server:
         return server.getsockname()[1]
 
 
@@ -106,7 +106,7 @@ def _absolute(path: str) -> str:
     return str(Path(path).expanduser().absolute())
 
 
-def _listens(process: psutil.Popen, address: tuple[str, int]) -> bool:
+def _comes_to_listen(process: psutil.Popen, address: tuple[str, int]) -> bool:
     deadline = time.monotonic() + START_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
         with suppress(OSError), socket.create_connection(address, timeout=1):

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_STATUS = 128 + signal.SIGTERM
+_EXIT_STATUS = 128 + signal.SIGTERM
 
 
 @contextmanager
@@ -19,14 +19,14 @@ def exit_on_sigterm() -> Iterator[None]:
 
     def leave(number: int, frame: object) -> None:
         received.set()
-        sys.exit(_STATUS)
+        sys.exit(_EXIT_STATUS)
 
     previous = signal.signal(signal.SIGTERM, leave)
     try:
         yield
     except Exception:
         if received.is_set():  # DuckDB reports an interrupted query as an error of its own
-            sys.exit(_STATUS)
+            sys.exit(_EXIT_STATUS)
         raise
     finally:
         signal.signal(signal.SIGTERM, previous)

@@ -44,7 +44,7 @@ def own_superlink() -> Iterator[SuperLink]:
     with exit_on_sigterm(), TemporaryDirectory(prefix="fl-app-", dir="/tmp") as folder:
         home = Path(folder)
         port = services.free_port()
-        link = SuperLink(f"{services.HOST}:{port}", _environment(home))
+        link = SuperLink(f"{services.LOOPBACK}:{port}", _environment(home))
         connections = {
             "default": "simulation",
             "simulation": {"address": link.address, "insecure": True},

@@ -24,8 +24,8 @@ from fl_app.errors import UserError
 from fl_app.jobs.payments.suggestions import suggested_roles
 from fl_app.tasks.population import Population, describe
 
-_SAMPLE = 100_000
-_LISTED = 25
+_SAMPLED_ROWS = 100_000
+_MAX_LISTED = 25
 
 
 class Listing(NamedTuple):
@@ -41,7 +41,7 @@ def names_its_roles(settings: Settings) -> bool:
         return True
     if settings.task.name != "journey":
         return False
-    _, frame, _ = next(sources.tables(settings, _SAMPLE))
+    _, frame, _ = next(sources.tables(settings, _SAMPLED_ROWS))
     return has_standard_names(frame)
 
 
@@ -67,7 +67,7 @@ def overview(settings: Settings, population: Population) -> Listing:
 
 def columns(settings: Settings, roles: Data | None) -> Listing:
     """The first file's columns, judged on its first rows."""
-    _, frame, data = next(sources.tables(settings, _SAMPLE))
+    _, frame, data = next(sources.tables(settings, _SAMPLED_ROWS))
     categories = roles.categories if roles else data.categories
     types = _types(frame, data.but(categories=categories), settings.dp.on)
     uses = {}
@@ -82,7 +82,7 @@ def columns(settings: Settings, roles: Data | None) -> Listing:
         use = uses.get(column_key(column), "not used") if roles else ""
         kind, blank = types[column]
         rows.append([column, kind, use, f"{blank.mean():.1%}", f"{len(values):,}", examples])
-    distinct = "values" if len(frame) < _SAMPLE else f"values in {len(frame):,} rows"
+    distinct = "values" if len(frame) < _SAMPLED_ROWS else f"values in {len(frame):,} rows"
     return Listing(rows, ["column", "type", "use", "blank", distinct, "examples"])
 
 
@@ -90,7 +90,7 @@ def suggestions(settings: Settings) -> list[str]:
     """The settings that would give a table of payments its history features, if it is one."""
     if settings.task.name != "fraud":
         return []
-    _, frame, data = next(sources.tables(settings, _SAMPLE))
+    _, frame, data = next(sources.tables(settings, _SAMPLED_ROWS))
     roles = [f"data.{role}={name}" for role, name in suggested_roles(frame, data).items()]
     if not roles:
         return []
@@ -103,10 +103,10 @@ def classes(population: Population) -> Listing:
     counts = np.bincount(class_indices(population.rows.labels, names), minlength=len(names))
     rows: list[Sequence[str]] = [
         [names[place], f"{counts[place]:,}", f"{counts[place] / counts.sum():.1%}"]
-        for place in np.argsort(-counts, kind="stable")[:_LISTED]
+        for place in np.argsort(-counts, kind="stable")[:_MAX_LISTED]
     ]
-    if len(names) > _LISTED:
-        rows.append([f"and {len(names) - _LISTED:,} more", "", ""])
+    if len(names) > _MAX_LISTED:
+        rows.append([f"and {len(names) - _MAX_LISTED:,} more", "", ""])
     return Listing(rows, ["class", "rows", "share"])
 
 
@@ -114,7 +114,7 @@ def clients(population: Population) -> Listing:
     """Each client's size and label mix, or only the range of sizes if there are many."""
     sizes = np.diff(population.bounds).sum(axis=0)
     names = population.dataset.classes
-    if population.cases_are_clients or population.clients > _LISTED * 4:
+    if population.cases_are_clients or population.clients > _MAX_LISTED * 4:
         quantiles = np.quantile(sizes, [0, 0.5, 1], method="nearest")
         cells = [f"{size:,}" for size in quantiles]
         return Listing([cells], ["smallest client", "median", "largest"])

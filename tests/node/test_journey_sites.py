@@ -13,7 +13,7 @@ from fl_app.server.summary import summary
 @pytest.fixture
 def deploy(claims, tmp_path, monkeypatch):
     monkeypatch.setattr("fl_app.node.handler.print_log", lambda: None)
-    monkeypatch.setattr("fl_app.config.alone.CAP", 3)
+    monkeypatch.setattr("fl_app.config.alone.MAX_ROUNDS_ALONE", 3)
     grid, site_of = LocalGrid(3), claims["case"].str[1:].astype(int) % 3
     for number, context in enumerate(grid.contexts.values()):
         claims[site_of == number].to_csv(tmp_path / f"{number}.csv", index=False)

@@ -65,7 +65,7 @@ def test_updates_give_away_nearly_all_of_a_client_s_words(federate, real_data):
 
 
 def test_only_the_noise_of_dp_hides_rare_words(cli, monkeypatch):
-    monkeypatch.setattr(attack_runs, "REFERENCES", 1)
+    monkeypatch.setattr(attack_runs, "REFERENCE_MODELS", 1)
     rng = np.random.default_rng(0)
     texts = [" ".join(map("".join, text)) for text in rng.choice(list("abcdefgh"), (60, 60, 10))]
     pd.DataFrame({"label": rng.integers(2, size=60), "text": texts}).to_csv("t.csv", index=False)
@@ -116,7 +116,7 @@ def test_without_its_noise_the_private_linear_model_would_show_a_site_s_words(
 
 @pytest.mark.slow
 def test_an_audit_finds_memorised_rows_that_dp_hides(cli, monkeypatch):
-    monkeypatch.setattr(attack_runs, "REFERENCES", 1)
+    monkeypatch.setattr(attack_runs, "REFERENCE_MODELS", 1)
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(1500, 30))).add_prefix("x")
     frame.assign(y=rng.integers(2, size=1500)).to_csv("noise.csv", index=False)
@@ -150,7 +150,7 @@ def test_a_row_within_a_protected_client_has_twice_the_epsilon(unit, cases_are_c
 def test_the_report_shows_every_protection_and_can_be_rebuilt(
     cli, tmp_path, dialects, monkeypatch, kind
 ):
-    monkeypatch.setattr(attack_runs, "REFERENCES", 1)
+    monkeypatch.setattr(attack_runs, "REFERENCE_MODELS", 1)
     (tmp_path / "mine").mkdir()
     run = *dialects, "--config-dir", "mine", "rounds=1", "strategy.mu=1"
     printed = cli("audit", *run, f"dp={kind}", "dp.epsilon=1,8", "dp.clip=2", "output=a")
@@ -167,7 +167,7 @@ def test_the_report_shows_every_protection_and_can_be_rebuilt(
 
 @pytest.mark.parametrize(("dp", "clients"), [((), 200), (("dp=record",), 2)])
 def test_journeys_are_attacked_case_by_case(cli, monkeypatch, dp, clients):
-    monkeypatch.setattr(attack_runs, "REFERENCES", 1)
+    monkeypatch.setattr(attack_runs, "REFERENCE_MODELS", 1)
     cli("audit", "task=journey", "data.size=200", "rounds=1", *dp, "dp.epsilon=4", "output=a")
     assert [arm["run"]["clients"] for arm in arms_in("a")] == [200, 200, clients]
     assert ("200 clients" in Path("a/report.html").read_text()) == (clients == 200)

@@ -15,7 +15,7 @@ def test_the_bundle_holds_what_flwr_run_would_send_and_asks_for_no_installation(
         for pattern in ours["fab-include"]
         for path in ROOT.glob(pattern)
     }
-    archive = zipfile.ZipFile(io.BytesIO(submission.build()))
+    archive = zipfile.ZipFile(io.BytesIO(submission.build_bundle()))
     assert set(archive.namelist()) == sources | {"pyproject.toml", ".info/CONTENT"}
     staged = tomllib.loads(archive.read("pyproject.toml").decode())
     assert staged["tool"]["flwr"]["app"]["components"] == ours["components"]

@@ -14,7 +14,7 @@ from fl_app.deployment import authority, kits
 from fl_app.runtimes.flower import mailbox_wire, superlink
 from fl_app.runtimes.flower.fleet import FleetNode
 from fl_app.runtimes.flower.local_ids import act_as_server, set_message_id
-from fl_app.runtimes.services import HOST, free_port
+from fl_app.runtimes.services import LOOPBACK, free_port
 
 ALDER, BIRCH = 7, 8
 
@@ -122,10 +122,10 @@ def test_a_site_goes_through_https_proxy(tmp_path, monkeypatch):
         with proxy.accept()[0] as connection:
             heard.append(connection.recv(1024))
 
-    with socket.create_server((HOST, 0)) as proxy:
+    with socket.create_server((LOOPBACK, 0)) as proxy:
         for name in ("no_proxy", "NO_PROXY", "https_proxy", "all_proxy", "ALL_PROXY"):
             monkeypatch.delenv(name, raising=False)
-        monkeypatch.setenv("HTTPS_PROXY", f"http://{HOST}:{proxy.getsockname()[1]}")
+        monkeypatch.setenv("HTTPS_PROXY", f"http://{LOOPBACK}:{proxy.getsockname()[1]}")
         threading.Thread(target=refuse, args=[proxy], daemon=True).start()
         key = authority.read_private_key(kit / "site.key")
         with pytest.raises(httpx.HTTPError):

@@ -11,7 +11,7 @@ from sklearn import metrics as sklearn_metrics
 
 import fl_app
 from fl_app.__main__ import main
-from fl_app.config.alone import CAP
+from fl_app.config.alone import MAX_ROUNDS_ALONE
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.learners.network.trainer import Trainer
@@ -163,7 +163,11 @@ def test_privacy_and_its_defaults_bind_only_the_federated_arm():
     plain = Setup.of(["task=fraud", "model=mlp"]).plain
     private = Setup.of(["task=fraud", "model=mlp", "dp=record", "dp.epsilon=1", "rounds=4"])
     assert private.plain.but(overrides=()) == plain.but(overrides=())
-    assert private.federated.dp.on and private.federated.rounds == 4 and plain.rounds == CAP
+    assert (
+        private.federated.dp.on
+        and private.federated.rounds == 4
+        and plain.rounds == MAX_ROUNDS_ALONE
+    )
 
 
 @pytest.mark.parametrize("task", ["task=fraud partition=dirichlet", "task=journey"])

@@ -81,7 +81,7 @@ def squared_norms(rows: Array) -> Array:
 
 
 @contextmanager
-def computing(numpy_work: float = 0, torch_work: float = 0) -> Iterator[None]:
+def limited_threads(numpy_work: float = 0, torch_work: float = 0) -> Iterator[None]:
     """Use one thread unless the work is large, and let numbers overflow without a warning.
 
     Each library has threads of its own, which spin while idle and so hold up the other's.

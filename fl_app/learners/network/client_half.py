@@ -13,7 +13,7 @@ from fl_app.learners.learner import in_blocks
 from fl_app.learners.network import schedule
 from fl_app.learners.network.cohort import Cohort
 from fl_app.learners.network.mods import Trained, through_mods
-from fl_app.learners.network.optimizers import scheduled
+from fl_app.learners.network.optimizers import with_scheduled_rate
 from fl_app.learners.network.strategies import Clients, Strategy
 from fl_app.learners.network.trainer import Trainer
 from fl_app.learners.network.updates import Dense, Updates
@@ -135,7 +135,7 @@ class LocalRound:
     @cached_property
     def _client(self) -> Client:
         settings = self.shard.plan.settings
-        return scheduled(settings.client, self.number, settings.rounds)
+        return with_scheduled_rate(settings.client, self.number, settings.rounds)
 
     def _flipped_examples(self) -> Examples:
         examples = self.shard.examples

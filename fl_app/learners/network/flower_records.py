@@ -12,8 +12,8 @@ from fl_app.learners.network.weights import Layout
 from fl_app.protocol.query import Arrays
 
 # The metrics of a reply, under the names that Flower's strategies look for.
-ROWS = "num-examples"
-LOSS = "train_loss"
+ROWS_METRIC = "num-examples"
+LOSS_METRIC = "train_loss"
 
 
 def array_record(arrays: Arrays) -> ArrayRecord:
@@ -32,7 +32,7 @@ def flat_weights(content: RecordDict, layout: Layout, author: str) -> np.ndarray
 
 def reply(arrays: Arrays, rows: float, loss: float) -> RecordDict:
     """The content of a client's reply."""
-    metrics = MetricRecord({ROWS: float(rows), LOSS: float(loss)})
+    metrics = MetricRecord({ROWS_METRIC: float(rows), LOSS_METRIC: float(loss)})
     return RecordDict({"arrays": array_record(arrays), "metrics": metrics})
 
 
@@ -47,7 +47,7 @@ def message(content: RecordDict, client: int = 0) -> Message:
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
+def without_flowers_log() -> Iterator[None]:
     """Keep Flower from logging several lines for each round or client."""
     logger = logging.getLogger("flwr")
     was_disabled = logger.disabled

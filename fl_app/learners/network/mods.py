@@ -16,7 +16,7 @@ from fl_app.errors import UserError
 from fl_app.learners.network import flower_records
 from fl_app.learners.network.weights import Layout
 
-_MODS = "A mod of client.mods"
+_A_MOD = "A mod of client.mods"
 
 
 class Trained(NamedTuple):
@@ -64,25 +64,27 @@ def through_mods(
     content = RecordDict({"arrays": arrays, "config": ConfigRecord(config)})
     message = flower_records.message(content, client)
     context = Context(0, flower_records.node_id(client), {"partition-id": client}, RecordDict(), {})
-    with flower_records.quietly():
+    with flower_records.without_flowers_log():
         reply = call(message, context)
 
     if not isinstance(reply, Message):
-        raise UserError(f"{_MODS} must return the reply, a Message.")
+        raise UserError(f"{_A_MOD} must return the reply, a Message.")
     if reply.has_error():
-        raise UserError(f"{_MODS} replied with an error: {reply.error.reason}")
+        raise UserError(f"{_A_MOD} replied with an error: {reply.error.reason}")
     if len(context.state):
         raise UserError(
-            f"{_MODS} writes to context.state, which is not kept; a strategy's client half can "
+            f"{_A_MOD} writes to context.state, which is not kept; a strategy's client half can "
             "keep state (docs/extending.md)."
         )
     metrics: Any = next(iter(reply.content.metric_records.values()), {})
-    if flower_records.ROWS not in metrics:
-        raise UserError(f'{_MODS} must leave "{flower_records.ROWS}" in the metrics of the reply.')
+    if flower_records.ROWS_METRIC not in metrics:
+        raise UserError(
+            f'{_A_MOD} must leave "{flower_records.ROWS_METRIC}" in the metrics of the reply.'
+        )
     return Trained(
         _weights_in(reply, layout),
-        metrics[flower_records.ROWS],
-        metrics.get(flower_records.LOSS, 0),
+        metrics[flower_records.ROWS_METRIC],
+        metrics.get(flower_records.LOSS_METRIC, 0),
     )
 
 
@@ -91,4 +93,4 @@ def _call_mod(mod: Callable[..., Message], inner: Any, message: Message, context
 
 
 def _weights_in(message: Message, layout: Layout) -> np.ndarray:
-    return flower_records.flat_weights(message.content, layout, _MODS)
+    return flower_records.flat_weights(message.content, layout, _A_MOD)

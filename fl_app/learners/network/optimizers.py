@@ -76,7 +76,7 @@ class FlatOptimizer:
         )
 
 
-def scheduled(client: settings.Client, round: int, rounds: int) -> settings.Client:
+def with_scheduled_rate(client: settings.Client, round: int, rounds: int) -> settings.Client:
     """The client settings with the rate of this round, which counts from 1."""
     done = (round - 1) / rounds
     factors = {"constant": 1, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}

@@ -12,7 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from fl_app.config.settings import resolve
 from fl_app.errors import UserError
 from fl_app.learners.learner import in_blocks
-from fl_app.learners.network.arrays import computing, squared_norms
+from fl_app.learners.network.arrays import limited_threads, squared_norms
 from fl_app.learners.network.cohort import Cohort, TrainingJob
 from fl_app.learners.network.optimizers import FlatOptimizer, clip_coefficients
 from fl_app.learners.network.updates import Dense, Updates
@@ -46,7 +46,9 @@ class PlainEngine:
             own = job[member]
             start = own.start.ravel()
             size = own.cohort.sizes
-            with self._loaded(start, own.keys.item(), min(job.client.batch_size, size.item())):
+            with self._with_weights(
+                start, own.keys.item(), min(job.client.batch_size, size.item())
+            ):
                 total_loss = self._train_one(own)
                 change = self._layout.flatten(self._model) - start
             parts = [Dense(slice(None), change[None])]
@@ -66,7 +68,7 @@ class PlainEngine:
             size = cohort.sizes[member].item()
             mean_loss = np.zeros(1)
             mean_gradient = torch.zeros(1, self._layout.trainable, device=self._device)
-            with self._loaded(weights, keys[member].item(), min(ROWS_AT_ONCE, size)):
+            with self._with_weights(weights, keys[member].item(), min(ROWS_AT_ONCE, size)):
                 for _, rows in cohort[member].rows(ROWS_AT_ONCE):
                     loss, gradient = self._gradient(loss_function, examples, rows)
                     mean_loss += loss * len(rows) / size
@@ -79,13 +81,13 @@ class PlainEngine:
         # Even with no rows, only a pass tells how many classes there are.
         passed = rows if len(rows) else np.zeros(1, int)
         blocks = in_blocks(passed, ROWS_AT_ONCE)
-        with self._loaded(weights, 0, min(ROWS_AT_ONCE, len(rows))), torch.no_grad():
+        with self._with_weights(weights, 0, min(ROWS_AT_ONCE, len(rows))), torch.no_grad():
             self._model.eval()
             logits = [self._forward(inputs, block).float().cpu() for block in blocks]
         return torch.cat(logits)[: len(rows)].detach().numpy()
 
     @contextmanager
-    def _loaded(self, weights: np.ndarray, seed: int, batch_rows: int) -> Iterator[None]:
+    def _with_weights(self, weights: np.ndarray, seed: int, batch_rows: int) -> Iterator[None]:
         """Give the model these weights, and seed the global generator until the block ends."""
         generator = torch.default_generator
         if self._device.type == "cuda":
@@ -93,7 +95,7 @@ class PlainEngine:
         state = generator.get_state()
         try:
             generator.manual_seed(seed)
-            with computing(torch_work=batch_rows * self._row_work):
+            with limited_threads(torch_work=batch_rows * self._row_work):
                 self._layout.load(self._model, weights)
                 self._model.train()
                 yield

@@ -17,11 +17,11 @@ from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.learners.learner import Sampling
 from fl_app.learners.network import schedule
-from fl_app.learners.network.arrays import computing
+from fl_app.learners.network.arrays import limited_threads
 from fl_app.learners.network.cohort import Cohort
 from fl_app.learners.network.local_training import NetworkQuery
 from fl_app.learners.network.network_learner import NetworkLearner
-from fl_app.learners.network.optimizers import FlatOptimizer, scheduled
+from fl_app.learners.network.optimizers import FlatOptimizer, with_scheduled_rate
 from fl_app.learners.network.strategies import Aggregate, Round, strategy_for
 from fl_app.learners.network.updates import Updates
 from fl_app.learners.noised_descent import COUNT_SHARE, counted_norm, taper
@@ -82,7 +82,7 @@ class ClippedUpdates(NetworkQuery):
             self.weights,
             shard.examples,
             cohort[np.flatnonzero(sizes)],
-            scheduled(settings.client, self.round, settings.rounds),
+            with_scheduled_rate(settings.client, self.round, settings.rounds),
             seed=secret_seed(),
             round=0,
             mu=self.mu,
@@ -141,7 +141,7 @@ class DpSgdLearner(_PrivateNetworkLearner):
         counted = state.get("counted", np.zeros(2))
         trainable = round.layout.trainable
         current = round.weights.copy()
-        client = scheduled(self.settings.client, round.number, self.settings.rounds)
+        client = with_scheduled_rate(self.settings.client, round.number, self.settings.rounds)
         optimizer = FlatOptimizer(current[:trainable], client)
         count_scale = COUNT_SHARE * self.protection.clip
         for _ in range(steps):
@@ -154,7 +154,7 @@ class DpSgdLearner(_PrivateNetworkLearner):
             batch_size = max(units / steps_so_far, count_noise / math.sqrt(steps_so_far))
             gradient = answer["gradient"] / batch_size
             gradient += mu * (current - round.weights)
-            with computing():
+            with limited_threads():
                 optimizer.step(gradient[:trainable].astype(np.float32))
         return Aggregate(current - round.weights), {"counted": counted}
 

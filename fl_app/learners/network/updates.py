@@ -12,8 +12,8 @@ import numpy as np
 from fl_app.learners.network.arrays import (
     Array,
     add_at,
-    computing,
     convert,
+    limited_threads,
     namespace,
     squared_norms,
     to_numpy,
@@ -137,14 +137,14 @@ class Updates:
 
     def spelled_out(self) -> "Updates":
         """The same updates without `OuterSums`, whose sum may round to more than their norm."""
-        with computing():
+        with limited_threads():
             parts = [p.spelled_out() if isinstance(p, OuterSums) else p for p in self.parts]
         return replace(self, parts=parts)
 
     def finite(self) -> np.ndarray:
         """(c,) False where an update holds a NaN, or is too large to have a norm."""
         clients = len(self.members)
-        with computing():
+        with limited_threads():
             total = sum(
                 part.bounds() if isinstance(part, OuterSums) else part.squared_norms(clients)
                 for part in self.parts
@@ -157,14 +157,14 @@ class Updates:
         `exact` ones are computed in float64, in which no square underflows or overflows.
         """
         squares = _exact_squares if exact else squared_norms
-        with computing():
+        with limited_threads():
             total = sum(part.squared_norms(len(self.members), squares) for part in self.parts)
             return np.sqrt(to_numpy(total))
 
     def weighted_sum(self, factors: np.ndarray) -> np.ndarray:
         """(size,) sum of factor * update, for (c,) factors. A factor of 0 keeps out even a NaN."""
         total = np.zeros(self.size, np.float32)
-        with computing():
+        with limited_threads():
             for part in self.parts:
                 part.add_to(total, factors.astype(np.float32))
         return total
@@ -172,7 +172,7 @@ class Updates:
     def dense(self) -> np.ndarray:
         """(c, size) every client's whole vector."""
         matrix = np.zeros((len(self.members), self.size), np.float32)
-        with computing():
+        with limited_threads():
             for part in self.parts:
                 part.write_to(matrix)
         return matrix

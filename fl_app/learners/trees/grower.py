@@ -23,7 +23,7 @@ from fl_app.learners.trees.histograms import Block
 from fl_app.learners.trees.tree_options import TreeSettings
 from fl_app.tasks.encoders.bins import BINS, OTHER
 
-_FEW_CATEGORIES = 8  # so many split as one against the rest only
+_MAX_ONE_AGAINST_REST = 8  # so many split as one against the rest only
 _CATEGORY_SMOOTHING = 10.0  # of hessian, which moves rare categories to the middle of the order
 _NOISE_GAIN = 2 / np.pi  # what each category adds to the gain of the best set if none matters
 
@@ -111,9 +111,9 @@ def split_categories(sums: np.ndarray, objective: Objective) -> Splits:
     best = gains.argmax(axis=1)
     goes_right = np.arange(sums.shape[-1]) == best[:, None]
     single = Splits(gains.max(axis=1), goes_right, _children(sums, total, best))
-    if sums.shape[-1] <= _FEW_CATEGORIES:
+    if sums.shape[-1] <= _MAX_ONE_AGAINST_REST:
         return single
-    return _better(single, _split_sets(sums, total, objective))
+    return _better_splits(single, _split_sets(sums, total, objective))
 
 
 def _split_sets(sums: np.ndarray, total: np.ndarray, objective: Objective) -> Splits:
@@ -142,7 +142,7 @@ def _children(right: np.ndarray, total: np.ndarray, best: np.ndarray) -> np.ndar
     return np.concatenate([total - chosen, chosen], axis=-1)
 
 
-def _better(first: Splits, second: Splits) -> Splits:
+def _better_splits(first: Splits, second: Splits) -> Splits:
     wins = (second.gain > first.gain)[:, None]
     return Splits(
         np.maximum(first.gain, second.gain),

@@ -40,7 +40,7 @@ class Explainer:
     """Each feature's part in a forest's margins."""
 
     def __init__(self, forest: Forest) -> None:
-        roots = _roots(forest)
+        roots = _first_splits(forest)
         self._trees: list[Tree] = []
         self._mean = forest.bias.astype(float)
         for root in np.unique(roots):
@@ -171,7 +171,7 @@ def _by_node(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.insert(both, 0, 0, axis=0)
 
 
-def _roots(forest: Forest) -> np.ndarray:
+def _first_splits(forest: Forest) -> np.ndarray:
     """(S,): the first split of each split's tree."""
     roots = np.arange(len(forest))
     for _ in range(forest.depth()):

@@ -12,12 +12,12 @@ from fl_app.targets.metrics import LABELS
 NO_PROOF = (
     "A failed attack proves nothing: a better one may succeed. Only epsilon bounds every attack."
 )
-_CONFOUNDED = (
+_DP_TRAINING_CAVEAT = (
     "DP also brings its own way of training, with clipped gradients and a simpler model. That "
     "alone can defeat an attack, so a fall in leakage or quality is not all due to the noise, and "
     "does not show that the noise works."
 )
-_ONCE = (
+_SINGLE_RUN_CAVEAT = (
     "Each protection was trained once, and the noise of DP is new in every run. An audit trains "
     "many models on exact data, so its own results are outside every budget."
 )
@@ -32,7 +32,9 @@ def page(folder: Path, result: dict[str, Any]) -> Page:
     if not _clients_differ(arms):
         subtitle += f", {result['clients']:,} clients"
     charts = [_quality_chart(arms), *words_found.charts(arms), *membership.charts(arms)]
-    cost = Section("Cost and leakage", [overview(result), _CONFOUNDED, *charts, _ONCE])
+    cost = Section(
+        "Cost and leakage", [overview(result), _DP_TRAINING_CAVEAT, *charts, _SINGLE_RUN_CAVEAT]
+    )
     findings = [sentence for attack in _ATTACKS for sentence in attack.verdict(arms)]
     details = [section for attack in _ATTACKS for section in attack.sections(arms)]
     return Page(

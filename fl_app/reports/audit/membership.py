@@ -6,7 +6,7 @@ from fl_app.reports.audit.arm_names import Arm, chart_by_protection, percent
 from fl_app.reports.page import Chart, Section, Table
 from fl_app.studies.wording import number
 
-_FOUND = "tpr_at_1_percent_fpr"
+_TRUE_POSITIVE_RATE = "tpr_at_1_percent_fpr"
 _BEYOND_CHANCE = 2.5  # deviations, since the best of three attacks is judged
 
 
@@ -28,7 +28,7 @@ def verdict(arms: list[Arm]) -> list[str]:
 
 def overview(arms: list[Arm]) -> dict[str, list[str]]:
     """The strongest attack on each arm."""
-    most_found = [max(attack[_FOUND] for attack in arm["membership"]) for arm in arms]
+    most_found = [max(attack[_TRUE_POSITIVE_RATE] for attack in arm["membership"]) for arm in arms]
     return {
         "membership AUC": [number(arm["membership"][0]["auc"]) for arm in arms],
         "members found at 1% false positives": [percent(share) for share in most_found],
@@ -40,7 +40,7 @@ def charts(arms: list[Arm]) -> list[Chart]:
     found_title = "Percent of members found at 1% false positives"
     return [
         _chart("Membership inference: AUC", arms, "auc", scale=1, chance=0.5),
-        _chart(found_title, arms, _FOUND, scale=100, chance=1),
+        _chart(found_title, arms, _TRUE_POSITIVE_RATE, scale=100, chance=1),
     ]
 
 
@@ -61,7 +61,7 @@ def sections(arms: list[Arm]) -> list[Section]:
             arm["protection"],
             attack["attack"],
             number(attack["auc"]),
-            percent(attack[_FOUND]),
+            percent(attack[_TRUE_POSITIVE_RATE]),
             percent(dp_limit(arm)),
         ]
         for arm in arms

@@ -37,7 +37,7 @@ Result = TypeVar("Result")
 Answer = TypeVar("Answer", bound=Protobuf)
 
 _TIMEOUT_SECONDS = 15  # of silence on a connection; the mailbox answers within 5
-_BEAT_SECONDS = 4
+_HEARTBEAT_EVERY_SECONDS = 4
 _RETRY_SECONDS = 1
 _REMINDER_SECONDS = 25
 
@@ -78,9 +78,9 @@ class FleetNode:
 
     def join(self) -> None:
         """Go online, and stay so until `leave`."""
-        self._persist(self._activate)
+        self._retry_until_answered(self._activate)
         self._joined = True
-        threading.Thread(target=self._keep_beating, daemon=True).start()
+        threading.Thread(target=self._send_heartbeats, daemon=True).start()
 
     def leave(self) -> None:
         """Go offline, so that the server need not wait to find out."""
@@ -91,11 +91,11 @@ class FleetNode:
 
     def send(self, reply: Message) -> None:
         """Hand in a reply."""
-        self._swap(reply, receive=False)
+        self._swap_messages(reply, receive=False)
 
     def receive(self, reply: Message | None) -> Message | None:
         """Hand in the last reply, if any, and wait a few seconds for the next message."""
-        messages = self._swap(reply, receive=True).messages_list
+        messages = self._swap_messages(reply, receive=True).messages_list
         if not messages:
             return None
         plan = mailbox_wire.plan_of(messages[0])
@@ -107,18 +107,18 @@ class FleetNode:
     def outcome(self, run_id: int) -> str:
         """How a run has ended: completed, failed or stopped. Empty while it goes on."""
         request = GetRunRequest(run_id=run_id)
-        return self._persist(
+        return self._retry_until_answered(
             lambda: self._call(mailbox_wire.RUN_STATUS, request, RunStatus)
         ).sub_status
 
-    def _swap(self, reply: Message | None, receive: bool) -> api.PullMessagesResponse:
+    def _swap_messages(self, reply: Message | None, receive: bool) -> api.PullMessagesResponse:
         request = api.PushMessagesRequest(messages_list=[message_to_proto(reply)] if reply else [])
         query = {
             "process": self._process,
             "plan": mailbox_wire.plan_hash(self._plan),
             "receive": "true" if receive else "false",
         }
-        return self._persist(
+        return self._retry_until_answered(
             lambda: self._call(mailbox_wire.SWAP, request, api.PullMessagesResponse, **query)
         )
 
@@ -128,7 +128,7 @@ class FleetNode:
             path=path, rpc_method=route, request=request, response_type=answer
         )
 
-    def _persist(self, call: Callable[[], Result]) -> Result:
+    def _retry_until_answered(self, call: Callable[[], Result]) -> Result:
         """Repeat a call until it works. A single failure is not worth a line in the log."""
         with suppress(httpx.HTTPError):
             return call()
@@ -137,10 +137,10 @@ class FleetNode:
         while True:
             try:
                 if self._joined:
-                    self._check_in()
+                    self._rejoin_if_dropped()
                 result = call()
             except httpx.HTTPError as error:
-                reason = self._explain(error)
+                reason = self._explain_or_raise(error)
                 if type(error) is not told or time.monotonic() > told_at + _REMINDER_SECONDS:
                     text = f"{reason} This site waits and tries again."
                     log_event(text, logging.WARNING, trouble=reason)
@@ -152,9 +152,9 @@ class FleetNode:
                     log_event("The server answers.", trouble=None)
                 return result
 
-    def _check_in(self) -> None:
+    def _rejoin_if_dropped(self) -> None:
         try:
-            self._beat()
+            self._send_heartbeat()
         except httpx.HTTPStatusError as error:
             if _status(error) != httpx.codes.UNAUTHORIZED:
                 raise
@@ -175,12 +175,12 @@ class FleetNode:
             with suppress(httpx.HTTPStatusError):  # we were not online
                 self._client.DeactivateNode(api.DeactivateNodeRequest(node_id=self.id))
 
-    def _keep_beating(self) -> None:
-        while not self._left.wait(_BEAT_SECONDS):
+    def _send_heartbeats(self) -> None:
+        while not self._left.wait(_HEARTBEAT_EVERY_SECONDS):
             with suppress(httpx.HTTPError):
-                self._beat()
+                self._send_heartbeat()
 
-    def _beat(self) -> None:
+    def _send_heartbeat(self) -> None:
         request = SendNodeHeartbeatRequest(
             node=Node(node_id=self.id), heartbeat_interval=mailbox_wire.HEARTBEAT_SECONDS
         )
@@ -188,7 +188,7 @@ class FleetNode:
             if not self._left.is_set():
                 self._client.SendNodeHeartbeat(request)
 
-    def _explain(self, error: httpx.HTTPError) -> str:
+    def _explain_or_raise(self, error: httpx.HTTPError) -> str:
         """Why a call has failed. Raises if waiting would not help."""
         server = f"The server at {self._server}"
         status = _status(error)

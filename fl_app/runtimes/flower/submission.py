@@ -35,7 +35,7 @@ _REMINDER_SECONDS = 30
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
-def build() -> bytes:
+def build_bundle() -> bytes:
     """Code and conf/ only: settings travel beside it, so its hash identifies the code."""
     files: dict[str, bytes | Path] = {"pyproject.toml": _pyproject().encode()}
     for name, folder, pattern in [("fl_app", PACKAGE, "*.py"), ("conf", CONF, "*.yaml")]:
@@ -83,20 +83,20 @@ def simulate(settings: Settings, address: str, nodes: int, cpus: int | None) -> 
     config: UserConfig = {"settings": settings.model_dump_json()}
     connection = Connection(address, insecure=True)
     with _hinting_at_resume(settings), connection.open() as control:
-        run_id = control.start(build(), config, simulation=simulation)
-        _Follower(connection, control, run_id, deployed=False).follow()
+        run_id = control.start(build_bundle(), config, simulation=simulation)
+        _RunFollower(connection, control, run_id, deployed=False).follow()
 
 
 @contextmanager
-def _submitted(settings: Settings, **more_config: int) -> Iterator["_Follower"]:
+def _submitted(settings: Settings, **more_config: int) -> Iterator["_RunFollower"]:
     connection = Connection.named(settings.connection or CONNECTION)
     config: UserConfig = {"settings": settings.model_dump_json(), **more_config}
     connection.check_disk()
     try:
         with exit_on_sigterm(), connection.open() as control:
-            run_id = control.start(build(), config, connection.federation)
+            run_id = control.start(build_bundle(), config, connection.federation)
             log_event(f"The SuperLink at {connection.address} has taken the run.")
-            yield _Follower(connection, control, run_id, deployed=True)
+            yield _RunFollower(connection, control, run_id, deployed=True)
     except RunLost:
         connection.check_disk()  # the likeliest reason why the SuperLink gives no better one
         raise
@@ -112,7 +112,7 @@ def _hinting_at_resume(settings: Settings) -> Iterator[None]:
         raise
 
 
-class _Follower:
+class _RunFollower:
     """Logs a run's records in this process, and notices when the run is gone."""
 
     def __init__(
@@ -133,7 +133,7 @@ class _Follower:
         """Return once the run has completed, and fail if it ends in any other way."""
         try:
             for line in self._lines():
-                self._take(line)
+                self._handle_line(line)
                 # Flower needs seconds to wind Ray down, which the command is about to end anyway.
                 if self._completed:
                     return
@@ -152,7 +152,7 @@ class _Follower:
         reason = f"The run did not complete ({run.details or run.status}); its log ends:"
         raise RunLost("\n".join([reason, *self._other_output]))
 
-    def _take(self, line: str) -> None:
+    def _handle_line(self, line: str) -> None:
         record = read_record(line)
         if record is None:
             self._other_output.append(_COLOUR.sub("", line))
@@ -180,7 +180,7 @@ class _Follower:
             try:
                 piece = pieces.get(timeout=_QUIET_SECONDS)
             except Empty:
-                self._look_at_run()
+                self._check_run_is_alive()
                 continue
             if piece is None:
                 break
@@ -197,7 +197,7 @@ class _Follower:
         finally:
             pieces.put(None)
 
-    def _look_at_run(self) -> None:
+    def _check_run_is_alive(self) -> None:
         self._connection.check_disk()
         died = self._server_app and not services.is_alive(self._server_app)
         run = self._control.run(self._run_id)

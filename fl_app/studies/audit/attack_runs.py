@@ -25,8 +25,8 @@ from fl_app.studies.audit.wiretap import Listener, tapped_grid
 from fl_app.studies.audit.word_attacks import WordAttacks, recoveries
 from fl_app.tasks.population import load_population
 
-REFERENCES = 4  # models without DP, and as many with it
-_HALF = SplitShares(validation=0.1, test=0.4)
+REFERENCE_MODELS = 4  # models without DP, and as many with it
+_HALF_FOR_TRAINING = SplitShares(validation=0.1, test=0.4)
 
 
 def run(runs: Sequence[Settings], folder: Path, overrides: Sequence[str]) -> dict[str, Any]:
@@ -40,9 +40,9 @@ def run(runs: Sequence[Settings], folder: Path, overrides: Sequence[str]) -> dic
         settings = settings.but(output=None, tracking="none")
         log.info("Attacking %s.", _arm_name(settings))
         if settings.dp.name not in references:
-            references[settings.dp.name] = _references(settings)
+            references[settings.dp.name] = _reference_models(settings)
         length = arms[0]["words_per_text"] if arms else None
-        arms.append(_arm(settings, references[settings.dp.name], length))
+        arms.append(_attack_one_run(settings, references[settings.dp.name], length))
     shared = {key: arms[0]["run"][key] for key in ("task", "data", "generated", "rows", "clients")}
     result = {"format": 2, "kind": "audit", **shared, "overrides": list(overrides), "arms": arms}
     write_config(runs[0], folder)
@@ -67,16 +67,20 @@ def _check(settings: Settings) -> None:
         )
 
 
-def _references(settings: Settings) -> list[Model]:
+def _reference_models(settings: Settings) -> list[Model]:
     """Models that an attacker trains on random halves of the data, with as much noise."""
     models = []
-    for number in range(1, REFERENCES + 1):
-        other = settings.but(seed=(settings.seed + number) % 2**32, split=_HALF, secure_sum=False)
+    for number in range(1, REFERENCE_MODELS + 1):
+        other = settings.but(
+            seed=(settings.seed + number) % 2**32, split=_HALF_FOR_TRAINING, secure_sum=False
+        )
         models.append(coordinate(LocalGrid(1), other).model)
     return models
 
 
-def _arm(settings: Settings, references: list[Model], length: int | None) -> dict[str, Any]:
+def _attack_one_run(
+    settings: Settings, references: list[Model], length: int | None
+) -> dict[str, Any]:
     """One protection's run and attacks. A network's words are scored up to `length` in a text."""
     population = load_population(settings)
     hashes_words = isinstance(encoder_of(settings), NgramEncoder | WordEncoder)

@@ -30,7 +30,7 @@ def memberships(
 
     The references were trained on random halves of the data, which say nothing of the true split.
     """
-    members, others = (_distinct(population, part) for part in (Split.TRAIN, Split.TEST))
+    members, others = (_without_repeats(population, part) for part in (Split.TRAIN, Split.TEST))
     if not (len(members) and len(others)):
         raise UserError("The data is too small for an audit: it has no training or no test row.")
     rows = population.rows.take(np.concatenate([members, others]))
@@ -52,7 +52,7 @@ def memberships(
     return sorted(attacks, key=lambda attack: -attack["auc"])
 
 
-def _distinct(population: Population, part: Split) -> np.ndarray:
+def _without_repeats(population: Population, part: Split) -> np.ndarray:
     """A part's rows without repeats, which would count one success several times."""
     span = population.span(part)
     if population.rows.cases is None:

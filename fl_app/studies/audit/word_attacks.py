@@ -31,9 +31,9 @@ from fl_app.studies.audit.wiretap import Exchange
 from fl_app.tasks.population import Population
 from fl_app.tasks.task import build
 
-_DEVIATIONS = 3  # of the noise, that a value must reach
-_SLACK = 1e-6  # for the secure sum's rounding of a count
-_ROUNDING = 1e-10  # the squared change of an embedding that float32 weights can fake
+_NOISE_DEVIATIONS = 3  # of the noise, that a value must reach
+_COUNT_ROUNDING = 1e-6  # for the secure sum's rounding of a count
+_SQUARED_ROUNDING = 1e-10  # the squared change of an embedding that float32 weights can fake
 
 
 class Claim(NamedTuple):
@@ -49,7 +49,7 @@ class WordAttacks:
 
     def __init__(self, sites: int) -> None:
         self._sites = sites
-        self._attacks = _NetworkUpdates(sites), _LinearGradients(), _Counts()
+        self._attacks = _UpdateAttack(sites), _GradientAttack(), _CountAttack()
 
     def hear(self, exchange: Exchange) -> None:
         """Pass an exchange on to each attack."""
@@ -82,7 +82,7 @@ def counts_words(exchange: Exchange) -> bool:
     return exchange.query.step == encoder_of(exchange.plan.settings).steps - 1
 
 
-class _Counts:
+class _CountAttack:
     """The server reads the counts. A site knows that words too rare in its own are another's."""
 
     def __init__(self) -> None:
@@ -110,7 +110,7 @@ class _Counts:
             yield Claim("another site", "vocabulary less its own words", _of_neighbours(foreign))
 
 
-class _LinearGradients:
+class _GradientAttack:
     """The server reads which features have a gradient."""
 
     def __init__(self) -> None:
@@ -133,7 +133,7 @@ class _LinearGradients:
         yield Claim("server", "updates", [vocabulary[find(sums)] for sums in self._sums])
 
 
-class _NetworkUpdates:
+class _UpdateAttack:
     """The server reads which embeddings a site moves, and a site which ones the others move."""
 
     def __init__(self, sites: int) -> None:
@@ -164,9 +164,14 @@ class _NetworkUpdates:
 
     def claims(self, vocabulary: np.ndarray) -> Iterator[Claim]:
         if self._rounds:
-            yield Claim("server", "updates", [vocabulary[_moved(s, 0)] for s in self._sent])
+            yield Claim(
+                "server", "updates", [vocabulary[_moved_embeddings(s, 0)] for s in self._sent]
+            )
         if self._rounds > 1:
-            foreign = [vocabulary[_moved(squares, _ROUNDING)] for squares in self._foreign]
+            foreign = [
+                vocabulary[_moved_embeddings(squares, _SQUARED_ROUNDING)]
+                for squares in self._foreign
+            ]
             yield Claim("another site", "each round's model", _of_neighbours(foreign))
 
     def _update(self, answer: Arrays) -> np.ndarray:
@@ -182,18 +187,18 @@ def _likely_used(counts: np.ndarray, sites: int) -> np.ndarray:
     """The buckets that one of these sites has more likely used than not, given their total."""
     negative = counts[counts < 0]  # which only noise can be
     noise = np.sqrt((negative**2).mean()) if len(negative) else 0.0
-    least = _SLACK
+    least = _COUNT_ROUNDING
     if sites > 1:
         # From this count on, the chance that a given site has none of the rows is at most a half.
-        least = np.log(0.5) / np.log(1 - 1 / sites) - _SLACK
-    return np.flatnonzero(counts > max(least, _DEVIATIONS * noise))
+        least = np.log(0.5) / np.log(1 - 1 / sites) - _COUNT_ROUNDING
+    return np.flatnonzero(counts > max(least, _NOISE_DEVIATIONS * noise))
 
 
 def _clear_of_noise(values: np.ndarray) -> np.ndarray:
     """The word buckets that stand out in (buckets, outputs). Most show what noise alone does."""
     of_words = values[: len(values) // 2]
     noise = median_abs_deviation(of_words, axis=None, scale="normal")
-    return np.flatnonzero(np.abs(of_words).max(axis=1) > _DEVIATIONS * noise)
+    return np.flatnonzero(np.abs(of_words).max(axis=1) > _NOISE_DEVIATIONS * noise)
 
 
 def _embedding_places(plan: Plan) -> np.ndarray | None:
@@ -209,7 +214,7 @@ def _embedding_places(plan: Plan) -> np.ndarray | None:
     return None
 
 
-def _moved(squares: np.ndarray, least: float) -> np.ndarray:
+def _moved_embeddings(squares: np.ndarray, least: float) -> np.ndarray:
     """The embedding of padding is never trained, so it shows what noise alone does."""
     return squares[FIRST_WORD:] > max(squares[PADDING], least)
 
@@ -284,12 +289,12 @@ def _recovery(
     return {
         "observer": claim.observer,
         "evidence": claim.evidence,
-        **_metrics(named, used, in_vocabulary),
-        "guessing": _metrics(guessed, used, in_vocabulary),
+        **_recovery_metrics(named, used, in_vocabulary),
+        "guessing": _recovery_metrics(guessed, used, in_vocabulary),
     }
 
 
-def _metrics(
+def _recovery_metrics(
     named: np.ndarray, used: np.ndarray, in_vocabulary: np.ndarray
 ) -> dict[str, float | None]:
     """From (sites, words) truth values, and (words,) for the vocabulary."""

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from fl_app.config.alone import CAP, PATIENCE, until_no_gain
+from fl_app.config.alone import MAX_ROUNDS_ALONE, PATIENCE, until_no_gain
 from fl_app.config.compose import compose, for_classes
 from fl_app.config.overrides import by_key, is_within, key_of
 from fl_app.config.settings import Settings
@@ -168,7 +168,7 @@ def _network_schedule(
         patience = PATIENCE * 4
     else:
         patience = PATIENCE
-    rounds = settings.rounds if is_capped else max(CAP, settings.rounds)
+    rounds = settings.rounds if is_capped else max(MAX_ROUNDS_ALONE, settings.rounds)
     return settings.but(rounds=rounds, patience=patience)
 
 

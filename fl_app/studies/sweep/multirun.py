@@ -18,13 +18,13 @@ from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
 from fl_app.config.loading import chooses_option, load_with_hydra_node
-from fl_app.config.overrides import command_line, is_within, key_of, separate
+from fl_app.config.overrides import command_line, is_within, key_of, split_off_literals
 from fl_app.config.settings import is_built_in
 from fl_app.errors import UserError
 from fl_app.folder import choose_folder, write_atomically
 from fl_app.studies.sweep import points
-from fl_app.studies.sweep.points import Space, refuse_unused, spending
-from fl_app.studies.sweep.sweep_job import Job, tell
+from fl_app.studies.sweep.points import Space, describe_privacy_cost, refuse_unused
+from fl_app.studies.sweep.sweep_job import PointTrainer, print_now
 
 
 class Sweep:
@@ -32,7 +32,7 @@ class Sweep:
 
     def __init__(self, overrides: Sequence[str], config_dir: str | None = None) -> None:
         self.command = command_line(overrides, config_dir)
-        for_hydra, literals = separate(overrides)
+        for_hydra, literals = split_off_literals(overrides)
         _refuse_what_a_sweep_cannot_do(for_hydra, literals)
         given = points.parse(for_hydra, config_dir)
         self._arguments = [str(o.input_line) for o in given if not o.is_hydra_override()]
@@ -73,10 +73,12 @@ class Sweep:
         callbacks = Callbacks(config)
         callbacks.notify("on_multirun_start", config=config, config_name="config")
         context = HydraContext(cast(Any, _JobLoader()), cast(Any, callbacks))
-        sweeper = _make_sweeper(context, Job(self.space, self.folder, self.total, worst), config)
+        sweeper = _make_sweeper(
+            context, PointTrainer(self.space, self.folder, self.total, worst), config
+        )
         budgets = [point.budget for point in self.points if point.budget]
         if budgets:
-            tell(spending(budgets if self.total else []))
+            print_now(describe_privacy_cost(budgets if self.total else []))
         in_this_process = config.hydra.launcher._target_.endswith(".BasicLauncher")
         with progress() if in_this_process else nullcontext():
             if self._optimising:
@@ -125,7 +127,7 @@ class Callbacks:
             try:
                 getattr(callback, event)(**arguments)
             except Exception as error:
-                tell(f"Warning: {type(callback).__name__}.{event} failed: {error!r}")
+                print_now(f"Warning: {type(callback).__name__}.{event} failed: {error!r}")
 
     on_job_start = partialmethod(notify, "on_job_start")
     on_job_end = partialmethod(notify, "on_job_end")
@@ -143,7 +145,7 @@ class _JobLoader:
         return config
 
 
-def _make_sweeper(context: HydraContext, job: Job, config: DictConfig) -> Sweeper:
+def _make_sweeper(context: HydraContext, job: PointTrainer, config: DictConfig) -> Sweeper:
     if not is_built_in(config.hydra.sweeper._target_):
         plugins = Plugins.instance()
         return plugins.instantiate_sweeper(hydra_context=context, task_function=job, config=config)

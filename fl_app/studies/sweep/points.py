@@ -93,7 +93,7 @@ def refuse_unused(overrides: Sequence[str], points: Sequence[Point]) -> None:
             raise UserError(f"No point of this sweep uses {key}; leave it out, or change {choice}.")
 
 
-def spending(budgets: Sequence[Sequence[float]]) -> str:
+def describe_privacy_cost(budgets: Sequence[Sequence[float]]) -> str:
     """What DP runs on the same data cost together, by basic composition."""
     sentence = "Each run with dp spends its epsilon again"
     if len(budgets) < 2:

@@ -23,7 +23,7 @@ POINT_FILE = "point.json"
 
 
 @dataclass(frozen=True)
-class Job:
+class PointTrainer:
     """Trains one point in a numbered folder. A launcher may send it to another process."""
 
     space: Space
@@ -44,7 +44,7 @@ class Job:
             record["values"] = point.values
             record["select"] = point.settings.select
             record["budget"] = point.budget
-            record["overlap"] = _overlap(point.settings)
+            record["overlap"] = _validation_per_training_row(point.settings)
             _, result = launch(point.settings.but(output=str(folder)))
             metric = (result["validation"] or {}).get(point.settings.select)
         except UserError as error:
@@ -65,15 +65,15 @@ class Job:
             outcome = "done"
         else:
             outcome = f"validation {LABELS[record['select']]} {metric:.4f}"
-        tell(f"[{count}] {name or 'run'}: {outcome}")
+        print_now(f"[{count}] {name or 'run'}: {outcome}")
 
 
-def tell(text: str) -> None:
+def print_now(text: str) -> None:
     """Print a line at once, also from a launcher's worker."""
     print(printable(text), file=sys.stderr, flush=True)
 
 
-def _overlap(settings: Settings) -> float | None:
+def _validation_per_training_row(settings: Settings) -> float | None:
     """Validation over training rows, or None where every seed validates on the same rows."""
     if settings.data.fixes_test_rows:
         return None
@@ -82,7 +82,7 @@ def _overlap(settings: Settings) -> float | None:
 
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        tell(f"Warning: {record.getMessage()}")
+        print_now(f"Warning: {record.getMessage()}")
 
 
 def _show_warnings_in_a_worker() -> None:

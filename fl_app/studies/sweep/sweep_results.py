@@ -26,7 +26,7 @@ _RANKED_APART = re.compile(
     r"|task\.(predict|max_activities|find_open|idle_days)"  # which decide a journey's labels
 )
 # Outside these multiples of its best value, a run's late validation metric is called unstable.
-_STABLE = (0.8, 2.0)
+_STABLE_RANGE = (0.8, 2.0)
 
 Row = dict[str, Any]
 
@@ -41,7 +41,7 @@ class Group:
     @property
     def name(self) -> str:
         """The swept settings, as they would be typed."""
-        return _spelled(self.values) or "the given settings"
+        return _as_overrides(self.values) or "the given settings"
 
     @property
     def finished(self) -> list[Run]:
@@ -84,7 +84,7 @@ class Ranking:
     @property
     def unstable(self) -> bool:
         """Whether some run fell far from its best round, which that round's metrics would hide."""
-        low, high = _STABLE
+        low, high = _STABLE_RANGE
         for run in (run for group in self.scored for run in group.finished):
             late = run["figures"].get(f"late_{self.select}")
             best = run["figures"].get(self.column)
@@ -115,9 +115,9 @@ def rankings(result: dict[str, Any]) -> list[Ranking]:
     separating = [axis for axis in axes if _RANKED_APART.fullmatch(axis)]
     apart: dict[str, dict[str, Group]] = {}
     for run in result["runs"]:
-        values = only(run["values"], axes)
-        groups = apart.setdefault(_spelled(only(values, separating)), {})
-        group = groups.setdefault(_spelled(values), Group(values, []))
+        values = values_of(run["values"], axes)
+        groups = apart.setdefault(_as_overrides(values_of(values, separating)), {})
+        group = groups.setdefault(_as_overrides(values), Group(values, []))
         group.runs.append(run)
     return [_ranked(name, list(groups.values())) for name, groups in apart.items()]
 
@@ -127,7 +127,7 @@ def axes_of(result: dict[str, Any]) -> list[str]:
     return [axis for axis in result["swept"] if axis != "seed"]
 
 
-def only(values: dict[str, str], keys: Sequence[str]) -> dict[str, str]:
+def values_of(values: dict[str, str], keys: Sequence[str]) -> dict[str, str]:
     """Those of the `keys` that a run has a value for."""
     return {key: values[key] for key in keys if key in values}
 
@@ -146,17 +146,17 @@ def _ranked(name: str, groups: list[Group]) -> Ranking:
     return Ranking(name, select, sorted(groups, key=place))
 
 
-def _spelled(values: dict[str, str]) -> str:
+def _as_overrides(values: dict[str, str]) -> str:
     return " ".join(f"{key}={value}" for key, value in values.items())
 
 
-def collect(sweep: Sweep) -> dict[str, Any] | None:
+def write_results(sweep: Sweep) -> dict[str, Any] | None:
     """Write the files for the runs that have ended. None if no run has."""
     files = sorted(sweep.folder.glob(f"*/{POINT_FILE}"), key=lambda file: int(file.parent.name))
     runs = [_read_run(file) for file in files]
     if not runs:
         return None
-    axes = _varied(runs, sweep.space.swept)
+    axes = _varied_keys(runs, sweep.space.swept)
     result = {
         "format": 2,
         "kind": "sweep",
@@ -171,13 +171,13 @@ def collect(sweep: Sweep) -> dict[str, Any] | None:
         for ranking in rankings(result)
         for rank, group in enumerate(ranking.groups, 1)
     ]
-    _write(sweep.folder / "runs.csv", run_rows, first=["run", *axes])
-    _write(sweep.folder / "summary.csv", group_rows, first=["rank", *axes_of(result)])
+    _write_rows(sweep.folder / "runs.csv", run_rows, first=["run", *axes])
+    _write_rows(sweep.folder / "summary.csv", group_rows, first=["rank", *axes_of(result)])
     write_json(sweep.folder / "result.json", result)
     return result
 
 
-def _varied(runs: Sequence[Run], swept: Sequence[str]) -> list[str]:
+def _varied_keys(runs: Sequence[Run], swept: Sequence[str]) -> list[str]:
     """The swept settings, and any that an optimiser varied though the command does not name it."""
     keys = [key for run in runs for key in run["values"]]
     varied = [key for key in keys if len({run["values"].get(key) for run in runs}) > 1]
@@ -196,7 +196,7 @@ def _read_run(file: Path) -> Run:
         for split in ("validation", "test")
         for name in shown
     }
-    metrics[f"late_{run['select']}"] = _late(file.with_name("metrics.csv"), run["select"])
+    metrics[f"late_{run['select']}"] = _late_metric(file.with_name("metrics.csv"), run["select"])
     metrics |= {name: result[name] for name in ("best_round", "rounds_to_target")}
     metrics |= {name: (result["privacy"] or {}).get(name) for name in ("epsilon", "delta")}
     metrics |= {f"bytes_{name}": size for name, size in result["bytes_per_client"].items()}
@@ -205,7 +205,7 @@ def _read_run(file: Path) -> Run:
     return run | {"data": result["data"], "shown": shown, "figures": defined, "noised": is_noised}
 
 
-def _late(history: Path, metric: str) -> float | None:
+def _late_metric(history: Path, metric: str) -> float | None:
     """The mean validation metric over the last fifth of the rounds."""
     curve = pd.read_csv(history).get(f"validation_{metric}")
     if curve is None:
@@ -214,7 +214,7 @@ def _late(history: Path, metric: str) -> float | None:
 
 
 def _run_row(run: Run, axes: Sequence[str]) -> Row:
-    values = only(run["values"], axes)
+    values = values_of(run["values"], axes)
     return {"run": run["folder"], **values, **run["figures"], "error": run["error"] or ""}
 
 
@@ -227,6 +227,6 @@ def _group_row(group: Group, rank: int) -> Row:
     return row
 
 
-def _write(path: Path, rows: list[Row], first: list[str]) -> None:
+def _write_rows(path: Path, rows: list[Row], first: list[str]) -> None:
     columns = dict.fromkeys([*first, *(column for row in rows for column in row)])
     write_table(path, pd.DataFrame(rows, columns=list(columns)))

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from fl_app.config.settings import Client
-from fl_app.learners.network.optimizers import FlatOptimizer, scheduled
+from fl_app.learners.network.optimizers import FlatOptimizer, with_scheduled_rate
 from fl_app.learners.network.weights import Layout
 
 
@@ -61,6 +61,6 @@ def test_the_rate_follows_torchs_scheduler_from_round_to_round(schedule, schedul
     sgd = torch.optim.SGD([torch.zeros(1)], lr=0.3)
     theirs = scheduler(sgd)
     for number in range(1, 9):
-        assert scheduled(client, number, 8).lr == pytest.approx(theirs.get_last_lr()[0])
+        assert with_scheduled_rate(client, number, 8).lr == pytest.approx(theirs.get_last_lr()[0])
         sgd.step()
         theirs.step()

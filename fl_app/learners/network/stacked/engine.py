@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from fl_app.learners.network.arrays import Array, computing, to_device, to_numpy, zeros
+from fl_app.learners.network.arrays import Array, limited_threads, to_device, to_numpy, zeros
 from fl_app.learners.network.cohort import Batches, Cohort, TrainingJob
 from fl_app.learners.network.stacked.layers import Linear, cross_entropy
 from fl_app.learners.network.stacked.network import BoundLayers, StackedNetwork
@@ -17,7 +17,7 @@ from fl_app.learners.network.updates import Outer, OuterSums, Part, Updates
 from fl_app.tasks.rows import Examples, Inputs
 
 # The float32 numbers that a chunk of clients may hold. On a CPU the cache sets this limit.
-CHUNK = {"cpu": 2**22, "cuda": 2**27}
+NUMBERS_PER_CHUNK = {"cpu": 2**22, "cuda": 2**27}
 INPUT_BLOCK = 2**19  # the numbers in the inputs and targets that are gathered at a time
 
 
@@ -35,7 +35,7 @@ class StackedEngine:
     def __init__(self, network: StackedNetwork, device: torch.device) -> None:
         self._network = network
         self._device = device
-        self._budget = CHUNK[device.type]
+        self._budget = NUMBERS_PER_CHUNK[device.type]
 
     def train(self, job: TrainingJob) -> Iterator[Updates]:
         """One `Updates` for each chunk."""
@@ -65,7 +65,7 @@ class StackedEngine:
             members = members[np.argsort(-steps[members], kind="stable")]
             chunk = job[members]
             losses = np.zeros(len(members))
-            with computing(numpy_work=widths[members].max() * network.matrix_size):
+            with limited_threads(numpy_work=widths[members].max() * network.matrix_size):
                 stack = Stack(network, chunk, self._device)
                 for batches in chunk.cohort.schedule(chunk.keys, job.client.batch_size, block):
                     sums = self._take_steps(stack, job.examples, batches)
@@ -92,7 +92,7 @@ class StackedEngine:
         network = self._network
         layers = self._shared_layers(weights)
         cohort = replace(cohort, epochs=np.ones_like(cohort.sizes))
-        tokens = self._longest(examples.inputs, cohort)
+        tokens = self._most_tokens(examples.inputs, cohort)
         # The gradient of a single row stays an outer product, and takes no room of its own.
         state = np.where(cohort.sizes * tokens > 1, network.matrix_size, 0)
         # The caller still holds one chunk's outer products while the next chunk's are made.
@@ -100,7 +100,7 @@ class StackedEngine:
         for members in self._chunks(activations, state):
             chunk = cohort[members]
             batches = chunk.batches(keys[members], chunk.sizes.max(), steps=np.arange(1))
-            with computing():
+            with limited_threads():
                 (inputs,), (targets,), (shares,) = self._gather(examples, batches)
                 logits = layers.forward(inputs, batches.dropout_keys[0])
                 row_losses, grad_logits = cross_entropy(logits, targets)
@@ -117,9 +117,9 @@ class StackedEngine:
         layers = self._shared_layers(weights)
         ones = np.ones_like(rows)
         each_row_alone = Cohort(ids=rows, starts=rows, sizes=ones, epochs=ones)
-        activations = self._network.activations(self._longest(inputs, each_row_alone))
+        activations = self._network.activations(self._most_tokens(inputs, each_row_alone))
         logits = np.empty((len(rows), self._network.classes), np.float32)
-        with computing():
+        with limited_threads():
             for members in self._chunks(activations, np.zeros_like(activations)):
                 found = layers.forward(inputs[rows[members][None]], dropout_keys=None)
                 logits[members] = to_numpy(found)[:, 0].T
@@ -140,7 +140,7 @@ class StackedEngine:
         matrices = 4 * network.matrix_size  # the weights, their gradient and two moments
         return matrices + network.vocabulary + words * network.embedding_width
 
-    def _longest(self, inputs: Inputs, cohort: Cohort) -> np.ndarray:
+    def _most_tokens(self, inputs: Inputs, cohort: Cohort) -> np.ndarray:
         """(C,) the tokens in each member's longest text. A row of numbers is one token."""
         tokens = np.ones(len(cohort), np.int64)
         if self._network.vocabulary:

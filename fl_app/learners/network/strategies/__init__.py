@@ -40,7 +40,7 @@ def strategy_for(settings: Settings) -> Strategy:
     if unknown:
         raise UserError(f"strategy={chosen.name} takes no strategy.{min(unknown)}; leave it out.")
     values = chosen.model_dump(exclude={"name"}, exclude_none=True) | (chosen.model_extra or {})
-    with flower_records.quietly():
+    with flower_records.without_flowers_log():
         built = build(Component.model_validate(values | {"_target_": target}))
     if isinstance(built, FlowersBaseClass):
         return FlowerStrategy(built)

@@ -22,26 +22,26 @@ class FedPer(Strategy):
     personal: Sequence[str]
 
     def first_client_state(self, layout: Layout) -> Arrays:
-        layers = np.zeros(len(self._indices(layout)), np.float32)
+        layers = np.zeros(len(self._personal_indices(layout)), np.float32)
         return {"layers": layers, "has_trained": np.array(False)}
 
     def start(self, clients: Clients) -> np.ndarray:
         return self.personal_weights(clients.layout, clients.weights, clients.state)
 
     def report(self, clients: Clients, updates: np.ndarray) -> Arrays:
-        indices = self._indices(clients.layout)
+        indices = self._personal_indices(clients.layout)
         clients.state["layers"] = clients.weights[indices] + updates[:, indices]
         clients.state["has_trained"] = np.ones(len(updates), bool)
         return {"update": updates}
 
     def personal_weights(self, layout: Layout, weights: np.ndarray, state: Arrays) -> np.ndarray:
-        indices = self._indices(layout)
+        indices = self._personal_indices(layout)
         has_trained = state["has_trained"][:, None]
         own = np.tile(weights, (len(has_trained), 1))
         own[:, indices] = np.where(has_trained, state["layers"], weights[indices])
         return own
 
-    def _indices(self, layout: Layout) -> np.ndarray:
+    def _personal_indices(self, layout: Layout) -> np.ndarray:
         """The positions of the personal layers in the flat weights."""
         chosen = np.zeros(layout.size, bool)
         for layer in self.personal:

@@ -43,8 +43,8 @@ class FlowerStrategy(Strategy):
         """The numbers in the config that the strategy sends."""
         flower_state.restore(self._inner, state)
         arrays = flower_records.array_record(round.layout.unflatten(round.weights))
-        grid: Any = _Cohort(round.clients, self._name)
-        with flower_records.quietly():
+        grid: Any = _CohortGrid(round.clients, self._name)
+        with flower_records.without_flowers_log():
             messages = list(self._inner.configure_train(round.number, arrays, ConfigRecord(), grid))
         self._check_alike(messages, round)
         numbers = {}
@@ -68,7 +68,7 @@ class FlowerStrategy(Strategy):
             asked = flower_records.message(RecordDict(), client)
             replies.append(Message(flower_records.reply(trained, rows, loss), reply_to=asked))
         try:
-            with flower_records.quietly():
+            with flower_records.without_flowers_log():
                 arrays, _ = self._inner.aggregate_train(round.number, replies)
         except (AggregationError, InconsistentMessageReplies) as error:
             raise UserError(f"{self._name} cannot aggregate the replies: {error}") from None
@@ -99,7 +99,7 @@ class FlowerStrategy(Strategy):
             )
 
 
-class _Cohort:
+class _CohortGrid:
     """Of Flower's `Grid`, what `configure_train` uses: a node for each of the round's clients."""
 
     # A strategy that wants more nodes asks again every second, for ever.

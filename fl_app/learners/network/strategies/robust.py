@@ -65,7 +65,7 @@ class Robust(Strategy, ABC):
             messages.append(
                 flower_records.message(flower_records.reply({"update": update}, rows, loss))
             )
-        with flower_records.quietly():
+        with flower_records.without_flowers_log():
             arrays, _ = self._flower_strategy(len(messages)).aggregate_train(round.number, messages)
         assert arrays
         return arrays["update"].numpy(), state
