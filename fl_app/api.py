@@ -49,7 +49,13 @@ class Results:
 
 
 class Run(Results):
-    """What `train` gives."""
+    """What `train` gives.
+
+    >>> run = fl_app.train("data.path=payments.csv", "data.label=fraud")
+    >>> run.result["test"]["auc"]
+    >>> run.metrics["validation_loss"].plot()
+    >>> model = fl_app.load(run)
+    """
 
     @property
     def metrics(self) -> pd.DataFrame:
@@ -58,7 +64,12 @@ class Run(Results):
 
 
 class Comparison(Results):
-    """What `compare` gives."""
+    """What `compare` gives.
+
+    >>> comparison = fl_app.compare("data.label=fraud", "data.client=bank", data=payments)
+    >>> print(comparison.verdict)
+    >>> comparison.means.loc["federated", "auc"]
+    """
 
     @property
     def verdict(self) -> str:

@@ -1,12 +1,17 @@
-"""The shapes of a command line: Hydra overrides, a few `name=value` options, or a kit."""
+"""The shapes of a command line: Hydra overrides, a few `name=value` options, a model or a kit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+from fl_app.config.data import Reading
+from fl_app.config.fields import names
 from fl_app.config.settings import Settings
 from fl_app.errors import UserError
+
+_READING_OPTIONS = list(Reading().model_dump())  # without the fields that are not for users
+MODEL_OPTIONS = ["history", "trust", *(f"data.{key}" for key in _READING_OPTIONS)]
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,27 @@ def options(
 def path_of(text: str) -> Path:
     """The absolute path. Not every shell expands a `~` that follows `name=`."""
     return Path(text).expanduser().absolute()
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """A run's model, and what it needs to score rows."""
+
+    run: Path
+    trusted: tuple[str, ...]  # the classes of others that may be imported
+    reading: dict[str, str | None]  # the `data.*` options, without that prefix
+    history: Path | None
+
+    @classmethod
+    def of(cls, given: dict[str, str]) -> Self:
+        """From a command's options."""
+        typed = [key for key in _READING_OPTIONS if f"data.{key}" in given]
+        return cls(
+            run=path_of(given["run"]),
+            trusted=names(given.get("trust", "")),
+            reading={key: given[f"data.{key}"] or None for key in typed},
+            history=path_of(given["history"]) if given.get("history") else None,
+        )
 
 
 class KitTarget(NamedTuple):

@@ -11,8 +11,7 @@ trust= and the data.* options of predict. docs/predicting.md has the details.
 import os
 import socket
 
-from fl_app.commands import model_arguments
-from fl_app.commands.arguments import options
+from fl_app.commands.arguments import MODEL_OPTIONS, ModelOptions, options
 from fl_app.errors import UserError
 from fl_app.log import log_event, print_log
 
@@ -22,8 +21,8 @@ _MOST_CONNECTIONS = 256  # with the limit on a request's size, this bounds the m
 
 def main(arguments: list[str]) -> None:
     """Serve until it is interrupted."""
-    given = options(arguments, ["run"], ["port", "host", *model_arguments.OPTIONAL])
-    model = model_arguments.ModelOptions.of(given)
+    given = options(arguments, ["run"], ["port", "host", *MODEL_OPTIONS])
+    model = ModelOptions.of(given)
 
     import torch
     import uvicorn

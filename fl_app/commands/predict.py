@@ -24,8 +24,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fl_app.commands import model_arguments, terminal
-from fl_app.commands.arguments import options, path_of
+from fl_app.commands import terminal
+from fl_app.commands.arguments import MODEL_OPTIONS, ModelOptions, options, path_of
 from fl_app.config.fields import names
 from fl_app.data.columns import NoColumn
 from fl_app.errors import UserError
@@ -42,9 +42,9 @@ _OWN_HEADER = re.compile(rb'"prediction","(p_|low"|top_1")')
 
 def main(arguments: list[str]) -> None:
     """Score a file, and say what was found."""
-    optional = ["keep", "explain", *_JOURNEY_OPTIONS, *model_arguments.OPTIONAL]
+    optional = ["keep", "explain", *_JOURNEY_OPTIONS, *MODEL_OPTIONS]
     given = options(arguments, ["run", "input", "output"], optional)
-    model = model_arguments.ModelOptions.of(given)
+    model = ModelOptions.of(given)
     source, target = path_of(given["input"]), path_of(given["output"])
     if not source.exists():
         raise UserError(f"There is no file {source}.")

@@ -38,6 +38,9 @@ def compose(
     """The settings of one run. Relative paths start at `base`, or are refused without one.
 
     In a `sweep`, settings that do nothing at this point are expected and pass in silence.
+
+    >>> compose(["task=spam", "strategy=fedprox", "client.epochs=3"]).client.epochs
+    3
     """
     for_hydra, literals = split_off_literals(overrides)
     typed = by_key(for_hydra)
