@@ -33,7 +33,14 @@ class Learner(ABC):
     """The class that `model.learner` names. It keeps nothing between calls.
 
     The state is named arrays, which are never changed in place. Validation, patience, the choice
-    of round and checkpoints belong to the round loop.
+    of round and checkpoints belong to the round loop. docs/extending.md has a whole learner.
+
+    >>> class Ridge(Learner):
+    ...     model_keys = ("coefficients",)
+    ...
+    ...     def round(self, state, ask, number):
+    ...         totals = ask(NormalEquations(width=len(state["coefficients"])))
+    ...         return {"coefficients": np.linalg.solve(totals["xx"], totals["xy"])}
     """
 
     # The arrays of the state that make up the model. Only they go to the nodes to be scored.
@@ -59,8 +66,8 @@ class Learner(ABC):
         """The state before round 1. `init` is the model of the run that `init=` names."""
 
     @abstractmethod
-    def round(self, state: Arrays, sum: RoundSum, number: int) -> Arrays:
-        """The state after round `number`, which counts from 1. `sum` asks the nodes a query."""
+    def round(self, state: Arrays, ask: RoundSum, number: int) -> Arrays:
+        """The state after round `number`, which counts from 1. `ask` gives a query's totals."""
 
     @abstractmethod
     def model(self, state: Arrays) -> nn.Module:

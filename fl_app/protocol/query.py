@@ -27,6 +27,15 @@ class Query(ABC):
     array or a dict of arrays.
 
     `compute` returns exact values. The node adds the site's policy, ledger, noise and masks.
+
+    >>> @dataclass(frozen=True, eq=False)
+    ... class TrainingRows(Query):
+    ...     def shapes(self, plan):
+    ...         return {"rows": ()}
+    ...
+    ...     def compute(self, shard):
+    ...         return {"rows": np.array(len(shard.rows(Split.TRAIN)))}
+    >>> ask(TrainingRows())["rows"]  # in a learner's round
     """
 
     # Whether a deployment may go on with the sum over `quorum` of its sites.

@@ -65,19 +65,19 @@ class Rounds:
         """The state after one more round, or this one if validation shows that patience is over."""
         number = state.round + 1
         due = self.scored and state.round and state.round % self.settings.eval_every == 0
-        sum = _RoundSum(self, state, self._validation(state.arrays) if due else None)
+        ask = _RoundSum(self, state, self._validation(state.arrays) if due else None)
         started = time.perf_counter()
         traffic_before = self.parties.traffic
         try:
-            arrays = self.learner.round(state.arrays, sum, number)
+            arrays = self.learner.round(state.arrays, ask, number)
         except SpentAttempt:
             return state.skipped()
         seconds = time.perf_counter() - started
         received, sent = state.traffic + self.parties.traffic - traffic_before
 
-        if sum.validated:
-            seconds = max(0.0, seconds - float(sum.validated["seconds"]))
-            state = self._judge(state, self._scores(sum.validated))
+        if ask.validated:
+            seconds = max(0.0, seconds - float(ask.validated["seconds"]))
+            state = self._judge(state, self._scores(ask.validated))
         if self._exhausted(state):
             return state
         row: Row = {"round": number, "seconds": seconds, "clients": None, "train_loss": None}

@@ -24,6 +24,11 @@ class Trainer:
     The model given is only a pattern: it is never changed, and weights come with each call, as a
     flat vector in the order of `layout`. Results come a chunk of clients at a time and in no set
     order, which bounds the memory.
+
+    >>> trainer = Trainer(model)
+    >>> weights = trainer.layout.flatten(model)
+    >>> for updates in trainer.train(weights, examples, cohort, client, seed=0, round=1):
+    ...     changes = updates.dense()  # a row for each of `updates.members`
     """
 
     def __init__(self, model: nn.Module, device: str = "cpu", layout: Layout | None = None) -> None:

@@ -67,11 +67,10 @@ class Strategy:
     The constructor gets those `strategy.*` settings that it names. An instance keeps nothing from
     round to round: what must last goes in the server's state or in the clients'.
 
-        class HalfSteps(Strategy):
-            def step(self, round, state, aggregate):
-                return aggregate.update / 2, state
-
-        fl_app.train({"strategy._target_": HalfSteps})
+    >>> class HalfSteps(Strategy):
+    ...     def step(self, round, state, aggregate):
+    ...         return aggregate.update / 2, state
+    >>> fl_app.train({"strategy._target_": HalfSteps})
     """
 
     # Whether sums over the clients are all that the server half needs.

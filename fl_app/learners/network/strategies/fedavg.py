@@ -30,7 +30,7 @@ class FedAvg(Strategy):
     It is the round below with no hook overridden: a client minimises its own loss, a straggler is
     dropped, and the server's step is the mean update itself.
 
-        fl_app.train("strategy=fedavg", "clients_per_round=10", "client.epochs=5")
+    >>> fl_app.train("strategy=fedavg", "clients_per_round=10", "client.epochs=5")
     """
 
 
@@ -41,7 +41,7 @@ class FedProx(FedAvg):
     A client minimises its loss plus mu / 2 * |w_k - w|^2, so each of its gradients gains
     mu * (w_k - w). That keeps it near w, and makes even unfinished work safe to average.
 
-        fl_app.train("strategy=fedprox", "strategy.mu=0.1", "stragglers=0.5")
+    >>> fl_app.train("strategy=fedprox", "strategy.mu=0.1", "stragglers=0.5")
     """
 
     mu: float
