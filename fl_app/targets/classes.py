@@ -8,6 +8,7 @@ import pandas as pd
 
 from fl_app.data.labels import class_indices
 from fl_app.targets.class_scores import ClassScores
+from fl_app.targets.losses import LogLoss
 from fl_app.targets.metrics import FINE_BINS
 from fl_app.targets.target import Target
 
@@ -17,6 +18,8 @@ class Classes(Target):
     """A label is its class's place in `names`, or -1. Of two classes the second is the positive."""
 
     names: tuple[str, ...]
+
+    loss = LogLoss()
 
     @property
     def width(self) -> int:
@@ -31,6 +34,9 @@ class Classes(Target):
 
     def is_known(self, labels: np.ndarray) -> np.ndarray:
         return labels >= 0
+
+    def classes_of(self, labels: np.ndarray) -> np.ndarray:
+        return labels
 
     def predictions(self, logits: np.ndarray, margin: float) -> dict[str, np.ndarray]:
         """`prediction`, and a `p_<class>` for each class."""

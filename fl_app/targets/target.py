@@ -1,10 +1,12 @@
 """A target: what a model predicts, and how its predictions are scored."""
 
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 
+from fl_app.targets.losses import Loss, output_count
 from fl_app.targets.metrics import FINE_BINS, Scores
 
 _LOGITS_AT_ONCE = 2**21
@@ -17,10 +19,17 @@ class Target(ABC):
     >>> target.score(model.logits(rows), target.read(rows.labels)).metrics()
     """
 
+    loss: ClassVar[Loss]
+
     @property
     @abstractmethod
     def width(self) -> int:
         """How many logits a model gives each row."""
+
+    @property
+    def outputs(self) -> int:
+        """How many margins trees and linear models give each row."""
+        return output_count(self.width)
 
     @property
     def positive(self) -> str | None:
@@ -39,6 +48,10 @@ class Target(ABC):
     @abstractmethod
     def is_known(self, labels: np.ndarray) -> np.ndarray:
         """(N,): which of the labels from `read` are neither blank nor foreign to this target."""
+
+    @abstractmethod
+    def classes_of(self, labels: np.ndarray) -> np.ndarray:
+        """(N,) numbers below `width`, by which rows with these known labels are weighed."""
 
     @abstractmethod
     def predictions(self, logits: np.ndarray, margin: float) -> dict[str, np.ndarray]:

@@ -56,6 +56,7 @@ class JourneyScorer(Scorer):
         super().__init__(model, {key: settings[key] for key in settings if key not in asked})
         assert isinstance(model.task, Journey)
         self.task = model.task
+        self._names = np.array(self.classes, object)
         self.asked = checked(Questions, asked)
         if self.task.predict != "next" and (self.asked.steps or self.asked.top):
             raise UserError(
@@ -94,7 +95,7 @@ class JourneyScorer(Scorer):
         chances = np.column_stack([results.pop(f"p_{name}") for name in self.classes])
         order = np.argsort(-logits, axis=1, kind="stable")[:, : self.asked.top]
         for rank, chosen in enumerate(order.T, 1):
-            results[f"top_{rank}"] = np.array(self.classes, object)[chosen]
+            results[f"top_{rank}"] = self._names[chosen]
             results[f"p_top_{rank}"] = chances[np.arange(len(chosen)), chosen]
         return results
 
@@ -120,9 +121,9 @@ class JourneyScorer(Scorer):
         running = np.arange(len(rows))
         for step in range(1, steps + 1):
             chosen = self.model.decide(logits)
-            for row, name in zip(running, np.array(self.classes, object)[chosen], strict=True):
+            for row, name in zip(running, self._names[chosen], strict=True):
                 paths[row].append(name)
-            goes_on = np.flatnonzero(np.array(self.classes, object)[chosen] != END)
+            goes_on = np.flatnonzero(self._names[chosen] != END)
             if step == steps or not len(goes_on):
                 break
             running, chosen = running[goes_on], chosen[goes_on]

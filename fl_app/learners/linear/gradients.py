@@ -14,6 +14,7 @@ from fl_app.protocol.counting import encoder_of
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Query, Shapes
 from fl_app.protocol.shard import Shard
+from fl_app.targets.target import Target
 from fl_app.tasks.rows import Inputs
 
 _NUMBERS_AT_ONCE = 2**22
@@ -45,7 +46,7 @@ class FeatureMoments(Query):
 
 @dataclass(frozen=True, eq=False)
 class Gradient(Query):
-    """The weighted cross-entropy of the training rows, and its gradient."""
+    """The weighted loss of the training rows, and its gradient."""
 
     weights: np.ndarray  # (features + 1, outputs)
     class_factors: np.ndarray  # (classes,)
@@ -58,7 +59,7 @@ class Gradient(Query):
         loss = 0.0
         gradient = np.zeros_like(weights)
         for block in training_blocks(shard):
-            losses, residuals = cross_entropy(block, weights)
+            losses, residuals = residuals_of(block, weights, shard.plan.schema.target)
             importance = row_weights(shard, block.rows, self.class_factors)
             residuals *= importance[:, None]
             loss += importance @ losses
@@ -67,18 +68,13 @@ class Gradient(Query):
         return {"loss": np.array(loss), "gradient": gradient}
 
 
-def cross_entropy(block: Block, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's loss (n,), and its derivative by the row's scores (n, outputs)."""
-    truth = np.arange(len(block.labels)), block.labels
-    scores = logits(block.inputs, weights)
-    scores -= scores.max(axis=1, keepdims=True)
-    odds = np.exp(scores)
-    totals = odds.sum(axis=1)
-    losses = np.log(totals) - scores[truth]
-    residuals = odds / totals[:, None]
-    residuals[truth] -= 1
-    outputs = weights.shape[1]
-    return losses, residuals[:, -outputs:]
+def residuals_of(
+    block: Block, weights: np.ndarray, target: Target
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's loss (n,), and its derivative by the row's margins (n, outputs)."""
+    scores = logits(block.inputs, weights, target.width)
+    losses, residuals = target.loss.at_logits(scores, block.labels)
+    return losses, residuals[:, -target.outputs :]
 
 
 def training_blocks(shard: Shard) -> list[Block]:
@@ -88,7 +84,7 @@ def training_blocks(shard: Shard) -> list[Block]:
         examples = shard.examples
         schema = shard.plan.schema
         features = shard.encoder.features(schema)
-        parts = in_blocks(shard.rows(Split.TRAIN), _NUMBERS_AT_ONCE // len(schema.classes))
+        parts = in_blocks(shard.rows(Split.TRAIN), _NUMBERS_AT_ONCE // schema.target.width)
         return [
             Block(rows, _matrix(examples.inputs, rows, features), examples.labels[rows])
             for rows in parts

@@ -13,16 +13,16 @@ from fl_app.jobs.text.ngrams import NgramEncoder
 from fl_app.jobs.text.sentences import SentenceEncoder
 from fl_app.jobs.text.text_task import Spam
 from fl_app.learners.linear.linear_options import PretrainedOptions
-from fl_app.learners.loss import output_count
+from fl_app.targets.losses import output_count
 from fl_app.tasks.encoders.encoder import Encoder
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_array
 
 
-def logits(inputs: Matrix, weights: np.ndarray) -> np.ndarray:
-    """(N, classes) from inputs (N, features) and the weights of `Linear`."""
+def logits(inputs: Matrix, weights: np.ndarray, width: int) -> np.ndarray:
+    """(N, width) from inputs (N, features) and the weights of `Linear`."""
     scores = inputs @ weights[:-1] + weights[-1]
-    if weights.shape[1] == 1:
+    if weights.shape[1] < width:
         return np.hstack([np.zeros_like(scores), scores])
     return scores
 
@@ -32,6 +32,7 @@ class Linear(nn.Module):
 
     def __init__(self, features: int, classes: int) -> None:
         super().__init__()
+        self.width = classes
         self.weights = nn.Parameter(torch.zeros(features + 1, output_count(classes)))
 
     @staticmethod
@@ -42,13 +43,13 @@ class Linear(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         """(N, classes) logits from dense or sparse inputs (N, features)."""
         scores = inputs @ self.weights[:-1] + self.weights[-1]
-        if self.weights.shape[1] == 1:
+        if self.width == 2:
             return nn.functional.pad(scores, (1, 0))
         return scores
 
     def logits(self, inputs: Matrix) -> np.ndarray:
         """As `forward`, from the encoder's own arrays, which is faster."""
-        return logits(inputs, self.weights.detach().numpy())
+        return logits(inputs, self.weights.detach().numpy(), self.width)
 
     def contributions(self, inputs: Matrix, classes: np.ndarray) -> tuple[Matrix, np.ndarray]:
         """What each feature (N, features) and the bias (N,) add to the logit of `classes` (N,).
@@ -56,7 +57,7 @@ class Linear(nn.Module):
         With two classes they add up to the log-odds of the class that is asked for.
         """
         weights = self.weights.detach().numpy()
-        if weights.shape[1] == 1:
+        if self.width == 2:
             weights = np.hstack([-weights, weights])
         bias = weights[-1, classes]
         if isinstance(inputs, np.ndarray):

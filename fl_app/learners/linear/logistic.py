@@ -16,10 +16,11 @@ from fl_app.learners.linear.gradients import FeatureMoments, Gradient
 from fl_app.learners.linear.lbfgs import Search
 from fl_app.learners.linear.linear_model import logits
 from fl_app.learners.linear.linear_options import FitOptions
-from fl_app.learners.loss import ClassTotals, class_factors, prior_margins
+from fl_app.learners.loss import ClassTotals, class_factors
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Sum
 from fl_app.protocol.shard import Shard
+from fl_app.targets.losses import prior_margins
 from fl_app.tasks.task import Task
 
 # Added to each variance. Scaling up rare features, such as most n-grams, would slow L-BFGS down.
@@ -70,7 +71,7 @@ class LinearLearner(Learner):
         return module
 
     def logits(self, state: Arrays, shard: Shard, rows: np.ndarray) -> np.ndarray:
-        return logits(shard.examples.inputs[rows], state["weights"])
+        return logits(shard.examples.inputs[rows], state["weights"], self.schema.target.width)
 
     def progress(self, state: Arrays) -> dict[str, float | None]:
         if "train_loss" not in state:

@@ -8,7 +8,7 @@ from scipy import sparse
 from torch import nn
 
 from fl_app.config.settings import Settings
-from fl_app.learners.linear.gradients import Block, cross_entropy, training_blocks
+from fl_app.learners.linear.gradients import Block, residuals_of, training_blocks
 from fl_app.learners.linear.logistic import LinearLearner
 from fl_app.learners.loss import refuse_weights
 from fl_app.learners.noised_descent import COUNT_SHARE, counted_norm, taper
@@ -40,9 +40,10 @@ class ClippedGradient(Query):
             return {"gradient": np.zeros(self.weights.shape), "units": np.array(0.0)}
         clip = shard.protection.clip
         inputs, squares, units = shard.cached("scaled rows", lambda: _scaled_rows(shard, blocks))
+        target = shard.plan.schema.target
         # Whatever weights the server sends, a residual is finite.
         with np.errstate(all="ignore"):
-            residuals = [cross_entropy(block, self.weights)[1] for block in blocks]
+            residuals = [residuals_of(block, self.weights, target)[1] for block in blocks]
         errors = np.nan_to_num(np.concatenate(residuals), nan=0, posinf=0, neginf=0)
         norms = _gradient_norms(inputs, squares, errors, units)
         errors *= shard.protection.clip_factors(norms)[units, None]
@@ -83,7 +84,7 @@ class PrivateLinearLearner(LinearLearner):
 
     def _learning_rate(self, units: float, number: int) -> float:
         """As large as both the noise and stability allow, and tapered."""
-        stable = _STABLE_STEP * len(self.schema.classes) / max(units, 1)
+        stable = _STABLE_STEP * self.schema.target.width / max(units, 1)
         largest = min(_LOGIT_NOISE / self._noise_of_run, stable)
         return taper(number, self.settings.rounds) * largest
 

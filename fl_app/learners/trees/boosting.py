@@ -6,7 +6,6 @@ from torch import nn
 from fl_app.config.settings import Settings
 from fl_app.data.columns import column_key, find_column
 from fl_app.errors import UserError
-from fl_app.learners import loss
 from fl_app.learners.learner import Learner
 from fl_app.learners.loss import ClassTotals, class_factors
 from fl_app.learners.trees.forest import FOREST_KEYS, Forest
@@ -19,6 +18,7 @@ from fl_app.protocol.messages import LONE_RUN, Plan
 from fl_app.protocol.query import Arrays, Sum
 from fl_app.protocol.shard import Shard
 from fl_app.randomness import generator
+from fl_app.targets.losses import as_logits, prior_margins
 from fl_app.tasks.encoders.bins import features_of
 from fl_app.tasks.encoders.column_cells import Kind
 from fl_app.tasks.encoders.encoder import Schema
@@ -75,7 +75,7 @@ class TreeLearner(Learner):
         return module
 
     def logits(self, state: Arrays, shard: Shard, rows: np.ndarray) -> np.ndarray:
-        return loss.as_logits(margins_at(shard, rows, Forest.of(state)).values)
+        return as_logits(margins_at(shard, rows, Forest.of(state)).values, self.schema.target.width)
 
     def progress(self, state: Arrays) -> dict[str, float | None]:
         if "loss" not in state:
@@ -93,7 +93,7 @@ class TreeLearner(Learner):
             "error": np.array([weights @ (1 - weights / weights.sum())]),
         }
         if not len(Forest.of(state)):
-            found["bias"] = Forest.empty(loss.prior_margins(weights)).bias
+            found["bias"] = Forest.empty(prior_margins(weights)).bias
         return found
 
     def _query(self, state: Arrays, number: int) -> Histograms:

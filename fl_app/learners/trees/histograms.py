@@ -13,8 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fl_app.data.splits import Split
-from fl_app.learners import loss
-from fl_app.learners.loss import row_weights
+from fl_app.learners.loss import on_grid, row_weights
 from fl_app.learners.trees import loops
 from fl_app.learners.trees.forest import ROOT, Forest
 from fl_app.learners.trees.margins import Margins, margins_at
@@ -139,7 +138,7 @@ class Histograms(Query):
             first = stop
 
     def shapes(self, plan: Plan) -> Shapes:
-        outputs = loss.output_count(len(plan.schema.classes))
+        outputs = plan.schema.target.outputs
         return {"histograms": (2, outputs, self._size), "error": (1,), "loss": (1,)}
 
     def compute(self, shard: Shard) -> Arrays:
@@ -198,6 +197,7 @@ class Histograms(Query):
         # Whether a row is drawn depends on the round and on its bins, wherever it is held.
         hashes = margins.hashes if self.certain_from else None
         multiplier = mix(shard.plan.settings.seed, self.number) | np.uint64(1)
+        loss = shard.plan.schema.target.loss
 
         def sample_from(first: int) -> _Sample:
             some = slice(first, first + _ROWS_AT_ONCE)
@@ -211,11 +211,11 @@ class Histograms(Query):
                 weights = weights[drawn] / np.minimum(chances[drawn], 1.0)
                 gradients, errors = gradients.take(drawn, axis=1), errors[drawn]
             derivatives = np.empty(gradients.shape, complex)
-            derivatives.real = loss.on_grid(weights * gradients)
-            derivatives.imag = loss.on_grid(weights * loss.hessians(gradients))
-            error = loss.on_grid(weights * errors).sum()
-            log_loss = loss.on_grid(weights * loss.losses(errors)).sum()
-            return _Sample(first + drawn, derivatives, error, log_loss)
+            derivatives.real = on_grid(weights * gradients)
+            derivatives.imag = on_grid(weights * loss.hessians(gradients))
+            error = on_grid(weights * errors).sum()
+            total_loss = on_grid(weights * loss.values(errors)).sum()
+            return _Sample(first + drawn, derivatives, error, total_loss)
 
         firsts = range(0, max(1, len(rows)), _ROWS_AT_ONCE)
         parts = loops.each(sample_from, firsts, len(rows))

@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 
 from fl_app.data.splits import Split
-from fl_app.learners.loss import output_count
 from fl_app.learners.trees import loops
 from fl_app.learners.trees.forest import Forest
 from fl_app.learners.trees.tree_options import TreeSettings
@@ -67,6 +66,6 @@ def margins_at(shard: Shard, rows: np.ndarray, forest: Forest) -> Margins:
     loops.expect(bounds[-1] - bounds[0])
     checksum = zlib.crc32(np.ascontiguousarray(rows).data)
     margins = shard.cached(f"margins of {len(rows)} rows {checksum}", make)
-    forest.check(len(margins.bins), output_count(len(shard.plan.schema.classes)))
+    forest.check(len(margins.bins), shard.plan.schema.target.outputs)
     margins.follow(forest)
     return margins

@@ -13,7 +13,7 @@ import numpy as np
 from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
-from fl_app.learners import loss
+from fl_app.learners.loss import refuse_weights
 from fl_app.learners.trees import loops
 from fl_app.learners.trees.boosting import TreeLearner
 from fl_app.learners.trees.forest import ROOT, Forest
@@ -23,6 +23,7 @@ from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes, Sum
 from fl_app.protocol.shard import Shard
 from fl_app.randomness import generator
+from fl_app.targets.losses import LogLoss, prior_margins, probabilities
 from fl_app.tasks.encoders.bins import BINS, Feature, features_of
 
 HESSIAN_SCALE = 3.33  # the largest at which a row's gradient and hessian keep a norm of 1
@@ -41,7 +42,7 @@ class LeafSums(Query):
     trees: Arrays  # a second forest, whose values do not matter
 
     def shapes(self, plan: Plan) -> Shapes:
-        outputs = loss.output_count(len(plan.schema.classes))
+        outputs = plan.schema.target.outputs
         return {"sums": (2, outputs, 2 * len(Forest.of(self.trees)))}
 
     def sensitivity(self, plan: Plan) -> Sensitivity:
@@ -51,6 +52,7 @@ class LeafSums(Query):
     def compute(self, shard: Shard) -> Arrays:
         rows = shard.rows(Split.TRAIN)
         margins = margins_at(shard, rows, Forest.of(self.forest))
+        loss = shard.plan.schema.target.loss
         gradients = loss.gradients(margins.values, shard.examples.labels[rows])
         derivatives = np.concatenate([gradients, HESSIAN_SCALE * loss.hessians(gradients)])
         # Crafted values can overflow for chosen rows, and a NaN would show that one is there.
@@ -108,7 +110,7 @@ class PrivateTreeLearner(TreeLearner):
 
     @classmethod
     def check(cls, settings: Settings) -> None:
-        loss.refuse_weights(settings)
+        refuse_weights(settings)
         if TreeSettings.of(settings.model).monotone_constraints:
             raise UserError("The random trees of dp cannot keep model.monotone_constraints.")
 
@@ -165,13 +167,13 @@ def _ask(plan: Plan, forest: Forest, splits: _RandomSplits, sum: Sum) -> _NodeSu
 
 def _bias(stumps: _NodeSums) -> np.ndarray:
     """(outputs,): the margins of the classes' shares, from sums at margins of zero."""
-    chances = loss.probabilities(np.zeros((len(stumps.gradient), 1)))
-    rows = np.mean(stumps.hessian / loss.hessians(chances)) * 2
+    chances = probabilities(np.zeros((len(stumps.gradient), 1)))
+    rows = np.mean(stumps.hessian / LogLoss().hessians(chances)) * 2
     totals = rows * chances[:, 0] - stumps.gradient.mean(axis=1) * 2
     if len(totals) == 1:
         totals = np.append(rows - totals, totals)
     # A class that the noise hides is taken to be about as large as the noise.
-    return loss.prior_margins(totals.clip(min=stumps.deviation / 2))
+    return prior_margins(totals.clip(min=stumps.deviation / 2))
 
 
 def _chances(features: list[Feature], mean_gains: np.ndarray) -> np.ndarray:

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from fl_app.config.settings import ModelSettings
 from fl_app.errors import UserError
-from fl_app.learners import loss
 from fl_app.learners.trees import loops
 from fl_app.learners.trees.forest import FOREST_KEYS, Forest
 from fl_app.learners.trees.tree_options import TreeSettings
+from fl_app.targets.losses import as_logits, output_count
 from fl_app.tasks.encoders.bins import Binner
 from fl_app.tasks.encoders.encoder import Encoder
 from fl_app.tasks.encoders.table import TableTask
@@ -23,7 +23,8 @@ class BoostedTrees(nn.Module):
     def __init__(self, features: int, classes: int) -> None:
         super().__init__()
         self.features = features
-        self.outputs = loss.output_count(classes)
+        self.width = classes
+        self.outputs = output_count(classes)
         self.plant(Forest.empty(np.zeros(self.outputs)))
 
     @staticmethod
@@ -48,7 +49,7 @@ class BoostedTrees(nn.Module):
     def logits(self, bins: np.ndarray) -> np.ndarray:
         """As `forward`, for arrays."""
         by_feature = np.ascontiguousarray(bins.T, np.uint8)
-        return loss.as_logits(loops.margins_of(self.forest, by_feature, self.depth))
+        return as_logits(loops.margins_of(self.forest, by_feature, self.depth), self.width)
 
     def contributions(self, bins: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """TreeSHAP's values (N, features) and bases (N,) for the logit of `classes` (N,).
@@ -59,7 +60,7 @@ class BoostedTrees(nn.Module):
 
         if self._explainer is None:
             self._explainer = Explainer(self.forest)
-        if self.outputs > 1:
+        if self.width != 2:
             return self._explainer.contributions(np.asarray(bins), classes)
         values, bases = self._explainer.contributions(np.asarray(bins), np.zeros_like(classes))
         signs = np.where(classes == 0, -1, 1)

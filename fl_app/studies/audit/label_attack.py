@@ -10,7 +10,6 @@ import numpy as np
 
 from fl_app.data.splits import Split
 from fl_app.inference.saved_model import Model
-from fl_app.learners import loss
 from fl_app.learners.trees.forest import Forest
 from fl_app.learners.trees.histograms import Histograms
 from fl_app.learners.trees.margins import Margins
@@ -20,6 +19,7 @@ from fl_app.protocol.counting import encoder_of
 from fl_app.protocol.messages import Plan
 from fl_app.randomness import generator
 from fl_app.studies.audit.wiretap import Exchange
+from fl_app.targets.losses import LogLoss, as_logits, output_count, probabilities
 from fl_app.tasks.population import Population
 
 TARGETS = 400  # rows, as many from each class
@@ -64,7 +64,7 @@ class LabelReading:
             return None
         # The targets' classes are equally common, so the model's preference for one is taken off.
         guesses = model.logits(self._population.rows.take(targets.rows)) - np.log(targets.sizes + 1)
-        readings = guesses + loss.as_logits(targets.evidence)
+        readings = guesses + as_logits(targets.evidence, guesses.shape[1])
         return {
             "rows": len(targets.rows),
             "found": float(np.mean(readings.argmax(axis=1) == targets.labels)),
@@ -90,7 +90,7 @@ class _Targets:
         depth = TreeSettings.of(plan.settings.model).max_depth
         self.margins = Margins(examples.inputs[self.rows], newest=depth)
         # (outputs, n): the log-likelihood ratio for the output's class.
-        self.evidence = np.zeros((loss.output_count(classes), len(self.rows)))
+        self.evidence = np.zeros((output_count(classes), len(self.rows)))
         self.rounds = plan.settings.rounds
 
     def weigh(self, sums: list[np.ndarray], cells: np.ndarray, noise: float) -> None:
@@ -98,9 +98,9 @@ class _Targets:
         seen = np.empty((2, len(self.evidence), *cells.shape))
         for site, own in enumerate(sums):
             seen[..., self.sites == site] = own[:, :, cells[:, self.sites == site]]
-        chances = loss.probabilities(self.margins.values)
+        chances = probabilities(self.margins.values)
         # The other rows' gradients add up to about 0, with their hessian as the variance.
-        others = seen[1] - loss.hessians(chances)[:, None]
+        others = seen[1] - LogLoss().hessians(chances)[:, None]
         # Without noise, too small a hessian shows that the target was not in the round's sample.
         holds_target = (cells >= 0) & ((others > -_ROUNDING) | bool(noise))
         # The noise is fresh in each round, but the same rows blur the target again and again.

@@ -80,7 +80,7 @@ def test_the_last_round_is_scikit_learn_s_model(cli, request, data, extra, class
         weights *= pd.read_csv("table.csv")["w"].to_numpy()[population.rows.positions[train]]
     pooled = LogisticRegression(C=1 / compose(run).model.l2, tol=1e-10, max_iter=1000)
     pooled.fit(inputs[train].astype(float), labels[train], weights / weights.mean())
-    found = softmax(logits(inputs, state.arrays["weights"]), axis=1)
+    found = softmax(logits(inputs, state.arrays["weights"], len(pooled.classes_)), axis=1)
     assert found == pytest.approx(pooled.predict_proba(inputs), abs=2e-3)
 
 
@@ -91,7 +91,7 @@ def test_predictions_do_not_depend_on_who_holds_the_rows(federate, request, data
     inputs, _, _ = encoded(run, pooled.spec.agreed)
 
     def probabilities(model):
-        return softmax(logits(inputs, model.module.weights.detach().numpy()), axis=1)
+        return softmax(model.module.logits(inputs), axis=1)
 
     skewed = "num_clients=7", "partition=dirichlet", "partition.alpha=0.1"
     for dealt in (*skewed, "num_nodes=3"), ("num_clients=4", "secure_sum=true"):
@@ -145,7 +145,7 @@ def test_the_module_and_its_contributions_give_the_logits(classes):
     inputs = np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32)
     model = Linear(3, classes).requires_grad_(False)
     model.weights.normal_()
-    expected = logits(inputs, model.weights.numpy())
+    expected = logits(inputs, model.weights.numpy(), classes)
     assert model(torch.tensor(inputs)).numpy() == pytest.approx(expected, abs=1e-5)
     values, bias = model.contributions(inputs, np.ones(6, int))
     assert values.sum(axis=1) + bias == pytest.approx(expected[:, 1], abs=1e-5)

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from fl_app.config.compose import compose
 from fl_app.data.splits import Split
 from fl_app.learners.linear.private_linear import ClippedGradient
-from fl_app.learners.loss import output_count
 from fl_app.protocol import wire
 from fl_app.protocol.counting import CountCells
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.shard import Shard
+from fl_app.targets.losses import output_count
 from fl_app.tasks.encoders.encoder import Schema
 from fl_app.tasks.population import Population, load_population
 

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from fl_app.config.compose import compose
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
-from fl_app.learners import loss
 from fl_app.learners.trees.forest import ROOT, Forest
 from fl_app.learners.trees.private_trees import LeafSums
 from fl_app.protocol.messages import Plan
@@ -36,7 +35,7 @@ def schemas(table):
 
 def any_forest(random, schema, splits, scale):
     """As a dishonest server might send it: lopsided, and with some nodes split twice."""
-    outputs = loss.output_count(len(schema.classes))
+    outputs = schema.target.outputs
     parent = random.integers(ROOT, np.maximum(2 * np.arange(splits), 0))
     parent[random.random(splits) < 0.2] = ROOT
     return Forest.empty(random.normal(size=outputs)).with_splits(
