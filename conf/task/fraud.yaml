@@ -1,7 +1,7 @@
 # @package _global_
 task:
   name: fraud
-  _target_: fl_app.jobs.table.table_task.Fraud
+  _target_: fl_app.jobs.payments.payment_task.Fraud
   bins: 32768
   scale: true
 default_model:

@@ -15,7 +15,7 @@ NamedArrays = dict[str, np.ndarray]
 
 # The classes that stored runs and models name, and where each is now.
 _MOVED_CLASSES = {
-    "fl_app.tasks.fraud.Fraud": "fl_app.jobs.table.table_task.Fraud",
+    "fl_app.tasks.fraud.Fraud": "fl_app.jobs.payments.payment_task.Fraud",
     "fl_app.tasks.spam.Spam": "fl_app.jobs.text.text_task.Spam",
     "fl_app.tasks.journey.Journey": "fl_app.jobs.journeys.journey_task.Journey",
     "fl_app.learners.linear.learner.LinearLearner": "fl_app.learners.linear.logistic.LinearLearner",

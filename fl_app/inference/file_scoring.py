@@ -2,8 +2,7 @@
 
 import pickle
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import BinaryIO, NamedTuple
@@ -17,20 +16,13 @@ from fl_app.data.harmonising import renamed
 from fl_app.data.reading import read_chunks
 from fl_app.data.sorting import sorted_by
 from fl_app.data.writing import write_csv
-from fl_app.data.xes import case_ids, transition_column
 from fl_app.errors import UserError
-from fl_app.inference.scorer import CELLS_AT_ONCE, PROBLEM, Batch, Scorer, as_frame
+from fl_app.inference.history import Read, history_for
+from fl_app.inference.scorer import CELLS_AT_ONCE, PROBLEM, Scorer, as_frame
 from fl_app.inference.totals import Totals
-from fl_app.jobs.journeys.case_history import EarlierEvents
-from fl_app.jobs.journeys.forecasts import row_names
-from fl_app.jobs.payments.features import has_history
-from fl_app.jobs.payments.payment_history import check_history, history_of_all
 from fl_app.log import log
-from fl_app.randomness import hash_texts
 
 _ROWS_AT_ONCE = 100_000
-_EVENTS_AT_ONCE = 400_000
-Read = Callable[[pd.DataFrame, str, Totals], Batch]  # a mapped table, its name and the totals
 
 
 class Written(NamedTuple):
@@ -55,34 +47,20 @@ def score_file(
     chunk = min(_ROWS_AT_ONCE, max(1000, CELLS_AT_ONCE // width))
 
     def frames_of(file: Path) -> Iterator[pd.DataFrame]:
-        return (scorer.mapped(f, file.name) for f in read_chunks(file, scorer.reading, chunk))
+        for frame in read_chunks(file, scorer.reading, chunk):
+            yield scorer.mapped(frame, file.name)
 
     frames, keep = frames_of(path), renamed(keep, scorer.reading, "keep")
     kept = set(map(column_key, keep))
-    keep = [*(name for name in row_names(scorer) if column_key(name) not in kept), *keep]
-    check_history(scorer, given=history is not None)
-    read: Read
-    if has_history(scorer.roles):
-        # A payment's earlier ones may lie anywhere in the file, so it is read twice.
-        context = history_of_all(
-            scorer, frames_of(path), frames_of(history) if history else (), path.name
-        )
-        read = partial(scorer.read_mapped, history=context)
-        return _score_frames(scorer, read, frames, path.name, keep, totals, explain)
-    read = partial(scorer.read_mapped, history=None)
-    if not scorer.model.task.has_cases:
-        return _score_frames(scorer, read, frames, path.name, keep, totals, explain)
-    if history:
-        read = EarlierEvents(scorer, frames_of(history)).read
-
-    def case_of(frame: pd.DataFrame) -> np.ndarray:
-        ids = case_ids(frame, scorer.roles, path.name)
-        hashes = np.append(hash_texts(ids.categories.tolist()), np.uint64(0))
-        return hashes[ids.codes]
-
-    # A case's events may lie anywhere in the file, so they are brought together and back again.
-    cases = sorted_by(_events(frames, scorer.roles, keep), case_of, _EVENTS_AT_ONCE)
-    tables = _score_frames(scorer, read, cases, path.name, keep, totals, explain)
+    keep = [*(name for name in scorer.row_names if column_key(name) not in kept), *keep]
+    memory = history_for(scorer, required=history is not None)
+    if memory is None:
+        return _score_frames(scorer, scorer.read_mapped, frames, path.name, keep, totals, explain)
+    read = memory.reader(frames_of(path), frames_of(history) if history else None, path.name)
+    frames = memory.brought_together(frames, keep, path.name)
+    tables = _score_frames(scorer, read, frames, path.name, keep, totals, explain)
+    if not memory.reorders:
+        return tables
     return sorted_by(tables, lambda table: table.index.to_numpy(), scorer.block)
 
 
@@ -145,20 +123,3 @@ def _check_lone_header(names: list[str], roles: Data, where: str) -> None:
                 f"{where} was read as one column; name its separator with data.delimiter."
             )
         log.warning("%s", doubt)
-
-
-def _events(
-    frames: Iterable[pd.DataFrame], roles: Data, keep: Sequence[str]
-) -> Iterator[pd.DataFrame]:
-    """The columns in use, indexed by the place in the file."""
-    names = filter(None, [roles.case, roles.activity, roles.order, *roles.attributes, *keep])
-    needed = set(map(column_key, names))
-    start = 0
-    for frame in frames:
-        optional = filter(None, [roles.client, roles.label, transition_column(frame)])
-        used = needed | set(map(column_key, optional))
-        # If one is missing all stay, so that the error can name the nearest.
-        if needed <= set(map(column_key, frame.columns)):
-            frame = frame[[name for name in frame.columns if column_key(name) in used]]
-        yield frame.set_axis(range(start, start + len(frame)))
-        start += len(frame)

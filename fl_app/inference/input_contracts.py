@@ -14,9 +14,6 @@ from fl_app.data.columns import column_key
 from fl_app.data.contracts import contracts_of, declared_settings
 from fl_app.data.values import SHEET_ERRORS, text_of
 from fl_app.inference.saved_model import ModelSpec
-from fl_app.jobs.journeys.event_encoder import Agreed
-from fl_app.jobs.payments.features import inputs_that_need_ids
-from fl_app.jobs.payments.payment_columns import HOUR, WEEKDAY
 from fl_app.tasks.encoders.column import Column, columns_of
 from fl_app.tasks.encoders.column_cells import Kind
 from fl_app.tasks.task import Rows
@@ -27,11 +24,12 @@ _SHEET_ERRORS = frozenset(hash_words(list(map(word_of, SHEET_ERRORS))).tolist())
 _HIDDEN_KINDS: dict[Kind, ColumnKind] = {Kind.NUMBER: "flag", Kind.DATE: "date"}
 
 
-def roles_for(spec: ModelSpec, reading: Reading) -> Data:
+def roles_for(spec: ModelSpec, reading: Reading, needs_clock: bool = False) -> Data:
     """The model's roles for rows that are spelled as `reading` says, with complete contracts."""
     roles = spec.roles.but(**dict(reading))
     columns = columns_of(spec.agreed)
-    clock = _clock_key(spec)
+    time = roles.order or roles.time
+    clock = [column_key(time)] if time and needs_clock else []
     keys = dict.fromkeys([*(contract.key for contract in roles.contracts), *columns, *clock])
     contracts = []
     for contract in contracts_of(roles, keys):
@@ -73,19 +71,8 @@ def misfits(frame: pd.DataFrame, rows: Rows, roles: Data) -> dict[int, str]:
     return {position: "; ".join(found) for position, found in notes.items()}
 
 
-def lost_texts(rows: Rows, roles: Data) -> dict[int, str]:
-    """By position, a note on each text such as `=) hi` that a spreadsheet has made an error of."""
-    return {
-        position: f'{roles.text}: "{text}" is a spreadsheet\'s error'
-        for position, text in zip(rows.positions.tolist(), rows["text"], strict=True)
-        if text in SHEET_ERRORS
-    }
-
-
-def never_blank(spec: ModelSpec, roles: Data) -> dict[str, str]:
-    """The columns in which the model has not learnt what a blank means, by input."""
-    inputs = {column_key(name): name for name in (*roles.columns, *roles.attributes)}
-    inputs |= inputs_that_need_ids(roles)
+def never_blank(spec: ModelSpec, roles: Data, inputs: Mapping[str, str]) -> dict[str, str]:
+    """Of `inputs`, column names by key, those in which the model has not learnt of blanks."""
     columns, lacking = columns_of(spec.agreed), set(map(column_key, roles.lacks))
     return {
         key: name
@@ -105,16 +92,6 @@ def odd_blanks(rows: Rows, names: Mapping[str, str]) -> dict[int, str]:
         position: f"{', '.join(blank)}: blank, unlike in training, so the score is unsure"
         for position, blank in found.items()
     }
-
-
-def _clock_key(spec: ModelSpec) -> list[str]:
-    """The key of the time's column, if the model has learnt from dates or Unix times in it."""
-    columns = columns_of(spec.agreed)
-    calendar = [columns[key] for key in (HOUR, WEEKDAY) if key in columns]
-    varies = any(column.number and column.number[1] > 1 for column in calendar)
-    is_dated = Agreed.of(spec.agreed).dated if spec.roles.order else varies
-    name = spec.roles.order or spec.roles.time
-    return [column_key(name)] if name and is_dated else []
 
 
 def _from_numbers(classes: Sequence[str]) -> list[tuple[str, str]]:

@@ -20,9 +20,6 @@ from fl_app.inference.reasons import contributions, reason_count
 from fl_app.inference.saved_model import Model
 from fl_app.inference.scorer import Batch, Scorer, Table, as_frame
 from fl_app.inference.totals import Totals
-from fl_app.jobs.journeys.case_history import CaseHistory, EarlierEvents
-from fl_app.jobs.journeys.forecasts import row_names, scorer_for
-from fl_app.jobs.payments.payment_history import check_history, history_of_all
 
 T = TypeVar("T")
 
@@ -52,7 +49,7 @@ class Predictor:
         """For rows that are spelled as in training, but for these `data.*` settings."""
         key = tuple((name, repr(value)) for name, value in spelling.items())
         if key not in self._scorers:
-            self._scorers[key] = scorer_for(self.model, spelling)
+            self._scorers[key] = Scorer.of(self.model, spelling)
         return self._scorers[key]
 
     def predict(
@@ -85,7 +82,7 @@ class Predictor:
         batch = self._read(scorer, frame, history, totals)
         tables = []
         for span, results in scorer.score(batch, totals, reason_count(explain)):
-            for name in row_names(scorer):
+            for name in scorer.row_names:
                 cells = frame[find_column(frame.columns, name, "data.case", _WHERE)]
                 results = {name: np.asarray(cells)[span.start : span.stop]} | results
             own = index if len(span) == len(index) else index[span.start : span.stop]
@@ -110,25 +107,22 @@ class Predictor:
         return table.reindex(range(len(frame))).set_axis(index)
 
     def _read(self, scorer: Scorer, frame: Table, history: Any, totals: Totals | None) -> Batch:
-        check_history(scorer, given=history is not None)
-        if history is None or not len(history):
-            return scorer.read_mapped(frame, _WHERE, totals, None)
-        earlier = scorer.mapped(self.table(history)[0], "history")
-        if self.model.task.has_cases:
-            return EarlierEvents(scorer, [earlier]).read(frame, _WHERE, totals)
-        context = history_of_all(scorer, [frame], [earlier], _WHERE)
-        return scorer.read_mapped(frame, _WHERE, totals, context)
+        memory = history_for(scorer, required=history is not None)
+        if memory is None:
+            return scorer.read_mapped(frame, _WHERE, totals)
+        earlier: list[Table] | None = None
+        if history is not None:
+            earlier = [scorer.mapped(self.table(history)[0], "history")] if len(history) else []
+        return memory.reader([frame], earlier, _WHERE)(frame, _WHERE, totals)
 
     def live(self, history: Any = None, **spelling: Any) -> "LivePredictor":
         """A predictor that remembers the payments or events it scores, starting from `history`."""
         scorer = self.scorer(**spelling)
-        check_history(scorer, given=True)
-        memory = history_for(scorer)
+        memory = history_for(scorer, required=True)
         assert memory
-        live = LivePredictor(self, memory)
         if history is not None and len(history):
-            live.history.load(self.table(history)[0], "history")
-        return live
+            memory.load(scorer.mapped(self.table(history)[0], "history"), "history")
+        return LivePredictor(self, memory)
 
     def table(self, rows: Any) -> tuple[Table, pd.Index]:
         """What a caller gave as a table that a task can read, and the index of its rows."""
@@ -163,6 +157,7 @@ class LivePredictor:
     def predict(self, rows: Any, explain: int = 0) -> pd.DataFrame:
         """As `Predictor.predict`. The rows are remembered."""
         frame, index = self.predictor.table(rows)
+        frame = self.history.scorer.mapped(frame, _WHERE)
         batch = self.history.read(frame, _WHERE)
         blocks = self.history.scorer.score(batch, None, reason_count(explain))
         tables = [as_frame(results, index[span.start : span.stop]) for span, results in blocks]
@@ -171,9 +166,8 @@ class LivePredictor:
 
     def label(self, rows: Any) -> None:
         """Tell it the labels of rows that it has scored without: the rows again, with the label."""
-        if isinstance(self.history, CaseHistory):
-            raise UserError("A journey's model has no use for late labels.")
-        self.history.label(self.predictor.table(rows)[0], _WHERE)
+        frame, _ = self.predictor.table(rows)
+        self.history.label(self.history.scorer.mapped(frame, _WHERE), _WHERE)
 
 
 def model_folder(run: Path) -> Path:

@@ -15,8 +15,8 @@ from fl_app.data.records import Records
 from fl_app.data.values import text_of
 from fl_app.errors import UserError
 from fl_app.inference.saved_model import Model
-from fl_app.jobs.payments.payment_columns import WEEKDAY
 from fl_app.tasks.encoders.column_cells import Kind
+from fl_app.tasks.table_task import WEEKDAY
 from fl_app.tasks.task import Rows
 
 _VALUES_AT_ONCE = 2**21

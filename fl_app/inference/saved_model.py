@@ -17,12 +17,11 @@ from torch import nn
 
 from fl_app.config.data import Data
 from fl_app.config.fields import Frozen
-from fl_app.config.settings import ModelSettings, Settings, TaskSettings
+from fl_app.config.settings import ModelSettings, Settings, TaskSettings, resolve
 from fl_app.data.columns import column_key
 from fl_app.errors import UserError
 from fl_app.folder import drafted_folder, write_atomically
 from fl_app.inference.drift import UsualScores
-from fl_app.jobs.payments.features import with_shared_risk
 from fl_app.targets.classes import predicted_classes
 from fl_app.targets.metrics import Scores
 from fl_app.tasks.encoders.encoder import Encoder, encoder_for
@@ -50,7 +49,7 @@ class ModelSpec(Frozen):
     def of(cls, settings: Settings, roles: Data, schema: Schema, margin: float) -> Self:
         """The spec of a model that was trained with these settings."""
         roles = roles.but(path=None)
-        if settings.task.name == "fraud":  # another site may have left out one of its columns
+        if resolve(settings.task.target).is_table:  # another site may have left out a column
             agreed = set(map(column_key, schema.columns))
             roles = roles.but(columns=tuple(c for c in roles.columns if column_key(c) in agreed))
         return cls(
@@ -104,7 +103,7 @@ class Model:
     def encode(self, rows: Rows) -> Inputs:
         """The module's input for these rows."""
         schema = self.spec.agreed
-        return self.encoder.encode(with_shared_risk(rows, schema.risk), schema)
+        return self.encoder.encode(self.task.with_shared(rows, schema), schema)
 
     def decide(self, logits: np.ndarray) -> np.ndarray:
         """(N,): the predicted classes' places, from logits (N, classes)."""

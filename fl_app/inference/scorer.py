@@ -1,10 +1,10 @@
 """Scoring one batch of raw rows. The API, `predict` and the endpoint all come here."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,44 +12,33 @@ import pyarrow as pa
 from pandas.api.internals import create_dataframe_from_blocks
 
 from fl_app.config.data import ROLES, Data, Reading
-from fl_app.config.fields import seconds
-from fl_app.config.settings import checked
+from fl_app.config.settings import checked, resolve
+from fl_app.data.cells import Kind
 from fl_app.data.columns import column_key
 from fl_app.data.contracts import declared_settings
 from fl_app.data.conventions import Evidence
 from fl_app.data.harmonising import harmonised
-from fl_app.data.labels import categories, class_indices
 from fl_app.data.records import Records
 from fl_app.data.values import as_text
-from fl_app.data.xes import NO_ACTIVITY, case_ids, passed_over
 from fl_app.errors import UserError
-from fl_app.inference.input_contracts import lost_texts, misfits, never_blank, odd_blanks, roles_for
+from fl_app.inference.input_contracts import misfits, never_blank, odd_blanks, roles_for
 from fl_app.inference.reasons import reasons
 from fl_app.inference.saved_model import Model
 from fl_app.inference.totals import Totals
-from fl_app.jobs.payments.features import (
-    has_history,
-    history_columns,
-    with_history,
-    with_shared_risk,
-)
-from fl_app.jobs.payments.payment_columns import read_payments, undated
-from fl_app.jobs.payments.windows import UNKNOWN, Payments
-from fl_app.jobs.text.text_task import Spam
 from fl_app.log import log
-from fl_app.tasks.task import Rows, column, labels_of
+from fl_app.tasks.table_task import HOUR
+from fl_app.tasks.task import Rows
+
+if TYPE_CHECKING:
+    from fl_app.inference.history import History
 
 PROBLEM = "problem"
-HAS_GAP = "HAS_GAP"
-STALE_DAYS = 2
 CELLS_AT_ONCE = 2**21  # of the input or the output
 _ROWS_AT_ONCE = 100_000
 
 # The output's columns. Texts are object arrays; a row without a result has None or NaN.
 Results = dict[str, np.ndarray]
 Table: TypeAlias = pd.DataFrame | Records
-# The history features of a table's payments, by name, and `Scorer.history_gaps` as HAS_GAP.
-HistoryOf = Callable[[Payments], Iterable[tuple[str, np.ndarray]]]
 
 
 class BadRow(UserError):
@@ -84,18 +73,24 @@ class Batch:
 
 
 class Scorer:
-    """A model, for rows of one spelling. It remembers no row, so threads can share it."""
+    """A model, for rows of one spelling. It remembers no row, so threads can share it.
+
+    A job's subclass adds its own notes, output columns and history.
+    """
 
     def __init__(self, model: Model, spelling: Mapping[str, Any]) -> None:
         """Rows are taken to be spelled as the training file was, but for `spelling`."""
+        for name in spelling.keys() - Reading.model_fields.keys():
+            raise UserError(f"{name} is no option for a model of task={model.spec.task.name}.")
         self.model = model
         self.classes = model.spec.agreed.classes
         trained = model.spec.roles.model_dump(include=Reading.model_fields.keys() - {"sheet"})
         self.reading = checked(Reading, trained | dict(spelling), prefix="data.")
-        self.roles = roles_for(model.spec, self.reading)
+        needs_clock = model.task.needs_clock(model.spec.agreed)
+        self.roles = roles_for(model.spec, self.reading, needs_clock)
         self.block = min(_ROWS_AT_ONCE, model.spec.agreed.target.rows_at_once)
 
-        self._never_blank = never_blank(model.spec, self.roles)
+        self.never_blank = never_blank(model.spec, self.roles, self.blank_inputs())
         self._warned: set[str] = set()
         self._declared = declared_settings(self.reading).keys() & spelling.keys()
         self._declared_in_training = declared_settings(self.reading).keys()
@@ -105,69 +100,47 @@ class Scorer:
             for label, client in product((self.roles.label, None), (self.roles.client, None))
         }
 
-    def read(
-        self,
-        frame: Table,
-        where: str,
-        totals: Totals | None = None,
-        history: HistoryOf | None = None,
-    ) -> Batch:
-        """With `totals`, labels are read too, and conventions are checked across batches.
+    @staticmethod
+    def of(model: Model, options: Mapping[str, Any]) -> "Scorer":
+        """The scorer that the model's task names."""
+        name = model.task.scorer_class
+        return resolve(name)(model, options) if name else Scorer(model, options)
 
-        Without `history`, a payment's history is the other rows of the table.
+    @property
+    def row_names(self) -> list[str]:
+        """The input's columns that go before the results, to say what each is about."""
+        return []
+
+    def history(self) -> "History | None":
+        """An empty history, or None for a model that scores each row by itself."""
+        return None
+
+    def blank_inputs(self) -> dict[str, str]:
+        """By its key in `Rows.inputs`, the name of the column whose blank makes an input blank."""
+        return {column_key(name): name for name in (*self.roles.columns, *self.roles.attributes)}
+
+    def read(self, frame: Table, where: str, totals: Totals | None = None) -> Batch:
+        """The table's rows, with no history but each other.
+
+        With `totals`, labels are read too, and conventions are checked across batches.
         """
-        return self.read_mapped(self.mapped(frame, where), where, totals, history)
+        return self.read_mapped(self.mapped(frame, where), where, totals)
 
     def mapped(self, frame: Table, where: str) -> Table:
         """The table under `data.rename`, `data.relabel` and `data.lacks`."""
         return harmonised(frame, self.roles, where)
 
-    def read_mapped(
-        self, frame: Table, where: str, totals: Totals | None, history: HistoryOf | None
-    ) -> Batch:
+    def read_mapped(self, frame: Table, where: str, totals: Totals | None = None) -> Batch:
         """As `read`, for a table that went through `mapped`."""
-        if isinstance(frame, pd.DataFrame):
-            frame = frame.set_axis(_trained_names(list(frame.columns), self.roles), axis=1)
+        frame = self.named(frame)
         roles = self.roles_in(frame, labels=totals is not None)
-        rows = self.task_rows(frame, roles, where, totals)
-        if not has_history(roles):
-            return self.checked(frame, rows)
-        payments = self.payments(frame, where)
-        columns = dict((history or self.history_among)(payments))
-        has_gap = columns.pop(HAS_GAP)
-        rows = with_history(rows, payments, columns.items(), rows.positions)
-        self._warn_if_stale(payments)
-        batch = self.checked(frame, with_shared_risk(rows, self.model.spec.agreed.risk))
-        if not has_gap.any():
-            return batch
-        note = f"{roles.entity}: another of its payments cannot be read, so the score is unsure"
-        return replace(batch, gaps=dict.fromkeys(np.flatnonzero(has_gap).tolist(), note))
+        return self.checked(frame, self.task_rows(frame, roles, where, totals))
 
-    def history_among(self, payments: Payments) -> Iterator[tuple[str, np.ndarray]]:
-        """A `HistoryOf` for payments that have no other history than each other."""
-        yield from history_columns(payments, self.roles)
-        yield HAS_GAP, self.history_gaps(payments)
-
-    def faulty(self, payments: Payments) -> np.ndarray:
-        """(N,): whether a payment's time or amount is missing from the history of others."""
-        faulty = np.isnan(payments.times) | payments.unreadable
-        if self.roles.amount and column_key(self.roles.amount) in self._never_blank:
-            faulty |= np.isnan(payments.amounts)
-        return faulty
-
-    def history_gaps(self, payments: Payments) -> np.ndarray:
-        """(N,): whether a payment's entity has a `faulty` one that may lie within its windows."""
-        faulty = self.faulty(payments)
-        if not faulty.any():
-            return faulty
-        entities = payments.own(payments.entities)
-        undated = np.isin(entities, entities[np.isnan(payments.times)])
-        order = np.argsort(payments.times, kind="stable")
-        faults = pd.Series(payments.times).where(faulty).take(order)
-        latest = faults.groupby(entities[order]).ffill().sort_index().to_numpy()
-        since = payments.times - latest
-        is_recent = (since > 0) & (since <= seconds(self.roles.windows[-1]))
-        return (undated | is_recent) & (entities != UNKNOWN)
+    def named(self, frame: Table) -> Table:
+        """The table with the columns' names in training, where it has no header to say them."""
+        if isinstance(frame, Records):
+            return frame
+        return frame.set_axis(_trained_names(list(frame.columns), self.roles), axis=1)
 
     def task_rows(self, frame: Table, roles: Data, where: str, totals: Totals | None) -> Rows:
         """The task's reading of a table, which is refused if it is spelled unlike in training."""
@@ -181,29 +154,11 @@ class Scorer:
         """Stop where ambiguous numbers or dates may have been misread."""
         evidence.check(self._declared, self._declared_in_training)
 
-    def payments(self, frame: Table, where: str) -> Payments:
-        """The payments of a table that went through `mapped`, with any labels that it has."""
-        roles = self.roles_in(frame, labels=True)
-        frauds = np.zeros(len(frame), bool)
-        if roles.label:
-            frauds = class_indices(labels_of(frame, roles, where), self.classes) == 1
-        return read_payments(frame, roles, frauds, where)
-
     def warn_once(self, topic: str, message: str) -> None:
         """Log a warning, unless one on this topic has been given."""
         if topic not in self._warned:
             self._warned.add(topic)
             log.warning("%s", message)
-
-    def _warn_if_stale(self, payments: Payments) -> None:
-        risk = self.model.spec.agreed.risk
-        days = risk.days_behind(np.nanmax(payments.times, initial=0)) if risk else 0
-        if days > STALE_DAYS:
-            self.warn_once(
-                "stale",
-                f"The shared risk table is stale: it lacks the last {days:.0f} days of labels. "
-                "Renew it with fl-app refresh.",
-            )
 
     def roles_in(self, frame: Table, labels: bool) -> Data:
         """The roles, without a label or a client column that this table lacks."""
@@ -216,47 +171,30 @@ class Scorer:
 
     def checked(self, frame: Table, rows: Rows) -> Batch:
         """The rows without those that have an unreadable cell, which might make them look safe."""
-        problems = misfits(frame, rows, self.roles)
-        for position in undated(rows, self.roles).tolist():
-            problems[position] = f"{self.roles.time}: it is blank, or not a time"
-        if len(rows) < len(frame):
-            problems |= self._why_unused(frame, self._unused(frame, rows))
-        gaps = self.gap_notes(frame, rows)
-        if isinstance(self.model.task, Spam) and "text" in rows.inputs:
-            problems |= lost_texts(rows, self.roles)
+        problems = self.problems(frame, rows)
         if problems:
             rows = rows.take(np.flatnonzero(~np.isin(rows.positions, list(problems))))
-        return Batch(frame, rows, problems, gaps)
+        return Batch(frame, rows, problems, {})
 
-    def gap_notes(self, frame: Table, rows: Rows) -> dict[int, str]:
-        """By position, a note on each event of a case that has one which cannot be used."""
-        if len(rows) == len(frame) or not self.model.task.has_cases:
-            return {}
-        cases = case_ids(frame, self.roles, "the input").codes
-        has_gap = np.isin(cases[rows.positions], cases[self._unused(frame, rows)])
-        note = "an event of its case has no activity or order, so the score is unsure"
-        return dict.fromkeys(rows.positions[has_gap].tolist(), note)
+    def problems(self, frame: Table, rows: Rows) -> dict[int, str]:
+        """By position, why a row of the table cannot be scored."""
+        problems = misfits(frame, rows, self.roles)
+        for position in self.undated(rows).tolist():
+            problems[position] = f"{self.roles.time}: it is blank, or not a time"
+        if len(rows) < len(frame):
+            problems |= self.why_left_out(frame, rows)
+        return problems
 
-    def _unused(self, frame: Table, rows: Rows) -> np.ndarray:
-        """(N,): the rows that the task left out, other than by `data.lifecycle`."""
-        unused = ~np.asarray(passed_over(frame, self.roles))
-        unused[rows.positions] = False
-        return unused
+    def undated(self, rows: Rows) -> np.ndarray:
+        """The positions of rows whose features need a time that they lack."""
+        if HOUR not in rows.inputs:
+            return rows.positions[:0]
+        return rows.positions[rows[HOUR]["kind"] == Kind.BLANK.value]
 
-    def _why_unused(self, frame: Table, unused: np.ndarray) -> dict[int, str]:
-        """A note by position for the rows that the task left out, which `unused` (N,) marks."""
-        notes = np.full(len(frame), "it has no usable input", object)
-        if self.roles.order:
-            notes[:] = (
-                f"{self.roles.order}: it is blank, or no time or number like those of training"
-            )
-        if self.roles.activity:
-            cells = column(frame, self.roles, "activity", "the input")
-            notes[categories(cells, NO_ACTIVITY).codes < 0] = f"{cells.name}: it is blank"
-        if self.roles.case:
-            is_blank = case_ids(frame, self.roles, "the input").codes < 0
-            notes[is_blank] = f"{self.roles.case}: it is blank"
-        return {position: notes[position] for position in np.flatnonzero(unused).tolist()}
+    def why_left_out(self, frame: Table, rows: Rows) -> dict[int, str]:
+        """By position, a note on each row of the table that the task has left out."""
+        unused = np.setdiff1d(np.arange(len(frame)), rows.positions)
+        return dict.fromkeys(unused.tolist(), "it has no usable input")
 
     def score(
         self, batch: Batch, watcher: Watcher | None = None, explain: int = 0
@@ -291,9 +229,9 @@ class Scorer:
         if explain:
             results |= reasons(self.model, batch.frame, rows, logits, explain)
         places = rows.positions - span.start
-        if len(rows) < len(span) or self.model.task.has_cases:
+        if len(rows) < len(span) or rows.cases is not None:
             results = {name: _spread(values, places, len(span)) for name, values in results.items()}
-        notes = odd_blanks(rows, self._never_blank) | batch.gaps | batch.problems
+        notes = odd_blanks(rows, self.never_blank) | batch.gaps | batch.problems
         if notes and any(position in notes for position in span):
             results[PROBLEM] = np.array([notes.get(position) for position in span], object)
         return results

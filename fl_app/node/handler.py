@@ -9,7 +9,6 @@ from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 
 from fl_app.config.data import SHARED_ROLES, Data, Tag, tagged
 from fl_app.errors import UserError
-from fl_app.jobs.table.table_task import Fraud
 from fl_app.log import log, print_log
 from fl_app.node.own_models import save_personal_models
 from fl_app.node.release import release
@@ -229,7 +228,7 @@ def _simulated_shard(plan: Plan, context: Context, ask: Ask) -> Shard:
     shards: dict[int, Shard] = remember("shards", (plan, nodes), dict)
     if ask == Ask.HELLO or index not in shards:
         population = load_population(plan.settings)
-        if ask == Ask.HELLO and type(population.task) is Fraud:
+        if ask == Ask.HELLO and population.task.is_table:
             refuse_only_text(population.rows)
         clients = population.hosted(index, nodes)
         folder = Path(plan.folder) if plan.folder else None

@@ -9,7 +9,6 @@ import numpy as np
 from fl_app.config.settings import Settings
 from fl_app.data.labels import class_indices
 from fl_app.data.splits import Split
-from fl_app.jobs.payments.features import with_shared_risk
 from fl_app.privacy.protection import protection_of
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes
@@ -55,7 +54,7 @@ class CountCells(Query):
 
     def _cells(self, shard: Shard, numbers: np.ndarray) -> Iterator[np.ndarray]:
         schema = shard.plan.schema
-        rows = with_shared_risk(shard.population.rows, schema.risk).take(numbers)
+        rows = shard.population.task.with_shared(shard.population.rows, schema).take(numbers)
         yield from encoder_of(shard.plan.settings).cells(rows, schema, self.step)
         if self.with_classes:
             yield class_indices(rows.labels, schema.classes)

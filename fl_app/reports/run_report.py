@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fl_app.config.settings import read_config
-from fl_app.jobs.journeys.journey_report import journey_sections
-from fl_app.jobs.payments.payment_report import payment_sections
+from fl_app.config.settings import read_config, resolve
+from fl_app.inference.saved_model import is_own_class
 from fl_app.reports.card_report import card_sections
 from fl_app.reports.charts import COLOUR, learning_chart, mix_chart, score_charts
 from fl_app.reports.page import Block, Chart, Page, Section, Table, chart, command
@@ -25,6 +24,7 @@ _MAX_CLASSES_SHOWN = 30
 
 def page(folder: Path, result: dict[str, Any]) -> Page:
     """The result beside the trivial guess, then curves, clients and classes."""
+    config = read_config(folder)
     classes = result["classes"]
     scores = _test_scores(folder, len(classes))
     guess = scores.trivial_guess()
@@ -38,9 +38,8 @@ def page(folder: Path, result: dict[str, Any]) -> Page:
     lines = [[heading(name), value] for name, value in facts(result).items()]
     sections = [
         Section("The run", [Table([], lines)]),
-        *journey_sections(result),
+        *_task_sections(config, result),
         Section("Curves", charts),
-        *payment_sections(result),
         Section("The clients", _clients(result)),
         Section("The classes", [] if timed else _classes(scores, classes)),
         *card_sections(folder),
@@ -52,8 +51,21 @@ def page(folder: Path, result: dict[str, Any]) -> Page:
         subtitle=f"Task {result['task']} on {result['data']}: {clients}",
         verdict=_verdict(result, metric, guess),
         sections=sections,
-        command="" if is_one_partys else _command(read_config(folder)),
+        command="" if is_one_partys else _command(config),
     )
+
+
+def _task_sections(config: dict[str, Any], result: dict[str, Any]) -> list[Section]:
+    """A built-in job draws its own. A user's class is never imported, so its run stores them."""
+    target = config["task"]["_target_"]
+    function = resolve(target).report_function if is_own_class(target) else None
+    sections = resolve(function)(result) if function else []
+    for stored in result.get("sections", ()):
+        blocks: list[Block] = [str(stored["text"])] if "text" in stored else []
+        if "rows" in stored:
+            blocks.append(Table(stored.get("header", []), stored["rows"]))
+        sections.append(Section(stored["title"], blocks))
+    return sections
 
 
 def _test_scores(folder: Path, classes: int) -> ClassScores:

@@ -12,14 +12,12 @@ import numpy as np
 from fl_app.config.data import ROLES, Data
 from fl_app.data.columns import column_key
 from fl_app.data.splits import Split
-from fl_app.data.values import SECONDS_A_DAY
 from fl_app.folder import write_json
 from fl_app.inference.drift import TRAINING_ROWS
 from fl_app.inference.evaluation import evaluate
 from fl_app.inference.importance import drawn_rows, importance
 from fl_app.inference.input_contracts import roles_for
 from fl_app.inference.saved_model import Model, ModelSpec
-from fl_app.jobs.journeys.event_inputs import CLOCK
 from fl_app.privacy.protection import protection_of
 from fl_app.protocol.messages import code_hash
 from fl_app.randomness import generator
@@ -27,7 +25,6 @@ from fl_app.server.outcome import Outcome
 from fl_app.server.summary import facts
 from fl_app.targets.class_scores import ClassScores, chance
 from fl_app.targets.metrics import Metrics, Scores
-from fl_app.tasks.dataset import Dataset
 from fl_app.tasks.encoders.column_cells import CELL, Kind
 from fl_app.tasks.population import MOST_SHOWN, Population, load_population
 
@@ -75,7 +72,7 @@ def write_card(
     card = {
         "format": 2,
         "written": time.strftime("%Y-%m-%d"),
-        "purpose": _purpose(spec),
+        "purpose": model.task.purpose() or _purpose(spec),
         "model": spec.model.name or spec.model.target,
         **known,
         "classes": spec.agreed.classes,
@@ -113,14 +110,6 @@ def with_own_scores(model: Model, population: Population) -> Model:
 
 def _purpose(spec: ModelSpec) -> str:
     roles, classes = spec.roles, spec.agreed.classes
-    if roles.activity:
-        target = {
-            "next": "the next activity",
-            "outcome": "the case's outcome",
-            "time_to_next": "the time to the next event",
-            "remaining_time": "the time until the case ends",
-        }.get(getattr(spec.task, "predict", "next"), "what follows")
-        return f"After each event of a case, it predicts {target}."
     unit = "text" if roles.text else "row"
     if len(classes) == 2:
         return f'For each {unit}, it gives the chance that "{roles.label}" is "{classes[1]}".'
@@ -165,7 +154,7 @@ def _from_rows(model: Model, population: Population) -> dict[str, Any]:
     }
     return {
         "rows": {split.name.lower(): len(population.span(split)) for split in Split},
-        "period": _period(dataset),
+        "period": _period(population),
         "left_out": _left_out(dataset.columns, model.spec, dataset.roles),
         "groups": {"by": by, "results": results},
         "importance": importance(model, population.rows.take(test)),
@@ -198,17 +187,15 @@ def _left_out(names: tuple[str, ...], spec: ModelSpec, roles: Data) -> list[str]
     ]
 
 
-def _period(dataset: Dataset) -> list[str] | None:
+def _period(population: Population) -> list[str] | None:
     """The first and the last day, by the rows' times or else by their first column of dates."""
+    dataset = population.dataset
     rows, roles = dataset.rows, dataset.roles
     kinds = {contract.key: contract.kind for contract in roles.contracts}
-    if CLOCK in rows.inputs:
-        days = rows[CLOCK]
-    elif dataset.payments and not roles.raw:
-        days = dataset.payments.times / SECONDS_A_DAY
-    elif dataset.times is not None and kinds.get(column_key(roles.time or "")) == "date":
+    days = population.task.days(dataset)
+    if days is None and kinds.get(column_key(roles.time or "")) == "date":
         days = dataset.times
-    else:
+    if days is None:
         columns = (cells for cells in rows.inputs.values() if cells.dtype == CELL)
         dates = (cells["value"][cells["kind"] == Kind.DATE] for cells in columns)
         days = next((found for found in dates if len(found)), np.empty(0))

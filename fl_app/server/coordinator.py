@@ -14,7 +14,6 @@ from fl_app.config.settings import Settings
 from fl_app.errors import UserError
 from fl_app.folder import write_config
 from fl_app.inference.saved_model import Model
-from fl_app.jobs.payments.payment_results import refresh
 from fl_app.learners.learner import learner_class
 from fl_app.log import log_progress
 from fl_app.protocol.shard import CLIENTS_FOLDER
@@ -24,8 +23,10 @@ from fl_app.server.checkpoint import save_checkpoint
 from fl_app.server.federation import Federation
 from fl_app.server.outcome import Outcome
 from fl_app.server.rounds import Rounds
+from fl_app.server.run_hooks import RunHooks
 from fl_app.server.start import learner_for, resume, start
 from fl_app.server.training import RUN_SUFFIX, on_all_rows, train
+from fl_app.tasks.task import build
 
 HANDOVER_SECONDS = 5  # a run that was just stopped may still be saving
 
@@ -43,7 +44,7 @@ def coordinate(grid: Grid, settings: Settings, sites: Mapping[int, str] = {}) ->
         if folder and in_place:
             held.enter_context(_exclusive(folder))
         if settings.refresh:
-            return refresh(grid, settings, sites)
+            return RunHooks.of(build(settings.task)).refresh(grid, settings, sites)
         begin = resume if settings.resume else start
         started = begin(grid, settings, sites)
         federation, agreement, state = started

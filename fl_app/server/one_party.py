@@ -16,13 +16,13 @@ from fl_app.config.settings import Settings
 from fl_app.data.columns import column_key
 from fl_app.data.splits import Split
 from fl_app.inference.saved_model import Model, ModelSpec
-from fl_app.jobs.payments.risk_table import RiskTable
 from fl_app.learners.learner import Diverged, learner_class
 from fl_app.protocol.messages import LONE_RUN, Plan
 from fl_app.protocol.query import Arrays, Query
 from fl_app.protocol.shard import Shard
 from fl_app.server.parties import Parties
 from fl_app.server.rounds import Choice, Rounds
+from fl_app.server.run_hooks import RunHooks
 from fl_app.server.schema import NoFeatures, agree_schema
 from fl_app.server.state import Row, State
 from fl_app.targets.metrics import merit
@@ -119,19 +119,14 @@ def own_schema(
     columns = population.rows.columns if settings.init else _varying_columns(population)
     try:
         return agree_schema(
-            party, population.task, columns, classes, _pooled_risk(settings, population)
+            party,
+            population.task,
+            columns,
+            classes,
+            RunHooks.of(population.task).share_alone(settings, population),
         )[0]
     except NoFeatures:
         return None
-
-
-def _pooled_risk(settings: Settings, population: Population) -> RiskTable | None:
-    """With `share_risk`, a party that holds several clients' payments counts them together."""
-    if not (settings.share_risk and population.payments):
-        return None
-    owners = np.unique(population.rows["OWNERS"])
-    payments = population.payments.take(np.isin(population.payments.owners, owners))
-    return RiskTable.count(payments, population.dataset.roles) if len(owners) > 1 else None
 
 
 def train(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,6 @@ from fl_app.config.settings import Settings
 from fl_app.data.labels import MAX_CLASSES, class_indices, is_yes_or_no, merge_classes, rarer_last
 from fl_app.errors import UserError
 from fl_app.inference.saved_model import ModelSpec
-from fl_app.jobs.payments.risk_table import RiskTable
 from fl_app.log import log
 from fl_app.privacy.accounting import Release
 from fl_app.protocol.counting import CLASSES, CountCells, encoder_of
@@ -35,7 +35,7 @@ def agree_schema(
     task: Task,
     columns: tuple[str, ...],
     labels: Iterable[str],
-    risk: RiskTable | None = None,
+    risk: dict[str, Any] | None = None,
 ) -> tuple[Schema, list[Release]]:
     """The schema, and what counting for it has spent. `labels` are those that the parties hold."""
     settings, protection = parties.plan.settings, parties.plan.protection
@@ -44,7 +44,7 @@ def agree_schema(
     if earlier and not risk:
         risk = ModelSpec.load(Path(earlier) / "model").agreed.risk
     if risk:
-        columns += risk.names
+        columns += task.shared_columns(risk)
     if earlier:
         spelled_out = tuple(name for name in classes if name not in task.own_classes)
         return _earlier_schema(Path(earlier), columns, spelled_out).but(risk=risk), []

@@ -10,8 +10,6 @@ from flwr.serverapp import Grid
 
 from fl_app.config.settings import Settings
 from fl_app.errors import UserError
-from fl_app.jobs.journeys.journey_results import count_map
-from fl_app.jobs.payments.payment_results import shared_risk
 from fl_app.learners.learner import Learner, learner_class
 from fl_app.log import log, log_event
 from fl_app.protocol.categories import report_changes
@@ -22,6 +20,7 @@ from fl_app.server.checkpoint import Agreement, load_checkpoint
 from fl_app.server.federation import Federation
 from fl_app.server.handshake import handshake, held_labels, introduction_cost, shared_columns
 from fl_app.server.one_party import initial_model
+from fl_app.server.run_hooks import RunHooks
 from fl_app.server.schema import agree_schema
 from fl_app.server.state import State
 from fl_app.targets.metrics import RANKING
@@ -91,13 +90,14 @@ def _greet(federation: Federation, resumed: Agreement | None) -> Census:
 def _agree(federation: Federation, census: Census) -> Agreement:
     settings = federation.plan.settings
     task: Task = build(settings.task)
+    hooks = RunHooks.of(task)
     columns = shared_columns(federation, next(iter(federation.nodes.hellos)))
     labels = held_labels(federation)
     schema, spent_on_schema = agree_schema(
-        federation, task, columns, labels, shared_risk(federation)
+        federation, task, columns, labels, hooks.share(federation)
     )
     _check_classes(settings, len(schema.classes))
-    journey_map, spent_on_map = count_map(federation, task, schema)
+    survey, spent_on_survey = hooks.survey(federation, schema)
 
     plan = federation.plan.but(agreed=schema, noise=None)
     agreement = Agreement(
@@ -106,9 +106,9 @@ def _agree(federation: Federation, census: Census) -> Agreement:
         peers=plan.peers,
         census=census,
         agreed=schema,
-        spent=(*introduction_cost(federation), *spent_on_schema, *spent_on_map),
+        spent=(*introduction_cost(federation), *spent_on_schema, *spent_on_survey),
         noise=None,
-        map=journey_map,
+        map=survey,
     )
     return budget.with_noise(agreement, federation, learner_for(plan))
 

@@ -53,23 +53,9 @@ def metric_lines(metrics: dict[str, Any], guess: dict[str, Any] | None = None) -
     return lines
 
 
-def payment_lines(payments: dict[str, Any]) -> dict[str, str]:
-    """The value caught and the cards checked, from a result's `payments`."""
-    lines = {}
-    if payments.get("fraud_value"):
-        caught, value = payments["value_caught"], payments["fraud_value"]
-        lines["fraud value caught"] = f"{caught:,.0f} of {value:,.0f} ({caught / value:.1%})"
-    if payments.get("cards_checked"):
-        lines["card precision"] = (
-            f"{payments['card_precision']:.3f} among {payments['cards_checked']:,.0f} cards "
-            f"(each client's riskiest {100 * payments['card_share']:g}% of a day)"
-        )
-    return lines
-
-
 def summary(result: Result) -> dict[str, str]:
     """What `train` prints: the facts, and then any remarks."""
-    lines = facts(result)
+    lines = facts(result) | result.get("task_facts", {})
     sentences = remarks(result)
     if sentences:
         lines["note"] = " ".join(sentences)
@@ -84,7 +70,6 @@ def facts(result: Result) -> dict[str, str]:
     if result["rounds_to_target"]:
         lines["target"] = f"reached in round {result['rounds_to_target']}"
     lines |= _test_lines(result)
-    lines |= payment_lines(result.get("payments") or {})
     if result.get("refit"):
         lines["refit"] = "the saved model was then trained anew on all rows"
     if result["privacy"]:

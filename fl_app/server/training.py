@@ -12,8 +12,6 @@ from fl_app.config.settings import Settings, read_config, validate
 from fl_app.errors import UserError
 from fl_app.folder import write_json, write_metrics
 from fl_app.inference.saved_model import Model, ModelSpec
-from fl_app.jobs.journeys.journey_results import journey_results
-from fl_app.jobs.payments.payment_results import alert_results
 from fl_app.learners.learner import Learner
 from fl_app.log import log, log_event, log_progress
 from fl_app.server import one_party
@@ -22,6 +20,7 @@ from fl_app.server.checkpoint import Agreement, save_checkpoint
 from fl_app.server.outcome import Outcome, summarise
 from fl_app.server.private_loop import PrivateRounds
 from fl_app.server.rounds import Choice, Rounds
+from fl_app.server.run_hooks import RunHooks, Trained
 from fl_app.server.start import Start, learner_for
 from fl_app.server.state import State
 from fl_app.server.tracking import Tracker
@@ -59,8 +58,8 @@ def train(started: Start, folder: Path | None, tracker: Tracker) -> Outcome:
     if folder and not learner.is_personal:  # the clients' own models gave the test scores
         training = rounds.training_scores(choice.arrays, agreement.census.train)
         model = model.with_usual_scores(choice.test, training)
-    of_task = {"payments": alert_results(federation, choice, model)}
-    of_task |= journey_results(federation, learner.task, choice, agreement.map, scored)
+    trained = Trained(federation, choice, model, agreement.map, scored)
+    of_task = RunHooks.of(learner.task).results(trained)
     if nodes.deployed or (learner.is_personal and folder):
         federation.deliver(choice.arrays, choice.margin)
     result = summarise(federation, agreement, state, choice, scored) | of_task

@@ -1,6 +1,5 @@
 """What was read from the user's files, as small tables."""
 
-import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,10 +18,9 @@ from fl_app.data.labels import class_indices
 from fl_app.data.splits import Split
 from fl_app.data.typed import read_column
 from fl_app.data.values import text_of, texts
-from fl_app.data.xes import has_standard_names
 from fl_app.errors import UserError
-from fl_app.jobs.payments.suggestions import suggested_roles
 from fl_app.tasks.population import Population, describe
+from fl_app.tasks.task import build
 
 _SAMPLED_ROWS = 100_000
 _MAX_LISTED = 25
@@ -39,10 +37,8 @@ def names_its_roles(settings: Settings) -> bool:
     """Whether the settings say enough to read the rows as a run would."""
     if not settings.data.path or any(getattr(settings.data, role) for role in ROLES):
         return True
-    if settings.task.name != "journey":
-        return False
     _, frame, _ = next(sources.tables(settings, _SAMPLED_ROWS))
-    return has_standard_names(frame)
+    return build(settings.task).finds_roles(frame)
 
 
 def overview(settings: Settings, population: Population) -> Listing:
@@ -87,14 +83,9 @@ def columns(settings: Settings, roles: Data | None) -> Listing:
 
 
 def suggestions(settings: Settings) -> list[str]:
-    """The settings that would give a table of payments its history features, if it is one."""
-    if settings.task.name != "fraud":
-        return []
+    """What the task advises, from the first file's first rows."""
     _, frame, data = next(sources.tables(settings, _SAMPLED_ROWS))
-    roles = [f"data.{role}={name}" for role, name in suggested_roles(frame, data).items()]
-    if not roles:
-        return []
-    return [f"These look like payments; for their history, add {shlex.join(roles)}"]
+    return build(settings.task).advice(frame, data)
 
 
 def classes(population: Population) -> Listing:

@@ -24,13 +24,12 @@ from fl_app.data.labels import (
 )
 from fl_app.data.profiles import Profiles, check_profiles
 from fl_app.errors import UserError
-from fl_app.jobs.payments.payment_clients import mark_frauds
-from fl_app.jobs.payments.windows import Payments
 from fl_app.log import log
 from fl_app.tasks.checks import data_warnings
 from fl_app.tasks.file_agreement import check_columns, check_shared_classes
 from fl_app.tasks.source import MAX_PARTIES, SourceFile, read_file
 from fl_app.tasks.task import Rows, Task
+from fl_app.tasks.timeline import Timeline
 
 
 @dataclass(frozen=True)
@@ -45,8 +44,7 @@ class Dataset:
     times: np.ndarray | None
     files: dict[str, slice]  # each file's rows, by its name
     splits: np.ndarray | None = None  # each row's `Split`, if the data says
-    payments: Payments | None = None  # of tables with times: all their rows, labelled or not
-    labelled: np.ndarray | None = None  # where each of `rows` stands among the payments
+    timeline: Timeline | None = None
     left_out: tuple[str, ...] = ()  # the `column_key`s of identifiers and trends
     columns: tuple[str, ...] = ()  # all that the first file has
     profiles: Profiles = field(default_factory=dict)  # those of the largest file
@@ -91,17 +89,13 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
     for warning in data_warnings(rows, classes, first.roles):
         log.warning("%s", warning)
 
-    payments, labelled = _payments(files)
-    if payments and first.roles.counterparty:
-        payments = mark_frauds(payments, labelled, rows.labels, classes, first.roles)
-
     code_pages = {file.roles.code_page for file in files}
     roles = first.roles.but(
         contracts=merged([file.roles.contracts for file in files]),
         code_page=code_pages.pop() if len(code_pages) == 1 else None,
     )
     ends = np.cumsum([len(file.rows) for file in files]).tolist()
-    return Dataset(
+    dataset = Dataset(
         rows=rows,
         roles=roles,
         read=sum(file.read for file in files),
@@ -110,12 +104,13 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
         times=_end_to_end([file.times for file in files]),
         files={f.name: slice(end - len(f.rows), end) for f, end in zip(files, ends, strict=True)},
         splits=_end_to_end([file.splits for file in files]),
-        payments=payments,
-        labelled=labelled if payments else None,
         left_out=left_out,
         columns=first.columns,
         profiles=max(files, key=lambda file: len(file.rows)).profiles,
     )
+    if first.timeline is None:
+        return dataset
+    return replace(dataset, timeline=first.timeline.join(files, dataset))
 
 
 def _read_files(task: Task, settings: Settings, codes: Collection[str] = ()) -> list[SourceFile]:
@@ -200,18 +195,6 @@ def _clients(files: list[SourceFile]) -> pd.Categorical | None:
         return None
     owners = np.repeat(np.arange(len(files)), [len(file.rows) for file in files])
     return pd.Categorical.from_codes(owners, [file.name for file in files])
-
-
-def _payments(files: list[SourceFile]) -> tuple[Payments | None, np.ndarray]:
-    """All files' payments, and where each labelled row stands among them."""
-    parts, places, start = [], [np.zeros(0, np.int64)], 0
-    for number, file in enumerate(files):
-        if file.payments:
-            owners = file.payments.owners + np.uint64(0 if file.roles.client else number)
-            parts.append(replace(file.payments, owners=owners))
-            places.append(start + file.rows.positions)
-            start += len(file.payments)
-    return Payments.join(parts) if parts else None, np.concatenate(places)
 
 
 def _end_to_end(parts: list[np.ndarray | None]) -> np.ndarray | None:

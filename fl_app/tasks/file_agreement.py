@@ -9,8 +9,8 @@ from fl_app.data.codes import without_zeros
 from fl_app.data.columns import column_key
 from fl_app.data.labels import class_indices, merge_parties, shared_spelling
 from fl_app.errors import UserError
-from fl_app.jobs.payments.payment_columns import HOUR
 from fl_app.log import log
+from fl_app.tasks.table_task import HOUR
 
 
 def check_columns(columns: Mapping[str, tuple[str, ...]]) -> None:

@@ -13,9 +13,6 @@ from fl_app.data import sources
 from fl_app.data.labels import class_indices, label_key, merge_classes
 from fl_app.data.splits import Split, partition, partition_by_hash
 from fl_app.errors import UserError
-from fl_app.jobs.payments.features import history_columns, with_history, with_shared_risk
-from fl_app.jobs.payments.payment_clients import deal_payments
-from fl_app.jobs.payments.windows import Payments
 from fl_app.log import log
 from fl_app.privacy.protection import EntityPrivacy, Protection, protection_of
 from fl_app.randomness import hash_texts
@@ -25,6 +22,7 @@ from fl_app.tasks.partitioners import NO_CLIENT, run_partitioner
 from fl_app.tasks.rows import Examples
 from fl_app.tasks.splitting import UNUSED, split_rows
 from fl_app.tasks.task import Rows, Schema, Task, build
+from fl_app.tasks.timeline import Timeline
 
 T = TypeVar("T")
 _latest: dict[str, tuple[Any, Any]] = {}
@@ -42,7 +40,7 @@ class Population:
     bounds: np.ndarray  # (parts, clients + 1): where each client's rows of each part start
     names: tuple[str, ...] | None  # None if the clients are cases, or our own cut
     artificial: bool  # whether we cut one party's data into these clients
-    payments: Payments | None = None  # the dataset's, with client numbers as their owners
+    timeline: Timeline | None = None  # the dataset's, dealt out to the clients
 
     @property
     def clients(self) -> int:
@@ -105,7 +103,7 @@ class Population:
 
         def encode() -> Examples:
             labels = self.task.targets(self.rows, schema)
-            rows = with_shared_risk(self.rows, schema.risk)
+            rows = self.task.with_shared(self.rows, schema)
             return Examples(encoder.encode(rows, schema), labels)
 
         return remember("examples", (self, schema, encoder), encode)
@@ -188,14 +186,10 @@ def _deal(
         kept = kept[np.argsort(rows.keys[kept], kind="stable")]
     order = kept[np.argsort(slots[kept], kind="stable")]
 
-    payments = None
-    if dataset.payments and dataset.labelled is not None:
-        # History comes last, since each client sees only the payments that were dealt to it.
-        payments = deal_payments(dataset.payments, dataset.labelled, owners, clients, artificial)
-        rows = with_history(
-            rows, payments, history_columns(payments, dataset.roles), dataset.labelled
-        )
-    return Population(task, dataset, rows.take(order), bounds, names, artificial, payments)
+    timeline = None
+    if dataset.timeline:  # last, since each client sees only the rows that were dealt to it
+        rows, timeline = dataset.timeline.deal(dataset, owners, clients, artificial)
+    return Population(task, dataset, rows.take(order), bounds, names, artificial, timeline)
 
 
 def _refuse_minus_one_beside_zero(dataset: Dataset) -> None:

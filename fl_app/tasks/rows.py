@@ -1,12 +1,14 @@
 """A table's rows between reading and encoding, and the encoded examples that training gets."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
 import numpy as np
 import pandas as pd
 
-from fl_app.data.cells import CELL
+from fl_app.data.cells import CELL, cells_of
+from fl_app.data.columns import column_key
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,23 @@ class Rows:
     def has_cells(self, key: str) -> bool:
         """Whether the input of this name is a column's typed cells."""
         return key in self.inputs and self.inputs[key].dtype == CELL
+
+    def with_columns(self, columns: Iterable[tuple[str, np.ndarray]], places: np.ndarray) -> Self:
+        """The rows with further numeric columns. Row i takes their values at `places[i]`."""
+        inputs, names = dict(self.inputs), list(self.columns)
+        places = self.for_inputs(places)
+        for name, values in columns:
+            inputs[column_key(name)] = cells_of(values[places])
+            names.append(name)
+        return replace(self, inputs=inputs, columns=tuple(names))
+
+    def for_inputs(self, places: np.ndarray) -> np.ndarray:
+        """`places` (N,) spread over all of `inputs`, which also hold the rows not picked."""
+        if self.picked is None:
+            return places
+        spread = np.zeros(len(next(iter(self.inputs.values()))), np.int64)
+        spread[self.picked] = places
+        return spread
 
     def labelled(self) -> Self:
         """The rows that have a label."""

@@ -15,18 +15,14 @@ from fl_app.data.conventions import Evidence, current_evidence
 from fl_app.data.labels import categories
 from fl_app.data.profiles import Profiles, profile_of
 from fl_app.data.splits import split_by_name
-from fl_app.data.xes import COMPLETE, transition_column
 from fl_app.errors import UserError
-from fl_app.jobs.payments.features import has_history, has_payments
-from fl_app.jobs.payments.payment_columns import read_payments, read_times
-from fl_app.jobs.payments.windows import DAY, Payments
-from fl_app.jobs.table.identifiers import identifiers_among, trends_among, without_columns
-from fl_app.jobs.table.table_task import Fraud
 from fl_app.log import log
 from fl_app.randomness import hash_texts
 from fl_app.tasks.checks import misread
 from fl_app.tasks.encoders.column_cells import Kind, moments, role_cells
+from fl_app.tasks.identifiers import identifiers_among, trends_among, without_columns
 from fl_app.tasks.task import Rows, Task, column
+from fl_app.tasks.timeline import Timeline
 
 MAX_PARTIES = 50  # more clients are people or devices, who differ by nature and spell nothing
 _PROFILED_ROWS = 5_000
@@ -44,7 +40,7 @@ class SourceFile:
     times: np.ndarray | None
     splits: np.ndarray | None
     columns: tuple[str, ...]  # all that the file has
-    payments: Payments | None = None  # of a table with times: all its rows, labelled or not
+    timeline: Timeline | None = None
     left_out: tuple[str, ...] = ()  # identifiers and trends
     profiles: Profiles = field(default_factory=dict)
     client_profiles: dict[str, Profiles] = field(default_factory=dict)  # if the clients are few
@@ -75,10 +71,9 @@ def read_file(
 
     `codes` are further columns to take for categories. Under DP the reading is `private`.
     """
-    chooses_columns = isinstance(task, Fraud) and not (data.raw or data.columns)
-    if private and task.has_cases and transition_column(frame):
-        # Otherwise a single complete event would decide how all the others are read.
-        data = data.but(lifecycle=data.lifecycle or COMPLETE)
+    chooses_columns = task.is_table and not (data.raw or data.columns)
+    if private and data.entity and not task.has_entities:
+        raise UserError("Under dp each data.entity is protected, which this task cannot do.")
     data = task.roles(frame, data, name)
     left_out = identifiers_among(frame, data, private, name) if chooses_columns else ()
     data = without_columns(data, left_out, name)
@@ -87,17 +82,14 @@ def read_file(
     activity = [data.activity] if data.activity else []
     with_codes = data.but(categories=(*data.categories, *codes, *activity))
     data = data.but(contracts=settle(frame, _typed_columns(frame, data), with_codes, private))
-
-    if isinstance(task, Fraud) and data.time and not private:
-        data = _with_clock(frame, data, name)
+    data = task.settled_roles(frame, data, name)
 
     evidence = Evidence()
     with evidence.collected():
         rows = task.training_rows(frame, data, name, private)
         _refuse_unordered(name)
         file = _with_roles(frame, rows, data, name)
-        if isinstance(task, Fraud):
-            file = _with_payments(frame, file, private)
+        file = task.with_timeline(frame, file)
     if chooses_columns and file.times is not None and not private:
         left_out += trends_among(file.rows, file.times, data, name)
     file = _with_profiles(frame, replace(file, left_out=left_out))
@@ -134,33 +126,6 @@ def _with_profiles(frame: pd.DataFrame, file: SourceFile) -> SourceFile:
         for code, name in enumerate(file.clients.categories)
     }
     return replace(file, profiles=whole, client_profiles=by_client)
-
-
-def _with_clock(frame: pd.DataFrame, data: Data, name: str) -> Data:
-    """A time that only counts up has no hour or weekday to learn from."""
-    seconds, dated = read_times(frame.iloc[:: len(frame) // 1000 + 1], data, name)
-    if dated.any():
-        return data
-    if has_history(data) or data.label_delay:
-        if pd.Series(seconds).max() - pd.Series(seconds).min() < DAY:  # days or hours, then
-            raise UserError(
-                f'{name}: history needs dates, Unix times or seconds in "{data.time}"; save it so.'
-            )
-        log.warning('%s: "%s" holds no dates, so it is taken for seconds.', name, data.time)
-    return data.but(raw=True)
-
-
-def _with_payments(frame: pd.DataFrame, file: SourceFile, private: bool) -> SourceFile:
-    """An entity's rows get one key, unless a group says otherwise and DP does not need it."""
-    data, rows = file.roles, file.rows
-    if not has_payments(data):
-        return file
-    if not data.time:
-        raise UserError(f"{file.name}: data.entity, data.amount and their like need data.time.")
-    payments = read_payments(frame, data, np.zeros(len(frame), bool), file.name)
-    if data.entity and (private or not data.group):
-        rows = replace(rows, keys=payments.entities[rows.positions])
-    return replace(file, rows=rows, payments=payments)
 
 
 def _typed_columns(frame: pd.DataFrame, data: Data) -> list[str]:

@@ -1,8 +1,8 @@
-"""What a task is: a table's columns -> rows, which the task also knows how to encode."""
+"""What a task is: the class through which the rest of the package reaches a job."""
 
 import inspect
 from abc import abstractmethod
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -16,13 +16,28 @@ from fl_app.log import log
 from fl_app.tasks.encoders.encoder import Encoder, Schema
 from fl_app.tasks.rows import Rows
 
+if TYPE_CHECKING:
+    from fl_app.tasks.dataset import Dataset
+    from fl_app.tasks.source import SourceFile
+
 __all__ = ["Rows", "Schema", "Task", "build", "column", "labels_of"]
 
 
 class Task(Encoder):
-    """Reads one kind of table. It is also the encoder of any model that names no other."""
+    """Reads one kind of table. It is also the encoder of any model that names no other.
+
+    Only `roles`, `rows` and an encoder's methods must be written; docs/extending.md has examples.
+    """
+
+    # A job's other parts, by dotted name, so that prediction imports no server and no charts.
+    scorer_class: ClassVar[str | None] = None  # a `Scorer`: notes, output columns and history
+    run_hooks_class: ClassVar[str | None] = None  # a `RunHooks`: further sums and results
+    report_function: ClassVar[str | None] = None  # from result.json to sections; built-in jobs only
 
     has_cases: ClassVar[bool] = False  # whether a row depends on others of its case
+    has_entities: ClassVar[bool] = False  # whether `Rows.keys` follow `data.entity`
+    has_texts: ClassVar[bool] = False  # whether the model reads `rows["text"]`
+    is_table: ClassVar[bool] = False  # whether every column without a role is a feature
     takes_records: ClassVar[bool] = False  # whether `rows` also reads `Records`, which is faster
 
     @property
@@ -30,9 +45,15 @@ class Task(Encoder):
         """The classes that no file spells out."""
         return ()
 
+    # Reading.
+
     @abstractmethod
     def roles(self, frame: pd.DataFrame, data: Data, where: str) -> Data:
         """`data` with every column that the task needs named. `where` names the table."""
+
+    def settled_roles(self, frame: pd.DataFrame, data: Data, where: str) -> Data:
+        """The roles of a training file, once `data.contracts` say what its columns hold."""
+        return data
 
     @abstractmethod
     def rows(self, frame: pd.DataFrame, data: Data, where: str) -> Rows:
@@ -47,6 +68,10 @@ class Task(Encoder):
                 "%s: %s of %s rows have no label and are left out.", where, dropped, len(frame)
             )
         return rows
+
+    def with_timeline(self, frame: pd.DataFrame, file: "SourceFile") -> "SourceFile":
+        """The training file with a `Timeline`, if its rows depend on those of other files."""
+        return file
 
     def identifying_inputs(self, rows: Rows) -> list[np.ndarray]:
         """The inputs by which a resumed run knows its data again."""
@@ -67,6 +92,50 @@ class Task(Encoder):
     def own_metrics(self, sums: np.ndarray) -> dict[str, float | None]:
         """The metrics from a total of `own_sums`."""
         return {}
+
+    # Encoding.
+
+    def shared_columns(self, table: dict[str, Any]) -> tuple[str, ...]:
+        """The features that a table from `RunHooks.share` adds."""
+        return ()
+
+    def with_shared(self, rows: Rows, schema: Schema) -> Rows:
+        """The rows with those features, from the table in `schema.risk`."""
+        return rows
+
+    def linear_encoder(self) -> Encoder:
+        """What gives a linear model its input."""
+        return self
+
+    def pretrained_encoder(self, name: str, revision: str | None) -> Encoder:
+        """What embeds the rows with a pretrained model."""
+        raise UserError("model=pretrained reads texts; choose task=spam or another model.")
+
+    def needs_clock(self, schema: Schema) -> bool:
+        """Whether the model has learnt from dates, so that a bare number is no time to it."""
+        return False
+
+    # What users are told.
+
+    def finds_roles(self, frame: pd.DataFrame) -> bool:
+        """Whether the table can be read although no setting names a column."""
+        return False
+
+    def advice(self, frame: pd.DataFrame, data: Data) -> list[str]:
+        """What `inspect` suggests, from a table's first rows."""
+        return []
+
+    def purpose(self) -> str | None:
+        """For the model card: what is predicted, unless that is simply a row's label."""
+        return None
+
+    def days(self, dataset: "Dataset") -> np.ndarray | None:
+        """For the model card: the days since 1970 of the rows, if only the task can tell."""
+        return None
+
+    def current_steps(self, rows: Rows) -> np.ndarray | None:
+        """(N,): where each row of a sequence stands. `compare` guesses what usually follows."""
+        return None
 
     def names(self, rows: Rows) -> pd.Categorical:
         """The class name that each row spells out, of which a site tells the common ones."""

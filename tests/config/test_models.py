@@ -10,11 +10,11 @@ from fl_app.studies.sweep.multirun import Sweep
 
 FILES = {
     "task/table": """
-task: {name: table, _target_: fl_app.jobs.table.table_task.Fraud}
+task: {name: table, _target_: fl_app.jobs.payments.payment_task.Fraud}
 default_model: {plain: stumps, dp_record: stumps, network: mlp}
 """,
     "task/own": """
-task: {name: own, _target_: fl_app.jobs.table.table_task.Fraud}
+task: {name: own, _target_: fl_app.jobs.payments.payment_task.Fraud}
 model: {_target_: fl_app.tasks.models.MLP, hidden: 5}
 rounds: 3
 """,

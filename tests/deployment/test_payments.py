@@ -7,6 +7,7 @@ import pytest
 
 from fl_app.data.transactions import transactions
 from fl_app.inference.saved_model import ModelSpec
+from fl_app.jobs.payments.risk_table import RiskTable
 from fl_app.runtimes.services import free_port
 
 pytestmark = pytest.mark.deploy
@@ -51,6 +52,6 @@ def test_shared_risk_is_gathered_and_refreshed_from_kits(network):
     assert "stale" not in birch.run(*predict, "output=after.csv")
     assert pd.read_csv(birch.folder / "after.csv")["p_1"].notna().all()
     folders = [server.folder / "run", *(bank.folder / "kit" / "latest" for bank in banks.values())]
-    assert {ModelSpec.load(folder / "model").agreed.risk.end for folder in folders} == {
-        "2024-04-27"
-    }
+    assert {
+        RiskTable.of_schema(ModelSpec.load(folder / "model").agreed).end for folder in folders
+    } == {"2024-04-27"}

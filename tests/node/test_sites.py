@@ -249,7 +249,7 @@ def test_a_site_answers_no_query_from_code_that_it_does_not_trust(configs, monke
 @pytest.mark.slow
 def test_a_user_s_own_task_gets_a_scorecard_under_dp(configs, tmp_path):
     (tmp_path / "conf" / "task").mkdir(parents=True)
-    task = "task: {name: own, _target_: fl_app.jobs.table.table_task.Fraud, bins: 16}"
+    task = "task: {name: own, _target_: fl_app.jobs.payments.payment_task.Fraud, bins: 16}"
     model = "model: {_target_: fl_app.tasks.models.MLP, hidden: 4}"
     (tmp_path / "conf" / "task" / "own.yaml").write_text(f"# @package _global_\n{task}\n{model}")
     own = ["task=own", "runtime=deployment", "num_nodes=3", "rounds=2", *PRIVATE]

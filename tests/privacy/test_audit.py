@@ -8,12 +8,12 @@ import pytest
 
 from fl_app.config.compose import compose
 from fl_app.data.splits import Split
+from fl_app.jobs.text.word_attacks import WordAttacks
 from fl_app.privacy import noise
 from fl_app.reports.audit.membership import dp_limit
 from fl_app.studies.audit import attack_runs
 from fl_app.studies.audit.differencing import Differencing
 from fl_app.studies.audit.wiretap import tapped_grid
-from fl_app.studies.audit.word_attacks import WordAttacks, recoveries
 from fl_app.tasks.population import load_population
 
 
@@ -42,7 +42,7 @@ def attacked(federate, sites, *overrides):
     attacks = WordAttacks(sites)
     model = federate(*overrides, grid=tapped_grid(sites, [attacks])).model
     length = model.spec.agreed.encoder.get("length")
-    found = recoveries(attacks, model, load_population(compose(overrides)), length)
+    found = attacks.recoveries(model, load_population(compose(overrides)), length)
     return {(one["observer"], one["evidence"]): one for one in found}
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from fl_app.config.settings import Data
-from fl_app.jobs.table.table_task import Fraud
+from fl_app.jobs.payments.payment_task import Fraud
 from fl_app.tasks.encoders.bins import OTHER, Binner, features_of
 from fl_app.tasks.task import Schema
 

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +20,6 @@ from fl_app.inference.endpoint.description import input_columns, vector_columns
 from fl_app.inference.history import History, history_for
 from fl_app.inference.predictor import Predictor, model_folder
 from fl_app.inference.scorer import BadRow, Results, Scorer, Table
-from fl_app.jobs.payments.payment_history import check_history
 from fl_app.log import log, log_event
 
 Row = dict[str, Any]
@@ -61,22 +60,23 @@ class Service:
             return []
         with self._current() as loaded, _naming_the_row(rows):
             frame = _table(loaded, rows)
-            batch = (loaded.history or loaded.scorer).read(frame, _WHERE)
+            mapped = loaded.scorer.mapped(frame, _WHERE)
+            read = loaded.history.read if loaded.history else loaded.scorer.read_mapped
+            batch = read(mapped, _WHERE)
             for position, problem in sorted(batch.problems.items()):
                 raise BadRow(position, _column_in(problem, frame), problem)
             blocks = list(loaded.scorer.score(batch, loaded.drift, explain))
             if loaded.history:
-                loaded.history.remember(frame, _WHERE)
+                loaded.history.remember(mapped, _WHERE)
         return [row for _, results in blocks for row in _as_rows(results)]
 
     def label(self, rows: list[Any]) -> None:
         """Take in the labels of payments that were scored without one."""
         with self._current() as loaded, _naming_the_row(rows):
-            label: Callable[[Table, str], None] | None = getattr(loaded.history, "label", None)
-            if label is None:
+            if loaded.history is None:
                 raise UserError("This model makes no use of later labels.")
             if rows:
-                label(_table(loaded, rows), _WHERE)
+                loaded.history.label(loaded.scorer.mapped(_table(loaded, rows), _WHERE), _WHERE)
 
     def swap_if_changed(self) -> None:
         """Load the model anew if its files have changed. One that cannot be loaded is passed by."""
@@ -115,14 +115,13 @@ class Service:
     def _load(self, before: Loaded | None) -> Loaded:
         predictor = Predictor.load(self._run, self._trusted)
         scorer = predictor.scorer(**self._spelling)
-        history = history_for(scorer)
-        if self._history_file and not before:
-            check_history(scorer, given=True)
+        history = history_for(scorer, required=bool(self._history_file and not before))
         if history and before and before.history and _reads_alike(scorer, before.scorer):
             history = before.history
         elif history and self._history_file:
             for frame in read_chunks(self._history_file, scorer.reading, _HISTORY_AT_ONCE):
-                history.load(frame, self._history_file.name)
+                name = self._history_file.name
+                history.load(scorer.mapped(frame, name), name)
         drift = RecentDrift(predictor.model.spec)
         return Loaded(
             predictor, scorer, input_columns(scorer), vector_columns(scorer), history, drift

@@ -1,1 +1,1 @@
-"""The parts of the journey task: an event log, its questions and its inputs."""
+"""Event logs: what follows an event, how its case ends, and when."""

@@ -2,9 +2,9 @@
 
 import threading
 from collections import Counter, OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,51 +13,72 @@ from fl_app.config.data import Data
 from fl_app.data.columns import column_key, find_column
 from fl_app.data.labels import categories
 from fl_app.data.records import Records
+from fl_app.data.sorting import sorted_by
 from fl_app.data.values import text_of
 from fl_app.data.xes import case_ids, transition_column
-from fl_app.inference.scorer import Batch, Scorer, Table
+from fl_app.inference.history import History, Read
+from fl_app.inference.scorer import Batch, Table
 from fl_app.inference.totals import Totals
 from fl_app.jobs.journeys.event_inputs import WINDOW
-from fl_app.jobs.journeys.journey_task import SETTLED, Journey
+from fl_app.jobs.journeys.journey_task import SETTLED
+from fl_app.randomness import hash_texts
 from fl_app.tasks.encoders.column_cells import moments
 
+if TYPE_CHECKING:
+    from fl_app.jobs.journeys.journey_scorer import JourneyScorer
+
+_EVENTS_AT_ONCE = 400_000
 MOST_EVENTS = 1_000_000  # about 500 MB
 Event = dict[str, Any]
 
 
-class CaseHistory:
+class CaseHistory(History):
     """Scores events in the light of those that it was told of, in bounded memory.
 
     A case keeps what the inputs depend on. Beyond `limit` events in all, the cases that have been
     silent longest are forgotten.
     """
 
-    def __init__(self, scorer: Scorer, limit: int = MOST_EVENTS) -> None:
-        self.scorer = scorer
+    scorer: "JourneyScorer"
+    reorders = True
+
+    def __init__(self, scorer: "JourneyScorer", limit: int = MOST_EVENTS) -> None:
+        super().__init__(scorer)
         self._limit = limit
         self._cases: OrderedDict[str, list[Event]] = OrderedDict()
         self._events = 0
         self._lock = threading.Lock()
 
-    def read(self, frame: Table, where: str) -> Batch:
-        """The frame's events with their history. This remembers nothing."""
-        frame = self.scorer.mapped(frame, where)
+    def read(self, frame: Table, where: str, totals: Totals | None = None) -> Batch:
         with self._lock:
             cases = dict.fromkeys(_case_ids(frame, self.scorer.roles, where))
             earlier = [event for case in cases for event in self._cases.get(case, ())]
-        return read_after(self.scorer, Records.of(earlier), frame, where, None)
+        return read_after(self.scorer, Records.of(earlier), frame, where, totals)
+
+    def reader(self, frames: Iterable[Table], earlier: Iterable[Table] | None, where: str) -> Read:
+        return EarlierEvents(self.scorer, earlier).read if earlier else self.scorer.read_mapped
+
+    def brought_together(
+        self, frames: Iterator[pd.DataFrame], keep: Sequence[str], where: str
+    ) -> Iterator[pd.DataFrame]:
+        """A case's events may lie anywhere in the file."""
+        roles = self.scorer.roles
+
+        def case_of(frame: pd.DataFrame) -> np.ndarray:
+            ids = case_ids(frame, roles, where)
+            hashes = np.append(hash_texts(ids.categories.tolist()), np.uint64(0))
+            return hashes[ids.codes]
+
+        return sorted_by(_events(frames, roles, keep), case_of, _EVENTS_AT_ONCE)
 
     def remember(self, frame: Table, where: str) -> None:
         """Take in these events."""
-        frame = self.scorer.mapped(frame, where)
         columns = event_columns(frame, self.scorer.roles, where)
         events = zip(*map(list, columns.values()), strict=True)
         with self._lock:
             for case, cells in zip(_case_ids(frame, self.scorer.roles, where), events, strict=True):
                 if case is not None:
                     self._add(case, dict(zip(columns, cells, strict=True)), where)
-
-    load = remember  # an event that cannot be used gives its case's later ones a note
 
     def _add(self, case: str, event: Event, where: str) -> None:
         earlier = self._cases.pop(case, [])
@@ -76,8 +97,7 @@ class CaseHistory:
 
     @property
     def _reach(self) -> int:
-        task = self.scorer.model.task
-        return max(WINDOW, task.history) if isinstance(task, Journey) else WINDOW
+        return max(WINDOW, self.scorer.task.history)
 
     def _shortened(self, events: list[Event], where: str) -> list[Event]:
         """The first event, the latest ones, and any that settled the outcome."""
@@ -101,7 +121,7 @@ class CaseHistory:
 class EarlierEvents:
     """A whole table of earlier events, as `predict history=` gives one."""
 
-    def __init__(self, scorer: Scorer, frames: Iterable[Table]) -> None:
+    def __init__(self, scorer: "JourneyScorer", frames: Iterable[Table]) -> None:
         self._scorer, roles = scorer, scorer.roles
         parts = [pd.DataFrame(event_columns(frame, roles, "history")) for frame in frames]
         self._table = pd.concat(parts, ignore_index=True)
@@ -117,11 +137,11 @@ class EarlierEvents:
 
 
 def read_after(
-    scorer: Scorer, earlier: Table, frame: Table, where: str, totals: Totals | None
+    scorer: "JourneyScorer", earlier: Table, frame: Table, where: str, totals: Totals | None
 ) -> Batch:
     """The frame's events, with `earlier` ones of their cases as context. Both are mapped."""
     if not len(earlier):
-        return scorer.read_mapped(frame, where, totals, None)
+        return scorer.read_mapped(frame, where, totals)
     both = _joined(earlier, frame, scorer.roles, where)
     rows = scorer.task_rows(both, scorer.roles_in(both, labels=False), where, totals)
     start = len(earlier)
@@ -199,3 +219,20 @@ def _with_carried(events: list[Event], roles: Data) -> Event:
     for event in events:
         carried |= {name: event[name] for name in roles.attributes if text_of(event[name])}
     return events[-1] | carried
+
+
+def _events(
+    frames: Iterable[pd.DataFrame], roles: Data, keep: Sequence[str]
+) -> Iterator[pd.DataFrame]:
+    """The columns in use, indexed by the place in the file."""
+    names = filter(None, [roles.case, roles.activity, roles.order, *roles.attributes, *keep])
+    needed = set(map(column_key, names))
+    start = 0
+    for frame in frames:
+        optional = filter(None, [roles.client, roles.label, transition_column(frame)])
+        used = needed | set(map(column_key, optional))
+        # If one is missing all stay, so that the error can name the nearest.
+        if needed <= set(map(column_key, frame.columns)):
+            frame = frame[[name for name in frame.columns if column_key(name) in used]]
+        yield frame.set_axis(range(start, start + len(frame)))
+        start += len(frame)

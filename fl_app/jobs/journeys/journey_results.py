@@ -14,8 +14,9 @@ from fl_app.privacy.accounting import Release
 from fl_app.protocol.query import Query
 from fl_app.server.parties import Parties, SpentAttempt
 from fl_app.server.rounds import Choice
+from fl_app.server.run_hooks import Entries, RunHooks, Trained
 from fl_app.targets.metrics import Metrics
-from fl_app.tasks.task import Schema, Task
+from fl_app.tasks.task import Schema
 
 _PATHS = 300  # the most frequent are kept
 # Of epsilon, if the map stood alone. Beside training it adds about 2% to the noise.
@@ -24,36 +25,32 @@ _CLEAR_FOR_A_MEDIAN = 4  # times the count that stands out from the noise
 _BY_STAGE = ("rows", "loss", "accuracy", "top3_accuracy", "auc")
 
 
-def count_map(
-    parties: Parties, task: Task, schema: Schema
-) -> tuple[dict[str, Any] | None, list[Release]]:
-    """The map of a run that predicts the next step, and what it has spent under DP."""
-    if not (isinstance(task, Journey) and task.predict == "next"):
-        return None, []
-    counter = _Counter(parties, schema, queries=2 if Agreed.of(schema).dated else 1)
-    min_count = parties.plan.protection.min_count(parties.plan.settings.task.min_count)
-    try:
-        found = _map(counter, schema, max(1, min_count))
-    except SpentAttempt:  # a map is not worth a second try's budget
-        found = None
-    return found, [Release(counter.noise, times=counter.asked)] if counter.noise else []
+class JourneyHooks(RunHooks):
+    """The map before training, and the quality by progress after it."""
 
+    task: Journey
 
-def journey_results(
-    parties: Parties, task: Task, choice: Choice, found_map: dict[str, Any] | None, scored: bool
-) -> dict[str, Any]:
-    """The `journey` entry of result.json and, for a duration, `test` with its errors.
+    def survey(self, parties: Parties, schema: Schema) -> tuple[Entries | None, list[Release]]:
+        """The map of a run that predicts the next step."""
+        if self.task.predict != "next":
+            return None, []
+        counter = _Counter(parties, schema, queries=2 if Agreed.of(schema).dated else 1)
+        min_count = parties.plan.protection.min_count(parties.plan.settings.task.min_count)
+        try:
+            found = _map(counter, schema, max(1, min_count))
+        except SpentAttempt:  # a map is not worth a second try's budget
+            found = None
+        return found, [Release(counter.noise, times=counter.asked)] if counter.noise else []
 
-    Unless `scored`, the sites keep their exact metrics.
-    """
-    if not isinstance(task, Journey):
-        return {}
-    stages, errors = _by_stage(parties, task, choice) if scored else ([], {})
-    journey = {"predict": task.predict, "outcome": task.outcome, "by_progress": stages}
-    results: dict[str, Any] = {"journey": journey | {"map": found_map}}
-    if errors:
-        results["test"] = choice.test.metrics(choice.margin) | errors
-    return results
+    def results(self, trained: Trained) -> Entries:
+        """The `journey` entry and, for a duration, `test` with its errors."""
+        task, choice = self.task, trained.choice
+        stages, errors = _by_stage(trained.federation, task, choice) if trained.scored else ([], {})
+        journey = {"predict": task.predict, "outcome": task.outcome, "by_progress": stages}
+        results: Entries = {"journey": journey | {"map": trained.survey}}
+        if errors:
+            results["test"] = choice.test.metrics(choice.margin) | errors
+        return results
 
 
 class _Counter:

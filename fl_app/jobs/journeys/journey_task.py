@@ -10,18 +10,31 @@ from pydantic.dataclasses import dataclass
 from fl_app.config.data import Data
 from fl_app.config.fields import Positive
 from fl_app.data.columns import column_key
-from fl_app.data.xes import passed_over, standard_roles
+from fl_app.data.xes import (
+    COMPLETE,
+    has_standard_names,
+    passed_over,
+    standard_roles,
+    transition_column,
+)
 from fl_app.errors import UserError
 from fl_app.jobs.journeys import advice, answers, durations, open_cases
-from fl_app.jobs.journeys.event_encoder import DURATION, EventEncoder
-from fl_app.jobs.journeys.event_inputs import history_inputs, time_inputs
+from fl_app.jobs.journeys.event_encoder import DURATION, Agreed, EventEncoder
+from fl_app.jobs.journeys.event_inputs import CLOCK, HISTORY, history_inputs, time_inputs
 from fl_app.jobs.journeys.event_log import END, EventLog, read_attributes, read_events
 from fl_app.log import log
-from fl_app.tasks.task import Rows, labels_of
+from fl_app.tasks.dataset import Dataset
+from fl_app.tasks.task import Rows, Schema, labels_of
 
 # The key in `Rows.inputs` of the outcome that the events so far have settled, or -1. No feature.
 SETTLED = "SETTLED"
 _SPELLING = "SPELLING"  # likewise, the event's activity as it is written
+_PREDICTED = {
+    "next": "the next activity",
+    "outcome": "the case's outcome",
+    "time_to_next": "the time to the next event",
+    "remaining_time": "the time until the case ends",
+}
 _IDLE_DAYS = 30
 _FEWEST_CASES = 10  # fewer say nothing about how cases end
 _RESOURCES = ("org:resource", "org:group", "org:role", "resource")  # often numbers, but codes
@@ -39,6 +52,9 @@ class Journey(EventEncoder):
     find_open: bool = False
     idle_days: Positive | None = None
 
+    scorer_class = "fl_app.jobs.journeys.journey_scorer.JourneyScorer"
+    run_hooks_class = "fl_app.jobs.journeys.journey_results.JourneyHooks"
+    report_function = "fl_app.jobs.journeys.journey_report.journey_sections"
     has_cases = True
     takes_records = True
 
@@ -53,6 +69,9 @@ class Journey(EventEncoder):
         return durations.SPAN_NAMES if self.predicts_time else (END,)
 
     def roles(self, frame: pd.DataFrame, data: Data, where: str) -> Data:
+        if data.private and transition_column(frame):
+            # Otherwise a single complete event would decide how all the others are read.
+            data = data.but(lifecycle=data.lifecycle or COMPLETE)
         data = standard_roles(frame, data, where)
         if data.label and not data.activity:
             raise UserError(
@@ -105,6 +124,21 @@ class Journey(EventEncoder):
 
     def identifying_inputs(self, rows: Rows) -> list[np.ndarray]:
         return [values for key, values in rows.inputs.items() if key != _SPELLING]
+
+    def needs_clock(self, schema: Schema) -> bool:
+        return Agreed.of(schema).dated
+
+    def finds_roles(self, frame: pd.DataFrame) -> bool:
+        return has_standard_names(frame)
+
+    def purpose(self) -> str:
+        return f"After each event of a case, it predicts {_PREDICTED[self.predict]}."
+
+    def days(self, dataset: Dataset) -> np.ndarray | None:
+        return dataset.rows[CLOCK] if CLOCK in dataset.rows.inputs else None
+
+    def current_steps(self, rows: Rows) -> np.ndarray:
+        return rows[HISTORY][:, 0]
 
     def names(self, rows: Rows) -> pd.Categorical:
         """An activity that only ever opens a case is no row's label, but is still an input."""

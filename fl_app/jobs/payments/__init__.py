@@ -1,1 +1,1 @@
-"""Card payments: what a card and a counterparty did before each payment."""
+"""Tables, and payments: what a card and a counterparty did before each one."""

@@ -1,6 +1,7 @@
 """A model's test results in a fraud team's terms, as sums that add up over clients."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,10 @@ from fl_app.data.splits import Split
 from fl_app.inference.saved_model import Model
 from fl_app.jobs.payments.features import payments_of
 from fl_app.jobs.payments.windows import DAY, UNKNOWN, Payments
-from fl_app.protocol.query import Arrays, Shapes
+from fl_app.learners.evaluation import learner_at
+from fl_app.protocol.messages import Plan
+from fl_app.protocol.query import Arrays, Query, Shapes
+from fl_app.protocol.shard import Shard
 from fl_app.targets.class_scores import ClassScores, chance
 from fl_app.tasks.population import MOST_SHOWN, Population
 
@@ -140,3 +144,38 @@ def _checked_cards(
     allowed = np.ceil(share * daily.transform("size"))
     checked = daily.rank(method="first", ascending=False) <= allowed
     return np.array([checked.sum(), cards["fraud"][checked].sum()], float)
+
+
+def payment_lines(payments: dict[str, Any]) -> dict[str, str]:
+    """The value caught and the cards checked, from a result's `payments`."""
+    lines = {}
+    if payments.get("fraud_value"):
+        caught, value = payments["value_caught"], payments["fraud_value"]
+        lines["fraud value caught"] = f"{caught:,.0f} of {value:,.0f} ({caught / value:.1%})"
+    if payments.get("cards_checked"):
+        lines["card precision"] = (
+            f"{payments['card_precision']:.3f} among {payments['cards_checked']:,.0f} cards "
+            f"(each client's riskiest {100 * payments['card_share']:g}% of a day)"
+        )
+    return lines
+
+
+@dataclass(frozen=True, eq=False)
+class CountAlerts(Query):
+    """The `alert_sums` of the test rows."""
+
+    state: Arrays  # the learner's `model_keys`
+    margin: float
+
+    accepts_quorum = True
+    diagnostic = True
+
+    def shapes(self, plan: Plan) -> Shapes:
+        return SHAPES
+
+    def compute(self, shard: Shard) -> Arrays:
+        def score(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return learner_at(shard).logits(self.state, shard, rows), shard.examples.labels[rows]
+
+        budget = shard.plan.settings.threshold
+        return alert_sums(shard.population, shard.clients, score, self.margin, budget)

@@ -15,6 +15,7 @@ from fl_app.tasks.rows import Rows
 
 # Names with their (N,) float32 values. They come one at a time, which keeps memory low.
 Columns = Iterator[tuple[str, np.ndarray]]
+HAS_GAP = "HAS_GAP"  # among the columns of scored rows: whether a payment's history has a hole
 _latest_shared: dict[str, tuple[np.ndarray, RiskTable, dict[str, np.ndarray]]] = {}
 
 
@@ -27,12 +28,6 @@ def has_payments(roles: Data) -> bool:
     """Whether a table's rows are read as payments, which takes their time."""
     with_roles = has_history(roles) or roles.amount or roles.label_delay
     return bool(with_roles or (roles.time and roles.columns and not roles.raw))
-
-
-def inputs_that_need_ids(roles: Data) -> dict[str, str]:
-    """The entity's and the counterparty's column, each by the key of a feature that needs it."""
-    windows = (roles.entity, roles.windows[0]), (roles.counterparty, roles.counterparty_windows[0])
-    return {column_key(f"{name}: payments in {window}"): name for name, window in windows if name}
 
 
 def history_columns(payments: Payments, roles: Data) -> Columns:
@@ -81,8 +76,8 @@ def with_history(
 
     Row i is the payment at `places[i]`.
     """
-    rows = with_columns(rows, columns, places)
-    own = vars(payments.take(_for_inputs(rows, places)))
+    rows = rows.with_columns(columns, places)
+    own = vars(payments.take(rows.for_inputs(places)))
     return replace(rows, inputs=rows.inputs | {name.upper(): own[name] for name in own})
 
 
@@ -105,22 +100,3 @@ def with_shared_risk(rows: Rows, risk: RiskTable | None) -> Rows:
         latest = times, risk, {column_key(name): cells_of(values) for name, values in columns}
         _latest_shared[""] = latest
     return replace(rows, inputs=rows.inputs | latest[2])
-
-
-def with_columns(rows: Rows, columns: Iterable[tuple[str, np.ndarray]], places: np.ndarray) -> Rows:
-    """The rows with further numeric columns. Row i takes their values at `places[i]`."""
-    inputs, names = dict(rows.inputs), list(rows.columns)
-    places = _for_inputs(rows, places)
-    for name, values in columns:
-        inputs[column_key(name)] = cells_of(values[places])
-        names.append(name)
-    return replace(rows, inputs=inputs, columns=tuple(names))
-
-
-def _for_inputs(rows: Rows, places: np.ndarray) -> np.ndarray:
-    """`places` for all of `inputs`, which also hold the rows that were not picked."""
-    if rows.picked is None:
-        return places
-    spread = np.zeros(len(next(iter(rows.inputs.values()))), np.int64)
-    spread[rows.picked] = places
-    return spread

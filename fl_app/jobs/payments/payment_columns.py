@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,13 +13,12 @@ from fl_app.data.columns import column_key
 from fl_app.data.contracts import contracts_of
 from fl_app.data.labels import categories, trimmed
 from fl_app.data.records import Cells
-from fl_app.data.values import BLANK_MARKER, text_of, unix_units
-from fl_app.jobs.payments.features import has_history
-from fl_app.jobs.payments.windows import DAY, UNKNOWN, Payments
+from fl_app.data.values import BLANK_MARKER, text_of
+from fl_app.jobs.payments.windows import UNKNOWN, Payments
 from fl_app.tasks.encoders.column_cells import Kind, role_cells
-from fl_app.tasks.task import Rows, column
+from fl_app.tasks.table_task import read_times
+from fl_app.tasks.task import column
 
-HOUR, WEEKDAY = "time: hour", "time: weekday"
 _SHEET_ERROR = re.compile(r"#[a-z/0]+[!?]")  # such as #REF!, in any language
 
 
@@ -39,42 +37,6 @@ def read_payments(frame: pd.DataFrame, roles: Data, frauds: np.ndarray, where: s
     )
     times, _ = read_times(frame, roles, where)
     return Payments(times, entities, amounts, counterparties, frauds, owners, unreadable)
-
-
-def read_times(frame: pd.DataFrame, roles: Data, where: str) -> tuple[np.ndarray, np.ndarray]:
-    """(N,) seconds, NaN where blank, and (N,) whether they count from 1970.
-
-    Dates and Unix times do. Any other number is taken as it stands, unless the model needs a clock.
-    """
-    cells = role_cells(frame, roles, "time", where)
-    is_date, is_number = cells["kind"] == Kind.DATE, cells["kind"] == Kind.NUMBER
-    values = np.where(is_number, cells["value"], np.nan)
-    units = unix_units(values)
-    is_unix = ~np.isnan(units)
-    (contract,) = contracts_of(roles, [column_key(str(roles.time))])
-    values = np.where(is_unix | contract.needs_clock, values / units, values)
-    # Rounded, since days as floats miss whole seconds by a hair.
-    seconds = np.where(is_date, np.round(cells["value"] * DAY, 3), values)
-    return seconds, is_date | is_unix
-
-
-def calendar_columns(
-    frame: pd.DataFrame, roles: Data, where: str
-) -> Iterator[tuple[str, np.ndarray]]:
-    """The hour (0 to 23) and the weekday (0 is Monday) of `data.time`."""
-    seconds, dated = read_times(frame, roles, where)
-    seconds = seconds * dated  # a time that only counts up has none, but is no blank
-    yield HOUR, np.floor(seconds / 3600) % 24
-    yield WEEKDAY, (np.floor(seconds / DAY) + 3) % 7  # 1970 began on a Thursday
-
-
-def undated(rows: Rows, roles: Data) -> np.ndarray:
-    """The positions of rows whose features need a time that they lack."""
-    if has_history(roles):
-        return rows.positions[np.isnan(rows["TIMES"])]
-    if HOUR in rows.inputs:
-        return rows.positions[rows[HOUR]["kind"] == Kind.BLANK.value]
-    return rows.positions[:0]
 
 
 def hash_identifiers(cells: pd.Series | Cells) -> np.ndarray:

@@ -2,42 +2,72 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from fl_app.data.conventions import Evidence
 from fl_app.data.labels import class_indices
 from fl_app.data.values import text_of
 from fl_app.errors import UserError
-from fl_app.inference.scorer import HAS_GAP, BadRow, Batch, HistoryOf, Scorer, Table
-from fl_app.jobs.payments.features import has_history
+from fl_app.inference.history import History, Read
+from fl_app.inference.scorer import BadRow, Batch, Table
+from fl_app.inference.totals import Totals
+from fl_app.jobs.payments.features import HAS_GAP
 from fl_app.jobs.payments.live_history import MOST_ENTRIES, LiveHistory
 from fl_app.jobs.payments.windows import Payments
 from fl_app.randomness import mix
 from fl_app.tasks.encoders.column_cells import Kind, role_cells
 from fl_app.tasks.task import column, labels_of
 
+if TYPE_CHECKING:
+    from fl_app.jobs.payments.payment_scorer import PaymentScorer
+
 _FEW = 0.01  # of the rows
 _MOST_FAULTY = 10_000
 
 
-class PaymentHistory:
+class PaymentHistory(History):
     """Scores payments in the light of those that it was told of, in bounded memory."""
 
-    def __init__(self, scorer: Scorer, limit: int = MOST_ENTRIES) -> None:
-        self.scorer = scorer
+    scorer: "PaymentScorer"
+
+    def __init__(self, scorer: "PaymentScorer", limit: int = MOST_ENTRIES) -> None:
+        super().__init__(scorer)
         self._live = LiveHistory(scorer.roles, limit)
         self._owners = np.zeros(0, np.uint64)  # up to two of the clients seen
         self._faulty: Payments | None = None  # the latest ones
 
-    def read(self, frame: Table, where: str) -> Batch:
-        """The frame's rows with their history. This remembers nothing."""
-        return self.scorer.read(frame, where, history=self._features)
+    def read(self, frame: Table, where: str, totals: Totals | None = None) -> Batch:
+        payments = self._payments(frame, where)
+        return self.scorer.read_with(frame, where, totals, payments, dict(self._features(payments)))
+
+    def reader(self, frames: Iterable[Table], earlier: Iterable[Table] | None, where: str) -> Read:
+        """A payment's earlier ones may lie anywhere in the table, so all are read first."""
+        scorer = self.scorer
+        if earlier is None:
+            scorer.warn_once(
+                "history",
+                "Without history=, the first payments of each card and counterparty are scored as "
+                "if there had been none before.",
+            )
+        new = Payments.join([scorer.payments(frame, where) for frame in frames])
+        parts = [checked_earlier(scorer, frame, "history") for frame in earlier or ()]
+        known = _joined(new, Payments.join(parts)) if parts else new
+        columns = {name: values[: len(new)] for name, values in scorer.history_among(known)}
+        done = 0
+
+        def read(frame: Table, where: str, totals: Totals | None) -> Batch:
+            nonlocal done
+            span = slice(done, done + len(frame))
+            done = span.stop
+            history = {name: values[span] for name, values in columns.items()}
+            return scorer.read_with(frame, where, totals, new.take(span), history)
+
+        return read
 
     def load(self, frame: Table, where: str) -> None:
-        """As `remember`, for payments that were not scored and so not checked."""
-        checked_earlier(self.scorer, self.scorer.mapped(frame, where), where)
+        checked_earlier(self.scorer, frame, where)
         self.remember(frame, where)
 
     def remember(self, frame: Table, where: str) -> None:
@@ -52,12 +82,11 @@ class PaymentHistory:
 
     def label(self, frame: Table, where: str) -> None:
         """Take in late labels: rows that were remembered before, now with their label."""
-        mapped = self.scorer.mapped(frame, where)
-        roles = self.scorer.roles_in(mapped, labels=True)
+        roles = self.scorer.roles_in(frame, labels=True)
         if not roles.label:
             raise UserError(f'{where} has no column "{self.scorer.roles.label}".')
         # Either fault would lose a fraud without a word.
-        labels, payments = labels_of(mapped, roles, where), self._payments(frame, where)
+        labels, payments = labels_of(frame, roles, where), self._payments(frame, where)
         unknown = (labels.codes >= 0) & (class_indices(labels, self.scorer.classes) < 0)
         if unknown.any():
             row = int(unknown.argmax())
@@ -69,7 +98,7 @@ class PaymentHistory:
         self._live.label(payments)
 
     def _features(self, payments: Payments) -> Iterable[tuple[str, np.ndarray]]:
-        payments = known = _with_owners(payments, self._owners)
+        known = payments
         if self._faulty:
             related = np.isin(self._faulty.entities, payments.entities)
             known = Payments.join([payments, self._faulty.take(related)])
@@ -77,23 +106,11 @@ class PaymentHistory:
         return [*self._live.features(payments).items(), (HAS_GAP, has_gap)]
 
     def _payments(self, frame: Table, where: str) -> Payments:
-        payments = self.scorer.payments(self.scorer.mapped(frame, where), where)
+        payments = self.scorer.payments(frame, where)
         return _with_owners(payments, self._owners)
 
 
-def check_history(scorer: Scorer, given: bool) -> None:
-    """Point out a `history` that the model lacks, or has no use for."""
-    if given and not (has_history(scorer.roles) or scorer.model.task.has_cases):
-        raise UserError("This model scores each row by itself, so leave out history.")
-    if not given and has_history(scorer.roles):
-        scorer.warn_once(
-            "history",
-            "Without history=, the first payments of each card and counterparty are scored as if "
-            "there had been none before.",
-        )
-
-
-def checked_earlier(scorer: Scorer, frame: Table, where: str) -> Payments:
+def checked_earlier(scorer: "PaymentScorer", frame: Table, where: str) -> Payments:
     """The payments of a mapped history. It has no output, so unreadable cells are told here."""
     evidence = Evidence()
     with evidence.collected():
@@ -121,29 +138,6 @@ def checked_earlier(scorer: Scorer, frame: Table, where: str) -> Payments:
                 raise UserError(f"{fault}; correct them, or frauds will be missed.")
             scorer.warn_once(f"earlier {role}", f"{fault}. These cells count as blank.")
     return payments
-
-
-def history_of_all(
-    scorer: Scorer, frames: Iterable[pd.DataFrame], earlier: Iterable[pd.DataFrame], where: str
-) -> HistoryOf:
-    """For payments that are all at hand, as frames in the model's names.
-
-    The result must be called with the payments of each of `frames`, in their order.
-    """
-    payments = Payments.join([scorer.payments(frame, where) for frame in frames])
-    parts = [checked_earlier(scorer, frame, "history") for frame in earlier]
-    count = len(payments)
-    if parts:
-        payments = _joined(payments, Payments.join(parts))
-    columns = {name: values[:count] for name, values in scorer.history_among(payments)}
-    done = 0
-
-    def next_rows(batch: Payments) -> Iterable[tuple[str, np.ndarray]]:
-        nonlocal done
-        done += len(batch)
-        return [(name, values[done - len(batch) : done]) for name, values in columns.items()]
-
-    return next_rows
 
 
 def _joined(new: Payments, earlier: Payments) -> Payments:

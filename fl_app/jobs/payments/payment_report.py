@@ -2,14 +2,16 @@
 
 from typing import Any
 
+from fl_app.jobs.payments.alert_metrics import payment_lines
 from fl_app.reports.page import Section, Table
-from fl_app.studies.wording import number
+from fl_app.studies.wording import heading, number
 
 
 def payment_sections(result: dict[str, Any]) -> list[Section]:
-    """The test results by month, and each client's own threshold."""
+    """The value caught, the test results by month, and each client's own threshold."""
     payments = result.get("payments") or {}
-    sections = []
+    facts = [[heading(name), text] for name, text in payment_lines(payments).items()]
+    sections = [Section("The alerts", [Table([], facts)])] if facts else []
     if payments.get("months"):
         rows = [_month(month) for month in payments["months"]]
         header = ["Month", "Payments", "Frauds", "Alerts", "Caught", "Precision", "Recall"]

@@ -1,34 +1,84 @@
-"""What the server does for payments: gather shared risk, renew it, and sum the alerts."""
+"""What payments add to a run: shared risk, its renewal, and results in a fraud team's terms."""
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from flwr.serverapp import Grid
 
 from fl_app.config.data import Data
-from fl_app.config.settings import Settings
+from fl_app.config.settings import Settings, Threshold
 from fl_app.errors import UserError
 from fl_app.inference.saved_model import Model, ModelSpec
-from fl_app.jobs.payments.alert_metrics import describe_alerts, own_thresholds
-from fl_app.jobs.payments.alerts import CountAlerts
+from fl_app.jobs.payments.alert_metrics import (
+    CountAlerts,
+    alert_sums,
+    describe_alerts,
+    own_thresholds,
+    payment_lines,
+    scorer_of,
+)
 from fl_app.jobs.payments.features import has_payments
-from fl_app.jobs.payments.renewal import renew_risk
+from fl_app.jobs.payments.payment_timeline import all_payments
 from fl_app.jobs.payments.risk_queries import gather_risk
 from fl_app.jobs.payments.risk_table import RiskTable
 from fl_app.log import log
-from fl_app.protocol.messages import Ask, Plan, Request
+from fl_app.protocol.messages import Ask, Plan, Refusal, Request
+from fl_app.protocol.shard import Shard
 from fl_app.server.checkpoint import load_checkpoint
 from fl_app.server.federation import Federation
 from fl_app.server.handshake import handshake
 from fl_app.server.outcome import Outcome
 from fl_app.server.rounds import Choice
-from fl_app.tasks.population import load_population
+from fl_app.server.run_hooks import Entries, RunHooks, Trained
+from fl_app.tasks.population import Population, load_population
 
 
-def shared_risk(federation: Federation) -> RiskTable | None:
+class PaymentHooks(RunHooks):
+    """For a table without times these add nothing."""
+
+    def share(self, federation: Federation) -> Entries | None:
+        risk = _shared_risk(federation)
+        return risk.stored if risk else None
+
+    def results(self, trained: Trained) -> Entries:
+        payments = _alert_results(trained.federation, trained.choice, trained.model)
+        if payments is None:
+            return {"payments": None}
+        return {"payments": payments, "task_facts": payment_lines(payments)}
+
+    def refresh(self, grid: Grid, settings: Settings, sites: Mapping[int, str]) -> Outcome:
+        return _refresh(grid, settings, sites)
+
+    def share_alone(self, settings: Settings, population: Population) -> Entries | None:
+        """A party that holds several clients' payments counts them together."""
+        payments = all_payments(population.timeline)
+        if not (settings.share_risk and payments):
+            return None
+        owners = np.unique(population.rows["OWNERS"])
+        if len(owners) < 2:
+            return None
+        own = payments.take(np.isin(payments.owners, owners))
+        return RiskTable.count(own, population.dataset.roles).stored
+
+    def renew(self, plan: Plan, runs: Sequence[Path], trusted: Collection[str]) -> None:
+        risk = RiskTable.of_schema(plan.schema)
+        if not (risk and sum(_renew_risk(run, risk, trusted) for run in runs)):
+            raise Refusal("it has no model of that run")
+        log.info("Run %s now has the shared risk of all days before %s.", runs[0].name, risk.end)
+
+    def scorecard(
+        self, shard: Shard, model: Model, alert_rate: float | None
+    ) -> tuple[Entries, list[str]]:
+        card = _card(shard, model, alert_rate)
+        return {"payments": card} if card else {}, _card_lines(card)
+
+
+def _shared_risk(federation: Federation) -> RiskTable | None:
     """The federation's table, if the run asks for one."""
     if not federation.plan.settings.share_risk:
         return None
@@ -38,14 +88,15 @@ def shared_risk(federation: Federation) -> RiskTable | None:
     return gather_risk(lambda query, node=None: federation.ask([query])[0], _roles(federation))
 
 
-def refresh(grid: Grid, settings: Settings, sites: Mapping[int, str]) -> Outcome:
+def _refresh(grid: Grid, settings: Settings, sites: Mapping[int, str]) -> Outcome:
     """Renew the shared risk of the run in `settings.resume`, there and at its sites.
 
     The outcome has the renewed model and the run's result, but no history or scores.
     """
     folder = Path(str(settings.resume))
     schema = ModelSpec.load(folder / "model").agreed
-    if schema.risk is None:
+    held = RiskTable.of_schema(schema)
+    if held is None:
         raise UserError(f"The run in {folder} has no share_risk, so there is nothing to refresh.")
     agreement, _ = load_checkpoint(folder)
     if sites:  # a site that joined since has no model to renew
@@ -53,16 +104,16 @@ def refresh(grid: Grid, settings: Settings, sites: Mapping[int, str]) -> Outcome
     run = f"{agreement.run}-refresh-{time.strftime('%Y%m%d-%H%M%S')}"
     federation = Federation(grid, Plan(settings=settings, run=run), sites)
     handshake(federation)
-    risk = shared_risk(federation)
+    risk = _shared_risk(federation)
     assert risk
-    if risk.names != schema.risk.names or risk.until < schema.risk.until:
+    if risk.names != held.names or risk.until < held.until:
         raise UserError("The data has other roles than this run's, or ends earlier than its table.")
 
     trusted = settings.task.target, settings.model.target
-    renew_risk(folder, risk, trusted)
+    _renew_risk(folder, risk, trusted)
     nodes = federation.nodes
     if nodes.deployed:
-        federation.announce(federation.plan.but(agreed=schema.but(risk=risk)))
+        federation.announce(federation.plan.but(agreed=schema.but(risk=risk.stored)))
         replies = nodes.send(nodes.hellos, Ask.DELIVER, Request(renews=agreement.run), {})
         missed = [n for n in nodes.hellos if n not in replies or replies[n].has_error()]
         if missed:
@@ -73,7 +124,7 @@ def refresh(grid: Grid, settings: Settings, sites: Mapping[int, str]) -> Outcome
     return Outcome(settings, Model.load(folder / "model", trusted=trusted), result, (), no_scores)
 
 
-def alert_results(federation: Federation, choice: Choice, model: Model) -> dict[str, Any] | None:
+def _alert_results(federation: Federation, choice: Choice, model: Model) -> dict[str, Any] | None:
     """The `payments` entry of result.json. Under DP only each site's scorecard has one."""
     settings = federation.plan.settings
     if (
@@ -94,3 +145,43 @@ def alert_results(federation: Federation, choice: Choice, model: Model) -> dict[
 
 def _roles(federation: Federation) -> Data:
     return next(iter(federation.nodes.hellos.values())).roles
+
+
+def _renew_risk(run: Path, risk: RiskTable, trusted: Collection[str]) -> int:
+    """Put the table into each model below a run's folder that uses it, and say how many do."""
+    renewed = 0
+    for folder in sorted(path.parent for path in run.rglob("model/schema.json")):
+        schema = ModelSpec.load(folder).agreed
+        held = RiskTable.of_schema(schema)
+        if held and held.names == risk.names:
+            model = Model.load(folder, trusted=trusted)
+            replace(model, spec=model.spec.but(agreed=schema.but(risk=risk.stored))).save(folder)
+            renewed += 1
+    return renewed
+
+
+def _card(shard: Shard, model: Model, alert_rate: float | None) -> dict[str, Any]:
+    """As `payments` in result.json, for this site and its own `alert_rate` if it has one."""
+    population, budget = shard.population, shard.plan.settings.threshold
+    if not population.timeline or len(model.spec.agreed.classes) != 2:
+        return {}
+    if alert_rate:
+        budget = Threshold(alert_rate=alert_rate, false_positive_rate=None)
+    score = scorer_of(population, model)
+    sums = alert_sums(population, shard.clients, score, model.spec.margin, budget)
+    return describe_alerts(sums, budget) | {"thresholds": own_thresholds(population, model, budget)}
+
+
+def _card_lines(card: dict[str, Any]) -> list[str]:
+    """A `_card` for the site's log."""
+    lines = [f"{name}: {text}" for name, text in payment_lines(card).items()]
+    for month in card.get("months", ()):
+        lines.append(
+            "{month}: {caught:,} of {frauds:,} frauds caught, {alerts:,} alerts".format(**month)
+        )
+    for own in card.get("thresholds", ()):
+        lines.append(
+            "{name}: for {budget}, alert from p = {threshold:.4g}; on the test rows that gives "
+            "{alerts:,.0f} alerts and catches {caught:,.0f} frauds".format(**own)
+        )
+    return lines

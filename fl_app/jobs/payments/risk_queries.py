@@ -10,6 +10,7 @@ import numpy as np
 
 from fl_app.config.data import Data
 from fl_app.errors import UserError
+from fl_app.jobs.payments.payment_timeline import all_payments
 from fl_app.jobs.payments.risk_table import HASH_BITS, RiskTable, first_unsettled_day, short_hashes
 from fl_app.jobs.payments.windows import DAY, UNKNOWN, DailyCounts, export_time
 from fl_app.protocol.messages import Plan, Refusal
@@ -118,7 +119,7 @@ def _entries(shard: Shard) -> list[np.ndarray]:
         raise Refusal("the run asks for counterparties' counts without share_risk")
 
     def count() -> list[np.ndarray]:
-        payments = shard.population.payments
+        payments = all_payments(shard.population.timeline)
         assert payments
         hosted = (payments.owners >= shard.clients.start) & (payments.owners < shard.clients.stop)
         hashes = np.where(hosted, short_hashes(payments.counterparties), UNKNOWN)

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import compress, cycle
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from fl_app.jobs.payments.windows import (
     export_time,
     first_open_day,
 )
+from fl_app.tasks.encoders.encoder import Schema
 
 HASH_BITS = 32
 _MOST_BYTES = 2**30
@@ -52,6 +53,18 @@ class RiskTable(Frozen):
         until = first_unsettled_day(export_time(payments.times), roles)
         hashes = short_hashes(payments.counterparties)
         return cls.of(DailyCounts.count(hashes, payments.times, payments.frauds), until, roles)
+
+    @classmethod
+    def of_schema(cls, schema: Schema) -> Self | None:
+        """The table that a model holds, if it has one."""
+        if schema.risk is None:
+            return None
+        return schema.cached("risk", lambda: cls.model_validate(schema.risk))
+
+    @property
+    def stored(self) -> dict[str, Any]:
+        """As `Schema.risk` holds it."""
+        return self.model_dump(mode="json")
 
     @property
     def names(self) -> tuple[str, ...]:

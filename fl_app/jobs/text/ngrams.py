@@ -42,6 +42,8 @@ class NgramEncoder(Encoder):
     buckets: int
     counted: bool = True
 
+    attacks_class = "fl_app.jobs.text.word_attacks.WordAttacks"
+
     def under_dp(self) -> Self:
         return replace(self, counted=False)
 

@@ -11,9 +11,12 @@ from fl_app.data.columns import column_key, find_column
 from fl_app.data.records import Cells
 from fl_app.data.values import text_of, texts
 from fl_app.errors import UserError
+from fl_app.jobs.text.ngrams import NgramEncoder
+from fl_app.jobs.text.sentences import SentenceEncoder
 from fl_app.jobs.text.vocabulary import WordEncoder, hashed_texts
 from fl_app.log import log
 from fl_app.randomness import hash_bytes
+from fl_app.tasks.encoders.encoder import Encoder
 from fl_app.tasks.task import Rows, Task, column, labels_of
 
 _SAMPLED_ROWS = 300  # from which the text column is guessed
@@ -22,6 +25,8 @@ _SAMPLED_ROWS = 300  # from which the text column is guessed
 class Spam(WordEncoder, Task):
     """A row holds its whole `text`, and the hashes of its first `words`, which make its key."""
 
+    scorer_class = "fl_app.jobs.text.text_scorer.TextScorer"
+    has_texts = True
     takes_records = True
 
     def roles(self, frame: pd.DataFrame, data: Data, where: str) -> Data:
@@ -49,6 +54,12 @@ class Spam(WordEncoder, Task):
 
     def identifying_inputs(self, rows: Rows) -> list[np.ndarray]:
         return [rows.inputs["words"]]
+
+    def linear_encoder(self) -> Encoder:
+        return NgramEncoder(self.buckets)
+
+    def pretrained_encoder(self, name: str, revision: str | None) -> Encoder:
+        return SentenceEncoder(name, revision)
 
 
 def text_columns(columns: Iterable[str], data: Data, where: str) -> list[str]:

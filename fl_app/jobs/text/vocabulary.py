@@ -114,6 +114,8 @@ class WordEncoder(Encoder):
     buckets: Annotated[int, Field(ge=2, le=MAX_BUCKETS)]
     max_vocabulary: Count
 
+    attacks_class = "fl_app.jobs.text.word_attacks.WordAttacks"
+
     @property
     def steps(self) -> int:
         return 1 if self.max_words else 2

@@ -8,13 +8,10 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from fl_app.config.settings import ModelSettings
-from fl_app.errors import UserError
-from fl_app.jobs.text.ngrams import NgramEncoder
-from fl_app.jobs.text.sentences import SentenceEncoder
-from fl_app.jobs.text.text_task import Spam
 from fl_app.learners.linear.linear_options import PretrainedOptions
 from fl_app.targets.losses import output_count
 from fl_app.tasks.encoders.encoder import Encoder
+from fl_app.tasks.task import Task
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_array
 
@@ -36,9 +33,9 @@ class Linear(nn.Module):
         self.weights = nn.Parameter(torch.zeros(features + 1, output_count(classes)))
 
     @staticmethod
-    def make_encoder(task: Encoder, model: ModelSettings) -> Encoder:
+    def make_encoder(task: Task, model: ModelSettings) -> Encoder:
         """N-grams for texts, and otherwise the task's own features."""
-        return NgramEncoder(task.buckets) if isinstance(task, Spam) else task
+        return task.linear_encoder()
 
     def forward(self, inputs: Tensor) -> Tensor:
         """(N, classes) logits from dense or sparse inputs (N, features)."""
@@ -71,9 +68,7 @@ class PretrainedHead(Linear):
     """Logistic regression on the embeddings of a frozen sentence encoder, which is not saved."""
 
     @staticmethod
-    def make_encoder(task: Encoder, model: ModelSettings) -> Encoder:
+    def make_encoder(task: Task, model: ModelSettings) -> Encoder:
         """The sentence encoder that `model.encoder` names."""
-        if not isinstance(task, Spam):
-            raise UserError("model=pretrained reads texts; choose task=spam or another model.")
         options = PretrainedOptions.of(model)
-        return SentenceEncoder(options.encoder, options.revision)
+        return task.pretrained_encoder(options.encoder, options.revision)

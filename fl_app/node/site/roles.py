@@ -9,7 +9,6 @@ from fl_app.data.columns import column_key
 from fl_app.data.labels import class_indices, merge_classes
 from fl_app.data.xes import STANDARD_NAMES
 from fl_app.errors import UserError
-from fl_app.jobs.table.table_task import Fraud
 from fl_app.learners.learner import learner_class
 from fl_app.protocol.messages import Refusal
 from fl_app.tasks.population import Population
@@ -43,7 +42,7 @@ def check_roles(settings: Settings, consent: str | None) -> None:
             learner_class(settings).check(settings)
     except UserError as error:
         raise Refusal(str(error)) from None
-    if settings.dp.on and settings.data.entity and not isinstance(build(settings.task), Fraud):
+    if settings.dp.on and settings.data.entity and not build(settings.task).has_entities:
         raise Refusal("under dp it protects each data.entity, which this task would not")
     if not settings.share_risk:
         return

@@ -12,8 +12,6 @@ from fl_app.data.splits import Split
 from fl_app.folder import drafted_folder, write_error, write_json
 from fl_app.inference.evaluation import evaluate
 from fl_app.inference.saved_model import Model, ModelSpec
-from fl_app.jobs.payments.payment_scorecard import payment_card, payment_card_lines
-from fl_app.jobs.payments.renewal import renew_risk
 from fl_app.learners.evaluation import learner_at
 from fl_app.log import log
 from fl_app.node.site.ledger import Ledger
@@ -23,8 +21,10 @@ from fl_app.protocol.messages import Plan, Refusal, code_hash
 from fl_app.protocol.query import Arrays
 from fl_app.protocol.shard import Shard
 from fl_app.server.card import copy_card_to_refit, with_own_scores, write_card
+from fl_app.server.run_hooks import RunHooks
 from fl_app.server.training import RUN_SUFFIX, refit_best
 from fl_app.tasks.population import remember
+from fl_app.tasks.task import build
 
 BEST = "best"  # in a run's folder: a run folder with the best model for the site's own rows
 LATEST = "latest"  # in the site's folder: a link to the run whose model came last
@@ -86,19 +86,16 @@ def keep_scorecard(site: Site, shard: Shard, state: Arrays, margin: float) -> No
         options.save_best(draft)
     log.info("The best model for this site's rows is in %s", folder / BEST)
     card = scorecard(options)
-    payments = payment_card(shard, model, site.alert_rate)
-    write_json(folder / "scorecard.json", card | {"payments": payments} if payments else card)
-    for line in [*lines(card), *payment_card_lines(payments)]:
+    entries, task_lines = RunHooks.of(model.task).scorecard(shard, model, site.alert_rate)
+    write_json(folder / "scorecard.json", card | entries)
+    for line in [*lines(card), *task_lines]:
         log.info("%s", line)
 
 
 def renew(site: Site, plan: Plan, run: str) -> None:
     """Put the plan's shared risk into the models of an earlier run."""
-    risk = plan.schema.risk
     folders = [site.run_folder(name) for name in (run, run + RUN_SUFFIX)]
-    if not (risk and sum(renew_risk(folder, risk, site.trust) for folder in folders)):
-        raise Refusal("it has no model of that run")
-    log.info("Run %s now has the shared risk of all days before %s.", run, risk.end)
+    RunHooks.of(build(plan.settings.task)).renew(plan, folders, site.trust)
 
 
 def _keep_model_card(site: Site, shard: Shard, model: Model) -> None:

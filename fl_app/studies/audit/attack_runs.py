@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fl_app.config.settings import Settings, SplitShares
+from fl_app.config.settings import Settings, SplitShares, resolve
 from fl_app.data import sources
 from fl_app.errors import UserError
 from fl_app.folder import write_config, write_json
 from fl_app.inference.saved_model import Model
-from fl_app.jobs.text.ngrams import NgramEncoder
-from fl_app.jobs.text.vocabulary import WordEncoder
 from fl_app.learners.learner import learner_class
 from fl_app.learners.trees.boosting import TreeLearner
 from fl_app.log import log
@@ -22,7 +20,6 @@ from fl_app.studies.audit.differencing import Differencing
 from fl_app.studies.audit.label_attack import LabelReading
 from fl_app.studies.audit.members import memberships
 from fl_app.studies.audit.wiretap import Listener, tapped_grid
-from fl_app.studies.audit.word_attacks import WordAttacks, recoveries
 from fl_app.tasks.population import load_population
 
 REFERENCE_MODELS = 4  # models without DP, and as many with it
@@ -83,14 +80,14 @@ def _attack_one_run(
 ) -> dict[str, Any]:
     """One protection's run and attacks. A network's words are scored up to `length` in a text."""
     population = load_population(settings)
-    hashes_words = isinstance(encoder_of(settings), NgramEncoder | WordEncoder)
+    attacks_class = encoder_of(settings).attacks_class
     differencing = Differencing(population)
     label_reading = LabelReading(population)
     listeners: list[Listener] = [differencing, label_reading]
-    by_site = hashes_words or issubclass(learner_class(settings), TreeLearner)
+    by_site = attacks_class or issubclass(learner_class(settings), TreeLearner)
     sites = min(population.clients, MAX_SITES) if by_site else len(grid_for(settings).contexts)
-    if hashes_words:
-        word_attacks = WordAttacks(sites)
+    if attacks_class:
+        word_attacks = resolve(attacks_class)(sites)
         listeners.append(word_attacks)
     outcome = coordinate(tapped_grid(sites, listeners), settings)
     model = outcome.model
@@ -103,7 +100,7 @@ def _attack_one_run(
         "sites": sites if by_site else None,
         "words_per_text": length,
         "run": outcome.result,
-        "words": recoveries(word_attacks, model, population, length) if hashes_words else [],
+        "words": word_attacks.recoveries(model, population, length) if attacks_class else [],
         "differencing": differencing.result(),
         "labels": label_reading.result(model),
         "membership": memberships(model, references, population),

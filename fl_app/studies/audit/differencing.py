@@ -10,16 +10,13 @@ from typing import Any
 import numpy as np
 
 from fl_app.data.splits import Split
-from fl_app.jobs.text.ngrams import NgramEncoder
-from fl_app.jobs.text.text_task import Spam
 from fl_app.learners.linear.private_linear import ClippedGradient
 from fl_app.privacy.noise import noised
 from fl_app.protocol import wire
 from fl_app.protocol.counting import CountCells, encoder_of
 from fl_app.protocol.shard import Shard
 from fl_app.randomness import generator
-from fl_app.studies.audit.wiretap import Exchange
-from fl_app.studies.audit.word_attacks import counts_words
+from fl_app.studies.audit.wiretap import Exchange, counts_words
 from fl_app.tasks.population import Population
 
 TARGETS = 5  # rows, each of which is left out of one second run
@@ -60,10 +57,10 @@ class Differencing:
 
     def _has_cells(self, exchange: Exchange) -> bool:
         if isinstance(exchange.query, ClippedGradient):
-            return isinstance(encoder_of(exchange.plan.settings), NgramEncoder)
+            return bool(encoder_of(exchange.plan.settings).attacks_class)
         if not isinstance(exchange.query, CountCells) or "0" not in exchange.total:
             return False
-        return counts_words(exchange) or not isinstance(self._population.task, Spam)
+        return counts_words(exchange) or not self._population.task.has_texts
 
     def _exact_total(self, exchange: Exchange, rows: np.ndarray) -> np.ndarray:
         """The query's flat total if the clients held only these ascending training rows."""

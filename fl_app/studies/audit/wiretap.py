@@ -10,6 +10,7 @@ from flwr.app import Context, Message
 
 from fl_app.privacy import masking
 from fl_app.protocol import wire
+from fl_app.protocol.counting import CountCells, encoder_of
 from fl_app.protocol.messages import Ask, Plan, Request
 from fl_app.protocol.query import Arrays, Query
 from fl_app.runtimes.local import LocalGrid
@@ -86,3 +87,10 @@ def tapped_grid(sites: int, listeners: Sequence[Listener]) -> LocalGrid:
 
     grid = LocalGrid(sites, watch)
     return grid
+
+
+def counts_words(exchange: Exchange) -> bool:
+    """Whether a text model's buckets are counted here, as they are in its encoder's last step."""
+    if not isinstance(exchange.query, CountCells):
+        return False
+    return exchange.query.step == encoder_of(exchange.plan.settings).steps - 1

@@ -5,8 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from fl_app.data.splits import Split
-from fl_app.jobs.journeys.event_inputs import HISTORY
-from fl_app.jobs.journeys.journey_task import Journey
 from fl_app.randomness import generator
 from fl_app.server import one_party
 from fl_app.server.trivial import baseline_logits
@@ -29,9 +27,10 @@ def baselines(setup: Setup) -> list[Entry]:
     pooled = _Baselines(trial, schema)
     rows = trial.population.rows
     entries = [pooled.commonest("majority", groups=np.zeros(len(rows), np.int64))]
-    if isinstance(trial.population.task, Journey):
-        _, current_activities = np.unique(rows[HISTORY][:, 0], return_inverse=True)
-        entries.append(pooled.commonest("successor", groups=current_activities))
+    steps = trial.population.task.current_steps(rows)
+    if steps is not None:
+        _, groups = np.unique(steps, return_inverse=True)
+        entries.append(pooled.commonest("successor", groups))
         entries.append(pooled.chance())
     if rows.baseline is not None:
         entries.append(pooled.model_in_use(rows.baseline))

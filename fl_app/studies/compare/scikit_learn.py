@@ -12,7 +12,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 from fl_app.data.splits import Split
-from fl_app.jobs.text.text_task import Spam
 from fl_app.randomness import generator, hash_texts
 from fl_app.tasks.population import Population, remember
 from fl_app.tasks.task import Schema
@@ -52,7 +51,7 @@ def fit(population: Population, schema: Schema, seed: int) -> Fitted:
     labels = population.task.targets(population.rows, schema)
     train = population.span(Split.TRAIN)
     validation = population.span(Split.VALIDATION)
-    if isinstance(population.task, Spam):
+    if population.task.has_texts:
         return _fit_texts(population, _problem(labels, schema, train, validation, seed))
 
     inputs = population.examples(schema).inputs

@@ -3,14 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from pydantic import Field
 
 from fl_app.config.fields import Frozen
 from fl_app.config.settings import ModelSettings, resolve
-from fl_app.jobs.payments.risk_table import RiskTable
 from fl_app.targets.classes import Classes
 from fl_app.targets.target import Target
 from fl_app.tasks.rows import Inputs, Rows
@@ -24,8 +23,8 @@ class Schema(Frozen):
     columns: tuple[str, ...]
     classes: tuple[str, ...]
     encoder: dict[str, Any]
-    # The table of `share_risk`.
-    risk: RiskTable | None = Field(default=None, exclude_if=lambda risk: risk is None)
+    # The table of `share_risk`, which only the task reads.
+    risk: dict[str, Any] | None = Field(default=None, exclude_if=lambda risk: risk is None)
     # Under DP, the count up to which a value was taken for noise and left out.
     floor: float = Field(default=0.0, exclude_if=lambda floor: not floor)
 
@@ -58,6 +57,9 @@ class Schema(Frozen):
 
 class Encoder(ABC):
     """Turns a task's rows into a model's input, from counts that add up across parties."""
+
+    # The dotted name of the class with which `audit` tries to read this encoder's words.
+    attacks_class: ClassVar[str | None] = None
 
     @property
     def steps(self) -> int:

@@ -52,7 +52,7 @@ def run(tmp_path_factory):
 def test_frauds_are_counted_whatever_spells_yes_and_no(tmp_path):
     lettered = EXPORT.assign(fraud=EXPORT["fraud"].map({0: "N", 1: "Y"}))
     population = load_population(compose([*saved(tmp_path, lettered), *SETTINGS]))
-    assert population.payments.frauds.tolist() == (EXPORT["fraud"] == 1).tolist()
+    assert population.timeline.payments.frauds.tolist() == (EXPORT["fraud"] == 1).tolist()
 
 
 @pytest.mark.parametrize("name", ["card", "merchant", "amount"])
@@ -312,7 +312,7 @@ def test_sites_share_and_refresh_what_a_simulation_does(
     at_server, at_site = (ModelSpec.load(path / "model").agreed.risk for path in (output, folder))
     assert at_site == at_server
     assert ModelSpec.load(folder / "best" / "model").agreed.risk in (None, at_server)
-    assert at_site.until == outcome.model.spec.agreed.risk.until + 15
+    assert at_site["until"] == outcome.model.spec.agreed.risk["until"] + 15
 
 
 @pytest.mark.parametrize(
@@ -348,5 +348,5 @@ def test_a_stray_date_does_not_move_the_end_of_the_export(federate, tmp_path):
     for frame in (EXPORT, pd.concat([EXPORT, stray])):
         given = *saved(tmp_path, frame), *SETTINGS, "share_risk=true", "rounds=1"
         last_tested = dealt(load_population(compose(given)), Split.TEST).times.max()
-        ends.append((last_tested, federate(*given).model.spec.agreed.risk.until))
+        ends.append((last_tested, federate(*given).model.spec.agreed.risk["until"]))
     assert ends[0] == ends[1]

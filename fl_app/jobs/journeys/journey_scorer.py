@@ -9,15 +9,18 @@ from pydantic import Field
 
 from fl_app.config.fields import Frozen
 from fl_app.config.settings import checked
-from fl_app.data.xes import case_ids
+from fl_app.data.labels import categories
+from fl_app.data.xes import NO_ACTIVITY, case_ids, passed_over
 from fl_app.errors import UserError
+from fl_app.inference.history import History
 from fl_app.inference.saved_model import Model
 from fl_app.inference.scorer import Batch, Results, Scorer, Table, Watcher
+from fl_app.jobs.journeys.case_history import CaseHistory
 from fl_app.jobs.journeys.event_encoder import Agreed, estimator
 from fl_app.jobs.journeys.event_inputs import continued
 from fl_app.jobs.journeys.event_log import END, hash_activities
 from fl_app.jobs.journeys.journey_task import SETTLED, Journey
-from fl_app.tasks.task import Rows
+from fl_app.tasks.task import Rows, column
 
 _PATHS_AT_ONCE = 4096  # each holds a copy of its case's recent events
 _CERTAIN = 1e3  # a difference of logits
@@ -29,23 +32,6 @@ class Questions(Frozen):
     latest: bool = False
     steps: int | None = Field(None, ge=1, le=1000)
     top: int | None = Field(None, ge=1)
-
-
-def scorer_for(model: Model, settings: Mapping[str, Any]) -> Scorer:
-    """The scorer that suits a model. `settings` are the spelling and any `Questions`."""
-    if isinstance(model.task, Journey):
-        return JourneyScorer(model, settings)
-    for name in Questions.model_fields:
-        if name in settings:
-            raise UserError(f"{name} is only for a model of task=journey.")
-    return Scorer(model, settings)
-
-
-def row_names(scorer: Scorer) -> list[str]:
-    """The columns that say which case a row of the output is about, if it is one for each."""
-    if not (isinstance(scorer, JourneyScorer) and scorer.asked.latest):
-        return []
-    return [scorer.roles.case or ""]
 
 
 class JourneyScorer(Scorer):
@@ -64,8 +50,17 @@ class JourneyScorer(Scorer):
                 f"{self.task.predict}."
             )
 
+    @property
+    def row_names(self) -> list[str]:
+        return [self.roles.case or ""] if self.asked.latest else []
+
+    def history(self) -> History:
+        return CaseHistory(self)
+
     def checked(self, frame: Table, rows: Rows) -> Batch:
         batch = super().checked(frame, rows)
+        if len(rows) < len(frame):
+            batch = replace(batch, gaps=self.gap_notes(frame, rows))
         if not self.asked.latest:
             return batch
         assert rows.cases is not None
@@ -79,6 +74,36 @@ class JourneyScorer(Scorer):
             shown = np.array([*shown, *(lost[case] for case in lost if case not in kept)], np.int64)
         lasts = batch.rows.take(np.flatnonzero(np.isin(batch.rows.positions, shown)))
         return replace(batch, rows=lasts, shown=np.sort(shown))
+
+    def gap_notes(self, frame: Table, rows: Rows) -> dict[int, str]:
+        """By position, a note on each event of a case that has one which cannot be used."""
+        if len(rows) == len(frame):
+            return {}
+        cases = case_ids(frame, self.roles, "the input").codes
+        has_gap = np.isin(cases[rows.positions], cases[self._unused(frame, rows)])
+        note = "an event of its case has no activity or order, so the score is unsure"
+        return dict.fromkeys(rows.positions[has_gap].tolist(), note)
+
+    def _unused(self, frame: Table, rows: Rows) -> np.ndarray:
+        """(N,): the rows that the task left out, other than by `data.lifecycle`."""
+        unused = ~np.asarray(passed_over(frame, self.roles))
+        unused[rows.positions] = False
+        return unused
+
+    def why_left_out(self, frame: Table, rows: Rows) -> dict[int, str]:
+        unused = self._unused(frame, rows)
+        notes = np.full(len(frame), "it has no usable input", object)
+        if self.roles.order:
+            notes[:] = (
+                f"{self.roles.order}: it is blank, or no time or number like those of training"
+            )
+        if self.roles.activity:
+            cells = column(frame, self.roles, "activity", "the input")
+            notes[categories(cells, NO_ACTIVITY).codes < 0] = f"{cells.name}: it is blank"
+        if self.roles.case:
+            is_blank = case_ids(frame, self.roles, "the input").codes < 0
+            notes[is_blank] = f"{self.roles.case}: it is blank"
+        return {position: notes[position] for position in np.flatnonzero(unused).tolist()}
 
     def score(
         self, batch: Batch, watcher: Watcher | None = None, explain: int = 0

@@ -23,11 +23,10 @@ from fl_app.learners.linear.private_linear import ClippedGradient
 from fl_app.learners.network.local_training import TrainingQuery
 from fl_app.learners.network.private_rounds import ClippedGradients, ClippedUpdates
 from fl_app.learners.network.weights import Layout
-from fl_app.protocol.counting import CountCells, encoder_of
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays
 from fl_app.randomness import generator
-from fl_app.studies.audit.wiretap import Exchange
+from fl_app.studies.audit.wiretap import Exchange, counts_words
 from fl_app.tasks.population import Population
 from fl_app.tasks.task import build
 
@@ -56,6 +55,15 @@ class WordAttacks:
         for attack in self._attacks:
             attack.hear(exchange)
 
+    def recoveries(
+        self, model: Model, population: Population, length: int | None
+    ) -> list[dict[str, Any]]:
+        """The metrics of each attack, on each text's first `length` words or on all of them."""
+        dictionary = _Dictionary.of(model, population, length)
+        in_vocabulary = np.isin(dictionary.buckets, vocabulary_of(model))
+        claims = self.claims(model)
+        return [_recovery(claim, dictionary, in_vocabulary, population) for claim in claims]
+
     def claims(self, model: Model) -> Iterator[Claim]:
         """The conclusions of the attacks that apply to this model."""
         vocabulary = vocabulary_of(model)
@@ -73,13 +81,6 @@ def vocabulary_of(model: Model) -> np.ndarray:
     if isinstance(model.encoder, NgramEncoder):
         return np.flatnonzero(model.encoder.vocabulary(model.spec.agreed).columns >= 0)
     return np.array(model.spec.agreed.encoder["vocabulary"], np.int64)
-
-
-def counts_words(exchange: Exchange) -> bool:
-    """Whether a text model's buckets are counted here, as they are in its encoder's last step."""
-    if not isinstance(exchange.query, CountCells):
-        return False
-    return exchange.query.step == encoder_of(exchange.plan.settings).steps - 1
 
 
 class _CountAttack:
@@ -257,16 +258,6 @@ class _Dictionary:
         """The commonest word of each of these buckets that has one."""
         occupied, commonest = np.unique(self.buckets, return_index=True)
         return commonest[np.isin(occupied, buckets)]
-
-
-def recoveries(
-    attacks: WordAttacks, model: Model, population: Population, length: int | None
-) -> list[dict[str, Any]]:
-    """The metrics of each attack, on each text's first `length` words or on all of them."""
-    dictionary = _Dictionary.of(model, population, length)
-    in_vocabulary = np.isin(dictionary.buckets, vocabulary_of(model))
-    claims = attacks.claims(model)
-    return [_recovery(claim, dictionary, in_vocabulary, population) for claim in claims]
 
 
 def _buckets(model: Model, hashes: np.ndarray) -> np.ndarray:

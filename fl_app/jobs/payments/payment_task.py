@@ -1,0 +1,129 @@
+"""`task=fraud`: a table, whose rows are payments if they have a time."""
+
+import re
+import shlex
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fl_app.config.column_contract import Contract
+from fl_app.config.data import Data
+from fl_app.data.cells import Kind
+from fl_app.data.columns import column_key
+from fl_app.data.typed import read_column
+from fl_app.data.values import texts
+from fl_app.errors import UserError
+from fl_app.jobs.payments.features import has_history, has_payments, with_shared_risk
+from fl_app.jobs.payments.payment_columns import read_payments
+from fl_app.jobs.payments.payment_timeline import PaymentTimeline, all_payments
+from fl_app.jobs.payments.risk_table import RiskTable
+from fl_app.jobs.payments.windows import DAY
+from fl_app.log import log
+from fl_app.tasks.dataset import Dataset
+from fl_app.tasks.identifiers import is_identifier
+from fl_app.tasks.source import SourceFile
+from fl_app.tasks.table_task import Table, sampled_times
+from fl_app.tasks.task import Rows, Schema
+
+_SAMPLE = 20_000
+_AMOUNT = re.compile(r"amount|amt|sum|total|value|price|betrag|montant|importe")
+_COUNTERPARTY = re.compile(
+    r"merchant|terminal|payee|recipient|beneficiary|shop|store|dest|counterp"
+)
+_TIME = re.compile(r"time|date|^ts$")
+_FEW = 20  # different values, as the kinds of merchants have
+
+
+class Fraud(Table):
+    """One class reads tables with and without payment roles, since each site may name its own."""
+
+    scorer_class = "fl_app.jobs.payments.payment_scorer.PaymentScorer"
+    run_hooks_class = "fl_app.jobs.payments.payment_results.PaymentHooks"
+    report_function = "fl_app.jobs.payments.payment_report.payment_sections"
+    has_entities = True
+
+    def settled_roles(self, frame: pd.DataFrame, data: Data, where: str) -> Data:
+        if data.time and not data.private and (has_history(data) or data.label_delay):
+            _check_seconds(frame, data, where)
+        return super().settled_roles(frame, data, where)
+
+    def with_timeline(self, frame: pd.DataFrame, file: SourceFile) -> SourceFile:
+        """An entity's rows get one key, unless a group says otherwise and DP does not need it."""
+        data, rows = file.roles, file.rows
+        if not has_payments(data):
+            return file
+        if not data.time:
+            raise UserError(f"{file.name}: data.entity, data.amount and their like need data.time.")
+        payments = read_payments(frame, data, np.zeros(len(frame), bool), file.name)
+        if data.entity and (data.private or not data.group):
+            rows = replace(rows, keys=payments.entities[rows.positions])
+        return replace(file, rows=rows, timeline=PaymentTimeline(payments, rows.positions))
+
+    def shared_columns(self, table: dict[str, Any]) -> tuple[str, ...]:
+        return RiskTable.model_validate(table).names
+
+    def with_shared(self, rows: Rows, schema: Schema) -> Rows:
+        return with_shared_risk(rows, RiskTable.of_schema(schema))
+
+    def advice(self, frame: pd.DataFrame, data: Data) -> list[str]:
+        roles = [f"data.{role}={name}" for role, name in _suggested_roles(frame, data).items()]
+        if not roles:
+            return []
+        return [f"These look like payments; for their history, add {shlex.join(roles)}"]
+
+    def days(self, dataset: Dataset) -> np.ndarray | None:
+        payments = all_payments(dataset.timeline)
+        return payments.times / DAY if payments and not dataset.roles.raw else None
+
+
+def _check_seconds(frame: pd.DataFrame, data: Data, where: str) -> None:
+    """History takes a time that is no date for seconds."""
+    seconds, dated = sampled_times(frame, data, where)
+    if dated.any():
+        return
+    if pd.Series(seconds).max() - pd.Series(seconds).min() < DAY:  # days or hours, then
+        raise UserError(
+            f'{where}: history needs dates, Unix times or seconds in "{data.time}"; save it so.'
+        )
+    log.warning('%s: "%s" holds no dates, so it is taken for seconds.', where, data.time)
+
+
+def _suggested_roles(frame: pd.DataFrame, data: Data) -> dict[str, str]:
+    """The roles that `data` leaves open, if there is a time and a card or a counterparty."""
+    frame = frame[:_SAMPLE]
+    distinct = frame.apply(texts).nunique().sort_values(ascending=False, kind="stable")
+    found: dict[str, str] = {}
+    for name in distinct.index:  # of several candidates, the one that tells most rows apart
+        role = _role_of(frame[name], distinct[name], data)
+        if role and name not in (data.label, data.client):
+            found.setdefault(role, name)
+    roles = {
+        role
+        for role in ("time", "entity", "counterparty")
+        if found.get(role) or getattr(data, role)
+    }
+    if "time" not in roles or len(roles) < 2:
+        return {}
+    order = ("time", "entity", "amount", "counterparty")
+    return {role: found[role] for role in order if role in found and not getattr(data, role)}
+
+
+def _role_of(column: pd.Series, distinct: int, data: Data) -> str | None:
+    key = column_key(str(column.name))
+    cells = read_column(
+        column[:1000], Contract(key=key, decimal=data.decimal, dayfirst=data.dayfirst)
+    )
+    numeric = (cells["kind"] == Kind.NUMBER).mean() > 0.9
+    is_unix = numeric and _TIME.search(key) and cells["value"].mean() > 8e8
+    if is_unix or (cells["kind"] == Kind.DATE).mean() > 0.9:
+        return "time"
+    if numeric and _AMOUNT.search(key):
+        return "amount"
+    if distinct >= 0.95 * len(column):
+        return None
+    has_fractions = (cells["value"] % 1).any()
+    if _COUNTERPARTY.search(key) and distinct > _FEW and not has_fractions:
+        return "counterparty"
+    return "entity" if is_identifier(column) else None

@@ -1,0 +1,180 @@
+"""The payments that a run trains on: who sees each, and which have a label in time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self, cast
+
+import numpy as np
+import pandas as pd
+
+from fl_app.config.data import Data
+from fl_app.config.fields import seconds
+from fl_app.config.settings import Settings, SplitShares
+from fl_app.data.labels import class_indices, is_yes_or_no
+from fl_app.data.splits import Split, split_by_hash
+from fl_app.errors import UserError
+from fl_app.jobs.payments.features import history_columns, with_history
+from fl_app.jobs.payments.windows import Payments, export_time
+from fl_app.log import log
+from fl_app.randomness import mix
+from fl_app.tasks.dataset import Dataset
+from fl_app.tasks.rows import Rows
+from fl_app.tasks.source import SourceFile
+from fl_app.tasks.splitting import UNUSED, periods, plain_split
+from fl_app.tasks.timeline import Timeline
+
+
+@dataclass(frozen=True, eq=False)
+class PaymentTimeline(Timeline):
+    """All payments, labelled or not. Once they are dealt, their `owners` are client numbers."""
+
+    payments: Payments
+    labelled: np.ndarray  # where each training row stands among the payments
+
+    @classmethod
+    def join(cls, files: Sequence[SourceFile], dataset: Dataset) -> Self:
+        parts, places, start = [], [], 0
+        for number, file in enumerate(files):
+            own = cast(Self, file.timeline).payments
+            owners = own.owners + np.uint64(0 if file.roles.client else number)
+            parts.append(replace(own, owners=owners))
+            places.append(start + file.rows.positions)
+            start += len(own)
+        payments, labelled = Payments.join(parts), np.concatenate(places)
+        if dataset.roles.counterparty:
+            labels = dataset.rows.labels
+            payments = _mark_frauds(payments, labelled, labels, dataset.classes, dataset.roles)
+        return cls(payments, labelled)
+
+    def split(self, dataset: Dataset, settings: Settings) -> np.ndarray:
+        if settings.split.hold_out and settings.dp.on and dataset.roles.entity:
+            return _by_entity(self, dataset, settings)
+        if not dataset.roles.label_delay:
+            return plain_split(dataset, settings)
+        if not settings.split.hold_out:  # with splits that are given, no gaps are left between them
+            dataset = replace(dataset, splits=plain_split(dataset, settings))
+        return _with_label_delay(self, dataset, settings)
+
+    def deal(
+        self, dataset: Dataset, owners: np.ndarray, clients: int, cut: bool
+    ) -> tuple[Rows, Self]:
+        payments = _deal_payments(self.payments, self.labelled, owners, clients, cut)
+        columns = history_columns(payments, dataset.roles)
+        rows = with_history(dataset.rows, payments, columns, self.labelled)
+        return rows, replace(self, payments=payments)
+
+
+def all_payments(timeline: Timeline | None) -> Payments | None:
+    """The payments of a dataset's or a population's timeline, if its rows are payments."""
+    return timeline.payments if isinstance(timeline, PaymentTimeline) else None
+
+
+def _mark_frauds(
+    payments: Payments,
+    labelled: np.ndarray,
+    labels: pd.Categorical,
+    classes: tuple[str, ...],
+    roles: Data,
+) -> Payments:
+    """The payments with `frauds` filled in from the `labels` of those at the places `labelled`."""
+    classes = roles.classes or classes
+    indices = class_indices(labels, classes)
+    counts = np.bincount(indices[indices >= 0], minlength=len(classes))
+    frauds = np.zeros(len(payments), bool)
+    if roles.positive:
+        frauds[labelled] = class_indices(labels, [roles.positive]) == 0
+    elif is_yes_or_no(classes):
+        frauds[labelled] = class_indices(labels, ["1"]) == 0
+    elif len(classes) == 2:
+        frauds[labelled] = indices == counts.argmin()
+    elif len(classes) > 2:
+        raise UserError(
+            f"data.counterparty counts frauds, but the label has {len(classes)} classes; "
+            "map them to two with data.relabel."
+        )
+    return replace(payments, frauds=frauds)
+
+
+def _deal_payments(
+    payments: Payments, labelled: np.ndarray, owners: np.ndarray, clients: int, cut: bool
+) -> Payments:
+    """The payments with client numbers as `owners`, given those of the `labelled` ones.
+
+    A payment without a label goes with its client's others or, in a `cut` of ours, its entity's.
+    """
+    dealt = np.zeros(len(payments), np.int64)
+    if clients > 1:
+        units, distinct = pd.factorize(payments.entities if cut else payments.owners)
+        owner_of_unit = np.full(len(distinct), clients)
+        owner_of_unit[units[labelled]] = owners
+        dealt = owner_of_unit[units]
+        dealt[labelled] = owners
+    return replace(payments, owners=dealt.astype(np.uint64))
+
+
+def _by_entity(timeline: PaymentTimeline, dataset: Dataset, settings: Settings) -> np.ndarray:
+    """Under DP an entity stays within one split, with at most `dp.max_rows` of its rows."""
+    payments = timeline.payments.take(timeline.labelled)
+    parts = split_by_hash(payments.entities, settings.split, settings.seed)
+    if dataset.splits is not None or settings.split.is_declared:
+        parts[parts != plain_split(dataset, settings)] = UNUSED
+    else:
+        log.info("Under dp the split is by entity, not by time; split.test_from adds a date.")
+    lots = pd.Series(mix(settings.seed, payments.times.view(np.uint64)))
+    ranks = lots.where(parts != UNUSED).groupby(payments.entities).rank(method="first")
+    parts[ranks > settings.dp.max_rows] = UNUSED
+    return parts
+
+
+def _with_label_delay(
+    timeline: PaymentTimeline, dataset: Dataset, settings: Settings
+) -> np.ndarray:
+    """Without the rows whose labels are still to come, at the end or when the next split starts."""
+    delay = seconds(dataset.roles.label_delay)
+    times = timeline.payments.times[timeline.labelled]
+    parts = None
+    if dataset.splits is not None or settings.split.is_declared:
+        parts = plain_split(dataset, settings)
+    if dataset.splits is None and parts is not None:
+        for split in (Split.VALIDATION, Split.TEST):
+            start = times[parts == split].min(initial=np.inf)
+            parts[(times < start) & (times >= start - delay)] = UNUSED
+    result = np.full(len(times), UNUSED, np.uint8)
+    for period in periods(dataset, settings):
+        # The latest payments may have no label, but they still say when the export was made.
+        owners = np.unique(timeline.payments.owners[timeline.labelled[period]])
+        is_theirs = np.isin(timeline.payments.owners, owners)
+        exported = export_time(timeline.payments.times[is_theirs])
+        rows = period.start + np.flatnonzero(times[period] <= exported - delay)
+        if parts is None:
+            result[rows] = _with_gaps(times[rows], settings.split, delay)
+        else:
+            result[rows] = parts[rows]
+    if dataset.roles.group:  # a group stays only in the last split that it reaches
+        used = pd.Series(np.where(result == UNUSED, -1, result.astype(np.int64)))
+        result[used != used.groupby(dataset.rows.keys).transform("max")] = UNUSED
+    if Split.TRAIN not in result:
+        raise UserError(
+            f"data.label_delay={dataset.roles.label_delay} leaves no training rows: the data must "
+            "span more than three times as long."
+        )
+    log.info(
+        "%s rows are left out, as their labels take %s to arrive.",
+        f"{np.count_nonzero(result == UNUSED):,}",
+        dataset.roles.label_delay,
+    )
+    return result
+
+
+def _with_gaps(times: np.ndarray, shares: SplitShares, delay: float) -> np.ndarray:
+    """Each split of these (N,) times ends `delay` before the next one starts."""
+    parts = np.full(len(times), UNUSED, np.uint8)
+    earlier = np.arange(len(times))
+    for split, share in ((Split.TEST, shares.test), (Split.VALIDATION, shares.validation)):
+        if len(earlier):
+            count = min(max(1, round(share * len(times))), len(earlier))
+            start = np.partition(times[earlier], -count)[-count]
+            parts[earlier[times[earlier] >= start]] = split
+            earlier = earlier[times[earlier] < start - delay]
+    parts[earlier] = Split.TRAIN
+    return parts

@@ -1,1 +1,0 @@
-"""Any labelled table."""

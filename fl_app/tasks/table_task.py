@@ -1,0 +1,108 @@
+"""Reading a table: one label for each row, predicted from the other columns."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from fl_app.config.data import ROLES, Data, Tag, tagged, used_by
+from fl_app.data.columns import column_key, find_column
+from fl_app.data.contracts import contracts_of
+from fl_app.data.values import SECONDS_A_DAY, unix_units
+from fl_app.errors import UserError
+from fl_app.log import log
+from fl_app.tasks.encoders.column import columns_of
+from fl_app.tasks.encoders.column_cells import Kind, hash_rows, read_cells, role_cells
+from fl_app.tasks.encoders.table import TableTask
+from fl_app.tasks.task import Rows, Schema, column, labels_of
+
+HOUR, WEEKDAY = "time: hour", "time: weekday"
+# As pandas and R save them, once or repeatedly. In a sorted file they give the label away.
+_ROW_NAMES = re.compile(r"Unnamed: 0(\.\d+| \(\d+\))?|\.\.\.1")
+_NO_FEATURES = [r for r in ROLES if used_by(r, "fraud") and r not in tagged(Tag.FEATURE)]
+
+
+class Table(TableTask):
+    """Reads a table in which each row stands for itself."""
+
+    takes_records = True
+    is_table = True
+
+    def roles(self, frame: pd.DataFrame, data: Data, where: str) -> Data:
+        column(frame, data, "label", where)
+        unused = {
+            column(frame, data, role, where).name for role in _NO_FEATURES if getattr(data, role)
+        }
+        unused.update(*(_named(frame, name, "data.drop", where) for name in data.drop))
+        row_names = set(filter(_ROW_NAMES.fullmatch, frame.columns)) - unused
+        if row_names and not data.columns:
+            log.info("%s: the unnamed first column is taken for row names and left out.", where)
+            unused |= row_names
+        allowed = [c for name in data.columns for c in _named(frame, name, "data.columns", where)]
+        columns = tuple(name for name in allowed or frame.columns if name not in unused)
+        if not columns:
+            raise UserError(f"{where} has no column left to predict from.")
+        return data.but(columns=columns)
+
+    def rows(self, frame: pd.DataFrame, data: Data, where: str) -> Rows:
+        names, cells = read_cells(frame, list(data.columns), data, "features", where)
+        positions = np.arange(len(frame))
+        # The keys decide the split, which rows without a label do not need.
+        keys = hash_rows(cells, len(frame)) if data.label else positions.astype(np.uint64)
+        rows = Rows(cells, labels_of(frame, data, where), keys, positions, columns=names)
+        if data.time and not data.raw:
+            rows = rows.with_columns(calendar_columns(frame, data, where), positions)
+        return rows
+
+    def settled_roles(self, frame: pd.DataFrame, data: Data, where: str) -> Data:
+        """A time that only counts up has no hour or weekday to learn from."""
+        if not data.time or data.private:
+            return data
+        _, dated = sampled_times(frame, data, where)
+        return data if dated.any() else data.but(raw=True)
+
+    def needs_clock(self, schema: Schema) -> bool:
+        columns = columns_of(schema)
+        calendar = [columns[key] for key in (HOUR, WEEKDAY) if key in columns]
+        return any(column.number and column.number[1] > 1 for column in calendar)
+
+
+def read_times(frame: pd.DataFrame, roles: Data, where: str) -> tuple[np.ndarray, np.ndarray]:
+    """(N,) seconds, NaN where blank, and (N,) whether they count from 1970.
+
+    Dates and Unix times do. Any other number is taken as it stands, unless the model needs a clock.
+    """
+    cells = role_cells(frame, roles, "time", where)
+    is_date, is_number = cells["kind"] == Kind.DATE, cells["kind"] == Kind.NUMBER
+    values = np.where(is_number, cells["value"], np.nan)
+    units = unix_units(values)
+    is_unix = ~np.isnan(units)
+    (contract,) = contracts_of(roles, [column_key(str(roles.time))])
+    values = np.where(is_unix | contract.needs_clock, values / units, values)
+    # Rounded, since days as floats miss whole seconds by a hair.
+    seconds = np.where(is_date, np.round(cells["value"] * SECONDS_A_DAY, 3), values)
+    return seconds, is_date | is_unix
+
+
+def calendar_columns(
+    frame: pd.DataFrame, roles: Data, where: str
+) -> Iterator[tuple[str, np.ndarray]]:
+    """The hour (0 to 23) and the weekday (0 is Monday) of `data.time`."""
+    seconds, dated = read_times(frame, roles, where)
+    seconds = seconds * dated  # a time that only counts up has none, but is no blank
+    yield HOUR, np.floor(seconds / 3600) % 24
+    yield WEEKDAY, (np.floor(seconds / SECONDS_A_DAY) + 3) % 7  # 1970 began on a Thursday
+
+
+def sampled_times(frame: pd.DataFrame, roles: Data, where: str) -> tuple[np.ndarray, np.ndarray]:
+    """`read_times` of up to a thousand rows from all over the table."""
+    return read_times(frame.iloc[:: len(frame) // 1000 + 1], roles, where)
+
+
+def _named(frame: pd.DataFrame, name: str, setting: str, where: str) -> list[str]:
+    """The column of that name, or all that a vector column of that name became."""
+    if name in frame:
+        return [name]
+    vector = [part for part in frame.columns if part.startswith(f"{name}[")]
+    return vector or [find_column(frame.columns, name, setting, where)]
