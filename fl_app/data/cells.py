@@ -30,7 +30,7 @@ SignedCell = tuple[int, float, int]
 _BLANK: SignedCell = Kind.BLANK, 0.0, Sign.NONE
 _TEXT: SignedCell = Kind.TEXT, 0.0, Sign.NONE
 _DOTTED_DATE = re.compile(r"[0-9]+\.")
-_FEWEST_HASH_BITS = 15  # with fewer, some other spelling of a code would often match by chance
+_MIN_HASH_BITS = 15  # with fewer, some other spelling of a code would often match by chance
 
 
 def cells_of(numbers: np.ndarray, kind: Kind = Kind.NUMBER, dtype: np.dtype = CELL) -> np.ndarray:
@@ -78,7 +78,7 @@ def _number(text: str, contract: Contract) -> SignedCell | None:
     expected, other = (comma, point) if contract.decimal == "," else (point, comma)
     # Without a convention 93.994 is a plain number, but 93,994 may be either.
     settled = contract.decimal is not None or "," not in text
-    cell = _choose(Kind.NUMBER, expected, other, settled)
+    cell = _by_convention(Kind.NUMBER, expected, other, settled)
     if cell:
         return cell
     hours = values.parse_hours(text)
@@ -91,13 +91,13 @@ def _number(text: str, contract: Contract) -> SignedCell | None:
 def _date(text: str, contract: Contract) -> SignedCell | None:
     month_first, day_first = values.parse_date(text)
     if contract.dayfirst is False:
-        return _choose(Kind.DATE, month_first, day_first, settled=True)
+        return _by_convention(Kind.DATE, month_first, day_first, settled=True)
     # Those who write dots put the day first.
     settled = bool(contract.dayfirst or _DOTTED_DATE.match(text))
-    return _choose(Kind.DATE, day_first, month_first, settled)
+    return _by_convention(Kind.DATE, day_first, month_first, settled)
 
 
-def _choose(kind: Kind, expected: float, other: float, settled: bool) -> SignedCell | None:
+def _by_convention(kind: Kind, expected: float, other: float, settled: bool) -> SignedCell | None:
     """A cell that can be read in only one way is read that way; any other as is `expected`."""
     if math.isnan(expected):
         return None if math.isnan(other) else (kind, other, Sign.CONTRADICTS)
@@ -119,7 +119,7 @@ def _as_in_training(word: str, code: int, contract: Contract) -> SignedCell:
             return _BLANK
         matches = other_spellings(word, known)
         is_pair = word in YES_OR_NO and other_spellings("no" if YES_OR_NO[word] else "yes", known)
-        if len(matches) == 1 and (known.bits >= _FEWEST_HASH_BITS or is_pair):
+        if len(matches) == 1 and (known.bits >= _MIN_HASH_BITS or is_pair):
             (code,) = matches
     return Kind.TEXT, code, Sign.NONE
 

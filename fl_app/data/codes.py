@@ -25,8 +25,8 @@ _DATES_AND_TIMES = {
     re.compile(r"\d\d(\d\d)-(\d\d)-(\d\d)"): (r"\3-\2-\1", r"\2-\3-\1", r"\1-\2-\3"),
     re.compile(r"(\d\d:\d\d):00"): (r"\1",),
 }
-_WIDEST = 12  # digits of a code that is filled up with zeros
-_MOST_DECIMALS = 4
+_MAX_PADDED_WIDTH = 12  # digits of a code that is filled up with zeros
+_MAX_DECIMALS = 4
 _HIGH_HALF = np.uint64(32)
 
 
@@ -92,8 +92,10 @@ def other_spellings(word: str, known: Known) -> set[int]:
             numbers.append(float(str(narrow)) if float(narrow) == number else float(narrow))
         else:
             words += [f"+{whole}", f"{int(whole):,}"]
-            words += [with_zeros(whole, width) for width in range(len(whole) + 1, _WIDEST + 1)]
-        for places in range(max(1, len(decimals)), _MOST_DECIMALS + 1):
+            words += [
+                with_zeros(whole, width) for width in range(len(whole) + 1, _MAX_PADDED_WIDTH + 1)
+            ]
+        for places in range(max(1, len(decimals)), _MAX_DECIMALS + 1):
             words.append(f"{whole}.{decimals.ljust(places, '0')}")
     if not (words or numbers):
         return set()

@@ -1,16 +1,14 @@
-"""Delimited text: chardet finds its encoding, CleverCSV its separator, and `csv` its cells."""
+"""Delimited text: CleverCSV finds its separator, and `csv` its cells."""
 
 import csv
 import io
 import math
 import re
 from collections.abc import Iterable, Iterator
-from io import StringIO
-from itertools import chain, dropwhile, filterfalse, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any
 
-import chardet
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -19,29 +17,15 @@ import pyarrow.csv
 
 from fl_app.config.data import Reading
 from fl_app.data import grids
+from fl_app.data.decoding import UNICODE, encoding_of, lines_of, read_blocks
 from fl_app.errors import UserError
-from fl_app.log import log
 
-_MOST_COLUMNS = 500  # of more, a block holds too few rows to repay the work for each column
+_MAX_ARROW_COLUMNS = 500  # of more, a block holds too few rows to repay the work for each column
 
 MAX_CELL = 1_000_000
-MAX_LINE = 20_000_000
-BLOCK = 2**19  # characters
-ENCODING_SAMPLE = 2**16  # bytes
-UNICODE = ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-CODE_PAGES = ["cp1252", "cp1251", "cp932", "gb18030", "cp949"]
-MIN_CONFIDENCE = 0.07  # below it, chardet takes a few Western accents for another script
 NO_DELIMITER = "\x1f"
 OFTEN_UNQUOTED = "\t", NO_DELIMITER
 DELIMITERS = {".tsv": "\t", **dict.fromkeys([".data", ".dat", ".prn"], "\t;|, ")}  # by extension
-
-# Python's "surrogateescape" turns a byte that is not UTF-8 into one of these characters.
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
-_AS_WESTERN = {0xDC00 + n: bytes([n]).decode("cp1252", "replace") for n in range(0x80, 0x100)}
-_NOT_UTF8 = (
-    "%s: line %d is not UTF-8, so its bytes and others like them are read as Windows-1252; if "
-    "letters look wrong, set data.encoding"
-)
 
 
 def plain_header(block: str, dialect: dict[str, Any], file: str) -> list[str] | None:
@@ -50,7 +34,7 @@ def plain_header(block: str, dialect: dict[str, Any], file: str) -> list[str] | 
         return None
     rows = list(islice(csv.reader(io.StringIO(block), **dialect), grids.TOP))
     is_plain = len(rows) == grids.TOP and grids.starts_with_header(rows, file)
-    return rows[0] if is_plain and 1 < len(rows[0]) <= _MOST_COLUMNS else None
+    return rows[0] if is_plain and 1 < len(rows[0]) <= _MAX_ARROW_COLUMNS else None
 
 
 def parse_block(block: str, names: list[str], dialect: dict[str, Any]) -> pd.DataFrame | None:
@@ -89,12 +73,12 @@ def read_delimited(path: Path, reading: Reading) -> Iterator[pd.DataFrame]:
     csv.field_size_limit(MAX_CELL)
     encoding = encoding_of(path, reading)
     for frame in _frames(path, reading, encoding):
-        if encoding in CODE_PAGES:
+        if not (reading.encoding or encoding in UNICODE):
             frame.attrs["code_page"] = encoding
         yield frame
 
 
-def _frames(path: Path, reading: Reading, encoding: str | None) -> Iterator[pd.DataFrame]:
+def _frames(path: Path, reading: Reading, encoding: str) -> Iterator[pd.DataFrame]:
     blocks, dialect = _text_and_dialect(path, reading, encoding)
     block, skipped = next(blocks, ""), 0
     names = None
@@ -120,62 +104,16 @@ def _frames(path: Path, reading: Reading, encoding: str | None) -> Iterator[pd.D
         yield pa.table([cells.take(column) for column in places], names=names).to_pandas()
 
 
-def encoding_of(path: Path, reading: Reading) -> str | None:
-    """None stands for UTF-8 and Windows-1252, which are read together since files mix them."""
-    if reading.encoding:
-        return reading.encoding
-    with path.open("rb") as file:
-        blocks = iter(lambda: file.read(ENCODING_SAMPLE) + file.readline(ENCODING_SAMPLE), b"")
-        sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
-    if b"\0" not in sample:  # a table's many numbers would drown its few words
-        cells = filterfalse(bytes.isascii, re.split(rb"[,;\t\r\n]", sample))
-        sample = b",".join(dict.fromkeys(cells))
-    guess = chardet.detect(sample, include_encodings=UNICODE + CODE_PAGES, compat_names=False)
-    encoding, kind = guess["encoding"], guess["mime_type"]
-    if encoding is None and kind != "application/octet-stream":
-        raise UserError(f"it is not text but {kind}; give it its own extension, or save it as CSV")
-    if reading.code_page and not str(encoding).startswith("utf") and not _is_mostly_utf8(sample):
-        encoding = reading.code_page  # a few rows have too few letters to tell
-    elif encoding in (None, "utf-8", "cp1252") or guess["confidence"] < MIN_CONFIDENCE:
-        return None
-    if not str(encoding).startswith("utf"):
-        log.warning("%s: read as %s; if letters look wrong, set data.encoding", path.name, encoding)
-    return encoding
-
-
-def _is_mostly_utf8(sample: bytes) -> bool:
-    letters = re.findall("[^\0-\x7f]", sample.decode(errors="replace"))
-    return 4 * letters.count("\ufffd") <= len(letters)
-
-
-def read_blocks(path: Path, encoding: str | None, warn: bool = False) -> Iterator[str]:
-    """The text without byte-order marks, many lines at a time. Only a huge line is cut."""
-    errors = "strict" if encoding else "surrogateescape"
-    line = 1
-    try:
-        with path.open(encoding=encoding or "utf-8", errors=errors) as file:
-            while block := file.read(BLOCK) + file.readline(MAX_LINE):
-                stray = not block.isascii() and _STRAY_BYTE.search(block)
-                if stray and warn:
-                    warn = False
-                    log.warning(_NOT_UTF8, path.name, line + block.count("\n", 0, stray.start()))
-                line += block.count("\n")
-                block = block.translate(_AS_WESTERN) if stray else block
-                yield block.removeprefix("\ufeff").replace("\n\ufeff", "\n")
-    except (UnicodeError, LookupError):
-        raise UserError(f"it is not {encoding} text, so set data.encoding to what it is") from None
-
-
 def _text_and_dialect(
-    path: Path, reading: Reading, encoding: str | None
+    path: Path, reading: Reading, encoding: str
 ) -> tuple[Iterator[str], dict[str, Any]]:
     """The blocks of text with standard quotes, and the arguments of `csv.reader` for them."""
     # What stands within quotes says nothing about the separator.
     start = re.sub(r'"[^"]*(?:"|\Z)', '""', next(read_blocks(path, encoding), ""))
-    lines = islice(_lines([start]), (reading.header_row or 1) - 1, None)
+    lines = islice(lines_of([start]), (reading.header_row or 1) - 1, None)
     sample = list(islice(filter(str.strip, lines), grids.TOP)) or [""]
     delimiter = _delimiter(sample, reading, path.suffix.lower())
-    blocks = read_blocks(path, encoding, warn=True)
+    blocks = read_blocks(path, encoding)
     if reading.quoted is not False:
         blocks = (_doubled_quotes(block, delimiter) for block in blocks)
     is_unsure = reading.quoted is None and delimiter in OFTEN_UNQUOTED
@@ -189,7 +127,7 @@ def _text_and_dialect(
 def _rows(
     blocks: Iterable[str], dialect: dict[str, Any], reading: Reading, skipped: int
 ) -> Iterator[list[str]]:
-    reader = csv.reader(_lines(blocks), strict=True, **dialect)
+    reader = csv.reader(lines_of(blocks), strict=True, **dialect)
     delimiter = dialect["delimiter"]
     is_unsure = reading.quoted is None and delimiter in OFTEN_UNQUOTED
     done = skipped  # lines
@@ -210,13 +148,6 @@ def _rows(
         if "limit" in str(error):
             problem = f"an unclosed quote or a cell beyond the limit of {MAX_CELL:,} characters"
         raise UserError(f"line {done + 1} has {problem}") from None
-
-
-def _lines(blocks: Iterable[str]) -> Iterator[str]:
-    for block in blocks:
-        if len(block) >= BLOCK + MAX_LINE:
-            raise UserError(f"a line is longer than the limit of {MAX_LINE:,} characters")
-        yield from StringIO(block)
 
 
 def _delimiter(sample: list[str], reading: Reading, extension: str) -> str:
@@ -242,7 +173,7 @@ def _delimiter(sample: list[str], reading: Reading, extension: str) -> str:
 
 def _quotes_pair_up(blocks: Iterable[str], delimiter: str) -> bool:
     """Whether every quoted cell ends as it should."""
-    lines = _lines(dropwhile(lambda block: '"' not in block, blocks))
+    lines = lines_of(dropwhile(lambda block: '"' not in block, blocks))
     try:
         for _ in csv.reader(lines, delimiter=delimiter, strict=True):
             pass

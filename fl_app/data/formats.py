@@ -14,7 +14,8 @@ import pandas as pd
 from fl_app.config.data import Reading
 from fl_app.data import grids
 from fl_app.data.arrow_files import read_feather, read_parquet
-from fl_app.data.delimited import encoding_of, read_blocks, read_delimited
+from fl_app.data.decoding import encoding_of, read_blocks
+from fl_app.data.delimited import read_delimited
 from fl_app.data.records import TOO_DEEP, flattened, same_keys
 from fl_app.data.sheets import read_excel
 from fl_app.data.size_limits import SizeLimit, check_width
@@ -56,7 +57,7 @@ def read_json(path: Path, reading: Reading, limit: SizeLimit) -> Frames:
             )
     check_width(len(names))
     limit.take(rows * len(names))
-    records = same_keys(_records(read_blocks(path, encoding, warn=True)))
+    records = same_keys(_records(read_blocks(path, encoding)))
     while names and (batch := list(islice(records, grids.batch_rows(len(names))))):
         yield pd.DataFrame(batch, columns=names, dtype=object)
 

@@ -33,10 +33,10 @@ _AFFIX = r"[-−–+()%$€£¥₹.,A-Z \xa0\x{202f}]*"
 _AMOUNT = rf"^{_AFFIX}\d[\d.,'’ \xa0\x{{202f}}]*{_AFFIX}$"
 _ONES = bytes.maketrans(b"0123456789", b"1" * 10)
 # So few cells do not repay the cost of a call to Arrow: of a cast, and of the other readers.
-_HANDFUL, _BULK = 10, 100
+_MIN_CELLS_TO_CAST, _MIN_CELLS_IN_BULK = 10, 100
 _EXACT_DIGITS = 1e14
 _MICROSECONDS_A_DAY = values.SECONDS_A_DAY * 10**6
-_LONGEST_REMEMBERED = 100  # characters
+_MAX_CACHED_LENGTH = 100  # characters
 
 
 def read_column(column: pd.Series | Cells, contract: Contract) -> np.ndarray:
@@ -54,7 +54,7 @@ def read_column(column: pd.Series | Cells, contract: Contract) -> np.ndarray:
     if isinstance(column.dtype, pd.StringDtype):
         return _read_strings(values.arrow_texts(column), contract, str(column.name))
     if column.dtype == object:  # numbers among texts, as in a spreadsheet
-        numbers = np.array([_own_number(cell, contract) for cell in column], np.float64)
+        numbers = np.array([_native_number(cell, contract) for cell in column], np.float64)
         others = values.arrow_texts(column.where(np.isnan(numbers)))
         cells = _read_strings(others, contract, str(column.name))
         return np.where(np.isnan(numbers), cells, cells_of(numbers, Kind.NUMBER))
@@ -64,11 +64,11 @@ def read_column(column: pd.Series | Cells, contract: Contract) -> np.ndarray:
 
 
 def _read_one(cell: Any, contract: Contract, column: str) -> tuple[int, float]:
-    number = _own_number(cell, contract)
+    number = _native_number(cell, contract)
     if not math.isnan(number):
         return Kind.NUMBER, number
     text = (values.text_of(cell) or "").strip()
-    read = _remembered if len(text) <= _LONGEST_REMEMBERED else _remembered.__wrapped__
+    read = _read_text_cached if len(text) <= _MAX_CACHED_LENGTH else _read_text_cached.__wrapped__
     kind, value, sign = read(text, contract)
     if sign:
         current_evidence().add(_SETTINGS[Kind(kind)], Sign(sign), 1, text, column)
@@ -76,11 +76,11 @@ def _read_one(cell: Any, contract: Contract, column: str) -> tuple[int, float]:
 
 
 @lru_cache(maxsize=2**14)
-def _remembered(text: str, contract: Contract) -> SignedCell:
+def _read_text_cached(text: str, contract: Contract) -> SignedCell:
     return read_texts([text], contract)[0].item()
 
 
-def _own_number(cell: Any, contract: Contract) -> float:
+def _native_number(cell: Any, contract: Contract) -> float:
     """The value of a cell that is a number already, so that no decimal mark applies; or NaN."""
     if isinstance(cell, str | bool) or not contract.reads("number"):
         return math.nan
@@ -96,12 +96,12 @@ def _read_strings(texts: pa.Array, contract: Contract, column: str) -> np.ndarra
     texts = pc.utf8_trim_whitespace(texts)
     readers = [_read_plain_numbers, _read_amounts] if contract.reads("number") else []
     readers += [_read_timestamps, _read_respelled_timestamps] if contract.reads("date") else []
-    first, *others = *(readers if len(texts) > _HANDFUL else []), _read_each_once
+    first, *others = *(readers if len(texts) > _MIN_CELLS_TO_CAST else []), _read_distinct
     cells = first(texts, contract)
     filled = np.asarray(texts.is_valid())
     for read in others:
         rest = np.flatnonzero(filled & (cells["kind"] == Kind.BLANK))
-        if len(rest) >= (1 if read is _read_each_once else _BULK):
+        if len(rest) >= (1 if read is _read_distinct else _MIN_CELLS_IN_BULK):
             cells[rest] = read(texts.take(rest), contract)
 
     tags = cells["kind"] * np.uint8(len(Sign)) + cells["sign"]
@@ -190,7 +190,7 @@ def _read_timestamps(texts: pa.Array, contract: Contract) -> np.ndarray:
     midnight, zero_minutes, nothing = (pa.scalar(text, texts.type) for text in ("00", ":00", ""))
     parsed_hour = pc.if_else(is_plain, midnight, hour_text)
     starts = pc.binary_join_element_wise(day, parsed_hour, zero_minutes, zone, nothing)
-    found = _read_each_once(starts, contract)
+    found = _read_distinct(starts, contract)
     minute, second, micro = (
         pc.utf8_rpad(parts.field(name), width, "0").cast(pa.int64()).to_numpy()
         for name, width in [("minute", 2), ("second", 2), ("micro", 6)]
@@ -210,6 +210,6 @@ def _read_respelled_timestamps(texts: pa.Array, contract: Contract) -> np.ndarra
     return _read_timestamps(texts, contract)
 
 
-def _read_each_once(texts: pa.Array, contract: Contract) -> np.ndarray:
+def _read_distinct(texts: pa.Array, contract: Contract) -> np.ndarray:
     encoded = texts.fill_null("").dictionary_encode()
     return read_texts(encoded.dictionary.to_pylist(), contract).take(encoded.indices.to_numpy())

@@ -41,7 +41,9 @@ _AMOUNT = re.compile(
     \s? (?:{_CURRENCY} | (?P<percent>%))? (?P<bracket>\))?
     """
 )
-_GAP = re.compile(r"['’\s](?=[0-9]{3}(?![0-9]))")  # between thousands, in either convention
+_THOUSANDS_GAP = re.compile(
+    r"['’\s](?=[0-9]{3}(?![0-9]))"
+)  # between thousands, in either convention
 _ALL_ONES = str.maketrans("23456789", "1" * 8)
 
 _CLOCK = re.compile(
@@ -66,7 +68,7 @@ RESPELLINGS = {
     r"^(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일]": r"\1-\2-\3",
 }
 # dateutil would take GMT+2 for two hours behind, and fails on +0000 UTC and 31JAN2024:14:05.
-_MISLEADING = re.compile(
+_CONFUSES_DATEUTIL = re.compile(
     r"(?:GMT|UTC)(?=[-+])|(?<= [-+]\d{4}) [A-Z]{3,4}$|^(\d\d/?[A-Za-z]{3}/?\d+):"
 )
 _ZONE_HOURS = {
@@ -79,7 +81,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNIX_RANGES = np.array([5e8, 5e9, 5e11, 5e12, 5e14, 5e15, 7e17, 5e18])
 _UNIX_UNITS = np.array([np.nan, 1, np.nan, 1e3, np.nan, 1e6, np.nan, 1e9, np.nan])
 _NO_YEAR = datetime(1, 1, 1)
-_LONGEST = 64  # characters of a number or a date
+_MAX_LENGTH = 64  # characters of a number or a date
 
 
 def texts(column: pd.Series) -> pd.Series:
@@ -140,7 +142,7 @@ def as_text(cells: pa.Array) -> pd.api.extensions.ExtensionArray:
 
 def parse_number(text: str) -> Readings:
     """The value with a decimal point, and with a decimal comma."""
-    found = len(text) <= _LONGEST and _AMOUNT.fullmatch(unicodedata.normalize("NFKC", text))
+    found = len(text) <= _MAX_LENGTH and _AMOUNT.fullmatch(unicodedata.normalize("NFKC", text))
     if not found or ("(" in text) != bool(found["bracket"]):
         return UNREADABLE
     negative = found["sign"] not in (None, "+") or found["late_sign"] or found["last_sign"]
@@ -165,8 +167,8 @@ def _decimals(shape: str) -> dict[int, int]:
     decimals = {}
     for convention, locales in enumerate(_LOCALES):
         for locale in locales:
-            with suppress(NumberFormatError), localcontext(prec=_LONGEST):
-                number = parse_decimal(_GAP.sub("", shape), locale, strict=True)
+            with suppress(NumberFormatError), localcontext(prec=_MAX_LENGTH):
+                number = parse_decimal(_THOUSANDS_GAP.sub("", shape), locale, strict=True)
                 decimals[convention] = -int(number.as_tuple().exponent)
     return decimals
 
@@ -178,7 +180,7 @@ def unix_units(numbers: np.ndarray) -> np.ndarray:
 
 def parse_hours(text: str) -> float:
     """A time of day or a duration in hours, or NaN."""
-    found = _CLOCK.fullmatch(text) if len(text) <= _LONGEST else None
+    found = _CLOCK.fullmatch(text) if len(text) <= _MAX_LENGTH else None
     if not found:
         return math.nan
     days, hours, minutes, seconds = (float(part or 0) for part in found.groups()[:4])
@@ -189,7 +191,7 @@ def parse_hours(text: str) -> float:
 
 def looks_like_date(text: str) -> bool:
     """Whether a text has the form of a date, if perhaps of an impossible one."""
-    return len(text) <= _LONGEST and bool(_DATE_LIKE.match(text))
+    return len(text) <= _MAX_LENGTH and bool(_DATE_LIKE.match(text))
 
 
 def parse_date(text: str) -> Readings:
@@ -202,7 +204,10 @@ def parse_date(text: str) -> Readings:
     start = _DAY_AND_MONTH.match(text)
     try:
         moment = _PARSER.parse(
-            _MISLEADING.sub(r"\1 ", text), default=_NO_YEAR, dayfirst=bool(start), tzinfos=_zone
+            _CONFUSES_DATEUTIL.sub(r"\1 ", text),
+            default=_NO_YEAR,
+            dayfirst=bool(start),
+            tzinfos=_zone,
         )
         days = _days(moment)
     except (ValueError, ArithmeticError):

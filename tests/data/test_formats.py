@@ -14,7 +14,7 @@ import pytest
 
 from fl_app.config.compose import compose
 from fl_app.config.data import Data, Reading
-from fl_app.data import delimited, sources, xes
+from fl_app.data import decoding, sources, xes
 from fl_app.data.files import find_files
 from fl_app.data.reading import read_chunks, read_table, tidy
 from fl_app.data.values import texts
@@ -89,11 +89,6 @@ def test_under_dp_no_trace_changes_anothers_id(tmp_path):
     logs = XES, XES.replace("<trace>", further + "<trace>", 1)
     few, more = (read(tmp_path / "a.xes", log, private=True)["case:concept:name"] for log in logs)
     assert list(more[2:]) == list(few)
-
-
-def test_the_code_page_of_training_does_not_override_nearly_clean_utf8(tmp_path):
-    content = "a,b\nМосква,x\nКазань,".encode() + b"caf\xe9\n"
-    assert read(tmp_path / "a.csv", content, code_page="cp1251")["a"][0] == "Москва"
 
 
 def test_transitions_as_r_saves_them_or_under_an_unknown_name(caplog):
@@ -271,10 +266,12 @@ def test_a_backslash_escapes_a_quote_wherever_it_comes_and_nothing_else(tmp_path
     assert list(table["t"][-3:]) == ['say "yes", ok', "CORP\\anna", "C:\\new\\"]
 
 
-def test_a_windows_byte_in_utf8_is_read_and_its_line_named(tmp_path, caplog):
-    table = read(tmp_path / "a.csv", "y,t\na,we’ll\n".encode() + "b,it’s\n".encode("cp1252"))
-    assert list(table["t"]) == ["we’ll", "it’s"]
-    assert "line 3" in caplog.text
+@pytest.mark.parametrize("code_page", [None, "cp1251"])
+@pytest.mark.parametrize("word", ["we’ll", "Müller", "Москва", "北京"])
+def test_a_file_that_mixes_encodings_is_refused_with_its_line(tmp_path, word, code_page):
+    content = f"y,t\na,{word}\n".encode() + "b,it’s\n".encode("cp1252")
+    with pytest.raises(UserError, match=r"line 3 is not utf-8.*data\.encoding"):
+        read(tmp_path / "a.csv", content, code_page=code_page)
 
 
 @pytest.mark.parametrize("word", ["déjà payé", "à côté", "été", "España", "Øre", "£5"])
@@ -284,12 +281,13 @@ def test_a_small_western_file_is_not_taken_for_another_script(tmp_path, word):
 
 @pytest.mark.parametrize(
     ("encoding", "cities"),
-    [("cp1251", ["Москва", "Казань"]), ("gb18030", ["北京", "上海"]), ("cp1252", ["à côté", "è"])],
+    [("cp1252", ["Straße", "£5"]), ("gb18030", ["北京", "上海"]), ("cp1252", ["à côté", "è"])],
 )
-def test_a_few_words_among_many_numbers_show_their_code_page(tmp_path, encoding, cities):
+def test_a_few_words_among_many_numbers_show_their_code_page(tmp_path, caplog, encoding, cities):
     table = pd.DataFrame({f"v{n}": range(n, n + 400) for n in range(20)}).assign(city=cities * 200)
     content = table.to_csv(index=False).encode(encoding)
     assert list(read(tmp_path / "a.csv", content)["city"]) == cities * 200
+    assert f"read as {encoding}" in caplog.text
 
 
 @pytest.mark.parametrize("mark", ";\t|")
@@ -338,7 +336,7 @@ def test_a_closed_pipe_gives_no_traceback():
     ],
 )
 def test_an_odd_line_far_down_changes_no_other_row(tmp_path, monkeypatch, odd, expected):
-    monkeypatch.setattr(delimited, "BLOCK", 2000)
+    monkeypatch.setattr(decoding, "BLOCK", 2000)
     usual = [f'{number},"é, {number}",' for number in range(500)]
     texts = [f"é, {number}" for number in range(500)]
     table = read(tmp_path / "a.csv", "\n".join(["n,text,y", *usual, odd, *usual]))
@@ -390,7 +388,7 @@ def test_a_large_file_ends_as_a_small_one_does(tmp_path, monkeypatch, last):
     whole = outcome()
     assert whole == 999 or "1001" in whole
     for size in (500, 999):  # with the second, the last line is a block by itself
-        monkeypatch.setattr(delimited, "BLOCK", size)
+        monkeypatch.setattr(decoding, "BLOCK", size)
         assert outcome() == whole
 
 

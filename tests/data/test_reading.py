@@ -10,7 +10,7 @@ import pytest
 
 from fl_app.config.column_contract import Contract
 from fl_app.config.data import Reading
-from fl_app.data import delimited, files, grids
+from fl_app.data import decoding, files, grids
 from fl_app.data.files import file_name, find_files
 from fl_app.data.reading import read_chunks, read_table
 from fl_app.data.typed import read_column
@@ -81,7 +81,7 @@ def test_what_is_left_out_or_guessed_is_said(read, caplog, spelling):
         (",t\n0,a\n1,b\n", ["a", "b"]),
         ("y,t\n" + "a,b\n" * 300 + 'a,"c, d"\n', ["b"] * 300 + ["c, d"]),
         ("y\tt\n" + 'a\t"b"\n' * 300 + 'a\t"c\n', ["b"] * 300 + ['"c']),
-        ("y,t\na,Привет как дела\n".encode("cp1251"), ["Привет как дела"]),
+        ("y,t\na,今日は会議があります\n".encode("cp932"), ["今日は会議があります"]),
         ("y,t\n" + "a,A|B|C|D\n" * 30, ["A|B|C|D"] * 30),
         ("y;t\n" + "a;b,c,d,e\n" * 30, ["b,c,d,e"] * 30),
     ],
@@ -112,8 +112,8 @@ def test_a_tsv_of_one_column_keeps_its_commas(read):
 
 
 def test_a_json_array_may_be_one_long_line(read, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK", 5)
-    monkeypatch.setattr(delimited, "MAX_LINE", 20)
+    monkeypatch.setattr(decoding, "BLOCK", 5)
+    monkeypatch.setattr(decoding, "MAX_LINE", 20)
     assert read(FRAME.to_json(orient="records"), "a.json") == ROWS
 
 
@@ -125,9 +125,8 @@ def test_the_sample_does_not_end_within_a_quoted_cell(read):
     assert len(read("a;b\n" + 'a;"b\nc"\n' * 150, header=False)) == 152
 
 
-def test_the_encoding_is_judged_where_the_letters_are(read, monkeypatch):
-    monkeypatch.setattr(delimited, "ENCODING_SAMPLE", 50)
-    content = "y,t\n" + "a,b\n" * 50 + "a,café\n"
+def test_the_first_accent_may_come_late(read):
+    content = "y,t\n" + f"a,{'b' * 1000}\n" * 300 + "a,café\n"
     assert read(content.encode("cp1252"))[-1] == read(content.encode("utf-16"))[-1] == ["a", "café"]
 
 

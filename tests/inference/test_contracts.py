@@ -437,7 +437,7 @@ def test_bands_sparse_columns_and_nested_dicts_are_trained_on_and_scored(tmp_pat
 
 def test_files_in_several_code_pages_leave_the_model_none(tmp_path):
     (tmp_path / "sites").mkdir()
-    for encoding, cities in ("cp1251", ["Москва", "Казань"]), ("cp1252", ["Genève", "Bern"]):
+    for encoding, cities in ("gb18030", ["北京", "上海"]), ("cp1252", ["Genève", "Bern"]):
         frame = pd.DataFrame({"city": cities * 99, "n": np.arange(198) % 7, "y": [0, 1] * 99})
         frame.to_csv(tmp_path / "sites" / f"{encoding[::-1]}.csv", index=False, encoding=encoding)
     assert fitted(tmp_path, tmp_path / "sites", "data.label=y").scorer().reading.code_page is None

@@ -1,0 +1,74 @@
+"""A file's bytes as text."""
+
+import re
+from collections.abc import Iterable, Iterator
+from io import StringIO
+from pathlib import Path
+
+import chardet
+
+from fl_app.config.data import Reading
+from fl_app.errors import UserError
+from fl_app.log import log
+
+BLOCK = 2**19  # characters
+MAX_LINE = 20_000_000
+UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+# With Cyrillic among them, chardet would take many Western tables for it.
+CODE_PAGES = ("cp1252", "cp932", "gb18030", "cp949")
+
+_MAX_BYTES = 2**22  # that chardet examines
+_FIRST_LETTERS_IN_UTF8 = re.compile(
+    rb"[\0-\x7f]*+(?:[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2,3})++[\0-\x7f]"
+)
+# Python's "surrogateescape" turns a byte that it cannot decode into one of these characters.
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+
+
+def encoding_of(path: Path, reading: Reading) -> str:
+    """`data.encoding`, or else chardet's choice, which is named unless it is Unicode."""
+    if reading.encoding:
+        return reading.encoding
+    with path.open("rb") as file:
+        start = file.read(_MAX_BYTES + 1)
+    code_pages = (reading.code_page,) if reading.code_page else CODE_PAGES
+    # One stray byte must not make all the letters of a UTF-8 file wrong.
+    candidates = UNICODE if _FIRST_LETTERS_IN_UTF8.match(start) else (*UNICODE, *code_pages)
+    guess = chardet.detect(
+        start,
+        max_bytes=_MAX_BYTES,
+        include_encodings=candidates,
+        no_match_encoding="utf-8",
+        compat_names=False,
+    )
+    encoding, kind = guess["encoding"], guess["mime_type"]
+    if encoding is None and kind != "application/octet-stream":
+        raise UserError(f"it is not text but {kind}; give it its own extension, or save it as CSV")
+    if encoding in code_pages:
+        log.warning("%s: read as %s; if letters look wrong, set data.encoding", path.name, encoding)
+    return encoding or "utf-8"
+
+
+def read_blocks(path: Path, encoding: str) -> Iterator[str]:
+    """The text without byte-order marks, many lines at a time. Only a huge line is cut."""
+    remedy = "save the file as UTF-8, or name its encoding with data.encoding, such as cp1252"
+    line = 1
+    try:
+        with path.open(encoding=encoding, errors="surrogateescape") as file:
+            while block := file.read(BLOCK) + file.readline(MAX_LINE):
+                stray = not block.isascii() and _STRAY_BYTE.search(block)
+                if stray:
+                    line += block.count("\n", 0, stray.start())
+                    raise UserError(f"line {line} is not {encoding} text; {remedy}")
+                line += block.count("\n")
+                yield block.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+    except (UnicodeError, LookupError):
+        raise UserError(f"it is not {encoding} text; {remedy}") from None
+
+
+def lines_of(blocks: Iterable[str]) -> Iterator[str]:
+    """The lines of these blocks, none of which may have been cut."""
+    for block in blocks:
+        if len(block) >= BLOCK + MAX_LINE:
+            raise UserError(f"a line is longer than the limit of {MAX_LINE:,} characters")
+        yield from StringIO(block)
