@@ -10,6 +10,7 @@ import safetensors.torch
 import torch
 
 import fl_app
+from fl_app.inference.endpoint.service import Service
 from fl_app.runtimes.simulation import own_superlink
 from tests import manual
 
@@ -94,6 +95,34 @@ def test_a_run_folder_imports_nothing_unasked(cli, examples):
     assert "my_models.Normalised" in cli("train", "init=run", fails=True)
     assert "my_models.Normalised" in cli("train", "resume=run", "rounds=2", fails=True)
     assert "my_models" not in sys.modules
+
+
+def test_a_job_from_outside_brings_its_history_and_its_report_section(cli, examples):
+    commands = manual.commands(PAGE, manual.Check.HERE)
+    for command in commands:
+        if {"output=visits", "output=visits.csv"} & set(command):
+            cli(*command[1:])
+    table = pd.read_csv("data/transactions.csv")
+    whole = pd.read_csv("visits.csv")["p_1"].to_numpy()
+    earlier, later = table[:-200], table[-200:]
+    expected = pytest.approx(whole[-200:], abs=1e-6)
+
+    model = fl_app.load("visits", trust=["my_jobs.Visits"])
+    assert model.predict(later)["p_1"].tolist() != expected
+    assert model.predict(later, history=earlier)["p_1"].tolist() == expected
+    live = model.live(earlier)
+    assert [live.predict(row)["p_1"].item() for row in later.to_dict("records")] == expected
+    earlier.to_csv("earlier.csv", index=False)
+    service = Service(Path("visits"), ["my_jobs.Visits"], {}, Path("earlier.csv"))
+    assert [service.predict([row], 0)[0]["p_1"] for row in later.to_dict("records")] == expected
+
+    result = json.loads(Path("visits/result.json").read_text())
+    (_, first), (_, others) = result["sections"][0]["rows"]
+    assert first + others == result["test"]["rows"]
+    del sys.modules["my_jobs"]
+    cli("report", "run=visits")
+    assert "First visits" in Path("visits/report.html").read_text()
+    assert "my_jobs" not in sys.modules
 
 
 def test_a_missing_package_is_named(cli):

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from fl_app.jobs.journeys.journey_map import BOX, duration, lay_out, map_chart
+from fl_app.jobs.journeys.journey_report import BOX, duration, lay_out, map_chart
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -9,7 +9,7 @@ import fl_app
 from fl_app.config.compose import compose
 from fl_app.data.splits import Split
 from fl_app.inference.saved_model import ModelSpec
-from fl_app.jobs.journeys.paths import CountPaths, CountWaits
+from fl_app.jobs.journeys.journey_results import CountPaths, CountWaits
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.shard import Shard
 from fl_app.tasks.population import load_population

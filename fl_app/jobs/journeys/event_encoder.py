@@ -188,7 +188,7 @@ class EventEncoder(TableTask):
         if Agreed.of(schema).dated:
             parts.append(event_inputs.time_features(rows))
         if self.inputs == "full":
-            parts.append(event_inputs.room(len(rows), len(self.vocabulary(schema))))
+            parts.append(event_inputs.empty_indicators(len(rows), len(self.vocabulary(schema))))
         usual = schema.cached("usual", lambda: _usual_indicators(schema))
         return Events.of(self._features(rows, schema), usual, *parts)
 

@@ -108,7 +108,7 @@ def activity_features(
     return Features(np.log1p(positions)[:, None] - 1, hot, indicators)
 
 
-def room(rows: int, width: int) -> Features:
+def empty_indicators(rows: int, width: int) -> Features:
     """Indicators that are never on."""
     return Features(np.empty((rows, 0), np.float32), np.empty((rows, 0), np.int32), width)
 

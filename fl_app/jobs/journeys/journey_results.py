@@ -1,28 +1,174 @@
-"""What a run on an event log finds out beside its model: the map, and quality by progress."""
+"""What a run on an event log finds out beside its model: the map, and quality by progress.
 
+A path leads from one activity to the next. Its number is `source * classes + target`, by their
+places among the classes. As a source, the place of `<end>` stands for a journey's start.
+"""
+
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from fl_app.data.splits import Split
+from fl_app.inference.evaluation import Evaluation
 from fl_app.jobs.journeys import durations
-from fl_app.jobs.journeys.event_encoder import Agreed
+from fl_app.jobs.journeys.event_encoder import (
+    DURATION,
+    TIME_SUMS,
+    Agreed,
+    EventEncoder,
+    current_classes,
+)
+from fl_app.jobs.journeys.event_inputs import HISTORY, POSITION, Vocabulary
 from fl_app.jobs.journeys.event_log import END, START
 from fl_app.jobs.journeys.journey_task import Journey
-from fl_app.jobs.journeys.paths import NORM, CountPaths, CountWaits
-from fl_app.jobs.journeys.stages import STAGES, CountDurations, EvaluateByStage
+from fl_app.learners.evaluation import learner_at
+from fl_app.learners.learner import in_blocks
 from fl_app.privacy.accounting import Release
-from fl_app.protocol.query import Query
+from fl_app.protocol.messages import Plan
+from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes
+from fl_app.protocol.shard import Shard
 from fl_app.server.parties import Parties, SpentAttempt
 from fl_app.server.rounds import Choice
 from fl_app.server.run_hooks import Entries, RunHooks, Trained
-from fl_app.targets.metrics import Metrics
-from fl_app.tasks.task import Schema
+from fl_app.targets.metrics import COARSE_BINS, Metrics
+from fl_app.tasks.encoders.column_cells import places
+from fl_app.tasks.task import Schema, build
+
+# Under DP a case that takes up to nine different paths counts in full, and a longer one for less.
+NORM = 3.0
+
+STAGES = (1, 2, 3, 4, 5, 6, 8, 11, 16, 26, 51)  # the number of events at which each begins
+_ROWS_AT_ONCE = 2**13
 
 _PATHS = 300  # the most frequent are kept
 # Of epsilon, if the map stood alone. Beside training it adds about 2% to the noise.
 _MAP_SHARE = 0.2
 _CLEAR_FOR_A_MEDIAN = 4  # times the count that stands out from the noise
 _BY_STAGE = ("rows", "loss", "accuracy", "top3_accuracy", "auc")
+
+
+@dataclass(frozen=True, eq=False)
+class CountPaths(Query):
+    """How often each path is taken."""
+
+    def shapes(self, plan: Plan) -> Shapes:
+        return {"counts": (len(plan.schema.classes) ** 2,)}
+
+    def compute(self, shard: Shard) -> Arrays:
+        numbers, units = _rows(shard)
+        sources, targets = _ends(shard, numbers)
+        classes = shard.plan.schema.classes
+        first = shard.population.rows.take(numbers)[POSITION] == 0
+        starts = classes.index(END) * len(classes) + sources
+        cells = np.concatenate([sources * len(classes) + targets, starts[first]])
+        known = np.concatenate([sources, sources[first]]) >= 0
+        units = np.concatenate([units, units[first]])
+        counts = shard.protection.histogram(cells[known], units[known], len(classes) ** 2, NORM)
+        return {"counts": counts}
+
+    def sensitivity(self, plan: Plan) -> Sensitivity:
+        return Sensitivity(NORM)
+
+
+@dataclass(frozen=True, eq=False)
+class CountWaits(Query):
+    """A histogram of the waiting times on each of some paths."""
+
+    paths: np.ndarray  # ascending numbers
+
+    def shapes(self, plan: Plan) -> Shapes:
+        size = durations.CELLS if plan.protection.exact else durations.DOUBLINGS
+        return {"counts": (len(self.paths), size)}
+
+    def compute(self, shard: Shard) -> Arrays:
+        numbers, units = _rows(shard)
+        sources, targets = _ends(shard, numbers)
+        paths, size = self.shapes(shard.plan)["counts"]
+        path = places(self.paths, sources * len(shard.plan.schema.classes) + targets)
+        wait = durations.cells_of(shard.population.rows.take(numbers)[DURATION], size)
+        known = (path >= 0) & (wait >= 0)
+        cells = (path * size + wait)[known]
+        counts = shard.protection.histogram(cells, units[known], paths * size, NORM)
+        return {"counts": counts.reshape(paths, size)}
+
+    def sensitivity(self, plan: Plan) -> Sensitivity:
+        return Sensitivity(NORM)
+
+
+def _rows(shard: Shard) -> tuple[np.ndarray, np.ndarray]:
+    """The rows to count, and their protected units."""
+    numbers = np.concatenate([shard.rows(split) for split in shard.protection.counted_splits])
+    return numbers, shard.units(numbers)
+
+
+def _ends(shard: Shard, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The class of each row's own activity, or -1, and that of the next."""
+    rows, schema = shard.population.rows.take(numbers), shard.plan.schema
+    return current_classes(rows, schema), shard.population.task.targets(rows, schema)
+
+
+@dataclass(frozen=True, eq=False)
+class CountDurations(Query):
+    """The training rows' durations by the current activity; the last row is for unknown ones."""
+
+    accepts_quorum = True
+    diagnostic = True
+
+    def shapes(self, plan: Plan) -> Shapes:
+        return {"counts": (len(_vocabulary(plan)) + 1, durations.CELLS)}
+
+    def compute(self, shard: Shard) -> Arrays:
+        rows = shard.population.rows.take(shard.rows(Split.TRAIN))
+        counts = np.zeros(self.shapes(shard.plan)["counts"])
+        activities = _vocabulary(shard.plan).numbers(rows[HISTORY][:, 0])
+        np.add.at(counts, (activities, durations.cells_of(rows[DURATION])), 1)
+        return {"counts": counts}
+
+
+@dataclass(frozen=True, eq=False)
+class EvaluateByStage(Query):
+    """For each stage, the test rows' `Scores` and, for a duration, the errors in days."""
+
+    state: Arrays  # the learner's `model_keys`
+    medians: list[float]  # the trivial guess for each row of `CountDurations`, if there is one
+
+    accepts_quorum = True
+    diagnostic = True
+
+    def shapes(self, plan: Plan) -> Shapes:
+        return {
+            "scores": (len(STAGES), len(plan.schema.target.no_scores(COARSE_BINS).vector)),
+            "times": (len(STAGES), TIME_SUMS),
+            "trivial_errors": (len(STAGES),),
+        }
+
+    def compute(self, shard: Shard) -> Arrays:
+        sums = {name: np.zeros(shape) for name, shape in self.shapes(shard.plan).items()}
+        numbers = shard.rows(Split.TEST)
+        positions = shard.population.rows.take(numbers)[POSITION]
+        stages = np.searchsorted(STAGES, positions + 1, side="right") - 1
+        for stage in range(len(STAGES)):
+            for block in in_blocks(numbers[stages == stage], _ROWS_AT_ONCE):
+                for name, part in self._sums(shard, block).items():
+                    sums[name][stage] += part
+        return sums
+
+    def _sums(self, shard: Shard, numbers: np.ndarray) -> Arrays:
+        logits = learner_at(shard).logits(self.state, shard, numbers)
+        rows = shard.population.rows.take(numbers)
+        found = Evaluation.of(shard.population.task, shard.plan.schema, rows, logits, COARSE_BINS)
+        sums = {"scores": found.scores.vector}
+        if self.medians:
+            guesses = np.take(self.medians, _vocabulary(shard.plan).numbers(rows[HISTORY][:, 0]))
+            sums["times"] = found.own_sums
+            sums["trivial_errors"] = np.abs(guesses - rows[DURATION]).sum()
+        return sums
+
+
+def _vocabulary(plan: Plan) -> Vocabulary:
+    task: EventEncoder = build(plan.settings.task)
+    return task.vocabulary(plan.schema)
 
 
 class JourneyHooks(RunHooks):

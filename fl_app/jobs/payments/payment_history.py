@@ -23,7 +23,7 @@ from fl_app.tasks.task import column, labels_of
 if TYPE_CHECKING:
     from fl_app.jobs.payments.payment_scorer import PaymentScorer
 
-_FEW = 0.01  # of the rows
+_MAX_UNREADABLE_SHARE = 0.01  # of a history's rows
 _MOST_FAULTY = 10_000
 
 
@@ -117,7 +117,7 @@ def checked_earlier(scorer: "PaymentScorer", frame: Table, where: str) -> Paymen
         payments = scorer.payments(frame, where)
     scorer.check_conventions(evidence)
     roles = scorer.roles_in(frame, labels=True)
-    few = _FEW * len(frame)
+    few = _MAX_UNREADABLE_SHARE * len(frame)
     faults = [("time", np.isnan(payments.times), "a time like those of training", few)]
     if roles.amount:
         is_text = role_cells(frame, roles, "amount", where)["kind"] == Kind.TEXT

@@ -33,7 +33,7 @@ _COUNTERPARTY = re.compile(
     r"merchant|terminal|payee|recipient|beneficiary|shop|store|dest|counterp"
 )
 _TIME = re.compile(r"time|date|^ts$")
-_FEW = 20  # different values, as the kinds of merchants have
+_MAX_KINDS = 20  # a column with no more values holds kinds of merchants, not merchants
 
 
 class Fraud(Table):
@@ -124,6 +124,6 @@ def _role_of(column: pd.Series, distinct: int, data: Data) -> str | None:
     if distinct >= 0.95 * len(column):
         return None
     has_fractions = (cells["value"] % 1).any()
-    if _COUNTERPARTY.search(key) and distinct > _FEW and not has_fractions:
+    if _COUNTERPARTY.search(key) and distinct > _MAX_KINDS and not has_fractions:
         return "counterparty"
     return "entity" if is_identifier(column) else None
