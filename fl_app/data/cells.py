@@ -8,6 +8,7 @@ import numpy as np
 
 from fl_app.config.column_contract import Contract
 from fl_app.data import values
+from fl_app.data.blanks import BLANK_MARKER
 from fl_app.data.codes import PADDED, hash_words, other_spellings, with_zeros, word_of
 from fl_app.data.conventions import Sign
 from fl_app.data.labels import TRUTH, YES_OR_NO
@@ -64,7 +65,7 @@ def _parse(text: str, contract: Contract) -> SignedCell:
         return _BLANK
     if contract.has_codes or _is_word_in_format_1(text, contract):
         return _TEXT
-    if values.BLANK_MARKER.fullmatch(text):
+    if BLANK_MARKER.fullmatch(text):
         return _BLANK if contract.blanks else _TEXT
     number = _number(text, contract) if contract.reads("number") else None
     date = _date(text, contract) if contract.reads("date") and not number else None
@@ -115,7 +116,7 @@ def _as_in_training(word: str, code: int, contract: Contract) -> SignedCell:
     if word.isdigit() and len(word) < contract.width:
         code = int(hash_words([with_zeros(word, contract.width)])[0])
     elif not known.has(code):
-        if values.BLANK_MARKER.fullmatch(word):
+        if BLANK_MARKER.fullmatch(word):
             return _BLANK
         matches = other_spellings(word, known)
         is_pair = word in YES_OR_NO and other_spellings("no" if YES_OR_NO[word] else "yes", known)
@@ -131,5 +132,5 @@ def _is_word_in_format_1(text: str, contract: Contract) -> bool:
     known = contract.known
     if not (known and known.format == 1 and known.levels):
         return False
-    odd = PADDED.fullmatch(text) or values.BLANK_MARKER.fullmatch(text)
+    odd = PADDED.fullmatch(text) or BLANK_MARKER.fullmatch(text)
     return bool(odd) and known.has(int(hash_words([word_of(text)])[0]))

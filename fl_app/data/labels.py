@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 
 from fl_app.config.data import Data
+from fl_app.data.blanks import NEVER_A_NAME, SOMETIMES_BLANK, USUALLY_BLANK
 from fl_app.data.columns import column_key
 from fl_app.data.records import Cells
-from fl_app.data.values import SHEET_ERRORS, text_of, texts
+from fl_app.data.values import text_of, texts
 from fl_app.errors import UserError
 
 MAX_CLASSES = 1000
 OTHER = "<other>"  # a class that takes every label without a class of its own
-MAYBE_BLANK = ("na", "n/a", "nan", "null")
 
 # A spreadsheet saves TRUE and FALSE in its user's language.
 _YES = "1 true yes wahr ja vrai oui verdadero sí vero sì verdadeiro sim waar"
@@ -31,7 +31,6 @@ YES_OR_NO = TRUTH | _LETTERS
 _ANSWERS = YES_OR_NO | {_MINUS_ONE: False}
 
 _OPPOSITES = (("no", "yes"), ("false", "true"), ("ham", "spam"))
-_NEVER_A_CLASS = ("#n/a", "<na>", "\\n", ".", *map(str.lower, SHEET_ERRORS))
 _ZERO_DECIMALS = re.compile(r"^(-?\d+)[.,](?:00?|0{4,})$")  # three zeros may be a thousand
 _FLOAT_ID = re.compile(r"^(-?[0-9]+)\.0$")
 _EXPONENT = re.compile(r"[0-9](\.[0-9]{1,16})?[eE]\+[0-9][0-9]")
@@ -45,14 +44,14 @@ def label_key(label: str) -> str:
 
 
 def categories(column: pd.Series | Cells, markers: Collection[str] = ()) -> pd.Categorical:
-    """A column's trimmed texts, each stored once. A blank or one of `markers` has the code -1."""
+    """A column's trimmed texts, each stored once. A blank, or one of `markers`, gets -1."""
     if isinstance(column, Cells):
         index, distinct = np.arange(len(column)), [text_of(cell) or "" for cell in column]
     else:
         index, found = pd.factorize(column)
         distinct = texts(pd.Series(found)).fillna("").tolist()
     places = {"": -1}
-    names = ("" if text in markers else trimmed(text) for text in distinct)
+    names = ("" if text.lower() in markers else trimmed(text) for text in distinct)
     codes = [places.setdefault(name, len(places) - 1) for name in names]
     return categorical(np.array([*codes, -1])[index], list(places)[1:])
 
@@ -85,19 +84,19 @@ def read_labels(column: pd.Series | Cells, data: Data) -> pd.Categorical:
         return labels
     keys = {name: label_key(name) for name in labels.categories}
     # Under DP the other rows' labels must not decide.
-    markers = {*MAYBE_BLANK, "?", "-"} if data.private else _markers_beside(keys.values())
-    blank = {*markers, *_NEVER_A_CLASS} - set(map(label_key, data.classes))
+    markers = {*USUALLY_BLANK, "?", "-"} if data.private else _markers_beside(keys.values())
+    blank = {*markers, *NEVER_A_NAME} - set(map(label_key, data.classes))
     return labels.remove_categories([name for name in keys if keys[name] in blank])
 
 
-def _markers_beside(keys: Iterable[str]) -> tuple[str, ...]:
+def _markers_beside(keys: Iterable[str]) -> frozenset[str]:
     """What stands for no label beside numbers, or yes and no. Beside words, `NA` may be a class."""
-    markers = *MAYBE_BLANK, "none", "?", "-"
-    real = set(keys) - {*markers, *_NEVER_A_CLASS}
+    markers = USUALLY_BLANK | SOMETIMES_BLANK
+    real = set(keys) - {*markers, *NEVER_A_NAME}
     if len(real) > 1 and _are_answers(real):
         return markers
     are_numbers = real and all(key in _ANSWERS or key.lstrip("-").isdigit() for key in real)
-    return MAYBE_BLANK if are_numbers else ()
+    return USUALLY_BLANK if are_numbers else frozenset()
 
 
 def merge_classes(spellings: Iterable[str]) -> tuple[str, ...]:

@@ -24,12 +24,6 @@ Readings = tuple[float, float]
 UNREADABLE: Readings = (math.nan, math.nan)
 SECONDS_A_DAY = 86_400
 
-# What stands for a blank among numbers or dates.
-BLANK_MARKER = re.compile(
-    r"(?i)n/?a|n\.a\.|na[nt]|null|none|missing|<na>|\\n|[?.–—-]+|#n/a|0000-00-00[ 0:]*"
-)
-SHEET_ERRORS = "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"
-
 # For the decimal point and the decimal comma. India writes 12,34,567.
 _LOCALES = ("en", "en_IN"), ("de",)
 _CURRENCY = r"(?:R\$|US\$|[$€£¥₹]|EUR|USD|GBP|CHF)"

@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 
 from fl_app.config.data import Data, Reading
+from fl_app.data.blanks import NEVER_A_NAME, NO_CASE_ID, USUALLY_BLANK
+from fl_app.data.codes import with_zeros
 from fl_app.data.columns import column, column_key
 from fl_app.data.contracts import contracts_of
 from fl_app.data.labels import categories
 from fl_app.data.records import Cells
 from fl_app.data.size_limits import SizeLimit, check_width, text_bytes
-from fl_app.data.values import SHEET_ERRORS
 from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.randomness import hash_texts
@@ -31,10 +32,6 @@ STANDARD_NAMES = {
     "transition": ("lifecycle:transition", "event lifecycle:transition", "lifecycle.transition"),
 }
 COMPLETE = "complete"
-# As databases and spreadsheets write a missing id. `NA` may be a real one, between `MZ` and `NB`.
-_NO_ID = frozenset(["NULL", "null", "\\N", "NaN", "nan", "n/a", "N/A", "#N/A", "<NA>", "None"])
-NO_ACTIVITY = frozenset([*SHEET_ERRORS, "#N/A", "\\N"])
-_NO_ID |= NO_ACTIVITY
 
 
 def read_xes(path: Path, reading: Reading, limit: SizeLimit) -> Iterator[pd.DataFrame]:
@@ -154,7 +151,7 @@ def passed_over(frame: pd.DataFrame, data: Data) -> np.ndarray:
 
 def case_ids(frame: pd.DataFrame, data: Data, where: str) -> pd.Categorical:
     """Each event's case, or a blank."""
-    return categories(column(frame, data, "case", where), _NO_ID)
+    return categories(column(frame, data, "case", where), NO_CASE_ID)
 
 
 def activities(frame: pd.DataFrame, data: Data, where: str) -> pd.Categorical:
@@ -181,11 +178,11 @@ def activities(frame: pd.DataFrame, data: Data, where: str) -> pd.Categorical:
 
 def _activity_names(frame: pd.DataFrame, data: Data, where: str) -> pd.Categorical:
     """With the zeros that a spreadsheet drops, if training had codes such as `010`."""
-    names = categories(column(frame, data, "activity", where), NO_ACTIVITY)
+    names = categories(column(frame, data, "activity", where), NEVER_A_NAME)
     (contract,) = contracts_of(data, [column_key(str(data.activity))])
     if not contract.width:
         return names
-    padded = [name.zfill(contract.width) if name.isdigit() else name for name in names.categories]
+    padded = [with_zeros(name, contract.width) for name in names.categories]
     return categories(Cells("activity", [*padded, None]))[names.codes]
 
 
@@ -198,6 +195,6 @@ def _transitions(frame: pd.DataFrame) -> pd.Categorical | None:
     name = transition_column(frame)
     if name is None:
         return None
-    spelled = categories(frame[name], {*_NO_ID, "NA"})
+    spelled = categories(frame[name], NO_CASE_ID | USUALLY_BLANK)
     lowered = [*(transition.lower() for transition in spelled.categories), None]
     return categories(Cells(name, lowered))[spelled.codes]

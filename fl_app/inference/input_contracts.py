@@ -9,10 +9,11 @@ import pandas as pd
 
 from fl_app.config.column_contract import ColumnKind, Contract, Known
 from fl_app.config.data import Data, Reading
+from fl_app.data.blanks import SHEET_ERRORS
 from fl_app.data.codes import hash_words, word_of
 from fl_app.data.columns import column_key
 from fl_app.data.contracts import contracts_of, declared_settings
-from fl_app.data.values import SHEET_ERRORS, text_of
+from fl_app.data.values import text_of
 from fl_app.inference.saved_model import ModelSpec
 from fl_app.tasks.encoders.column import Column, columns_of
 from fl_app.tasks.encoders.column_cells import Kind

@@ -7,17 +7,19 @@ import numpy as np
 import pandas as pd
 
 from fl_app.config.data import Data
+from fl_app.data.blanks import USUALLY_BLANK
 from fl_app.data.columns import column_key
-from fl_app.data.labels import MAX_CLASSES, MAYBE_BLANK, class_indices, is_yes_or_no, label_key
+from fl_app.data.labels import MAX_CLASSES, class_indices, is_yes_or_no, label_key
 from fl_app.data.values import parse_date, text_of, texts
 from fl_app.errors import UserError
 from fl_app.randomness import generator
 from fl_app.tasks.encoders.column_cells import CELL, Kind
 from fl_app.tasks.task import Rows
 
-_SAMPLE = 10_000
-_ENOUGH = 50
-_GLANCE = 1000
+_SAMPLE_ROWS = 10_000
+_MIN_ROWS = 50
+_MANY_VALUES = 50
+_SPELLINGS_CHECKED = 1000
 _RARE_SHARE = 0.02
 _NUMERIC = r"(?:\S{1,3} )?[-+]?\d[\d\W]*(?:\pL{1,9}[\d\W]*)?"  # digits and at most one word
 
@@ -25,13 +27,13 @@ _NUMERIC = r"(?:\S{1,3} )?[-+]?\d[\d\W]*(?:\pL{1,9}[\d\W]*)?"  # digits and at m
 def data_warnings(rows: Rows, classes: tuple[str, ...], data: Data) -> Iterator[str]:
     """One sentence for each, judged on a sample of the rows."""
     if data.label and not data.classes:
-        yield from _odd_classes(classes)
+        yield from _class_warnings(classes)
         yield from _rare_beside_two(rows, classes)
-    if len(rows) < _ENOUGH:
+    if len(rows) < _MIN_ROWS:
         return
     rows = _sample(rows)
     units = len(np.unique(rows.keys))
-    if units < _ENOUGH // 2 and not data.time:
+    if units < _MIN_ROWS // 2 and not data.time:
         kind = "groups" if data.group else "different rows" if rows.cases is None else "cases"
         yield (
             f"There are only {units} {kind}, and each stays within one split, so the metrics "
@@ -40,12 +42,12 @@ def data_warnings(rows: Rows, classes: tuple[str, ...], data: Data) -> Iterator[
     remedy = "with data.drop" if rows.cases is None else "of data.attributes"
     # A log may have thousands of activities, too many for a look-up table.
     labels = class_indices(rows.labels, classes) % MAX_CLASSES
-    yield from _odd_columns(rows, labels, f"leave it out {remedy}")
+    yield from _column_warnings(rows, labels, f"leave it out {remedy}")
 
 
 def refuse_only_text(rows: Rows) -> None:
     """Stop a table's run if its columns are free text, and perhaps others that never vary."""
-    if len(rows) < _ENOUGH:
+    if len(rows) < _MIN_ROWS:
         return
     rows = _sample(rows)
     filled = {}
@@ -59,7 +61,7 @@ def refuse_only_text(rows: Rows) -> None:
         name = max(filled, key=lambda name: len(filled[name]))
         raise UserError(
             f'The table has nothing to learn from but ids or free text, as in "{name}"; to learn '
-            f"from its words, add {_as_text(name)}"
+            f"from its words, add {_text_task_arguments(name)}"
         )
 
 
@@ -86,12 +88,14 @@ def misread(frame: pd.DataFrame, rows: Rows, data: Data) -> Iterator[str]:
                 f'as "{example[:40]}". A common one counts as a category, and a rare one as blank.'
             )
         else:
-            yield from _unknown_spelling(frame[name].iloc[words[:: len(words) // _GLANCE + 1]])
+            yield from _unknown_spelling(
+                frame[name].iloc[words[:: len(words) // _SPELLINGS_CHECKED + 1]]
+            )
 
 
 def _sample(rows: Rows) -> Rows:
     random = generator(0, "suspects")
-    return rows.take(random.choice(len(rows), min(len(rows), _SAMPLE), replace=False))
+    return rows.take(random.choice(len(rows), min(len(rows), _SAMPLE_ROWS), replace=False))
 
 
 def _is_free_text(cells: np.ndarray) -> bool:
@@ -100,14 +104,14 @@ def _is_free_text(cells: np.ndarray) -> bool:
     return bool((cells["kind"] == Kind.TEXT).mean() > 0.9 and distinct > len(cells) / 2)
 
 
-def _as_text(name: str) -> str:
+def _text_task_arguments(name: str) -> str:
     return shlex.join(["task=spam", f"data.text={name}"])
 
 
 def _unknown_spelling(cells: pd.Series) -> Iterator[str]:
     spelled = texts(cells).dropna()
     numeric = spelled[spelled.str.fullmatch(_NUMERIC) & ~spelled.str.isdigit()]
-    if 2 * len(numeric) > len(spelled) and numeric.nunique() > _ENOUGH // 2:
+    if 2 * len(numeric) > len(spelled) and numeric.nunique() > _MANY_VALUES // 2:
         # Of times in GMT and IST, only the latter show what is wrong.
         example = max(numeric, key=lambda cell: np.isnan(parse_date(cell)).all())
         yield (
@@ -116,15 +120,17 @@ def _unknown_spelling(cells: pd.Series) -> Iterator[str]:
         )
 
 
-def _odd_classes(classes: tuple[str, ...]) -> Iterator[str]:
+def _class_warnings(classes: tuple[str, ...]) -> Iterator[str]:
     for name in classes:
         is_third_answer = label_key(name) == "none" and is_yes_or_no(set(classes) - {name})
-        if label_key(name) in MAYBE_BLANK or is_third_answer:
+        if label_key(name) in USUALLY_BLANK or is_third_answer:
             yield (
                 f'"{name}" is taken for a class; if it stands for no label, list the real classes '
                 "in data.classes."
             )
-    if len(classes) > _ENOUGH and all(label_key(name).lstrip("-").isdigit() for name in classes):
+    if len(classes) > _MANY_VALUES and all(
+        label_key(name).lstrip("-").isdigit() for name in classes
+    ):
         yield (
             f"Each of the label's {len(classes)} numbers is taken for a class; if it is a "
             "continuous quantity, group them first."
@@ -144,7 +150,7 @@ def _rare_beside_two(rows: Rows, classes: tuple[str, ...]) -> Iterator[str]:
         )
 
 
-def _odd_columns(rows: Rows, labels: np.ndarray, remedy: str) -> Iterator[str]:
+def _column_warnings(rows: Rows, labels: np.ndarray, remedy: str) -> Iterator[str]:
     for name in rows.columns:
         cells = rows[column_key(name)]
         if cells.dtype != CELL:
@@ -154,21 +160,21 @@ def _odd_columns(rows: Rows, labels: np.ndarray, remedy: str) -> Iterator[str]:
         if _is_free_text(cells):
             yield (
                 f'Column "{name}" looks like an id or free text, and its values are too rare to '
-                f"learn from; {remedy}, or read it with {_as_text(name)}"
+                f"learn from; {remedy}, or read it with {_text_task_arguments(name)}"
             )
         elif whole and len(distinct) > 0.99 * len(rows):
             yield f'Column "{name}" looks like an id; if it is one, {remedy}.'
-        if len(distinct) > _ENOUGH and not (cells["kind"] == Kind.TEXT).any():
-            bands = min(_ENOUGH, len(rows) // 20)  # of about equally many rows
+        if len(distinct) > _MANY_VALUES and not (cells["kind"] == Kind.TEXT).any():
+            bands = min(_MANY_VALUES, len(rows) // 20)  # of about equally many rows
             value = ((np.cumsum(counts) - counts) * bands // len(rows))[value]
-        if _gives_away(value * len(Kind) + cells["kind"], labels):
+        if _predicts_label(value * len(Kind) + cells["kind"], labels):
             yield (
                 f'Column "{name}" alone gives the label away; if it is not known at prediction '
                 f"time, {remedy}."
             )
 
 
-def _gives_away(groups: np.ndarray, labels: np.ndarray) -> bool:
+def _predicts_label(groups: np.ndarray, labels: np.ndarray) -> bool:
     """Whether a look-up table from one half of the rows avoids most errors on the other half."""
     half, classes = len(labels) // 2, labels.max() + 1
     table = np.bincount(

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fl_app.config.data import Data
+from fl_app.data.codes import without_zeros
 from fl_app.data.columns import column_key, find_column
 from fl_app.data.labels import categories
 from fl_app.data.records import Records
@@ -178,10 +179,10 @@ def _joined(earlier: Table, frame: Table, roles: Data, where: str) -> Table:
 def _ids_as_in(frame: Table, earlier: Table, roles: Data, where: str) -> list[Any]:
     """The earlier events' cases, with `0001` as the frame's `1` unless either table has both."""
     ids, later = case_ids(earlier, roles, where), case_ids(frame, roles, where)
-    counts = Counter(map(_unpadded, [*ids.categories, *later.categories]))
-    spelled = {_unpadded(name): name for name in later.categories}
+    counts = Counter(map(without_zeros, [*ids.categories, *later.categories]))
+    spelled = {without_zeros(name): name for name in later.categories}
     names = [
-        spelled.get(_unpadded(name), name) if counts[_unpadded(name)] == 2 else name
+        spelled.get(without_zeros(name), name) if counts[without_zeros(name)] == 2 else name
         for name in ids.categories
     ]
     return np.array([*names, None], object)[ids.codes].tolist()
@@ -190,13 +191,8 @@ def _ids_as_in(frame: Table, earlier: Table, roles: Data, where: str) -> list[An
 def _case_ids(frame: Table, roles: Data, where: str) -> list[Any]:
     """The text under which each row's case is looked up, or None."""
     ids = case_ids(frame, roles, where)
-    names = [*map(_unpadded, ids.categories), None]
+    names = [*map(without_zeros, ids.categories), None]
     return [names[code] for code in ids.codes]
-
-
-def _unpadded(case: str) -> str:
-    """A spreadsheet turns the id 0001 into 1."""
-    return case.lstrip("0") if case.isdigit() else case
 
 
 def _event_keys(frame: Table, roles: Data, where: str) -> pd.MultiIndex:

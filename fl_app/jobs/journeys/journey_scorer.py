@@ -9,8 +9,9 @@ from pydantic import Field
 
 from fl_app.config.fields import Frozen
 from fl_app.config.settings import checked
+from fl_app.data.blanks import NEVER_A_NAME
 from fl_app.data.labels import categories
-from fl_app.data.xes import NO_ACTIVITY, case_ids, passed_over
+from fl_app.data.xes import case_ids, passed_over
 from fl_app.errors import UserError
 from fl_app.inference.history import History
 from fl_app.inference.saved_model import Model
@@ -99,7 +100,7 @@ class JourneyScorer(Scorer):
             )
         if self.roles.activity:
             cells = column(frame, self.roles, "activity", "the input")
-            notes[categories(cells, NO_ACTIVITY).codes < 0] = f"{cells.name}: it is blank"
+            notes[categories(cells, NEVER_A_NAME).codes < 0] = f"{cells.name}: it is blank"
         if self.roles.case:
             is_blank = case_ids(frame, self.roles, "the input").codes < 0
             notes[is_blank] = f"{self.roles.case}: it is blank"

@@ -1,25 +1,23 @@
 """The times, cards, amounts and counterparties of a table."""
 
 import hashlib
-import re
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fl_app.config.data import Data
-from fl_app.data.codes import word_of
+from fl_app.data.blanks import is_missing_id
+from fl_app.data.codes import without_zeros, word_of
 from fl_app.data.columns import column_key
 from fl_app.data.contracts import contracts_of
 from fl_app.data.labels import categories, trimmed
 from fl_app.data.records import Cells
-from fl_app.data.values import BLANK_MARKER, text_of
+from fl_app.data.values import text_of
 from fl_app.jobs.payments.windows import UNKNOWN, Payments
 from fl_app.tasks.encoders.column_cells import Kind, role_cells
 from fl_app.tasks.table_task import read_times
 from fl_app.tasks.task import column
-
-_SHEET_ERROR = re.compile(r"#[a-z/0]+[!?]")  # such as #REF!, in any language
 
 
 def read_payments(frame: pd.DataFrame, roles: Data, frauds: np.ndarray, where: str) -> Payments:
@@ -58,8 +56,7 @@ def _unknown_words(amounts: np.ndarray, roles: Data) -> np.ndarray:
 
 def _hash(text: str) -> Any:
     word = word_of(text)
-    if not word or BLANK_MARKER.fullmatch(word) or _SHEET_ERROR.fullmatch(word):
+    if is_missing_id(word):
         return UNKNOWN
-    if word.isdigit():  # a spreadsheet turns 007 into 7
-        word = word.lstrip("0")
+    word = without_zeros(word)
     return int.from_bytes(hashlib.blake2b(word.encode(errors="replace"), digest_size=8).digest())

@@ -1,7 +1,7 @@
 """What `predict` says of a text that cannot be scored."""
 
 from fl_app.config.data import Data
-from fl_app.data.values import SHEET_ERRORS
+from fl_app.data.blanks import SHEET_ERRORS
 from fl_app.inference.scorer import Scorer, Table
 from fl_app.tasks.rows import Rows
 
