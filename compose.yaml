@@ -4,7 +4,8 @@ name: fl-app
 x-common: &common
   build: .
   init: true
-  restart: unless-stopped
+  # Docker cannot tell a crash from a revoked site, so the restarts have a limit.
+  restart: on-failure:20
 
 services:
   provision:

@@ -6,7 +6,7 @@ import signal
 import sys
 from importlib import import_module
 
-from fl_app.errors import UserError
+from fl_app.errors import OUT_OF_MEMORY, UserError, is_out_of_memory
 from fl_app.garbage import collecting_seldom
 from fl_app.log import printable
 from fl_app.runtimes.signals import exit_on_sigterm
@@ -50,9 +50,11 @@ def main(arguments: list[str] | None = None) -> int:
     except UserError as error:
         lines = [printable(line) for line in str(error).split("\n")]
         print("Error:", "\n".join(lines), file=sys.stderr)
-        return 1
-    except MemoryError:
-        print("Error: Out of memory; use a smaller model or fewer rows.", file=sys.stderr)
+        return error.exit_status
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        print("Error:", OUT_OF_MEMORY, file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 import sys
 import time
@@ -10,6 +11,8 @@ from typing import Any
 # Starts each record in a stream of other output, as in RFC 7464.
 _RECORD_SEPARATOR = "\x1e"
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+FACTS_LEVEL = 5  # of records that are never printed
 
 log = logging.getLogger("fl_app")
 
@@ -31,7 +34,7 @@ def log_event(text: str, level: int = logging.INFO, **known: Any) -> None:
 
 def log_facts(**known: Any) -> None:
     """Log what only `fl-app status` shows."""
-    log.debug("%s", known, extra={"facts": known})
+    log.log(FACTS_LEVEL, "%s", known, extra={"facts": known})
 
 
 def facts(record: logging.LogRecord) -> dict[str, Any]:
@@ -75,9 +78,10 @@ def read_record(line: str) -> logging.LogRecord | None:
 def _print_with(handler: logging.Handler) -> None:
     if log.handlers:
         return
-    handler.setLevel(logging.INFO)
+    level = logging.DEBUG if os.environ.get("FL_APP_VERBOSE") else logging.INFO
+    handler.setLevel(level)
     log.addHandler(handler)
-    log.setLevel(logging.INFO)
+    log.setLevel(level)
     log.propagate = False
 
 

@@ -16,7 +16,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from fl_app.config.compose import compose
 from fl_app.config.settings import Settings
-from fl_app.errors import UserError
+from fl_app.errors import OUT_OF_MEMORY, UserError, is_out_of_memory
 from fl_app.folder import with_folder
 from fl_app.garbage import collecting_seldom
 from fl_app.log import log, log_event, print_log, print_records
@@ -110,6 +110,10 @@ def _logging_mistakes() -> Iterator[None]:
         log_event(str(error), logging.ERROR, fatal=str(error))
         # Only an exception makes the run count as failed, and Flower logs each with its traceback.
         logging.getLogger("flwr").addFilter(_is_no_mistake)
+        raise
+    except Exception as error:
+        if is_out_of_memory(error):
+            log_event(OUT_OF_MEMORY, logging.ERROR, fatal=OUT_OF_MEMORY)
         raise
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,11 +15,12 @@ from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
 from filelock import FileLock, Timeout
 
 from fl_app.deployment import authority
-from fl_app.errors import UserError
+from fl_app.errors import TurnedAway, UserError
 
 FORMAT = 2
 PORT = 8443
 PROCESS_FILE = "process"  # in state/, with the id of the process that holds the kit
+_STOP_FILE = "stop"  # in state/, once the owner has asked that process to end
 _ADDRESS = re.compile(r"(?P<host>[a-z\d][a-z\d.-]*|\[[a-f\d:]+\])(:(?P<port>\d{1,5}))?", re.A)
 
 SiteKeys = dict[str, EllipticCurvePublicKey | None]
@@ -61,7 +63,8 @@ Wants=network-online.target
 User=fl-app
 Environment=PATH=/opt/fl-app/bin:/usr/sbin:/usr/bin:/bin
 ExecStart=/var/lib/fl-app/{name}/start
-Restart=always
+Restart=on-failure
+RestartPreventExitStatus={turned_away}
 RestartSec=10
 KillMode=mixed
 SuccessExitStatus=143
@@ -186,7 +189,23 @@ def in_use(kit: Path) -> Iterator[Path]:
         raise UserError(f"Cannot write in {kit}: {error.strerror}.") from None
     with held:
         _write(kit / "state" / PROCESS_FILE, str(os.getpid()).encode())
-        yield kit / "state"
+        stop_request = kit / "state" / _STOP_FILE
+        stop_request.unlink(missing_ok=True)
+        try:
+            yield kit / "state"
+        except SystemExit:
+            # After `fl-app stop` the status is 0, so that neither systemd nor Docker restarts it.
+            if not stop_request.exists():
+                raise
+
+
+def request_stop(kit: Path) -> None:
+    """Tell the process that holds the kit to end, and to stay down."""
+    _write(kit / "state" / _STOP_FILE, b"")
+    try:
+        os.kill(int((kit / "state" / PROCESS_FILE).read_text()), signal.SIGTERM)
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot stop the process of {kit}: {error}.") from None
 
 
 def is_running(kit: Path) -> bool:
@@ -250,7 +269,8 @@ def _dotted_toml(values: dict[str, Any], prefix: str = "") -> str:
 
 def _write_kit(kit: Path, command: str, files: dict[str, bytes]) -> None:
     _write(kit / "start", _START_SCRIPT.format(command=command).encode(), 0o700)
-    _write(kit / "fl-app.service", _SYSTEMD_UNIT.format(name=kit.name).encode())
+    unit = _SYSTEMD_UNIT.format(name=kit.name, turned_away=TurnedAway.exit_status)
+    _write(kit / "fl-app.service", unit.encode())
     for name, content in files.items():
         _write(kit / name, content)
 

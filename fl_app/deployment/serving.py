@@ -4,9 +4,11 @@ Flower's other APIs ask for no credentials, and would let any caller start runs 
 """
 
 import os
+import re
 import shutil
 import socket
 import sqlite3
+import subprocess
 import sys
 import time
 from contextlib import closing
@@ -60,6 +62,7 @@ http {
 }
 """
 
+_OLDEST_NGINX = 1, 15, 3  # the first with keepalive_timeout for an upstream
 _DATABASE = "superlink.db"
 _ADDRESS_FILE = "superlink.address"
 
@@ -69,9 +72,18 @@ def _nginx_command(state: Path, listen: str, superlink: str) -> list[str]:
     program = shutil.which("nginx", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
     if program is None:
         raise UserError("The server needs nginx; install it, as with: apt install nginx")
+    _check_nginx_version(program)
     config = _NGINX_CONFIG % {"superlink": superlink, "listen": listen, "swap": mailbox_wire.SWAP}
     (state / "nginx.conf").write_text(config)
-    return [program, "-p", str(state), "-c", "nginx.conf", "-e", "stderr"]
+    return [program, "-p", str(state), "-c", "nginx.conf"]
+
+
+def _check_nginx_version(program: str) -> None:
+    banner = subprocess.run([program, "-v"], capture_output=True, text=True).stderr
+    found = re.search(r"/(\d+)\.(\d+)\.(\d+)", banner)
+    if found and tuple(map(int, found.groups())) < _OLDEST_NGINX:
+        needed = ".".join(map(str, _OLDEST_NGINX))
+        raise UserError(f"The server needs nginx {needed} or later; {program} is {found[0][1:]}.")
 
 
 def _check_port_is_free(listen: str) -> tuple[str, int]:

@@ -6,13 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fl_app.log import facts, log
+from fl_app.log import FACTS_LEVEL, facts, log
 
 
 def keep(path: Path) -> None:
     """From now on, keep the latest value of each fact in this process's log records."""
     log.addHandler(_Keeper(path))
-    log.setLevel(logging.DEBUG)  # some facts, such as the end of a wait, are not worth a line
+    log.setLevel(FACTS_LEVEL)  # some facts, such as the end of a wait, are not worth a line
 
 
 def read(path: Path) -> dict[str, Any]:

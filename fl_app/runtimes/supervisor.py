@@ -1,4 +1,4 @@
-"""Run a program, and end it and all its descendants when standard input closes.
+"""Run a program, and leave none of its descendants once it ends or standard input closes.
 
 The system closes that pipe even if the command that holds it is killed outright.
 """
@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from queue import SimpleQueue
 
 import psutil
 
@@ -42,12 +43,22 @@ def _kill_members(sessions: set[int]) -> bool:
     return found
 
 
-def _end_with_input() -> None:
-    os.read(sys.stdin.fileno(), 1)
+def _supervise(command: list[str]) -> int:
+    """The program's exit status, or 1 if the input closed first."""
+    program = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+    statuses: SimpleQueue[int] = SimpleQueue()
+
+    def await_end_of_input() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        statuses.put(1)
+
+    threading.Thread(target=await_end_of_input, daemon=True).start()
+    threading.Thread(target=lambda: statuses.put(program.wait()), daemon=True).start()
+    status = statuses.get()
+    # In the main thread, or the program's death would end us while its workers still live.
     kill_sessions([psutil.Process()])
-    os._exit(1)
+    return status
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_end_with_input, daemon=True).start()
-    sys.exit(subprocess.call(sys.argv[1:], stdin=subprocess.DEVNULL))
+    sys.exit(_supervise(sys.argv[1:]))

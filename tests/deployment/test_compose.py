@@ -17,6 +17,7 @@ def test_each_service_gets_its_own_kit_and_file_and_finds_the_server(cli):
     assert {kit.name for kit in Path("kits").iterdir()} == set(services)
     for name, service in services.items():
         command, kit, *file = shlex.split(service["command"])
+        assert service["restart"].startswith("on-failure:")  # `fl-app stop` ends with status 0
         own, other = service["volumes"]
         assert (own["target"], own["volume"]["subpath"]) == (kit, name)
         assert f"exec fl-app {command} " in Path("kits", name, "start").read_text()

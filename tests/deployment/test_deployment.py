@@ -94,7 +94,7 @@ def test_a_site_joins_with_its_own_key_and_wrong_keys_and_certificates_are_refus
     kit = elm.folder / "kit"
     assert not (kit / "site.key").exists()
     (kit / "site.key").write_bytes(authority.new_node_key()[0])
-    assert "does not accept this site's key" in elm.run("kit/start", "own.csv", status=1)
+    assert "does not accept this site's key" in elm.run("kit/start", "own.csv", status=77)
 
     shutil.copy(key, kit / "site.key")
     (kit / "ca.crt").write_bytes(authority.certify(deployment.server.address)[0])
@@ -106,10 +106,10 @@ def test_a_site_joins_with_its_own_key_and_wrong_keys_and_certificates_are_refus
     intact = other.read_text()
     other.write_text("damaged")
     deployment.provision("revoke=elm")
-    assert "does not accept this site's key" in site.finish(1)
+    assert "does not accept this site's key" in site.finish(77)
     other.write_text(intact)
     assert "alder is revoked" not in deployment.service.output
-    assert "does not accept this site's key" in elm.run("kit/start", "own.csv", status=1)
+    assert "does not accept this site's key" in elm.run("kit/start", "own.csv", status=77)
 
 
 def test_a_site_killed_in_mid_round_rejoins_and_changes_nothing(deployment, undisturbed):

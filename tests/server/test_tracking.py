@@ -1,6 +1,11 @@
 """What TensorBoard and MLflow read back, during a run and after it."""
 
+import socket
+import time
+from contextlib import suppress
+
 import pytest
+from filelock import FileLock
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from fl_app.config.compose import compose
@@ -35,6 +40,15 @@ def points(tracker, folder, name):
     return sorted((event.step, event.value) for event in events)
 
 
+def awaited_points(tracker, folder, name, count):
+    """MLflow is written to in the background."""
+    while True:
+        with suppress(AttributeError, ValueError), FileLock(folder.parent / ".mlflow.lock"):
+            if len(found := points(tracker, folder, name)) >= count:
+                return found
+        time.sleep(0.1)
+
+
 @pytest.mark.parametrize("tracker", ["tensorboard", "mlflow"])
 def test_rounds_are_there_during_the_run_and_once_after_a_resume(tracker, tmp_path, monkeypatch):
     monkeypatch.setattr(tracking, "WRITE_SECONDS", 0)
@@ -42,7 +56,7 @@ def test_rounds_are_there_during_the_run_and_once_after_a_resume(tracker, tmp_pa
 
     def watch(message, reply):
         if '"round":5,"margin"' in message.content["ask"]["request"]:
-            during.extend(points(tracker, folder, "validation/loss"))
+            during.extend(awaited_points(tracker, folder, "validation/loss", 3))
 
     coordinate(LocalGrid(1, watch), compose([*RUN, f"tracking={tracker}", f"output={folder}"]))
     assert [step for step, _ in during] == [1, 2, 3]
@@ -70,3 +84,37 @@ def test_a_wrong_tracking_uri_is_named(federate, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "nonsense://")
     with pytest.raises(UserError, match="MLFLOW_TRACKING_URI"):
         federate(*RUN, "tracking=mlflow", f"output={tmp_path / 'run'}")
+
+
+def test_a_silent_mlflow_server_holds_up_nothing(federate, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(tracking, "WRITE_SECONDS", 0)
+    monkeypatch.setattr(tracking, "CLOSING_SECONDS", 0.1)
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")  # the sender ends with the server
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with socket.create_server(("127.0.0.1", 0)) as server:  # which never answers
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{server.getsockname()[1]}")
+        outcome = federate(*RUN, "tracking=mlflow", f"output={tmp_path / 'run'}")
+        assert len(outcome.history) == 5
+        # Its first request is still open, so no round has waited for one.
+        assert caplog.text.count("MLflow lacks") == 1 and "no answer within" in caplog.text
+
+
+def test_mlflow_gets_the_rounds_that_it_missed(federate, tmp_path, monkeypatch):
+    from mlflow import MlflowClient, MlflowException
+
+    log_batch, failures = MlflowClient.log_batch, [MlflowException("away")]
+
+    def failing_once(client, run, metrics=(), params=()):
+        if metrics and failures:
+            raise failures.pop()
+        log_batch(client, run, metrics, params)
+
+    def await_failure(message, reply):
+        while failures and '"round":5,"margin"' in message.content["ask"]["request"]:
+            time.sleep(0.05)
+
+    monkeypatch.setattr(tracking, "WRITE_SECONDS", 0)
+    monkeypatch.setattr(MlflowClient, "log_batch", failing_once)
+    folder = tmp_path / "run"
+    federate(*RUN, "tracking=mlflow", f"output={folder}", grid=LocalGrid(1, await_failure))
+    assert [step for step, _ in points("mlflow", folder, "validation/loss")] == [1, 2, 3, 4, 5]

@@ -29,7 +29,7 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 from google.protobuf.message import Message as Protobuf
 
-from fl_app.errors import UserError
+from fl_app.errors import TurnedAway, UserError
 from fl_app.log import log_event
 from fl_app.runtimes.flower import mailbox_wire
 
@@ -195,7 +195,7 @@ class FleetNode:
         if status == httpx.codes.REQUEST_ENTITY_TOO_LARGE:
             raise TooLarge from None
         if status == httpx.codes.PRECONDITION_FAILED:
-            raise UserError(
+            raise TurnedAway(
                 f"{server} does not accept this site's key: it is not registered, was revoked, "
                 "or is in use on another machine."
             ) from None
