@@ -154,7 +154,7 @@ class RecentDrift:
         self._lock = threading.Lock()
         self._waiting: list[tuple[np.ndarray, np.ndarray]] = []
         self._waiting_rows = 0
-        self._told: set[str] = set()
+        self._reported: set[str] = set()
 
     def add(self, rows: Rows, logits: np.ndarray) -> None:
         """Rows are counted many at a time, which keeps a single one cheap."""
@@ -165,9 +165,9 @@ class RecentDrift:
                 return
             self._count()
             moved = self._drift.moved()
-            if moved.keys() - self._told:
+            if moved.keys() - self._reported:
                 log.warning("%s", describe(moved))
-            self._told = set(moved)
+            self._reported = set(moved)
 
     def indices(self) -> dict[str, float]:
         """As `Drift.indices`."""

@@ -29,7 +29,12 @@ _CONTAINERS = (list, tuple, dict, np.ndarray, pd.Series, pd.Index, pd.api.extens
 
 
 class Predictor:
-    """Scores raw rows. It may be called from several threads."""
+    """Scores raw rows. It may be called from several threads.
+
+    >>> model = fl_app.load("outputs/fraud")
+    >>> model.predict({"amount": 912.5, "channel": "online"}, explain=3)
+    >>> model.predict(pd.read_csv("today.csv"))["p_1"]
+    """
 
     def __init__(self, model: Model) -> None:
         self.model = model

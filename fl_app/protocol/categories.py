@@ -53,10 +53,10 @@ class CountCategories(Query):
         return answer
 
 
-def report_changes(plan: Plan, sum: Sum) -> None:
+def report_changes(plan: Plan, ask: Sum) -> None:
     """Log what the totals of `CountCategories` show."""
     schema = plan.schema
-    counts = sum(CountCategories()) if columns_of(schema) else {}
+    counts = ask(CountCategories()) if columns_of(schema) else {}
     for name, (key, column) in zip(schema.columns, columns_of(schema).items(), strict=False):
         if not column.text_levels or not np.rint(counts[key]).any():
             continue

@@ -132,7 +132,7 @@ class Nodes:
         self._registered = registered
         self._ids: dict[str, int] = {}
         self.hellos: dict[str, Hello] = {}
-        self._told: set[str | None] = set()  # why sites wait for their owners
+        self._logged_reasons: set[str | None] = set()  # why sites wait for their owners
         self.announce(plan)
 
     def announce(self, plan: Plan) -> None:
@@ -174,9 +174,9 @@ class Nodes:
                     late = f"{', '.join(away)} did not answer"
                     deadline = f"within deadline={self._settings.deadline:g} s."
                     raise UserError(" ".join(map(str, reasons or [late, deadline])))
-                for reason in set(reasons) - self._told:
+                for reason in set(reasons) - self._logged_reasons:
                     log_event(str(reason), logging.WARNING)
-                self._told.update(reasons)
+                self._logged_reasons.update(reasons)
                 waiting.on(away)
                 time.sleep(min(_REJOIN_SECONDS, self._settings.deadline))
 

@@ -6,7 +6,7 @@ import fl_app
 from fl_app.config.compose import compose
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
-from fl_app.jobs.text.vocabulary import hash_words, hashed_texts, padded, words
+from fl_app.jobs.text.vocabulary import hashed_texts, padded, word_checksums, words
 from fl_app.tasks.population import load_population
 
 
@@ -61,7 +61,7 @@ def test_hashed_texts_equal_their_words_hashed_one_by_one():
     texts = ["", " a,b  c ", "...", "免费 x " * 4, "one two three four five six seven"]
     found = padded(hashed_texts(texts, 6), 5)
     for row, text in zip(found, texts, strict=True):
-        assert row.tolist() == [*hash_words(words(text)), 0, 0, 0, 0, 0][:5]
+        assert row.tolist() == [*word_checksums(words(text)), 0, 0, 0, 0, 0][:5]
 
 
 def test_time_and_group_decide_the_split_and_are_not_features(load):

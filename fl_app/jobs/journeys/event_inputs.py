@@ -172,7 +172,7 @@ class WithCounts:
 
     @classmethod
     def of(cls, events: Events, rows: Rows, vocabulary: Vocabulary) -> "WithCounts":
-        """From the features of these rows, whose last indicators are `room` for the counts."""
+        """From the features of these rows, whose last indicators are left for the counts."""
         return cls(
             events=events,
             activities=vocabulary.numbers(rows.inputs[HISTORY][:, 0]),

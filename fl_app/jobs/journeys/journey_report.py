@@ -142,8 +142,8 @@ def _spread(
                 followed = behind if behind and sweep < _SWEEPS else neighbours[point]
                 wanted[point] = float(np.mean([across[other] for other in followed]))
             row = sorted(members[layer], key=wanted.__getitem__)
-            room = np.array([widths[point] for point in row])
-            packed = room.cumsum() - room / 2
+            row_widths = np.array([widths[point] for point in row])
+            packed = row_widths.cumsum() - row_widths / 2
             shifts = isotonic_regression([wanted[point] for point in row] - packed).x
             across.update(zip(row, (packed + shifts).tolist(), strict=True))
     return across

@@ -76,9 +76,9 @@ class CountByDay(Query):
         return answer
 
 
-def gather_risk(sum: Sum, roles: Data) -> RiskTable:
+def gather_risk(ask: Sum, roles: Data) -> RiskTable:
     """The table of all days whose labels have arrived."""
-    by_day = np.rint(sum(CountDays())["payments"])
+    by_day = np.rint(ask(CountDays())["payments"])
     days = np.flatnonzero(by_day)
     if not len(days):
         raise UserError("share_risk: no payment has both a counterparty and a date.")
@@ -90,7 +90,7 @@ def gather_risk(sum: Sum, roles: Data) -> RiskTable:
         more = bits - known
         if len(hashes):
             cells = np.flatnonzero(
-                np.rint(sum(CountPrefixes(hashes, known, more, until))["frauds"])
+                np.rint(ask(CountPrefixes(hashes, known, more, until))["frauds"])
             )
             hashes = hashes[cells >> more] << more | cells % 2**more
         known = bits
@@ -99,7 +99,7 @@ def gather_risk(sum: Sum, roles: Data) -> RiskTable:
     step = _CELLS_AT_ONCE // max(1, len(days))
     for start in range(0, len(hashes), step):
         asked = hashes[start : start + step]
-        totals = sum(CountByDay(asked, days))
+        totals = ask(CountByDay(asked, days))
         payments, frauds = (
             np.rint(totals[name]).astype(np.int64) for name in ("payments", "frauds")
         )

@@ -59,7 +59,7 @@ def _word(match: regex.Match[str]) -> str:
     return match[0]
 
 
-def hash_words(found: list[str]) -> np.ndarray:
+def word_checksums(found: list[str]) -> np.ndarray:
     """A uint32 per word, never 0."""
     return np.maximum(hash_texts(found).astype(np.uint32), 1)
 
@@ -88,7 +88,7 @@ def _runs(text: str, max_words: int) -> list[str]:
 
 def _hashed_runs(runs: list[str], max_words: int) -> dict[str, bytes]:
     split = [words(run)[:max_words] for run in runs]
-    hashes = hash_words([word for run in split for word in run]).tobytes()
+    hashes = word_checksums([word for run in split for word in run]).tobytes()
     ends = accumulate((WORD_BYTES * len(run) for run in split), initial=0)
     return {run: hashes[start:end] for run, (start, end) in zip(runs, pairwise(ends), strict=True)}
 

@@ -8,7 +8,7 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from fl_app.config.settings import ModelSettings
-from fl_app.learners.linear.linear_options import PretrainedOptions
+from fl_app.learners.learner import Options
 from fl_app.targets.losses import output_count
 from fl_app.tasks.encoders.encoder import Encoder
 from fl_app.tasks.task import Task
@@ -62,6 +62,13 @@ class Linear(nn.Module):
         values = inputs.copy()
         values.data *= weights[inputs.indices, np.repeat(classes, np.diff(inputs.indptr))]
         return values, bias
+
+
+class PretrainedOptions(Options):
+    """Which sentence encoder embeds the texts."""
+
+    encoder: str
+    revision: str | None
 
 
 class PretrainedHead(Linear):

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import nn
 
+from fl_app.config.fields import Positive
 from fl_app.config.settings import Settings
-from fl_app.learners.learner import Learner
+from fl_app.learners.learner import ClassWeight, Learner, Options
 from fl_app.learners.linear.gradients import FeatureMoments, Gradient
 from fl_app.learners.linear.lbfgs import Search
 from fl_app.learners.linear.linear_model import logits
-from fl_app.learners.linear.linear_options import FitOptions
 from fl_app.learners.loss import ClassTotals, class_factors
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Sum
@@ -25,6 +25,13 @@ from fl_app.tasks.task import Task
 
 # Added to each variance. Scaling up rare features, such as most n-grams, would slow L-BFGS down.
 _VARIANCE_FLOOR = 0.02
+
+
+class FitOptions(Options):
+    """What the learner minimises. The defaults are in conf/model/."""
+
+    l2: Positive
+    class_weight: ClassWeight
 
 
 class LinearLearner(Learner):
@@ -51,10 +58,10 @@ class LinearLearner(Learner):
         weights = (init or self.new_module()).state_dict()["weights"].numpy().copy()
         return {"weights": weights, "init": weights} if init else {"weights": weights}
 
-    def round(self, state: Arrays, sum: Sum, number: int) -> Arrays:
+    def round(self, state: Arrays, ask: Sum, number: int) -> Arrays:
         if "point" not in state:
-            state = self._prepare(state, sum)
-        total = sum(Gradient(state["weights"], state["class_factors"]))
+            state = self._first_search_state(state, ask)
+        total = ask(Gradient(state["weights"], state["class_factors"]))
 
         distance = state["weights"].astype(np.float64) - state.get("init", 0)
         distance[-1] = 0  # the bias is free
@@ -82,13 +89,13 @@ class LinearLearner(Learner):
     def converged(self, state: Arrays) -> bool:
         return "point" in state and _search(state).converged
 
-    def _prepare(self, state: Arrays, sum: Sum) -> Arrays:
+    def _first_search_state(self, state: Arrays, ask: Sum) -> Arrays:
         """Weigh the classes, measure the features, and start from the classes' shares."""
-        totals = sum(ClassTotals())
+        totals = ask(ClassTotals())
         factors = class_factors(self.options.class_weight, totals, self.schema.classes)
         rows = totals["rows"].sum()
 
-        moments = sum(FeatureMoments())
+        moments = ask(FeatureMoments())
         means = moments["sums"] / rows
         variances = np.maximum(moments["squares"] / rows - means**2, 0)
         even_share = 1 / len(self.schema.classes)

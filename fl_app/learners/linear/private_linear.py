@@ -62,8 +62,8 @@ class PrivateLinearLearner(LinearLearner):
         weights = super().start(init)["weights"]
         return {"weights": weights, "velocity": np.zeros_like(weights), "counts": np.zeros(0)}
 
-    def round(self, state: Arrays, sum: Sum, number: int) -> Arrays:
-        total = sum(ClippedGradient(state["weights"]))
+    def round(self, state: Arrays, ask: Sum, number: int) -> Arrays:
+        total = ask(ClippedGradient(state["weights"]))
         counts = np.append(state["counts"], total["units"] / (COUNT_SHARE * self.protection.clip))
         if number == self.settings.rounds:
             self._warn_of_noise(counts)

@@ -53,16 +53,16 @@ class TreeLearner(Learner):
             raise UserError("model=trees can only continue from a run that trained trees.")
         return module.forest.arrays() | OpenNodes.root(module.forest).arrays()
 
-    def round(self, state: Arrays, sum: Sum, number: int) -> Arrays:
+    def round(self, state: Arrays, ask: Sum, number: int) -> Arrays:
         if self.plan.run != LONE_RUN:  # at one party, a column may well be constant or blank
             _check_constraints(self.trees, self.schema)
-        directions = _directions(self.trees, self.schema)
+        directions = _monotone_directions(self.trees, self.schema)
         if "factors" not in state:
-            state = state | self._totals(state, sum)
+            state = state | self._first_totals(state, ask)
         query = self._query(state, number)
-        answer = sum(query)
+        answer = ask(query)
         ordered = np.array([feature.ordered for feature in features_of(self.schema)])
-        grower = Grower(self.trees, ordered, directions, self._rate(number))
+        grower = Grower(self.trees, ordered, directions, self._learning_rate(number))
         histograms = query.by_block(answer["histograms"])
         forest, nodes = grower.grow(Forest.of(state), OpenNodes.of(state), histograms)
         totals = {"error": answer["error"], "loss": answer["loss"]}
@@ -71,7 +71,7 @@ class TreeLearner(Learner):
     def model(self, state: Arrays) -> nn.Module:
         module = self.new_module()
         assert isinstance(module, BoostedTrees)
-        module.plant(Forest.of(state))
+        module.set_forest(Forest.of(state))
         return module
 
     def logits(self, state: Arrays, shard: Shard, rows: np.ndarray) -> np.ndarray:
@@ -82,9 +82,9 @@ class TreeLearner(Learner):
             return {}
         return {"train_loss": state["loss"].item() / state["rows"].item()}
 
-    def _totals(self, state: Arrays, sum: Sum) -> Arrays:
+    def _first_totals(self, state: Arrays, ask: Sum) -> Arrays:
         """What is asked once. A new forest starts at the classes' shares."""
-        totals = sum(ClassTotals())
+        totals = ask(ClassTotals())
         factors = class_factors(self.trees.class_weight, totals, self.schema.classes)
         weights = factors * totals["weights"]
         found = {
@@ -118,7 +118,7 @@ class TreeLearner(Learner):
         wanted = _SAMPLED_ROWS if self.trees.subsample is None else self.trees.subsample * rows
         return state["error"].item() / wanted if wanted < rows else 0.0
 
-    def _rate(self, number: int) -> float:
+    def _learning_rate(self, number: int) -> float:
         remaining = max(0.0, 1 - number / _RISING_ROUNDS)
         rate = self.trees.learning_rate * _FIRST_RATE_SHARE**remaining
         # All growing trees step at once, and together they would overshoot beyond this.
@@ -134,7 +134,7 @@ def _check_constraints(settings: TreeSettings, schema: Schema) -> None:
             raise UserError(f'model.monotone_constraints: "{name}" holds no numbers.')
 
 
-def _directions(settings: TreeSettings, schema: Schema) -> np.ndarray:
+def _monotone_directions(settings: TreeSettings, schema: Schema) -> np.ndarray:
     """(features,): the monotone constraint on each."""
     directions = np.zeros(len(features_of(schema)), np.int64)
     for name, direction in (settings.monotone_constraints or {}).items():

@@ -24,15 +24,17 @@ from fl_app.randomness import mix, uniform
 from fl_app.tasks.encoders.bins import BINS, OTHER, Feature
 
 _ROWS_PER_CELL = 4  # with fewer, reading a shared table costs more than the pass that it saves
-_MOST_CELLS = 2**14  # more would not stay in the processor's cache
+_MAX_CELLS = 2**14  # more would not stay in the processor's cache
 
 # A round merges neighbouring bins, which saves most of the bytes. It merges more of them where
 # many features or classes would take an open node beyond its share.
-_MOST_BINS = 64
-_FEWEST_BINS = 8
+_MAX_BINS = 64
+_MIN_BINS = 8
 _BINS_PER_NODE = 1024
 _ROWS_AT_ONCE = 2**15
-_FEW_VALUES = 2**15  # in a table whose histograms take less time than NumPy's calls for them
+_SMALL_TABLE_VALUES = (
+    2**15
+)  # in a table whose histograms take less time than NumPy's calls for them
 
 
 class Axis(NamedTuple):
@@ -44,11 +46,11 @@ class Axis(NamedTuple):
 
 def two_way_sums(nodes: Axis, features: list[Axis], derivatives: np.ndarray) -> list[np.ndarray]:
     """For each feature, the (outputs, nodes, bins) sums of the (outputs, N) `derivatives`."""
-    most_cells = min(derivatives.shape[1] // _ROWS_PER_CELL, _MOST_CELLS)
+    most_cells = min(derivatives.shape[1] // _ROWS_PER_CELL, _MAX_CELLS)
     lengths = [feature.length for feature in features]
     sums = {}
-    for group in _groups(lengths, most_cells // nodes.length):
-        table = _table([features[member] for member in group] + [nodes], derivatives)
+    for group in _joint_groups(lengths, most_cells // nodes.length):
+        table = _joint_histogram([features[member] for member in group] + [nodes], derivatives)
         for member in group:
             # (outputs, this feature, the later features, nodes)
             table = table.reshape(len(derivatives), lengths[member], -1, nodes.length)
@@ -57,7 +59,7 @@ def two_way_sums(nodes: Axis, features: list[Axis], derivatives: np.ndarray) -> 
     return [sums[member] for member in range(len(features))]
 
 
-def _groups(lengths: list[int], most: int) -> list[list[int]]:
+def _joint_groups(lengths: list[int], most: int) -> list[list[int]]:
     """Places in `lengths`, in few groups whose lengths multiply to at most `most` if they can."""
     groups: list[list[int]] = []
     products: list[int] = []
@@ -73,7 +75,7 @@ def _groups(lengths: list[int], most: int) -> list[list[int]]:
     return groups
 
 
-def _table(axes: list[Axis], derivatives: np.ndarray) -> np.ndarray:
+def _joint_histogram(axes: list[Axis], derivatives: np.ndarray) -> np.ndarray:
     """(outputs, cells): the sums for every combination of places, the last axis running fastest."""
     first, *others = axes
     size = math.prod(axis.length for axis in axes)
@@ -145,7 +147,7 @@ class Histograms(Query):
         rows = shard.rows(Split.TRAIN)
         margins = margins_at(shard, rows, Forest.of(self.forest))
         sample = self._sample(shard, rows, margins)
-        is_small = len(sample.places) * len(margins.bins) <= _FEW_VALUES
+        is_small = len(sample.places) * len(margins.bins) <= _SMALL_TABLE_VALUES
         sums = self._sums_at_once(margins, sample) if is_small else self._sums(margins, sample)
         return {
             "histograms": np.stack([sums.real, sums.imag]),
@@ -218,7 +220,7 @@ class Histograms(Query):
             return _Sample(first + drawn, derivatives, error, total_loss)
 
         firsts = range(0, max(1, len(rows)), _ROWS_AT_ONCE)
-        parts = loops.each(sample_from, firsts, len(rows))
+        parts = loops.map_in_threads(sample_from, firsts, len(rows))
         return _Sample(
             places=np.concatenate([part.places for part in parts]),
             derivatives=np.concatenate([part.derivatives for part in parts], axis=1),
@@ -243,7 +245,7 @@ class Histograms(Query):
             return Axis(block.merged.take(bins), block.width)
 
         features = [block.feature for block in self.blocks]
-        axes = dict(zip(features, loops.each(axis_of, self.blocks, rows), strict=True))
+        axes = dict(zip(features, loops.map_in_threads(axis_of, self.blocks, rows), strict=True))
         sums = {
             block.feature: np.zeros((outputs, len(self.nodes), block.width), complex)
             for block in self.blocks
@@ -257,7 +259,7 @@ class Histograms(Query):
             for feature, histograms in zip(used, found, strict=True):
                 sums[feature][:, own] = histograms[:, :-1]
 
-        loops.each(sum_tree, np.unique(self.trees).tolist(), rows)
+        loops.map_in_threads(sum_tree, np.unique(self.trees).tolist(), rows)
         parts = [sums[block.feature][:, block.nodes].reshape(outputs, -1) for block in self.blocks]
         return np.concatenate(parts, axis=1)
 
@@ -276,7 +278,7 @@ def merge_bins(features: list[Feature], histograms: int, random: np.random.Gener
 
     The merged bins start at a random offset, so that every cut is open to some rounds.
     """
-    most = min(_MOST_BINS, max(_FEWEST_BINS, _BINS_PER_NODE // histograms))
+    most = min(_MAX_BINS, max(_MIN_BINS, _BINS_PER_NODE // histograms))
     lasts = np.array([[feature.bins - 1] for feature in features])
     ordered = np.array([[feature.ordered] for feature in features])
     strides = np.where(ordered, np.ceil(lasts / most), 1).astype(np.int64).clip(min=1)

@@ -24,7 +24,7 @@ _NODES_AT_ONCE = 2**23
 _rows_in_process = 0
 
 
-def expect(rows: int) -> None:
+def declare_training_rows(rows: int) -> None:
     """Say how many training rows all nodes of this process hold, as they share Numba's start."""
     global _rows_in_process
     _rows_in_process = rows
@@ -34,7 +34,9 @@ def _worth_compiling(rows: int) -> bool:
     return max(rows, _rows_in_process) >= MANY_ROWS
 
 
-def each(function: Callable[[Item], Result], items: Iterable[Item], rows: int) -> list[Result]:
+def map_in_threads(
+    function: Callable[[Item], Result], items: Iterable[Item], rows: int
+) -> list[Result]:
     """The function's result for each item, from several threads if the work has many `rows`."""
     if rows < MANY_ROWS:
         return [function(item) for item in items]
@@ -75,7 +77,7 @@ def descend(
     def descend_from(first: int) -> None:
         loop(routes, bins, nodes, levels, margins, first, min(first + at_once, rows))
 
-    each(descend_from, range(0, rows, at_once), rows)
+    map_in_threads(descend_from, range(0, rows, at_once), rows)
 
 
 def accumulate(sums: np.ndarray, cells: np.ndarray, derivatives: np.ndarray) -> None:

@@ -63,7 +63,7 @@ def margins_at(shard: Shard, rows: np.ndarray, forest: Forest) -> Margins:
         return Margins(shard.examples.inputs[rows], newest=depth)
 
     bounds = shard.population.bounds[Split.TRAIN]
-    loops.expect(bounds[-1] - bounds[0])
+    loops.declare_training_rows(bounds[-1] - bounds[0])
     checksum = zlib.crc32(np.ascontiguousarray(rows).data)
     margins = shard.cached(f"margins of {len(rows)} rows {checksum}", make)
     forest.check(len(margins.bins), shard.plan.schema.target.outputs)

@@ -61,7 +61,7 @@ class Explainer:
             values[rows] = found.T
 
         work = len(bins) * len(self._trees)
-        loops.each(explain_from, range(0, len(bins), _ROWS_AT_ONCE), work)
+        loops.map_in_threads(explain_from, range(0, len(bins), _ROWS_AT_ONCE), work)
         return values, self._mean[outputs]
 
 

@@ -25,7 +25,7 @@ class BoostedTrees(nn.Module):
         self.features = features
         self.width = classes
         self.outputs = output_count(classes)
-        self.plant(Forest.empty(np.zeros(self.outputs)))
+        self.set_forest(Forest.empty(np.zeros(self.outputs)))
 
     @staticmethod
     def make_encoder(task: Encoder, model: ModelSettings) -> Binner:
@@ -34,7 +34,7 @@ class BoostedTrees(nn.Module):
             raise UserError("model=trees needs a table, as in task=fraud; choose another model.")
         return Binner(task, TreeSettings.of(model).max_bin)
 
-    def plant(self, forest: Forest) -> None:
+    def set_forest(self, forest: Forest) -> None:
         """Replace the trees."""
         forest.check(self.features, self.outputs)
         self.forest = forest
@@ -69,5 +69,5 @@ class BoostedTrees(nn.Module):
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
         # The buffers must first take the sizes of the stored forest.
         if all(prefix + name in state for name in FOREST_KEYS):
-            self.plant(Forest.of({name: state[prefix + name].numpy() for name in FOREST_KEYS}))
+            self.set_forest(Forest.of({name: state[prefix + name].numpy() for name in FOREST_KEYS}))
         super()._load_from_state_dict(state, prefix, *args)

@@ -60,9 +60,9 @@ def test_a_node_may_lose_its_cache_at_any_time(federate, two_classes, monkeypatc
 
 
 def test_the_loops_for_every_size_give_the_same_model(federate, three_classes, monkeypatch):
-    monkeypatch.setattr(histograms, "_FEW_VALUES", 10**9)
+    monkeypatch.setattr(histograms, "_SMALL_TABLE_VALUES", 10**9)
     expected = federate(*three_classes)
-    monkeypatch.setattr(histograms, "_FEW_VALUES", 0)
+    monkeypatch.setattr(histograms, "_SMALL_TABLE_VALUES", 0)
     monkeypatch.setattr(grower, "_BATCH_NUMBERS", 0)
     for many_rows in 10**9, 1:
         monkeypatch.setattr(loops, "MANY_ROWS", many_rows)

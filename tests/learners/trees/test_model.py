@@ -77,7 +77,7 @@ def test_long_paths_and_each_rows_own_class_are_explained_exactly():
         right_share=np.append(random.random(splits - 2), [0, 1]),
     )
     module = BoostedTrees(features, classes=3)
-    module.plant(forest)
+    module.set_forest(forest)
     bins, classes = random.integers(256, size=(600, features)), np.arange(600) % 3
     values, bases = module.contributions(bins, classes)
     logits = module.logits(bins)[np.arange(600), classes]
