@@ -37,6 +37,8 @@ class Contract(Frozen):
     width: int = Field(default=0, ge=0, le=64)  # of codes that are filled up with zeros
     padded_codes: bool = False  # whether `02` is a code even beside numbers
     is_time: bool = False  # of the column that orders the rows, whose long integers are no ids
+    # The common words among its numbers or dates, such as `unknown`. Noise may hide their counts.
+    words: tuple[str, ...] = Field(default=(), exclude_if=lambda words: not words)
     # Whether some of its cells look like numbers or dates.
     looks_numeric: bool = Field(default=False, exclude=True)  # only while training
     # Whether the model has learnt from these times, so that only a date or a Unix time will do.

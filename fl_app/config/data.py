@@ -42,6 +42,22 @@ WINDOWS = ("1h", "1d", "7d", "30d")
 COUNTERPARTY_WINDOWS = ("7d", "14d", "28d")
 
 
+class Layout(Frozen):
+    """What the reader finds out from a whole file. None does not apply to its format."""
+
+    encoding: Text = None
+    delimiter: Text = None
+    quotes_span_lines: bool = False  # whether a quoted cell may, where quotes are often only text
+    traces_share_names: bool = False  # whether an XES log has traces without a name of their own
+
+
+class Settled(Frozen):
+    """What a site's contract fixes, beside the roles and the columns' contracts."""
+
+    layout: Layout = Layout()
+    labels: Names = ()  # the common ones, none of which is taken for a blank
+
+
 class Reading(Frozen):
     """How a file is spelled. None leaves the matter to the reader."""
 
@@ -61,8 +77,9 @@ class Reading(Frozen):
     # Not for users. A site that lists no columns sets it, since a rare JSON key could itself be
     # data, such as a customer's name.
     common_keys_only: bool = Field(default=False, exclude=True)
-    # Not for users. Under DP it is set, so that no row decides how another is read.
-    private: bool = Field(default=False, exclude=True)
+    # Not for users. A site sets it from its contract. Nothing is then inferred from the file, so
+    # that no row decides how another is read.
+    settled: Settled | None = Field(default=None, exclude=True)
 
 
 class Data(Reading):
@@ -101,7 +118,9 @@ class Data(Reading):
     columns: Annotated[Names, Tag.MODEL, Tag.NARROWS, Tag.FRAUD] = ()
     drop: Annotated[Names, Tag.NARROWS, Tag.FRAUD] = ()
     categories: Annotated[Names, Tag.MODEL, Tag.SERVER] = ()
-    # Not for users. Reading a file fills it in, and it stays on the machine with that file.
+    # Not for users. Whether the run has DP, under which a protected unit's rows stay together.
+    private: bool = Field(default=False, exclude=True)
+    # Not for users. Reading a file fills it in.
     contracts: tuple[Contract, ...] = Field(default=(), exclude_if=lambda contracts: not contracts)
 
     @property

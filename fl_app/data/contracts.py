@@ -20,6 +20,7 @@ from fl_app.errors import UserError
 _SAMPLE_ROWS = 20_000
 _MAX_CODES = 50  # different values, as a column of codes has
 _MAX_TYPO_ROWS = 4  # rows
+_MAX_WORDS, _MIN_WORD_ROWS, _MIN_WORD_SHARE = 10, 5, 0.0005  # for `Contract.words`
 _CODE_SHARE = 0.02  # of cells such as 007, from which on a column holds codes
 _VERSION = r"[0-9]\.[0-9]{1,2}\.[0-9]{2}"  # 1.2.10, which is a date only beside one such as 13.2.10
 _SHORT_DATE = r"(?:0[2-9]|[1-3][0-9])[-/][01][0-9][-/](?:[0-2][0-9]|3[01])(?:[ T].*)?"
@@ -39,34 +40,25 @@ def declared_settings(reading: Reading) -> dict[str, str | bool]:
     return {setting: value for setting, value in given.items() if value is not None}
 
 
-def settle(
-    frame: pd.DataFrame, names: Iterable[str], data: Data, private: bool
-) -> tuple[Contract, ...]:
-    """A contract for each of these columns.
-
-    With `private`, adding a row never changes how another is read: no kind is inferred, and a
-    convention only where the file would be refused without it.
-    """
-    sample = frame if private else frame.iloc[:: len(frame) // _SAMPLE_ROWS + 1]
+def settle(frame: pd.DataFrame, names: Iterable[str], data: Data) -> tuple[Contract, ...]:
+    """A contract for each of these columns."""
+    sample = frame.iloc[:: len(frame) // _SAMPLE_ROWS + 1]
     contracts, shown = {}, {}
     for name in names:
-        contracts[name], shown[name] = _settle_kind(sample[name], data, private)
+        contracts[name], shown[name] = _settle_kind(sample[name], data)
         if contracts[name].has_codes and contracts[name].is_time:  # a counter such as 001
             contracts[name] = contracts[name].but(kind=None)
     for setting, (usual, other) in CONVENTIONS.items():
         if getattr(data, setting) is not None:
             continue
         anywhere = _conventions_shown(shown.values(), setting)
-        # Cells such as 1.200 are read even without a convention, so one row must not set it.
-        fixed = private and any(found.counts[setting, Sign.AMBIGUOUS] for found in shown.values())
         for name, contract in contracts.items():
             own = _conventions_shown([shown[name]], setting)
             counts = shown[name].counts
-            has_ambiguous = counts[setting, Sign.AMBIGUOUS] or counts[setting, Sign.UNSETTLED]
-            shown_signs = own if own and not (private and has_ambiguous) else anywhere
+            shown_signs = own or anywhere
             if shown_signs == {Sign.AGREES}:
                 contracts[name] = contract.but(**{setting: usual})
-            elif shown_signs == {Sign.CONTRADICTS} and not fixed:
+            elif shown_signs == {Sign.CONTRADICTS}:
                 contracts[name] = contract.but(**{setting: other})
             elif not shown_signs and setting == "decimal" and counts[setting, Sign.AMBIGUOUS]:
                 _refuse_round_thousands(sample[name])
@@ -100,6 +92,7 @@ def _merged(contracts: list[Contract]) -> Contract:
         clocks=any(contract.clocks for contract in contracts),
         padded_codes=all(contract.padded_codes for contract in contracts),
         is_time=contracts[0].is_time,
+        words=tuple(sorted({word for contract in contracts for word in contract.words})),
         width=widths.pop() if len(widths) == 1 else 0,
     )
 
@@ -110,24 +103,26 @@ def _declared(key: str, data: Data) -> Contract:
     return Contract(key=key, kind=kind, decimal=data.decimal, dayfirst=data.dayfirst, is_time=time)
 
 
-def _settle_kind(column: pd.Series, data: Data, private: bool) -> tuple[Contract, Evidence]:
+def _settle_kind(column: pd.Series, data: Data) -> tuple[Contract, Evidence]:
     """The contract with its kind, and what the column shows about conventions."""
     contract, evidence = _declared(column_key(str(column.name)), data), Evidence()
     # A file's format can declare codes. Yes and no stay a flag, as they are in any other format.
     is_declared = column.dtype == "category" and not data.raw
-    if is_declared and (private or not _says_yes_and_no(column)):
+    if is_declared and not _says_yes_and_no(column):
         contract = contract.but(kind="category", looks_numeric=True)
     if contract.kind is None:
         with evidence.collected():
             cells = read_column(column, contract)
         if data.raw:
-            contract = _as_in_format_1(contract, cells, evidence, private)
-        elif not private:
+            contract = _as_in_format_1(contract, cells, evidence)
+        else:
             numeric = np.isin(cells["kind"], [Kind.NUMBER, Kind.DATE])
             is_amount = contract.key == column_key(data.amount or "")
             kind = _kind(column, cells, may_be_codes=not is_amount)
             clocks = kind not in ("number", "flag") or _has_clocks(column)
             contract = contract.but(kind=kind, clocks=clocks, looks_numeric=bool(numeric.any()))
+            if not contract.has_codes:
+                contract = contract.but(words=_common_words(column, cells))
     if contract.kind == "date" and data.dayfirst is None and column.dtype.kind != "M":
         _refuse_year_first(column)
     if contract.has_codes:
@@ -135,15 +130,19 @@ def _settle_kind(column: pd.Series, data: Data, private: bool) -> tuple[Contract
     return contract, evidence
 
 
-def _as_in_format_1(
-    contract: Contract, cells: np.ndarray, evidence: Evidence, private: bool
-) -> Contract:
+def _as_in_format_1(contract: Contract, cells: np.ndarray, evidence: Evidence) -> Contract:
     """No kind. `n/a` is a word beside other words, and `02` a code unless there are decimals."""
-    if private:
-        return contract
     only_typed = not (cells["kind"] == Kind.TEXT).any() and (cells["kind"] != Kind.BLANK).any()
     has_decimals = any(setting == "decimal" for setting, _ in evidence.examples)
     return contract.but(blanks=bool(only_typed), padded_codes=not has_decimals)
+
+
+def _common_words(column: pd.Series, cells: np.ndarray) -> tuple[str, ...]:
+    is_word = cells["kind"] == Kind.TEXT
+    if not is_word.any():
+        return ()
+    counts = texts(column[is_word]).map(word_of).value_counts()[:_MAX_WORDS]
+    return tuple(sorted(counts.index[counts >= max(_MIN_WORD_ROWS, _MIN_WORD_SHARE * len(cells))]))
 
 
 def _has_clocks(column: pd.Series) -> bool:

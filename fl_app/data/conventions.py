@@ -103,6 +103,12 @@ class Evidence:
             error.example, error.setting, error.shown = example, setting, self._shown(setting)
             raise error
 
+    @property
+    def doubts(self) -> int:
+        """How many cells go against the conventions, or need one that there is not."""
+        signs = Sign.CONTRADICTS, Sign.UNSETTLED
+        return sum(self.counts[setting, sign] for setting in CHOICES for sign in signs)
+
     def warn(self, where: str) -> None:
         """Point out the cells that a declared setting has overruled."""
         for setting in CHOICES:

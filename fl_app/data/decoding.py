@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from io import StringIO
 from pathlib import Path
 
@@ -13,10 +14,11 @@ from fl_app.log import log
 
 BLOCK = 2**19  # characters
 MAX_LINE = 20_000_000
-UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+UNICODE = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 # With Cyrillic among them, chardet would take many Western tables for it.
 CODE_PAGES = ("cp1252", "cp932", "gb18030", "cp949")
 
+_REMEDY = "save it in one encoding, and name that with data.encoding, such as cp1252"
 _MAX_BYTES = 2**22  # that chardet examines
 _FIRST_LETTERS_IN_UTF8 = re.compile(
     rb"[\0-\x7f]*+(?:[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2,3})++[\0-\x7f]"
@@ -26,11 +28,16 @@ _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
 def encoding_of(path: Path, reading: Reading) -> str:
-    """`data.encoding`, or else chardet's choice, which is named unless it is Unicode."""
+    """`data.encoding`, a contract's, or else chardet's choice. A chosen code page is named."""
     if reading.encoding:
         return reading.encoding
     with path.open("rb") as file:
         start = file.read(_MAX_BYTES + 1)
+    if reading.settled and reading.settled.layout.encoding:
+        encoding = reading.settled.layout.encoding
+        if encoding not in UNICODE and _FIRST_LETTERS_IN_UTF8.match(start):
+            _warn_once(f"{path.name} is read as {encoding}, but looks like UTF-8; {_REMEDY}")
+        return encoding
     code_pages = (reading.code_page,) if reading.code_page else CODE_PAGES
     # One stray byte must not make all the letters of a UTF-8 file wrong.
     candidates = UNICODE if _FIRST_LETTERS_IN_UTF8.match(start) else (*UNICODE, *code_pages)
@@ -49,21 +56,27 @@ def encoding_of(path: Path, reading: Reading) -> str:
     return encoding or "utf-8"
 
 
-def read_blocks(path: Path, encoding: str) -> Iterator[str]:
-    """The text without byte-order marks, many lines at a time. Only a huge line is cut."""
-    remedy = "save the file as UTF-8, or name its encoding with data.encoding, such as cp1252"
+def read_blocks(path: Path, encoding: str, reading: Reading) -> Iterator[str]:
+    """The text without byte-order marks, many lines at a time. Only a huge line is cut.
+
+    A byte that does not fit stops the file. Under a contract it spoils only its own cell.
+    """
     line = 1
     try:
         with path.open(encoding=encoding, errors="surrogateescape") as file:
             while block := file.read(BLOCK) + file.readline(MAX_LINE):
                 stray = not block.isascii() and _STRAY_BYTE.search(block)
                 if stray:
-                    line += block.count("\n", 0, stray.start())
-                    raise UserError(f"line {line} is not {encoding} text; {remedy}")
+                    number = line + block.count("\n", 0, stray.start())
+                    problem = f"line {number} is not {encoding} text"
+                    if not reading.settled:
+                        raise UserError(f"{problem}; {_REMEDY}")
+                    _warn_once(f"{path.name}: {problem}, so some letters are lost; {_REMEDY}")
+                    block = _STRAY_BYTE.sub("\ufffd", block)
                 line += block.count("\n")
                 yield block.removeprefix("\ufeff").replace("\n\ufeff", "\n")
     except (UnicodeError, LookupError):
-        raise UserError(f"it is not {encoding} text; {remedy}") from None
+        raise UserError(f"it is not {encoding} text; {_REMEDY}") from None
 
 
 def lines_of(blocks: Iterable[str]) -> Iterator[str]:
@@ -72,3 +85,9 @@ def lines_of(blocks: Iterable[str]) -> Iterator[str]:
         if len(block) >= BLOCK + MAX_LINE:
             raise UserError(f"a line is longer than the limit of {MAX_LINE:,} characters")
         yield from StringIO(block)
+
+
+@lru_cache
+def _warn_once(warning: str) -> None:
+    """A file is read in several passes."""
+    log.warning("%s", warning)

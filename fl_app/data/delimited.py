@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from fl_app.config.data import Reading
+from fl_app.config.data import Layout, Reading
 from fl_app.data import grids
-from fl_app.data.decoding import UNICODE, encoding_of, lines_of, read_blocks
+from fl_app.data.decoding import encoding_of, lines_of, read_blocks
 from fl_app.errors import UserError
 
 _MAX_ARROW_COLUMNS = 500  # of more, a block holds too few rows to repay the work for each column
@@ -69,17 +69,16 @@ def _is_regular(block: str, dialect: dict[str, Any]) -> bool:
 
 
 def read_delimited(path: Path, reading: Reading) -> Iterator[pd.DataFrame]:
-    """Frames of `str` cells, as they stand in the file. `attrs` has any `code_page`."""
+    """Frames of `str` cells, as they stand in the file. `attrs` has the `layout`."""
     csv.field_size_limit(MAX_CELL)
-    encoding = encoding_of(path, reading)
-    for frame in _frames(path, reading, encoding):
-        if not (reading.encoding or encoding in UNICODE):
-            frame.attrs["code_page"] = encoding
+    layout = _layout(path, reading)
+    for frame in _frames(path, reading, layout):
+        frame.attrs["layout"] = layout
         yield frame
 
 
-def _frames(path: Path, reading: Reading, encoding: str) -> Iterator[pd.DataFrame]:
-    blocks, dialect = _text_and_dialect(path, reading, encoding)
+def _frames(path: Path, reading: Reading, layout: Layout) -> Iterator[pd.DataFrame]:
+    blocks, dialect = _text_and_dialect(path, reading, layout)
     block, skipped = next(blocks, ""), 0
     names = None
     if reading.header and not reading.header_row:
@@ -104,24 +103,46 @@ def _frames(path: Path, reading: Reading, encoding: str) -> Iterator[pd.DataFram
         yield pa.table([cells.take(column) for column in places], names=names).to_pandas()
 
 
+def _layout(path: Path, reading: Reading) -> Layout:
+    encoding = encoding_of(path, reading)
+    if reading.settled and reading.settled.layout.delimiter:
+        return reading.settled.layout
+    delimiter = _delimiter(_top_lines(path, encoding, reading), reading, path.suffix.lower())
+    blocks = read_blocks(path, encoding, reading)
+    spans = _is_unsure(reading, delimiter) and _quotes_span_lines(blocks, delimiter)
+    return Layout(encoding=encoding, delimiter=delimiter, quotes_span_lines=spans)
+
+
+def _top_lines(path: Path, encoding: str, reading: Reading) -> list[str]:
+    """From the header on, without what stands in quotes, which says nothing of the separator."""
+    start = re.sub(r'"[^"]*(?:"|\Z)', '""', next(read_blocks(path, encoding, reading), ""))
+    lines = islice(lines_of([start]), (reading.header_row or 1) - 1, None)
+    return list(islice(filter(str.strip, lines), grids.TOP)) or [""]
+
+
+def _is_unsure(reading: Reading, delimiter: str) -> bool:
+    """Whether quotes may be only text."""
+    return reading.quoted is None and delimiter in OFTEN_UNQUOTED
+
+
 def _text_and_dialect(
-    path: Path, reading: Reading, encoding: str
+    path: Path, reading: Reading, layout: Layout
 ) -> tuple[Iterator[str], dict[str, Any]]:
     """The blocks of text with standard quotes, and the arguments of `csv.reader` for them."""
-    # What stands within quotes says nothing about the separator.
-    start = re.sub(r'"[^"]*(?:"|\Z)', '""', next(read_blocks(path, encoding), ""))
-    lines = islice(lines_of([start]), (reading.header_row or 1) - 1, None)
-    sample = list(islice(filter(str.strip, lines), grids.TOP)) or [""]
-    delimiter = _delimiter(sample, reading, path.suffix.lower())
-    blocks = read_blocks(path, encoding)
+    encoding, delimiter = str(layout.encoding), str(layout.delimiter)
+    blocks = read_blocks(path, encoding, reading)
     if reading.quoted is not False:
         blocks = (_doubled_quotes(block, delimiter) for block in blocks)
-    is_unsure = reading.quoted is None and delimiter in OFTEN_UNQUOTED
-    if is_unsure and not _quotes_pair_up(read_blocks(path, encoding), delimiter):
-        blocks = (_stray_quotes_as_text(block, delimiter) for block in blocks)
-    is_spaced = delimiter == " " or (delimiter != "\t" and f"{delimiter} " in sample[0])
+    header, *_ = _top_lines(path, encoding, reading)
+    is_spaced = delimiter == " " or (delimiter != "\t" and f"{delimiter} " in header)
     quoting = csv.QUOTE_NONE if reading.quoted is False else csv.QUOTE_MINIMAL
-    return blocks, {"delimiter": delimiter, "quoting": quoting, "skipinitialspace": is_spaced}
+    dialect = {"delimiter": delimiter, "quoting": quoting, "skipinitialspace": is_spaced}
+    if _is_unsure(reading, delimiter) and not layout.quotes_span_lines:
+        blocks = (
+            block if _is_regular(block, dialect) else _stray_quotes_as_text(block, delimiter)
+            for block in blocks
+        )
+    return blocks, dialect
 
 
 def _rows(
@@ -129,7 +150,7 @@ def _rows(
 ) -> Iterator[list[str]]:
     reader = csv.reader(lines_of(blocks), strict=True, **dialect)
     delimiter = dialect["delimiter"]
-    is_unsure = reading.quoted is None and delimiter in OFTEN_UNQUOTED
+    is_unsure = _is_unsure(reading, delimiter)
     done = skipped  # lines
     try:
         for row in reader:
@@ -171,15 +192,15 @@ def _delimiter(sample: list[str], reading: Reading, extension: str) -> str:
     return max(scores, key=lambda mark: min(scores[mark], enough), default=NO_DELIMITER)
 
 
-def _quotes_pair_up(blocks: Iterable[str], delimiter: str) -> bool:
-    """Whether every quoted cell ends as it should."""
+def _quotes_span_lines(blocks: Iterable[str], delimiter: str) -> bool:
+    """Whether every quoted cell ends as it should, and one does so on a later line."""
     lines = lines_of(dropwhile(lambda block: '"' not in block, blocks))
+    reader = csv.reader(lines, delimiter=delimiter, strict=True)
     try:
-        for _ in csv.reader(lines, delimiter=delimiter, strict=True):
-            pass
+        rows = sum(1 for _ in reader)
     except csv.Error:
         return False
-    return True
+    return reader.line_num > rows
 
 
 def _stray_quotes_as_text(block: str, delimiter: str) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from fl_app.config.data import Reading
+from fl_app.config.data import Layout, Reading
 from fl_app.data import grids
 from fl_app.data.arrow_files import read_feather, read_parquet
 from fl_app.data.decoding import encoding_of, read_blocks
@@ -42,11 +42,11 @@ def read_json(path: Path, reading: Reading, limit: SizeLimit) -> Frames:
     # A first pass finds the keys that only some records have.
     held: Counter[str] = Counter()
     rows = 0
-    for record in same_keys(_records(read_blocks(path, encoding))):
+    for record in same_keys(_records(read_blocks(path, encoding, reading))):
         held.update(record.keys())
         rows += 1
     names = list(held)
-    if reading.common_keys_only:
+    if reading.common_keys_only and not reading.settled:
         least = _COMMON_KEY_SHARE * max(held.values(), default=0)
         names = [name for name in names if held[name] >= least]
         if len(names) < len(held):
@@ -57,9 +57,11 @@ def read_json(path: Path, reading: Reading, limit: SizeLimit) -> Frames:
             )
     check_width(len(names))
     limit.take(rows * len(names))
-    records = same_keys(_records(read_blocks(path, encoding)))
+    records = same_keys(_records(read_blocks(path, encoding, reading)))
     while names and (batch := list(islice(records, grids.batch_rows(len(names))))):
-        yield pd.DataFrame(batch, columns=names, dtype=object)
+        frame = pd.DataFrame(batch, columns=names, dtype=object)
+        frame.attrs["layout"] = Layout(encoding=encoding)
+        yield frame
 
 
 def _records(blocks: Iterator[str]) -> Iterator[dict[str, Any]]:

@@ -83,8 +83,9 @@ def read_labels(column: pd.Series | Cells, data: Data) -> pd.Categorical:
     if len(labels.categories) > MAX_CLASSES:
         return labels
     keys = {name: label_key(name) for name in labels.categories}
-    # Under DP the other rows' labels must not decide.
-    markers = {*USUALLY_BLANK, "?", "-"} if data.private else _markers_beside(keys.values())
+    markers = _markers_beside(keys.values())
+    if data.settled:  # the other rows' labels must not decide
+        markers = (USUALLY_BLANK | SOMETIMES_BLANK) - set(map(label_key, data.settled.labels))
     blank = {*markers, *NEVER_A_NAME} - set(map(label_key, data.classes))
     return labels.remove_categories([name for name in keys if keys[name] in blank])
 

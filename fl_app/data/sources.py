@@ -18,8 +18,10 @@ from typing import Any, TypeAlias
 import pandas as pd
 import pyarrow as pa
 
+from fl_app.config.data import Layout
 from fl_app.config.settings import Data, Settings
 from fl_app.data import generated
+from fl_app.data.decoding import UNICODE
 from fl_app.data.files import file_name, find_files, group_partitions
 from fl_app.data.harmonising import harmonised
 from fl_app.data.reading import read_chunks, read_table, tidy
@@ -152,7 +154,10 @@ def identity(settings: Settings) -> object:
 
 
 def tables(settings: Settings, head: int | None = None) -> Iterator[tuple[str, pd.DataFrame, Data]]:
-    """Each table with its name and the roles of its columns; with `head`, only its first chunk."""
+    """Each table with its name and the roles of its columns; with `head`, only its first chunk.
+
+    A file's table has its `layout` in `attrs`.
+    """
     data = settings.data.but(private=settings.dp.on)
     if not is_generated(settings):
         files = group_partitions(_files(settings))
@@ -164,10 +169,11 @@ def tables(settings: Settings, head: int | None = None) -> Iterator[tuple[str, p
                 frame = next(read_chunks(file, data, head, parts))
             else:
                 frame = read_table(file, data, parts)
-            code_page = frame.attrs.pop("code_page", None)
+            layout = frame.attrs.pop("layout", Layout())
             frame = harmonised(frame, data, name)
-            # A single row can show the code page, so a private model must not store it.
-            yield name, frame, data if data.private else data.but(code_page=code_page)
+            frame.attrs["layout"] = layout
+            is_guessed = not data.encoding and layout.encoding not in UNICODE
+            yield name, frame, data.but(code_page=layout.encoding if is_guessed else None)
             del frame  # before the next is read
         return
     if settings.dataset == "demo":

@@ -2,14 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 from xml.etree.ElementTree import Element, iterparse
 
 import numpy as np
 import pandas as pd
 
-from fl_app.config.data import Data, Reading
+from fl_app.config.data import Data, Layout, Reading, Settled
 from fl_app.data.blanks import NEVER_A_NAME, NO_CASE_ID, USUALLY_BLANK
 from fl_app.data.codes import with_zeros
 from fl_app.data.columns import column, column_key
@@ -17,12 +18,15 @@ from fl_app.data.contracts import contracts_of
 from fl_app.data.labels import categories
 from fl_app.data.records import Cells
 from fl_app.data.size_limits import SizeLimit, check_width, text_bytes
+from fl_app.data.values import text_of
 from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.randomness import hash_texts
 
 _CASE = "case:concept:name"
-Event = dict[str, str | None]
+_CODE_TYPES = {"string", "id", "boolean"}
+_NUMBER_TYPES = {"int": int, "float": float}
+Event = dict[str, Any]
 
 # As XES and pm4py name them, and as ProM exports them. R makes dots of colons.
 STANDARD_NAMES = {
@@ -37,19 +41,27 @@ COMPLETE = "complete"
 def read_xes(path: Path, reading: Reading, limit: SizeLimit) -> Iterator[pd.DataFrame]:
     """A trace's attribute `x` becomes the column `case:x`. Strings and ids are codes."""
     kinds: dict[str, set[str]] = defaultdict(set)
-    frame = pd.DataFrame(_events(path, kinds, reading.private, limit), dtype=object)
-    yield pd.DataFrame({name: _as_declared(frame[name], kinds[name]) for name in frame})
+    names: Counter[str] = Counter()
+    frame = pd.DataFrame(_events(path, kinds, names, reading.settled, limit), dtype=object)
+    codes = [name for name in frame if kinds[name] <= _CODE_TYPES]
+    frame = frame.astype(dict.fromkeys(codes, "str")).astype(dict.fromkeys(codes, "category"))
+    share_names = "" in names or names.total() > len(names)
+    frame.attrs["layout"] = Layout(traces_share_names=share_names)
+    yield frame
 
 
 def _events(
-    path: Path, kinds: dict[str, set[str]], private: bool, limit: SizeLimit
+    path: Path,
+    kinds: dict[str, set[str]],
+    names: Counter[str],
+    settled: Settled | None,
+    limit: SizeLimit,
 ) -> Iterator[Event]:
-    """Each event with its trace's attributes. `kinds` collects the types declared for each.
+    """Each event with its trace's attributes.
 
-    If `private`, no case's id depends on another trace, so traces of one name are one case.
+    `kinds` collects the types that are declared for each attribute, and `names` the traces' names.
     """
     traces = (element for _, element in iterparse(path) if element.tag.endswith("trace"))
-    names: Counter[str] = Counter()
     rows = cells = 0
     for number, trace in enumerate(traces, 1):
         case = _attributes(trace, "case:", kinds)
@@ -57,13 +69,16 @@ def _events(
         trace.clear()
         check_width(len(kinds))
         rows += len(events)
-        limit.take(rows * len(kinds) - cells, len(events) * text_bytes(case.values()))
+        limit.take(rows * len(kinds) - cells, len(events) * text_bytes(map(text_of, case.values())))
         cells = rows * len(kinds)
-        name = case.get(_CASE)
-        if not (name and private):
-            name = name or f"trace {hash_texts([repr((case, events))])[0] if private else number}"
-            names[name] += 1
-            name += f" ({names[name]})" if names[name] > 1 else ""
+        name = text_of(case.get(_CASE)) or ""
+        names[name] += 1
+        if not settled:
+            repeat = f" ({names[name]})" if names[name] > 1 else ""
+            name = name + repeat if name else f"trace {number}"
+        elif settled.layout.traces_share_names or not name:
+            # A number would depend on the traces before it.
+            name = f"{name or 'trace'} ({hash_texts([repr((case, events))])[0]})"
         case[_CASE] = name
         yield from (event | case for event in events)
 
@@ -73,23 +88,21 @@ def _attributes(parent: Element, prefix: str, kinds: dict[str, set[str]]) -> Eve
     for element in parent:
         key, value = element.get("key"), element.get("value")
         if key and value:
-            found[prefix + key] = value if value.strip() else None
-            kinds[prefix + key].add(element.tag)
+            kind = element.tag.rpartition("}")[2]  # without the XML namespace
+            found[prefix + key] = _as_declared(value, kind) if value.strip() else None
+            kinds[prefix + key].add(kind)
     return found
 
 
-def _as_declared(cells: pd.Series, tags: set[str]) -> pd.Series:
-    kinds = {tag.rpartition("}")[2] for tag in tags}  # without the XML namespace
-    with suppress(ValueError, OverflowError):  # a value that is not as declared
-        if kinds == {"date"}:
-            return pd.to_datetime(cells, format="ISO8601", utc=True)
-        if kinds == {"int"}:
-            return cells.astype("str").astype("Int64")
-        if kinds and kinds <= {"int", "float"}:
-            return cells.astype("float64")
-    if kinds <= {"string", "id", "boolean"}:
-        return cells.astype("str").astype("category")
-    return cells.astype("str")  # the cells must tell
+def _as_declared(value: str, kind: str) -> Any:
+    """A value that is not as declared stays text."""
+    try:
+        if kind == "date":
+            moment = datetime.fromisoformat(value)
+            return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return _NUMBER_TYPES[kind](value) if kind in _NUMBER_TYPES else value
+    except (ValueError, OverflowError):
+        return value
 
 
 def standard_roles(frame: pd.DataFrame, data: Data, where: str) -> Data:

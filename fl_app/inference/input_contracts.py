@@ -40,7 +40,8 @@ def roles_for(spec: ModelSpec, reading: Reading, needs_clock: bool = False) -> D
             contract = contract.but(kind=None)
         if column:
             contract = contract.but(known=Known(column.text_levels, 32 - column.shift, spec.format))
-            if not contract.kind:
+            # Noised counts may miss either the words or the numbers of a column that has both.
+            if not contract.kind and not (contract.words and spec.agreed.floor):
                 contract = _as_counted(contract, column)
         contracts.append(contract)
     relabel = *_from_numbers(spec.agreed.classes), *roles.relabel
@@ -64,8 +65,9 @@ def misfits(frame: pd.DataFrame, rows: Rows, roles: Data) -> dict[int, str]:
             continue
         name = next(name for name in frame.columns if column_key(name) == contract.key)
         spelled = list(frame[name])
+        usual = hash_words(contract.words).tolist() if contract.words else []
         for code, position in zip(cells["value"][words], rows.positions[words], strict=True):
-            if not contract.known.has(int(code)):
+            if not (contract.known.has(int(code)) or code in usual):
                 cell = text_of(spelled[position]) or "an earlier cell"
                 note = f'{name}: "{cell[:40]}" is not {expected or "a value"}'
                 notes.setdefault(int(position), []).append(note)
@@ -107,7 +109,7 @@ def _holds(cells: np.ndarray, kind: Kind) -> bool:
 
 
 def _as_counted(contract: Contract, column: Column) -> Contract:
-    """What the counts show, for a model that has no contract: a server's, or a private one."""
+    """What the counts show, for a column whose contract has no kind."""
     kind = _agreed_kind(column)
     blanks = contract.blanks and (kind not in _EXPECTED or column.blank_share > 0)
     return contract.but(kind=kind, blanks=blanks)

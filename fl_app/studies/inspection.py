@@ -65,7 +65,7 @@ def columns(settings: Settings, roles: Data | None) -> Listing:
     """The first file's columns, judged on its first rows."""
     _, frame, data = next(sources.tables(settings, _SAMPLED_ROWS))
     categories = roles.categories if roles else data.categories
-    types = _types(frame, data.but(categories=categories), settings.dp.on)
+    types = _types(frame, data.but(categories=categories))
     uses = {}
     if roles:
         uses = {column_key(name): "feature" for name in (*roles.columns, *roles.attributes)}
@@ -118,14 +118,14 @@ def clients(population: Population) -> Listing:
     return Listing(rows, ["client", "rows", "label mix"])
 
 
-def _types(frame: pd.DataFrame, data: Data, private: bool) -> dict[str, tuple[str, np.ndarray]]:
+def _types(frame: pd.DataFrame, data: Data) -> dict[str, tuple[str, np.ndarray]]:
     """For each column its type in words, and which of its cells are blank."""
     try:
-        contracts = settle(frame, frame.columns, data, private)
+        contracts = settle(frame, frame.columns, data)
     except UserError:
         if len(frame.columns) == 1:
             return {name: ("ambiguous", cells.isna().to_numpy()) for name, cells in frame.items()}
-        return {name: _types(frame[[name]], data, private)[name] for name in frame.columns}
+        return {name: _types(frame[[name]], data)[name] for name in frame.columns}
     types = {}
     for name, contract in zip(frame.columns, contracts, strict=True):
         evidence = Evidence()

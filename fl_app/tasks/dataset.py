@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api.types import union_categoricals
 
-from fl_app.config.data import Data
+from fl_app.config.data import Data, Layout
 from fl_app.config.settings import Settings
 from fl_app.data import sources
 from fl_app.data.columns import column_key
@@ -48,6 +48,7 @@ class Dataset:
     left_out: tuple[str, ...] = ()  # the `column_key`s of identifiers and trends
     columns: tuple[str, ...] = ()  # all that the first file has
     profiles: Profiles = field(default_factory=dict)  # those of the largest file
+    layouts: tuple[Layout, ...] = ()  # of each file
 
 
 def read_dataset(task: Task, settings: Settings) -> Dataset:
@@ -57,14 +58,14 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
     pa.default_memory_pool().release_unused()
     deployed = settings.runtime == "deployment"
     finds_classes = not (task.has_cases or settings.data.classes)
-    may_compare = not (settings.data.classes or (deployed and settings.dp.on))
+    may_compare = not (settings.data.classes or settings.data.settled)
     compares_parties = may_compare and not (task.has_cases and task.own_classes)
     files = _in_one_spelling(files, by_client=compares_parties)
     left_out = tuple(sorted({column_key(name) for file in files for name in file.left_out}))
     if left_out:
         files = [file.without(left_out) for file in files]
     check_columns({file.name: file.rows.columns for file in files})
-    if not (deployed and settings.dp.on):
+    if not settings.data.settled:
         _check_profiles(files)
     strays = stray_labels([file.rows.labels for file in files]) if finds_classes else ()
     # Declared classes settle nothing if they leave out half of a file's own two.
@@ -77,7 +78,7 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
         named = {file.name: tuple(task.names(file.rows).categories) for file in files}
         check_shared_classes(named, activities=True)
     if strays and not deployed:  # at a site, a class that is rare there may be common elsewhere
-        files = _without_strays(files, strays, settings.dp.on)
+        files = _without_strays(files, strays)
 
     first = files[0]
     rows = first.rows if len(files) == 1 else _join([file.rows for file in files])
@@ -107,6 +108,7 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
         left_out=left_out,
         columns=first.columns,
         profiles=max(files, key=lambda file: len(file.rows)).profiles,
+        layouts=tuple(file.layout for file in files),
     )
     if first.timeline is None:
         return dataset
@@ -115,8 +117,7 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
 
 def _read_files(task: Task, settings: Settings, codes: Collection[str] = ()) -> list[SourceFile]:
     """Each file under its own contracts. `codes` are the keys of columns to take for categories."""
-    private = settings.dp.on
-    files = [read_file(task, *source, private, codes) for source in sources.tables(settings)]
+    files = [read_file(task, *source, codes) for source in sources.tables(settings)]
     # Postcodes are codes in every file, even if only one file has some that begin with 0.
     contracts = [contract for file in files for contract in file.roles.contracts]
     as_codes = {c.key for c in contracts if c.has_codes and c.looks_numeric}
@@ -171,13 +172,9 @@ def _in_one_spelling(files: list[SourceFile], by_client: bool) -> list[SourceFil
     return respelled
 
 
-def _without_strays(
-    files: list[SourceFile], strays: tuple[str, ...], private: bool
-) -> list[SourceFile]:
+def _without_strays(files: list[SourceFile], strays: tuple[str, ...]) -> list[SourceFile]:
     """The files without the rows that have one of these labels."""
     names = ", ".join(f'"{label[:40]}"' for label in strays)
-    if private:  # whether they are left out would depend on the other rows
-        raise UserError(f"Hardly any row has the label {names}; list the classes in data.classes.")
     kept = [file.take(np.flatnonzero(~file.rows.labels.isin(strays))) for file in files]
     log.warning(
         "The stray label %s is left out (%s of the rows); list it in data.classes to keep it.",

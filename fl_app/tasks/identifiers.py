@@ -17,9 +17,9 @@ from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.tasks.rows import Rows
 
-_SAMPLE = 5_000
-_ENOUGH = 50  # rows, to judge a column by its cells
-_FEW = 20  # different values; a column `card` with fewer holds brands, not cards
+_SAMPLE_ROWS = 5_000
+_MIN_ROWS = 50  # rows, to judge a column by its cells
+_MAX_BRANDS = 20  # different values; a column `card` with fewer holds brands, not cards
 
 _OWNER = (
     "(credit ?|debit ?)?card( ?holder)?|cc|acc(oun)?t|cust(omer)?|client|user|person|member|patient"
@@ -41,16 +41,13 @@ _PERSONAL = (
 )
 
 
-def identifiers_among(
-    frame: pd.DataFrame, data: Data, private: bool, where: str
-) -> tuple[str, ...]:
-    """The features that identify a person or a row. If `private`, only their names decide."""
+def identifiers_among(frame: pd.DataFrame, data: Data, where: str) -> tuple[str, ...]:
+    """The features that identify a person or a row."""
     wanted = set(map(column_key, (*data.categories, data.amount or "")))
     found = tuple(
         name
         for name in data.columns
-        if column_key(name) not in wanted
-        and (is_named_as_identifier(name) if private else is_identifier(frame[name]))
+        if column_key(name) not in wanted and is_identifier(frame[name])
     )
     for name in found:
         log.warning(
@@ -72,7 +69,7 @@ def identifiers_among(
 
 def trends_among(rows: Rows, times: np.ndarray, data: Data, where: str) -> tuple[str, ...]:
     """The features that follow time, so that later rows would lie outside all that was learnt."""
-    step = len(rows) // _SAMPLE + 1
+    step = len(rows) // _SAMPLE_ROWS + 1
     sample = rows.take(np.arange(0, len(rows), step))
     found = []
     for name in data.columns:
@@ -97,26 +94,25 @@ def without_columns(data: Data, names: Collection[str], where: str) -> Data:
     return data.but(columns=columns)
 
 
-def is_named_as_identifier(name: str) -> bool:
-    """Whether the name alone says so. Under DP nothing else may decide."""
+def _is_named_as_identifier(name: str) -> bool:
     return bool(_NAME.fullmatch(_words(name)))
 
 
 def is_identifier(column: pd.Series) -> bool:
     """Whether a column says which person, card or row it is."""
     has_decimals = all(_DECIMAL.fullmatch(str(cell)) for cell in column.array[:5])
-    if has_decimals and not is_named_as_identifier(str(column.name)):  # as most of a wide table's
+    if has_decimals and not _is_named_as_identifier(str(column.name)):  # as most of a wide table's
         return False
-    sample = column.iloc[:: len(column) // _SAMPLE + 1].dropna()
+    sample = column.iloc[:: len(column) // _SAMPLE_ROWS + 1].dropna()
     if sample.dtype.kind in "Mb" or (sample.dtype.kind == "f" and (sample % 1).any()):
         return False
     cells = texts(sample).dropna().str.strip()
     distinct = cells.nunique()
-    if is_named_as_identifier(str(column.name)):
-        return distinct > min(_FEW, len(cells) // 2)
-    if len(cells) < _ENOUGH:
+    if _is_named_as_identifier(str(column.name)):
+        return distinct > min(_MAX_BRANDS, len(cells) // 2)
+    if len(cells) < _MIN_ROWS:
         return False
-    if distinct > _FEW and cells.str.fullmatch(_PERSONAL).mean() > 0.9:
+    if distinct > _MAX_BRANDS and cells.str.fullmatch(_PERSONAL).mean() > 0.9:
         return True
     if distinct < 0.99 * len(cells):
         return False
@@ -130,7 +126,7 @@ def is_identifier(column: pd.Series) -> bool:
 
 def is_trend(values: np.ndarray, times: np.ndarray) -> bool:
     """Whether nearly all the latest of these (N,) values lie beyond those of the earlier half."""
-    if len(values) < _ENOUGH:
+    if len(values) < _MIN_ROWS:
         return False
     middle, late = np.quantile(times, [0.5, 0.8])
     earlier, latest = values[times <= middle], values[times > late]

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from fl_app.config.data import Data, Tag, tagged
+from fl_app.config.data import Data, Layout, Tag, tagged
 from fl_app.data.codes import digit_codes
 from fl_app.data.columns import column_key, find_column
 from fl_app.data.contracts import declared_settings, settle
@@ -26,6 +26,7 @@ from fl_app.tasks.timeline import Timeline
 
 MAX_PARTIES = 50  # more clients are people or devices, who differ by nature and spell nothing
 _PROFILED_ROWS = 5_000
+_MAX_STRAY_CELLS = 20  # more against a site's contract mean that its export has changed
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class SourceFile:
     columns: tuple[str, ...]  # all that the file has
     timeline: Timeline | None = None
     left_out: tuple[str, ...] = ()  # identifiers and trends
+    layout: Layout = field(default_factory=Layout)
     profiles: Profiles = field(default_factory=dict)
     client_profiles: dict[str, Profiles] = field(default_factory=dict)  # if the clients are few
 
@@ -65,39 +67,46 @@ class SourceFile:
 
 
 def read_file(
-    task: Task, name: str, frame: pd.DataFrame, data: Data, private: bool, codes: Collection[str]
+    task: Task, name: str, frame: pd.DataFrame, data: Data, codes: Collection[str]
 ) -> SourceFile:
-    """Settle the file's contracts and read it by them.
+    """Read a file by its contracts, which are settled first unless a site has done so.
 
-    `codes` are further columns to take for categories. Under DP the reading is `private`.
+    `codes` are further columns to take for categories.
     """
-    chooses_columns = task.is_table and not (data.raw or data.columns)
-    if private and data.entity and not task.has_entities:
+    if data.private and data.entity and not task.has_entities:
         raise UserError("Under dp each data.entity is protected, which this task cannot do.")
-    data = task.roles(frame, data, name)
-    left_out = identifiers_among(frame, data, private, name) if chooses_columns else ()
-    data = without_columns(data, left_out, name)
+    layout = frame.attrs.pop("layout", Layout())
+    chooses_columns = task.is_table and not (data.settled or data.raw or data.columns)
+    left_out: tuple[str, ...] = ()
+    if not data.settled:
+        data = task.roles(frame, data, name)
+        left_out = identifiers_among(frame, data, name) if chooses_columns else ()
+        data = _with_contracts(frame, without_columns(data, left_out, name), codes, name)
+        data = task.settled_roles(frame, data, name)
+
+    evidence = Evidence()
+    with evidence.collected():
+        rows = task.training_rows(frame, data, name, data.private)
+        _refuse_unordered(name)
+        file = _with_roles(frame, rows, data, name)
+        file = task.with_timeline(frame, file)
+    if chooses_columns and file.times is not None:
+        left_out += trends_among(file.rows, file.times, data, name)
+    file = _with_profiles(frame, replace(file, left_out=left_out, layout=layout))
+    if not data.settled or evidence.doubts > _MAX_STRAY_CELLS:
+        evidence.check(declared_settings(data))
+    evidence.warn(name)
+    for doubt in misread(frame, file.rows, data):
+        log.warning("%s: %s", name, doubt)
+    return file if data.settled or data.raw else replace(file, roles=_with_blanks(data, file.rows))
+
+
+def _with_contracts(frame: pd.DataFrame, data: Data, codes: Collection[str], name: str) -> Data:
     for wanted in data.categories:
         find_column(frame.columns, wanted, "data.categories", name)
     activity = [data.activity] if data.activity else []
     with_codes = data.but(categories=(*data.categories, *codes, *activity))
-    data = data.but(contracts=settle(frame, _typed_columns(frame, data), with_codes, private))
-    data = task.settled_roles(frame, data, name)
-
-    evidence = Evidence()
-    with evidence.collected():
-        rows = task.training_rows(frame, data, name, private)
-        _refuse_unordered(name)
-        file = _with_roles(frame, rows, data, name)
-        file = task.with_timeline(frame, file)
-    if chooses_columns and file.times is not None and not private:
-        left_out += trends_among(file.rows, file.times, data, name)
-    file = _with_profiles(frame, replace(file, left_out=left_out))
-    evidence.check(declared_settings(data))
-    evidence.warn(name)
-    for doubt in misread(frame, file.rows, data):
-        log.warning("%s: %s", name, doubt)
-    return file if private or data.raw else replace(file, roles=_with_blanks(data, file.rows))
+    return data.but(contracts=settle(frame, _typed_columns(frame, data), with_codes))
 
 
 def _with_profiles(frame: pd.DataFrame, file: SourceFile) -> SourceFile:

@@ -57,7 +57,7 @@ class Table(TableTask):
 
     def settled_roles(self, frame: pd.DataFrame, data: Data, where: str) -> Data:
         """A time that only counts up has no hour or weekday to learn from."""
-        if not data.time or data.private:
+        if not data.time:
             return data
         _, dated = sampled_times(frame, data, where)
         return data if dated.any() else data.but(raw=True)

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fl_app.config.compose import compose
-from fl_app.config.data import Data, Reading
+from fl_app.config.data import Data, Layout, Reading, Settled
 from fl_app.data import decoding, sources, xes
 from fl_app.data.files import find_files
 from fl_app.data.reading import read_chunks, read_table, tidy
@@ -81,13 +81,17 @@ def test_each_trace_is_a_case_even_if_its_name_recurs(tmp_path):
     assert list(read(tmp_path / "log.xes", twins)["case:concept:name"]) == ["007", "007", "007 (2)"]
 
 
-def test_under_dp_no_trace_changes_anothers_id(tmp_path):
+@pytest.mark.parametrize("shared", [False, True])
+def test_under_a_contract_no_trace_changes_anothers_id(tmp_path, shared):
+    settled = Settled(layout=Layout(traces_share_names=shared))
     unnamed = '<trace><event><string key="concept:name" value="ask"/></event></trace>'
     further = unnamed + unnamed.replace(
         "<event>", '<string key="concept:name" value="007"/><event>'
     )
     logs = XES, XES.replace("<trace>", further + "<trace>", 1)
-    few, more = (read(tmp_path / "a.xes", log, private=True)["case:concept:name"] for log in logs)
+    few, more = (
+        read(tmp_path / "a.xes", log, settled=settled)["case:concept:name"] for log in logs
+    )
     assert list(more[2:]) == list(few)
 
 
@@ -136,7 +140,7 @@ def test_an_error_in_a_sheet_is_no_blank(tmp_path):
 @pytest.mark.parametrize("odd", ["3.0", "UNKNOWN", "9" * 20])
 def test_an_xes_value_that_is_not_as_declared_is_kept_as_text(tmp_path, odd):
     log = read(tmp_path / "log.xes", XES.replace('"items" value="3"', f'"items" value="{odd}"'))
-    assert log["items"][1] == odd
+    assert str(log["items"][1]) == odd
 
 
 def test_titles_with_commas_do_not_hide_the_semicolons(tmp_path):

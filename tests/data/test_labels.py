@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from fl_app.config.compose import compose
-from fl_app.config.data import Data
+from fl_app.config.data import Data, Settled
 from fl_app.data.labels import categories, class_indices, merge_classes, merge_parties, read_labels
 from fl_app.errors import UserError
 from fl_app.tasks.population import load_population
@@ -59,8 +59,7 @@ def test_a_stray_label_adds_no_class(tmp_path, caplog):
     found = population(tmp_path, a=labels)
     assert (found.dataset.classes, len(found.rows)) == (("ham", "spam"), 450)
     assert len(population(tmp_path, "data.classes=ham,spam,hm").rows) == 451
-    with pytest.raises(UserError, match=r'"hm".*data\.classes'):
-        population(tmp_path, "dp=record", "dp.epsilon=1")
+    assert population(tmp_path, "dp=record", "dp.epsilon=1").dataset.classes == ("ham", "spam")
     assert len(population(tmp_path, a=labels + ["hm"] * 9).dataset.classes) == 3
     assert "rare labels" not in caplog.text
     assert len(population(tmp_path, a=labels + ["hm"] * 5).dataset.classes) == 3
@@ -95,10 +94,15 @@ def test_codes_in_one_file_are_codes_in_all(tmp_path):
 
 
 @pytest.mark.parametrize("further", ["yes", "maybe"])
-def test_under_dp_no_label_decides_whether_another_is_a_blank(further):
+def test_under_a_contract_no_label_decides_whether_another_is_a_blank(further):
     column = pd.Series(["yes", "no", "?", "NA", further])
-    assert read_labels(column, Data(private=True)).isna().tolist()[:4] == [False, False, True, True]
-    listed = Data(private=True, classes=("yes", "no", "?"))
+    assert read_labels(column, Data(settled=Settled())).isna().tolist()[:4] == [
+        False,
+        False,
+        True,
+        True,
+    ]
+    listed = Data(settled=Settled(labels=("yes", "no", "?")))
     assert read_labels(column, listed).isna().tolist()[:4] == [False, False, False, True]
 
 
@@ -109,7 +113,7 @@ def test_an_id_is_the_same_with_an_exponent_unless_it_was_rounded():
         categories(pd.Series(["4.11111E+15"]))
 
 
-@pytest.mark.parametrize("private", [False, True])
-def test_a_dot_and_a_spreadsheets_error_are_no_labels(private):
-    labels = read_labels(pd.Series(["0", "1", ".", "#VALUE!"]), Data(private=private))
+@pytest.mark.parametrize("settled", [None, Settled()])
+def test_a_dot_and_a_spreadsheets_error_are_no_labels(settled):
+    labels = read_labels(pd.Series(["0", "1", ".", "#VALUE!"]), Data(settled=settled))
     assert labels.isna().tolist() == [False, False, True, True]

@@ -20,11 +20,11 @@ from fl_app.errors import UserError
 WORD = "word"
 
 
-def contract_and_cells(column, beside=None, private=False, **declared):
+def contract_and_cells(column, beside=None, **declared):
     """As training reads the column."""
     frame = pd.DataFrame({"x": column} | ({"other": beside} if beside else {}))
     data, evidence = Data(**{"raw": False} | declared), Evidence()
-    contracts = settle(frame, frame.columns, data, private)
+    contracts = settle(frame, frame.columns, data)
     with evidence.collected():
         cells = [read_column(frame[c.key], c) for c in contracts]
     evidence.check(declared_settings(data))
@@ -249,11 +249,10 @@ def test_day_and_month_are_settled_for_the_whole_column():
     assert read(["2024-02-01"], dayfirst=True) == [february]
 
 
-@pytest.mark.parametrize("private", [False, True])
-def test_a_short_date_is_no_version_among_dates(private):
+def test_a_short_date_is_no_version_among_dates():
     days = pd.date_range("2023-09-01", periods=40)
     spelled = [f"{day.day}.{day.month}.23" for day in days]
-    assert read(spelled, private=private) == list(days)
+    assert read(spelled) == list(days)
 
 
 @pytest.mark.parametrize("odd", ["32/02/2024", "2024-02-01 10:00 IST", "01.01.24-05.01.24", "soon"])
@@ -303,25 +302,7 @@ def test_a_long_column_is_read_as_its_cells_are_one_by_one(spelled, contract):
     assert together.counts == apart.counts
 
 
-@seeded
-@given(st.lists(SPELLINGS, min_size=1, max_size=6), SPELLINGS | st.sampled_from(["12,5", "1.234"]))
-def test_under_dp_a_further_row_never_changes_how_the_others_are_read(spelled, further):
-    try:
-        _, without = contract_and_cells(spelled, private=True)
-        _, with_it = contract_and_cells([*spelled, further], private=True)
-    except UserError:
-        return
-    assert with_it[:-1].tolist() == without.tolist()
-
-
-def test_under_dp_a_column_keeps_its_decimal_comma_beside_another_with_points():
-    contract, _ = contract_and_cells(["1.234,50", "12,5"], ["3.1", "4.2"], private=True)
+def test_a_column_keeps_its_decimal_comma_beside_another_with_points():
+    contract, _ = contract_and_cells(["1.234,50", "12,5"], ["3.1", "4.2"])
     assert contract.decimal == ","
-
-
-def test_under_dp_a_decimal_comma_that_would_rescale_other_cells_must_be_declared():
     assert read(["1.234", "12,5"]) == [1234, 12.5]
-    with pytest.raises(UserError, match=r"data\.decimal=,"):
-        read(["1.234", "12,5"], private=True)
-    with pytest.raises(UserError, match=r"data\.decimal=,"):
-        read(["1,234", "12,5"], ["0.5", "1"], private=True)

@@ -385,13 +385,12 @@ def test_a_model_that_has_learnt_from_a_clock_takes_no_other_number(tmp_path, ta
     assert [notes(model, row)[0] for row in rows] == notes(model, rows)
 
 
-@pytest.mark.parametrize("private", [False, True])
 @pytest.mark.parametrize("spelled", ["int64", "str"])
-def test_nanoseconds_are_times_and_no_ids(spelled, private):
+def test_nanoseconds_are_times_and_no_ids(spelled):
     times = pd.Series(pd.date_range("2024-01-01", periods=60, freq="12h", unit="ns"))
     frame = pd.DataFrame({"time": times.astype("int64").astype(spelled), "case": 1, "step": "a"})
     data = Data(case="case", activity="step", order="time", raw=False)
-    data = data.but(contracts=settle(frame, ["time"], data, private))
+    data = data.but(contracts=settle(frame, ["time"], data))
     np.testing.assert_allclose(read_events(frame, data, "log").clock, 19_723 + np.arange(60) / 2)
 
 
@@ -470,7 +469,7 @@ def test_a_series_that_has_the_texts_column_is_one_row(trained):
 
 def test_a_run_from_an_earlier_model_stops_at_text_for_numbers(trained, tmp_path):
     run, frame = trained["fraud"]
-    with pytest.raises(UserError, match='"amount" holds text'):
+    with pytest.raises(UserError, match='"amount" of the new data holds text'):
         fitted(tmp_path, frame.assign(amount=frame["amount"] + " PLN"), f"init={run}")
 
 

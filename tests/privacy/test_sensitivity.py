@@ -95,11 +95,6 @@ def test_one_case_does_not_decide_whether_the_others_have_times(tmp_path):
     assert np.isfinite(site.rows[CLOCK]).all()
 
 
-def test_one_complete_event_does_not_decide_which_others_are_read(tmp_path):
-    with pytest.raises(UserError, match=r"data\.lifecycle=all"):
-        site_with(log_with(None, transition="start"), tmp_path, "task=journey")
-
-
 def test_one_row_does_not_decide_what_an_agreed_class_means(tmp_path):
     table = pd.DataFrame({"x": range(19), "y": [-1, 1] * 9 + [0]})
     run = "task=fraud", "data.label=y"

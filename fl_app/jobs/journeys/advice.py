@@ -56,7 +56,7 @@ class Sample:
         """A column's cells, carried forward, or None if the sample does not settle its spelling."""
         if column_key(name) not in {contract.key for contract in data.contracts}:
             try:
-                data = data.but(contracts=settle(self.frame, [name], data, private=False))
+                data = data.but(contracts=settle(self.frame, [name], data))
             except UserError:
                 return None
         with Evidence().collected():  # doubts about its spelling must not stop the run

@@ -11,11 +11,9 @@ from fl_app.config.data import Data
 from fl_app.config.fields import Positive
 from fl_app.data.columns import column_key
 from fl_app.data.xes import (
-    COMPLETE,
     has_standard_names,
     passed_over,
     standard_roles,
-    transition_column,
 )
 from fl_app.errors import UserError
 from fl_app.jobs.journeys import advice, answers, durations, open_cases
@@ -69,9 +67,6 @@ class Journey(EventEncoder):
         return durations.SPAN_NAMES if self.predicts_time else (END,)
 
     def roles(self, frame: pd.DataFrame, data: Data, where: str) -> Data:
-        if data.private and transition_column(frame):
-            # Otherwise a single complete event would decide how all the others are read.
-            data = data.but(lifecycle=data.lifecycle or COMPLETE)
         data = standard_roles(frame, data, where)
         if data.label and not data.activity:
             raise UserError(

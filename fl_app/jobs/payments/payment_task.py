@@ -45,7 +45,7 @@ class Fraud(Table):
     has_entities = True
 
     def settled_roles(self, frame: pd.DataFrame, data: Data, where: str) -> Data:
-        if data.time and not data.private and (has_history(data) or data.label_delay):
+        if data.time and (has_history(data) or data.label_delay):
             _check_seconds(frame, data, where)
         return super().settled_roles(frame, data, where)
 
