@@ -23,6 +23,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "fl-app"
 
 
+def state_folder() -> Path:
+    """Where this user's state is kept, which must outlast the process and the current folder."""
+    return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser() / "fl-app"
+
+
 def choose_folder(output: str | None, name: str) -> Path:
     """The folder for new results, which must not hold anything yet. It is not made here."""
     stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{name}-{secrets.token_hex(2)}"

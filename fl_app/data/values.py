@@ -52,6 +52,9 @@ _DATE_LIKE = re.compile(
       | \d{8}[T\ ]\d | \d\d[A-Za-z]{3}(?:\d{4}|\d\d\b) )
     """
 )
+_ISO_MOMENT = re.compile(
+    r"(?a)[1-9]\d{3}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[-+]\d\d:\d\d)?"
+)
 _DAY_AND_MONTH = re.compile(r"(?:[A-Za-z]{3,9},? )?(\d\d?)[-/. ]+\d")
 # Patterns that Arrow knows too, and what dateutil can read in their place.
 RESPELLINGS = {
@@ -190,6 +193,10 @@ def looks_like_date(text: str) -> bool:
 
 def parse_date(text: str) -> Readings:
     """The days since 1970 in UTC with the month first, and with the day first."""
+    if _ISO_MOMENT.fullmatch(text):  # as requests have it; dateutil takes thirty times as long
+        with suppress(ValueError):
+            days = _days(datetime.fromisoformat(text))
+            return days, days
     if text[:1].isdigit():
         for pattern, usual in RESPELLINGS.items():
             text = re.sub(pattern, usual, text)

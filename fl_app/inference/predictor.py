@@ -1,7 +1,8 @@
 """A trained model as the Python API offers it."""
 
+import threading
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -158,21 +159,24 @@ class LivePredictor:
 
     predictor: Predictor
     history: History
+    _turn: threading.Lock = field(default_factory=threading.Lock, init=False)
 
     def predict(self, rows: Any, explain: int = 0) -> pd.DataFrame:
         """As `Predictor.predict`. The rows are remembered."""
         frame, index = self.predictor.table(rows)
         frame = self.history.scorer.mapped(frame, _WHERE)
-        batch = self.history.read(frame, _WHERE)
-        blocks = self.history.scorer.score(batch, None, reason_count(explain))
+        with self._turn:
+            batch = self.history.read(frame, _WHERE)
+            blocks = list(self.history.scorer.score(batch, None, reason_count(explain)))
+            self.history.remember(frame, _WHERE)
         tables = [as_frame(results, index[span.start : span.stop]) for span, results in blocks]
-        self.history.remember(frame, _WHERE)
         return tables[0] if len(tables) == 1 else pd.concat(tables)
 
     def label(self, rows: Any) -> None:
-        """Tell it the labels of rows that it has scored without: the rows again, with the label."""
+        """Give or correct the labels of rows that it has scored: the rows again, with the label."""
         frame, _ = self.predictor.table(rows)
-        self.history.label(self.history.scorer.mapped(frame, _WHERE), _WHERE)
+        with self._turn:
+            self.history.label(self.history.scorer.mapped(frame, _WHERE), _WHERE)
 
 
 def model_folder(run: Path) -> Path:

@@ -231,7 +231,7 @@ class Scorer:
         places = rows.positions - span.start
         if len(rows) < len(span) or rows.cases is not None:
             results = {name: _spread(values, places, len(span)) for name, values in results.items()}
-        notes = odd_blanks(rows, self.never_blank) | batch.gaps | batch.problems
+        notes = batch.gaps | odd_blanks(rows, self.never_blank) | batch.problems
         if notes and any(position in notes for position in span):
             results[PROBLEM] = np.array([notes.get(position) for position in span], object)
         return results

@@ -43,12 +43,16 @@ class Rows:
 
     def with_columns(self, columns: Iterable[tuple[str, np.ndarray]], places: np.ndarray) -> Self:
         """The rows with further numeric columns. Row i takes their values at `places[i]`."""
-        inputs, names = dict(self.inputs), list(self.columns)
         places = self.for_inputs(places)
-        for name, values in columns:
-            inputs[column_key(name)] = cells_of(values[places])
-            names.append(name)
-        return replace(self, inputs=inputs, columns=tuple(names))
+        if len(places) == 1:  # one call for all columns, since each call takes longer than a row
+            place = int(places[0])
+            numbers = {name: values[place] for name, values in columns}
+            cells = cells_of(np.array(list(numbers.values())))
+            added = dict(zip(numbers, cells[:, None], strict=True))
+        else:
+            added = {name: cells_of(values[places]) for name, values in columns}
+        inputs = self.inputs | {column_key(name): own for name, own in added.items()}
+        return replace(self, inputs=inputs, columns=(*self.columns, *added))
 
     def for_inputs(self, places: np.ndarray) -> np.ndarray:
         """`places` (N,) spread over all of `inputs`, which also hold the rows not picked."""
