@@ -18,6 +18,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.link import Link
 from fl_app.deployment import kits
+from fl_app.node.site import approvals
 from fl_app.runtimes import services
 from fl_app.runtimes.signals import exit_on_sigterm
 
@@ -25,6 +26,7 @@ HERE = Path(__file__).parent
 FILES = sorted((HERE.parent / "data" / "banks").glob("*.csv"))
 POLICY = {"data.label": "fraud", "require-dp": "false"}
 EXACT = "task=fraud", "runtime=deployment", "dp=none"
+CHECKS = 10
 DELAY_SECONDS = 0.05  # each way
 
 
@@ -87,9 +89,23 @@ class Deployment:
 
     def train(self, *settings: str) -> float:
         """The seconds that the command takes."""
+        self._approve(settings)
         started = time.monotonic()
         run("fl-app", "train", *EXACT, *settings, f"output={self.folder}/run")
         return time.monotonic() - started
+
+    def _approve(self, settings: tuple[str, ...]) -> None:
+        """A check shows each site the roster, so that its owner can agree before the timing."""
+        folders = [self.folder / name for name in self._files]
+        for _ in range(CHECKS):  # a SuperNode may not have joined yet
+            command = "fl-app", "check", *EXACT, *settings
+            checked = subprocess.run(command, capture_output=True, text=True)
+            if all(map(approvals.waiting, folders)):
+                break
+        else:
+            raise SystemExit(checked.stdout + checked.stderr)
+        for folder in folders:
+            approvals.approve(folder, approvals.waiting(folder).id)
 
     def _supernode(self, name: str) -> list[str]:
         kit = self.folder / name

@@ -52,6 +52,45 @@ def repeatable_noise(request, monkeypatch):
         monkeypatch.setattr(noise, "os", SimpleNamespace(urandom=stream.bytes))
 
 
+@pytest.fixture(autouse=True)
+def willing_owners(request, monkeypatch):
+    """Sites in this process approve their contracts and their first roster at once.
+
+    A test that plays the owners itself asks for `by_hand`.
+    """
+    if "by_hand" in request.fixturenames:
+        return
+    from fl_app.node.site import approvals
+
+    require = approvals.require
+
+    def approve_contract(site, plan, contract, *, begin):
+        try:
+            require(site, plan, contract, begin=begin)
+        except approvals.AwaitsApproval:
+            review = approvals.waiting(site.folder)
+            if "contract" not in review.reason or review.settings:
+                raise
+            approvals.approve(site.folder, review.id)
+
+    monkeypatch.setattr(approvals, "require", approve_contract)
+
+
+@pytest.fixture
+def by_hand():
+    """Approves what waits at each of some sites, and returns what their owners were shown."""
+    from fl_app.node.site import approvals
+
+    def approve(configs):
+        folders = [Path(config["folder"]) for config in configs]
+        reviews = [approvals.waiting(folder) for folder in folders]
+        for folder, review in zip(folders, reviews, strict=True):
+            approvals.approve(folder, review.id)
+        return reviews
+
+    return approve
+
+
 @pytest.fixture
 def real_data(monkeypatch):
     """The folder of public data sets, which is not part of the repository."""

@@ -1,8 +1,8 @@
 """fl-app approve KIT [id=ID]
 
-At a site: show the run that waits for its owner, with its settings and the fingerprints of its
-sites. With the id that is shown, let that run start and accept its roster from now on. For a
-SuperNode started by hand, KIT is its `folder`.
+At a site: show what waits for its owner. The first time that is what will become public, the sites
+that it trains with, and the guarantee; later it is what has changed, or a failure. With the id that
+is shown, agree to it. For a SuperNode started by hand, KIT is its `folder`.
 
   fl-app approve kits/alder
   fl-app approve kits/alder id=K7Q2-MZ4A-B3XD-PL6E-5TRW-HC2N-YJ7F-QA4S-VE3K-GM6U
@@ -10,10 +10,14 @@ SuperNode started by hand, KIT is its `folder`.
 
 import shlex
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fl_app.commands import terminal
 from fl_app.commands.arguments import options
 from fl_app.errors import UserError
+
+if TYPE_CHECKING:
+    from fl_app.node.site.approvals import Change, Review
 
 
 def main(arguments: list[str]) -> None:
@@ -37,11 +41,47 @@ def main(arguments: list[str]) -> None:
             "Approved. The run starts if its server still waits, or when it is next tried."
         )
         return
-    waiting = approvals.pending(folder)
-    if not waiting:
+    review = approvals.waiting(folder)
+    if not review:
         terminal.say("No run waits for approval.")
         return
-    terminal.say(f"A run waits, because {waiting.reason}.")
-    terminal.show_table(waiting.manifest.lines())
-    terminal.say("Check each fingerprint with that site's owner, and not through the server. Then:")
-    terminal.say(f"  fl-app approve {shlex.quote(str(kit))} id={waiting.id}")
+    _show(review)
+    _section("To agree:")
+    terminal.say(f"  fl-app approve {shlex.quote(str(kit))} id={review.id}")
+
+
+def _show(review: "Review") -> None:
+    terminal.say(f"This site waits, because {review.reason}.")
+    if review.failure:
+        _section(review.failure)
+        terminal.say(
+            "Whether a run fails can depend on a single row, so a server could use failures to ask "
+            "about one. Go on only once you know the cause. The site's log has the details."
+        )
+    if review.public:
+        _section("What the server and the other sites will know about its file:")
+        terminal.show_table(map(_line, review.public))
+    if review.roster:
+        _section("The sites that it trains with:")
+        terminal.show_table(map(_line, review.roster))
+        terminal.say(f"The roster's code is {review.roster_code}.")
+        terminal.say("Every owner must see the same code. Ask them, and not through the server.")
+    if review.guarantee:
+        _section("What is guaranteed:")
+        for sentence in review.guarantee:
+            terminal.say(f"  {sentence}")
+    if review.settings:
+        _section("The run:")
+        terminal.show_table((f"  {name}", value) for name, value in review.settings)
+
+
+def _section(title: str) -> None:
+    print()
+    terminal.say(title)
+
+
+def _line(change: "Change") -> tuple[str, str]:
+    text = change.after or "no longer"
+    if change.before not in (None, change.after):
+        text += f" (was: {change.before})"
+    return f"  {change.subject}", text

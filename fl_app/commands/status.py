@@ -67,8 +67,11 @@ def _show_site(status: dict[str, Any]) -> None:
         "budget": _budget(status["budget"]),
         "model": f"{status['model']} (run {status['model_run']})" if status["model"] else "none",
     }
+    if status["budget"]["runs_without_dp"]:
+        exposed = _runs(status["budget"]["runs_without_dp"], "run")
+        rows["without dp"] = f"{exposed}, which no budget covers"
     for waiting in status["pending"]:
-        rows["waiting"] = f"a run, because {waiting['reason']}; see fl-app approve"
+        rows["waiting"] = f"for its owner, because {waiting['reason']}; see fl-app approve"
     terminal.show_table(rows.items())
     runs = [
         (run["run"], run["task"], run["dp"], run["status"], "yes" if run["model"] else "no")
@@ -80,9 +83,18 @@ def _show_site(status: dict[str, Any]) -> None:
 
 
 def _budget(budget: dict[str, Any]) -> str:
+    text = f"{_runs(budget['runs_left'], 'default run')} left"
+    if budget["calendar"]:
+        text += " for this month's rows, and each new month has a budget of its own"
     spent = [f"epsilon {value:.3g} under dp={unit}" for unit, value in budget["spent"].items()]
-    text = f"spent {' and '.join(spent) or 'nothing'}"
-    return f"{text}; {budget['left']:.3g} of {budget['limit']:g} left"
+    text += f"; spent {' and '.join(spent) or 'nothing'}"
+    if budget["calendar"]:
+        text += " in the most used month"
+    return f"{text}; the limit is {budget['limit']:g}"
+
+
+def _runs(count: int, name: str) -> str:
+    return f"{count} {name}" if count == 1 else f"{count} {name}s"
 
 
 def _running(status: dict[str, Any]) -> str:

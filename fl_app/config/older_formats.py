@@ -62,3 +62,10 @@ def upgraded_checkpoint(header: Stored, arrays: NamedArrays) -> tuple[Stored, Na
         "state/strategy/moments": arrays["moments"],
         "best/weights": arrays["best"],
     }
+
+
+def upgraded_approvals(stored: Stored) -> Stored:
+    """A site's approvals.json. Format 2 pinned a roster, and knew no contract."""
+    if stored.get("format") != 2:
+        return stored
+    return {"terms": {"peers": stored["peers"]}}

@@ -14,8 +14,8 @@ from fl_app.errors import UserError
 from fl_app.folder import write_json
 from fl_app.log import log, log_event, log_facts
 from fl_app.node.handler import write_scorecard
+from fl_app.node.site import ledger
 from fl_app.node.site.identity import own_fingerprint
-from fl_app.node.site.ledger import Ledger
 from fl_app.node.site.policy import Site
 from fl_app.protocol import wire
 from fl_app.protocol.messages import Ask, Fault, code_hash
@@ -34,7 +34,8 @@ def run_site(kit: Path, config: dict[str, Any]) -> None:
         key = authority.read_private_key(kit / "site.key")
         log.info("%s", site.try_file())
         log.info("%s", site.describe())
-        log.info("%s", Ledger.load(site).describe(site.delta))
+        ledger.open_ledger(site)
+        log.info("%s", ledger.Ledger.load(site).describe(site.delta))
         log.info("Its fingerprint, for the other sites' owners, is %s.", own_fingerprint(site))
         latest_facts.keep(latest_facts.of_site(state))
         log_facts(config=config | {"folder": str(site.folder.absolute())})
@@ -114,6 +115,7 @@ class _MessageLoop:
             if run.folder.exists():  # a run that was only greeted has left nothing
                 ending = {"outcome": outcome, "time": time.strftime("%Y-%m-%dT%H:%M:%S%z")}
                 with suppress(UserError):  # the log has it too
+                    ledger.free(self._site, run.folder.name)
                     write_json(run.folder / "outcome.json", ending)
             log_event(f"Run {run.folder.name} {_ENDINGS[outcome]}.", run=None)
 

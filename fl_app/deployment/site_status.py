@@ -17,8 +17,7 @@ _NOT_POLICY = {"format", "name", "server", "folder", "data"}
 def status(kit: Path) -> dict[str, Any]:
     """The policy is that of the running site, or else of site.toml."""
     # These load the models, which `stop` does not need.
-    from fl_app.node.site import approvals, run_records
-    from fl_app.node.site.ledger import Ledger
+    from fl_app.node.site import approvals, balance, run_records
     from fl_app.node.site.policy import Site
 
     running = kits.is_running(kit)
@@ -27,10 +26,7 @@ def status(kit: Path) -> dict[str, Any]:
     if not config:
         config = {"data.path": "?"} | kits.node_config(kit)  # no file is read here
     site = Site.from_config(config, 0)
-    ledger = Ledger.load(site)
-    spent = ledger.spent(site.delta)
-    left = max(0.0, site.max_epsilon - ledger.total(site))
-    waiting = approvals.pending(site.folder)
+    waiting = approvals.waiting(site.folder)
     current = known.get("run") if running else None
     latest = site.folder / run_records.LATEST
     return {
@@ -40,8 +36,9 @@ def status(kit: Path) -> dict[str, Any]:
         "running": running,
         "trouble": known.get("trouble") if running else None,
         "policy": site.model_dump(mode="json", exclude=_NOT_POLICY),
-        "budget": {"limit": site.max_epsilon, "delta": site.delta, "spent": spent, "left": left},
+        "budget": balance.balance(site).model_dump(mode="json"),
         "pending": [waiting.model_dump(mode="json")] if waiting else [],
+        "approvals": [past.model_dump(mode="json") for past in approvals.history(site.folder)],
         "runs": [_describe(folder, current) for folder in sorted(site.folder.glob("runs/*/"))],
         "model": str(latest) if latest.exists() else None,
         "model_run": latest.resolve().name if latest.exists() else None,

@@ -12,10 +12,9 @@ from fl_app.errors import UserError
 from fl_app.log import log, print_log
 from fl_app.node.own_models import save_personal_models
 from fl_app.node.release import release
-from fl_app.node.site import approvals, ledger, limits, probes, run_records, site_introduction
+from fl_app.node.site import admission, approvals, run_records, site_introduction
 from fl_app.node.site.identity import signing_key
 from fl_app.node.site.policy import Site
-from fl_app.node.site.roles import check_cases_protected, check_classes_kept
 from fl_app.privacy import masking, signing
 from fl_app.protocol import wire
 from fl_app.protocol.manifest import Manifest
@@ -28,7 +27,8 @@ from fl_app.protocol.messages import (
     Request,
     code_hash,
 )
-from fl_app.protocol.shard import CLIENTS_FOLDER, Shard
+from fl_app.protocol.query import Arrays
+from fl_app.protocol.shard import Shard
 from fl_app.tasks.checks import refuse_only_text
 from fl_app.tasks.population import load_population, remember
 
@@ -109,7 +109,7 @@ def write_scorecard(delivery: Message, context: Context) -> None:
         site = Site.from_config(context.node_config, context.node_id)
         plan, request, arrays = wire.read(delivery)
         if not request.renews:
-            shard = _site_shard(plan, site, Ask.DELIVER)
+            shard = admission.admitted_shard(site, plan, Ask.DELIVER, request)
             run_records.keep_scorecard(site, shard, arrays, request.margin)
     except Exception as error:  # the site has its model all the same
         _log_failure(error)
@@ -142,16 +142,18 @@ def _answer(message: Message, context: Context, site: Site | None) -> Message:
     if ask == Ask.HELLO:
         hello = ConfigRecord({"json": _hello(plan, request, context, site).model_dump_json()})
         return Message(RecordDict({"hello": hello}), reply_to=message)
-    shard = _admitted_shard(plan, site, ask) if site else _simulated_shard(plan, context, ask)
-    if ask == Ask.DELIVER and site and request.renews:
-        run_records.renew(site, plan, request.renews)
-        return Message(RecordDict(), reply_to=message)
+    if site:
+        shard = admission.admitted_shard(site, plan, ask, request)
+    else:
+        shard = _simulated_shard(plan, context, ask)
     if ask == Ask.DELIVER:
-        save_personal_models(shard, arrays, request.margin)
-        if site:
-            run_records.keep_model(site, shard, arrays, request.margin)
-        if site and not site.server:  # a SuperNode's process ends with its answer
-            write_scorecard(message, context)
+        if not site:
+            save_personal_models(shard, arrays, request.margin)
+        elif not admission.is_closed(site, plan):  # a run has one model
+            _accept_delivery(site, shard, request, arrays)
+            admission.close(site, plan)
+            if not site.server:  # a SuperNode's process ends with its answer
+                write_scorecard(message, context)
         return Message(RecordDict(), reply_to=message)
     key = _masking_key(request, context)
     if key is None:
@@ -160,6 +162,14 @@ def _answer(message: Message, context: Context, site: Site | None) -> Message:
         _log_round(request.round, plan.settings.rounds, context)
     reply = release(shard, request, arrays, site, key)
     return Message(RecordDict({"arrays": wire.to_record(reply)}), reply_to=message)
+
+
+def _accept_delivery(site: Site, shard: Shard, request: Request, arrays: Arrays) -> None:
+    if request.renews:
+        run_records.renew(site, shard.plan, request.renews)
+        return
+    save_personal_models(shard, arrays, request.margin)
+    run_records.keep_model(site, shard, arrays, request.margin)
 
 
 def _log_round(number: int, rounds: int, context: Context) -> None:
@@ -187,40 +197,6 @@ def _log_failure(error: Exception) -> None:
         log.error("%s", line)
 
 
-def _admitted_shard(plan: Plan, site: Site, ask: Ask) -> Shard:
-    """The site's shard, if its owner and its limits allow the run."""
-    limits.check_settings(site, plan.settings)
-    identity = signing.public_key(signing_key(site))
-    approvals.admit(site, plan, identity, begin=ask != Ask.HELLO)
-    shard = _site_shard(plan, site, ask)
-    limits.check_exact_sums(site, shard)
-    return shard
-
-
-def _site_shard(plan: Plan, site: Site, ask: Ask) -> Shard:
-    settings = site.apply(plan.settings)
-    if ask == Ask.HELLO:
-        ledger.check_affordable(site, plan)
-    else:  # by now the server has settled the settings
-        run_records.enter(site, plan, settings)
-    if settings.dp.on:
-        probes.count_reading(site.folder, settings)
-    population = load_population(settings, site.name, plan.agreed.classes if plan.agreed else ())
-    if settings.dp.on:
-        check_cases_protected(population, site.data, site.task)
-    if ask == Ask.HELLO:
-        check_classes_kept(population, settings.data)
-    guessed_text = population.dataset.roles.text
-    if guessed_text and not site.data.text:
-        site.check_columns([guessed_text])
-    clients = range(population.clients)
-    key = plan, population, site.folder
-    folder = site.run_folder(plan.run) / CLIENTS_FOLDER
-    return remember(
-        f"shard of {site.name}", key, lambda: Shard(site.name, plan, population, clients, folder)
-    )
-
-
 def _simulated_shard(plan: Plan, context: Context, ask: Ask) -> Shard:
     index = int(context.node_config["partition-id"])
     nodes = int(context.node_config["num-partitions"])
@@ -238,14 +214,13 @@ def _simulated_shard(plan: Plan, context: Context, ask: Ask) -> Shard:
 
 def _hello(plan: Plan, request: Request, context: Context, site: Site | None) -> Hello:
     if site and site.name not in plan.peers:
-        site.apply(plan.settings)
-        if not (site.approve_runs or plan.peers or probes.complaint(site.folder)):
-            _site_shard(plan, site, Ask.HELLO)  # so that `fl-app check` finds a faulty file
+        admission.try_run(site, plan)
         return first_hello(site)
     key = masking.new_key()
     public = masking.public_key(key).hex()
     if site:
-        hello = signed_hello(site, _admitted_shard(plan, site, Ask.HELLO), request, public)
+        shard = admission.admitted_shard(site, plan, Ask.HELLO, request)
+        hello = signed_hello(site, shard, request, public)
     else:
         nodes = int(context.node_config["num-partitions"])
         hello = simulated_hello(_simulated_shard(plan, context, Ask.HELLO), nodes, public)

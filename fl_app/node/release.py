@@ -10,7 +10,7 @@ import numpy as np
 
 from fl_app.errors import UserError
 from fl_app.folder import write_atomically
-from fl_app.node.site import ledger, limits, probes
+from fl_app.node.site import admission, ledger, limits, run_records, trial
 from fl_app.node.site.policy import Site
 from fl_app.privacy import masking
 from fl_app.privacy.accounting import Release
@@ -32,6 +32,8 @@ def release(
     plan = shard.plan
     if site:
         limits.check_roster(site, plan, request)
+        if not plan.protection.exact:
+            trial.check_arrays(arrays)
         for call in request.queries:
             site.check_query(call.target)
     queries = [wire.decode(call, arrays) for call in request.queries]
@@ -47,8 +49,6 @@ def release(
         elif site and not exact:
             vectors.append(np.zeros(wire.size(query.shapes(plan))))
         else:
-            if site and not query.diagnostic:
-                ledger.charge(site, plan, [])  # which counts the run among those without DP
             answer = query.compute(shard)
             vectors.append(wire.pack(answer, query.shapes(plan)))
             reply |= {f"{number}.{name}": answer[name] for name in query.unsummed}
@@ -64,23 +64,30 @@ def _private_answer(query: Query, shard: Shard, site: Site | None, kept: Path | 
     multiplier, sensitivity = _mechanism(query, plan)
     if kept and kept.exists():
         return np.load(kept)
+    deviation = multiplier * sensitivity.norm * math.sqrt(plan.noise_share)
     if site:
         limits.check_noise(multiplier, sensitivity)
-        # Whether a site's only client was sampled shows in how long the site takes.
-        only_client = not (shard.protection.within_clients or site.data.client)
-        rate = 1.0 if only_client else sensitivity.rate
-        cost = Release(multiplier, rate, held_out=sensitivity.held_out)
-        ledger.charge(site, plan, [cost])
-    with probes.counting_failure(site.folder) if site else nullcontext():
+        trial.try_query(query, shard)
+        ledger.charge(site, plan, [_cost(site, shard, multiplier, sensitivity)])
+    with admission.stopping_on_failure(site, plan) if site else nullcontext():
         exact = wire.pack(query.compute(shard), query.shapes(plan))
         if site and not np.isfinite(exact).all():
             raise ValueError(f"{type(query).__name__} has an answer that is not finite")
-    vector = noised(exact, multiplier * sensitivity.norm * math.sqrt(plan.noise_share))
+    vector = noised(exact, deviation)
+    if site:
+        run_records.note_release(site, plan, query, len(vector), deviation)
     if kept:
         content = io.BytesIO()
         np.save(content, vector)
         write_atomically(kept, content.getvalue())
     return vector
+
+
+def _cost(site: Site, shard: Shard, multiplier: float, sensitivity: Sensitivity) -> Release:
+    # Whether a site's only client was sampled shows in how long the site takes.
+    only_client = not (shard.protection.within_clients or site.data.client)
+    held_out = sensitivity.held_out and shard.protection.in_one_split
+    return Release(multiplier, 1.0 if only_client else sensitivity.rate, held_out=held_out)
 
 
 def _kept_answer(

@@ -5,6 +5,7 @@ against adding or removing one protected unit. dp_accounting is imported on dema
 of a second, which runs without DP need not spend.
 """
 
+import bisect
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, reduce
@@ -18,6 +19,7 @@ from fl_app.errors import UserError
 
 LEAST_NOISE = 0.3  # less protects nothing, and is slow to account for
 _MOST_NOISE = 2.0**14
+_MOST_SUMS = 2**20  # of one kind in a run
 _GRID = 0.002  # the step of the privacy loss; a coarser one only overstates epsilon
 _NEGLIGIBLE = 1e-13  # a delta
 
@@ -52,6 +54,8 @@ def epsilon(releases: Iterable[Release], delta: float) -> float:
     delta_left = delta - _threshold_delta(releases)
     if delta_left <= 0:
         return math.inf
+    if _is_unsampled(releases):
+        return _gaussian_epsilon(_precision(releases), delta_left)
     return max(float(loss.get_epsilon_for_delta(delta_left)) for loss in _sides(releases))
 
 
@@ -62,7 +66,25 @@ def total_epsilon(runs: Sequence[tuple[Release, ...]], delta: float) -> float:
     delta_left = delta - sum(map(_threshold_delta, runs))
     if delta_left <= 0:
         return math.inf
-    return float(_all_runs(tuple(runs)).get_epsilon_for_delta(delta_left))
+    if all(map(_is_unsampled, runs)):
+        return _gaussian_epsilon(sum(map(_precision, runs)), delta_left)
+    return _epsilon_of_runs(tuple(runs), delta_left)
+
+
+@lru_cache
+def whole_budget(budget: float, delta: float) -> Release:
+    """One sum that spends exactly `budget`. No run without sampling can cost more in company."""
+    import dp_accounting
+
+    return Release(dp_accounting.get_sigma_gaussian(budget, delta))
+
+
+def is_within(releases: Sequence[Release], budget: float, delta: float) -> bool:
+    """Whether one run keeps to its budget. This stays fast while a sampled release recurs."""
+    if _is_unsampled(releases):
+        return epsilon(releases, delta) <= budget
+    *others, last = sorted(releases, key=lambda release: release.rate < 1)
+    return last.times <= _most_times(tuple(others), last._replace(times=1), budget, delta)
 
 
 @lru_cache
@@ -125,6 +147,36 @@ def _calibrate(releases: Callable[[float], list[Release]], budget: float, delta:
     return math.exp(found)
 
 
+@lru_cache
+def _most_times(others: tuple[Release, ...], release: Release, budget: float, delta: float) -> int:
+    def is_too_many(times: int) -> bool:
+        return epsilon([*others, release._replace(times=times)], delta) > budget
+
+    beyond = 1
+    while beyond < _MOST_SUMS and not is_too_many(beyond):
+        beyond *= 4
+    return bisect.bisect(range(beyond), False, lo=beyond // 4, key=is_too_many) - 1
+
+
+def _is_unsampled(releases: Iterable[Release]) -> bool:
+    return all(release.rate == 1 for release in releases)
+
+
+def _precision(releases: Sequence[Release]) -> float:
+    """Gaussian sums compose to one, whose inverse variance is the sum of theirs."""
+    return max(
+        sum(r.times / r.multiplier**2 for r in releases if r.held_out == held_out)
+        for held_out in (False, True)
+    )
+
+
+@lru_cache
+def _gaussian_epsilon(precision: float, delta: float) -> float:
+    import dp_accounting
+
+    return float(dp_accounting.get_epsilon_gaussian(precision**-0.5, delta)) if precision else 0.0
+
+
 def _threshold_delta(releases: Iterable[Release]) -> float:
     return sum(release.delta * release.times for release in releases)
 
@@ -135,6 +187,12 @@ def _sides(releases: tuple[Release, ...]) -> list[Any]:
         _composed(_loss(r.multiplier, r.rate, r.times) for r in releases if r.held_out == held_out)
         for held_out in (False, True)
     ]
+
+
+@lru_cache
+def _epsilon_of_runs(runs: tuple[tuple[Release, ...], ...], delta: float) -> float:
+    loss = _all_runs(runs[:-1]).compose(_dearer_side(runs[-1]))
+    return float(loss.get_epsilon_for_delta(delta))
 
 
 @lru_cache(maxsize=16)
@@ -164,10 +222,18 @@ def _loss(multiplier: float, rate: float, times: int) -> Any:
 
     if not times:
         return privacy_loss_distribution.identity(_GRID)
-    once = privacy_loss_distribution.from_gaussian_mechanism(
+    if rate == 1:
+        return _loss_of_one(multiplier / math.sqrt(times), rate)
+    return _loss_of_one(multiplier, rate).self_compose(times)
+
+
+@lru_cache(maxsize=16)
+def _loss_of_one(multiplier: float, rate: float) -> Any:
+    from dp_accounting.pld import privacy_loss_distribution
+
+    return privacy_loss_distribution.from_gaussian_mechanism(
         multiplier, sampling_prob=rate, value_discretization_interval=_GRID
     )
-    return once.self_compose(times)
 
 
 def _composed(losses: Iterable[Any]) -> Any:

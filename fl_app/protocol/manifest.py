@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Self
 
@@ -73,8 +72,3 @@ class Manifest(Frozen):
     @cached_property
     def _text(self) -> str:
         return json.dumps(self.model_dump(), sort_keys=True)
-
-
-def describe_peers(peers: Mapping[str, str]) -> str:
-    """Each site's name with its fingerprint."""
-    return ", ".join(f"{name} {signing.fingerprint(key)}" for name, key in peers.items())

@@ -99,14 +99,14 @@ class Population:
 
     def examples(self, schema: Schema, encoder: Encoder | None = None) -> Examples:
         """Every row, encoded; by default as the task itself does it."""
-        encoder = encoder or self.task
+        key = self, schema, encoder or self.task
+        return remember("examples", key, lambda: self.encoded(schema, encoder))
 
-        def encode() -> Examples:
-            labels = self.task.targets(self.rows, schema)
-            rows = self.task.with_shared(self.rows, schema)
-            return Examples(encoder.encode(rows, schema), labels)
-
-        return remember("examples", (self, schema, encoder), encode)
+    def encoded(self, schema: Schema, encoder: Encoder | None = None) -> Examples:
+        """As `examples`, but made anew."""
+        labels = self.task.targets(self.rows, schema)
+        rows = self.task.with_shared(self.rows, schema)
+        return Examples((encoder or self.task).encode(rows, schema), labels)
 
 
 def remember(slot: str, key: object, make: Callable[[], T]) -> T:

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ import psutil
 import pytest
 from safetensors.numpy import load_file
 
+from fl_app.errors import UserError
+from fl_app.node.site import approvals
 from fl_app.runtimes.services import free_port
 
 ROOT = Path(__file__).parents[2]
@@ -156,8 +159,23 @@ def network(tmp_path_factory):
     # In a background job Ctrl-C is ignored, and children would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     network = Network(tmp_path_factory.mktemp("network"))
+    ended = threading.Event()
+    owners = threading.Thread(target=approve_contracts, args=(network.folder, ended))
+    owners.start()
     yield network
+    ended.set()
+    owners.join()
     network.close()
+
+
+def approve_contracts(machines, ended):
+    """Play the owner of each machine's `kit`, who agrees to any contract but to no single run."""
+    while not ended.wait(0.1):
+        for file in machines.glob("*/kit/approvals.json"):
+            review = approvals.waiting(file.parent)
+            if review and "contract" in review.reason and not review.settings:
+                with suppress(UserError):  # something else waits by now
+                    approvals.approve(file.parent, review.id)
 
 
 class Deployment:

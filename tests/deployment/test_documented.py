@@ -22,6 +22,7 @@ class Reader:
         self.port = free_port()
         self.services = {}  # by kit: the command that started it, and its process
         self.run_folder = None
+        self.first_run = None  # which waits for the owners
         (machine.folder / "data").symlink_to(ROOT / "data")
 
     def type(self, command):
@@ -60,22 +61,27 @@ class Reader:
 
     def _ask_the_sites(self, words):
         self._wait_for_services()
+        if not self.first_run:
+            self.first_run = self.machine.start(*words).expect("waits for its owner")
+            return
         printed = self.machine.run(*words)
         if words[1] != "check" and "--detach" not in words:
-            assert "test AUC" in printed
-            self.run_folder = re.search(r"[Rr]un folder: (.*)", printed)[1]
+            self._note_run(printed)
+
+    def _note_run(self, printed):
+        assert "test AUC" in printed
+        self.run_folder = re.search(r"[Rr]un folder: (.*)", printed)[1]
 
     def _approve(self, words):
-        kit = words[2].removeprefix("kits/")
-        start, program = self.services[kit]
-        program.stop()
-        self._start(kit, *start, "approve-runs=true")
-        self._wait_for_services()
-        run = self.machine.start("fl-app", "train", "runtime=deployment", "rounds=2")
-        run.expect("waits for its owner")
-        shown = self.machine.run(*words[:-1])
-        self.machine.run(*words[:-1], re.search(r"id=\S+", shown)[0])
-        self.run_folder = re.search(r"Run folder: (.*)", run.finish())[1]
+        """Each owner types the page's command for its own kit, and sees the same code."""
+        codes = set()
+        for kit in self.services.keys() - {"server"}:
+            command = *words[:2], f"kits/{kit}"
+            shown = self.machine.run(*command)
+            codes.add(re.search(r"code is (\S+)", shown)[1])
+            self.machine.run(*command, re.search(r"id=\S+", shown)[0])
+        assert len(codes) == 1
+        self._note_run(self.first_run.finish())
 
     def _replace_a_site(self, words):
         kit = re.search(r"kits/(\w+)", " ".join(words))[1]

@@ -75,6 +75,7 @@ def test_a_site_waits_for_its_server_and_a_damaged_database_is_made_anew(provisi
 def test_check_names_each_site_s_objection_and_spends_nothing(deployment):
     check = "fl-app", "check", "task=fraud", "model=mlp"
     private = "dp=record", "dp.epsilon=1", "data.classes=0,1"
+    assert "alder waits for its owner" in deployment.server.run(*check, *private, status=1)
     assert "Every site is ready" in deployment.server.run(*check, *private)
     deployment.sites["cedar"].stop()
     output = deployment.server.run(*check, "dp=none", "data.columns=amuont", status=1)

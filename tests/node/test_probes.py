@@ -7,10 +7,8 @@ import pandas as pd
 import pytest
 
 from fl_app.errors import UserError
-from fl_app.learners.network.private_rounds import ClippedGradients
-from fl_app.node.site import approvals, probes
-from fl_app.protocol.messages import Ask, Fault
-from fl_app.server.nodes import exchange
+from fl_app.node.site import approvals
+from fl_app.protocol.messages import Ask
 
 RUN = "task=fraud", "runtime=deployment", "num_nodes=3", "model=mlp", "rounds=1"
 RUN += ("dp.sample_rate=0.5",)
@@ -34,7 +32,7 @@ def change_amounts(bank, folder, change):
 
 def approve(bank):
     folder = Path(bank["folder"])
-    approvals.approve(folder, approvals.pending(folder).id)
+    approvals.approve(folder, approvals.waiting(folder).id)
 
 
 @pytest.mark.parametrize(
@@ -68,38 +66,6 @@ def test_values_that_the_noise_hides_are_no_mismatch(train, banks, tmp_path):
         bank["data.path"] = str(tmp_path / f"{bank['name']}.csv")
         pd.DataFrame(rows).to_csv(bank["data.path"], index=False)
     assert "voucher" in train("data.columns=voucher,web").heard[-1].plan.schema.columns
-
-
-def test_a_server_cannot_go_on_guessing_labels(train, banks, monkeypatch):
-    monkeypatch.setattr(probes, "MOST_READINGS", 4)
-    for guess in "ababcd":  # a repeated guess tells nothing new
-        with pytest.raises(UserError, match="alder refuses"):
-            train(f"data.classes=0,{guess}")
-    with pytest.raises(UserError, match=r"alder waits for its owner.*4 different ways"):
-        train("deadline=0.01")
-    for bank in banks:
-        approve(bank)
-    train()
-
-
-def test_a_server_cannot_go_on_making_a_site_fail(train, banks):
-    grid = train()
-    heard = grid.of(ClippedGradients)[-3]
-    cut_short = {key: array[:-1] for key, array in heard.arrays.items()}
-
-    def ask(number, arrays):
-        request = heard.request.but(counter=1000 + number)
-        plan = heard.plan.model_dump_json()
-        return exchange(grid, [heard.node], Ask.SUM, plan, request, arrays, 60)[heard.node]
-
-    faults = [ask(number, cut_short).error.code for number in range(5)]
-    assert faults == [Fault.REFUSED] * 3 + [Fault.UNAPPROVED] * 2
-    assert "3 of the server's queries have failed" in ask(5, heard.arrays).error.reason
-    approve(banks[0])
-    assert ask(6, heard.arrays).has_content()
-    banks[0]["approve-runs"] = True
-    with pytest.raises(UserError, match="it approves each run"):  # even one with these settings
-        train("deadline=0.01")
 
 
 def test_the_run_cannot_choose_what_a_case_is(federate, recorder, banks, samples):

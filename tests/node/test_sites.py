@@ -206,7 +206,7 @@ def test_the_ledger_adds_up_runs_and_stops_at_the_limit(configs, no_scorecard):
 def test_a_site_charges_the_noise_that_it_adds_not_the_stated_budget(configs, monkeypatch):
     configs["alder"]["max-epsilon"] = 5
     monkeypatch.setattr("fl_app.privacy.protection.DifferentialPrivacy.multiplier", lambda *_: 0.4)
-    with pytest.raises(UserError, match="past max-epsilon=5"):
+    with pytest.raises(UserError, match=r"more than its dp\.epsilon=4"):
         train(configs, *PRIVATE)
     assert spent(configs["alder"]) == {}
 
@@ -232,12 +232,12 @@ def test_under_dp_exact_metrics_stay_at_the_site(configs, recorder, monkeypatch)
     assert "a sum without noise" in reply[heard.node].error.reason
 
 
-def test_a_site_refuses_to_resume_on_changed_data_even_under_dp(configs, tmp_path, no_scorecard):
-    train(configs, *PRIVATE, f"output={tmp_path}/run")
+def test_a_finished_exact_run_gets_no_more_rounds_on_changed_data(configs, tmp_path, no_scorecard):
+    train(configs, f"output={tmp_path}/run")
     file = Path(configs["birch"]["data.path"])
     file.write_text(file.read_text().replace("shop", "online", 1))
     with pytest.raises(UserError, match="birch refuses: its data has changed"):
-        coordinate(grid(configs), compose([f"resume={tmp_path}/run"]))
+        coordinate(grid(configs), compose([f"resume={tmp_path}/run", "rounds=3"]))
 
 
 def test_a_site_answers_no_query_from_code_that_it_does_not_trust(configs, monkeypatch):

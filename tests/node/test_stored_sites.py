@@ -43,14 +43,17 @@ def test_the_default_run_works_and_adds_to_the_ledger(stored, federate, recorder
 
 
 def test_a_site_of_format_2_keeps_its_budget_and_its_peers(
-    samples, tmp_path, federate, recorder, banks
+    samples, tmp_path, federate, recorder, banks, by_hand
 ):
     shutil.copytree(Path(__file__).parent / "format_2", tmp_path, dirs_exist_ok=True)
     configs = [kits.node_config(tmp_path / bank["name"]) | bank for bank in banks[:2]]
     assert spent(configs[0]) == pytest.approx(4, abs=0.02)
     # The fixture has no signing keys, so the sites make new ones, which they have not pinned.
-    with pytest.raises(UserError, match="a new site or a new key"):
+    with pytest.raises(UserError, match="not approved a contract"):
         federate("runtime=deployment", "num_nodes=2", "deadline=0.01", grid=recorder(2, configs))
+    roster = by_hand(configs)[0].roster
+    assert [site.subject for site in roster if site.before != site.after] == ["alder", "birch"]
+    assert all(site.before for site in roster)
 
 
 @pytest.fixture

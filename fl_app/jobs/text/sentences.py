@@ -38,9 +38,15 @@ class SentenceEncoder(Encoder):
     def agree(
         self, schema: Schema, step: int, counts: list[np.ndarray], min_count: float
     ) -> dict[str, Any]:
-        revision = pinned_revision(self.name, self.revision)
+        revision = _pin(self.name, self.revision)
         example = self._embed_with_cache([""], revision)
         return {"revision": revision, "dimensions": example.shape[1]}
+
+    def chosen_revision(self, schema: Schema) -> str | None:
+        revision = schema.encoder.get("revision")
+        if revision is None or revision == _pin(self.name, None):
+            return None
+        return f"{self.name}@{revision}"
 
     def features(self, schema: Schema) -> int:
         return schema.encoder["dimensions"]
@@ -95,7 +101,7 @@ def _look_up(cache: sqlite3.Connection, keys: list[bytes]) -> Iterator[tuple[byt
         yield from cache.execute("SELECT key, embedding FROM embeddings WHERE key = ?", [key])
 
 
-def pinned_revision(name: str, revision: str | None) -> str:
+def _pin(name: str, revision: str | None) -> str:
     """The commit of a model on Hugging Face, or the hash of a folder's files."""
     _require_extra()
     if Path(name).is_dir():

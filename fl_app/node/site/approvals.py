@@ -1,138 +1,225 @@
-"""Whom a site trains with, and which runs its owner has agreed to.
+"""What a site's owner has agreed to, and what waits for the owner.
 
-A site pins its peers' keys at its first run. Any other roster waits for the owner.
+The owner approves the site's contract and its roster once, and after that only what changes. A
+failure on the site's rows stops the site until the owner has seen it.
 """
 
+import json
+from datetime import datetime
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, Literal
 
 from filelock import FileLock
+from pydantic import model_validator
 
 from fl_app.config.fields import Frozen
+from fl_app.config.older_formats import upgraded_approvals
 from fl_app.errors import UserError
 from fl_app.log import log
-from fl_app.node.site import probes
+from fl_app.node.site.guarantee import guarantee
 from fl_app.node.site.policy import Site
-from fl_app.node.site.stored import read_stored, write_stored
+from fl_app.node.site.site_contract import SiteContract, keep_contract
+from fl_app.node.site.stored import now, read_stored, write_stored
 from fl_app.privacy import signing
-from fl_app.protocol.manifest import Manifest, describe_peers
-from fl_app.protocol.messages import Plan, Refusal
+from fl_app.protocol.manifest import Manifest
+from fl_app.protocol.messages import Plan
 
-_TRUST = "approvals.json"
-_MANIFEST = "manifest.json"
+_FILE = "approvals.json"
+# A server writes much of what is approved, so it could search for two things with one id. That
+# halves the bits.
+_ID_BYTES = 25
+_FAILED = "a run has failed on its rows"
 
 
 class AwaitsApproval(Exception):
     """The run may go on once the site's owner has approved it. The text goes to the server."""
 
 
-class Pending(Frozen):
-    """A run that waits for `fl-app approve`."""
+class Change(Frozen):
+    """One thing that the owner is shown. None means that there was, or will be, no such thing."""
 
-    id: str
+    subject: str
+    before: str | None
+    after: str | None
+
+
+class Review(Frozen):
+    """All that `fl-app approve` shows. A part that needs no decision is empty."""
+
+    id: str = ""
     reason: str
-    manifest: Manifest
-    begun: bool = False  # then approving lets it go on, and lets no other run start
+    public: tuple[Change, ...] = ()  # what becomes public
+    roster: tuple[Change, ...] = ()  # each site's fingerprint
+    roster_code: str | None = None  # the same at every site that is shown the same roster
+    guarantee: tuple[str, ...] = ()
+    settings: tuple[tuple[str, str], ...] = ()  # of the run, if the site approves each one
+    failure: str | None = None  # may quote the site's data
 
 
-class _Trust(Frozen):
-    format: int = 2
-    peers: dict[str, str] | None = None  # the pinned public keys, by name
-    pending: Pending | None = None  # only the latest, so that a server cannot pile them up
-    approved: str | None = None  # the id of a manifest that may start once
+class Approval(Frozen):
+    """What the owner was shown, and when the owner agreed."""
+
+    time: datetime
+    review: Review
 
 
-def admit(site: Site, plan: Plan, identity: str, *, begin: bool) -> Manifest:
-    """The run's manifest, if this site takes part under it. With `begin` it is final."""
-    manifest = Manifest.of(plan)
-    if manifest.peers.get(site.name) != identity:
-        raise Refusal("the run's roster does not list its own key")
-    if len(set(manifest.peers.values())) < len(manifest.peers):
-        # One site under many names would thin the noise that each of the others adds.
-        raise Refusal("the run's roster lists one key under several names")
-    path = site.run_folder(plan.run) / _MANIFEST
-    known = read_stored(path, Manifest)
-    if known and not known.describes(plan):
-        raise Refusal("the run's settings or roster have changed since it began")
-    private = plan.settings.dp.on
-    complaint = probes.complaint(site.folder) if private else None
-    if complaint:
-        with _locked(site.folder):
-            trust = _trust(site.folder)
-            reasons = complaint, _why_ask(site, trust, manifest, private)
-            _wait(site, trust, manifest, " and ".join(filter(None, reasons)), begun=bool(known))
-    if known is None:
-        _check_approved(site, manifest, private, use_up=begin)
-        if begin:
-            write_stored(path, manifest)
-    return manifest
+class _Terms(Frozen):
+    contract: SiteContract | None = None
+    peers: dict[str, str] | None = None  # the sites' public keys, by name
+    guarantee: tuple[str, ...] = ()
+    run: str | None = None  # the id of a manifest that may start once
 
 
-def pending(folder: Path) -> Pending | None:
+class _Pending(Frozen):
+    review: Review
+    terms: _Terms  # that hold once it is approved
+
+
+class _Approvals(Frozen):
+    format: Literal[3] = 3
+    terms: _Terms = _Terms()
+    pending: _Pending | None = None  # only the latest, so that a server cannot pile them up
+    failure: Review | None = None
+    history: tuple[Approval, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgrade(cls, values: Any) -> Any:
+        return upgraded_approvals(values)
+
+
+def waiting(folder: Path) -> Review | None:
     """What waits for the owner of the site with this folder."""
-    return _trust(folder).pending
+    approvals = _load(folder)
+    return approvals.failure or (approvals.pending.review if approvals.pending else None)
+
+
+def history(folder: Path) -> tuple[Approval, ...]:
+    """Every approval, the oldest first."""
+    return _load(folder).history
 
 
 def approve(folder: Path, id: str) -> None:
-    """Let the waiting run with this id start, and pin its roster."""
+    """Agree to what waits under this id."""
     with _locked(folder):
-        waiting = pending(folder)
-        if not waiting or waiting.id != id.upper():
-            raise UserError(f"No run with id={id} waits; look again without id=.")
-        peers, pinned = waiting.manifest.peers, _trust(folder).peers or {}
-        private = waiting.manifest.settings["dp"]["name"] != "none"
-        if private and peers.items() <= pinned.items():
-            peers = pinned  # sites may stay away from a private run, which does not unpin them
-        approved = None if waiting.begun else waiting.id
-        write_stored(folder / _TRUST, _Trust(peers=peers, approved=approved))
-        probes.forget(folder)
+        review, approvals = waiting(folder), _load(folder)
+        if not review or review.id != id.upper():
+            raise UserError(f"Nothing with id={id} waits; look again without id=.")
+        approvals = approvals.but(history=(*approvals.history, Approval(time=now(), review=review)))
+        if approvals.failure:
+            approvals = approvals.but(failure=None)
+        elif approvals.pending and approvals.pending.terms.contract:
+            keep_contract(folder, approvals.pending.terms.contract)
+            approvals = approvals.but(terms=approvals.pending.terms, pending=None)
+        write_stored(folder / _FILE, approvals)
 
 
-def _check_approved(site: Site, manifest: Manifest, private: bool, use_up: bool) -> None:
+def require(site: Site, plan: Plan, contract: SiteContract, *, begin: bool) -> None:
+    """Return only if the owner has agreed to a new run. One that `begin`s uses its approval up."""
     with _locked(site.folder):
-        trust = _trust(site.folder)
-        if trust.approved == manifest.id:
-            if use_up:
-                write_stored(site.folder / _TRUST, trust.but(approved=None))
+        approvals = _load(site.folder)
+        terms, manifest = approvals.terms, Manifest.of(plan)
+        is_this_run = terms.run == manifest.id
+        of_roster = _roster_change(terms.peers, plan)
+        reasons = [
+            terms.contract != contract and "the run needs a changed contract",
+            of_roster,
+            site.approve_runs and not is_this_run and "it approves each run",
+        ]
+        if not any(reasons):
+            if begin and is_this_run:
+                write_stored(site.folder / _FILE, approvals.but(terms=terms.but(run=None)))
             return
-        reason = _why_ask(site, trust, manifest, private)
-        if reason:
-            _wait(site, trust, manifest, reason)
-        if trust.peers is None:
-            write_stored(site.folder / _TRUST, trust.but(peers=manifest.peers))
-            log.warning(
-                "This site now trains only with these: %s. Check each fingerprint with that "
-                "site's owner, and not through the server.",
-                describe_peers(manifest.peers),
-            )
+        reason = " and ".join(text for text in reasons if text)
+        if terms.contract is None:
+            reason = "it has not approved a contract yet"
+        wanted = _Terms(
+            contract=contract,
+            # Sites may stay away from a private run, which does not take them off the roster.
+            peers=plan.peers if of_roster else terms.peers,
+            guarantee=guarantee(site, contract),
+            run=manifest.id if site.approve_runs else None,
+        )
+        pending = _Pending(review=_review(reason, terms, wanted, manifest), terms=wanted)
+        if approvals.pending != pending:
+            write_stored(site.folder / _FILE, approvals.but(pending=pending))
+            _tell_owner(site, reason)
+    raise _awaits(site, reason)
 
 
-def _why_ask(site: Site, trust: _Trust, manifest: Manifest, private: bool) -> str | None:
-    if trust.peers is None:
-        others = [key for name, key in manifest.peers.items() if name != site.name]
-        expected = {fingerprint.upper() for fingerprint in site.peers}
-        if expected and not expected.issuperset(map(signing.fingerprint, others)):
-            return "the roster has a site whose fingerprint is not among its `peers`"
-    elif not manifest.peers.items() <= trust.peers.items():
+def stop(site: Site, run: str, error: Exception) -> None:
+    """Answer nothing more until the owner has seen this error.
+
+    Whether a run fails can depend on a single row, and no noise covers that.
+    """
+    failure = f"Run {run} failed at {now():%Y-%m-%d %H:%M:%S} UTC: {error or repr(error)}"
+    with _locked(site.folder):
+        review = _with_id(Review(reason=_FAILED, failure=failure))
+        write_stored(site.folder / _FILE, _load(site.folder).but(failure=review))
+    _tell_owner(site, _FAILED)
+
+
+def is_stopped(site: Site) -> bool:
+    """Whether there is a failure that the owner has not seen."""
+    return bool(_load(site.folder).failure)
+
+
+def check_not_stopped(site: Site) -> None:
+    """Wait while the site is stopped."""
+    if is_stopped(site):
+        raise _awaits(site, _FAILED)
+
+
+def _roster_change(approved: dict[str, str] | None, plan: Plan) -> str | None:
+    if not plan.peers.items() <= (approved or {}).items():
         return "the roster has a new site or a new key"
-    elif manifest.peers != trust.peers and not private:
-        # Exact totals with and without a site differ by that site's own part.
+    if plan.peers != approved and not plan.protection.survives_departures:
         return "a site has left the roster"
-    return "it approves each run" if site.approve_runs else None
+    return None
 
 
-def _wait(
-    site: Site, trust: _Trust, manifest: Manifest, reason: str, begun: bool = False
-) -> NoReturn:
-    waiting = Pending(id=manifest.id, reason=reason, manifest=manifest, begun=begun)
-    if trust.pending != waiting:
-        write_stored(site.folder / _TRUST, trust.but(pending=waiting))
-        log.warning("A run waits, because %s. See it with: fl-app approve %s", reason, site.folder)
-    raise AwaitsApproval(f"{site.name} waits for its owner's `fl-app approve`: {reason}.")
+def _review(reason: str, old: _Terms, new: _Terms, manifest: Manifest) -> Review:
+    """Everything the first time, and later what has changed."""
+    assert new.contract and new.peers
+    facts = _changes(old.contract.facts() if old.contract else {}, new.contract.facts())
+    review = Review(
+        reason=reason,
+        public=tuple(change for change in facts if change.before != change.after),
+        guarantee=new.guarantee if new.guarantee != old.guarantee else (),
+        settings=tuple(manifest.lines()) if new.run else (),
+    )
+    if new.peers != old.peers or not old.contract:
+        roster = _changes(_fingerprints(old.peers or {}), _fingerprints(new.peers))
+        review = review.but(roster=roster, roster_code=signing.roster_code(new.peers))
+    return _with_id(review, new.model_dump_json())
 
 
-def _trust(folder: Path) -> _Trust:
-    return read_stored(folder / _TRUST, _Trust) or _Trust()
+def _changes(before: dict[str, str], after: dict[str, str]) -> tuple[Change, ...]:
+    return tuple(
+        Change(subject=subject, before=before.get(subject), after=after.get(subject))
+        for subject in after | before
+    )
+
+
+def _fingerprints(peers: dict[str, str]) -> dict[str, str]:
+    return {name: signing.fingerprint(key) for name, key in peers.items()}
+
+
+def _with_id(review: Review, terms: str = "") -> Review:
+    text = json.dumps([review.model_dump_json(), terms])
+    return review.but(id=signing.fingerprint(text, _ID_BYTES))
+
+
+def _tell_owner(site: Site, reason: str) -> None:
+    log.warning("This site waits, because %s. See: fl-app approve %s", reason, site.folder)
+
+
+def _awaits(site: Site, reason: str) -> AwaitsApproval:
+    return AwaitsApproval(f"{site.name} waits for its owner's `fl-app approve`: {reason}.")
+
+
+def _load(folder: Path) -> _Approvals:
+    return read_stored(folder / _FILE, _Approvals) or _Approvals()
 
 
 def _locked(folder: Path) -> FileLock:

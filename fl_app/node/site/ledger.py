@@ -1,28 +1,74 @@
-"""What a site's data has spent over all runs. A release is on disk before it is sent."""
+"""What a site's data has spent, month by month. A release is on disk before it is sent.
 
+A run charges every month that it may read, whether or not that holds rows, and a month that cannot
+pay is not read (Lecuyer et al., Privacy Accounting and Quality Control in the Sage Differentially
+Private ML Platform, SOSP 2019). Without a calendar all rows have one budget.
+"""
+
+import json
 import math
 from collections import Counter
 from collections.abc import Iterable
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, NoReturn, Self
 
 from filelock import FileLock
+from pydantic import Field
 
 from fl_app.config.fields import Frozen
+from fl_app.config.settings import Dp
 from fl_app.node.site.policy import Site
-from fl_app.node.site.stored import read_stored, write_stored
-from fl_app.privacy.accounting import Release, multiplier_for, total_epsilon
+from fl_app.node.site.stored import now, read_stored, write_stored
+from fl_app.privacy import accounting
+from fl_app.privacy.accounting import Release
 from fl_app.protocol.messages import Plan, Refusal
+from fl_app.tasks.population import remember
 
 LEDGER = "ledger.json"
 SIGNING_KEY = "signing.key"
+_CHARGES = "charges.json"  # in a run's folder: a copy of its entry, which outlasts an older ledger
+# A run that has been silent for so long holds no budget, until it goes on.
+_RESERVED_FOR = timedelta(hours=1)
+_ROUNDING = 1 + 1e-6
+_MOST_RUNS_COUNTED = 1000
+
+
+def today() -> date:
+    """In UTC, as dates in files are read."""
+    return datetime.now(UTC).date()
+
+
+class Months(Frozen):
+    """The rows that a run may read. A month is named by its first day."""
+
+    calendar: str | None = None  # the `column_key` of the dates; None if it reads every row
+    first: date = date.min
+    cutoff: date = Field(default_factory=today)  # the last day
 
 
 class RunCharges(Frozen):
-    """What one run has released."""
+    """What one run may release, and what it has. The defaults describe a run of format 1 or 2."""
 
     dp: Literal["none", "record", "client"]
     releases: tuple[Release, ...] = ()
+    budget: tuple[float, float] | None = None  # the run's own epsilon and delta
+    months: Months = Field(default_factory=Months)
+    admitted: date = Field(default_factory=today)
+    reserved_until: datetime | None = None
+    closed: bool = False
+
+    @property
+    def is_reserved(self) -> bool:
+        """Whether its whole budget is set aside for it."""
+        return bool(self.reserved_until and self.reserved_until > now())
+
+    @property
+    def whole(self) -> Self:
+        """As if it had spent its whole budget."""
+        if not self.budget:
+            return self
+        return self.but(releases=(accounting.whole_budget(*self.budget),))
 
     @property
     def for_a_row(self) -> tuple[Release, ...]:
@@ -31,19 +77,25 @@ class RunCharges(Frozen):
             return self.releases
         return tuple(r._replace(multiplier=r.multiplier / 2) for r in self.releases)
 
+    def span(self, calendar: str | None) -> tuple[date, date]:
+        """The first and the last month of this calendar whose rows the run may have read."""
+        if calendar and calendar == self.months.calendar:
+            return self.months.first, _month(self.months.cutoff)
+        return date.min, _month(max(self.months.cutoff, self.admitted))  # any row that there was
+
 
 class Ledger(Frozen):
     """The content of ledger.json."""
 
-    format: Literal[1, 2] = 2
+    format: Literal[1, 2, 3] = 3
     runs: dict[str, RunCharges]
 
     @classmethod
-    def load(cls, site: Site) -> Self:
+    def load(cls, site: Site) -> "Ledger":
         """A site that has never had a ledger gets an empty one. One that has lost it is refused."""
-        stored = read_stored(site.folder / LEDGER, cls)
-        if stored:
-            return stored.but(format=2)
+        path = site.folder / LEDGER
+        if path.exists():
+            return remember(f"ledger of {path}", path.read_bytes(), lambda: _with_runs_found(site))
         if _has_had_ledger(site):
             raise Refusal(
                 f"the site's {LEDGER} has gone, so what its data has spent is unknown; "
@@ -51,29 +103,30 @@ class Ledger(Frozen):
             )
         return cls(runs={})
 
-    def save(self, folder: Path) -> None:
-        """Write it durably."""
-        write_stored(folder / LEDGER, self)
+    @property
+    def exact_runs(self) -> int:
+        """How many runs had no DP, and so lie outside every budget."""
+        return sum(run.dp == "none" for run in self.runs.values())
+
+    @property
+    def calendar(self) -> str | None:
+        """That of the latest private run."""
+        private = [run for run in self.runs.values() if run.dp != "none"]
+        return private[-1].months.calendar if private else None
 
     def spent(self, delta: float) -> dict[str, float]:
-        """Epsilon for each kind of protected unit."""
-        by_unit: dict[str, list[tuple[Release, ...]]] = {}
-        for run in self.runs.values():
-            if run.releases:
-                by_unit.setdefault(run.dp, []).append(run.releases)
-        return {unit: total_epsilon(by_unit[unit], delta) for unit in sorted(by_unit)}
+        """For each kind of protected unit, the epsilon of the month that has spent most."""
+        spent: dict[str, float] = {}
+        for runs in self._dearest(self._all_months):
+            for unit in sorted({run.dp for run in runs}):
+                own = [run.releases for run in runs if run.dp == unit]
+                spent[unit] = max(spent.get(unit, 0.0), accounting.total_epsilon(own, delta))
+        return spent
 
-    def total(self, site: Site) -> float:
-        """The epsilon that counts against max-epsilon.
-
-        It is for a row, unless the site names its clients and every run has protected those.
-        """
-        private = [run for run in self.runs.values() if run.releases]
-        if not private:
-            return 0.0
-        by_client = site.data.client and all(run.dp == "client" for run in private)
-        runs = [run.releases if by_client else run.for_a_row for run in private]
-        return total_epsilon(runs, site.delta)
+    def total(self, site: Site, months: Months | None = None) -> float:
+        """What counts against max-epsilon, in the dearest of these months, or of all."""
+        groups = self._dearest(months or self._all_months)
+        return max((_epsilon(site, runs) for runs in groups), default=0.0)
 
     def describe(self, delta: float) -> str:
         """What has been spent, as a sentence."""
@@ -81,46 +134,192 @@ class Ledger(Frozen):
             f"epsilon {spent:.3g} at delta {delta:g} under dp={unit}"
             for unit, spent in self.spent(delta).items()
         ]
-        exposed = sum(run.dp == "none" for run in self.runs.values())
-        if exposed:
-            parts.append(f"{exposed} {'run' if exposed == 1 else 'runs'} without dp")
+        if parts and self.calendar:
+            parts[-1] += " in its most used month"
+        if self.exact_runs:
+            parts.append(f"{self.exact_runs} run{'s' * (self.exact_runs > 1)} without dp")
         return f"This site's data has spent {' and '.join(parts) or 'nothing'}."
 
-    def plus(self, plan: Plan, releases: Iterable[Release]) -> Self:
-        """The ledger with these releases of a run."""
-        dp = plan.settings.dp.name
-        run = self.runs.get(plan.run, RunCharges(dp=dp))
-        if run.dp != dp:
-            raise Refusal("the run has changed its dp setting")
-        run = run.but(releases=_merged([*run.releases, *releases]))
-        return self.but(runs=self.runs | {plan.run: run})
+    def payable(self, site: Site, dp: Dp, calendar: str | None, cutoff: date) -> Months | None:
+        """The months up to `cutoff` that can pay for a new run. None if the last one cannot."""
+        wanted = Months(calendar=calendar, cutoff=cutoff)
+        ledger = self._with_reservations()
+        for month in ledger.turning_months(wanted):
+            if not _fits(site, [*ledger._charged_to(month, calendar), _entry(dp, wanted).whole]):
+                is_last = not calendar or month == _month(cutoff)
+                return None if is_last else wanted.but(first=_next_month(month))
+        return wanted
+
+    def runs_left(self, site: Site, dp: Dp, calendar: str | None, day: date) -> int:
+        """How many more runs with this budget the month of `day` can pay for."""
+        month = _month(day) if calendar else date.min
+        runs = self._with_reservations()._charged_to(month, calendar)
+        new = _entry(dp, Months()).whole
+        left = 0
+        while left < _MOST_RUNS_COUNTED and _fits(site, [*runs, *[new] * (left + 1)]):
+            left += 1
+        return left
+
+    def with_run(self, name: str, run: RunCharges) -> Self:
+        """The ledger with this entry."""
+        return self.but(runs=self.runs | {name: run})
+
+    @property
+    def _all_months(self) -> Months:
+        return Months(calendar=self.calendar, cutoff=date.max)
+
+    def _with_reservations(self) -> Self:
+        runs = {name: run.whole if run.is_reserved else run for name, run in self.runs.items()}
+        return self.but(runs=runs)
+
+    def _charged_to(self, month: date, calendar: str | None) -> list[RunCharges]:
+        spans = [(run, *run.span(calendar)) for run in self.runs.values() if run.releases]
+        return [run for run, first, last in spans if first <= month <= last]
+
+    def turning_months(self, months: Months) -> list[date]:
+        """From the latest back, the months that can have spent more than the one after."""
+        if not months.calendar:
+            return [date.min]
+        ends = {run.span(months.calendar)[1] for run in self.runs.values()}
+        last = _month(months.cutoff)
+        return sorted({last, *(end for end in ends if months.first <= end < last)}, reverse=True)
+
+    def _dearest(self, months: Months) -> list[list[RunCharges]]:
+        """The runs of each of these months, unless another month has them all and more."""
+        groups = [self._charged_to(m, months.calendar) for m in self.turning_months(months)]
+        ids = [set(map(id, runs)) for runs in groups]
+        is_outdone = [any(own < other for other in ids) for own in ids]
+        return [runs for runs, outdone in zip(groups, is_outdone, strict=True) if not outdone]
 
 
 def open_ledger(site: Site) -> None:
-    """Make sure that the site's ledger is on disk."""
+    """Make sure that the site's ledger is on disk, in today's format."""
     with _locked(site):
-        Ledger.load(site).save(site.folder)
+        write_stored(site.folder / LEDGER, Ledger.load(site))
 
 
-def check_affordable(site: Site, plan: Plan) -> None:
-    """Turn a new run away before it spends anything, if its stated budget would not fit."""
+def offer(site: Site, plan: Plan, calendar: str | None, cutoff: date) -> RunCharges:
+    """The run's entry, or the one that it would get now. A run that would not fit is refused."""
     ledger, dp = Ledger.load(site), plan.settings.dp
-    if dp.epsilon and plan.run not in ledger.runs:
-        whole = Release(multiplier_for(dp.epsilon, dp.delta))
-        _check_limit(site, ledger.plus(plan, [whole]))
+    run = ledger.runs.get(plan.run)
+    if run is None:
+        months = ledger.payable(site, dp, calendar, cutoff) if dp.on else Months(cutoff=cutoff)
+        if months is None:
+            _refuse(site, ledger, calendar)
+        return _entry(dp, months)
+    new = _entry(dp, run.months)
+    if run.dp != new.dp or run.budget not in (None, new.budget):
+        raise Refusal("the run has changed its dp settings")
+    run = run.but(budget=new.budget)
+    if dp.on and not (run.closed or run.is_reserved):
+        again = ledger._with_reservations().with_run(plan.run, run.whole)
+        if not _is_within_limit(site, again.total(site, run.months)):
+            _refuse(site, ledger, run.months.calendar)
+    return run
+
+
+def reserve(site: Site, plan: Plan, calendar: str | None, cutoff: date) -> RunCharges:
+    """Enter the run, and set its whole budget aside. Only a run without DP opens a second time."""
+    with _locked(site):
+        run = offer(site, plan, calendar, cutoff)
+        if not (run.is_reserved or (run.closed and run.budget)):
+            run = run.but(reserved_until=now() + _RESERVED_FOR, closed=False)
+            _save(site, plan.run, run)
+        return run
 
 
 def charge(site: Site, plan: Plan, releases: list[Release]) -> None:
-    """Book an answer at the cost of the noise that it will get, whatever dp.epsilon claims."""
+    """Book an answer at the cost of the noise that it will get, within the run's own budget."""
     with _locked(site):
-        before = Ledger.load(site)
-        after = before.plus(plan, releases)
-        if after == before:
-            return
-        # The accountant is slow but remembers, and rounded-up counts recur from sum to sum.
-        if releases and not _rounded_up(after, plan.run).total(site) <= site.max_epsilon:
-            _check_limit(site, after)
-        after.save(site.folder)
+        ledger = Ledger.load(site)
+        run = ledger.runs[plan.run]
+        if run.closed or not run.budget:
+            raise Refusal("the run has ended, and spends no more")
+        run = run.but(releases=_merged([*run.releases, *releases]))
+        if not accounting.is_within(run.releases, *run.budget):
+            raise Refusal(f"the run would spend more than its dp.epsilon={run.budget[0]:g}")
+        # A sampled run can compose a little differently from what was reserved. The accountant is
+        # slow but remembers, and rounded-up counts recur from sum to sum.
+        totals = (
+            ledger.with_run(plan.run, counted).total(site, run.months)
+            for counted in (_rounded_up(run), run)
+        )
+        if not any(_is_within_limit(site, total) for total in totals):
+            _refuse(site, ledger, run.months.calendar)
+        _save(site, plan.run, run.but(reserved_until=now() + _RESERVED_FOR))
+
+
+def free(site: Site, name: str, *, close: bool = False) -> None:
+    """Give back what a run has not spent. Unless it is closed, it may be resumed."""
+    with _locked(site):
+        run = Ledger.load(site).runs.get(name)
+        if run:
+            _save(site, name, run.but(reserved_until=None, closed=close or run.closed))
+
+
+def _entry(dp: Dp, months: Months) -> RunCharges:
+    budget = (dp.epsilon, dp.delta) if dp.epsilon else None
+    return RunCharges(dp=dp.name, budget=budget, months=months)
+
+
+def _save(site: Site, name: str, run: RunCharges) -> None:
+    ledger = Ledger.load(site).with_run(name, run)
+    path = site.folder / LEDGER
+    write_stored(site.run_folder(name) / _CHARGES, run)
+    write_stored(path, ledger)
+    remember(f"ledger of {path}", path.read_bytes(), lambda: ledger)
+
+
+def _with_runs_found(site: Site) -> Ledger:
+    """The stored ledger, which may be an older copy, with what the runs' folders know better."""
+    stored = read_stored(site.folder / LEDGER, Ledger)
+    assert stored
+    runs = dict(stored.runs)
+    for folder in sorted(site.folder.glob("runs/*/")):
+        copy = read_stored(folder / _CHARGES, RunCharges)
+        run = runs.get(folder.name)
+        if copy and (not run or _answers(copy) >= _answers(run)):
+            runs[folder.name] = copy
+        elif run or (run := _from_settings(folder)):
+            runs[folder.name] = run.but(closed=run.closed or (folder / "model").exists())
+    return Ledger(runs=runs)
+
+
+def _from_settings(folder: Path) -> RunCharges | None:
+    """A run of format 1 or 2 that the ledger lacks is taken to have spent all that it could."""
+    if not (folder / "run.json").exists():
+        return None
+    settings = json.loads((folder / "run.json").read_bytes())["starts"][-1]["settings"]
+    return _entry(Dp.model_validate(settings["dp"]), Months()).whole
+
+
+def _answers(run: RunCharges) -> int:
+    return sum(release.times for release in run.releases)
+
+
+def _epsilon(site: Site, runs: list[RunCharges]) -> float:
+    """It is for a row, unless the site names its clients and every run has protected those."""
+    by_client = site.data.client and all(run.dp == "client" for run in runs)
+    releases = [run.releases if by_client else run.for_a_row for run in runs]
+    return accounting.total_epsilon(releases, site.delta)
+
+
+def _fits(site: Site, runs: list[RunCharges]) -> bool:
+    return _is_within_limit(site, _epsilon(site, runs))
+
+
+def _is_within_limit(site: Site, epsilon: float) -> bool:
+    return epsilon <= site.max_epsilon * _ROUNDING
+
+
+def _refuse(site: Site, ledger: Ledger, calendar: str | None) -> NoReturn:
+    whose = "the rows of its last month" if calendar else "its data"
+    reason = f"the run would take {whose} past max-epsilon={site.max_epsilon:g}"
+    if any(run.is_reserved and run.budget for run in ledger.runs.values()):
+        reason += ", with what is reserved for a run that goes on"
+    if calendar:
+        reason += "; a later month has a budget of its own"
+    raise Refusal(reason)
 
 
 def _has_had_ledger(site: Site) -> bool:
@@ -133,16 +332,18 @@ def _locked(site: Site) -> FileLock:
     return FileLock(site.folder / ".ledger.lock")
 
 
-def _check_limit(site: Site, ledger: Ledger) -> None:
-    if not ledger.total(site) <= site.max_epsilon:
-        raise Refusal(f"the run would take its data past max-epsilon={site.max_epsilon:g}")
+def _month(day: date) -> date:
+    return day.replace(day=1)
 
 
-def _rounded_up(ledger: Ledger, run: str) -> Ledger:
+def _next_month(month: date) -> date:
+    return _month(month + timedelta(days=31))
+
+
+def _rounded_up(run: RunCharges) -> RunCharges:
     """With each of the run's counts raised to a power of two."""
-    charges = ledger.runs[run]
-    releases = [r._replace(times=2 ** math.ceil(math.log2(r.times))) for r in charges.releases]
-    return ledger.but(runs=ledger.runs | {run: charges.but(releases=tuple(releases))})
+    releases = [r._replace(times=2 ** math.ceil(math.log2(r.times))) for r in run.releases]
+    return run.but(releases=tuple(releases))
 
 
 def _merged(releases: Iterable[Release]) -> tuple[Release, ...]:

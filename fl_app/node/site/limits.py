@@ -27,10 +27,31 @@ def check_settings(site: Site, settings: Settings) -> None:
         raise Refusal(f"its config has min-count = {site.min_count}; raise task.min_count")
 
 
+def check_peers(site: Site, plan: Plan, identity: str) -> None:
+    """Refuse a roster that no approval could make right. `identity` is the site's public key."""
+    if plan.peers.get(site.name) != identity:
+        raise Refusal("the run's roster does not list its own key")
+    if len(set(plan.peers.values())) < len(plan.peers):
+        # One site under many names would thin the noise that each of the others adds.
+        raise Refusal("the run's roster lists one key under several names")
+    if not all(name.isprintable() for name in plan.peers):
+        raise Refusal("the run's roster has a name that cannot be shown")
+    others = {signing.fingerprint(key) for key in plan.peers.values() if key != identity}
+    if site.peers and not others <= {fingerprint.upper() for fingerprint in site.peers}:
+        raise Refusal("the run's roster has a site whose fingerprint is not among its `peers`")
+
+
+def check_encoder(site: Site, shard: Shard) -> None:
+    """A pretrained model must be the latest that the site finds, or one that its config trusts."""
+    chosen = shard.plan.agreed and shard.encoder.chosen_revision(shard.plan.schema)
+    if chosen and chosen not in site.trust:
+        raise Refusal(f"its config does not trust the pretrained model {chosen}")
+
+
 def check_exact_sums(site: Site, shard: Shard) -> None:
     """Without DP, refuse a run in which the site's part would be of few rows, clients or sites."""
     plan = shard.plan
-    if plan.settings.dp.on:
+    if not plan.protection.exact:
         return
     if len(plan.peers) < MIN_SITES_FOR_EXACT_SUMS and not site.allow_unmasked:
         raise Refusal(
@@ -64,7 +85,7 @@ def check_roster(site: Site, plan: Plan, request: Request) -> None:
     names = list(plan.trainers)
     if not len(names) == len(request.roster) == len(request.signatures) or site.name not in names:
         raise Refusal("the sum does not cover the sites of the run")
-    if not plan.settings.dp.on and set(names) != plan.peers.keys():
+    if not plan.protection.survives_departures and set(names) != plan.peers.keys():
         raise Refusal("an exact sum must cover every site of the run")
     manifest = Manifest.of(plan)
     for name, key, signature in zip(names, request.roster, request.signatures, strict=True):

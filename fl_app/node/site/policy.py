@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
+from urllib.parse import quote
 
 from pydantic import ValidationError
 
@@ -40,13 +41,13 @@ class Site(Frozen):
     share_risk: str | None = None  # the counterparty column whose daily counts may be summed
     allow_unmasked: bool = False
     require_dp: bool = True
-    max_epsilon: Positive = 20.0  # over all runs; thirteen at the default of 4
+    max_epsilon: Positive = 20.0  # for each month, or for life; thirteen runs at the default of 4
     delta: Fraction = 1e-5  # at which the ledger states epsilon
     # The floors of a run without DP.
     min_rows: Whole = 50  # training rows here
     min_cohort: Whole = 10  # of this site's clients in a round, unless it has fewer
     min_count: Count = 5  # rows that must hold a value or a class before it is named
-    peers: tuple[str, ...] = ()  # the other sites' fingerprints, if known before the first run
+    peers: tuple[str, ...] = ()  # the other sites' fingerprints, beyond which it takes none
     approve_runs: bool = False
 
     @classmethod
@@ -63,7 +64,8 @@ class Site(Frozen):
         if not (path := values["data"].get("path")):
             raise UserError("This node has no data.path in its config.")
         values["data"]["path"] = path = str(Path(str(path)).expanduser().absolute())
-        values["folder"] = Path(str(values.get("folder") or _default_folder(path))).expanduser()
+        folder = values.get("folder") or _default_folder(str(config.get("name", "")), path)
+        values["folder"] = Path(str(folder)).expanduser()
         if not values.get("trust"):  # a task of the user's own may use these roles too
             values.setdefault("task", task_of_roles(*map(values["data"].get, ("text", "activity"))))
         try:
@@ -85,7 +87,7 @@ class Site(Frozen):
 
     def describe(self) -> str:
         """The site's policy in plain words."""
-        budget = f"at most epsilon {self.max_epsilon:g} at delta {self.delta:g} over all runs"
+        budget = f"at most epsilon {self.max_epsilon:g} at delta {self.delta:g} on a row"
         if self.require_dp:
             sentences = [
                 f"This site joins only runs with differential privacy, and spends {budget}."
@@ -99,7 +101,7 @@ class Site(Frozen):
             sentences.append("If a run asks, it shows the server its own answers unmasked.")
         else:
             sentences.append("The server sees only totals over the sites.")
-        waits = "Every run" if self.approve_runs else "A change among the sites"
+        waits = "Every run" if self.approve_runs else "A new contract or roster"
         sentences.append(f"{waits} waits for `fl-app approve`.")
         return " ".join(sentences)
 
@@ -172,7 +174,13 @@ def _training_code(settings: Settings) -> list[str]:
     return [name for name in (settings.client.loss, *settings.client.mods, strategy) if name]
 
 
-def _default_folder(path: str) -> Path:
-    """One per data file, wherever the node is started, so that the ledger is always found."""
-    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
-    return Path(state, "fl-app", hashlib.sha256(os.fsencode(path)).hexdigest()[:12])
+def _default_folder(name: str, path: str) -> Path:
+    """One for each site's name, so that a new file's name does not bring a new budget."""
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state", "fl-app")
+    folder = state / f"site-{quote(name, safe='')}"
+    of_this_file = state / hashlib.sha256(os.fsencode(path)).hexdigest()[:12]  # until 0.2.0
+    if not of_this_file.exists():
+        return folder
+    if not folder.exists():
+        folder.symlink_to(of_this_file.name)
+    return of_this_file

@@ -17,8 +17,9 @@ from fl_app.log import log
 from fl_app.node.site.ledger import Ledger
 from fl_app.node.site.policy import Site
 from fl_app.node.site.scorecard import lines, scorecard, site_options
+from fl_app.node.site.stored import now
 from fl_app.protocol.messages import Plan, Refusal, code_hash
-from fl_app.protocol.query import Arrays
+from fl_app.protocol.query import Arrays, Query
 from fl_app.protocol.shard import Shard
 from fl_app.server.card import copy_card_to_refit, with_own_scores, write_card
 from fl_app.server.run_hooks import RunHooks
@@ -27,6 +28,7 @@ from fl_app.tasks.population import remember
 from fl_app.tasks.task import build
 
 BEST = "best"  # in a run's folder: a run folder with the best model for the site's own rows
+RELEASES = "releases.jsonl"  # in a run's folder: a line for each noised answer
 LATEST = "latest"  # in the site's folder: a link to the run whose model came last
 _READING_OF_FORMAT_1 = {
     *("header", "encoding", "delimiter", "quoted", "decimal", "dayfirst", "sheet", "path", "size"),
@@ -35,7 +37,14 @@ _READING_OF_FORMAT_1 = {
 }
 
 
-def enter(site: Site, plan: Plan, settings: Settings) -> None:
+def snapshot_of(folder: Path) -> tuple[str, str] | None:
+    """The name of the copy of a run's rows, and the `data.path` that was copied."""
+    path = folder / "run.json"
+    copy = json.loads(path.read_bytes()).get("snapshot") if path.exists() else None
+    return (copy[0], copy[1]) if copy else None
+
+
+def enter(site: Site, plan: Plan, settings: Settings, snapshot: tuple[str, str]) -> None:
     """Record a new run. One that is known may go on only with the data that it began with."""
     path = site.run_folder(plan.run) / "run.json"
     known = json.loads(path.read_bytes()) if path.exists() else None
@@ -44,12 +53,31 @@ def enter(site: Site, plan: Plan, settings: Settings) -> None:
     fingerprint = remember(f"fingerprint of {site.name}", key, lambda: _digest(settings, format_))
     if known and known["fingerprint"] != fingerprint:
         raise Refusal("its data has changed since this run began; start anew, perhaps with init=")
+    settings = settings.but(data=settings.data.but(path=snapshot[1]))
     start = {"code": code_hash(), "settings": settings.model_dump(mode="json")}
     starts = known["starts"] if known else []
-    if not (starts and start.items() <= starts[-1].items()):
+    is_new_copy = snapshot_of(path.parent) != snapshot
+    if is_new_copy or not start.items() <= starts[-1].items():
         starts.append({"time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), **start})
-        write_json(path, {"format": format_, "fingerprint": fingerprint, "starts": starts})
-        log.info("Run %s: code %s, settings %s", plan.run, code_hash(), settings.model_dump_json())
+        record = {"format": format_, "fingerprint": fingerprint, "snapshot": snapshot}
+        write_json(path, record | {"starts": starts})
+        log.debug("Run %s: code %s, settings %s", plan.run, code_hash(), settings.model_dump_json())
+
+
+def note_release(site: Site, plan: Plan, query: Query, numbers: int, deviation: float) -> None:
+    """Add a line to the run's list of answers. `deviation` is that of this site's own noise."""
+    line = {
+        "time": now().isoformat(),
+        "query": type(query).__name__,
+        "numbers": numbers,
+        "noise": deviation,
+    }
+    path = site.run_folder(plan.run) / RELEASES
+    try:
+        with path.open("a") as file:
+            file.write(json.dumps(line) + "\n")
+    except OSError as error:
+        raise write_error(path, error) from None
 
 
 def keep_model(site: Site, shard: Shard, state: Arrays, margin: float) -> None:

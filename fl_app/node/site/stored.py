@@ -1,5 +1,6 @@
 """The small JSON files in a site's folder."""
 
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
 
@@ -23,3 +24,8 @@ def read_stored(path: Path, kind: type[T]) -> T | None:
 def write_stored(path: Path, content: Frozen) -> None:
     """Write it durably."""
     write_atomically(path, content.model_dump_json(indent=1).encode())
+
+
+def now() -> datetime:
+    """For a record."""
+    return datetime.now(UTC).replace(microsecond=0)

@@ -84,6 +84,10 @@ class Encoder(ABC):
         """The encoder that counts in this one's place when counts cost privacy."""
         return self
 
+    def chosen_revision(self, schema: Schema) -> str | None:
+        """`name@revision` if the schema pins a pretrained model to any but its latest revision."""
+        return None
+
     def counts_again(self, schema: Schema) -> bool:
         """Whether taking all steps again would sharpen this schema. Under DP they never are."""
         return False

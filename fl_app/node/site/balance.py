@@ -1,0 +1,58 @@
+"""What is left of a site's budget, in the terms that its owner plans in."""
+
+from datetime import date
+
+from fl_app.config.compose import compose
+from fl_app.config.fields import Frozen
+from fl_app.node.site.ledger import Ledger, Months, today
+from fl_app.node.site.policy import Site
+
+
+class MonthBalance(Frozen):
+    """A month, which stands for the earlier ones too, back to the next that is listed."""
+
+    month: str  # such as 2024-12
+    spent: float
+    runs_left: int
+
+
+class Balance(Frozen):
+    """`left` and `runs_left` are of the present month, or of all rows if there is no calendar."""
+
+    limit: float
+    delta: float
+    spent: dict[str, float]  # by `dp`, in the month that has spent most
+    left: float
+    runs_left: int  # at the default epsilon
+    runs_without_dp: int
+    reserved_for: tuple[str, ...]  # the runs that go on
+    calendar: str | None  # the column by whose months the budget is kept
+    months: tuple[MonthBalance, ...]  # the latest first
+
+
+def balance(site: Site) -> Balance:
+    """From the site's ledger."""
+    ledger, default = Ledger.load(site), compose(["runtime=deployment"]).dp
+    calendar = ledger.calendar
+
+    def of_month(day: date) -> MonthBalance:
+        months = Months(calendar=calendar, first=day.replace(day=1), cutoff=day)
+        return MonthBalance(
+            month=f"{day:%Y-%m}",
+            spent=ledger.total(site, months),
+            runs_left=ledger.runs_left(site, default, calendar, day),
+        )
+
+    present = of_month(today())
+    turning = ledger.turning_months(Months(calendar=calendar)) if calendar else []
+    return Balance(
+        limit=site.max_epsilon,
+        delta=site.delta,
+        spent=ledger.spent(site.delta),
+        left=max(0.0, site.max_epsilon - present.spent),
+        runs_left=present.runs_left,
+        runs_without_dp=ledger.exact_runs,
+        reserved_for=tuple(n for n, run in ledger.runs.items() if run.is_reserved and run.budget),
+        calendar=calendar,
+        months=tuple(map(of_month, turning)),
+    )

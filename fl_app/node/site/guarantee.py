@@ -1,0 +1,49 @@
+"""What a site's limits guarantee, in the words that its owner approves."""
+
+from fl_app.node.site.policy import Site
+from fl_app.node.site.site_contract import SiteContract
+
+_MEANING = (
+    "Beyond what is listed as public, the server and the other sites get only noised totals. "
+    "Epsilon bounds how much it can matter to them whether one {unit} is in the file; the lower, "
+    "the safer."
+)
+_BY_MONTH = {
+    "row": (
+        'Each calendar month of "{calendar}" has its own budget. A row counts to its month, so '
+        "all runs together spend at most {budget} on it, and then no longer read it."
+    ),
+    "case": (
+        'Each calendar month of "{calendar}" has its own budget. A case counts to the month in '
+        "which it begins in the file, so all runs together spend at most {budget} on it, and then "
+        "no longer read it."
+    ),
+    "card or account": (
+        'Each calendar month of "{calendar}" has its own budget. All runs together spend at most '
+        "{budget} on a row, or on all of a card's rows of one month. A single run's epsilon covers "
+        "the whole card, but a card that stays in use has no bound over its whole life."
+    ),
+}
+_FOR_LIFE = (
+    "The file has no column of dates, so it has one budget for life: all runs together spend at "
+    "most {budget} on a {unit}."
+)
+_EXACT = (
+    "This site also joins runs WITHOUT differential privacy (require-dp = false). Nothing bounds "
+    "what those reveal."
+)
+
+
+def guarantee(site: Site, contract: SiteContract) -> tuple[str, ...]:
+    """A few sentences, for a row and for the unit that the site protects."""
+    unit = "case" if contract.roles.activity else "row"
+    if contract.roles.entity:
+        unit = "card or account"
+    sentences = [_MEANING, _BY_MONTH[unit] if contract.calendar else _FOR_LIFE]
+    if not site.require_dp:
+        sentences.append(_EXACT)
+    budget = f"epsilon {site.max_epsilon:g} (at delta {site.delta:g})"
+    return tuple(
+        sentence.format(unit=unit, calendar=contract.calendar, budget=budget)
+        for sentence in sentences
+    )
