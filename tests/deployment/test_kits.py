@@ -142,7 +142,7 @@ def test_status_and_stop_work_on_kits_that_are_not_running(cli, port):
     assert "No run is going on" in cli("stop", "kits/server")
     with Path("kits/alder/site.toml").open("a") as config:
         config.write("max-epsilon = 3\n")
-    assert "spent nothing; 3 of 3 left" in cli("status", "kits/alder")
+    assert "0 default runs left; spent nothing; the limit is 3" in cli("status", "kits/alder")
     assert "not running" in cli("stop", "kits/alder")
     assert "is not a kit" in cli("status", "kits", fails=True)
 

@@ -235,9 +235,10 @@ def charge(site: Site, plan: Plan, releases: list[Release]) -> None:
         run = ledger.runs[plan.run]
         if run.closed or not run.budget:
             raise Refusal("the run has ended, and spends no more")
+        epsilon, delta = run.budget
         run = run.but(releases=_merged([*run.releases, *releases]))
-        if not accounting.is_within(run.releases, *run.budget):
-            raise Refusal(f"the run would spend more than its dp.epsilon={run.budget[0]:g}")
+        if not accounting.is_within(run.releases, epsilon, delta):
+            raise Refusal(f"the run would spend more than its dp.epsilon={epsilon:g}")
         # A sampled run can compose a little differently from what was reserved. The accountant is
         # slow but remembers, and rounded-up counts recur from sum to sum.
         totals = (
