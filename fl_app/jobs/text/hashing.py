@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
+from fl_app.jobs.text.disguises import Undisguiser
 from fl_app.jobs.text.vocabulary import UNSPACED, fold
 from fl_app.randomness import mix
 
@@ -77,13 +78,15 @@ class Characters:
         return found
 
 
-def written_words(text: str, positions: np.ndarray) -> tuple[list[str], np.ndarray]:
+def written_words(
+    text: str, undisguise: Undisguiser, positions: np.ndarray
+) -> tuple[list[str], np.ndarray]:
     """A text's distinct words as written, and which of them lies at each position.
 
-    The positions count in `Characters([text])`.
+    The positions count in `Characters([undisguise(text)])`.
     """
     pieces = _WRITTEN_WORD.findall(text.rstrip())
-    ends = np.cumsum([len(fold(piece)) for piece in pieces])
+    ends = np.cumsum([len(fold(undisguise(piece))) for piece in pieces])
     piece_at = np.searchsorted(ends[:-1], positions)
     stripped = [piece.strip().strip(_PUNCTUATION) or piece.strip() for piece in pieces]
     words, word_of_piece = np.unique(np.array(stripped, object), return_inverse=True)

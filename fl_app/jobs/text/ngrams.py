@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
+from fl_app.jobs.text.disguises import Undisguiser, counting_undisguiser, look_alikes
 from fl_app.jobs.text.hashing import Characters, Ngrams, written_words
 from fl_app.jobs.text.vocabulary import MAX_BUCKETS, commonest
 from fl_app.tasks.encoders.encoder import Encoder, Schema
@@ -47,10 +48,6 @@ class NgramEncoder(Encoder):
     def under_dp(self) -> Self:
         return replace(self, counted=False)
 
-    @property
-    def steps(self) -> int:
-        return 1 if self.counted else 0
-
     def sizes(self, schema: Schema, step: int) -> list[int]:
         return [self.buckets, 1] if self.counted else []
 
@@ -59,7 +56,8 @@ class NgramEncoder(Encoder):
         if not self.counted:
             return
         every_bucket = np.arange(self.buckets, dtype=np.int32)
-        blocks = [_present(block, every_bucket) for block in _blocks(rows["text"])]
+        texts = counting_undisguiser().all(rows["text"])
+        blocks = [_present(block, every_bucket) for block in _blocks(texts)]
         indices, counts = map(np.concatenate, zip(*blocks, strict=True))
         yield _matrix(np.ones(len(indices), bool), indices, counts, self.buckets)
         yield np.zeros(len(rows), np.int64)
@@ -67,13 +65,16 @@ class NgramEncoder(Encoder):
     def agree(
         self, schema: Schema, step: int, counts: list[np.ndarray], min_count: float
     ) -> dict[str, Any]:
+        if not self.counted:
+            return look_alikes()
         rows_with, [rows] = counts
         kept = commonest(rows_with, min_count, _max_features(schema))
         idf = 1 + np.log((1 + rows) / (1 + rows_with[kept]))
         stored = np.zeros(self.buckets, np.uint8)
         stored[kept] = np.rint(idf * _IDF_STEPS).clip(_IDF_STEPS, 255)
         # The schema is part of every message, and as lists it would be ten times as long.
-        return {"idf": base64.b64encode(zlib.compress(stored.tobytes(), 1)).decode()}
+        packed = base64.b64encode(zlib.compress(stored.tobytes(), 1)).decode()
+        return {"idf": packed} | look_alikes()
 
     def vocabulary(self, schema: Schema) -> Vocabulary:
         """The schema's own, or else every one of a smaller number of buckets."""
@@ -83,11 +84,11 @@ class NgramEncoder(Encoder):
         return len(self.vocabulary(schema).weights)
 
     def encode(self, rows: Rows, schema: Schema) -> sparse.csr_array:
-        return encode_texts(rows["text"], self.vocabulary(schema))
+        return encode_texts(Undisguiser.of(schema).all(rows["text"]), self.vocabulary(schema))
 
     def unseen(self, rows: Rows, schema: Schema) -> tuple[int, int]:
         columns = self.vocabulary(schema).columns
-        _, hashes = hashed_words(rows["text"])
+        _, hashes = hashed_words(Undisguiser.of(schema).all(rows["text"]))
         return int((columns[word_buckets(hashes, columns)] < 0).sum()), len(hashes)
 
     def word_contributions(
@@ -95,9 +96,10 @@ class NgramEncoder(Encoder):
     ) -> list[dict[str, float]]:
         """For each text, its features' `values` (N, features) shared out among its words."""
         columns = self.vocabulary(schema).columns
+        undisguise = Undisguiser.of(schema)
         spans = pairwise(values.indptr)
         return [
-            _by_word(text, columns, values.indices[start:end], values.data[start:end])
+            _by_word(text, undisguise, columns, values.indices[start:end], values.data[start:end])
             for text, (start, end) in zip(rows["text"], spans, strict=True)
         ]
 
@@ -162,16 +164,20 @@ def _present(texts: Characters, columns: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def _by_word(
-    text: str, columns: np.ndarray, features: np.ndarray, values: np.ndarray
+    text: str,
+    undisguise: Undisguiser,
+    columns: np.ndarray,
+    features: np.ndarray,
+    values: np.ndarray,
 ) -> dict[str, float]:
     """Each of the ascending `features` gives its value in equal parts to the words behind it."""
-    kinds, found = _occurrences(Characters([text]), columns)
+    kinds, found = _occurrences(Characters([undisguise(text)]), columns)
     ends = [ngrams.first for ngrams in kinds] + [ngrams.last for ngrams in kinds]
     found = np.tile(found, 2)
     known = np.isin(found, features)
     places = np.searchsorted(features, found[known])
     shares = values[places] / np.bincount(places)[places]
-    words, word_at = written_words(text, np.concatenate(ends)[known])
+    words, word_at = written_words(text, undisguise, np.concatenate(ends)[known])
     totals = np.bincount(word_at, shares, minlength=len(words))
     return dict(zip(words, totals.tolist(), strict=True))
 

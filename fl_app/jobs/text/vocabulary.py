@@ -11,6 +11,7 @@ from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from fl_app.config.settings import Count
+from fl_app.jobs.text.disguises import Undisguiser, counting_undisguiser, look_alikes
 from fl_app.log import log
 from fl_app.randomness import hash_texts
 from fl_app.tasks.encoders.encoder import Encoder, Schema
@@ -42,7 +43,7 @@ _MOST_TEXTS = 0.75
 
 
 def fold(text: str) -> str:
-    """In lower case, with look-alike forms of a character made the same."""
+    """In lower case, with the forms of a character, such as bold or wide, made the same."""
     return unicodedata.normalize("NFKC", text).casefold()
 
 
@@ -129,11 +130,12 @@ class WordEncoder(Encoder):
         return [len(LENGTHS) if self._counts_lengths(step) else self.buckets]
 
     def cells(self, rows: Rows, schema: Schema, step: int) -> Iterator[np.ndarray]:
+        words = self._words(rows, counting_undisguiser())
         if self._counts_lengths(step):
-            yield np.searchsorted(LENGTHS[:-1], lengths(rows["words"]))
+            yield np.searchsorted(LENGTHS[:-1], lengths(words))
             return
-        self._warn_of_long_texts(rows)
-        hashes = self.hashes(rows, schema)
+        self._warn_of_long_texts(lengths(words))
+        hashes = padded(words, self._length(schema))
         buckets = np.where(hashes == 0, -1, (hashes % self.buckets).astype(np.int32))
         # A name that one text repeats must not pass for a common word.
         buckets.sort(axis=1)
@@ -148,7 +150,7 @@ class WordEncoder(Encoder):
             holds_most = histogram.cumsum() >= _MOST_TEXTS * histogram.sum()
             return {"length": LENGTHS[holds_most.argmax()]}
         vocabulary = commonest(histogram, min_count, self.max_vocabulary)
-        return {"length": self._length(schema), "vocabulary": vocabulary.tolist()}
+        return {"length": self._length(schema), "vocabulary": vocabulary.tolist()} | look_alikes()
 
     def features(self, schema: Schema) -> int:
         return FIRST_WORD + len(schema.encoder["vocabulary"])
@@ -162,7 +164,14 @@ class WordEncoder(Encoder):
 
     def hashes(self, rows: Rows, schema: Schema) -> np.ndarray:
         """(N, length): the words that the model reads."""
-        return padded(rows["words"], self._length(schema))
+        return padded(self._words(rows, Undisguiser.of(schema)), self._length(schema))
+
+    def _words(self, rows: Rows, undisguise: Undisguiser) -> np.ndarray:
+        """`rows["words"]`, with those of disguised texts hashed anew."""
+        texts, words = undisguise.all(rows["text"]), rows["words"].copy()
+        changed = texts != rows["text"]
+        words[changed] = hashed_texts(texts[changed], self.stored_words)
+        return words
 
     def _counts_lengths(self, step: int) -> bool:
         return step == 0 and not self.max_words
@@ -180,11 +189,10 @@ class WordEncoder(Encoder):
         ids[ids[:, 0] == PADDING, 0] = UNKNOWN  # the model needs one word even of an empty text
         return ids
 
-    def _warn_of_long_texts(self, rows: Rows) -> None:
+    def _warn_of_long_texts(self, words: np.ndarray) -> None:
         limit = self.max_words or LENGTHS[-1]
-        words = lengths(rows["words"])
         is_cut = (words > limit) | (words == self.stored_words)
-        if is_cut.sum() > (1 - _MOST_TEXTS) * len(rows):
+        if is_cut.sum() > (1 - _MOST_TEXTS) * len(words):
             log.warning(
                 "Many texts go on after %d words; raise task.max_words to read on, or choose "
                 "model=linear, which reads whole texts.",

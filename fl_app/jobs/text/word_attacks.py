@@ -16,8 +16,9 @@ from torch import nn
 
 from fl_app.data.splits import Split
 from fl_app.inference.saved_model import Model, build_module
+from fl_app.jobs.text.disguises import Undisguiser
 from fl_app.jobs.text.ngrams import NgramEncoder, hashed_words, word_buckets
-from fl_app.jobs.text.vocabulary import FIRST_WORD, PADDING, WordEncoder, padded
+from fl_app.jobs.text.vocabulary import FIRST_WORD, PADDING, WordEncoder, hashed_texts, padded
 from fl_app.learners.linear.gradients import Gradient
 from fl_app.learners.linear.private_linear import ClippedGradient
 from fl_app.learners.network.local_training import TrainingQuery
@@ -69,7 +70,7 @@ class WordAttacks:
         vocabulary = vocabulary_of(model)
         for attack in self._attacks:
             yield from attack.claims(vocabulary)
-        if model.spec.agreed.encoder:
+        if model.spec.agreed.encoder.keys() & {"idf", "vocabulary"}:
             yield Claim("model holder", "vocabulary", [vocabulary] * self._sites)
         else:  # every bucket is a feature
             weights = model.module.state_dict()["weights"].numpy()[:-1]
@@ -236,12 +237,13 @@ class _Dictionary:
 
     @classmethod
     def of(cls, model: Model, population: Population, length: int | None) -> Self:
+        texts = Undisguiser.of(model.spec.agreed).all(population.rows["text"])
         if length:
-            table = padded(population.rows["words"], length)
+            table = padded(hashed_texts(texts, length), length)
             rows, _ = table.nonzero()
             hashes = table[table != 0]
         else:
-            rows, hashes = hashed_words(population.rows["text"])
+            rows, hashes = hashed_words(texts)
         distinct, places = np.unique(hashes, return_inverse=True)
         outside_training = rows >= len(population.span(Split.TRAIN))
         commonness = np.bincount(places[outside_training], minlength=len(distinct))
