@@ -14,7 +14,7 @@ from fl_app.log import log
 
 BLOCK = 2**19  # characters
 MAX_LINE = 20_000_000
-UNICODE = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+UNICODE = ("ascii", "utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 # With Cyrillic among them, chardet would take many Western tables for it.
 CODE_PAGES = ("cp1252", "cp932", "gb18030", "cp949")
 
@@ -53,7 +53,7 @@ def encoding_of(path: Path, reading: Reading) -> str:
         raise UserError(f"it is not text but {kind}; give it its own extension, or save it as CSV")
     if encoding in code_pages:
         log.warning("%s: read as %s; if letters look wrong, set data.encoding", path.name, encoding)
-    return encoding or "utf-8"
+    return "utf-8" if encoding in (None, "ascii") else str(encoding)
 
 
 def read_blocks(path: Path, encoding: str, reading: Reading) -> Iterator[str]:

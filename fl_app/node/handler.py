@@ -12,7 +12,7 @@ from fl_app.errors import UserError
 from fl_app.log import log, print_log
 from fl_app.node.own_models import save_personal_models
 from fl_app.node.release import release
-from fl_app.node.site import admission, approvals, run_records, site_introduction
+from fl_app.node.site import admission, approvals, client_count, run_records
 from fl_app.node.site.identity import signing_key
 from fl_app.node.site.policy import Site
 from fl_app.privacy import masking, signing
@@ -58,23 +58,24 @@ def first_hello(site: Site) -> Hello:
 
 
 def signed_hello(site: Site, shard: Shard, request: Request, masking_key: str) -> Hello:
-    """From a site that has accepted the run's manifest."""
-    plan, dataset = shard.plan, shard.population.dataset
+    """From a site that has accepted the run's manifest. It tells only what its contract holds."""
+    plan = shard.plan
+    contract = admission.contract_of(site, plan)
+    public = {*tagged(Tag.MODEL), *SHARED_ROLES, "contracts"}
     statement = Manifest.of(plan).statement(plan.run, site.name, masking_key)
     hello = first_hello(site).but(
         columns=shard.population.rows.columns,
-        roles=Data(**dataset.roles.model_dump(include={*tagged(Tag.MODEL), *SHARED_ROLES})),
-        left_out=() if plan.settings.dp.on else dataset.left_out,
-        profiles=dataset.profiles,
+        classes=contract.classes if request.names else (),
+        roles=Data(**shard.population.dataset.roles.model_dump(include=public)),
+        left_out=contract.left_out,
+        profiles=contract.profiles,
         key=masking_key,
         signature=signing.sign(signing_key(site), statement),
     )
-    if request.names:
-        hello = hello.but(classes=site_introduction.class_names(site, shard))
     if not plan.settings.dp.on:
         return hello.but(clients=len(shard.clients), trainers=len(shard.trainers))
     if request.clients:
-        count = site_introduction.client_count(site, shard)
+        count = client_count.told_count(site, shard)
         return hello.but(clients=count, trainers=count)
     return hello
 

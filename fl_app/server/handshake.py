@@ -7,9 +7,11 @@ from pathlib import Path
 from flwr.serverapp import Grid
 
 from fl_app.config.compose import for_classes
+from fl_app.config.data import Data
 from fl_app.config.overrides import key_of
 from fl_app.config.settings import Settings, validate
 from fl_app.data.columns import column_key
+from fl_app.data.contracts import merged
 from fl_app.data.labels import merge_parties, with_opposite
 from fl_app.data.profiles import check_profiles, check_unchanged
 from fl_app.errors import UserError
@@ -17,7 +19,7 @@ from fl_app.inference.saved_model import ModelSpec
 from fl_app.learners.learner import learner_class
 from fl_app.log import log, log_event
 from fl_app.privacy.accounting import Release
-from fl_app.privacy.introduction import clients_release, names_releases
+from fl_app.privacy.introduction import clients_release
 from fl_app.privacy.protection import Protection
 from fl_app.protocol.counting import Census, CountRows
 from fl_app.protocol.messages import Plan, Request
@@ -52,7 +54,8 @@ def settle(federation: Federation, resumed: Agreement | None = None, dry: bool =
             _check_same_sites(list(peers), resumed, federation.protection)
             peers = resumed.peers or peers
         federation.announce(federation.plan.but(peers=peers))
-        nodes.introduce(Request() if resumed or dry else _introduction(settings), wait=not dry)
+        asked = _introduction(settings).but(clients=False) if dry else _introduction(settings)
+        nodes.introduce(Request() if resumed else asked, wait=not dry)
     if not (resumed or dry):
         _choose_model(federation)
 
@@ -70,6 +73,14 @@ def shared_columns(federation: Federation, node: str) -> tuple[str, ...]:
     hellos = federation.nodes.hellos
     left_out = {key for hello in hellos.values() for key in hello.left_out}
     return tuple(name for name in hellos[node].columns if column_key(name) not in left_out)
+
+
+def shared_roles(federation: Federation) -> Data:
+    """The roles of the server's model, with what the nodes' contracts do not disagree on."""
+    roles = [hello.roles for hello in federation.nodes.hellos.values()]
+    if not federation.nodes.deployed:
+        return roles[0]
+    return roles[0].but(contracts=merged([own.contracts for own in roles]))
 
 
 def held_labels(federation: Federation) -> tuple[str, ...]:
@@ -90,11 +101,8 @@ def held_labels(federation: Federation) -> tuple[str, ...]:
 def introduction_cost(federation: Federation) -> list[Release]:
     """What the sites of a new run have spent on their greetings."""
     settings = federation.plan.settings
-    if not (federation.nodes.deployed and settings.dp.on):
-        return []
-    asked = _introduction(settings)
-    costs = names_releases(settings.dp) if asked.names else []
-    return [*costs, clients_release(settings.dp)] if asked.clients else costs
+    is_asked = federation.nodes.deployed and _introduction(settings).clients
+    return [clients_release(settings.dp)] if is_asked else []
 
 
 def _compare_columns(federation: Federation) -> None:

@@ -125,6 +125,11 @@ def test_the_sample_does_not_end_within_a_quoted_cell(read):
     assert len(read("a;b\n" + 'a;"b\nc"\n' * 150, header=False)) == 152
 
 
+def test_plain_ascii_is_no_code_page(read, caplog):
+    read("amount,channel\n" + "12.5,medium\n7,low\n" * 300)
+    assert not caplog.records
+
+
 def test_the_first_accent_may_come_late(read):
     content = "y,t\n" + f"a,{'b' * 1000}\n" * 300 + "a,café\n"
     assert read(content.encode("cp1252"))[-1] == read(content.encode("utf-16"))[-1] == ["a", "café"]

@@ -143,14 +143,15 @@ def test_one_known_site_cannot_stand_in_the_roster_many_times(recorder, sites):
     assert "one key under several names" in reply.error.reason
 
 
-def test_a_refusal_does_not_name_a_site_s_client(train, banks, tmp_path):
+def test_a_refusal_does_not_name_a_site_s_client(train, banks, tmp_path, caplog):
     rows = pd.read_csv(banks[0]["data.path"])
     rows["branch"] = np.where(rows.index % 3, "Quimper", "Zebulon")
     rows.loc[rows["branch"] == "Zebulon", "amount"] *= 10_000
     rows.to_csv(tmp_path / "alder.csv", index=False)
     banks[0] |= {"data.path": str(tmp_path / "alder.csv"), "data.client": "branch"}
-    with pytest.raises(UserError, match='alder refuses: the column "amount" holds far larger'):
+    with pytest.raises(UserError, match="alder could not answer") as error:
         train(banks, *EXACT)
+    assert "Zebulon" in caplog.text and "Zebulon" not in str(error.value)
 
 
 def test_the_server_cannot_swap_a_peer_s_masking_key(train, sites):

@@ -68,29 +68,13 @@ def test_values_that_the_noise_hides_are_no_mismatch(train, banks, tmp_path):
     assert "voucher" in train("data.columns=voucher,web").heard[-1].plan.schema.columns
 
 
-def test_the_run_cannot_choose_what_a_case_is(federate, recorder, banks, samples):
-    log = {"data.path": str(samples / "journeys.csv"), "data.activity": "activity"}
-    sites = [{"name": bank["name"], "folder": bank["folder"], **log} for bank in banks]
-    with pytest.raises(UserError, match=r"only its own config may name data\.case"):
-        federate("task=journey", *RUN[1:], "data.case=step", grid=recorder(3, sites))
-
-
-@pytest.mark.parametrize(
-    ("roles", "task", "unit"),
-    [
-        ({}, ["task=fraud"], "each case"),
-        ({"data.entity": "who", "data.time": "day"}, ["task=spam", "data.text=what"], "each data"),
-    ],
-)
-def test_the_run_cannot_protect_less_by_choosing_another_task(
-    federate, recorder, banks, tmp_path, roles, task, unit
-):
-    who = "who" if roles else "case:concept:name"
-    rows = {who: np.arange(200) // 4, "what": ["a b", "c"] * 100, "fraud": [0, 1] * 100}
+def test_the_run_cannot_protect_less_by_choosing_another_task(federate, recorder, banks, tmp_path):
+    rows = {"who": np.arange(200) // 4, "what": ["a b", "c"] * 100, "fraud": [0, 1] * 100}
     pd.DataFrame(rows).assign(day="2024-01-01").to_csv(tmp_path / "log.csv", index=False)
-    sites = [bank | roles | {"data.path": str(tmp_path / "log.csv")} for bank in banks]
-    with pytest.raises(UserError, match=f"alder refuses: under dp it protects {unit}"):
-        federate(*task, *RUN[1:3], grid=recorder(3, sites))
+    own = {"data.entity": "who", "data.time": "day", "data.path": str(tmp_path / "log.csv")}
+    sites = [bank | own for bank in banks]
+    with pytest.raises(UserError, match="alder refuses: under dp it protects each data"):
+        federate("task=spam", "data.text=what", *RUN[1:3], grid=recorder(3, sites))
 
 
 def test_approving_a_private_run_unpins_no_site(federate, recorder, train, banks, tmp_path):

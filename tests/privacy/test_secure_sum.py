@@ -101,6 +101,8 @@ def test_no_message_of_a_secure_run_holds_anything_unmasked(federate, recorder, 
         if heard.plan.peers:
             assert len(bytes.fromhex(said.pop("key"))) == 32 and said.pop("signature")
             assert sorted(roles.pop("columns")) == said.pop("columns") == columns.split()
+            assert sorted(one["key"] for one in roles.pop("contracts")) == columns.split()
+            assert sorted(said.pop("profiles")) == columns.split()
             assert roles == {"label": "fraud", "raw": False}
             assert said.pop("classes", None) == (None if private else ["0", "1"])
         else:

@@ -11,7 +11,6 @@ from fl_app.errors import UserError
 from fl_app.jobs.journeys.event_inputs import CLOCK
 from fl_app.learners.network import private_rounds
 from fl_app.privacy import accounting
-from fl_app.privacy.introduction import common_names
 from fl_app.protocol.shard import Shard
 from fl_app.protocol.wire import pack
 from fl_app.tasks.population import load_population
@@ -101,15 +100,6 @@ def test_one_row_does_not_decide_what_an_agreed_class_means(tmp_path):
     assert len(site_with(table[:-1], tmp_path, *run, classes=("0", "1")).rows) == 18
     with pytest.raises(UserError, match=r"data\.relabel"):
         site_with(table, tmp_path, *run, classes=("0", "1"))
-
-
-def test_only_common_names_pass_the_threshold():
-    dp = compose(["dp=record"]).dp
-    codes = np.repeat([0, 1, 2, -1], [1, 3, 70, 500])
-    passed = [common_names(codes, np.arange(len(codes)), True, dp).tolist() for _ in range(200)]
-    assert passed == [[2]] * 200
-    # One case that repeats a name a thousand times is still one case.
-    assert not len(common_names(np.zeros(1000, int), np.zeros(1000, int), False, dp))
 
 
 def test_runs_that_split_differently_cost_at_least_their_dearest_mix():

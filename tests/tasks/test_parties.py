@@ -1,5 +1,7 @@
 """Sites whose files differ."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -221,7 +223,7 @@ def test_richer_customers_are_no_mismatch(train):
 
 @pytest.mark.parametrize(
     ("spelling", "message"),
-    [(("gut", "1"), "most of its rows"), (("0", "Betrug"), "one of its classes")],
+    [(("gut", "1"), 'its class "gut"'), (("0", "Betrug"), 'its class "Betrug"')],
 )
 def test_a_site_that_would_lose_its_rows_refuses_before_any_sum(
     write, banks, federate, recorder, spelling, message
@@ -272,6 +274,7 @@ def train_on(request, tmp_path, banks, federate, recorder):
         for frame, config in zip(frames, banks, strict=True):
             config["data.path"] = str(tmp_path / "files" / f"{config['name']}.csv")
             frame.to_csv(config["data.path"], index=False)
+            Path(config["folder"], "contract.json").unlink(missing_ok=True)
             if roles:
                 config.pop("data.label", None)
                 config |= dict(role.split("=") for role in roles)

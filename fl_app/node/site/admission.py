@@ -8,19 +8,20 @@ from filelock import FileLock
 
 from fl_app.config.settings import Settings
 from fl_app.data.columns import column_key
+from fl_app.data.conventions import UnclearCell
 from fl_app.errors import UserError
 from fl_app.node.site import approvals, ledger, limits, run_records, snapshots
 from fl_app.node.site.identity import signing_key
 from fl_app.node.site.ledger import Ledger
 from fl_app.node.site.policy import Site
-from fl_app.node.site.roles import check_cases_protected, check_classes_kept
-from fl_app.node.site.site_contract import SiteContract, contract_for
+from fl_app.node.site.site_contract import SiteContract, contract_for, keep_contract
 from fl_app.node.site.stored import read_stored, write_stored
 from fl_app.privacy import signing
 from fl_app.protocol.manifest import Manifest
 from fl_app.protocol.messages import Ask, Plan, Refusal, Request
 from fl_app.protocol.shard import CLIENTS_FOLDER, Shard
 from fl_app.tasks.population import load_population, remember
+from fl_app.tasks.task import build
 
 _MANIFEST, _CONTRACT = "manifest.json", "contract.json"  # in a run's folder
 _RESUMABLE_SECONDS = 7 * 24 * 3600  # for so long an unfinished run keeps its copy of the rows
@@ -52,12 +53,22 @@ def admitted_shard(site: Site, plan: Plan, ask: Ask, request: Request) -> Shard:
     with stopping_on_failure(site, plan):
         contract = _approved_contract(site, plan, begins, reopens)
         settings = contract.apply(site, plan.settings)
-        greeting_costs = not plan.protection.exact and (request.names or request.clients)
+        if not begins:
+            contract.check_classes(build(settings.task), settings.data.classes)
+        greeting_costs = not plan.protection.exact and request.clients
         book = ledger.reserve if goes_on and (begins or greeting_costs) else ledger.offer
         book(site, plan, _calendar(contract), ledger.today())
         if goes_on:
             settings = _with_first_rows(site, plan, settings, begins)
-        return _shard(site, plan, settings, ask)
+        return _shard(site, plan, settings)
+
+
+def contract_of(site: Site, plan: Plan) -> SiteContract:
+    """The contract of a run that has been admitted."""
+    begun = read_stored(site.run_folder(plan.run) / _CONTRACT, SiteContract)
+    contract = begun or read_stored(site.folder / _CONTRACT, SiteContract)
+    assert contract
+    return contract
 
 
 def is_closed(site: Site, plan: Plan) -> bool:
@@ -82,6 +93,7 @@ def stopping_on_failure(site: Site, plan: Plan) -> Iterator[None]:
         raise
     except Exception as error:
         is_public = isinstance(error, UserError) and error.public
+        is_public = is_public and not isinstance(error, UnclearCell)  # which one cell can cause
         if not (plan.protection.exact or is_public):
             approvals.stop(site, plan.run, error)
         raise
@@ -98,6 +110,7 @@ def _approved_contract(site: Site, plan: Plan, begins: bool, reopens: bool) -> S
         return kept
     contract = contract_for(site, plan.settings)
     approvals.require(site, plan, contract, begin=begins)
+    keep_contract(site.folder, contract)  # its owner may have deleted it, to see a new draft
     if begins:
         write_stored(folder / _MANIFEST, Manifest.of(plan))
         write_stored(folder / _CONTRACT, contract)
@@ -122,7 +135,8 @@ def _with_first_rows(site: Site, plan: Plan, settings: Settings, begins: bool) -
             settings = settings.but(data=settings.data.but(path=path))
         if begins:
             assert copy
-            run_records.enter(site, plan, settings, copy)
+            given = site.apply(plan.settings)
+            run_records.enter(site, plan, given.but(data=given.data.but(path=path)), copy)
     return settings
 
 
@@ -136,15 +150,8 @@ def _drop_unused_snapshots(site: Site) -> None:
     snapshots.keep_only(site.folder, needed)
 
 
-def _shard(site: Site, plan: Plan, settings: Settings, ask: Ask) -> Shard:
+def _shard(site: Site, plan: Plan, settings: Settings) -> Shard:
     population = load_population(settings, site.name, plan.agreed.classes if plan.agreed else ())
-    if not plan.protection.exact:
-        check_cases_protected(population, site.data, site.task)
-    if ask == Ask.HELLO:
-        check_classes_kept(population, settings.data)
-    guessed_text = population.dataset.roles.text
-    if guessed_text and not site.data.text:
-        site.check_columns([guessed_text])
     clients = range(population.clients)
     key = plan, population, site.folder
     folder = site.run_folder(plan.run) / CLIENTS_FOLDER

@@ -11,17 +11,16 @@ from urllib.parse import quote
 from pydantic import ValidationError
 
 from fl_app.config.compose import compose, task_of_roles
-from fl_app.config.data import LISTS, Data, Tag, tagged
-from fl_app.config.fields import Count, Fraction, Frozen, Positive, Whole, names
+from fl_app.config.data import LISTS, ROLES, SHARED_ROLES, Data, Tag, tagged
+from fl_app.config.fields import Count, Fraction, Frozen, Positive, Whole, names, seconds
 from fl_app.config.loading import CONF, read_group
-from fl_app.config.settings import Settings
-from fl_app.data import sources
+from fl_app.config.settings import Settings, validate
 from fl_app.data.columns import column_key
 from fl_app.errors import UserError
 from fl_app.inference.saved_model import is_own_class
-from fl_app.node.site.roles import check_roles, with_roles_of_run
+from fl_app.learners.learner import learner_class
 from fl_app.protocol.messages import Refusal
-from fl_app.tasks.population import load_population
+from fl_app.tasks.task import build
 
 _LISTS = (*LISTS, "trust", "peers")
 _FLOWERS_STRATEGY = re.compile(r"flwr\.serverapp\.strategy\.[A-Z]\w*")
@@ -74,16 +73,18 @@ class Site(Frozen):
             problems = [f"{item['loc'][-1]}: {item['msg'].lower()}" for item in error.errors()]
             raise UserError(f"This site's config is wrong: {'; '.join(problems)}.") from None
 
-    def try_file(self) -> str:
-        """Read the file as a run would, and say what it holds."""
-        data = self.data
-        task = self.task or task_of_roles(data.text, data.activity) or "fraud"
+    def default_run(self) -> Settings | None:
+        """The settings of a run that names nothing. None if the task is the user's own."""
+        task = self.task or task_of_roles(self.data.text, self.data.activity) or "fraud"
         if self.trust and not (CONF / "task" / f"{task}.yaml").exists():
-            # A task of the user's own is known only once a run brings its settings.
-            tables = sources.tables(compose([]).but(data=data))
-            return f"{data.path} has {sum(len(frame) for _, frame, _ in tables):,} rows."
-        population = load_population(compose([f"task={task}"]).but(data=data), self.name)
-        return f"{data.path} has {len(population.rows):,} usable rows."
+            return None
+        return self.with_config(compose([f"task={task}"]))
+
+    def try_file(self) -> str:
+        """Read the file as a run would, and say how it went."""
+        from fl_app.node.site.site_contract import try_file
+
+        return try_file(self)
 
     def describe(self) -> str:
         """The site's policy in plain words."""
@@ -110,28 +111,27 @@ class Site(Frozen):
         return self.folder / "runs" / run
 
     def apply(self, settings: Settings) -> Settings:
-        """The run's settings for this site's file. The server may only narrow what is used."""
+        """`with_config`, for a run that the site's policy allows."""
         self._check(settings)
+        settings = self.with_config(settings)
+        self._check_roles(settings)
+        return settings
+
+    def with_config(self, settings: Settings) -> Settings:
+        """The run's settings with this site's own, which a run may only narrow or add to."""
         asked, own = settings.data, self.data
         self.check_columns(asked.columns)
         # A table offers all its columns unless the site lists some, but an event log none.
         self.check_columns(asked.attributes, listed=(*own.attributes, *own.columns))
-        with_roles, new_columns = with_roles_of_run(own, asked)
-        self.check_columns(new_columns)
-        for unit in ("entity", "case"):
-            if settings.dp.on and getattr(with_roles, unit) and not getattr(own, unit):
-                raise Refusal(
-                    f"under dp only its own config may name data.{unit}, the protected unit"
-                )
-        data = with_roles.but(
+        data = own.but(
+            **{name: getattr(asked, name) for name in tagged(Tag.SERVER)},
+            **self._open_roles(asked),
             columns=asked.columns or own.columns,
             attributes=asked.attributes or own.attributes,
             drop=own.drop + asked.drop,
             common_keys_only=not own.columns,
         )
-        settings = settings.but(data=data, runtime="deployment")
-        check_roles(settings, self.share_risk)
-        return settings
+        return settings.but(data=data, runtime="deployment")
 
     def check_columns(self, used: Iterable[str], listed: Iterable[str] | None = None) -> None:
         keys = set(map(column_key, used))
@@ -145,6 +145,39 @@ class Site(Frozen):
         trusted = {name.rpartition(".")[0] for name in self.trust}
         if not module.startswith("fl_app.") and module not in trusted:
             raise Refusal(f"its config does not trust the code {target}")
+
+    def _open_roles(self, asked: Data) -> dict[str, str]:
+        """The roles that the run names and the config leaves open."""
+        added = {}
+        for role in SHARED_ROLES:
+            ours, theirs = getattr(self.data, role), getattr(asked, role)
+            if not theirs or (ours and is_same_role(role, ours, theirs)):
+                continue
+            if ours or role == "client":  # whose budget the ledger keeps is up to the config
+                raise Refusal(f"its config does not have data.{role}={theirs}, which the run names")
+            added[role] = theirs
+        self.check_columns(name for role, name in added.items() if role in ROLES)
+        return added
+
+    def _check_roles(self, settings: Settings) -> None:
+        """Refuse a run that the site's own roles rule out."""
+        try:
+            validate(settings.model_dump())
+            if settings.data.weight:  # which the server checks only if the run names it too
+                learner_class(settings).check(settings)
+        except UserError as error:
+            raise Refusal(str(error)) from None
+        if settings.dp.on and settings.data.entity and not build(settings.task).has_entities:
+            raise Refusal("under dp it protects each data.entity, which this task would not")
+        if not settings.share_risk:
+            return
+        if settings.secure_sum is False:
+            raise Refusal("share_risk needs the secure sum")
+        counterparty = settings.data.counterparty
+        if not counterparty:
+            raise Refusal("share_risk needs data.counterparty")
+        if column_key(self.share_risk or "") != column_key(counterparty):
+            raise Refusal(f'it shares no risk unless its config has share-risk = "{counterparty}"')
 
     def _check(self, settings: Settings) -> None:
         if self.task not in (None, settings.task.name):
@@ -164,6 +197,13 @@ class Site(Frozen):
         usual = read_group("model")["pretrained"]["model"]["encoder"] if encoder else None
         if encoder != usual and encoder not in self.trust:
             raise Refusal(f"its config does not trust the pretrained model {encoder}")
+
+
+def is_same_role(role: str, ours: str, theirs: str) -> bool:
+    """Whether two values of one of the `SHARED_ROLES` mean the same."""
+    if role == "label_delay":
+        return seconds(ours) == seconds(theirs)
+    return column_key(ours) == column_key(theirs)
 
 
 def _training_code(settings: Settings) -> list[str]:
