@@ -8,6 +8,7 @@ from pydantic import Field
 from fl_app.config.fields import Frozen
 
 LARGEST_EXACT = 2**53
+LAST_YEAR = 2068  # that two digits stand for, unless a column's dates say otherwise
 
 # A flag is a column of numbers that may be spelled as yes and no. Text is read as a category is.
 ColumnKind = Literal["number", "flag", "date", "category", "text"]
@@ -39,6 +40,11 @@ class Contract(Frozen):
     is_time: bool = False  # of the column that orders the rows, whose long integers are no ids
     # The common words among its numbers or dates, such as `unknown`. Noise may hide their counts.
     words: tuple[str, ...] = Field(default=(), exclude_if=lambda words: not words)
+    # What its numbers or dates are written with, such as `€` or `offset`; see data/marks.py.
+    marks: tuple[str, ...] = Field(default=(), exclude_if=lambda marks: not marks)
+    # Whether 20240301045240 is a date with its time.
+    stamps: bool = Field(default=False, exclude_if=lambda stamps: not stamps)
+    last_year: int = Field(default=LAST_YEAR, exclude_if=lambda year: year == LAST_YEAR)
     # Whether some of its cells look like numbers or dates.
     looks_numeric: bool = Field(default=False, exclude=True)  # only while training
     # Whether the model has learnt from these times, so that only a date or a Unix time will do.
@@ -57,4 +63,5 @@ class Contract(Frozen):
 
     def reads(self, kind: Literal["number", "date"]) -> bool:
         """Whether a cell may be of this kind."""
-        return self.kind in (None, kind) or (self.kind, kind) == ("flag", "number")
+        holds_numbers = self.kind == "flag" or self.stamps
+        return self.kind in (None, kind) or (kind == "number" and holds_numbers)

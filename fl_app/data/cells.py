@@ -90,7 +90,7 @@ def _number(text: str, contract: Contract) -> SignedCell | None:
 
 
 def _date(text: str, contract: Contract) -> SignedCell | None:
-    month_first, day_first = values.parse_date(text)
+    month_first, day_first = values.parse_date(text, contract.last_year)
     if contract.dayfirst is False:
         return _by_convention(Kind.DATE, month_first, day_first, settled=True)
     # Those who write dots put the day first.

@@ -5,7 +5,9 @@ Stored schemas hold the hashes, so they must never change.
 
 import re
 import unicodedata
+from ast import literal_eval
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -27,6 +29,7 @@ _DATES_AND_TIMES = {
 }
 _MAX_PADDED_WIDTH = 12  # digits of a code that is filled up with zeros
 _MAX_DECIMALS = 4
+_MAX_LIST_LENGTH = 1000  # characters
 _HIGH_HALF = np.uint64(32)
 
 
@@ -81,6 +84,10 @@ def other_spellings(word: str, known: Known) -> set[int]:
     for made, originals in _DATES_AND_TIMES.items():
         found = made.fullmatch(word)
         words += map(found.expand, originals) if found else ()
+    if word.startswith("[") and len(word) < _MAX_LIST_LENGTH:
+        with suppress(ValueError, SyntaxError, TypeError):
+            # Models of formats 1 and 2 know the lists of a Parquet file as NumPy prints them.
+            words.append(word_of(str(np.array(literal_eval(word)))))
     found = _DIGITS.fullmatch(word)
     if found:
         whole, decimals = without_zeros(found[1]) or "0", (found[2] or "").rstrip("0")

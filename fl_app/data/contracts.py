@@ -13,6 +13,8 @@ from fl_app.data.codes import PADDED, digit_codes, padded_width, word_of
 from fl_app.data.columns import column_key
 from fl_app.data.conventions import CHOICES, CONVENTIONS, Evidence, Sign
 from fl_app.data.labels import TRUTH
+from fl_app.data.marks import CLOCK, marks_in
+from fl_app.data.times import last_year, stamp_days
 from fl_app.data.typed import read_column
 from fl_app.data.values import looks_like_date, texts
 from fl_app.errors import UserError
@@ -82,10 +84,11 @@ def _merged(contracts: list[Contract]) -> Contract:
         kinds = {"category"}
     decimals = {contract.decimal for contract in contracts} - {None}
     orders = {contract.dayfirst for contract in contracts} - {None}
+    is_one_kind = len(kinds) == 1
     widths = {contract.width for contract in contracts}
     return Contract(
         key=contracts[0].key,
-        kind=kinds.pop() if len(kinds) == 1 else None,
+        kind=kinds.pop() if is_one_kind else None,
         decimal=decimals.pop() if len(decimals) == 1 else None,
         dayfirst=orders.pop() if len(orders) == 1 else None,
         blanks=any(contract.blanks for contract in contracts),
@@ -93,6 +96,9 @@ def _merged(contracts: list[Contract]) -> Contract:
         padded_codes=all(contract.padded_codes for contract in contracts),
         is_time=contracts[0].is_time,
         words=tuple(sorted({word for contract in contracts for word in contract.words})),
+        marks=tuple(sorted({mark for c in contracts for mark in c.marks})) if is_one_kind else (),
+        stamps=any(contract.stamps for contract in contracts),
+        last_year=min(contract.last_year for contract in contracts),
         width=widths.pop() if len(widths) == 1 else 0,
     )
 
@@ -123,11 +129,24 @@ def _settle_kind(column: pd.Series, data: Data) -> tuple[Contract, Evidence]:
             contract = contract.but(kind=kind, clocks=clocks, looks_numeric=bool(numeric.any()))
             if not contract.has_codes:
                 contract = contract.but(words=_common_words(column, cells))
+                contract = _with_spelling(contract, column, cells)
     if contract.kind == "date" and data.dayfirst is None and column.dtype.kind != "M":
         _refuse_year_first(column)
     if contract.has_codes:
         return contract.but(width=padded_width(digit_codes(column))), Evidence()
     return contract, evidence
+
+
+def _with_spelling(contract: Contract, column: pd.Series, cells: np.ndarray) -> Contract:
+    """With the marks of its numbers or dates, and how its times and years are written."""
+    is_date, is_number = cells["kind"] == Kind.DATE, cells["kind"] == Kind.NUMBER
+    if contract.is_time and contract.kind == "number":
+        are_stamps = ~np.isnan(stamp_days(cells["value"][is_number]))
+        if are_stamps.mean() > 1 - _CODE_SHARE:
+            return contract.but(kind="date", stamps=True, marks=(CLOCK,))
+    if contract.kind == "date":
+        contract = contract.but(last_year=last_year(column[is_date], cells["value"][is_date]))
+    return contract.but(marks=marks_in(column[is_date | is_number], contract))
 
 
 def _as_in_format_1(contract: Contract, cells: np.ndarray, evidence: Evidence) -> Contract:

@@ -1,4 +1,7 @@
-"""A site's table in the federation's terms: `data.rename`, `data.lacks` and `data.relabel`."""
+"""A site's table in the federation's terms: `data.rename`, `data.lacks` and `data.relabel`.
+
+A time in two columns, as in `data.time=date,clock`, becomes a further column of that name.
+"""
 
 from collections.abc import Iterable
 from typing import Any, TypeVar
@@ -10,6 +13,7 @@ from fl_app.config.data import Data, Reading
 from fl_app.data.columns import column_key
 from fl_app.data.labels import categories, label_key
 from fl_app.data.records import Records
+from fl_app.data.times import date_and_clock, joined_times
 from fl_app.errors import UserError
 
 T = TypeVar("T", pd.DataFrame, Records)
@@ -17,7 +21,8 @@ T = TypeVar("T", pd.DataFrame, Records)
 
 def harmonised(frame: T, data: Data, where: str) -> T:
     """The table with the federation's names and labels. What does not occur in it is ignored."""
-    if not (data.rename or data.lacks or data.relabel):
+    times = [name for name in (data.time, data.order) if name and "," in name]
+    if not (data.rename or data.lacks or data.relabel or times):
         return frame
     names = renamed(frame.columns, data, where)
     columns: dict[str, Any] = {
@@ -27,6 +32,9 @@ def harmonised(frame: T, data: Data, where: str) -> T:
     for name in data.lacks:
         if column_key(name) not in by_key:
             columns[name] = np.full(len(frame), np.nan)
+    for name in times:
+        if column_key(name) not in by_key and (parts := date_and_clock(name, names)):
+            columns[name] = joined_times(*(columns[part] for part in parts))
     labelled = by_key.get(column_key(data.label or data.activity or ""))
     if labelled and data.relabel:
         columns[labelled] = _relabelled(columns[labelled], data)

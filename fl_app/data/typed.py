@@ -23,6 +23,7 @@ from fl_app.data.cells import (
 )
 from fl_app.data.conventions import Sign, current_evidence
 from fl_app.data.records import Cells
+from fl_app.data.times import stamp_days
 
 _SETTINGS = {Kind.NUMBER: "decimal", Kind.DATE: "dayfirst"}
 _TIMESTAMP = (
@@ -41,6 +42,14 @@ _MAX_CACHED_LENGTH = 100  # characters
 
 def read_column(column: pd.Series | Cells, contract: Contract) -> np.ndarray:
     """(N,) of `CELL`. What the cells show about conventions goes to the current `Evidence`."""
+    cells = _read_cells(column, contract)
+    if contract.stamps and (cells["kind"] == Kind.NUMBER.value).any():
+        days = stamp_days(np.where(cells["kind"] == Kind.NUMBER, cells["value"], np.nan))
+        return np.where(np.isnan(days), cells, cells_of(days, Kind.DATE))
+    return cells
+
+
+def _read_cells(column: pd.Series | Cells, contract: Contract) -> np.ndarray:
     if isinstance(column, Cells):
         return np.array([_read_one(cell, contract, column.name) for cell in column], CELL)
     if contract.reads("date") and column.dtype.kind == "M":
@@ -60,7 +69,7 @@ def read_column(column: pd.Series | Cells, contract: Contract) -> np.ndarray:
         return np.where(np.isnan(numbers), cells, cells_of(numbers, Kind.NUMBER))
     index, distinct = pd.factorize(column)
     with_blank = pd.Series([*distinct, None], dtype=object, name=column.name)
-    return read_column(with_blank, contract)[index]
+    return _read_cells(with_blank, contract)[index]
 
 
 def _read_one(cell: Any, contract: Contract, column: str) -> tuple[int, float]:

@@ -20,19 +20,21 @@ from babel.numbers import NumberFormatError, parse_decimal
 from dateutil import parser
 from pandas.api import types
 
+from fl_app.config.column_contract import LAST_YEAR
+
 Readings = tuple[float, float]
 UNREADABLE: Readings = (math.nan, math.nan)
 SECONDS_A_DAY = 86_400
 
 # For the decimal point and the decimal comma. India writes 12,34,567.
 _LOCALES = ("en", "en_IN"), ("de",)
-_CURRENCY = r"(?:R\$|US\$|[$€£¥₹]|EUR|USD|GBP|CHF)"
+CURRENCY = r"(?:R\$|US\$|[$€£¥₹]|EUR|USD|GBP|CHF)"
 _AMOUNT = re.compile(
     rf"""(?x)
-    (?![-−]{{2}}) (?P<sign>[-−+(])? \s? (?:{_CURRENCY} \s*)? (?P<late_sign>[-−(])?
+    (?![-−]{{2}}) (?P<sign>[-−+(])? \s? (?:{CURRENCY} \s*)? (?P<late_sign>[-−(])?
     (?P<digits>[.,]?[0-9](?:[0-9.,'’\s]*[0-9])?) (?:[eE](?P<exponent>[-+]?[0-9]+))?
     (?:[.,][-–]* | (?P<last_sign>-))?  # 12,- has no cents, and SAP writes -12,50 as 12,50-
-    \s? (?:{_CURRENCY} | (?P<percent>%))? (?P<bracket>\))?
+    \s? (?:{CURRENCY} | (?P<percent>%))? (?P<bracket>\))?
     """
 )
 _THOUSANDS_GAP = re.compile(
@@ -191,8 +193,11 @@ def looks_like_date(text: str) -> bool:
     return len(text) <= _MAX_LENGTH and bool(_DATE_LIKE.match(text))
 
 
-def parse_date(text: str) -> Readings:
-    """The days since 1970 in UTC with the month first, and with the day first."""
+def parse_date(text: str, last_year: int = LAST_YEAR) -> Readings:
+    """The days since 1970 in UTC with the month first, and with the day first.
+
+    A two-digit year lies in the hundred years up to `last_year`.
+    """
     if _ISO_MOMENT.fullmatch(text):  # as requests have it; dateutil takes thirty times as long
         with suppress(ValueError):
             days = _days(datetime.fromisoformat(text))
@@ -204,7 +209,7 @@ def parse_date(text: str) -> Readings:
         return UNREADABLE
     start = _DAY_AND_MONTH.match(text)
     try:
-        moment = _PARSER.parse(
+        moment = _parser(last_year).parse(
             _CONFUSES_DATEUTIL.sub(r"\1 ", text),
             default=_NO_YEAR,
             dayfirst=bool(start),
@@ -241,10 +246,16 @@ def _zone(name: str | None, offset: int | None) -> int | None:
 class _FixedCentury(parser.parserinfo):
     """dateutil would read a two-digit year differently as the years go by."""
 
+    def __init__(self, last_year: int) -> None:
+        super().__init__()
+        self._last_year = last_year
+
     def convertyear(self, year: int, century_specified: bool = False) -> int:
         if year >= 100 or century_specified:
             return year
-        return year + (2000 if year < 69 else 1900)
+        return self._last_year - (self._last_year - year) % 100
 
 
-_PARSER = parser.parser(_FixedCentury())
+@lru_cache(maxsize=64)
+def _parser(last_year: int) -> parser.parser:
+    return parser.parser(_FixedCentury(last_year))

@@ -14,6 +14,7 @@ from fl_app.data.codes import hash_words, word_of
 from fl_app.data.columns import column_key
 from fl_app.data.contracts import contracts_of, declared_settings
 from fl_app.data.values import text_of
+from fl_app.inference.doubts import UNSURE
 from fl_app.inference.saved_model import ModelSpec
 from fl_app.tasks.encoders.column import Column, columns_of
 from fl_app.tasks.encoders.column_cells import Kind
@@ -37,7 +38,7 @@ def roles_for(spec: ModelSpec, reading: Reading, needs_clock: bool = False) -> D
         contract = contract.but(**declared_settings(reading), needs_clock=contract.key in clock)
         column = columns.get(contract.key)
         if contract.needs_clock and not column:  # a date will do for a Unix time, and vice versa
-            contract = contract.but(kind=None)
+            contract = contract.but(kind=None, stamps=contract.stamps or not contract.kind)
         if column:
             contract = contract.but(known=Known(column.text_levels, 32 - column.shift, spec.format))
             # Noised counts may miss either the words or the numbers of a column that has both.
@@ -91,10 +92,7 @@ def odd_blanks(rows: Rows, names: Mapping[str, str]) -> dict[int, str]:
         if rows.has_cells(key) and _holds(rows[key], Kind.BLANK):
             for position in rows.positions[rows[key]["kind"] == Kind.BLANK].tolist():
                 found.setdefault(position, []).append(name)
-    return {
-        position: f"{', '.join(blank)}: blank, unlike in training, so the score is unsure"
-        for position, blank in found.items()
-    }
+    return {position: f"{', '.join(blank)}: blank, {UNSURE}" for position, blank in found.items()}
 
 
 def _from_numbers(classes: Sequence[str]) -> list[tuple[str, str]]:

@@ -146,8 +146,11 @@ class Predictor:
             if all(isinstance(row, dict) and _is_record(row, text) for row in rows):
                 return Records.of(rows), pd.RangeIndex(len(rows))
         try:
-            # As objects, so that a blank beside long ids does not round them to floats.
-            frame = pd.DataFrame(rows, dtype=object if isinstance(rows, list) else None)
+            # As objects, so that a blank beside long ids does not round them to floats, and so
+            # that Arrow does not meet half an emoji.
+            columns = rows.values() if isinstance(rows, dict) else [rows]
+            is_untyped = all(isinstance(column, list | tuple) for column in columns)
+            frame = pd.DataFrame(rows, dtype=object if is_untyped else None)
         except (ValueError, TypeError):
             raise UserError("Give a DataFrame, a list of dicts or a list of texts.") from None
         return tidy(frame) if len(frame) else frame, frame.index

@@ -1,7 +1,7 @@
 """Scoring one batch of raw rows. The API, `predict` and the endpoint all come here."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import product
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
@@ -21,6 +21,7 @@ from fl_app.data.harmonising import harmonised
 from fl_app.data.records import Records
 from fl_app.data.values import as_text
 from fl_app.errors import UserError
+from fl_app.inference.doubts import misspelt_keys, odd_marks
 from fl_app.inference.input_contracts import misfits, never_blank, odd_blanks, roles_for
 from fl_app.inference.reasons import reasons
 from fl_app.inference.saved_model import Model
@@ -66,6 +67,7 @@ class Batch:
     problems: dict[int, str]  # why others cannot, by position
     gaps: dict[int, str]  # notes on rows that are scored with a part of their history missing
     shown: np.ndarray | None = None  # the positions that the output has, if not all
+    doubts: dict[int, str] = field(default_factory=dict)  # notes on rows unlike those of training
 
     def selected(self, table: pd.DataFrame, span: range) -> pd.DataFrame:
         """Of a table with a row for each position of `span`, the rows that the output has."""
@@ -91,6 +93,11 @@ class Scorer:
         self.block = min(_ROWS_AT_ONCE, model.spec.agreed.target.rows_at_once)
 
         self.never_blank = never_blank(model.spec, self.roles, self.blank_inputs())
+        named = *self.roles.columns, *self.roles.attributes, *self.roles.texts
+        named += tuple(filter(None, (getattr(self.roles, role) for role in ROLES)))
+        self._used = frozenset(map(column_key, named))
+        used = (contract for contract in self.roles.contracts if contract.key in self._used)
+        self._marks = {contract.key: contract.marks for contract in used if contract.marks}
         self._warned: set[str] = set()
         self._declared = declared_settings(self.reading).keys() & spelling.keys()
         self._declared_in_training = declared_settings(self.reading).keys()
@@ -174,7 +181,11 @@ class Scorer:
         problems = self.problems(frame, rows)
         if problems:
             rows = rows.take(np.flatnonzero(~np.isin(rows.positions, list(problems))))
-        return Batch(frame, rows, problems, {})
+        return Batch(frame, rows, problems, {}, doubts=self.doubts(frame, rows))
+
+    def doubts(self, frame: Table, rows: Rows) -> dict[int, str]:
+        """By position, how a row is written unlike those of training. It is scored all the same."""
+        return odd_marks(frame, self._marks) | misspelt_keys(frame, self._used)
 
     def problems(self, frame: Table, rows: Rows) -> dict[int, str]:
         """By position, why a row of the table cannot be scored."""
@@ -231,7 +242,7 @@ class Scorer:
         places = rows.positions - span.start
         if len(rows) < len(span) or rows.cases is not None:
             results = {name: _spread(values, places, len(span)) for name, values in results.items()}
-        notes = batch.gaps | odd_blanks(rows, self.never_blank) | batch.problems
+        notes = batch.gaps | odd_blanks(rows, self.never_blank) | batch.doubts | batch.problems
         if notes and any(position in notes for position in span):
             results[PROBLEM] = np.array([notes.get(position) for position in span], object)
         return results

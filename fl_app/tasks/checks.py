@@ -10,6 +10,8 @@ from fl_app.config.data import Data
 from fl_app.data.blanks import USUALLY_BLANK
 from fl_app.data.columns import column_key
 from fl_app.data.labels import MAX_CLASSES, class_indices, is_yes_or_no, label_key
+from fl_app.data.marks import DAY, currencies
+from fl_app.data.times import clock_column
 from fl_app.data.values import parse_date, text_of, texts
 from fl_app.errors import UserError
 from fl_app.randomness import generator
@@ -26,6 +28,7 @@ _NUMERIC = r"(?:\S{1,3} )?[-+]?\d[\d\W]*(?:\pL{1,9}[\d\W]*)?"  # digits and at m
 
 def data_warnings(rows: Rows, classes: tuple[str, ...], data: Data) -> Iterator[str]:
     """One sentence for each, judged on a sample of the rows."""
+    yield from _mixed_currencies(rows, data)
     if data.label and not data.classes:
         yield from _class_warnings(classes)
         yield from _rare_beside_two(rows, classes)
@@ -70,6 +73,12 @@ def misread(frame: pd.DataFrame, rows: Rows, data: Data) -> Iterator[str]:
     names = {column_key(name): name for name in frame.columns}
     declared = set(map(column_key, data.categories))
     for contract in data.contracts:
+        if contract.is_time and contract.marks == (DAY,) and (clock := clock_column(frame)):
+            role, name = "order" if data.order else "time", names[contract.key]
+            yield (
+                f'Column "{name}" has no time of day, so the rows of a day tie; if "{clock}" holds '
+                f"it, set {shlex.quote(f'data.{role}={name},{clock}')}"
+            )
         if not rows.has_cells(contract.key) or contract.key in declared:
             continue
         name, kinds = names[contract.key], rows[contract.key]["kind"]
@@ -106,6 +115,17 @@ def _is_free_text(cells: np.ndarray) -> bool:
 
 def _text_task_arguments(name: str) -> str:
     return shlex.join(["task=spam", f"data.text={name}"])
+
+
+def _mixed_currencies(rows: Rows, data: Data) -> Iterator[str]:
+    names = {column_key(name): name for name in rows.columns}
+    for contract in data.contracts:
+        found = currencies(contract.marks)
+        if len(found) > 1:
+            yield (
+                f'Column "{names.get(contract.key, contract.key)}" mixes the currencies '
+                f"{' and '.join(found)}, which are taken as they stand; convert them to one."
+            )
 
 
 def _unknown_spelling(cells: pd.Series) -> Iterator[str]:

@@ -9,6 +9,7 @@ import pandas as pd
 from fl_app.config.data import ROLES, Data, Tag, tagged, used_by
 from fl_app.data.columns import column_key, find_column
 from fl_app.data.contracts import contracts_of
+from fl_app.data.times import date_and_clock
 from fl_app.data.values import SECONDS_A_DAY, unix_units
 from fl_app.errors import UserError
 from fl_app.log import log
@@ -34,6 +35,7 @@ class Table(TableTask):
         unused = {
             column(frame, data, role, where).name for role in _NO_FEATURES if getattr(data, role)
         }
+        unused.update(date_and_clock(data.time or "", frame.columns))
         unused.update(*(_named(frame, name, "data.drop", where) for name in data.drop))
         row_names = set(filter(_ROW_NAMES.fullmatch, frame.columns)) - unused
         if row_names and not data.columns:

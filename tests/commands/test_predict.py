@@ -126,7 +126,7 @@ def test_one_row_scores_as_it_does_among_others(runs):
 def test_texts_need_no_frame_and_may_be_empty(predict, runs):
     run = runs["messages.tsv"]
     texts = ["win a prize", "", "NA"]
-    assert fl_app.load(run).predict(texts).notna().all(axis=None)
+    assert fl_app.load(run).predict(texts).drop(columns="problem").notna().all(axis=None)
     assert fl_app.load(run).predict([]).columns.tolist() == ["prediction", "p_ham", "p_spam"]
     pd.DataFrame({"message": texts}).to_csv("texts.csv", index=False)
     assert len(predict(run.folder, "texts.csv")[0]) == 3

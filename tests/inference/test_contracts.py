@@ -459,7 +459,7 @@ def test_a_dict_with_an_unused_list_is_one_row(model, tags):
 def test_a_text_that_a_spreadsheet_has_lost_is_not_scored(trained):
     model = fl_app.load(trained["spam"][0])
     table = model.predict(["win", "", "#NAME?"])
-    assert table["problem"].notna().tolist() == [False, False, True]
+    assert table["problem"].notna().tolist() == [False, True, True]
     assert table["prediction"].notna().tolist() == [True, True, False]
 
 

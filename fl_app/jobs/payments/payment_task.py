@@ -10,8 +10,10 @@ import pandas as pd
 
 from fl_app.config.column_contract import Contract
 from fl_app.config.data import Data
+from fl_app.data import marks
 from fl_app.data.cells import Kind
 from fl_app.data.columns import column_key
+from fl_app.data.times import clock_column
 from fl_app.data.typed import read_column
 from fl_app.data.values import texts
 from fl_app.errors import UserError
@@ -106,6 +108,9 @@ def _suggested_roles(frame: pd.DataFrame, data: Data) -> dict[str, str]:
     }
     if "time" not in roles or len(roles) < 2:
         return {}
+    clock = "time" in found and clock_column(frame)
+    if clock and marks.marks_in(frame[found["time"]], Contract(kind="date")) == (marks.DAY,):
+        found["time"] += f",{clock}"
     order = ("time", "entity", "amount", "counterparty")
     return {role: found[role] for role in order if role in found and not getattr(data, role)}
 

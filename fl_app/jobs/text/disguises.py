@@ -68,10 +68,11 @@ def _latin_letters() -> dict[str, str]:
     table = {}
     for character in map(chr, range(0x80, _LETTERS_END)):
         if character in plain or unicodedata.decomposition(character):
-            base, *accents = unicodedata.normalize("NFKD", character)
+            parts = unicodedata.normalize("NFKD", character)
+            base, accents = parts[0], parts[1:]
             if base.isascii() and base.isalnum():  # normalising takes care of it
                 continue
-            accented = unicodedata.normalize("NFC", plain.get(base, "") + "".join(accents))
+            accented = unicodedata.normalize("NFC", plain.get(base, "") + accents)
             if character in plain or (base in plain and len(accented) == 1):
                 table[character] = plain.get(character, accented)
     return table

@@ -18,6 +18,7 @@ from scipy import sparse
 from fl_app.jobs.text.disguises import Undisguiser, counting_undisguiser, look_alikes
 from fl_app.jobs.text.hashing import Characters, Ngrams, written_words
 from fl_app.jobs.text.vocabulary import MAX_BUCKETS, commonest
+from fl_app.tasks.encoders.column import are_usual
 from fl_app.tasks.encoders.encoder import Encoder, Schema
 from fl_app.tasks.rows import Rows
 
@@ -49,10 +50,10 @@ class NgramEncoder(Encoder):
         return replace(self, counted=False)
 
     def sizes(self, schema: Schema, step: int) -> list[int]:
-        return [self.buckets, 1] if self.counted else []
+        return [self.buckets, 2] if self.counted else []
 
     def cells(self, rows: Rows, schema: Schema, step: int) -> Iterator[Any]:
-        """The buckets that each row fills, and then the rows themselves."""
+        """The buckets that each row fills, and then whether it is blank."""
         if not self.counted:
             return
         every_bucket = np.arange(self.buckets, dtype=np.int32)
@@ -60,21 +61,24 @@ class NgramEncoder(Encoder):
         blocks = [_present(block, every_bucket) for block in _blocks(texts)]
         indices, counts = map(np.concatenate, zip(*blocks, strict=True))
         yield _matrix(np.ones(len(indices), bool), indices, counts, self.buckets)
-        yield np.zeros(len(rows), np.int64)
+        yield (counts == 0).astype(np.int64)
 
     def agree(
         self, schema: Schema, step: int, counts: list[np.ndarray], min_count: float
     ) -> dict[str, Any]:
         if not self.counted:
             return look_alikes()
-        rows_with, [rows] = counts
+        rows_with, rows, blanks = counts[0], counts[1].sum(), counts[1][1:].sum()
         kept = commonest(rows_with, min_count, _max_features(schema))
         idf = 1 + np.log((1 + rows) / (1 + rows_with[kept]))
         stored = np.zeros(self.buckets, np.uint8)
         stored[kept] = np.rint(idf * _IDF_STEPS).clip(_IDF_STEPS, 255)
         # The schema is part of every message, and as lists it would be ten times as long.
         packed = base64.b64encode(zlib.compress(stored.tobytes(), 1)).decode()
-        return {"idf": packed} | look_alikes()
+        return {
+            "idf": packed,
+            "knows_blanks": are_usual(blanks / max(1, rows), rows),
+        } | look_alikes()
 
     def vocabulary(self, schema: Schema) -> Vocabulary:
         """The schema's own, or else every one of a smaller number of buckets."""

@@ -1,4 +1,4 @@
-"""What `predict` says of a text that cannot be scored."""
+"""What `predict` says of a text that is blank or lost."""
 
 from fl_app.config.data import Data
 from fl_app.data.blanks import SHEET_ERRORS
@@ -11,6 +11,14 @@ class TextScorer(Scorer):
 
     def problems(self, frame: Table, rows: Rows) -> dict[int, str]:
         return super().problems(frame, rows) | _lost_texts(rows, self.roles)
+
+    def doubts(self, frame: Table, rows: Rows) -> dict[int, str]:
+        blank = {}
+        if not self.model.spec.agreed.encoder.get("knows_blanks"):
+            texts = zip(rows.positions.tolist(), rows["text"], strict=True)
+            note = f"{self.roles.text}: blank, so the score is unsure"
+            blank = {position: note for position, text in texts if not text.strip()}
+        return blank | super().doubts(frame, rows)
 
 
 def _lost_texts(rows: Rows, roles: Data) -> dict[int, str]:

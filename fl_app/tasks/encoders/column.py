@@ -71,7 +71,7 @@ class Column:
     @property
     def knows_blanks(self) -> bool:
         """Whether it had enough blanks for a model to learn what they mean."""
-        return self.blank_share >= _USUAL_SHARE or self.blank_share * self.rows >= _USUAL_ROWS
+        return are_usual(self.blank_share, self.rows)
 
     @property
     def text_levels(self) -> frozenset[int]:
@@ -112,6 +112,11 @@ class Column:
 
 
 HIDDEN = Column((0.0, 1.0), None, 0, ())  # numbers can do without a scale
+
+
+def are_usual(share: float, rows: float) -> bool:
+    """Whether blanks in this share of so many rows are enough to learn what they mean."""
+    return bool(share >= _USUAL_SHARE or share * rows >= _USUAL_ROWS)
 
 
 def columns_of(schema: Schema) -> dict[str, Column]:

@@ -93,7 +93,7 @@ def test_texts_are_not_counted_and_no_vocabulary_is_kept(federate, recorder):
     grid = recorder(2)
     outcome = federate("task=spam", "data.size=200", "rounds=2", *RECORD, grid=grid)
     assert outcome.model.spec.model.name == "linear"
-    assert outcome.model.spec.agreed.encoder == {}
+    assert outcome.model.spec.agreed.encoder.keys() == {"look_alikes"}
     plan = grid.heard[-1].plan
     assert CountCells(step=0).shapes(plan) == {}
 

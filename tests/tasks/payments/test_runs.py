@@ -110,7 +110,7 @@ def test_a_few_unreadable_cells_of_a_history_are_counted(run, caplog):
 
 def test_one_banks_times_that_are_no_dates_are_named(tmp_path):
     alder, birch = (EXPORT[EXPORT["bank"] == bank] for bank in ("alder", "birch"))
-    data = {"alder": alder, "birch": birch.assign(time=birch["time"].dt.strftime("%Y%m%d%H%M%S"))}
+    data = {"alder": alder, "birch": birch.assign(time=birch["time"].dt.strftime("%Y%m%d"))}
     with pytest.raises(UserError, match=r"data\.time of birch holds no dates"):
         fl_app.train("data.label=fraud", "data.time=time", f"output={tmp_path}/run", data=data)
 
