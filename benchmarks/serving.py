@@ -25,19 +25,23 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 import fl_app
 from benchmarks.measuring import BIN, note, show
 from fl_app.data.generated import demo
+from fl_app.data.transactions import transactions
 
 Row = dict[str, Any]
 _CALLS = 500
+_REMEMBERED, _NEW_PAYMENTS = 1_000_000, 11_000
 _REQUESTS = 100_000
 
 
 def main(scratch: Path, only: list[str]) -> None:
-    """Print the tables. `only` may name the parts `row` and `endpoint`."""
+    """Print the tables. `only` may name the parts `row`, `endpoint` and `history`."""
     if not only or "row" in only:
         header = ["task", "fl-app, ms", "scikit-learn, ms", "LightGBM, ms", "times faster"]
         show("One row", header, [_one_row(scratch, task) for task in ("fraud", "spam", "journey")])
     if not only or "endpoint" in only:
         show("The endpoint", ["measure", "found"], _endpoint(scratch))
+    if not only or "history" in only:
+        show("The endpoint with a million payments", ["measure", "found"], _history(scratch))
 
 
 def _trained(scratch: Path, task: str) -> tuple[Path, pd.DataFrame, pd.Series]:
@@ -126,9 +130,47 @@ def _endpoint(scratch: Path) -> list[list[object]]:
     ]
 
 
+def _history(scratch: Path) -> list[list[object]]:
+    """In the endpoint's CPU time, since the client shares its cores."""
+    export = transactions(_REMEMBERED + _NEW_PAYMENTS)
+    # Within five weeks, so that none is forgotten.
+    start, end = export["time"].min(), export["time"].max()
+    times = start + (export["time"] - start) / (end - start) * pd.Timedelta(days=35)
+    export["time"] = times.dt.floor("s").astype(str)
+    export[:_REMEMBERED].to_parquet(scratch / "earlier.parquet")
+    roles = "label=fraud client=bank time=time entity=card amount=amount counterparty=merchant"
+    settings = [f"data.{role}" for role in roles.split()]
+    run = scratch / "history"
+    fl_app.train(*settings, f"output={run}", data=export[:_REMEMBERED:20])
+    new = export[_REMEMBERED:].drop(columns="fraud").to_dict("records")
+    options = f"history={scratch / 'earlier.parquet'}", f"memory={scratch / 'memory.sqlite'}"
+    with _serving(run, *options) as (_, process):
+        first_start = _cpu_seconds(process)
+        process.kill()
+    with _serving(run, *options) as (port, process):
+        post, restart = _poster(port), _cpu_seconds(process)
+        _latencies(post, [json.dumps([row]) for row in new[:1000]])
+        warm = _cpu_seconds(process)
+        bodies = [json.dumps([row]) for row in new[1000:]]
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda first: _latencies(_poster(port), bodies[first::4]), range(4)))
+        rate = len(new[1000:]) / (_cpu_seconds(process) - warm)
+    return [
+        ["first start, loading history=: CPU seconds", first_start],
+        ["restart after kill -9: CPU seconds", restart],
+        ["one payment, 4 connections: requests a CPU second", rate],
+        ["the database, MB", (scratch / "memory.sqlite").stat().st_size / 1e6],
+    ]
+
+
+def _cpu_seconds(process: psutil.Process) -> float:
+    times = process.cpu_times()
+    return times.user + times.system
+
+
 @contextmanager
-def _serving(run: Path) -> Iterator[tuple[int, psutil.Process]]:
-    command = [str(BIN / "fl-app"), "endpoint", f"run={run}", "port=0"]
+def _serving(run: Path, *options: str) -> Iterator[tuple[int, psutil.Process]]:
+    command = [str(BIN / "fl-app"), "endpoint", f"run={run}", "port=0", *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout

@@ -42,6 +42,14 @@ def composed_once():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_state_folder(tmp_path_factory):
+    """No endpoint of a test leaves its history in the user's home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def repeatable_noise(request, monkeypatch):
     """A test's noise follows its name, so that no test fails by chance. See `secret_noise`."""

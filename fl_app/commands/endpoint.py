@@ -2,33 +2,36 @@
 
 Score rows over HTTP. POST /predict takes a JSON array of rows, and ?explain=3 adds reasons. There
 are also GET /health, /metrics and /openapi.json. Any host but loopback needs a token of 16 or more
-characters in FL_APP_TOKEN. A new model in RUN_DIR is taken up by itself. It also takes history=,
+characters in FL_APP_TOKEN. A new model in RUN_DIR is taken up by itself. Payments and events
+are remembered across restarts, in a database that memory=FILE can name. It also takes history=,
 trust= and the data.* options of predict. docs/predicting.md has the details.
 
   fl-app endpoint run=outputs/fraud port=8000
 """
 
+import gc
 import os
 import socket
 
-from fl_app.commands.arguments import MODEL_OPTIONS, ModelOptions, options
+from fl_app.commands.arguments import MODEL_OPTIONS, ModelOptions, options, path_of
 from fl_app.errors import UserError
 from fl_app.log import log_event, print_log
 
 _SHORTEST_TOKEN = 16
-_MOST_CONNECTIONS = 256  # with the limit on a request's size, this bounds the memory
 
 
 def main(arguments: list[str]) -> None:
     """Serve until it is interrupted."""
-    given = options(arguments, ["run"], ["port", "host", *MODEL_OPTIONS])
+    given = options(arguments, ["run"], ["port", "host", "memory", *MODEL_OPTIONS])
     model = ModelOptions.of(given)
 
     import torch
     import uvicorn
 
     from fl_app.inference.endpoint.app import is_loopback, make_app
+    from fl_app.inference.endpoint.connections import MOST_CONNECTIONS, Connection
     from fl_app.inference.endpoint.service import Service
+    from fl_app.inference.history import StoredHistory
 
     host = given.get("host") or "127.0.0.1"
     token = os.environ.get("FL_APP_TOKEN")
@@ -40,18 +43,24 @@ def main(arguments: list[str]) -> None:
         )
     print_log()
     torch.set_num_threads(1)  # handing a few rows to other threads costs more than it saves
-    service = Service(model.run, model.trusted, model.reading, model.history)
+    memory = path_of(given["memory"]) if given.get("memory") else None
+    service = Service(model.run, model.trusted, model.reading, model.history, memory)
+    gc.freeze()  # so that no request waits while the collector walks through PyTorch
     config = uvicorn.Config(
         make_app(service, token),
         log_level="warning",
         access_log=False,
-        limit_concurrency=_MOST_CONNECTIONS,
+        http=Connection,
+        ws="none",
+        limit_concurrency=MOST_CONNECTIONS + 1,  # the first number that is refused
         server_header=False,
         proxy_headers=False,
     )
     with _listening(host, given.get("port") or "8000") as listener:
         shown = f"[{host}]" if ":" in host else host
         log_event(f"Listening on http://{shown}:{listener.getsockname()[1]}")
+        if isinstance(service.loaded.history, StoredHistory):
+            log_event(f"The history is kept in {service.memory}")
         uvicorn.Server(config).run([listener])
 
 

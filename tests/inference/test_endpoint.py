@@ -2,11 +2,12 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -18,7 +19,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import fl_app
 from fl_app.inference.endpoint.description import MOST_BYTES
-from fl_app.inference.endpoint.service import Service
+from fl_app.inference.endpoint.service import Service, TooLarge
 from fl_app.inference.scorer import BadRow
 
 DATA = Path(__file__).parents[2] / "data"
@@ -59,6 +60,11 @@ def runs(tmp_path_factory):
     return runs
 
 
+@pytest.fixture(autouse=True)
+def no_earlier_history(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+
+
 @contextmanager
 def serving(run, *options, token=""):
     """A client of the endpoint. Afterwards its `log` holds all that the endpoint printed."""
@@ -70,6 +76,7 @@ def serving(run, *options, token=""):
             line = process.stdout.readline()
             assert "Listening on http://127.0.0.1:" in line, line + process.stdout.read()
             with httpx.Client(base_url=line.split()[-1], timeout=120, trust_env=False) as client:
+                client.process = process
                 yield client
         finally:
             process.terminate()
@@ -150,6 +157,40 @@ def test_bad_input_names_the_row_and_the_column(client, rows, amount):
 )
 def test_limits(client, body, status):
     assert client.post("/predict", content=body).status_code == status
+
+
+def test_sizes_are_limited_in_bytes_and_columns(runs):
+    service, row = Service(runs["cards"], (), {}, None), as_rows(payments())[0]
+    unused = {f"key {number}": number for number in range(18_000)}
+    for more in unused, {"a": unused}, {"card": "é" * 513}, {"a" * 600: {"b" * 600: 1}}:
+        with pytest.raises(TooLarge, match=r"row 1: .*over 1,0"):
+            service.predict([row, row | more], 0)
+    assert service.predict([row | {"card": "é" * 512, "remark": "long " * 10_000}], 0)
+
+
+def test_idle_connections_make_room(client):
+    address = client.base_url.host, client.base_url.port
+    with ExitStack() as stack:
+        for _ in range(300):
+            stack.enter_context(socket.create_connection(address)).sendall(b"GET /health HT")
+        assert httpx.get(client.base_url.join("/health"), trust_env=False).status_code == 200
+
+
+@pytest.mark.parametrize("length", [pytest.param(10, marks=pytest.mark.slow), 2**17])
+def test_headers_that_do_not_end_lose_their_connection(client, length):
+    address = client.base_url.host, client.base_url.port
+    with socket.create_connection(address, timeout=60) as connection, suppress(ConnectionError):
+        connection.sendall(b"GET /health HTTP/1.1\r\nA: " + b"a" * length)
+        assert connection.recv(1) == b""
+
+
+def test_history_outlasts_a_kill(runs):
+    rows = as_rows(payments().drop(columns="fraud"))
+    with serving(runs["cards"]) as client:
+        scored(client, rows[:400])
+        client.process.kill()
+    found = pd.DataFrame(Service(runs["cards"], (), {}, None).predict(rows[399:], 0))["p_1"]
+    np.testing.assert_allclose(found, fl_app.load(runs["cards"]).predict(rows)["p_1"][399:])
 
 
 def test_odd_cells_are_scored_or_refused_but_break_nothing(client, rows):

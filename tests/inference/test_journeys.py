@@ -108,15 +108,24 @@ def test_events_scored_one_by_one_get_what_the_whole_log_gives(model, claims):
     rows = log[2:].astype({"time": "str"}).to_dict("records")
     one_by_one = pd.concat([live.predict(row) for row in rows]).set_axis(log.index[2:])
     assert_same(one_by_one, model.predict(log)[2:])
-    assert len(live.history._cases["long"]) < 200
+    assert live.history.database.execute("SELECT count(*) FROM events").fetchone() < (210,)
 
 
 def test_the_cases_silent_longest_are_forgotten(model, claims, caplog):
-    history = CaseHistory(model.scorer(), limit=50)
-    history.remember(claims[:400], "history")
-    assert sum(map(len, history._cases.values())) <= 50
-    assert claims["case"][399] in history._cases
+    history = CaseHistory(model.scorer(), silence=50)
+    history.load(claims[:400], "history")
+    (kept,) = history.database.execute("SELECT count(*) FROM events").fetchone()
+    assert kept == claims["case"][:400].isin(claims["case"][350:400]).sum()
     assert "forgotten" in caplog.text
+
+
+def test_an_event_that_is_sent_again_scores_the_same_and_counts_once(model, claims):
+    events = claims[claims["case"] == "c1"]
+    rows = events.astype({"time": "str"}).to_dict("records")
+    expected = model.predict(events).reset_index(drop=True)
+    live = model.live(events[:1])
+    for place in [0, 1, 1, 0, 2, 1, *range(2, len(rows))]:
+        assert_same(live.predict(rows[place]).set_axis([place]), expected.loc[[place]])
 
 
 def test_a_time_comes_in_days_with_an_interval(cli, train_claims, claims):

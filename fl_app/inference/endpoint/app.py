@@ -8,6 +8,7 @@ import time
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from functools import lru_cache
 from importlib.metadata import version
 from typing import Any
 from urllib.parse import urlsplit
@@ -20,7 +21,7 @@ from starlette.requests import ClientDisconnect
 
 from fl_app.errors import UserError
 from fl_app.inference.endpoint.description import MOST_BYTES, MOST_ROWS, results_schema, rows_schema
-from fl_app.inference.endpoint.service import Service
+from fl_app.inference.endpoint.service import Service, TooLarge
 from fl_app.inference.reasons import reason_count
 from fl_app.inference.scorer import BadRow
 from fl_app.log import log
@@ -31,6 +32,7 @@ _QUICK_BYTES = 2**13  # a request up to this size is not worth the hand-over to 
 _LATENCIES = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5)
 
 
+@lru_cache(maxsize=16)
 def is_loopback(host: str | None) -> bool:
     """Whether a name or an address can only mean this machine."""
     try:
@@ -59,18 +61,16 @@ def make_app(service: Service, token: str | None) -> FastAPI:
             status, content = 200, await handle()
         except Exception as error:
             status, content = _failure(error)
-        metrics.requests.labels(request.scope["route"].path, status).inc()
+        metrics.requests.labels(request.scope["path"], status).inc()
         metrics.seconds.observe(time.perf_counter() - start)
         return Response(json.dumps(content), status, media_type="application/json")
 
-    @app.post("/predict")
     async def predict(request: Request) -> Response:
-        """Score an array of rows. `?explain=3` adds each row's three strongest reasons."""
-
         async def handle() -> Any:
-            explain = reason_count(request.query_params.get("explain", 0))
+            asked = request.query_params.get("explain", 0) if request.scope["query_string"] else 0
+            explain = reason_count(asked)
             rows, size = await _rows(request)
-            if size <= _QUICK_BYTES and not explain:
+            if size <= _QUICK_BYTES and not (explain or service.is_busy):
                 results = service.predict(rows, explain)
             else:
                 results = await run_in_threadpool(service.predict, rows, explain)
@@ -79,9 +79,12 @@ def make_app(service: Service, token: str | None) -> FastAPI:
 
         return await answer(request, handle)
 
+    # As a plain route, which spares each request a tenth of its time.
+    app.add_route("/predict", predict, ["POST"])
+
     @app.post("/labels")
     async def labels(request: Request) -> Response:
-        """Tell it late labels: payments that were scored before, now with their label."""
+        """Give or correct labels: payments that were scored before, now with their label."""
 
         async def handle() -> Any:
             rows, _ = await _rows(request)
@@ -184,7 +187,8 @@ async def _rows(request: Request) -> tuple[list[Any], int]:
 
 def _failure(error: Exception) -> tuple[int, dict[str, Any]]:
     if isinstance(error, BadRow):
-        return 422, {"detail": str(error), "row": error.row, "column": error.column}
+        status = 413 if isinstance(error, TooLarge) else 422
+        return status, {"detail": str(error), "row": error.row, "column": error.column}
     if isinstance(error, UserError):
         return 422, {"detail": str(error)}
     if isinstance(error, HTTPException):
@@ -204,12 +208,20 @@ def _description(app: FastAPI, service: Service, token: str | None) -> dict[str,
     described = get_openapi(title=app.title, version=app.version, routes=app.routes)
     body = {"required": True, "content": {"application/json": {"schema": rows_schema(scorer)}}}
     described["paths"]["/labels"]["post"]["requestBody"] = body
-    predict = described["paths"]["/predict"]["post"]
-    predict["requestBody"] = body
-    predict["parameters"] = [{"name": "explain", "in": "query", "schema": {"type": "integer"}}]
-    predict["responses"]["200"]["content"]["application/json"]["schema"] = results_schema(scorer)
-    predict["responses"]["413"] = {"description": f"Over {MOST_BYTES} bytes or {MOST_ROWS} rows"}
-    predict["responses"]["422"] = {"description": "A row cannot be scored: detail, row, column"}
+    results = {"application/json": {"schema": results_schema(scorer)}}
+    predict = {
+        "summary": "Predict",
+        "description": "Score an array of rows. `?explain=3` adds each row's strongest reasons.",
+        "operationId": "predict_predict_post",
+        "parameters": [{"name": "explain", "in": "query", "schema": {"type": "integer"}}],
+        "requestBody": body,
+        "responses": {
+            "200": {"description": "A result for each row", "content": results},
+            "413": {"description": f"Past a limit, such as {MOST_ROWS} rows"},
+            "422": {"description": "A row cannot be scored: detail, row, column"},
+        },
+    }
+    described["paths"]["/predict"] = {"post": predict}
     if token:
         described["components"] = {
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}

@@ -10,6 +10,8 @@ from fl_app.inference.scorer import PROBLEM, Scorer
 
 MOST_ROWS = 1000  # of one request
 MOST_BYTES = 2**22
+MOST_FURTHER_COLUMNS = 1000  # of one request, beside the model's
+MOST_NAME_BYTES = 2**10  # of a column's name, and of a cell that a history holds or looks up
 _PLACE_IN_VECTOR = re.compile(r"\[[0-9]+\]$")
 _NEEDED_ROLES = ("case", "activity", "order", "entity", "counterparty", "amount")
 _TYPES = {

@@ -10,12 +10,14 @@ from fl_app.config.fields import seconds
 from fl_app.data.cells import cells_of
 from fl_app.data.columns import column_key
 from fl_app.jobs.payments.risk_table import RiskTable
-from fl_app.jobs.payments.windows import DailyCounts, Payments, entity_features, first_open_day
+from fl_app.jobs.payments.windows import DAY, DailyCounts, Payments, entity_features, first_open_day
 from fl_app.tasks.rows import Rows
 
 # Names with their (N,) float32 values. They come one at a time, which keeps memory low.
 Columns = Iterator[tuple[str, np.ndarray]]
-HAS_GAP = "HAS_GAP"  # among the columns of scored rows: whether a payment's history has a hole
+# Beside the features of scored rows: whether a payment's history has a hole, or is too short.
+HAS_GAP, IS_SHORT = "HAS_GAP", "IS_SHORT"
+LONGEST_SILENCE = 30  # days without any payment, beyond which earlier ones are no history
 _latest_shared: dict[str, tuple[np.ndarray, RiskTable, dict[str, np.ndarray]]] = {}
 
 
@@ -43,17 +45,12 @@ def entity_columns(payments: Payments, roles: Data) -> Columns:
     """What each payment's card or account did before it."""
     if not roles.entity:
         return
-    names: list[str | None] = []  # None for what needs an amount, if there is none
-    for window in roles.windows:
-        names += [f"payments in {window}", roles.amount and f"mean amount in {window}"]
-    names += [roles.amount and f"amount over its mean in {roles.windows[-1]}"]
-    names += ["hours since last payment"]
     windows = list(map(seconds, roles.windows))
     entities = payments.own(payments.entities)
     features = entity_features(entities, payments.times, payments.amounts, windows)
-    for name, values in zip(names, features, strict=True):
+    for name, values in zip(entity_names(roles), features, strict=True):
         if name:
-            yield f"{roles.entity}: {name}", values
+            yield name, values
 
 
 def counterparty_columns(payments: Payments, roles: Data, counts: DailyCounts) -> Columns:
@@ -61,12 +58,51 @@ def counterparty_columns(payments: Payments, roles: Data, counts: DailyCounts) -
     ends = first_open_day(payments.times, seconds(roles.label_delay))
     windows = list(map(seconds, roles.counterparty_windows))
     features = counts.features(payments.own(payments.counterparties), ends, windows)
-    names = [
+    return zip(counterparty_names(roles), features, strict=True)
+
+
+def entity_names(roles: Data) -> list[str | None]:
+    """The names of `entity_features`, with None for what needs an amount if there is none."""
+    if not roles.entity:
+        return []
+    names = []
+    for window in roles.windows:
+        names += [f"payments in {window}", roles.amount and f"mean amount in {window}"]
+    names += [roles.amount and f"amount over its mean in {roles.windows[-1]}"]
+    names += ["hours since last payment"]
+    return [name and f"{roles.entity}: {name}" for name in names]
+
+
+def counterparty_names(roles: Data) -> list[str]:
+    """The names of `DailyCounts.features`."""
+    return [
         f"{roles.counterparty}: {what} in {window}"
-        for window in roles.counterparty_windows
+        for window in (roles.counterparty_windows if roles.counterparty else ())
         for what in ("payments", "frauds", "fraud rate")
     ]
-    return zip(names, features, strict=True)
+
+
+def reaches(roles: Data) -> dict[str, float]:
+    """By the key of the entity's and the counterparty's column, the seconds that it looks back."""
+    spans = {
+        roles.entity: seconds(roles.windows[-1]),
+        roles.counterparty: seconds(roles.counterparty_windows[-1]) + seconds(roles.label_delay),
+    }
+    return {column_key(name): span for name, span in spans.items() if name}
+
+
+def is_short(times: np.ndarray, known: np.ndarray, roles: Data) -> np.ndarray:
+    """(N,): whether the times of the `known` payments fail to reach back as far as a window.
+
+    They do reach if one lies on the window's first day or shortly before, which a stray date
+    from long ago does not.
+    """
+    days = np.unique(np.floor(known[~np.isnan(known)] / DAY))
+    short = np.zeros(len(times), bool)
+    for reach in reaches(roles).values():
+        first = np.floor((times - reach) / DAY)
+        short |= days.searchsorted(first, "right") == days.searchsorted(first - LONGEST_SILENCE)
+    return short & ~np.isnan(times)
 
 
 def with_history(
@@ -77,8 +113,9 @@ def with_history(
     Row i is the payment at `places[i]`.
     """
     rows = rows.with_columns(columns, places)
-    own = vars(payments.take(rows.for_inputs(places)))
-    return replace(rows, inputs=rows.inputs | {name.upper(): own[name] for name in own})
+    places = rows.for_inputs(places)
+    own = {name.upper(): values[places] for name, values in vars(payments).items()}
+    return replace(rows, inputs=rows.inputs | own)
 
 
 def payments_of(rows: Rows) -> Payments | None:

@@ -1,6 +1,7 @@
 """The times, cards, amounts and counterparties of a table."""
 
 import hashlib
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ def read_payments(frame: pd.DataFrame, roles: Data, frauds: np.ndarray, where: s
 def hash_identifiers(cells: pd.Series | Cells) -> np.ndarray:
     """(N,) uint64 hashes that are the same at every site, with `UNKNOWN` for a blank."""
     if isinstance(cells, Cells):
-        return np.array([_hash(trimmed(text_of(cell) or "")) for cell in cells], np.uint64)
+        return np.array([_hash_of_cell(text_of(cell) or "") for cell in cells], np.uint64)
     distinct = categories(cells)
     return np.array([*map(_hash, distinct.categories.tolist()), UNKNOWN], np.uint64)[distinct.codes]
 
@@ -52,6 +53,11 @@ def _unknown_words(amounts: np.ndarray, roles: Data) -> np.ndarray:
         known = contracts_of(roles, [column_key(str(roles.amount))])[0].known
         words[words] = [not (known and known.has(int(code))) for code in amounts["value"][words]]
     return words
+
+
+@lru_cache(maxsize=2**12)  # clients and counterparties recur from request to request
+def _hash_of_cell(text: str) -> Any:
+    return _hash(trimmed(text))
 
 
 def _hash(text: str) -> Any:

@@ -2,19 +2,21 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fl_app.data.conventions import Evidence
 from fl_app.data.labels import class_indices
+from fl_app.data.repeats import row_hashes
 from fl_app.data.values import text_of
 from fl_app.errors import UserError
-from fl_app.inference.history import History, Read
+from fl_app.inference.history import Read, StoredHistory
 from fl_app.inference.scorer import BadRow, Batch, Table
 from fl_app.inference.totals import Totals
-from fl_app.jobs.payments.features import HAS_GAP
-from fl_app.jobs.payments.live_history import MOST_ENTRIES, LiveHistory
+from fl_app.jobs.payments.features import IS_SHORT, is_short
+from fl_app.jobs.payments.payment_store import TABLES, PaymentStore
 from fl_app.jobs.payments.windows import Payments
 from fl_app.randomness import mix
 from fl_app.tasks.encoders.column_cells import Kind, role_cells
@@ -24,23 +26,29 @@ if TYPE_CHECKING:
     from fl_app.jobs.payments.payment_scorer import PaymentScorer
 
 _MAX_UNREADABLE_SHARE = 0.01  # of a history's rows
-_MOST_FAULTY = 10_000
 
 
-class PaymentHistory(History):
-    """Scores payments in the light of those that it was told of, in bounded memory."""
+class PaymentHistory(StoredHistory):
+    """Scores payments in the light of those that it was told of."""
 
     scorer: "PaymentScorer"
+    tables = TABLES
+    _latest: tuple[Table, Payments] | None = None  # what `read` has found, for `remember`
 
-    def __init__(self, scorer: "PaymentScorer", limit: int = MOST_ENTRIES) -> None:
-        super().__init__(scorer)
-        self._live = LiveHistory(scorer.roles, limit)
-        self._owners = np.zeros(0, np.uint64)  # up to two of the clients seen
-        self._faulty: Payments | None = None  # the latest ones
+    @cached_property
+    def _store(self) -> PaymentStore:
+        return PaymentStore(self.database, self.scorer.roles)
 
     def read(self, frame: Table, where: str, totals: Totals | None = None) -> Batch:
         payments = self._payments(frame, where)
-        return self.scorer.read_with(frame, where, totals, payments, dict(self._features(payments)))
+        self._latest = frame, payments
+        try:
+            if len(payments) > 1:  # they are each other's history too
+                self._add(frame, payments)
+            history = self._store.features(payments)
+        finally:
+            self.database.rollback()
+        return self.scorer.read_with(frame, where, totals, payments, history)
 
     def reader(self, frames: Iterable[Table], earlier: Iterable[Table] | None, where: str) -> Read:
         """A payment's earlier ones may lie anywhere in the table, so all are read first."""
@@ -55,6 +63,8 @@ class PaymentHistory(History):
         parts = [checked_earlier(scorer, frame, "history") for frame in earlier or ()]
         known = _joined(new, Payments.join(parts)) if parts else new
         columns = {name: values[: len(new)] for name, values in scorer.history_among(known)}
+        if earlier is not None:
+            columns[IS_SHORT] = is_short(new.times, known.times, scorer.roles)
         done = 0
 
         def read(frame: Table, where: str, totals: Totals | None) -> Batch:
@@ -67,21 +77,20 @@ class PaymentHistory(History):
         return read
 
     def load(self, frame: Table, where: str) -> None:
-        checked_earlier(self.scorer, frame, where)
-        self.remember(frame, where)
+        payments = _with_owners(checked_earlier(self.scorer, frame, where), self._store.clients())
+        with self.database:
+            self._store.load(payments, self.scorer.faulty(payments))
+            self._store.forget_old()
 
     def remember(self, frame: Table, where: str) -> None:
-        """Take in these payments, with their labels if they have any."""
-        payments = self._payments(frame, where)
-        self._owners = np.union1d(self._owners, payments.owners)[:2]
-        self._live.remember(payments)
-        faulty = self.scorer.faulty(payments)
-        if faulty.any():
-            kept = Payments.join([*filter(None, [self._faulty]), payments.take(faulty)])
-            self._faulty = kept.take(slice(-_MOST_FAULTY, None))
+        """With their labels, if they have any."""
+        latest, self._latest = self._latest, None
+        payments = latest[1] if latest and latest[0] is frame else self._payments(frame, where)
+        with self.database:
+            self._add(frame, payments)
+            self._store.forget_old()
 
     def label(self, frame: Table, where: str) -> None:
-        """Take in late labels: rows that were remembered before, now with their label."""
         roles = self.scorer.roles_in(frame, labels=True)
         if not roles.label:
             raise UserError(f'{where} has no column "{self.scorer.roles.label}".')
@@ -95,19 +104,18 @@ class PaymentHistory(History):
         if undated.any():
             row = int(undated.argmax())
             raise BadRow(row, roles.time, f"{roles.time}: it is blank, or not a time")
-        self._live.label(payments)
+        given = np.flatnonzero(labels.codes >= 0)
+        cells = np.array(row_hashes(frame, roles.label), np.int64)[given].tolist()
+        payments = payments.take(given)
+        with self.database:
+            self._store.label(payments, self.scorer.faulty(payments), cells)
 
-    def _features(self, payments: Payments) -> Iterable[tuple[str, np.ndarray]]:
-        known = payments
-        if self._faulty:
-            related = np.isin(self._faulty.entities, payments.entities)
-            known = Payments.join([payments, self._faulty.take(related)])
-        has_gap = self.scorer.history_gaps(known)[: len(payments)]
-        return [*self._live.features(payments).items(), (HAS_GAP, has_gap)]
+    def _add(self, frame: Table, payments: Payments) -> None:
+        cells = row_hashes(frame, self.scorer.roles.label)
+        self._store.add(payments, self.scorer.faulty(payments), cells)
 
     def _payments(self, frame: Table, where: str) -> Payments:
-        payments = self.scorer.payments(frame, where)
-        return _with_owners(payments, self._owners)
+        return _with_owners(self.scorer.payments(frame, where), self._store.clients())
 
 
 def checked_earlier(scorer: "PaymentScorer", frame: Table, where: str) -> Payments:
@@ -153,8 +161,9 @@ def _joined(new: Payments, earlier: Payments) -> Payments:
 
 def _with_owners(payments: Payments, known: np.ndarray) -> Payments:
     """One party's payments are the same history, whether or not they have a client column."""
-    if len(known) == 1 and not (known[0] and payments.owners.any()):
+    owners = set(payments.owners.tolist())
+    if len(known) == 1 and owners != {known[0]} and not (known[0] and any(owners)):
         return replace(payments, owners=np.full(len(payments), known[0]))
-    if len(known) > 1 and not payments.owners.all():
+    if len(known) > 1 and not all(owners):
         raise UserError("The history is of several clients, so each row needs its client column.")
     return payments

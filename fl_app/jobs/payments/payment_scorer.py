@@ -1,7 +1,9 @@
 """Scoring a table's rows, with the features of earlier payments if the model has such."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import compress, count
 
 import numpy as np
 import pandas as pd
@@ -12,11 +14,18 @@ from fl_app.data.labels import class_indices
 from fl_app.inference.history import History
 from fl_app.inference.scorer import Batch, Scorer, Table
 from fl_app.inference.totals import Totals
-from fl_app.jobs.payments.features import HAS_GAP, has_history, history_columns, with_history
+from fl_app.jobs.payments.features import (
+    HAS_GAP,
+    IS_SHORT,
+    has_history,
+    history_columns,
+    reaches,
+    with_history,
+)
 from fl_app.jobs.payments.payment_columns import read_payments
 from fl_app.jobs.payments.payment_history import PaymentHistory
 from fl_app.jobs.payments.risk_table import RiskTable
-from fl_app.jobs.payments.windows import UNKNOWN, Payments
+from fl_app.jobs.payments.windows import DAY, UNKNOWN, Payments
 from fl_app.tasks.task import Rows, labels_of
 
 STALE_DAYS = 2
@@ -60,14 +69,23 @@ class PaymentScorer(Scorer):
         roles = self.roles_in(frame, labels=totals is not None)
         rows = self.task_rows(frame, roles, where, totals)
         columns = dict(history)
-        has_gap = columns.pop(HAS_GAP)
+        notes = self._notes(columns.pop(HAS_GAP), columns.pop(IS_SHORT, ()))
         rows = with_history(rows, payments, columns.items(), rows.positions)
         self._warn_if_stale(payments)
         batch = self.checked(frame, self.model.task.with_shared(rows, self.model.spec.agreed))
-        if not has_gap.any():
-            return batch
-        note = f"{roles.entity}: another of its payments cannot be read, so the score is unsure"
-        return replace(batch, gaps=dict.fromkeys(np.flatnonzero(has_gap).tolist(), note))
+        return replace(batch, gaps=notes) if notes else batch
+
+    def _notes(self, has_gap: Iterable[bool], is_short: Iterable[bool]) -> dict[int, str]:
+        notes = {}
+        short = list(compress(count(), is_short))
+        if short:
+            days = math.ceil(max(reaches(self.roles).values()) / DAY)
+            note = f"the history does not reach back {days} days, so the score is unsure"
+            notes = dict.fromkeys(short, note)
+        note = (
+            f"{self.roles.entity}: another of its payments cannot be read, so the score is unsure"
+        )
+        return notes | dict.fromkeys(compress(count(), has_gap), note)
 
     def history_among(self, payments: Payments) -> Iterator[tuple[str, np.ndarray]]:
         """The features of payments that have no history but each other, and their `HAS_GAP`."""
@@ -106,7 +124,7 @@ class PaymentScorer(Scorer):
 
     def _warn_if_stale(self, payments: Payments) -> None:
         risk = RiskTable.of_schema(self.model.spec.agreed)
-        days = risk.days_behind(np.nanmax(payments.times, initial=0)) if risk else 0
+        days = risk.days_behind(np.fmax.reduce(payments.times, initial=0)) if risk else 0
         if days > STALE_DAYS:
             self.warn_once(
                 "stale",

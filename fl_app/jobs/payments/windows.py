@@ -13,8 +13,8 @@ import pandas as pd
 
 DAY = 86_400.0
 UNKNOWN = np.uint64(0)  # the hash of a blank entity or counterparty
-_AMOUNT_UNIT = 1e-4
-_LARGEST_AMOUNT = 1e12
+AMOUNT_UNIT = 1e-4
+LARGEST_AMOUNT = 1e12
 # A time that lies so long after this share of the payments is taken for a mistake.
 _STRAY_AFTER, _NEARLY_ALL = 30 * DAY, 0.999
 
@@ -76,14 +76,14 @@ def entity_features(
         column[rows] = values
         return column
 
-    paid = amounts[rows].clip(-_LARGEST_AMOUNT, _LARGEST_AMOUNT)
+    paid = amounts[rows].clip(-LARGEST_AMOUNT, LARGEST_AMOUNT)
     known = ~np.isnan(paid)
-    spent = _running_sum(np.rint(np.where(known, paid, 0) / _AMOUNT_UNIT))
+    spent = _running_sum(np.rint(np.where(known, paid, 0) / AMOUNT_UNIT))
     priced = _running_sum(known)
     end = first_from(clock)
     for window in windows:
         start = first_from(clock - window)
-        mean = _ratio((spent[end] - spent[start]) * _AMOUNT_UNIT, priced[end] - priced[start])
+        mean = _ratio((spent[end] - spent[start]) * AMOUNT_UNIT, priced[end] - priced[start])
         yield in_given_order(end - start)
         yield in_given_order(mean)
     yield in_given_order(_ratio(paid, mean))

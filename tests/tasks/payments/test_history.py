@@ -1,3 +1,4 @@
+import sqlite3
 from dataclasses import replace
 
 import numpy as np
@@ -7,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fl_app.config.data import Data
-from fl_app.jobs.payments.features import history_columns
-from fl_app.jobs.payments.live_history import LiveHistory
+from fl_app.jobs.payments.features import IS_SHORT, history_columns, is_short
 from fl_app.jobs.payments.payment_columns import hash_identifiers
+from fl_app.jobs.payments.payment_store import TABLES, PaymentStore
 from fl_app.jobs.payments.risk_table import RiskTable, short_hashes
 from fl_app.jobs.payments.windows import DAY, UNKNOWN, DailyCounts, Payments
 
@@ -99,30 +100,22 @@ def test_the_features_equal_a_plain_pandas_computation(seed):
 @settings(quickly, max_examples=5)
 @seeds
 def test_one_payment_at_a_time_with_late_labels_equals_the_file(seed):
-    payments, live = drawn(seed), LiveHistory(ROLES)
+    payments, database = drawn(seed), sqlite3.connect(":memory:")
+    database.executescript(TABLES)
+    store, sound = PaymentStore(database, ROLES), np.zeros(1, bool)
     unlabelled = replace(payments, frauds=np.zeros(150, bool))
-    live.remember(payments.take(slice(40)))
+    store.load(payments.take(slice(40)), np.zeros(40, bool))
     waiting, found = list(range(40, 150)), []
     for row in range(40, 150):
         while payments.times[waiting[0]] <= payments.times[row] - DELAY:
-            live.label(payments.take([waiting.pop(0)]))
-        found.append(pd.DataFrame(live.features(unlabelled.take([row]))))
-        live.remember(unlabelled.take([row]))
+            store.label(payments.take(waiting[:1]), sound, [waiting.pop(0)])
+        found.append(pd.DataFrame(store.features(unlabelled.take([row]))))
+        store.add(unlabelled.take([row]), sound, [row])
+        store.forget_old()
     whole = pd.DataFrame(dict(history_columns(payments, ROLES)))
-    assert np.array_equal(pd.concat(found), whole[40:], equal_nan=True)
-
-
-def test_a_live_history_forgets_whoever_was_quiet_longest():
-    live, one = LiveHistory(ROLES, limit=3), drawn(0, 1)
-
-    def earlier_payments(card, second):
-        payment = replace(one, entities=np.array([card], np.uint64), times=one.times + second)
-        count = live.features(payment)["card: payments in 1d"][0]
-        live.remember(payment)
-        return count
-
-    counts = [earlier_payments(card, second) for second, card in enumerate([1, 2, 1, 3, 1, 2])]
-    assert counts == [0, 0, 1, 0, 2, 0]
+    whole[IS_SHORT] = is_short(payments.times, payments.times, ROLES)
+    assert np.array_equal(pd.concat(found)[whole.columns], whole[40:].astype(float), True)
+    assert database.execute("SELECT count(*) FROM payments").fetchone() < (150,)
 
 
 def test_a_stale_table_keeps_its_last_known_risk():
