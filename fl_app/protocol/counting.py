@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fl_app.config.settings import Settings
-from fl_app.data.labels import class_indices
 from fl_app.data.splits import Split
 from fl_app.privacy.protection import protection_of
 from fl_app.protocol.messages import Plan
@@ -15,9 +14,6 @@ from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes
 from fl_app.protocol.shard import Shard
 from fl_app.tasks.encoders.encoder import Encoder, encoder_for
 from fl_app.tasks.task import build
-
-CLASSES = "classes"
-_CLASS_SHARE = 0.02  # of a unit's squared norm; telling the rarer of two classes takes little
 
 _FINGERPRINTS = 2**28  # within the secure sum's range
 
@@ -27,14 +23,10 @@ class CountCells(Query):
     """The encoder's histograms of the training rows, named "0", "1" and so on."""
 
     step: int
-    with_classes: bool = False  # whether to count each class's rows too
 
     def shapes(self, plan: Plan) -> Shapes:
         sizes = encoder_of(plan.settings).sizes(plan.schema, self.step)
-        shapes: Shapes = {str(number): (size,) for number, size in enumerate(sizes)}
-        if self.with_classes:
-            shapes[CLASSES] = (len(plan.schema.classes),)
-        return shapes
+        return {str(number): (size,) for number, size in enumerate(sizes)}
 
     def compute(self, shard: Shard) -> Arrays:
         rows = shard.rows(Split.TRAIN)
@@ -43,9 +35,9 @@ class CountCells(Query):
         if shard.protection.exact:
             return {name: _histogram(cells, size) for (name, (size,)), cells in histograms}
         units = shard.units(rows)
-        norms = self._norms(shapes)
+        norm = len(shapes) ** -0.5  # in each histogram, so that a unit adds 1 to them all
         return {
-            name: norms[name] * shard.protection.histogram(cells, units, size)
+            name: norm * shard.protection.histogram(cells, units, size)
             for (name, (size,)), cells in histograms
         }
 
@@ -55,16 +47,23 @@ class CountCells(Query):
     def _cells(self, shard: Shard, numbers: np.ndarray) -> Iterator[np.ndarray]:
         schema = shard.plan.schema
         rows = shard.population.task.with_shared(shard.population.rows, schema).take(numbers)
-        yield from encoder_of(shard.plan.settings).cells(rows, schema, self.step)
-        if self.with_classes:
-            yield class_indices(rows.labels, schema.classes)
+        return encoder_of(shard.plan.settings).cells(rows, schema, self.step)
 
-    def _norms(self, shapes: Shapes) -> dict[str, float]:
-        """What one unit adds to each histogram, so that it adds a norm of 1 to them all."""
-        of_encoder = len(shapes) - self.with_classes
-        shares = {name: _CLASS_SHARE if name == CLASSES else 1 / of_encoder for name in shapes}
-        total = sum(shares.values())
-        return {name: (share / total) ** 0.5 for name, share in shares.items()}
+
+@dataclass(frozen=True, eq=False)
+class CountClasses(Query):
+    """The training rows of each class."""
+
+    def shapes(self, plan: Plan) -> Shapes:
+        return {"rows": (len(plan.schema.classes),)}
+
+    def compute(self, shard: Shard) -> Arrays:
+        rows, target = shard.rows(Split.TRAIN), shard.plan.schema.target
+        labels = target.read(shard.population.rows.labels[rows])
+        return {"rows": shard.protection.histogram(labels, shard.units(rows), target.width)}
+
+    def sensitivity(self, plan: Plan) -> Sensitivity:
+        return Sensitivity(1.0)
 
 
 def _histogram(cells: Any, size: int) -> np.ndarray:

@@ -48,6 +48,11 @@ class Shard:
     folder: Path | None = None  # for what the clients keep from round to round; made on demand
     _cache: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
+    def __post_init__(self) -> None:
+        if self.plan.agreed:
+            population = self.population.for_target(self.plan.agreed.target)
+            object.__setattr__(self, "population", population)
+
     @cached_property
     def protection(self) -> Protection:
         """The run's protection, for the unit that this node's rows form."""

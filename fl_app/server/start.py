@@ -21,7 +21,7 @@ from fl_app.server.federation import Federation
 from fl_app.server.handshake import handshake, held_labels, introduction_cost, shared_columns
 from fl_app.server.one_party import initial_model
 from fl_app.server.run_hooks import RunHooks
-from fl_app.server.schema import agree_schema
+from fl_app.server.schema import agree_inputs, agree_target
 from fl_app.server.state import State
 from fl_app.targets.metrics import RANKING
 from fl_app.tasks.task import Task, build
@@ -92,10 +92,9 @@ def _agree(federation: Federation, census: Census) -> Agreement:
     task: Task = build(settings.task)
     hooks = RunHooks.of(task)
     columns = shared_columns(federation, next(iter(federation.nodes.hellos)))
-    labels = held_labels(federation)
-    schema, spent_on_schema = agree_schema(
-        federation, task, columns, labels, hooks.share(federation)
-    )
+    schema, spent_on_target = agree_target(federation, task, columns, held_labels(federation))
+    shared = hooks.share(federation)
+    schema, spent_on_schema = agree_inputs(federation, task, columns, schema, shared)
     _check_classes(settings, len(schema.classes))
     survey, spent_on_survey = hooks.survey(federation, schema)
 
@@ -106,7 +105,12 @@ def _agree(federation: Federation, census: Census) -> Agreement:
         peers=plan.peers,
         census=census,
         agreed=schema,
-        spent=(*introduction_cost(federation), *spent_on_schema, *spent_on_survey),
+        spent=(
+            *introduction_cost(federation),
+            *spent_on_target,
+            *spent_on_schema,
+            *spent_on_survey,
+        ),
         noise=None,
         map=survey,
     )

@@ -1,16 +1,21 @@
 """The target of a model that predicts one of several classes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from fl_app.data.labels import class_indices
+from fl_app.data.labels import class_indices, is_yes_or_no
+from fl_app.errors import UserError
 from fl_app.targets.class_scores import ClassScores
 from fl_app.targets.losses import LogLoss
 from fl_app.targets.metrics import FINE_BINS
 from fl_app.targets.target import Target
+
+# Between classes that are about level, each seed's split might choose another.
+_CLEARLY_RARER = 0.8
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,28 @@ class Classes(Target):
     @cached_property
     def _name_array(self) -> np.ndarray:
         return np.array(self.names, object)
+
+
+def positive_last(
+    names: tuple[str, ...], positive: str | None, count_rows: Callable[[], np.ndarray]
+) -> tuple[str, ...]:
+    """Classes from `merge_classes`, in a model's order. This alone chooses the positive class.
+
+    It is `data.positive`, or else the one that says yes, or else the clearly rarer one. Only in
+    that last case is `count_rows` called, for the (2,) training rows of each.
+    """
+    if positive is not None:
+        place = class_indices(pd.Categorical([positive]), names)[0]
+        if place < 0 or len(names) != 2:
+            listed = ", ".join(f'"{name}"' for name in names[:10])
+            raise UserError(
+                f'data.positive="{positive}" must be one of two classes; these are {listed}.'
+            )
+        return names if place else names[::-1]
+    if len(names) != 2 or is_yes_or_no(names):
+        return names
+    first, second = count_rows()
+    return names[::-1] if first < _CLEARLY_RARER * second else names
 
 
 def predicted_classes(logits: np.ndarray, margin: float) -> np.ndarray:

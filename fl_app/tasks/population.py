@@ -3,10 +3,11 @@
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from fl_app.config.settings import Settings
 from fl_app.data import sources
@@ -16,6 +17,8 @@ from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.privacy.protection import EntityPrivacy, Protection, protection_of
 from fl_app.randomness import hash_texts
+from fl_app.targets.classes import Classes, positive_last
+from fl_app.targets.target import Target
 from fl_app.tasks.dataset import Dataset, read_dataset
 from fl_app.tasks.encoders.encoder import Encoder
 from fl_app.tasks.partitioners import NO_CLIENT, run_partitioner
@@ -41,6 +44,9 @@ class Population:
     names: tuple[str, ...] | None  # None if the clients are cases, or our own cut
     artificial: bool  # whether we cut one party's data into these clients
     timeline: Timeline | None = None  # the dataset's, dealt out to the clients
+    target: Target | None = None  # whose positive class the rows' history counts
+    # Gives the dataset's rows with the history for another target, and their timeline.
+    history_for: Callable[[Classes], tuple[Rows, Timeline]] | None = None
 
     @property
     def clients(self) -> int:
@@ -96,6 +102,19 @@ class Population:
         bounds = np.column_stack([np.append(0, ends[:-1]), ends])
         rows = self.rows.take(np.concatenate(spans))
         return replace(self, rows=rows, bounds=bounds, names=(self.name(clients.start),))
+
+    def for_target(self, target: Target) -> Self:
+        """The population with a history that counts the target's positive class."""
+        if not (self.history_for and isinstance(target, Classes)) or target == self.target:
+            return self
+        history_for = self.history_for
+
+        def recount() -> Self:
+            dealt, timeline = history_for(target)
+            rows = replace(self.rows, inputs=dealt.inputs)
+            return replace(self, rows=rows, timeline=timeline, target=target)
+
+        return remember("other history", (self, target), recount)
 
     def examples(self, schema: Schema, encoder: Encoder | None = None) -> Examples:
         """Every row, encoded; by default as the task itself does it."""
@@ -186,10 +205,34 @@ def _deal(
         kept = kept[np.argsort(rows.keys[kept], kind="stable")]
     order = kept[np.argsort(slots[kept], kind="stable")]
 
-    timeline = None
-    if dataset.timeline:  # last, since each client sees only the rows that were dealt to it
-        rows, timeline = dataset.timeline.deal(dataset, owners, clients, artificial)
-    return Population(task, dataset, rows.take(order), bounds, names, artificial, timeline)
+    if dataset.timeline is None:
+        return Population(task, dataset, rows.take(order), bounds, names, artificial)
+    # History comes last, since each client sees only the rows that were dealt to it.
+    history_for = partial(_deal_history, dataset, owners, clients, artificial)
+    target = _likely_target(dataset, training=order[: bounds[Split.TRAIN, -1]])
+    rows, timeline = history_for(target)
+    rows = rows.take(order)
+    return Population(task, dataset, rows, bounds, names, artificial, timeline, target, history_for)
+
+
+def _deal_history(
+    dataset: Dataset, owners: np.ndarray, clients: int, cut: bool, target: Classes
+) -> tuple[Rows, Timeline]:
+    assert dataset.timeline
+    roles = dataset.roles.but(classes=target.names, positive=target.positive)
+    return dataset.timeline.deal(replace(dataset, roles=roles), owners, clients, cut)
+
+
+def _likely_target(dataset: Dataset, training: np.ndarray) -> Classes:
+    """What a federation of only these training rows settles on, which spares a second history."""
+    names = merge_classes(dataset.roles.classes or dataset.classes)
+    positive = dataset.roles.positive
+    if len(names) != 2:
+        return Classes(names)
+    if positive and class_indices(pd.Categorical([positive]), names)[0] < 0:
+        positive = None  # the server refuses it, unless another party has that class
+    labels = class_indices(dataset.rows.labels[training], names)
+    return Classes(positive_last(names, positive, lambda: np.bincount(labels, minlength=2)))
 
 
 def _refuse_minus_one_beside_zero(dataset: Dataset) -> None:

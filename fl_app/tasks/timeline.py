@@ -33,4 +33,5 @@ class Timeline(ABC):
         """The dataset's rows with the history that each one's client has, and the timeline dealt.
 
         `owners` (rows,) are client numbers. `cut` says that the clients are artificial.
+        `dataset.roles` has the agreed `classes` in their order, and any `positive` one.
         """

@@ -121,7 +121,7 @@ def test_one_unit_changes_each_count_by_at_most_one(
 )
 def test_the_counts_carry_the_stated_noise(federate, recorder, private, secure, variance):
     run = "task=spam", "data.size=100", "num_clients=12", "task.buckets=40000", "rounds=1"
-    run += ("model=gru",)
+    run += "model=gru", "data.positive=spam"  # so that no count of the classes comes first
     outcome = federate(*run, *private, f"secure_sum={secure}", grid=(grid := recorder(3)))
     stated = outcome.result["privacy"]["releases"][0]["multiplier"]
     (total,) = totals(grid, CountCells)

@@ -7,10 +7,9 @@ from typing import Self, cast
 import numpy as np
 import pandas as pd
 
-from fl_app.config.data import Data
 from fl_app.config.fields import seconds
 from fl_app.config.settings import Settings, SplitShares
-from fl_app.data.labels import class_indices, is_yes_or_no
+from fl_app.data.labels import class_indices
 from fl_app.data.splits import Split, split_by_hash
 from fl_app.errors import UserError
 from fl_app.jobs.payments.features import history_columns, with_history
@@ -40,11 +39,14 @@ class PaymentTimeline(Timeline):
             parts.append(replace(own, owners=owners))
             places.append(start + file.rows.positions)
             start += len(own)
-        payments, labelled = Payments.join(parts), np.concatenate(places)
-        if dataset.roles.counterparty:
-            labels = dataset.rows.labels
-            payments = _mark_frauds(payments, labelled, labels, dataset.classes, dataset.roles)
-        return cls(payments, labelled)
+        roles = dataset.roles
+        classes = len(roles.classes or dataset.classes)
+        if roles.counterparty and classes > 2 and not roles.positive:
+            raise UserError(
+                f"data.counterparty counts frauds, but the label has {classes} classes; "
+                "map them to two with data.relabel."
+            )
+        return cls(Payments.join(parts), np.concatenate(places))
 
     def split(self, dataset: Dataset, settings: Settings) -> np.ndarray:
         if settings.split.hold_out and settings.dp.on and dataset.roles.entity:
@@ -59,6 +61,11 @@ class PaymentTimeline(Timeline):
         self, dataset: Dataset, owners: np.ndarray, clients: int, cut: bool
     ) -> tuple[Rows, Self]:
         payments = _deal_payments(self.payments, self.labelled, owners, clients, cut)
+        if dataset.roles.counterparty and dataset.roles.positive:
+            frauds = np.zeros(len(payments), bool)
+            places = class_indices(dataset.rows.labels, dataset.roles.classes)
+            frauds[self.labelled] = places == 1
+            payments = replace(payments, frauds=frauds)
         columns = history_columns(payments, dataset.roles)
         rows = with_history(dataset.rows, payments, columns, self.labelled)
         return rows, replace(self, payments=payments)
@@ -67,32 +74,6 @@ class PaymentTimeline(Timeline):
 def all_payments(timeline: Timeline | None) -> Payments | None:
     """The payments of a dataset's or a population's timeline, if its rows are payments."""
     return timeline.payments if isinstance(timeline, PaymentTimeline) else None
-
-
-def _mark_frauds(
-    payments: Payments,
-    labelled: np.ndarray,
-    labels: pd.Categorical,
-    classes: tuple[str, ...],
-    roles: Data,
-) -> Payments:
-    """The payments with `frauds` filled in from the `labels` of those at the places `labelled`."""
-    classes = roles.classes or classes
-    indices = class_indices(labels, classes)
-    counts = np.bincount(indices[indices >= 0], minlength=len(classes))
-    frauds = np.zeros(len(payments), bool)
-    if roles.positive:
-        frauds[labelled] = class_indices(labels, [roles.positive]) == 0
-    elif is_yes_or_no(classes):
-        frauds[labelled] = class_indices(labels, ["1"]) == 0
-    elif len(classes) == 2:
-        frauds[labelled] = indices == counts.argmin()
-    elif len(classes) > 2:
-        raise UserError(
-            f"data.counterparty counts frauds, but the label has {len(classes)} classes; "
-            "map them to two with data.relabel."
-        )
-    return replace(payments, frauds=frauds)
 
 
 def _deal_payments(
