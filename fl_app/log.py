@@ -6,6 +6,8 @@ import os
 import re
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 # Starts each record in a stream of other output, as in RFC 7464.
@@ -35,6 +37,16 @@ def log_event(text: str, level: int = logging.INFO, **known: Any) -> None:
 def log_facts(**known: Any) -> None:
     """Log what only `fl-app status` shows."""
     log.log(FACTS_LEVEL, "%s", known, extra={"facts": known})
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Log nothing within the block."""
+    was_disabled, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = was_disabled
 
 
 def facts(record: logging.LogRecord) -> dict[str, Any]:

@@ -15,10 +15,10 @@ NEVER_A_NAME = _ALWAYS.union(map(str.lower, SHEET_ERRORS))
 # `NA` may be a real case id, between `MZ` and `NB`.
 NO_CASE_ID = (NEVER_A_NAME | USUALLY_BLANK | {"none"}) - {"na"}
 
-_WORDS = sorted(_ALWAYS | USUALLY_BLANK | SOMETIMES_BLANK | _AMONG_NUMBERS)
+MARKER_WORDS = sorted(_ALWAYS | USUALLY_BLANK | SOMETIMES_BLANK | _AMONG_NUMBERS)
 # Among numbers and dates. A spreadsheet's error is no blank there, but a cell that does not fit.
 BLANK_MARKER = re.compile(
-    "|".join([*map(re.escape, _WORDS), "[?.–—-]+", "0000-00-00[ 0:]*"]), re.IGNORECASE
+    "|".join([*map(re.escape, MARKER_WORDS), "[?.–—-]+", "0000-00-00[ 0:]*"]), re.IGNORECASE
 )
 _SHEET_ERROR = re.compile(r"#[a-z/0]+[!?]")  # such as #REF!, in any language
 

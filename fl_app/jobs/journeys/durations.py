@@ -20,7 +20,7 @@ CELLS = len(EDGES) - 1
 DOUBLINGS = CELLS // PER_DOUBLING  # the size of a coarse histogram, whose counts can take noise
 
 _CLASSES = 32
-_QUANTILES = {"prediction": 0.5, "low": 0.1, "high": 0.9}
+QUANTILES = {"prediction": 0.5, "low": 0.1, "high": 0.9}
 # The name of the class that ends with each cell.
 _NAMES = [*(f"up to {days:.3g} days" for days in EDGES[1:-1]), "longer"]
 _LAST_CELLS = {name: cell for cell, name in enumerate(_NAMES)}
@@ -78,22 +78,22 @@ class Estimator:
     """Turns the chances of the classes into days. Within a class, durations lie as counted."""
 
     def __init__(self, classes: Sequence[str], counts: Sequence[float]) -> None:
-        self._below = _shares_below(np.array(counts))
-        self._bounds = self._below[[0, *(_LAST_CELLS[name] + 1 for name in classes)]]
+        self.below = _shares_below(np.array(counts))
+        self.bounds = self.below[[0, *(_LAST_CELLS[name] + 1 for name in classes)]]
 
     def estimate(self, logits: np.ndarray) -> dict[str, np.ndarray]:
         """The median as `prediction`, and an 80% interval from `low` to `high`; each is (N,)."""
         odds = np.exp(logits.astype(np.float64) - logits.max(axis=1, keepdims=True))
         chances = odds / odds.sum(axis=1, keepdims=True)
-        return {name: self._quantile(chances, level) for name, level in _QUANTILES.items()}
+        return {name: self._quantile(chances, level) for name, level in QUANTILES.items()}
 
     def _quantile(self, chances: np.ndarray, level: float) -> np.ndarray:
         reached = chances.cumsum(axis=1)
         rows = np.arange(len(chances))
         chosen = (reached >= level).argmax(axis=1)
         beyond = (reached[rows, chosen] - level) / chances[rows, chosen]
-        shares = self._bounds[chosen + 1] - beyond * np.diff(self._bounds)[chosen]
-        return np.interp(shares, self._below, EDGES)
+        shares = self.bounds[chosen + 1] - beyond * np.diff(self.bounds)[chosen]
+        return np.interp(shares, self.below, EDGES)
 
 
 def _shares_below(counts: np.ndarray) -> np.ndarray:

@@ -189,7 +189,7 @@ class EventEncoder(TableTask):
             parts.append(event_inputs.time_features(rows))
         if self.inputs == "full":
             parts.append(event_inputs.empty_indicators(len(rows), len(self.vocabulary(schema))))
-        usual = schema.cached("usual", lambda: _usual_indicators(schema))
+        usual = schema.cached("usual", lambda: usual_indicators(schema))
         return Events.of(self._features(rows, schema), usual, *parts)
 
     def _histograms(self, schema: Schema, step: int) -> dict[str, int]:
@@ -238,7 +238,7 @@ def current_classes(rows: Rows, schema: Schema) -> np.ndarray:
     return np.append(order, other)[places(hashes[order], rows[HISTORY][:, 0])]
 
 
-def _usual_indicators(schema: Schema) -> np.ndarray:
+def usual_indicators(schema: Schema) -> np.ndarray:
     """For each indicator, and last for none, whether its value fills most of its column."""
     columns = columns_of(schema).values()
     shares = [share for column in columns for share in column.shares[: len(column.levels)]]

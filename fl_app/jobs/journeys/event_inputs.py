@@ -20,9 +20,9 @@ CLOCK, GAP, AGE = "CLOCK", "GAP", "AGE"  # days since 1970, the previous event a
 WINDOW = 128  # the events that counts look back on, which bounds the work and memory for a case
 # The longest that a row's attributes, or its counts, may be as a vector. A longer input takes
 # larger training steps, and hundreds of columns would otherwise wreck the model.
-_MAX_NORM = 3.0
+MAX_NORM = 3.0
 _DOUBLINGS = 28  # of a second, to eight years
-_TIME_INDICATORS = {
+TIME_INDICATORS = {
     "time since the last event": _DOUBLINGS,
     "time since the start": _DOUBLINGS,
     "hour": 24,
@@ -30,8 +30,8 @@ _TIME_INDICATORS = {
 }
 # What each number and each indicator of `time_features` says.
 TIME_SOURCES = (
-    list(_TIME_INDICATORS)[:2],
-    [name for name, size in _TIME_INDICATORS.items() for _ in range(size)],
+    list(TIME_INDICATORS)[:2],
+    [name for name, size in TIME_INDICATORS.items() for _ in range(size)],
 )
 
 
@@ -119,7 +119,7 @@ def time_features(rows: Rows) -> Features:
     gap, age = (np.log2(1 + rows[key] * DAY) for key in (GAP, AGE))
     hour = clock % 1 * 24 + 1e-6  # so that rounding leaves a full hour in its own hour
     times = np.column_stack([gap, age, hour, clock % 7])
-    sizes = np.array(list(_TIME_INDICATORS.values()))
+    sizes = np.array(list(TIME_INDICATORS.values()))
     firsts = sizes.cumsum() - sizes
     known = np.isfinite(times)
     hot = np.where(known, firsts + np.minimum(times, sizes - 1), sizes.sum())
@@ -129,7 +129,7 @@ def time_features(rows: Rows) -> Features:
 
 @dataclass(frozen=True, eq=False)
 class Events:
-    """The features of N events, with the attributes shortened to `_MAX_NORM`."""
+    """The features of N events, with the attributes shortened to `MAX_NORM`."""
 
     features: Features
     scales: np.ndarray  # (N,) for the attributes' indicators; the numbers are scaled already
@@ -247,4 +247,4 @@ def continued(rows: Rows, hashes: np.ndarray, gaps: np.ndarray) -> Rows:
 
 
 def _shortening(squared_norms: np.ndarray) -> np.ndarray:
-    return (_MAX_NORM / np.sqrt(np.maximum(squared_norms, _MAX_NORM**2))).astype(np.float32)
+    return (MAX_NORM / np.sqrt(np.maximum(squared_norms, MAX_NORM**2))).astype(np.float32)

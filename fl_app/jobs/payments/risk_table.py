@@ -67,6 +67,11 @@ class RiskTable(Frozen):
         return self.model_dump(mode="json")
 
     @property
+    def counts(self) -> DailyCounts:
+        """The table itself."""
+        return _unpacked(self.packed)
+
+    @property
     def names(self) -> tuple[str, ...]:
         """Of the features that the table gives."""
         return tuple(
@@ -89,7 +94,7 @@ class RiskTable(Frozen):
         """
         ends = np.minimum(first_open_day(times, seconds(self.label_delay)), self.until)
         windows = list(map(seconds, self.windows))
-        features = _unpacked(self.packed).features(short_hashes(counterparties), ends, windows)
+        features = self.counts.features(short_hashes(counterparties), ends, windows)
         # The number of payments is no feature: being listed at all may stem from a later fraud.
         wanted = compress(features, cycle([False, True, True]))
         return zip(self.names, wanted, strict=True)

@@ -15,14 +15,14 @@ from fl_app.jobs.text.vocabulary import UNSPACED, fold
 from fl_app.randomness import mix
 
 # Character n-grams are taken from the start of a text only. In a long one they drown the words.
-_SPELLED_CHARACTERS = 400
-_SPACE, _ZERO = ord(" "), ord("0")
+SPELLED_CHARACTERS = 400
+SPACE, _ZERO = ord(" "), ord("0")
 _KNOWN_CODES = 0x20000  # what lies beyond is rare ideographs, each of which is a word
 _WORD_CHARACTERS = rf"(?V1)[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]+"
 _WRITTEN_WORD = regex.compile(rf"\s*+(?:[{UNSPACED}]\p{{M}}*|[^\s{UNSPACED}]+)")
 _PUNCTUATION = ".,;:!?\"'()"
-_PLACE_FACTORS = mix(np.arange(64)).astype(np.uint32) | np.uint32(1)
-_FACTOR = np.uint32(0x9E3779B1)
+PLACE_FACTORS = mix(np.arange(64)).astype(np.uint32) | np.uint32(1)
+FACTOR = np.uint32(0x9E3779B1)
 
 
 class Ngrams(NamedTuple):
@@ -40,10 +40,10 @@ class Characters:
         folded = [f" {fold(text)} " for text in texts]
         lengths = np.array([len(text) for text in folded], np.int64)
         raw = np.frombuffer("".join(folded).encode("utf-32-le", "replace"), np.uint32)
-        simplified, in_word = _tables()
+        simplified, in_word = character_tables()
         self.codes = np.where(raw < _KNOWN_CODES, simplified.take(raw, mode="clip"), raw)
         self.in_word = in_word.take(raw, mode="clip")
-        self.visible = self.codes != _SPACE
+        self.visible = self.codes != SPACE
         self.rows = np.arange(len(folded)).repeat(lengths)  # the text that each belongs to
         self.row_starts = lengths.cumsum() - lengths
 
@@ -55,25 +55,25 @@ class Characters:
         # A word's hash is the sum of its characters, each times a factor for its place.
         positions = np.arange(len(begins))
         places = positions - np.maximum.accumulate(positions * begins)
-        terms = self.codes * self.visible * _PLACE_FACTORS[places & 63]
+        terms = self.codes * self.visible * PLACE_FACTORS[places & 63]
         words = _scramble(np.add.reduceat(terms, starts, dtype=np.uint32))
 
         rows = self.rows[starts]
         left = (rows[:-1] == rows[1:]).nonzero()[0]
-        pairs = _scramble(words[left] * _FACTOR + words[left + 1])
+        pairs = _scramble(words[left] * FACTOR + words[left + 1])
         return [Ngrams(words, starts, starts), Ngrams(pairs, starts[left], starts[left + 1])]
 
     def character_ngrams(self) -> list[Ngrams]:
         """Runs of 3, 4 and 5 characters, which may have a space at either end but not inside."""
         codes = self.codes
-        early = np.arange(len(codes)) - self.row_starts[self.rows] < _SPELLED_CHARACTERS
+        early = np.arange(len(codes)) - self.row_starts[self.rows] < SPELLED_CHARACTERS
         second = (self.visible & early).nonzero()[0]  # where each run has its second character
-        hashes = (codes[second - 1] * _FACTOR + codes[second]) * _FACTOR + codes[second + 1]
+        hashes = (codes[second - 1] * FACTOR + codes[second]) * FACTOR + codes[second + 1]
         found = [Ngrams(_scramble(hashes), second, second)]
         for end in (2, 3):
             goes_on = self.visible[second + (end - 1)]
             second = second[goes_on]
-            hashes = hashes[goes_on] * _FACTOR + codes[second + end]
+            hashes = hashes[goes_on] * FACTOR + codes[second + end]
             found.append(Ngrams(_scramble(hashes), second, second))
         return found
 
@@ -95,12 +95,12 @@ def written_words(
 
 def _scramble(hashes: np.ndarray) -> np.ndarray:
     """Spread every bit of uint32 values over the others."""
-    hashes = (hashes ^ (hashes >> 16)) * _FACTOR
+    hashes = (hashes ^ (hashes >> 16)) * FACTOR
     return hashes ^ (hashes >> 15)
 
 
 @cache
-def _tables() -> tuple[np.ndarray, np.ndarray]:
+def character_tables() -> tuple[np.ndarray, np.ndarray]:
     """For each code point: itself with all digits and all spaces alike, and if it joins a word."""
     simplified = np.arange(_KNOWN_CODES, dtype=np.uint32)
     alphabet = simplified.tobytes().decode("utf-32-le", "surrogatepass")
@@ -112,5 +112,5 @@ def _tables() -> tuple[np.ndarray, np.ndarray]:
         return found
 
     simplified[matching(r"\d+")] = _ZERO
-    simplified[matching(r"\s+")] = _SPACE
+    simplified[matching(r"\s+")] = SPACE
     return simplified, matching(_WORD_CHARACTERS)

@@ -35,7 +35,7 @@ _CODE_BITS = 34
 # Under DP the noise hides rare values. A column may show less than this share of the rows, or none.
 _WHOLE_COLUMN = 0.9
 _BLIND_EDGES = (-0.5, 0.5, 2.5, 10.0, 40.0, 160.0, 640.0)
-_DAYS_FROM_MONDAY = 3  # of 1 January 1970
+DAYS_FROM_MONDAY = 3  # of 1 January 1970
 # A date's cycles, as their length in days and their bins: hour, weekday and season.
 _CYCLES = ((1.0, 24), (7.0, 7), (365.2425, 24))
 
@@ -185,7 +185,7 @@ class _Lookup:
                 cells[place] = in_one_spelling(cells[place])
             cycles = self.cycles[some]
             for place in np.flatnonzero(cycles):
-                days = cells["value"][place] + _DAYS_FROM_MONDAY
+                days = cells["value"][place] + DAYS_FROM_MONDAY
                 cells["value"][place] = days % cycles[place]
             wanted = codes(cells) + self.offsets[some, None]
             binned[some] = self.bins[np.searchsorted(self.starts, wanted, side="right") - 1]
