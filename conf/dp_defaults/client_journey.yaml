@@ -2,4 +2,3 @@
 task:
   bins: 16
   inputs: basic # with this much noise the counts and times gain nothing
-  find_open: false # it would look at other cases

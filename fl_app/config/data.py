@@ -3,6 +3,7 @@
 A new column role is one line in `Data`, and its default in conf/config.yaml.
 """
 
+from datetime import date
 from enum import Enum, auto
 from typing import Annotated, Literal
 
@@ -95,7 +96,7 @@ class Data(Reading):
     activity: Annotated[Text, Tag.ROLE, Tag.MODEL, Tag.JOURNEY] = None
     order: Annotated[Text, Tag.ROLE, Tag.MODEL, Tag.JOURNEY] = None
     lifecycle: Annotated[Literal["complete", "all"] | None, Tag.MODEL, Tag.JOURNEY] = None
-    cutoff: Annotated[Text, Tag.JOURNEY] = None
+    cutoff: Annotated[Text, Tag.NARROWS] = None
     attributes: Annotated[Names, Tag.MODEL, Tag.NARROWS, Tag.JOURNEY] = ()
     client: Annotated[Text, Tag.ROLE] = None
     time: Annotated[Text, Tag.ROLE, Tag.MODEL, Tag.SPLIT] = None
@@ -120,6 +121,8 @@ class Data(Reading):
     categories: Annotated[Names, Tag.MODEL, Tag.SERVER] = ()
     # Not for users. Whether the run has DP, under which a protected unit's rows stay together.
     private: bool = Field(default=False, exclude=True)
+    # Not for users. At a site, the first and the last day that its budget has paid for.
+    period: tuple[date, date] | None = Field(default=None, exclude=True)
     # Not for users. Reading a file fills it in.
     contracts: tuple[Contract, ...] = Field(default=(), exclude_if=lambda contracts: not contracts)
 

@@ -67,6 +67,13 @@ def inherit_model(
     """Take over, in place, what its weights depend on too. The `free` model keys may change."""
     inherit_schema(earlier, values, given)
     _check_same_code(earlier, values, _MODEL_CODE, "The earlier run")
+    # Building on what DP has released costs nothing.
+    was_exact = earlier["dp"]["name"] == "none"
+    if values["dp"]["name"] != "none" and was_exact and not values["public_schema"]:
+        raise UserError(
+            "dp does not cover what the model in init has learnt; if its data was public, say so "
+            "by giving the same folder as public_schema."
+        )
     _inherit_section("model", earlier, values, given, free)
     _inherit_roles(tagged(Tag.SPLIT), earlier, values, given)
     client = earlier["data"]["client"]

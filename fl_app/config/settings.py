@@ -68,6 +68,14 @@ class ModelSettings(Component):
         return self.learner == NETWORK_LEARNER
 
 
+class FoundDates(Frozen):
+    """What a private run has found from noised counts, in days. A date counts from 1970."""
+
+    starts: tuple[float, ...] = Field(default=(), max_length=2)  # of validation and of the test
+    end: float | None = None  # of the data
+    idle_days: Positive | None = None  # after which a log's case has most likely ended
+
+
 class SplitShares(Frozen):
     """Which rows validate and which test."""
 
@@ -77,6 +85,8 @@ class SplitShares(Frozen):
     # With `data.time`, where each split starts: a date, or a number for a column of numbers.
     validation_from: float | date | None = None
     test_from: float | date | None = None
+    # Not for users. A private run fills it in.
+    found: FoundDates | None = Field(default=None, exclude_if=lambda found: not found)
 
     @property
     def train(self) -> float:
@@ -85,8 +95,8 @@ class SplitShares(Frozen):
 
     @property
     def is_declared(self) -> bool:
-        """Whether declared times take the place of the shares."""
-        return self.test_from is not None
+        """Whether declared or found times take the place of the shares."""
+        return self.test_from is not None or bool(self.found and self.found.starts)
 
     @property
     def starts(self) -> list[float]:
@@ -282,16 +292,8 @@ class Settings(Frozen):
             "client.momentum is for client.optimizer=sgd; the others have their own": (
                 self.client.momentum and self.client.optimizer != "sgd"
             ),
-            "with data.time one row moves others between splits, which voids dp; declare "
-            "split.validation_from and split.test_from": (
-                dp.on and self.data.time and not (self.data.entity or self.split.is_declared)
-            ),
             "init already brings a schema; leave out public_schema": (
                 self.init and self.public_schema not in (None, self.init)
-            ),
-            "dp does not cover what the model in init has learnt; if its data was public, say so "
-            "by giving the same folder as public_schema": (
-                dp.on and self.init and not self.public_schema
             ),
         }
         rules |= self._payment_rules()
@@ -315,8 +317,6 @@ class Settings(Frozen):
             "data.counterparty mixes the rows of different entities, which dp forbids": (
                 data.counterparty and self.dp.on
             ),
-            "with data.label_delay the latest row decides which others are left out, which voids "
-            "dp; remove those rows from the file instead": data.label_delay and self.dp.on,
         }
 
 

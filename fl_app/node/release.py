@@ -68,7 +68,7 @@ def _private_answer(query: Query, shard: Shard, site: Site | None, kept: Path | 
     if site:
         limits.check_noise(multiplier, sensitivity)
         trial.try_query(query, shard)
-        ledger.charge(site, plan, [_cost(site, shard, multiplier, sensitivity)])
+        ledger.charge(site, plan, _cost(site, shard, query, multiplier, sensitivity))
     with admission.stopping_on_failure(site, plan) if site else nullcontext():
         exact = wire.pack(query.compute(shard), query.shapes(plan))
         if site and not np.isfinite(exact).all():
@@ -83,11 +83,16 @@ def _private_answer(query: Query, shard: Shard, site: Site | None, kept: Path | 
     return vector
 
 
-def _cost(site: Site, shard: Shard, multiplier: float, sensitivity: Sensitivity) -> Release:
+def _cost(
+    site: Site, shard: Shard, query: Query, multiplier: float, sensitivity: Sensitivity
+) -> list[Release]:
+    protection = shard.protection
     # Whether a site's only client was sampled shows in how long the site takes.
-    only_client = not (shard.protection.within_clients or site.data.client)
-    held_out = sensitivity.held_out and shard.protection.in_one_split
-    return Release(multiplier, 1.0 if only_client else sensitivity.rate, held_out=held_out)
+    only_client = not (protection.within_clients or site.data.client)
+    cost = Release(multiplier, 1.0 if only_client else sensitivity.rate)
+    if query.reads_all_splits and protection.within_clients:
+        return [cost, cost._replace(held_out=True)]
+    return [cost._replace(held_out=sensitivity.held_out and protection.in_one_split)]
 
 
 def _kept_answer(

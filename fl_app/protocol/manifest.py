@@ -31,6 +31,7 @@ class Manifest(Frozen):
         # Without DP a finished run may be given more rounds.
         free = {*_OPERATIONAL, "rounds"} if plan.protection.exact else _OPERATIONAL
         settings = plan.settings.model_dump(mode="json", exclude=free)
+        settings["split"].pop("found", None)  # which a run's first sums settle, once
         return cls(code=code_hash(), settings=settings, peers=plan.peers)
 
     def describes(self, plan: Plan) -> bool:

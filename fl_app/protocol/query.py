@@ -45,6 +45,8 @@ class Query(ABC):
     diagnostic: ClassVar[bool] = False
     # Whether a site under DP keeps its noised answer, so that asking again costs nothing.
     remembered: ClassVar[bool] = False
+    # Whether it reads training and held-out rows alike, so that both pay for it.
+    reads_all_splits: ClassVar[bool] = False
     # Arrays whose rows are passed on one by one, which neither the secure sum nor DP allows.
     unsummed: ClassVar[tuple[str, ...]] = ()
 

@@ -12,11 +12,13 @@ from fl_app.config.settings import Settings
 from fl_app.errors import UserError
 from fl_app.learners.learner import Learner, learner_class
 from fl_app.log import log, log_event
+from fl_app.privacy.accounting import Release
 from fl_app.protocol.categories import report_changes
-from fl_app.protocol.counting import Census
+from fl_app.protocol.counting import Census, CountRows
 from fl_app.protocol.messages import Plan
 from fl_app.server import budget
 from fl_app.server.checkpoint import Agreement, load_checkpoint
+from fl_app.server.dates import agree_dates
 from fl_app.server.federation import Federation
 from fl_app.server.handshake import handshake, held_labels, introduction_cost, shared_columns
 from fl_app.server.one_party import initial_model
@@ -41,7 +43,11 @@ def start(
     """Greet the nodes, agree on the schema and, under DP, divide the budget."""
     run = run or f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}"
     federation = Federation(grid, Plan(settings=settings, run=run), sites)
-    agreement = _agree(federation, _greet(federation, None))
+    census = _greet(federation, None)  # which costs nothing, and has every site admit the run
+    spent_on_dates = agree_dates(federation)
+    if spent_on_dates:  # rows have moved between the splits
+        census = Census(*federation.ask([CountRows()])[0]["census"].tolist())
+    agreement = _agree(federation, census, spent_on_dates)
     _announce(federation, agreement)
 
     settings = federation.plan.settings
@@ -87,7 +93,7 @@ def _greet(federation: Federation, resumed: Agreement | None) -> Census:
     return census
 
 
-def _agree(federation: Federation, census: Census) -> Agreement:
+def _agree(federation: Federation, census: Census, spent_on_dates: list[Release]) -> Agreement:
     settings = federation.plan.settings
     task: Task = build(settings.task)
     hooks = RunHooks.of(task)
@@ -107,6 +113,7 @@ def _agree(federation: Federation, census: Census) -> Agreement:
         agreed=schema,
         spent=(
             *introduction_cost(federation),
+            *spent_on_dates,
             *spent_on_target,
             *spent_on_schema,
             *spent_on_survey,

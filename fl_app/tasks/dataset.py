@@ -49,6 +49,7 @@ class Dataset:
     columns: tuple[str, ...] = ()  # all that the first file has
     profiles: Profiles = field(default_factory=dict)  # those of the largest file
     layouts: tuple[Layout, ...] = ()  # of each file
+    event_days: np.ndarray | None = None  # under DP, the date of each event of a log
 
 
 def read_dataset(task: Task, settings: Settings) -> Dataset:
@@ -81,7 +82,7 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
         files = _without_strays(files, strays)
 
     first = files[0]
-    rows = first.rows if len(files) == 1 else _join([file.rows for file in files])
+    rows = first.placed_rows if len(files) == 1 else _join([file.placed_rows for file in files])
     if not len(rows):
         raise UserError(f"{first.name} has no row with a label.")
     if first.roles.label or not task.has_cases:  # a log's rare activities share a class
@@ -105,6 +106,7 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
         times=_end_to_end([file.times for file in files]),
         files={f.name: slice(end - len(f.rows), end) for f, end in zip(files, ends, strict=True)},
         splits=_end_to_end([file.splits for file in files]),
+        event_days=_end_to_end([file.event_days for file in files]),
         left_out=left_out,
         columns=first.columns,
         profiles=max(files, key=lambda file: len(file.rows)).profiles,

@@ -95,6 +95,12 @@ class Population:
         """The case of each of these rows. Outside an event log each row is a case of its own."""
         return rows if self.rows.cases is None else self.rows.cases[rows]
 
+    def places(self, rows: np.ndarray) -> np.ndarray:
+        """Where each of these rows stands among those of the dataset."""
+        picked, of_dataset = self.rows.picked, self.dataset.rows.picked
+        assert picked is not None
+        return picked[rows] if of_dataset is None else np.searchsorted(of_dataset, picked[rows])
+
     def only(self, clients: range) -> Self:
         """The rows of these clients, as those of a single one."""
         spans = [self.span(split, clients) for split in Split]
@@ -143,8 +149,11 @@ def load_population(
 
     Rows outside `classes` (by default `data.classes`, if given) are left out.
     """
-    source = sources.identity(settings), settings.task, settings.dp.on
     task: Task = build(settings.task)
+    found = settings.split.found if settings.dp.on and task.needs_found else None
+    if found:
+        task = build(settings.task, found=found)
+    source = sources.identity(settings), settings.task, settings.dp.on, found
     dataset = remember(f"dataset of {site}", source, lambda: read_dataset(task, settings))
     deal = settings.split, settings.partition, settings.num_clients, settings.seed, site, classes
     return remember(

@@ -21,6 +21,7 @@ from fl_app.randomness import hash_texts
 from fl_app.tasks.checks import misread
 from fl_app.tasks.encoders.column_cells import Kind, moments, role_cells
 from fl_app.tasks.identifiers import identifiers_among, trends_among, without_columns
+from fl_app.tasks.periods import dates_of, rows_in_period
 from fl_app.tasks.task import Rows, Task, column
 from fl_app.tasks.timeline import Timeline
 
@@ -46,6 +47,15 @@ class SourceFile:
     layout: Layout = field(default_factory=Layout)
     profiles: Profiles = field(default_factory=dict)
     client_profiles: dict[str, Profiles] = field(default_factory=dict)  # if the clients are few
+    in_period: np.ndarray | None = None  # the file's rows that were read, unless all were
+    event_days: np.ndarray | None = None  # under DP, the date of each event of a log
+
+    @property
+    def placed_rows(self) -> Rows:
+        """The rows with their positions in the whole file, and not among those that were read."""
+        if self.in_period is None:
+            return self.rows
+        return replace(self.rows, positions=self.in_period[self.rows.positions])
 
     def take(self, index: np.ndarray) -> Self:
         """The file with only the rows at these places."""
@@ -56,6 +66,7 @@ class SourceFile:
             clients=None if self.clients is None else self.clients[index],
             times=None if self.times is None else self.times[index],
             splits=None if self.splits is None else self.splits[index],
+            event_days=None if self.event_days is None else self.event_days[index],
         )
 
     def without(self, keys: Collection[str]) -> Self:
@@ -84,12 +95,19 @@ def read_file(
         data = _with_contracts(frame, without_columns(data, left_out, name), codes, name)
         data = task.settled_roles(frame, data, name)
 
+    in_period = rows_in_period(frame, data, name)
+    if in_period is not None:
+        frame = frame.iloc[in_period].reset_index(drop=True)
+
     evidence = Evidence()
     with evidence.collected():
         rows = task.training_rows(frame, data, name, data.private)
         _refuse_unordered(name)
         file = _with_roles(frame, rows, data, name)
         file = task.with_timeline(frame, file)
+    file = replace(file, in_period=in_period)
+    if data.private and data.order:
+        file = replace(file, event_days=dates_of(frame, data, "order", name)[file.rows.positions])
     if chooses_columns and file.times is not None:
         left_out += trends_among(file.rows, file.times, data, name)
     file = _with_profiles(frame, replace(file, left_out=left_out, layout=layout))

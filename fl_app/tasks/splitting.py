@@ -6,6 +6,7 @@ import pandas as pd
 from fl_app.config.settings import Settings, SplitShares
 from fl_app.data.splits import Split, split_by_hash, split_by_time
 from fl_app.tasks.dataset import Dataset
+from fl_app.tasks.periods import day_lengths
 
 UNUSED = len(Split)
 
@@ -42,7 +43,9 @@ def _by_shares(
         return split_by_hash(keys[chosen], shares, settings.seed)
 
     if shares.is_declared:
-        return _by_declared_times(dataset.times, keys, settings)[chosen]
+        return _by_declared_times(dataset, settings)[chosen]
+    if settings.dp.on:  # until the dates are found; by exact shares one row would move others
+        return split_by_hash(keys[chosen], shares, settings.seed)
     if not settings.data.group:
         # A row that recurs at a later time is a new observation, and must not drag the old along.
         keys = np.arange(len(keys))
@@ -53,11 +56,16 @@ def _by_shares(
     return np.concatenate(parts)
 
 
-def _by_declared_times(times: np.ndarray, keys: np.ndarray, settings: Settings) -> np.ndarray:
+def _by_declared_times(dataset: Dataset, settings: Settings) -> np.ndarray:
     """No row depends on another, which suits DP. A group goes where its latest row does."""
+    times, split = dataset.times, settings.split
+    assert times is not None
+    starts = split.starts
+    if split.found and not starts:
+        times, starts = times / day_lengths(times, dataset.roles), sorted(split.found.starts)
     if settings.data.group and not settings.dp.on:
-        times = pd.Series(times).groupby(keys).transform("max").to_numpy()
-    return np.searchsorted(settings.split.starts, times, side="right").astype(np.uint8)
+        times = pd.Series(times).groupby(dataset.rows.keys).transform("max").to_numpy()
+    return np.searchsorted(starts, times, side="right").astype(np.uint8)
 
 
 def periods(dataset: Dataset, settings: Settings) -> list[slice]:

@@ -45,6 +45,11 @@ class Task(Encoder):
         """The classes that no file spells out."""
         return ()
 
+    @property
+    def needs_found(self) -> tuple[str, ...]:
+        """The fields of `FoundDates` that reading needs under DP. The class then takes `found`."""
+        return ()
+
     # Reading.
 
     @abstractmethod

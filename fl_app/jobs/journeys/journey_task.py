@@ -9,6 +9,7 @@ from pydantic.dataclasses import dataclass
 
 from fl_app.config.data import Data
 from fl_app.config.fields import Positive
+from fl_app.config.settings import FoundDates
 from fl_app.data.columns import column_key
 from fl_app.data.xes import (
     has_standard_names,
@@ -49,6 +50,7 @@ class Journey(EventEncoder):
     ends: tuple[str, ...] = ()
     find_open: bool = False
     idle_days: Positive | None = None
+    found: FoundDates | None = None  # not a setting; under DP it stands in for the other cases
 
     scorer_class = "fl_app.jobs.journeys.journey_scorer.JourneyScorer"
     run_hooks_class = "fl_app.jobs.journeys.journey_results.JourneyHooks"
@@ -65,6 +67,12 @@ class Journey(EventEncoder):
         if self.predict == "outcome":
             return answers.NO_AND_YES if self.outcome else ()
         return durations.SPAN_NAMES if self.predicts_time else (END,)
+
+    @property
+    def needs_found(self) -> tuple[str, ...]:
+        if self.ends or not self.find_open:
+            return ()
+        return ("end",) if self.idle_days else ("end", "idle_days")
 
     def roles(self, frame: pd.DataFrame, data: Data, where: str) -> Data:
         data = standard_roles(frame, data, where)
@@ -104,9 +112,11 @@ class Journey(EventEncoder):
                 unusable,
                 len(frame),
             )
-        find = self.find_open and not private
-        is_open = self._open(events, data.cutoff, find)
-        if events.dated and not (find or self.ends or data.cutoff):
+        if private and self.found:
+            is_open = self._open_by_found(events, data.cutoff, self.found)
+        else:
+            is_open = self._open(events, data.cutoff, self.find_open and not private)
+        if events.dated and not (self.find_open or self.ends or data.cutoff):
             log.warning(
                 "%s: every case counts as ended; if some are open, give task.ends or data.cutoff.",
                 where,
@@ -183,6 +193,14 @@ class Journey(EventEncoder):
             return open_cases.likely_to_go_on(events, exported)
         return open_cases.recently_active(events, exported, self.idle_days or _IDLE_DAYS)
 
+    def _open_by_found(self, events: EventLog, cutoff: str | None, found: FoundDates) -> np.ndarray:
+        """As `_open`, but no case depends on another."""
+        exported = open_cases.export_day(events, cutoff) if cutoff else found.end
+        if exported is None:
+            return np.zeros(len(events.lasts), bool)
+        idle_days = self.idle_days or found.idle_days or _IDLE_DAYS
+        return open_cases.recently_active(events, exported, idle_days)
+
     def _check(self, events: EventLog, data: Data, where: str) -> None:
         """Refuse a log that cannot answer the question, and point out mistyped activities."""
         if not len(events):
@@ -193,8 +211,8 @@ class Journey(EventEncoder):
                 f'Column "{data.activity}" has {distinct:,} different values, so it looks '
                 "continuous or like an id; name the activities' column in data.activity."
             )
-        if not events.dated and (self.predicts_time or data.cutoff):
-            setting = f"task.predict={self.predict}" if self.predicts_time else "data.cutoff"
+        if not events.dated and self.predicts_time:
+            setting = f"task.predict={self.predict}"
             raise UserError(f"{setting} needs the events' times; name their column in data.order.")
         for name in filter(None, (self.outcome, *self.ends)):
             if not events.is_any([name]).any():

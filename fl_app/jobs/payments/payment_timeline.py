@@ -13,10 +13,11 @@ from fl_app.data.labels import class_indices
 from fl_app.data.splits import Split, split_by_hash
 from fl_app.errors import UserError
 from fl_app.jobs.payments.features import history_columns, with_history
-from fl_app.jobs.payments.windows import Payments, export_time
+from fl_app.jobs.payments.windows import DAY, Payments, export_time
 from fl_app.log import log
 from fl_app.randomness import mix
 from fl_app.tasks.dataset import Dataset
+from fl_app.tasks.periods import cutoff_day, day_lengths, end_of
 from fl_app.tasks.rows import Rows
 from fl_app.tasks.source import SourceFile
 from fl_app.tasks.splitting import UNUSED, periods, plain_split
@@ -49,8 +50,8 @@ class PaymentTimeline(Timeline):
         return cls(Payments.join(parts), np.concatenate(places))
 
     def split(self, dataset: Dataset, settings: Settings) -> np.ndarray:
-        if settings.split.hold_out and settings.dp.on and dataset.roles.entity:
-            return _by_entity(self, dataset, settings)
+        if settings.dp.on:
+            return _private_split(self, dataset, settings)
         if not dataset.roles.label_delay:
             return plain_split(dataset, settings)
         if not settings.split.hold_out:  # with splits that are given, no gaps are left between them
@@ -93,14 +94,30 @@ def _deal_payments(
     return replace(payments, owners=dealt.astype(np.uint64))
 
 
+def _private_split(timeline: PaymentTimeline, dataset: Dataset, settings: Settings) -> np.ndarray:
+    """Under DP only public dates decide which labels are still to come."""
+    split = _by_entity(timeline, dataset, settings) if dataset.roles.entity else None
+    parts = plain_split(dataset, settings) if split is None else split
+    delay = seconds(dataset.roles.label_delay) / DAY
+    if not delay or dataset.times is None:
+        return parts
+    day = day_lengths(dataset.times, dataset.roles)
+    labelled_at = dataset.times + delay * day
+    at_arrival = plain_split(replace(dataset, times=labelled_at), settings)
+    parts[at_arrival != plain_split(dataset, settings)] = UNUSED
+    found, cutoff = settings.split.found, settings.data.cutoff
+    end = end_of(cutoff_day(cutoff)) if cutoff else found and found.end
+    if end is not None:
+        parts[labelled_at / day > end] = UNUSED
+    return parts
+
+
 def _by_entity(timeline: PaymentTimeline, dataset: Dataset, settings: Settings) -> np.ndarray:
     """Under DP an entity stays within one split, with at most `dp.max_rows` of its rows."""
     payments = timeline.payments.take(timeline.labelled)
     parts = split_by_hash(payments.entities, settings.split, settings.seed)
     if dataset.splits is not None or settings.split.is_declared:
         parts[parts != plain_split(dataset, settings)] = UNUSED
-    else:
-        log.info("Under dp the split is by entity, not by time; split.test_from adds a date.")
     lots = pd.Series(mix(settings.seed, payments.times.view(np.uint64)))
     ranks = lots.where(parts != UNUSED).groupby(payments.entities).rank(method="first")
     parts[ranks > settings.dp.max_rows] = UNUSED

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import date
 
 from filelock import FileLock
 
@@ -20,6 +21,7 @@ from fl_app.privacy import signing
 from fl_app.protocol.manifest import Manifest
 from fl_app.protocol.messages import Ask, Plan, Refusal, Request
 from fl_app.protocol.shard import CLIENTS_FOLDER, Shard
+from fl_app.tasks.periods import cutoff_day, today
 from fl_app.tasks.population import load_population, remember
 from fl_app.tasks.task import build
 
@@ -33,7 +35,8 @@ def try_run(site: Site, plan: Plan) -> None:
     if site.approve_runs or plan.peers or approvals.is_stopped(site):
         return
     with stopping_on_failure(site, plan):
-        ledger.offer(site, plan, _calendar(contract_for(site, plan.settings)), ledger.today())
+        calendar = _calendar(contract_for(site, plan.settings))
+        ledger.offer(site, plan, calendar, _cutoff(site, plan) or today())
 
 
 def admitted_shard(site: Site, plan: Plan, ask: Ask, request: Request) -> Shard:
@@ -57,7 +60,11 @@ def admitted_shard(site: Site, plan: Plan, ask: Ask, request: Request) -> Shard:
             contract.check_classes(build(settings.task), settings.data.classes)
         greeting_costs = not plan.protection.exact and request.clients
         book = ledger.reserve if goes_on and (begins or greeting_costs) else ledger.offer
-        book(site, plan, _calendar(contract), ledger.today())
+        cutoff = _cutoff(site, plan)
+        months = book(site, plan, _calendar(contract), cutoff or today()).months
+        period = (months.first, months.cutoff) if months.calendar else None
+        data = settings.data.but(cutoff=cutoff and cutoff.isoformat(), period=period)
+        settings = settings.but(data=data)
         if goes_on:
             settings = _with_first_rows(site, plan, settings, begins)
         return _shard(site, plan, settings)
@@ -92,7 +99,7 @@ def stopping_on_failure(site: Site, plan: Plan) -> Iterator[None]:
     except (Refusal, approvals.AwaitsApproval):
         raise
     except Exception as error:
-        is_public = isinstance(error, UserError) and error.public
+        is_public = isinstance(error, UserError) and bool(error.public)
         is_public = is_public and not isinstance(error, UnclearCell)  # which one cell can cause
         if not (plan.protection.exact or is_public):
             approvals.stop(site, plan.run, error)
@@ -119,6 +126,12 @@ def _approved_contract(site: Site, plan: Plan, begins: bool, reopens: bool) -> S
 
 def _calendar(contract: SiteContract) -> str | None:
     return column_key(contract.calendar) if contract.calendar else None
+
+
+def _cutoff(site: Site, plan: Plan) -> date | None:
+    """The earlier of the site's and the run's, if either has one."""
+    given = filter(None, (site.data.cutoff, plan.settings.data.cutoff))
+    return min(map(cutoff_day, given), default=None)
 
 
 def _with_first_rows(site: Site, plan: Plan, settings: Settings, begins: bool) -> Settings:

@@ -4,8 +4,9 @@ from datetime import date
 
 from fl_app.config.compose import compose
 from fl_app.config.fields import Frozen
-from fl_app.node.site.ledger import Ledger, Months, today
+from fl_app.node.site.ledger import Ledger, Months
 from fl_app.node.site.policy import Site
+from fl_app.tasks.periods import today
 
 
 class MonthBalance(Frozen):

@@ -9,7 +9,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterable
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Literal, NoReturn, Self
 
@@ -17,12 +17,13 @@ from filelock import FileLock
 from pydantic import Field
 
 from fl_app.config.fields import Frozen
-from fl_app.config.settings import Dp
+from fl_app.config.settings import Dp, FoundDates
 from fl_app.node.site.policy import Site
 from fl_app.node.site.stored import now, read_stored, write_stored
 from fl_app.privacy import accounting
 from fl_app.privacy.accounting import Release
 from fl_app.protocol.messages import Plan, Refusal
+from fl_app.tasks.periods import today
 from fl_app.tasks.population import remember
 
 LEDGER = "ledger.json"
@@ -32,11 +33,6 @@ _CHARGES = "charges.json"  # in a run's folder: a copy of its entry, which outla
 _RESERVED_FOR = timedelta(hours=1)
 _ROUNDING = 1 + 1e-6
 _MOST_RUNS_COUNTED = 1000
-
-
-def today() -> date:
-    """In UTC, as dates in files are read."""
-    return datetime.now(UTC).date()
 
 
 class Months(Frozen):
@@ -55,6 +51,7 @@ class RunCharges(Frozen):
     budget: tuple[float, float] | None = None  # the run's own epsilon and delta
     months: Months = Field(default_factory=Months)
     admitted: date = Field(default_factory=today)
+    found: FoundDates | None = None  # which decide the splits, and so can be set only once
     reserved_until: datetime | None = None
     closed: bool = False
 
@@ -206,11 +203,14 @@ def offer(site: Site, plan: Plan, calendar: str | None, cutoff: date) -> RunChar
         months = ledger.payable(site, dp, calendar, cutoff) if dp.on else Months(cutoff=cutoff)
         if months is None:
             _refuse(site, ledger, calendar)
-        return _entry(dp, months)
+        return _entry(dp, months).but(found=plan.settings.split.found)
     new = _entry(dp, run.months)
     if run.dp != new.dp or run.budget not in (None, new.budget):
         raise Refusal("the run has changed its dp settings")
-    run = run.but(budget=new.budget)
+    found = plan.settings.split.found
+    if found != run.found and (run.found or not _has_charged_all_rows_alike(run)):
+        raise Refusal("the run has changed the dates of its splits")
+    run = run.but(budget=new.budget, found=found)
     if dp.on and not (run.closed or run.is_reserved):
         again = ledger._with_reservations().with_run(plan.run, run.whole)
         if not _is_within_limit(site, again.total(site, run.months)):
@@ -224,6 +224,7 @@ def reserve(site: Site, plan: Plan, calendar: str | None, cutoff: date) -> RunCh
         run = offer(site, plan, calendar, cutoff)
         if not (run.is_reserved or (run.closed and run.budget)):
             run = run.but(reserved_until=now() + _RESERVED_FOR, closed=False)
+        if run != Ledger.load(site).runs.get(plan.run):
             _save(site, plan.run, run)
         return run
 
@@ -292,6 +293,13 @@ def _from_settings(folder: Path) -> RunCharges | None:
         return None
     settings = json.loads((folder / "run.json").read_bytes())["starts"][-1]["settings"]
     return _entry(Dp.model_validate(settings["dp"]), Months()).whole
+
+
+def _has_charged_all_rows_alike(run: RunCharges) -> bool:
+    """Only then may rows still move between training and the held-out splits."""
+    trained = {release for release in run.releases if not release.held_out}
+    held_out = {release._replace(held_out=False) for release in run.releases if release.held_out}
+    return run.dp == "client" or trained == held_out
 
 
 def _answers(run: RunCharges) -> int:

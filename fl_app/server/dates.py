@@ -1,0 +1,172 @@
+"""Under DP, finding from noised counts where the splits start and where the data ends.
+
+Exact quantiles would let one row move others. Nothing is known of the times beforehand, not even
+their unit, so a histogram over all magnitudes finds their range, and finer ones close in on it.
+"""
+
+from contextlib import suppress
+from datetime import timedelta
+from typing import NamedTuple
+
+import numpy as np
+
+from fl_app.config.fields import seconds
+from fl_app.config.settings import FoundDates, Settings
+from fl_app.errors import UserError
+from fl_app.log import log
+from fl_app.privacy.accounting import Release
+from fl_app.protocol.time_counts import Counted, CountTimes
+from fl_app.server.federation import Federation
+from fl_app.server.parties import SpentAttempt
+from fl_app.tasks.periods import EPOCH
+from fl_app.tasks.task import build
+
+_SHARE = 0.15  # of epsilon, if these counts stood alone; beside training it adds 2% to the noise
+_PASSES = 3
+_MAGNITUDES = 2.0 ** np.arange(-24, 40, 0.25)  # of days
+_COARSE_EDGES = np.concatenate([-_MAGNITUDES[::-4], _MAGNITUDES])
+_FEWEST_CELLS, _MOST_CELLS = 4, 64
+# In deviations of the noise: what a cell should hold, what it must hold on average to count as
+# inside the range, and by how much the whole range must stand out.
+_FULL_CELL, _INSIDE, _CLEAR = 6, 1.5, 3
+_IDLE_QUANTILE = 0.9  # of the cases' longest waits
+_DAYS_SINCE_1970 = 3650, 73_000  # only such times are shown as dates
+
+
+class _Spread(NamedTuple):
+    """How many rows lie before each of some days."""
+
+    days: np.ndarray
+    rows: np.ndarray
+
+    def before(self, day: float) -> float:
+        return float(np.interp(day, self.days, self.rows))
+
+    def day_of(self, rows: float) -> float:
+        return float(np.interp(rows, self.rows, self.days))
+
+
+class _Drowned(Exception):
+    """No range of times stands out from the noise."""
+
+
+def agree_dates(federation: Federation) -> list[Release]:
+    """Put into the plan the dates that a private run needs and lacks. Returns what that cost."""
+    settings = federation.plan.settings
+    roles = [hello.roles for hello in federation.nodes.hellos.values()]
+    delay = max(seconds(own.label_delay) for own in roles) / seconds("1d")
+    has_time = all(own.time for own in roles)
+    needs_starts = has_time and not (settings.split.is_declared or any(own.split for own in roles))
+    needs_end = has_time and delay > 0 and not settings.data.cutoff
+    of_log = build(settings.task).needs_found if all(own.order for own in roles) else ()
+    wanted: dict[Counted, bool] = {
+        "times": needs_starts or needs_end,
+        "events": "end" in of_log and not settings.data.cutoff,
+        "waits": "idle_days" in of_log,
+    }
+    passes = {name: 1 if name == "waits" else _PASSES for name in wanted if wanted[name]}
+    if federation.protection.exact or not passes:
+        return []
+
+    counter = _Counter(federation, sum(passes.values()))
+    spreads: dict[Counted, _Spread] = {}
+    for name, count in passes.items():
+        with suppress(_Drowned, SpentAttempt):
+            spreads[name] = counter.spread(name, count)
+
+    found = FoundDates()
+    if "waits" in spreads:
+        waits = spreads["waits"]
+        found = found.but(idle_days=max(waits.day_of(_IDLE_QUANTILE * waits.rows[-1]), 1e-6))
+    if "events" in spreads:  # rather too early, since a false end harms more than a missed one
+        days = spreads["events"].days
+        found = found.but(end=float(days[-1] - (days[1] - days[0]) / 2))
+    elif needs_end and "times" in spreads:
+        found = found.but(end=float(spreads["times"].days[-1]))
+    if needs_starts and "times" in spreads:
+        found = found.but(starts=_starts(spreads["times"], settings, delay, found.end))
+        log.info("From noised counts, validation starts at %s and the test at %s.", *_shown(found))
+    elif wanted["times"] and "times" not in spreads:
+        _do_without_times(needs_end)
+    settings = settings.but(split=settings.split.but(found=found))
+    federation.announce(federation.plan.but(settings=settings, noise=None))
+    return counter.spent
+
+
+class _Counter:
+    def __init__(self, federation: Federation, queries: int) -> None:
+        self._federation = federation
+        self._noise = federation.protection.multiplier(_SHARE, queries)
+        self._asked = 0
+        federation.announce(federation.plan.but(noise=self._noise))
+
+    @property
+    def spent(self) -> list[Release]:
+        assert self._noise
+        release = Release(self._noise, times=self._asked)
+        if not self._federation.protection.within_clients:
+            return [release]
+        return [release, release._replace(held_out=True)]
+
+    def spread(self, counted: Counted, passes: int) -> _Spread:
+        """From so many histograms, each over the range that the one before has shown."""
+        edges, counts = self._count(counted, _COARSE_EDGES)
+        for _ in range(passes - 1):
+            full_cells = int(counts.sum() / (_FULL_CELL * self._deviation))
+            cells = min(max(full_cells, _FEWEST_CELLS), _MOST_CELLS)
+            with suppress(_Drowned):
+                edges, counts = self._count(counted, np.linspace(edges[0], edges[-1], cells + 1))
+        if passes > 1 and len(counts) > 2:  # the data may end anywhere in the last cell
+            filled = min(1.0, counts[-1] / np.median(counts[:-1]))
+            edges[-1] = edges[-2] + filled * (edges[-1] - edges[-2])
+        return _Spread(edges, np.append(0, np.cumsum(counts)))
+
+    @property
+    def _deviation(self) -> float:
+        return self._federation.plan.deviation(1.0)
+
+    def _count(self, counted: Counted, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The edges and the positive counts of the stretch that stands out most from the noise."""
+        self._asked += 1
+        counts = self._federation.ask([CountTimes(counted, edges)])[0]["counts"]
+        gains = np.append(0, np.cumsum(counts / self._deviation - _INSIDE))
+        leads = gains - np.minimum.accumulate(gains)
+        stop = int(leads.argmax())
+        if leads[stop] < _CLEAR:
+            raise _Drowned
+        start = int(gains[:stop].argmin())
+        return edges[start : stop + 1].copy(), counts[start:stop].clip(min=1e-6)
+
+
+def _starts(
+    spread: _Spread, settings: Settings, delay: float, end: float | None
+) -> tuple[float, float]:
+    """Shares are of the rows whose labels have arrived. A split ends `delay` before the next."""
+    rows = spread.before(np.inf if end is None else end - delay)
+    test_from = spread.day_of(rows * (1 - settings.split.test))
+    validation_rows = rows * settings.split.validation
+    validation_from = spread.day_of(spread.before(test_from - delay) - validation_rows)
+    if not spread.before(validation_from - delay):
+        raise UserError(
+            "data.label_delay leaves no training rows: the data must span more than three times "
+            "as long."
+        )
+    return validation_from, test_from
+
+
+def _do_without_times(needs_end: bool) -> None:
+    if needs_end:
+        raise UserError(
+            "The noise hides when the data ends, which data.label_delay needs; give data.cutoff."
+        )
+    log.warning(
+        "The noise hides the rows' times, so the split is at random; for one by time, give "
+        "split.validation_from and split.test_from."
+    )
+
+
+def _shown(found: FoundDates) -> list[str]:
+    first, last = _DAYS_SINCE_1970
+    if first < found.starts[-1] < last:
+        return [str(EPOCH + timedelta(days=day)) for day in found.starts]
+    return [f"{day * seconds('1d'):.6g}" for day in found.starts]
