@@ -9,13 +9,14 @@ import pandas as pd
 from fl_app.config.data import Data
 from fl_app.data.blanks import USUALLY_BLANK
 from fl_app.data.columns import column_key
-from fl_app.data.labels import MAX_CLASSES, class_indices, is_yes_or_no, label_key
+from fl_app.data.labels import class_indices, is_yes_or_no, label_key
 from fl_app.data.marks import DAY, currencies
 from fl_app.data.times import clock_column
 from fl_app.data.values import parse_date, text_of, texts
 from fl_app.errors import UserError
 from fl_app.randomness import generator
 from fl_app.tasks.encoders.column_cells import CELL, Kind
+from fl_app.tasks.leaks import leaks
 from fl_app.tasks.task import Rows
 
 _SAMPLE_ROWS = 10_000
@@ -34,8 +35,8 @@ def data_warnings(rows: Rows, classes: tuple[str, ...], data: Data) -> Iterator[
         yield from _rare_beside_two(rows, classes)
     if len(rows) < _MIN_ROWS:
         return
-    rows = _sample(rows)
-    units = len(np.unique(rows.keys))
+    sample = _sample(rows)
+    units = len(np.unique(sample.keys))
     if units < _MIN_ROWS // 2 and not data.time:
         kind = "groups" if data.group else "different rows" if rows.cases is None else "cases"
         yield (
@@ -43,9 +44,9 @@ def data_warnings(rows: Rows, classes: tuple[str, ...], data: Data) -> Iterator[
             "depend much on the seed."
         )
     remedy = "with data.drop" if rows.cases is None else "of data.attributes"
-    # A log may have thousands of activities, too many for a look-up table.
-    labels = class_indices(rows.labels, classes) % MAX_CLASSES
-    yield from _column_warnings(rows, labels, f"leave it out {remedy}")
+    yield from _column_warnings(sample, f"leave it out {remedy}")
+    for leak in leaks(rows, sample, classes):
+        yield f"{leak}; if it is not known at prediction time, leave it out {remedy}."
 
 
 def refuse_only_text(rows: Rows) -> None:
@@ -170,12 +171,12 @@ def _rare_beside_two(rows: Rows, classes: tuple[str, ...]) -> Iterator[str]:
         )
 
 
-def _column_warnings(rows: Rows, labels: np.ndarray, remedy: str) -> Iterator[str]:
+def _column_warnings(rows: Rows, remedy: str) -> Iterator[str]:
     for name in rows.columns:
         cells = rows[column_key(name)]
         if cells.dtype != CELL:
             continue
-        distinct, value, counts = np.unique(cells["value"], return_inverse=True, return_counts=True)
+        distinct = np.unique(cells["value"])
         whole = not (cells["kind"] == Kind.DATE).any() and not (distinct % 1).any()
         if _is_free_text(cells):
             yield (
@@ -184,23 +185,3 @@ def _column_warnings(rows: Rows, labels: np.ndarray, remedy: str) -> Iterator[st
             )
         elif whole and len(distinct) > 0.99 * len(rows):
             yield f'Column "{name}" looks like an id; if it is one, {remedy}.'
-        if len(distinct) > _MANY_VALUES and not (cells["kind"] == Kind.TEXT).any():
-            bands = min(_MANY_VALUES, len(rows) // 20)  # of about equally many rows
-            value = ((np.cumsum(counts) - counts) * bands // len(rows))[value]
-        if _predicts_label(value * len(Kind) + cells["kind"], labels):
-            yield (
-                f'Column "{name}" alone gives the label away; if it is not known at prediction '
-                f"time, {remedy}."
-            )
-
-
-def _predicts_label(groups: np.ndarray, labels: np.ndarray) -> bool:
-    """Whether a look-up table from one half of the rows avoids most errors on the other half."""
-    half, classes = len(labels) // 2, labels.max() + 1
-    table = np.bincount(
-        groups[:half] * classes + labels[:half], minlength=(groups.max() + 1) * classes
-    ).reshape(-1, classes)
-    prior = table.sum(axis=0) / half
-    errors = ((table + prior).argmax(axis=1)[groups[half:]] != labels[half:]).sum()
-    guessing = (prior.argmax() != labels[half:]).sum()
-    return bool(guessing >= 5 and errors <= 0.15 * guessing)
