@@ -107,3 +107,21 @@ def test_no_module_of_an_encoder_falls_back_on_a_pickle(cli, encoder):
     weights.unlink()
     torch.save(dense.state_dict(), weights.with_name("pytorch_model.bin"))
     assert "safetensors format" in cli("train", *RUN, "model.encoder=pickled", fails=True)
+
+
+def test_the_server_cannot_pick_a_site_s_revision_of_the_encoder(
+    federate, recorder, banks, tmp_path, monkeypatch
+):
+    older = "1" * 40
+    monkeypatch.setattr(sentences, "_pin", lambda name, revision: revision or "2" * 40)
+    monkeypatch.setattr(
+        sentences.SentenceEncoder,
+        "_embed",
+        lambda _, texts, revision: np.ones((len(texts), 4), "f"),
+    )
+    own = {"data.path": str(tmp_path / "texts.csv"), "data.label": "topic"}
+    sites = [bank | own for bank in banks]
+    run = *RUN[:2], "runtime=deployment", "num_nodes=3", "rounds=1", f"model.revision='{older}'"
+    with pytest.raises(UserError, match=f"alder refuses: .* trust the pretrained model .*@{older}"):
+        federate(*run, grid=recorder(3, sites))
+    federate(*run, grid=recorder(3, [site | {"trust": f"{NAME}@{older}"} for site in sites]))
