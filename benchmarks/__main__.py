@@ -8,6 +8,7 @@ python -m benchmarks scale [PART...]  all parts, or some of: clients, rounds, sk
 python -m benchmarks width [WORD...]  every command, or the cases whose names hold a word
 python -m benchmarks serving [PART]   one raw row and the endpoint, or: row, endpoint, history
 python -m benchmarks payments [N...]  history features and training, on N payments
+python -m benchmarks parties [NAME..] what each party gets on public data, for docs/results.md
 """
 
 import argparse
@@ -15,7 +16,7 @@ import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import payments, race, scale, serving, text, trees, width
+from benchmarks import parties, payments, race, scale, serving, text, trees, width
 
 
 def main() -> None:
@@ -33,6 +34,8 @@ def main() -> None:
         match arguments.only:
             case ["scale", *only]:
                 scale.main(Path(scratch), only)
+            case ["parties", *only]:
+                parties.main(Path(scratch), only)
             case ["payments", *only]:
                 payments.main(Path(scratch), only)
             case ["width", *only]:

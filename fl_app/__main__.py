@@ -26,6 +26,7 @@ COMMANDS = {
     "site": "run one site from its kit, on its own file",
     "check": "ask the sites whether they allow a run, without training",
     "approve": "at a site, show and accept a run that waits for its owner",
+    "promote": "at a site, make a run's model the current one, or go back",
     "status": "show a deployment's sites and runs, or a site's budget and model",
     "stop": "stop a deployed run, or a site",
 }

@@ -193,7 +193,7 @@ def recorder():
 def banks(tmp_path, samples, monkeypatch):
     """The node configs of three sites with their own files."""
     monkeypatch.setattr("fl_app.node.handler.print_log", lambda: None)
-    monkeypatch.setattr("fl_app.node.site.run_records.keep_scorecard", lambda *_: None)
+    monkeypatch.setattr("fl_app.node.site.delivery.make_site_model", lambda *_: None)
     return [
         {
             "name": name,

@@ -45,7 +45,7 @@ _CHECKS = {
     r"(\.venv/bin/)?python -m benchmarks|make bench": Check.BENCHMARK,
     r"make |pytest -m slow ": Check.CI,
     r"python data/write_samples.py": Check.SAMPLES,
-    r"fl-app (provision|check|approve|status|stop)\b|fl-app .*(kits/|=deployment|=RUN_DIR)|"
+    r"fl-app (provision|check|approve|promote|status|stop)\b|fl-app .*(kits/|=deployment|=RUN_DIR)|"
     r"kits/\w+/start|flwr run \. deployment|flower-supernode --superlink localhost:|"
     r"ssh-keygen ": Check.DEPLOYMENT,
     r"flwr run \. |fl-app .*runtime=simulation": Check.FLOWER,

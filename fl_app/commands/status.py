@@ -1,7 +1,8 @@
 """fl-app status [KIT] [--json]
 
 At the server: the sites, who is online, and each run with its round and whom it waits for. At a
-site: its policy, the budget left, what awaits approval, its past runs and its current model.
+site: its policy, the budget left, what awaits approval, its past runs, and which model
+is current, since when and why.
 Without KIT it is the kit in this folder, or else the server that was last started here.
 
   fl-app status
@@ -65,8 +66,8 @@ def _show_site(status: dict[str, Any]) -> None:
     rows = {
         "policy": " ".join(policy),
         "budget": _budget(status["budget"]),
-        "model": f"{status['model']} (run {status['model_run']})" if status["model"] else "none",
     }
+    rows |= _model(status)
     if status["budget"]["runs_without_dp"]:
         exposed = _runs(status["budget"]["runs_without_dp"], "run")
         rows["without dp"] = f"{exposed}, which no budget covers"
@@ -80,6 +81,21 @@ def _show_site(status: dict[str, Any]) -> None:
     if runs:
         print()
         terminal.show_table(runs, ["run", "task", "dp", "status", "model"])
+
+
+def _model(status: dict[str, Any]) -> dict[str, str]:
+    """The current model, and what the owner should know of the latest run's."""
+    rows = {"model": "none"}
+    if status["model"]:
+        rows["model"] = f"{status['model']} (run {status['model_run']})"
+    if status["model_since"]:
+        rows["since"] = f"{status['model_since']}, as {status['model_reason']}"
+    for last in status["promotions"][-1:]:
+        if not last["promoted"]:
+            rows["withheld"] = f"run {last['run']}, as {last['reason']}; see fl-app promote"
+        if last["notices"]:
+            rows["notice"] = " ".join(last["notices"])
+    return rows
 
 
 def _budget(budget: dict[str, Any]) -> str:

@@ -3,31 +3,45 @@
 import math
 from functools import cache
 
+from fl_app.config import nested
 from fl_app.config.compose import compose, for_classes
 from fl_app.config.loading import read_group
-from fl_app.config.settings import Settings
+from fl_app.config.settings import Settings, validate
 
 MAX_ROUNDS_ALONE = 300  # rounds of a model that trains until validation stops improving
 PATIENCE = 10  # rounds without a better validation metric
 _PATIENCE_ROWS = 1_000_000  # or this much training, which a large file reaches sooner
-# The task settings that `dp` lowers, and that can be raised again without reading the rows anew.
-_LOWERED_BY_DP = {"bins", "buckets", "max_words"}
+_SET_BY_DP = ("task", "model", "client", "strategy", "rounds", "patience")  # some of their keys
+
+
+def without_dp(settings: Settings) -> Settings:
+    """The same run for a party that needs no noise, and so none of the defaults that suit `dp`."""
+    dp, task, model = settings.dp, settings.task.name, settings.model.name
+    if not dp.on:
+        return settings
+    values = settings.model_dump()
+    values["dp"] |= {"name": "none", "epsilon": None}
+    values["split"]["found"] = None  # the federation's dates may leave one party no rows in a split
+    if _is_built_in_task(settings):
+        named = [f"model={model}"] if model in read_group("model") else []
+        private = _defaults(task, *named, f"dp={dp.name}").model_dump(include=set(_SET_BY_DP))
+        plain = _defaults(task, *named).model_dump(include=set(_SET_BY_DP))
+        for key in nested.keys(private):
+            default = nested.get(private, key)
+            if not isinstance(default, dict) and nested.get(values, key) == default:
+                nested.put(values, key, nested.get(plain, key))
+    return validate(values).but(data=settings.data)
 
 
 def candidates_alone(settings: Settings, classes: int) -> list[Settings]:
-    """The run's model, and then the task's default for so many classes if that is another.
-
-    A party alone needs no noise, so neither has the defaults that suit `dp`.
-    """
-    task = settings.task
-    if task.name not in read_group("task") or task.target != _defaults(task.name).task.target:
+    """The model of a run without `dp`, then the task's default for so many classes if another."""
+    if not _is_built_in_task(settings):
         return [settings]  # a task of the user's own has no defaults that we know of
-    chosen = _without_dp_defaults(settings) if settings.dp.on else settings
-    if getattr(chosen.model, "monotone_constraints", None):
-        return [chosen]  # the party may be given this model, so it must keep them too
-    defaults = for_classes(_defaults(task.name), classes)
-    default = _trained_as(chosen, defaults).but(init=None)
-    return [chosen] if default.model == chosen.model else [chosen, default]
+    if getattr(settings.model, "monotone_constraints", None):
+        return [settings]  # the party's model must keep them too
+    defaults = for_classes(_defaults(settings.task.name), classes)
+    default = _trained_as(settings, defaults).but(init=None)
+    return [settings] if default.model == settings.model else [settings, default]
 
 
 def until_no_gain(settings: Settings, rows: int) -> Settings:
@@ -41,16 +55,9 @@ def until_no_gain(settings: Settings, rows: int) -> Settings:
     return settings.but(rounds=max(MAX_ROUNDS_ALONE, settings.rounds), patience=patience)
 
 
-def _without_dp_defaults(settings: Settings) -> Settings:
+def _is_built_in_task(settings: Settings) -> bool:
     task = settings.task
-    model = settings.model
-    counting = _defaults(task.name).task.model_dump(include=_LOWERED_BY_DP)
-    settings = settings.but(task=task.but(**counting))
-    if model.name not in read_group("model"):
-        return settings
-    plain = _defaults(task.name, model.name)
-    keeps_own_class = plain.model.target != model.target or plain.model.learner != model.learner
-    return _trained_as(settings, plain).but(model=model if keeps_own_class else plain.model)
+    return task.name in read_group("task") and task.target == _defaults(task.name).task.target
 
 
 def _trained_as(settings: Settings, other: Settings) -> Settings:
@@ -59,5 +66,5 @@ def _trained_as(settings: Settings, other: Settings) -> Settings:
 
 
 @cache
-def _defaults(task: str, model: str | None = None) -> Settings:
-    return compose([f"task={task}", f"model={model}"] if model else [f"task={task}"])
+def _defaults(task: str, *choices: str) -> Settings:
+    return compose([f"task={task}", *choices])

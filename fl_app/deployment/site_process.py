@@ -13,8 +13,7 @@ from fl_app.deployment import authority, kits
 from fl_app.errors import UserError
 from fl_app.folder import write_json
 from fl_app.log import log, log_event, log_facts
-from fl_app.node.handler import write_scorecard
-from fl_app.node.site import ledger
+from fl_app.node.site import ledger, promotions, site_contract
 from fl_app.node.site.identity import own_fingerprint
 from fl_app.node.site.policy import Site
 from fl_app.protocol import wire
@@ -32,11 +31,12 @@ def run_site(kit: Path, config: dict[str, Any]) -> None:
     with kits.in_use(kit) as state:
         authority.check_certificate(kit / "ca.crt")
         key = authority.read_private_key(kit / "site.key")
-        log.info("%s", site.try_file())
+        log.info("%s", site_contract.try_file(site))
         log.info("%s", site.describe())
         ledger.open_ledger(site)
         log.info("%s", ledger.Ledger.load(site).describe(site.delta))
         log.info("Its fingerprint, for the other sites' owners, is %s.", own_fingerprint(site))
+        promotions.link_current(site.folder)
         latest_facts.keep(latest_facts.of_site(state))
         log_facts(config=config | {"folder": str(site.folder.absolute())})
         services.bypass_proxy()
@@ -86,10 +86,6 @@ class _MessageLoop:
             self._runs[run_id] = self._open_run(message)
         context = Context(run_id, self._node.id, self._config, self._runs[run_id].state, {})
         reply = client_app.app(message, context)
-        if kind == Ask.DELIVER and reply.has_content():
-            self._node.send(reply)
-            write_scorecard(message, context)
-            return None
         try:
             return self._node.receive(reply)
         except TooLarge:

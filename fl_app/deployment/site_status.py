@@ -17,7 +17,7 @@ _NOT_POLICY = {"format", "name", "server", "folder", "data"}
 def status(kit: Path) -> dict[str, Any]:
     """The policy is that of the running site, or else of site.toml."""
     # These load the models, which `stop` does not need.
-    from fl_app.node.site import approvals, balance, run_records
+    from fl_app.node.site import approvals, balance, promotions
     from fl_app.node.site.policy import Site
 
     running = kits.is_running(kit)
@@ -28,7 +28,11 @@ def status(kit: Path) -> dict[str, Any]:
     site = Site.from_config(config, 0)
     waiting = approvals.waiting(site.folder)
     current = known.get("run") if running else None
-    latest = site.folder / run_records.LATEST
+    decisions = promotions.decisions(site.folder)
+    in_use = promotions.current_run(site.folder)
+    latest = site.folder / promotions.LATEST
+    model = latest if latest.exists() else in_use  # an upgraded kit gets its link when it starts
+    since = [one for one in decisions if one.promoted and in_use and one.run == in_use.name]
     return {
         "role": "site",
         "name": site.name,
@@ -40,8 +44,11 @@ def status(kit: Path) -> dict[str, Any]:
         "pending": [waiting.model_dump(mode="json")] if waiting else [],
         "approvals": [past.model_dump(mode="json") for past in approvals.history(site.folder)],
         "runs": [_describe(folder, current) for folder in sorted(site.folder.glob("runs/*/"))],
-        "model": str(latest) if latest.exists() else None,
-        "model_run": latest.resolve().name if latest.exists() else None,
+        "model": str(model) if model else None,
+        "model_run": in_use.name if in_use else None,
+        "model_since": since[-1].time.isoformat() if since else None,
+        "model_reason": since[-1].reason if since else None,
+        "promotions": [decision.model_dump(mode="json") for decision in decisions],
     }
 
 

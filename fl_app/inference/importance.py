@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 import numpy as np
 import pandas as pd
 
-from fl_app.inference.reasons import contributions, reads_text, scores_of, sources_of
+from fl_app.inference.reasons import contributions, parts_for, reads_text, scores_of, sources_of
 from fl_app.inference.saved_model import Model, module_logits
 from fl_app.randomness import generator
 from fl_app.tasks.encoders.column import Column, columns_of
@@ -42,23 +42,24 @@ def drawn_rows(schema: Schema) -> Rows | None:
 
 def _of_columns(model: Model, rows: Rows, random: np.random.Generator) -> dict[str, float]:
     """How far the score moves when a column is shuffled among the rows (Breiman, 2001)."""
-    names, places = sources_of(model)
-    if not model.encoder.sources(model.spec.agreed) or len(names) > _MOST_SOURCES:
-        return {}
-    numbers = np.arange(len(rows))
-    inputs = model.encode(rows)[numbers]
-    shuffled = inputs[random.permutation(numbers)]
-    logits = module_logits(model.module, inputs, numbers)
-    targets = logits.argmax(axis=1)
-    effects = {}
-    for place, name in enumerate(names):
-        changed = module_logits(model.module, np.where(places == place, shuffled, inputs), numbers)
-        effects[name] = float(abs(scores_of(changed, targets) - scores_of(logits, targets)).mean())
-    return effects
+    order = random.permutation(len(rows))
+    moves: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(rows)))
+    for part, targets, factors in parts_for(model, model.logits(rows).argmax(axis=1)):
+        names, places = sources_of(part)
+        if not part.encoder.sources(part.spec.agreed) or len(names) > _MOST_SOURCES:
+            return {}
+        numbers = np.arange(len(rows))
+        inputs = part.encode(rows)[numbers]
+        scores = scores_of(module_logits(part.module, inputs, numbers), targets)
+        for place, name in enumerate(names):
+            shuffled = np.where(places == place, inputs[order], inputs)
+            changed = scores_of(module_logits(part.module, shuffled, numbers), targets)
+            moves[name] += factors * (changed - scores)
+    return {name: float(abs(move).mean()) for name, move in moves.items()}
 
 
 def _of_words(model: Model, rows: Rows) -> dict[str, float]:
-    if not hasattr(model.encoder, "word_contributions"):
+    if not all(hasattr(part.encoder, "word_contributions") for _, part in model.parts):
         return {}  # the other models' reasons would take longer than their training
     totals: dict[str, float] = defaultdict(float)
     texts: Counter[str] = Counter()

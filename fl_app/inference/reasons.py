@@ -3,6 +3,7 @@
 The score is the log-odds of the positive class or, with more classes, the predicted one's logit.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -38,14 +39,53 @@ class Contributions(NamedTuple):
 
 def contributions(model: Model, rows: Rows, logits: np.ndarray) -> Iterator[Contributions]:
     """For each row in turn, given its logits (len(rows), classes)."""
+    targets = np.ones(len(rows), np.int64) if logits.shape[1] == 2 else logits.argmax(axis=1)
+    if model.shared:
+        return _of_blend(model, rows, targets, scores_of(logits.astype(np.float64), targets))
+    return _of_plain_model(model, rows, targets)
+
+
+def parts_for(model: Model, targets: np.ndarray) -> list[tuple[Model, np.ndarray, np.ndarray]]:
+    """Each part of a model, with its own (N,) `targets` and the (N,) factors of their scores."""
+    if not model.shared:
+        return [(model, targets, np.ones(len(targets)))]
+    (own_weight, own), (shared_weight, shared) = model.parts
+    places = shared.places_of(own)[targets]
+    is_shared = places >= 0
+    factors = shared_weight * is_shared
+    if shared.spec.agreed.target.width == 2:  # its score is always that of its second class
+        factors = np.where(places == 0, -factors, factors)
+        places = np.ones_like(places)
+    own_factors = own_weight + shared_weight * ~is_shared
+    return [(own, targets, own_factors), (shared, places.clip(0), factors)]
+
+
+def _of_plain_model(model: Model, rows: Rows, targets: np.ndarray) -> Iterator[Contributions]:
     schema = model.spec.agreed
     width = 1 if reads_text(rows) else model.encoder.features(schema)
-    size = min(1000, max(1, _VALUES_AT_ONCE // (width * max(_STEPS, logits.shape[1]))))
-    targets = np.ones(len(rows), np.int64) if logits.shape[1] == 2 else logits.argmax(axis=1)
+    size = min(1000, max(1, _VALUES_AT_ONCE // (width * max(_STEPS, schema.target.width))))
     for start in range(0, len(rows), size):
         some = np.arange(start, min(start + size, len(rows)))
         explain = _of_words if reads_text(rows) else _of_columns
         yield from explain(model, rows.take(some), targets[some])
+
+
+def _of_blend(
+    model: Model, rows: Rows, targets: np.ndarray, scores: np.ndarray
+) -> Iterator[Contributions]:
+    """The parts' contributions, weighted and added up by name."""
+    parts = [
+        (_of_plain_model(part, rows, own_targets), factors)
+        for part, own_targets, factors in parts_for(model, targets)
+    ]
+    for row, score in enumerate(scores.tolist()):
+        totals: dict[str, float] = defaultdict(float)
+        for by_row, factors in parts:
+            found = next(by_row)
+            for name, value in zip(found.names, factors[row] * found.values, strict=True):
+                totals[name] += value
+        values = np.array(list(totals.values()))
+        yield Contributions(list(totals), values, score - values.sum())
 
 
 def reads_text(rows: Rows) -> bool:

@@ -1,18 +1,23 @@
-"""A trained model and its folder: `weights.safetensors` and `schema.json`."""
+"""A trained model and its folder: `weights.safetensors` and `schema.json`.
+
+A party's blend is its own model, with the shared part as a further model in `shared/`.
+"""
 
 import hashlib
 import json
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal, Self
 
 import numpy as np
+import pandas as pd
 import safetensors
 import safetensors.torch
 import torch
+from pydantic import Field
 from torch import nn
 
 from fl_app.config.data import Data
@@ -21,6 +26,7 @@ from fl_app.config.settings import ModelSettings, Settings, TaskSettings, resolv
 from fl_app.data.columns import column_key
 from fl_app.errors import UserError
 from fl_app.folder import drafted_folder, write_atomically
+from fl_app.inference.blend import Blend
 from fl_app.inference.drift import UsualScores
 from fl_app.targets.classes import predicted_classes
 from fl_app.targets.metrics import Scores
@@ -28,6 +34,7 @@ from fl_app.tasks.encoders.encoder import Encoder, encoder_for
 from fl_app.tasks.rows import Inputs
 from fl_app.tasks.task import Rows, Schema, Task, build
 
+SHARED = "shared"  # the folder of a blend's shared part
 _OWN_PACKAGES = ("fl_app.jobs.", "fl_app.tasks.", "fl_app.learners.")
 _ROWS_AT_ONCE = 4096
 _ROWS_AT_ONCE_AS_ARRAYS = 100_000
@@ -36,13 +43,14 @@ _ROWS_AT_ONCE_AS_ARRAYS = 100_000
 class ModelSpec(Frozen):
     """All that scoring new rows takes, beside the weights."""
 
-    format: Literal[1, 2] = 2
+    format: Literal[1, 2, 3] = 2
     task: TaskSettings
     model: ModelSettings
     roles: Data
     agreed: Schema
     margin: float  # the second of two classes is predicted from this difference of logits up
     usual_scores: UsualScores | None = None  # to notice drift
+    blend: Blend | None = Field(default=None, exclude_if=lambda blend: not blend)  # from format 3
     checksum: str | None = None  # SHA-256 of the weights' file and all other fields, from format 2
 
     @classmethod
@@ -69,10 +77,14 @@ class ModelSpec(Frozen):
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A trained module, with what turns rows into its input."""
+    """A trained module, with what turns rows into its input.
+
+    In a blend these are the own part, whose task and roles read the rows for both parts.
+    """
 
     spec: ModelSpec
     module: nn.Module
+    shared: "Model | None" = None  # given exactly if `spec.blend` is
 
     @cached_property
     def task(self) -> Task:
@@ -91,10 +103,47 @@ class Model:
             [value.numpy().ravel() for value in self.module.state_dict().values()]
         )
 
+    @property
+    def fingerprint(self) -> str:
+        """Names the weights and what they mean, alike on every machine that holds them."""
+        meaning = self.spec.agreed.model_dump_json(exclude={"risk"})
+        return _checksum(self._weights_file(), meaning)
+
+    @cached_property
+    def parts(self) -> list[tuple[float, "Model"]]:
+        """The plain models that make this one, each with its weight. The own part comes first."""
+        blend = self.spec.blend
+        if not (blend and self.shared):
+            return [(1.0, self)]
+        own = Model(self.spec.but(blend=None), self.module)
+        return [(blend.own, own), (blend.shared, self.shared)]
+
+    def places_of(self, other: "Model") -> np.ndarray:
+        """Where each of another model's classes stands among this one's, or -1."""
+        return self.spec.agreed.target.read(pd.Categorical(other.spec.agreed.classes))
+
+    def blended_with(self, shared: "Model", blend: Blend) -> "Model":
+        """The blend of this own model with one that has no other columns or classes to read."""
+        columns = {column_key(name): name for name in shared.spec.roles.columns}
+        columns |= {column_key(name): name for name in self.spec.roles.columns}
+        roles = self.spec.roles.but(columns=tuple(columns.values()))
+        return Model(self.spec.but(format=3, roles=roles, blend=blend), self.module, shared)
+
     def logits(self, rows: Rows) -> np.ndarray:
         """(len(rows), classes)"""
         if not len(rows):
             return np.empty((0, self.spec.agreed.target.width), np.float32)
+        logits = self._module_logits(rows)
+        if self.shared and self.spec.blend:
+            return self.spec.blend.logits(logits, self.shared.logits(rows), self._shared_places)
+        return logits
+
+    @cached_property
+    def _shared_places(self) -> np.ndarray:
+        assert self.shared
+        return self.places_of(self.shared)
+
+    def _module_logits(self, rows: Rows) -> np.ndarray:
         inputs = self.encode(rows)
         if len(rows) == 1 and hasattr(inputs, "shape"):  # picking rows of a sparse matrix is slow
             return _batch_logits(self.module, inputs)
@@ -111,18 +160,29 @@ class Model:
 
     def with_usual_scores(self, test: Scores, training: Scores | None = None) -> "Model":
         """The model, knowing how its test rows and its training rows scored."""
-        return Model(self.spec.but(usual_scores=UsualScores.of(test, training)), self.module)
+        return replace(self, spec=self.spec.but(usual_scores=UsualScores.of(test, training)))
 
     def save(self, folder: Path) -> None:
         """Write the model's folder. A crash leaves the old model or the new one, never a mix."""
+        with drafted_folder(folder) as draft:
+            self._write(draft)
+
+    def _write(self, folder: Path) -> str:
+        """Returns the checksum."""
+        spec = self.spec
+        if self.shared and spec.blend:
+            spec = spec.but(blend=spec.blend.but(checksum=self.shared._write(folder / SHARED)))
+        weights = self._weights_file()
+        checksum = _checksum(weights, spec.model_dump_json())
+        write_atomically(folder / "weights.safetensors", weights)
+        text = spec.but(checksum=checksum).model_dump_json()
+        write_atomically(folder / "schema.json", text.encode())
+        return checksum
+
+    def _weights_file(self) -> bytes:
         # Copies, because safetensors refuses tied weights.
         state = {key: value.clone().contiguous() for key, value in self.module.state_dict().items()}
-        weights = safetensors.torch.save(state)
-        checksum = _checksum(weights, self.spec.model_dump_json())
-        with drafted_folder(folder) as draft:
-            write_atomically(draft / "weights.safetensors", weights)
-            spec = self.spec.but(checksum=checksum)
-            write_atomically(draft / "schema.json", spec.model_dump_json().encode())
+        return safetensors.torch.save(state)
 
     @classmethod
     def load(cls, folder: Path, *, trusted: Collection[str] = ()) -> Self:
@@ -143,7 +203,12 @@ class Model:
             module.load_state_dict(safetensors.torch.load(weights))
         except (OSError, RuntimeError, safetensors.SafetensorError):
             raise damaged from None
-        return cls(spec, module.eval())
+        if not spec.blend:
+            return cls(spec, module.eval())
+        shared = cls.load(folder / SHARED, trusted=trusted)
+        if shared.spec.checksum != spec.blend.checksum:
+            raise damaged
+        return cls(spec, module.eval(), shared)
 
 
 def _checksum(weights: bytes, spec: str | bytes) -> str:

@@ -12,7 +12,7 @@ from fl_app.errors import UserError
 from fl_app.log import log, print_log
 from fl_app.node.own_models import save_personal_models
 from fl_app.node.release import release
-from fl_app.node.site import admission, approvals, client_count, run_records
+from fl_app.node.site import admission, approvals, client_count, delivery, run_records
 from fl_app.node.site.identity import signing_key
 from fl_app.node.site.policy import Site
 from fl_app.privacy import masking, signing
@@ -104,18 +104,6 @@ def answer(message: Message, context: Context) -> Message:
     return Message(Error(Fault.REFUSED, reason), reply_to=message)
 
 
-def write_scorecard(delivery: Message, context: Context) -> None:
-    """Judge a delivered model at this site. A kit's site does so after it has answered."""
-    try:
-        site = Site.from_config(context.node_config, context.node_id)
-        plan, request, arrays = wire.read(delivery)
-        if not request.renews:
-            shard = admission.admitted_shard(site, plan, Ask.DELIVER, request)
-            run_records.keep_scorecard(site, shard, arrays, request.margin)
-    except Exception as error:  # the site has its model all the same
-        _log_failure(error)
-
-
 def _refuses(name: str, why: str) -> str:
     return f"{name} refuses: {why.removesuffix('.')}."
 
@@ -153,8 +141,6 @@ def _answer(message: Message, context: Context, site: Site | None) -> Message:
         elif not admission.is_closed(site, plan):  # a run has one model
             _accept_delivery(site, shard, request, arrays)
             admission.close(site, plan)
-            if not site.server:  # a SuperNode's process ends with its answer
-                write_scorecard(message, context)
         return Message(RecordDict(), reply_to=message)
     key = _masking_key(request, context)
     if key is None:
@@ -170,7 +156,14 @@ def _accept_delivery(site: Site, shard: Shard, request: Request, arrays: Arrays)
         run_records.renew(site, shard.plan, request.renews)
         return
     save_personal_models(shard, arrays, request.margin)
-    run_records.keep_model(site, shard, arrays, request.margin)
+    shared = delivery.keep_shared_model(site, shard, arrays, request.margin)
+    try:
+        delivery.make_site_model(site, shard, shared)
+    except Exception as error:
+        if isinstance(error, UserError) and error.public:  # such as a full disk
+            raise
+        _log_failure(error)  # it may depend on the rows, so the server is not told
+        log.error("This site has no model of its own from this run, and its current one stays.")
 
 
 def _log_round(number: int, rounds: int, context: Context) -> None:

@@ -33,7 +33,7 @@ def card_sections(folder: Path) -> list[Section]:
 def _facts(card: Card) -> Table:
     facts = {"Purpose": card["purpose"], "Model": card["model"], "Parties": card["parties"]}
     if card["refit"]:
-        facts["Model"] += ", trained anew on all rows after these results were measured"
+        facts["Model"] += "; trained anew on all rows after these results were measured"
     facts["Data"] = card["data"]
     if "rows" in card:
         facts["Rows"] = ", ".join(f"{rows:,} {split}" for split, rows in card["rows"].items())
@@ -84,6 +84,7 @@ def _origin(card: Card) -> Table:
         "Versions": versions,
         "Code hash": card["code_hash"],
         "Model checksum": card["model_hash"],
+        "Shared model's checksum": card.get("shared_hash"),  # from format 3
         "Data fingerprint": card["data_hash"],
     }
     return Table([], [(name, fact) for name, fact in facts.items() if fact])

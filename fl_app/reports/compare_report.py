@@ -16,6 +16,7 @@ from fl_app.reports.charts import (
 )
 from fl_app.reports.page import Block, Chart, Page, Section, Table, chart, command
 from fl_app.server.summary import Result
+from fl_app.studies.compare.decision import party_arms
 from fl_app.studies.compare.trial import ALL, ARMS, OWN
 from fl_app.studies.wording import MEANINGS, budget, counted, difference, heading, number, spread
 from fl_app.targets.metrics import LABELS, LOWER_IS_BETTER
@@ -90,15 +91,63 @@ def page(folder: Path, result: Result) -> Page:
     learning = [_learning(curves["learning"], name) for name in by_round]
     beside_bars = _gains(result, ALL) if result["per_client"] else learning.pop(0)
     models: list[Block] = [_bars(result), beside_bars, _glossary(result)]
-    sections = [
-        Section("The models", [*models, arms_table(result), _differences(result)]),
-        Section("Alerts", _alerts(result)),
-        Section("The clients", _clients(result)),
-        Section("Curves", [*learning, *score_charts(tested, _class_names(result)[-1])]),
-        Section("How this was measured", method(result)),
-    ]
+    first: list[str] = result.get("decision") or result["verdict"]  # which format 2 lacks
+    parties: list[Block] = [*party_tables(result)]
+    further = {
+        "The shared model by itself": result["verdict"][len(first) :],
+        "The models": [*models, arms_table(result), _differences(result)],
+        "Alerts": _alerts(result),
+        "The clients": _clients(result),
+        "Curves": [*learning, *score_charts(tested, _class_names(result)[-1])],
+        "How this was measured": method(result),
+    }
+    sections = [Section("Each client, on its own rows", parties)]
+    sections += [Section(title, blocks, folded=bool(parties)) for title, blocks in further.items()]
     repeat = command("compare", result["overrides"])
-    return Page("Would federating help?", subtitle(result), result["verdict"], sections, repeat)
+    return Page("Would federating help?", subtitle(result), first, sections, repeat)
+
+
+def party_tables(result: Result) -> list[Table]:
+    """What each client gets on its own rows, and with two classes what their alerts catch."""
+    if not (result["own_rows"] and "decision" in result):
+        return []
+    own, metric = result["own_rows"], result["metric"]
+    columns = {"local": "Alone"} | {arm: heading(how) for arm, how in party_arms(result).items()}
+    if "centralized" in own["arms"]:
+        columns["centralized"] = "Pooled"
+
+    def cell(level: Result, gain: Result | None) -> str:
+        return (_MARKS[advantage(gain, metric)] if gain else "") + number(level["mean"])
+
+    gains = {arm: own["differences"].get(f"{arm}-local", {}).get(metric) for arm in columns}
+    rows = [["Average client", *(cell(own["arms"][arm][metric], gains[arm]) for arm in columns)]]
+    for client in result["per_client"]:
+        found = client[OWN]
+        cells = [cell(found[arm], found.get(f"{arm}-local")) for arm in columns]
+        rows.append([client["name"], *cells])
+    caption = f"▲ is clearly better than alone, and ▼ clearly worse. {MEANINGS[metric]}"
+    if "deployed" in columns and result["deployment"]:
+        caption += " A default deployment has differential privacy; exact sums have none."
+    tables = [Table([heading(LABELS[metric]), *columns.values()], rows, caption)]
+    return [*tables, _caught(result, columns)] if result["own_alerts"] else tables
+
+
+def _caught(result: Result, columns: dict[str, str]) -> Table:
+    sums = [result["own_alerts"]["arms"][arm] for arm in columns]
+    means = [{name: estimate["mean"] for name, estimate in arm.items()} for arm in sums]
+    alone = means[0]
+    what = "Frauds" if result["payments"] else f'Rows of "{_class_names(result)[1]}"'
+    names = {"caught": f"{what} caught, of {alone['caught'] + alone['missed']:,.0f}"}
+    if alone.get("fraud_value"):
+        names["value_caught"] = f"Money caught, of {alone['fraud_value']:,.0f}"
+    names["alerts"] = "Alerts raised"
+    rows = [[text, *(number(arm[name], ",.0f") for arm in means)] for name, text in names.items()]
+    caption = f"Each threshold was set for {_goal(result)}."
+    return Table(["These clients together", *columns.values()], rows, caption)
+
+
+def _goal(result: Result) -> str:
+    return budget(result["budget"]) if result["budget"] else "the best macro-F1"
 
 
 def subtitle(result: Result) -> str:
@@ -137,7 +186,12 @@ def _glossary(result: Result) -> str:
             " Fine-tuned is the federated model after a client trains it further. A client's own "
             "rows are like what it sees today; everyone's rows add what the others see."
         )
-    if "best" in result["arms"]:
+    if "decision" in result and result["per_client"]:
+        text += (
+            " A client's blend mixes its own model with the federated one. After a deployment it "
+            "has such a blend with a shared model that was trained under differential privacy."
+        )
+    elif "best" in result["arms"]:
         text += (
             " A client's best is the federated, the fine-tuned or its lone model, whichever does "
             "best on its own validation rows."
@@ -171,7 +225,7 @@ def _gains(result: Result, rows: str) -> Chart:
     side = "Left" if result["metric"] in LOWER_IS_BETTER else "Right"
     caption = f"{side} of the line is better than training alone."
     with chart(title, caption, height_for(clients)) as drawn:
-        for shift, arm in (-0.14, "federated"), (0.14, "fine_tuned"):
+        for shift, arm in (-0.14, "federated"), (0.14, _party_arm(result)):
             gains = [client[rows][f"{arm}-local"] for client in clients]
             values = [[gain["mean"], gain["low"], gain["high"]] for gain in gains]
             means, lows, highs = np.array(values, float).T
@@ -182,6 +236,11 @@ def _gains(result: Result, rows: str) -> Chart:
         name_rows(drawn.axes, [client["name"] for client in clients])
         drawn.axes.set(xlabel=f"Change in {LABELS[result['metric']]}")
     return drawn
+
+
+def _party_arm(result: Result) -> str:
+    """What a client would use. Older comparisons lack the first of these, or two."""
+    return next(arm for arm in ("deployed", "best", "fine_tuned") if arm in result["arms"])
 
 
 def _differences(result: Result) -> Table:
@@ -201,10 +260,9 @@ def _differences(result: Result) -> Table:
 def _alerts(result: Result) -> list[Block]:
     if len(result["classes"]) != 2:
         return []
-    goal = budget(result["budget"]) if result["budget"] else "the best macro-F1"
     text = (
         f'An alert is a row predicted as "{_class_names(result)[1]}". Each threshold was set for '
-        f"{goal} on the validation rows that the model's owner has."
+        f"{_goal(result)} on the validation rows that the model's owner has."
     )
     if result["privacy"]:
         text += " The private model's threshold rests on no exact count."
@@ -233,11 +291,9 @@ def _clients(result: Result) -> list[Block]:
 
 def _client_table(result: Result, rows: str) -> Table:
     clients = result["per_client"]
-    means = {"local": "Alone", "federated": "Federated", "fine_tuned": "Fine-tuned"}
-    gains = {"federated-local": "Gain", "fine_tuned-local": "Gain after fine-tuning"}
-    if rows == OWN and "best" in result["arms"]:
-        means["best"] = "Its best"
-        gains = {"federated-local": "Gain", "best-local": "Gain with its best"}
+    arm = _party_arm(result)
+    means = {"local": "Alone", "federated": "Federated", arm: ARMS[arm]}
+    gains = {"federated-local": "Gain, federated", f"{arm}-local": f"Gain, {ARMS[arm].lower()}"}
     whose = "their own" if rows == OWN else "everyone's"
     header = [f"On {whose} rows", *means.values(), *gains.values()]
     cells = [

@@ -97,6 +97,7 @@ class Section:
 
     title: str
     blocks: Sequence[Block]
+    folded: bool = False  # whether the reader must open it
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ def page(folder: Path, result: dict[str, Any]) -> Page:
     clients = counted(result["clients"], "client")
     is_one_partys = "origin" in result
     return Page(
-        title="A party's best model" if is_one_partys else "A federated model",
+        title="A party's model" if is_one_partys else "A federated model",
         subtitle=f"Task {result['task']} on {result['data']}: {clients}",
         verdict=_verdict(result, metric, guess),
         sections=sections,

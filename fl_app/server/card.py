@@ -31,7 +31,7 @@ from fl_app.tasks.population import MOST_SHOWN, Population, load_population
 _PACKAGES = ("fl-app", "flwr", "torch", "numpy", "pandas")
 
 
-def write_run_card(folder: Path, tested: Outcome) -> None:
+def write_run_card(folder: Path, tested: Outcome, saved: Model) -> None:
     """The card of a run folder. It tells of rows only if the run is local and unprotected."""
     settings, result = tested.settings, tested.result
     protected = protection_of(settings).hides_parties
@@ -47,6 +47,7 @@ def write_run_card(folder: Path, tested: Outcome) -> None:
         result["test"] or {},
         population,
         refit=settings.refit,
+        shared_hash=saved.fingerprint,
         parties=parties,
         data=result["data"],
         data_hash=f"{population.fingerprint:08x}" if population else None,
@@ -66,14 +67,14 @@ def write_card(
 
     `test` and `metrics` are of the test rows. `population` is given where this machine holds the
     rows and may tell of them. `known` has `parties`, `data`, `data_hash` and `privacy` in words,
-    and `refit`.
+    `refit`, and the shared model's fingerprint as `shared_hash`.
     """
     spec = model.spec
     card = {
         "format": 2,
         "written": time.strftime("%Y-%m-%d"),
         "purpose": model.task.purpose() or _purpose(spec),
-        "model": spec.model.name or spec.model.target,
+        "model": _kind(model),
         **known,
         "classes": spec.agreed.classes,
         "columns": _columns(spec),
@@ -92,11 +93,12 @@ def write_card(
     write_json(folder / "card.json", card)
 
 
-def copy_card_to_refit(tested: Path, folder: Path) -> None:
+def copy_card_to_refit(tested: Path, folder: Path, shared: Model) -> None:
     """A model that was trained anew on all rows has the results of the one that was tested."""
     card = json.loads((tested / "card.json").read_bytes())
     checksum = ModelSpec.load(folder / "model").checksum
-    write_json(folder / "card.json", card | {"refit": True, "model_hash": checksum})
+    hashes = {"model_hash": checksum, "shared_hash": shared.fingerprint}
+    write_json(folder / "card.json", card | {"refit": True} | hashes)
 
 
 def with_own_scores(model: Model, population: Population) -> Model:
@@ -106,6 +108,14 @@ def with_own_scores(model: Model, population: Population) -> Model:
     test = evaluate(model, population.rows.take(population.span(Split.TEST)))
     trained_on = evaluate(model, population.rows.take(sample))
     return model.with_usual_scores(test.scores, trained_on.scores)
+
+
+def _kind(model: Model) -> str:
+    names = [part.spec.model.name or part.spec.model.target for _, part in model.parts]
+    if not model.spec.blend:
+        return names[0]
+    weight = f"{model.spec.blend.share:.0%} of the weight"
+    return f"this party's own {names[0]}, blended with the shared {names[1]} ({weight})"
 
 
 def _purpose(spec: ModelSpec) -> str:

@@ -63,7 +63,7 @@ def coordinate(grid: Grid, settings: Settings, sites: Mapping[int, str] = {}) ->
         tracker.finish(outcome.history, outcome.result["test"] or {})
         if folder:
             outcome.save(folder)
-            write_run_card(folder, tested)
+            write_run_card(folder, tested, outcome.model)
     return outcome
 
 

@@ -22,13 +22,13 @@ from fl_app.protocol.query import Arrays, Query
 from fl_app.protocol.shard import Shard
 from fl_app.server.parties import Parties
 from fl_app.server.rounds import Choice, Rounds
-from fl_app.server.run_hooks import RunHooks
+from fl_app.server.run_hooks import Entries, RunHooks
 from fl_app.server.schema import NoFeatures, agree_schema
 from fl_app.server.state import Row, State
 from fl_app.targets.metrics import merit
 from fl_app.tasks.encoders.table import TableTask
 from fl_app.tasks.population import Population
-from fl_app.tasks.task import Schema, build
+from fl_app.tasks.task import Schema
 
 _BLIND_ROUNDS = 50  # of trees or a linear model without validation rows
 
@@ -72,24 +72,30 @@ class Fit:
 
 
 def train_alone(
-    candidates: Sequence[Settings], population: Population, shared: Schema
+    candidates: Sequence[Settings],
+    population: Population,
+    classes: tuple[str, ...],
+    shared_table: Entries | None = None,
 ) -> Fit | None:
-    """The best on its validation rows of all that the party tries. None if its rows are too few.
-
-    `shared` is the federation's schema, and belongs to the first candidate's model.
-    """
+    """The best on its validation rows of all that the party tries. None if its rows are too few."""
     if not len(population.span(Split.TRAIN)):
         return None
     fits = []
     for settings in candidates:
-        own = _read_for(settings, population)
-        schema = own_schema(settings, own, shared.classes)
-        if schema and schema.classes != shared.classes:
-            # Classes that come from counts, such as those of a duration, must stay comparable.
-            schema = shared if settings is candidates[0] else None
+        schema = own_schema(settings, population, classes, shared_table)
         if schema:
-            fits.append(best_recipe(settings, own, schema))
+            fits.append(best_recipe(settings, population, schema))
     return max(fits, key=lambda fit: fit.merit, default=None)
+
+
+def train_again(fit: Fit, population: Population) -> Model:
+    """A lone model from other training rows, after as many rounds as it had."""
+    before = fit.model.spec.agreed
+    schema = own_schema(fit.settings, population, before.classes, before.risk)
+    if schema is None or schema.classes != before.classes:
+        schema = before
+    init = initial_model(fit.settings)
+    return train(fit.settings, population, schema, init, fit.choice.round).model
 
 
 def best_recipe(settings: Settings, population: Population, schema: Schema) -> Fit:
@@ -101,30 +107,45 @@ def best_recipe(settings: Settings, population: Population, schema: Schema) -> F
     return max(fits, key=lambda fit: fit.merit)
 
 
-def fine_tune(settings: Settings, population: Population, model: Model) -> Fit:
-    """The model trained further, for as long as the party's validation rows show a gain."""
+def fine_tune(
+    settings: Settings, population: Population, model: Model, rounds: int | None = None
+) -> Fit:
+    """The model trained further, by default for as long as the validation rows show a gain."""
+    schema = model.spec.agreed
+    is_known = schema.target.is_known(population.task.targets(population.rows, schema))
+    population = only_rows(population, is_known)
     rows = max(1, len(population.span(Split.TRAIN)))
     usual = learner_class(settings).recipes_alone(settings, rows)[0]
     usual = usual.but(patience=min(usual.patience or PATIENCE, PATIENCE))
-    return train(usual, population, model.spec.agreed, model)
+    return train(usual, population, schema, model, rounds)
+
+
+def only_rows(population: Population, kept: np.ndarray) -> Population:
+    """The rows that the (rows,) mask keeps, each in its split."""
+    if kept.all():
+        return population
+    numbers = np.flatnonzero(kept)
+    bounds = np.searchsorted(numbers, population.bounds)
+    return replace(population, rows=population.rows.take(numbers), bounds=bounds)
 
 
 def own_schema(
-    settings: Settings, population: Population, classes: tuple[str, ...]
+    settings: Settings,
+    population: Population,
+    classes: tuple[str, ...],
+    shared_table: Entries | None = None,
 ) -> Schema | None:
-    """The schema from the party's own counts. None if they are too few for any input."""
+    """The schema from the party's own counts. None if they are too few for any input.
+
+    `shared_table` is what the federation has summed for all, such as shared risk.
+    """
     positive = classes[1] if len(classes) == 2 else None
     settings = settings.but(data=settings.data.but(positive=positive), public_schema=None)
     party = Alone(settings, population)
     columns = population.rows.columns if settings.init else _varying_columns(population)
+    table = shared_table or RunHooks.of(population.task).share_alone(settings, population)
     try:
-        return agree_schema(
-            party,
-            population.task,
-            columns,
-            classes,
-            RunHooks.of(population.task).share_alone(settings, population),
-        )[0]
+        return agree_schema(party, population.task, columns, classes, table)[0]
     except NoFeatures:
         return None
 
@@ -187,11 +208,6 @@ def _varying_columns(population: Population) -> tuple[str, ...]:
         return bool((cells != cells[0]).any())
 
     return tuple(filter(varies, rows.columns))
-
-
-def _read_for(settings: Settings, population: Population) -> Population:
-    """The same rows, counted and encoded as these settings' task would."""
-    return replace(population, task=build(settings.task))
 
 
 def _unfederated(settings: Settings) -> Settings:

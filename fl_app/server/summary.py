@@ -11,6 +11,7 @@ Result = dict[str, Any]  # the content of result.json
 
 # Where the model in a party's own run folder comes from.
 ORIGINS = {
+    "blend": "the party's own, blended with the shared model",
     "federated": "the federated model",
     "fine_tuned": "the federated model, trained further here",
     "alone": "the model trained alone",

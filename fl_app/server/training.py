@@ -1,22 +1,19 @@
 """A run's rounds with their checkpoints, and the model that comes of them."""
 
-import json
 import logging
 import math
-import shutil
 import time
 from dataclasses import replace
 from pathlib import Path
 
-from fl_app.config.settings import Settings, read_config, validate
+from fl_app.config.settings import Settings
 from fl_app.errors import UserError
-from fl_app.folder import write_json, write_metrics
+from fl_app.folder import write_metrics
 from fl_app.inference.saved_model import Model, ModelSpec
 from fl_app.learners.learner import Learner
 from fl_app.log import log, log_event, log_progress
-from fl_app.server import one_party
-from fl_app.server.best import ALONE, FINE_TUNED
 from fl_app.server.checkpoint import Agreement, save_checkpoint
+from fl_app.server.handshake import shared_roles
 from fl_app.server.outcome import Outcome, summarise
 from fl_app.server.private_loop import PrivateRounds
 from fl_app.server.rounds import Choice, Rounds
@@ -25,7 +22,6 @@ from fl_app.server.start import Start, learner_for
 from fl_app.server.state import State
 from fl_app.server.tracking import Tracker
 from fl_app.targets.metrics import MAX_LOSS, RANKING
-from fl_app.tasks.population import Population
 
 PROGRESS_SECONDS = 0.1
 
@@ -52,7 +48,7 @@ def train(started: Start, folder: Path | None, tracker: Tracker) -> Outcome:
     choice = rounds.choose(state)
     if federation.protection.exact:
         _warn_of_validation(learner, choice)
-    roles = next(iter(nodes.hellos.values())).roles
+    roles = shared_roles(federation)
     spec = ModelSpec.of(settings, roles, agreement.agreed, choice.margin)
     model = Model(spec, learner.model(choice.arrays))
     if folder and not learner.is_personal:  # the clients' own models gave the test scores
@@ -133,20 +129,3 @@ def on_all_rows(settings: Settings, classes: tuple[str, ...]) -> Settings:
         data=settings.data.but(positive=positive),
         resume=None,
     )
-
-
-def refit_best(tested: Path, folder: Path, population: Population, shared: Model) -> None:
-    """Make a party's best model in `tested` again, from all its rows and the refitted `shared`."""
-    result = json.loads((tested / "result.json").read_bytes())
-    settings = validate(read_config(tested))
-    spec = ModelSpec.load(tested / "model")
-    rounds = result["best_round"]
-    model = shared
-    if result["origin"] == FINE_TUNED:
-        model = one_party.train(settings, population, shared.spec.agreed, shared, rounds).model
-    elif result["origin"] == ALONE:
-        schema = one_party.own_schema(settings, population, spec.agreed.classes) or spec.agreed
-        model = one_party.train(settings, population, schema, limit=rounds).model
-    shutil.copytree(tested, folder, dirs_exist_ok=True)
-    Model(model.spec.but(margin=spec.margin), model.module).save(folder / "model")
-    write_json(folder / "result.json", result | {"refit": True})

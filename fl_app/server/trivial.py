@@ -8,7 +8,7 @@ import numpy as np
 
 from fl_app.config.settings import Settings
 from fl_app.privacy.protection import protection_of
-from fl_app.targets.metrics import Metrics
+from fl_app.targets.metrics import Metrics, Scores
 from fl_app.targets.significance import CONFIDENCE, advantage
 
 _RARE_SHARE = 0.05  # the share of positives below which AUC says little
@@ -24,6 +24,25 @@ def telling_metric(positives: float | None) -> str:
     if positives is None:
         return "accuracy"
     return "average_precision" if positives < _RARE_SHARE else "auc"
+
+
+def verdict_metric(select: str, metrics: Metrics) -> str:
+    """Which of a model's metrics decides between it and another, given the run's `select`."""
+    if metrics.get("mae") is not None:
+        return "mae"
+    if select != "loss" and metrics.get(select) is not None:
+        return select
+    if metrics.get("auc") is None:
+        return "accuracy"
+    positives = (metrics["caught"] or 0) + (metrics["missed"] or 0)
+    return telling_metric(positives / (metrics["rows"] or 1))
+
+
+def ranks_backwards(scores: Scores) -> bool:
+    """Whether the positives clearly score below the negatives."""
+    metrics = scores.metrics()
+    auc = metrics.get("auc")
+    return auc is not None and beats_guess(metrics | {"auc": 1 - auc}, scores.trivial_guess())
 
 
 def beats_guess(test: Metrics, guess: Metrics) -> bool:

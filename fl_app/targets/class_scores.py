@@ -1,6 +1,6 @@
 """The scores of a model that predicts classes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Self
 
@@ -104,6 +104,13 @@ class ClassScores(Scores):
         tenths = np.minimum(chances * 10, 9).astype(int)
         summed = rows, rows * chances, positives
         return np.stack([np.bincount(tenths, weights, 10) for weights in summed])
+
+    def as_expected(self) -> Self:
+        """With two classes, the scores if each row were positive to the degree of its chance."""
+        rows = self.histograms.sum(axis=0)
+        positives = rows * chance((self.edges[:-1] + self.edges[1:]) / 2)
+        vector = np.concatenate([self.vector[:_HEAD], rows - positives, positives])
+        return replace(self, vector=vector)
 
     def choose_margin(self, goal: Threshold) -> float:
         """The decision threshold that meets an alert budget or else maximises macro-F1."""

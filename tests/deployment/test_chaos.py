@@ -120,6 +120,6 @@ def test_twenty_faults_change_nothing_and_no_run_falls_silent(deployment, model)
         assert np.array_equal(deployment.weights(output), deployment.weights(model))
         assert losses(deployment, output) == losses(deployment, model)
     for machine in deployment.machines.values():
-        latest = machine.folder / "kit" / "latest"
+        latest = machine.folder / "kit" / "latest" / "shared"
         assert np.array_equal(deployment.weights(latest), deployment.weights(model))
     assert operator.silence < LONGEST_SILENCE

@@ -60,7 +60,7 @@ def test_a_secure_run_equals_its_simulation_and_each_site_can_use_the_model(depl
         deployment.sites[name].expect("has completed")
         folder = machine.folder / "kit" / "latest"
         assert folder.resolve() == max((machine.folder / "kit" / "runs").iterdir()).resolve()
-        assert np.array_equal(deployment.weights(folder), deployment.weights("first"))
+        assert np.array_equal(deployment.weights(folder / "shared"), deployment.weights("first"))
         assert json.loads((folder / "scorecard.json").read_text())["figures"]["auc"]["interval"]
     machine.run("fl-app", "predict", f"run={folder}", "input=own.csv", "output=scored.csv")
     scored, own = ((machine.folder / name).read_text() for name in ("scored.csv", "own.csv"))

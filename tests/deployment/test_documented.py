@@ -44,6 +44,8 @@ class Reader:
     def _filled_in(self, word):
         if word == ".":
             return self.machine.network.app
+        if word == "run=RUN":
+            return f"run={(self.machine.folder / 'kits/alder/latest').resolve().name}"
         word = re.sub(r"localhost(:8443)?$", f"localhost:{self.port}", word)
         return word.replace("RUN_DIR", str(self.run_folder))
 

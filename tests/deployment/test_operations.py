@@ -198,14 +198,14 @@ def test_a_site_with_a_full_disk_is_named_keeps_no_part_and_can_get_the_model_la
         fill(disk)
         assert re.search("cedar could not answer: .*No space left", run.finish())
         assert deployment.result("undelivered")["model_at"] == ["alder", "birch"]
-        assert not list(disk.glob("runs/*/*model*"))
+        assert not list(disk.glob("runs/**/model"))
         assert not (disk / "latest").exists()
 
         (disk / "filler").unlink()
         deployment.resume("undelivered")
         assert deployment.result("undelivered")["model_at"] == NAMES
         assert np.array_equal(
-            deployment.weights(disk / "latest"), deployment.weights("undelivered")
+            deployment.weights(disk / "latest" / "shared"), deployment.weights("undelivered")
         )
         cedar.stop()
 

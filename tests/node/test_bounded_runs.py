@@ -215,7 +215,7 @@ def test_of_two_runs_at_once_the_first_gets_its_model_and_the_second_spends_noth
 
     train(configs, before=at_first("CountCells", second_run))
     assert "reserved for a run that goes on" in refusals[0]
-    assert len(ledger(configs[0])) == 1 and Path(configs[0]["folder"], "latest").exists()
+    assert len(ledger(configs[0])) == 1 and any(Path(configs[0]["folder"]).glob("runs/*/shared"))
 
 
 def test_a_run_keeps_the_rows_that_it_began_with_also_after_a_restart(

@@ -53,7 +53,7 @@ def configs(tmp_path):
 
 @pytest.fixture
 def no_scorecard(monkeypatch):
-    monkeypatch.setattr("fl_app.node.site.run_records.keep_scorecard", lambda *_: None)
+    monkeypatch.setattr("fl_app.node.site.delivery.make_site_model", lambda *_: None)
 
 
 def grid(configs, watch=None):
@@ -82,7 +82,7 @@ def test_a_site_ends_with_the_model_its_record_and_a_scorecard_of_its_own_rows(c
     (folder,) = (tmp_path / "alder" / "runs").iterdir()
     (start,) = json.loads((folder / "run.json").read_text())["starts"]
     assert start["code"] == code_hash() and start["settings"]["rounds"] == 10
-    predictor = Predictor.load(folder)
+    predictor = Predictor.load(folder / "shared")
     assert np.array_equal(predictor.model.weights, outcome.model.weights)
 
     own = load_population(Site.from_config(configs["alder"], 0).apply(settings()), "alder")
@@ -92,7 +92,9 @@ def test_a_site_ends_with_the_model_its_record_and_a_scorecard_of_its_own_rows(c
     assert card["test_rows"] == len(rows)
     expected = roc_auc_score(rows["fraud"], predictor.predict(rows)["p_1"])
     assert auc["federated"] == pytest.approx(expected, abs=1e-3)
-    assert auc["alone"] > 0.6 and auc["difference"] == auc["federated"] - auc["alone"]
+    blended = Predictor.load(folder / "tested").predict(rows)["p_1"]
+    assert auc["blend"] == pytest.approx(roc_auc_score(rows["fraud"], blended), abs=1e-3)
+    assert auc["alone"] > 0.6 and auc["difference"] == auc["blend"] - auc["alone"]
     assert auc["interval"][0] < auc["difference"] < auc["interval"][1]
 
 
@@ -140,7 +142,6 @@ def test_neither_side_learns_the_other_s_paths(configs, tmp_path, no_scorecard):
         ({}, ["secure_sum=false"], "nothing unmasked"),
         ({"require-dp": True}, [], "requires differential privacy"),
         ({"max-epsilon": 3}, PRIVATE, "past max-epsilon=3"),
-        ({"data.time": "hour"}, PRIVATE, "voids dp"),
         ({"task": "fraud"}, ["task=spam"], "for task=fraud"),
         ({"data.columns": "amount,hour"}, ["data.columns=amount,merchant"], "a column"),
         ({"data.columns": "amount,hour"}, ["task=spam"], "a column"),
@@ -221,7 +222,7 @@ def test_the_lone_model_is_the_same_whether_or_not_the_run_had_dp(configs, tmp_p
 
 
 def test_under_dp_exact_metrics_stay_at_the_site(configs, recorder, monkeypatch):
-    monkeypatch.setattr("fl_app.node.site.scorecard.train_alone", lambda *_: None)
+    monkeypatch.setattr("fl_app.server.one_party.train_alone", lambda *_: None)
     sites = recorder(3, configs.values())
     coordinate(sites, settings(*PRIVATE, "model=mlp"))
     for kind in (CountRows, Evaluate):

@@ -81,7 +81,7 @@ def test_a_site_has_its_own_card_and_keeps_its_conventions(cli, tmp_path, monkey
         }
     settings = "runtime=deployment", "num_nodes=3", "dp=none", "rounds=3", "output=run"
     coordinate(grid, compose(settings))
-    assert not fl_app.load("run").model.spec.roles.contracts
+    assert not any(one.decimal for one in fl_app.load("run").model.spec.roles.contracts)
     contracts = fl_app.load("alder/latest").model.spec.roles.contracts
     assert {contract.key: contract.decimal for contract in contracts}["amount"] == ","
     cli("report", "run=alder/latest")

@@ -43,7 +43,6 @@ class Calls:
             "node": node,
             "process": process,
             "plan": mailbox_wire.plan_hash(plan),
-            "receive": "true",
         }
         response = fleet_pb2.PullMessagesResponse.FromString(
             self._call(mailbox_wire.SWAP, request, query)

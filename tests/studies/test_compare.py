@@ -25,6 +25,7 @@ from fl_app.studies.compare.verdict import headline
 from fl_app.studies.intervals import interval
 from fl_app.targets.significance import advantage
 from fl_app.tasks.population import Population, load_population
+from fl_app.tasks.row_origins import origins
 
 SMALL = "task=fraud", "data.size=1500", "model.hidden=8", "patience=3"
 THREE = "federated", "centralized", "local"
@@ -170,13 +171,26 @@ def test_privacy_and_its_defaults_bind_only_the_federated_arm():
     )
 
 
-@pytest.mark.parametrize("task", ["task=fraud partition=dirichlet", "task=journey"])
-def test_under_record_privacy_every_arm_has_the_federations_clients(task):
-    setup = Setup.of([*task.split(), "data.size=300", "dp=record", "dp.epsilon=4"])
-    rivals, federation = setup.population, load_population(setup.federated)
-    assert len(setup.alone) == federation.clients
-    assert np.array_equal(rivals.bounds, federation.bounds)
-    assert np.array_equal(rivals.rows.positions, federation.rows.positions)
+@pytest.mark.parametrize("timed", [False, True])
+def test_a_private_run_trains_on_no_row_that_a_client_holds_out(tmp_path, monkeypatch, timed):
+    for name, first in ("early", 0), ("late", 100):
+        file = table(tmp_path, 400, linear, day=first + np.arange(400))
+        (tmp_path / "sites").mkdir(exist_ok=True)
+        frame = pd.read_csv(tmp_path / "rows.csv")
+        frame.assign(a=frame["a"] + first / 1000).to_csv(
+            tmp_path / f"sites/{name}.csv", index=False
+        )
+    roles = "data.time=day" if timed else "data.drop=day"
+    setup = Setup.of([f"data.path={tmp_path / 'sites'}", file[2], roles, "rounds=2"])
+    runs, coordinate = [], arms.coordinate
+    monkeypatch.setattr(
+        arms, "coordinate", lambda grid, run: runs.append(run) or coordinate(grid, run)
+    )
+    assert "deployed" in {entry.arm for entry in arms.federation(setup)}
+    (private,) = (load_population(run) for run in runs if run.dp.on)
+    trained = set(origins(private)[private.span(Split.TRAIN)])
+    allowed = set(origins(setup.population)[setup.population.span(Split.TRAIN)])
+    assert trained <= allowed and len(trained) > 0.8 * len(allowed)
 
 
 def test_patience_is_longer_for_partial_rounds_and_shorter_for_large_clients(tmp_path):
@@ -201,7 +215,8 @@ def test_a_learning_rate_that_does_not_suit_them_does_not_sink_the_others(tmp_pa
 def test_a_client_alone_has_a_schema_of_its_own_rows():
     setup = Setup.of(["task=spam", "model=gru", "data.size=600", "num_clients=4", "rounds=1"])
     pooled = own_schema(setup.plain, setup.population.only(range(4)), setup.classes)
-    own = train_alone([setup.plain], setup.population.only(range(1)), pooled).model.spec.agreed
+    alone = train_alone([setup.plain], setup.population.only(range(1)), pooled.classes)
+    own = alone.model.spec.agreed
     assert set(own.encoder["vocabulary"]) < set(pooled.encoder["vocabulary"])
 
 
@@ -237,7 +252,7 @@ def test_clients_that_each_see_half_the_pattern_gain(tmp_path, compare):
     x.assign(a=x["a"] * half, b=x["b"] * (1 - half)).to_csv(tmp_path / "rows.csv", index=False)
     result = compare(*file, "data.client=site", "rounds=12", "threshold.false_positive_rate=0.05")
     verdict = " ".join(result["verdict"])
-    assert verdict.startswith("Federating helps") and "all 2 gain" in verdict
+    assert "on everyone's rows all 2 gain" in verdict
     assert "rehearsal" not in verdict and "false-positive rate of 5%" in verdict
     assert result["gap_closed"] > 0.9
     # The clients' own test rows are all the test rows.
@@ -258,28 +273,53 @@ def test_tiny_and_one_class_clients_get_no_verdict_on_their_own_rows(tmp_path, c
     assert any(sentence.endswith("own rows: clean and tiny.") for sentence in result["verdict"])
 
 
+CLEAR, NOISY, TINY = [0.1, 0.11, 0.09], [0.1, -0.1, 0.02], [0.002, 0.0021, 0.0019]
+
+
 @pytest.mark.parametrize(
-    ("everyone", "own", "words"),
+    ("deployed", "exact", "start"),
     [
-        ([0.2, -0.2, 0.003], [0.1, -0.1, 0], "within noise"),
-        ([0.002, 0.0021, 0.0019], [0.1, -0.1, 0], "too small to matter"),
-        ([0.2, 0.21, 0.19], [np.nan] * 3, "own rows it cannot be judged"),
-        ([0.4, 0.0, 0.2], [-0.1, -0.11, -0.09], "worse than training alone on a client's own"),
+        (CLEAR, CLEAR, "Federate: "),
+        (NOISY, CLEAR, "Federate if the parties accept exact sums"),
+        (TINY, NOISY, "It is too early to federate"),
+        (TINY, TINY, "Training alone is enough"),
+        ([-0.1, -0.11, -0.09], CLEAR, "Do not federate with these settings"),
+        ([np.nan] * 3, CLEAR, "There is no verdict"),
     ],
 )
-def test_the_headline_claims_no_more_than_the_intervals(everyone, own, words):
-    def differences(gains):
-        pairs = {"federated-local": gains, "federated-majority": [0.3] * 3}
-        return {"differences": {pair: {"auc": interval(d, 0.3)} for pair, d in pairs.items()}}
+def test_the_headline_claims_no_more_than_the_intervals_on_own_rows(deployed, exact, start):
+    def estimates(values):
+        return {name: {"auc": interval(found, 0.3)} for name, found in values.items()}
 
-    result = {"seeds": range(3), "metric": "auc", "own_rows": differences(own)}
-    assert words in headline(result | differences(everyone))
+    gains = {"deployed-local": deployed, "best-local": exact}
+    gains |= dict.fromkeys(["deployed-majority", "best-majority"], CLEAR)
+    levels = dict.fromkeys(["local", "deployed", "best"], CLEAR)
+    own_rows = {"arms": estimates(levels), "differences": estimates(gains)}
+    result = {"seeds": range(3), "metric": "auc", "privacy": None, "own_rows": own_rows}
+    assert headline(result).startswith(start)
 
 
-def test_attacked_federation_is_said_to_do_worse(tmp_path, compare):
+def test_telling_sites_apart_is_not_taken_for_skill(tmp_path, compare):
+    site = np.arange(1600) % 2
+
+    def label(x, rng):
+        return rng.random(len(x)) < np.where(site, 0.45, 0.04)
+
+    file = table(tmp_path, 1600, label, site=site, level=site + np.arange(1600) / 1e4)[:-1]
+    result = compare(*file, "data.client=site", "model=linear", "seeds=3")
+    assert result["arms"]["federated"]["auc"]["mean"] > 0.7
+    assert result["verdict"][0].startswith("Do not federate on this data")
+    assert any("telling the clients apart" in sentence for sentence in result["decision"])
+
+
+def test_an_attacked_federation_leaves_no_client_worse_off(tmp_path, compare):
     attack = "num_clients=2", "attack.share=1", "attack.kind=flip", "rounds=3", "seeds=3"
-    verdict = compare(*table(tmp_path, 1500, linear), *attack)["verdict"]
-    assert "worse" in verdict[0] and any("attack.share=1" in sentence for sentence in verdict)
+    result = compare(*table(tmp_path, 1500, linear), *attack)
+    auc = {arm: metrics["auc"]["mean"] for arm, metrics in result["own_rows"]["arms"].items()}
+    assert auc["federated"] < 0.3 and auc["best"] > auc["local"] - 0.005
+    said = " ".join(result["decision"])
+    assert "no clear gain" in said and "attack.share=1" in said
+    assert "deployed" not in auc and "A default deployment of these settings would stop" in said
 
 
 def test_of_many_clients_a_stated_sample_trains_alone(compare):

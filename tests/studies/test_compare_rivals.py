@@ -1,5 +1,9 @@
 """The federated model is held against the strongest rivals, and no client ends up worse off."""
 
+import json
+import re
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -31,8 +35,8 @@ def test_a_weak_chosen_model_weakens_neither_the_lone_nor_the_independent_arm(tm
     result = compare(setup_for(frame, tmp_path, "model=linear", "seeds=3"))[1]
     auc = {arm: metrics["auc"]["mean"] for arm, metrics in result["arms"].items()}
     assert auc["federated"] < 0.7
-    assert min(auc["local"], auc["best"], auc["scikit_learn"]) > 0.95
-    assert "worse than training alone" in result["verdict"][0]
+    assert min(auc["local"], auc["best"], auc["deployed"], auc["scikit_learn"]) > 0.95
+    assert result["verdict"][0].startswith("Training alone is enough")
     assert any("Another tool does clearly better" in sentence for sentence in result["verdict"])
 
 
@@ -84,9 +88,36 @@ def test_with_privacy_the_verdict_says_whether_training_alone_is_better(tmp_path
     frame["y"] = (frame["a"] > 0).astype(int)
     private = "dp=record", "dp.epsilon=0.05", "rounds=2", "model=linear"
     verdict = compare(setup_for(frame, tmp_path, *private, "seeds=2"))[1]["verdict"]
-    assert "with privacy" in verdict[0]
-    (sentence,) = (sentence for sentence in verdict if "the private federation" in sentence)
+    assert "with this privacy" in verdict[0]
+    (sentence,) = (sentence for sentence in verdict if "the private shared model" in sentence)
     assert "training alone" in sentence and "still beats" not in sentence
+
+
+def test_the_first_screen_has_four_figures_for_each_client_and_the_money_caught(tmp_path, cli):
+    frame = numbers(1200).assign(bank=["north", "south"] * 600, amount=np.arange(1200) % 97 + 1.0)
+    frame["y"] = (frame["a"] + 0.5 * frame["b"] + np.sin(np.arange(1200)) > 1.2).astype(int)
+    frame["time"] = pd.date_range("2024-01-01", periods=1200, freq="h")
+    frame.to_csv("rows.csv", index=False)
+    roles = "data.label=y", "data.client=bank", "data.time=time", "data.amount=amount"
+    printed = cli("compare", "data.path=rows.csv", *roles, "model=linear", "seeds=1", "output=out")
+    lines = printed[printed.index("Verdict:") :].splitlines()
+    assert re.split(" {2,}", lines[2])[1:] == [
+        *("Alone", "In a default deployment", "With exact sums", "Pooled")
+    ]
+    assert [line.split()[0] for line in lines[3:6]] == ["Average", "north", "south"]
+
+    result = json.loads(Path("out/result.json").read_text())
+    latest = frame[-240:]
+    caught = 0
+    for client in result["per_client"]:
+        own = latest[latest["bank"] == client["name"]]
+        alerts = fl_app.load(Path("out", client["best_model"])).predict(own)["prediction"] == "1"
+        caught += own["amount"][alerts & (own["y"] == 1)].sum()
+    (money,) = (line for line in lines if line.startswith("Money caught"))
+    assert f"of {latest['amount'][latest['y'] == 1].sum():,.0f}" in money
+    assert money.split()[-2] == f"{caught:,.0f}"
+    page = Path("out/report.html").read_text()
+    assert page.index("Money caught") < page.index("<details>") < page.index("scikit-learn")
 
 
 def test_character_ngrams_by_word_are_those_of_the_whole_text():

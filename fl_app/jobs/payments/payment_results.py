@@ -151,13 +151,16 @@ def _renew_risk(run: Path, risk: RiskTable, trusted: Collection[str]) -> int:
     """Put the table into each model below a run's folder that uses it, and say how many do."""
     renewed = 0
     for folder in sorted(path.parent for path in run.rglob("model/schema.json")):
-        schema = ModelSpec.load(folder).agreed
-        held = RiskTable.of_schema(schema)
+        held = RiskTable.of_schema(ModelSpec.load(folder).agreed)
         if held and held.names == risk.names:
-            model = Model.load(folder, trusted=trusted)
-            replace(model, spec=model.spec.but(agreed=schema.but(risk=risk.stored))).save(folder)
+            _with_risk(Model.load(folder, trusted=trusted), risk).save(folder)
             renewed += 1
     return renewed
+
+
+def _with_risk(model: Model, risk: RiskTable) -> Model:
+    spec = model.spec.but(agreed=model.spec.agreed.but(risk=risk.stored))
+    return replace(model, spec=spec, shared=model.shared and _with_risk(model.shared, risk))
 
 
 def _card(shard: Shard, model: Model, alert_rate: float | None) -> dict[str, Any]:

@@ -48,6 +48,7 @@ class Site(Frozen):
     min_count: Count = 5  # rows that must hold a value or a class before it is named
     peers: tuple[str, ...] = ()  # the other sites' fingerprints, beyond which it takes none
     approve_runs: bool = False
+    approve_models: bool = False  # whether only `fl-app promote` makes a model current
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any], node_id: int) -> Self:
@@ -79,12 +80,6 @@ class Site(Frozen):
         if self.trust and not (CONF / "task" / f"{task}.yaml").exists():
             return None
         return self.with_config(compose([f"task={task}"]))
-
-    def try_file(self) -> str:
-        """Read the file as a run would, and say how it went."""
-        from fl_app.node.site.site_contract import try_file
-
-        return try_file(self)
 
     def describe(self) -> str:
         """The site's policy in plain words."""

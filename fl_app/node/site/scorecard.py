@@ -1,111 +1,109 @@
-"""Did federating help this site? Each model against the one trained alone, on its test rows."""
+"""Did federating help this site? Its model against the one trained alone, on its test rows."""
 
 from typing import Any
 
-from fl_app.config.alone import candidates_alone, until_no_gain
+import numpy as np
+
+from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
+from fl_app.inference.blend import log_probabilities
 from fl_app.inference.evaluation import Bootstrap, Evaluation, paired_difference
 from fl_app.inference.saved_model import Model
-from fl_app.node.own_models import model_for_site
-from fl_app.protocol.shard import Shard
-from fl_app.server.best import ALONE, FEDERATED, Options
-from fl_app.server.one_party import train_alone
-from fl_app.server.summary import ORIGINS, shown_metrics
+from fl_app.server.party import Party, PartyModel
+from fl_app.server.summary import shown_metrics
 from fl_app.server.trivial import baseline_logits
 from fl_app.targets.metrics import LABELS, Metrics
 from fl_app.targets.significance import advantage
 from fl_app.tasks.population import Population
+from fl_app.tasks.task import Rows, Schema
+
+BLEND, FEDERATED, ALONE, BASELINE = "blend", "federated", "alone", "baseline"
+_NEVER = -30.0  # the log-probability of a class that a model lacks
 
 
-def site_options(shard: Shard, federated: Model) -> Options:
-    """Train the site's own model, and the federated one further. This takes a while."""
-    settings = shard.plan.settings
-    population = shard.population.only(shard.clients)
-    rows = len(population.span(Split.TRAIN))
-    candidates = candidates_alone(settings, len(shard.plan.schema.classes))
-    candidates = [until_no_gain(candidate, rows) for candidate in candidates]
-    own = train_alone(candidates, population, shard.plan.schema)
-    tuning = until_no_gain(settings, rows)
-    return Options.of(tuning, population, model_for_site(shard, federated), own)
-
-
-def scorecard(options: Options) -> dict[str, Any]:
+def scorecard(party: Party, made: PartyModel, settings: Settings) -> dict[str, Any]:
     """The content of scorecard.json. Its intervals are of 95%, from a paired bootstrap."""
-    population = options.population
+    population, spec = party.population, made.model.spec
     test = population.rows.take(population.span(Split.TEST))
+    alone = party.alone(spec.agreed.classes) if made.own else None
     card: dict[str, Any] = {
-        "format": 2,
+        "format": 3,
         "test_rows": len(test),
-        "best": options.best,
-        "models": {origin: fit.settings.model.name for origin, fit in options.fits.items()},
-        "validation": {origin: fit.choice.validation for origin, fit in options.fits.items()},
+        "models": {FEDERATED: made.shared.spec.model.name},
+        "shared_weight": spec.blend.share if spec.blend else 1.0,
+        "fine_tuning_rounds": made.fine_tuning_rounds,
         "figures": {},
     }
-    if not len(test) or ALONE not in options.fits:
+    if not (alone and len(test)):
         return card
+    card["models"][ALONE] = alone.settings.model.name
 
-    shared = options.fits[FEDERATED]
-    bootstrap = Bootstrap(population.task, test, shared.settings.seed)
+    bootstrap = Bootstrap(population.task, test, settings.seed)
     metrics = {
-        origin: bootstrap.metrics(
-            fit.model.logits(test), fit.model.spec.agreed, fit.model.spec.margin
-        )
-        for origin, fit in options.fits.items()
+        name: bootstrap.metrics(*_scored(model, test, made.model), model.spec.margin)
+        for name, model in {BLEND: made.model, FEDERATED: made.shared, ALONE: alone.model}.items()
     }
-    if test.baseline is not None and len(shared.model.spec.agreed.classes) == 2:
-        metrics["baseline"] = _model_in_use(population, options, bootstrap)
-    measured = {
-        "task": shared.settings.task.name,
-        "classes": shared.model.spec.agreed.classes,
-        "test": metrics[FEDERATED][0],
-    }
+    if test.baseline is not None and spec.agreed.target.positive:
+        metrics[BASELINE] = _model_in_use(population, spec.agreed, settings, bootstrap)
+    ours = metrics[BLEND][0]
+    measured = {"task": settings.task.name, "classes": spec.agreed.classes, "test": ours}
     for name in shown_metrics(measured):
-        if name != "coverage" and metrics[FEDERATED][0].get(name) is not None:
+        if name != "coverage" and ours.get(name) is not None:
             card["figures"][name] = _compared(metrics, name)
     return card
 
 
 def lines(card: dict[str, Any]) -> list[str]:
     """The scorecard in words."""
-    if not card["figures"]:
+    if ALONE not in card["models"] or not card["figures"]:
         return ["This site has too few rows for a scorecard."]
-    rows = f"this site's {card['test_rows']:,} test rows"
-    told = [f"Federated against alone (model={card['models'][ALONE]}), on {rows}:"]
+    rows = f"its {card['test_rows']:,} test rows"
+    told = [f"This site's model against training alone (model={card['models'][ALONE]}), on {rows}:"]
     in_use = []
     for name, values in card["figures"].items():
-        told.append(_line(name, values[FEDERATED], values[ALONE], values["interval"]))
-        if values.get("baseline") is not None:
+        told.append(_line(name, values[BLEND], values[ALONE], values["interval"]))
+        if values.get(BASELINE) is not None:
             interval = values["baseline_interval"]
-            in_use.append(_line(name, values[FEDERATED], values["baseline"], interval))
+            in_use.append(_line(name, values[BLEND], values[BASELINE], interval))
     if in_use:
-        told += ["Federated against the model in use:", *in_use]
+        told += ["Against the model in use:", *in_use]
     name, values = next(iter(card["figures"].items()))
     told.append(
-        f"Best on this site's validation rows is {ORIGINS[card['best']]}, with test "
-        f"{LABELS[name]} {values[card['best']]:.3f}."
+        f"The shared model has {card['shared_weight']:.0%} of the weight; by itself its "
+        f"{LABELS[name]} is {values[FEDERATED]:.3f}."
     )
     return told
 
 
-def _model_in_use(population: Population, options: Options, bootstrap: Bootstrap) -> list[Metrics]:
-    shared = options.fits[FEDERATED]
+def _scored(model: Model, rows: Rows, widest: Model) -> tuple[np.ndarray, Schema]:
+    """A model's logits and their schema. A row of a class that it lacks must count against it."""
+    logits, schema = model.logits(rows), widest.spec.agreed
+    if logits.shape[1] >= schema.target.width:
+        return logits, model.spec.agreed
+    widened = np.full((len(rows), schema.target.width), _NEVER)
+    widened[:, widest.places_of(model)] = log_probabilities(logits)
+    return widened, schema
+
+
+def _model_in_use(
+    population: Population, schema: Schema, settings: Settings, bootstrap: Bootstrap
+) -> list[Metrics]:
     assert population.rows.baseline is not None
     logits = baseline_logits(population.rows.baseline)
     rows = population.span(Split.VALIDATION)
-    schema = shared.model.spec.agreed
     validation = Evaluation.of(population.task, schema, population.rows.take(rows), logits[rows])
-    margin = validation.scores.choose_margin(shared.settings.threshold)
+    margin = validation.scores.choose_margin(settings.threshold)
     metrics = bootstrap.metrics(logits[population.span(Split.TEST)], schema, margin)
     return [draw | {"loss": None} for draw in metrics]  # a score need not be a probability
 
 
 def _compared(metrics: dict[str, list[Metrics]], name: str) -> dict[str, Any]:
-    """One metric of each model, and the federated model's lead over the lone one."""
+    """One metric of each model, and the lead of the site's model over the lone one."""
     values: dict[str, Any] = {origin: draws[0][name] for origin, draws in metrics.items()}
-    values["difference"] = values[FEDERATED] - values[ALONE]
-    values["interval"] = _interval(metrics[FEDERATED], metrics[ALONE], name)
-    if values.get("baseline") is not None:
-        values["baseline_interval"] = _interval(metrics[FEDERATED], metrics["baseline"], name)
+    values["difference"] = values[BLEND] - values[ALONE]
+    values["interval"] = _interval(metrics[BLEND], metrics[ALONE], name)
+    if values.get(BASELINE) is not None:
+        values["baseline_interval"] = _interval(metrics[BLEND], metrics[BASELINE], name)
     return values
 
 

@@ -89,13 +89,9 @@ class FleetNode:
             with self._joining, suppress(httpx.HTTPError):
                 self._deactivate()
 
-    def send(self, reply: Message) -> None:
-        """Hand in a reply."""
-        self._swap_messages(reply, receive=False)
-
     def receive(self, reply: Message | None) -> Message | None:
         """Hand in the last reply, if any, and wait a few seconds for the next message."""
-        messages = self._swap_messages(reply, receive=True).messages_list
+        messages = self._swap_messages(reply).messages_list
         if not messages:
             return None
         plan = mailbox_wire.plan_of(messages[0])
@@ -111,13 +107,9 @@ class FleetNode:
             lambda: self._call(mailbox_wire.RUN_STATUS, request, RunStatus)
         ).sub_status
 
-    def _swap_messages(self, reply: Message | None, receive: bool) -> api.PullMessagesResponse:
+    def _swap_messages(self, reply: Message | None) -> api.PullMessagesResponse:
         request = api.PushMessagesRequest(messages_list=[message_to_proto(reply)] if reply else [])
-        query = {
-            "process": self._process,
-            "plan": mailbox_wire.plan_hash(self._plan),
-            "receive": "true" if receive else "false",
-        }
+        query = {"process": self._process, "plan": mailbox_wire.plan_hash(self._plan)}
         return self._retry_until_answered(
             lambda: self._call(mailbox_wire.SWAP, request, api.PullMessagesResponse, **query)
         )

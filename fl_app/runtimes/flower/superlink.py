@@ -120,8 +120,6 @@ class Mailbox:
             self._take_reply(node, reply)
         self._drop_lost(node, process)
         self._announce_change()
-        if request.query_params["receive"] != "true":
-            return PullMessagesResponse()
 
         await self._wait(lambda: self._next_letter(node) is not None, _SITE_WAIT_SECONDS)
         letter = self._next_letter(node)

@@ -11,22 +11,26 @@ import numpy as np
 from fl_app.config.alone import candidates_alone, until_no_gain
 from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
+from fl_app.errors import UserError
 from fl_app.inference.saved_model import Model
 from fl_app.learners.evaluation import learner_at
 from fl_app.learners.network.strategies import strategy_for
+from fl_app.privacy.protection import protection_of
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.shard import CLIENTS_FOLDER, Shard
 from fl_app.runtimes.local import grid_for
 from fl_app.server import one_party
-from fl_app.server.best import ALONE, FINE_TUNED, Options
 from fl_app.server.checkpoint import load_checkpoint
 from fl_app.server.coordinator import coordinate
 from fl_app.server.one_party import Fit
 from fl_app.server.outcome import Outcome
+from fl_app.server.party import Party, PartyModel
 from fl_app.server.trivial import still_improving
+from fl_app.studies.compare.party_folder import save_party_model
 from fl_app.studies.compare.setup import Setup
-from fl_app.studies.compare.trial import ARMS, Entry, Trial
+from fl_app.studies.compare.trial import Entry, Trial
 from fl_app.tasks.population import load_population
+from fl_app.tasks.row_origins import times_of
 
 
 class Federated(NamedTuple):
@@ -37,15 +41,14 @@ class Federated(NamedTuple):
     models: dict[int, Model]  # of the clients that were asked for
 
 
-def federate(settings: Settings, clients: Sequence[int]) -> Federated:
-    """Train, and fetch the models of these clients."""
+def federate(settings: Settings, trial: Trial) -> Federated:
+    """Train, and score the trial's test rows."""
     if settings.model.is_network and strategy_for(settings).is_personal:
         with TemporaryDirectory(prefix="fl-app-") as folder:
-            return _with_personal_models(settings, clients, Path(folder))
+            return _with_personal_models(settings, trial.clients, Path(folder))
     outcome = coordinate(grid_for(settings), settings)
-    population = load_population(outcome.settings)
-    logits = outcome.model.logits(population.rows.take(population.span(Split.TEST)))
-    return Federated(outcome, logits, dict.fromkeys(clients, outcome.model))
+    models = dict.fromkeys(trial.clients, outcome.model)
+    return Federated(outcome, trial.logits(outcome.model), models)
 
 
 def _with_personal_models(settings: Settings, clients: Sequence[int], folder: Path) -> Federated:
@@ -69,42 +72,77 @@ def _with_personal_models(settings: Settings, clients: Sequence[int], folder: Pa
 
 
 def federation(setup: Setup) -> list[Entry]:
-    """The federated model, and each client's models: alone, fine-tuned and the best of all."""
-    outcome, logits, models = federate(setup.federated, setup.alone)
-    settings = outcome.settings
-    # Under DP the federation's task reads the rows in a way of its own.
-    shared = Trial(settings, load_population(settings), setup.alone)
-    plain = Trial(setup.plain, setup.population, setup.alone)
-    federated = shared.enter(
-        "federated",
-        logits,
-        outcome.model.spec.agreed,
-        outcome.model.spec.margin,
-        notes={name: outcome.result[name] for name in ("classes", "privacy")},
-        **_training(outcome),
-    )
-    entries = [federated]
-    for client in shared.clients:
-        own = _train_alone(setup, plain, client, outcome.model)
-        tuning = setup.for_one_client(settings, len(shared.span(Split.TRAIN, client)))
-        options = Options.of(tuning, shared.party(client), models[client], own)
-        by_origin = {FINE_TUNED: _enter(shared, "fine_tuned", client, options.fits[FINE_TUNED])}
-        if own:
-            by_origin[ALONE] = _enter(plain, "local", client, own)
-        kept = by_origin.get(options.best) or _at_client(federated, client)
-        best = replace(kept, arm="best", method=ARMS[kept.arm].lower(), capped=False)
-        entries += [*by_origin.values(), best]
-        if setup.saves_models:
-            options.save_best(setup.best_folder(client))
+    """The federated model, and each client's: alone, blended with it, and after a deployment."""
+    trial = Trial(setup.plain, setup.population, setup.alone)
+    outcome, logits, models = federate(_before_held_out_rows(setup.federated, trial), trial)
+    spec = outcome.model.spec
+    private, error = _rehearse_deployment(setup, trial)
+    notes = {name: outcome.result[name] for name in ("classes", "privacy")}
+    rehearsal = {"privacy": private and private.result["privacy"], "error": error}
+    notes["deployment"] = rehearsal if setup.deployed else None
+    training = _training(outcome)
+    entries = [trial.enter("federated", logits, spec.agreed, spec.margin, notes=notes, **training)]
+    for client in trial.clients:
+        shared = replace(outcome, model=models[client])
+        entries += _at_client(setup, trial, client, shared, private.model if private else None)
     return entries
+
+
+def _at_client(
+    setup: Setup, trial: Trial, client: int, shared: Outcome, private: Model | None
+) -> list[Entry]:
+    """One client's entries. All of them share its lone model."""
+    classes, rows = shared.model.spec.agreed.classes, len(trial.span(Split.TRAIN, client))
+    chosen, *others = candidates_alone(setup.plain, len(classes))
+    candidates = [setup.for_one_client(chosen, rows)]
+    candidates += [until_no_gain(other, rows) for other in others]
+    party = Party(trial.party(client), candidates)
+
+    is_exact = protection_of(shared.settings).exact
+    tuning = setup.for_one_client(shared.settings, rows) if is_exact else None
+    made = party.model_with(shared.model, tuning)
+    entries = [_enter_blend(trial, "best", client, made)]
+    if private:
+        entries.append(_enter_blend(trial, "deployed", client, party.model_with(private)))
+    elif not is_exact:
+        entries.append(replace(entries[0], arm="deployed"))
+    for arm, fit in {"local": party.alone(classes), "fine_tuned": made.fine_tuned}.items():
+        if fit:
+            entries.append(_enter(trial, arm, client, fit))
+            trial.forget(fit.model)
+    if setup.saves_models:
+        save_party_model(made, party.population, shared.settings, setup.best_folder(client))
+    return entries
+
+
+def _rehearse_deployment(setup: Setup, trial: Trial) -> tuple[Outcome | None, str | None]:
+    """The private run of a default deployment, or else why it would stop."""
+    if not isinstance(setup.deployed, Settings):
+        return None, setup.deployed
+    settings = _before_held_out_rows(setup.deployed, trial)
+    try:
+        return coordinate(grid_for(settings), settings), None
+    except UserError as error:
+        return None, str(error)
+
+
+def _before_held_out_rows(settings: Settings, trial: Trial) -> Settings:
+    """A private run has one date for all. It must come before every client's validation rows."""
+    times = times_of(trial.population)
+    is_given = settings.split.is_declared or settings.data.split
+    if protection_of(settings).exact or times is None or is_given:
+        return settings
+    validation, test = (times[trial.span(split)].min() for split in (Split.VALIDATION, Split.TEST))
+    starts = {"validation_from": min(validation, np.nextafter(test, -np.inf)), "test_from": test}
+    return settings.but(split=settings.split.but(**{k: float(v) for k, v in starts.items()}))
 
 
 def unshared(setup: Setup) -> list[Entry]:
     """The federated model without `share_risk`, which tells what sharing adds."""
-    settings = setup.federated.but(share_risk=False)
-    outcome, logits, _ = federate(settings, clients=())
+    trial = Trial(setup.plain, setup.population, setup.alone)
+    settings = _before_held_out_rows(setup.federated.but(share_risk=False), trial)
+    outcome, logits, _ = federate(settings, trial)
     spec = outcome.model.spec
-    trial = Trial(settings, setup.population, setup.alone)
     return [trial.enter("unshared", logits, spec.agreed, spec.margin, **_training(outcome))]
 
 
@@ -123,19 +161,19 @@ def centralized(setup: Setup) -> list[Entry]:
     return [_enter(trial, "centralized", None, fit)]
 
 
-def _train_alone(setup: Setup, trial: Trial, client: int, federated: Model) -> Fit | None:
-    rows = len(trial.span(Split.TRAIN, client))
-    chosen, *others = candidates_alone(trial.settings, len(federated.spec.agreed.classes))
-    candidates = [setup.for_one_client(chosen, rows)]
-    candidates += [until_no_gain(other, rows) for other in others]
-    return one_party.train_alone(candidates, trial.party(client), federated.spec.agreed)
+def _enter_blend(trial: Trial, arm: str, client: int, made: PartyModel) -> Entry:
+    spec = made.model.spec
+    method = " and ".join(part.spec.model.name for _, part in made.model.parts)
+    return trial.enter(
+        arm, trial.logits(made.model), spec.agreed, spec.margin, client, method=method
+    )
 
 
 def _enter(trial: Trial, arm: str, client: int | None, fit: Fit) -> Entry:
     """The entry of a model that one party has trained. `client` is None for pooled rows."""
     return trial.enter(
         arm,
-        fit.model.logits(trial.test_rows),
+        trial.logits(fit.model),
         fit.model.spec.agreed,
         fit.model.spec.margin,
         client,
@@ -154,12 +192,6 @@ def _training(outcome: Outcome) -> dict[str, Any]:
         "best_round": outcome.result["best_round"],
         "capped": outcome.result["still_improving"],
     }
-
-
-def _at_client(shared: Entry, client: int) -> Entry:
-    """A shared model's entry, as if it were one client's."""
-    rows = [row for row in shared.metrics if row["client"] in (None, client)]
-    return replace(shared, client=client, metrics=[row | {"client": client} for row in rows])
 
 
 def _describe(settings: Settings, federated: bool = False) -> str:

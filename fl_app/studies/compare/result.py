@@ -11,15 +11,17 @@ import pandas as pd
 
 from fl_app.data import sources
 from fl_app.server.summary import Result
-from fl_app.server.trivial import telling_metric
+from fl_app.server.trivial import verdict_metric
 from fl_app.studies.compare.setup import Setup
 from fl_app.studies.compare.trial import ALL, ARMS, OWN, Entry
-from fl_app.studies.compare.verdict import verdict
+from fl_app.studies.compare.verdict import details, first_screen
 from fl_app.studies.intervals import interval, within
 from fl_app.targets.significance import advantage
 from fl_app.tasks.population import Population, describe
 
 _PAIRS = (
+    ("deployed", "local"),
+    ("best", "local"),
     ("federated", "local"),
     ("federated", "unshared"),
     ("unshared", "local"),
@@ -27,15 +29,19 @@ _PAIRS = (
     ("federated", "centralized"),
     ("fine_tuned", "local"),
     ("fine_tuned", "federated"),
-    ("best", "local"),
     ("scikit_learn", "centralized"),
     ("federated", "scikit_learn"),
+    ("deployed", "baseline"),
+    ("best", "baseline"),
     ("federated", "baseline"),
     ("federated", "successor"),
+    ("deployed", "majority"),
+    ("best", "majority"),
     ("federated", "majority"),
 )
-_BY_CLIENT = ("federated", "centralized", "local", "fine_tuned", "best")
-_AGAINST_ALONE = ("federated", "fine_tuned", "best")
+_BY_CLIENT = ("deployed", "federated", "centralized", "local", "fine_tuned", "best")
+_AGAINST_ALONE = ("deployed", "federated", "centralized", "fine_tuned", "best")
+_COUNTS = ("alerts", "caught", "missed", "fraud_value", "value_caught")  # which add up
 # On fewer test rows the seeds often agree exactly by luck, and an interval would have no width.
 _FEWEST_ROWS = 10
 # These lie between 0 and 1. The other metrics, such as losses and counts, have no upper bound.
@@ -74,7 +80,8 @@ class Statistics:
     def alerts(self) -> dict[str, Any]:
         """As `overall`, of the clients' alerts on their own rows added up."""
         own = self.metrics[self.metrics["scored_on"] == OWN]
-        sums = own.groupby(["seed", "arm", "resampled"])[["alerts", "caught", "missed"]].sum()
+        counts = [name for name in _COUNTS if name in own]
+        sums = own.groupby(["seed", "arm", "resampled"])[counts].sum()
         sums["recall"] = sums["caught"] / (sums["caught"] + sums["missed"])
         sums["precision"] = sums["caught"] / sums["alerts"]
         as_one_client = sums.reset_index().assign(client=0, scored_on=OWN)
@@ -95,7 +102,7 @@ class Statistics:
     def _of_client(self, table: pd.DataFrame, metric: str, clients: int) -> dict[str, Any]:
         values = table.xs(metric, axis=1, level="metric")
         estimates = {arm: self._level(values[arm], metric) for arm in _BY_CLIENT if arm in values}
-        for arm in _AGAINST_ALONE:
+        for arm in values.columns.intersection(_AGAINST_ALONE):
             gains = values[arm] - values["local"]
             estimates[f"{arm}-local"] = self._difference(gains, metric, clients)
         too_few = table["federated", "rows"].fillna(0).mean() < _FEWEST_ROWS
@@ -155,7 +162,8 @@ def summarise(
     split = settings.split
     statistics = Statistics(metrics, split.test / split.train)
     overall = statistics.overall(ALL)
-    metric = _verdict_metric(settings.select, overall["arms"]["federated"])
+    means = {name: estimate["mean"] for name, estimate in overall["arms"]["federated"].items()}
+    metric = verdict_metric(settings.select, means)
     # A client trains alone unless its rows are too few for any input.
     clients = setup.alone if "local" in overall["arms"] else ()
     per_client = []
@@ -164,10 +172,11 @@ def summarise(
         per_client.append(about | _best_model(setup, client) | estimates)
     budget = {name: rate for name, rate in dict(settings.threshold).items() if rate}
     result = {
-        "format": 2,
+        "format": 3,
         "kind": "comparison",
         "task": settings.task.name,
         "data": sources.describe(settings),
+        "payments": bool(population.dataset.roles.amount or population.dataset.roles.entity),
         "generated": sources.is_generated(settings),
         "rehearsal": population.artificial,
         "rows": population.dataset.read,
@@ -178,6 +187,7 @@ def summarise(
         "metric": metric,
         "budget": budget or None,
         "privacy": federated.notes["privacy"],
+        "deployment": federated.notes["deployment"],
         "handicaps": _handicaps(setup),
         **overall,
         "gap_closed": gap_closed(overall["differences"], metric),
@@ -187,18 +197,8 @@ def summarise(
         "training": _training(setup, entries),
         "overrides": list(settings.overrides),
     }
-    return {"verdict": verdict(result)} | result
-
-
-def _verdict_metric(select: str, federated: Result) -> str:
-    means = {name: estimate["mean"] for name, estimate in federated.items()}
-    if means.get("mae") is not None:
-        return "mae"
-    if select != "loss" and means.get(select) is not None:
-        return select
-    if means.get("auc") is None:
-        return "accuracy"
-    return telling_metric(positives=(means["caught"] + means["missed"]) / means["rows"])
+    decision = first_screen(result)
+    return {"verdict": [*decision, *details(result)], "decision": decision} | result
 
 
 def _best_model(setup: Setup, client: int) -> dict[str, str | None]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -35,6 +35,8 @@ class Setup:
 
     federated: Settings  # as the user chose them, but a network trains until it stops improving
     plain: Settings  # for the other arms, which need no privacy mechanism
+    # With no `dp` given: the settings of a default deployment, or why it would refuse these.
+    deployed: Settings | str | None
     classes: tuple[str, ...]
     alone: tuple[int, ...]  # the clients that train alone
     folder: Path
@@ -48,7 +50,7 @@ class Setup:
         _check_settings(chosen)
         folder = choose_folder(chosen.output, f"compare-{chosen.task.name}")
         plain = _without_dp(overrides, config_dir) if chosen.dp.on else chosen
-        population = _dealt(plain, chosen)
+        population = load_population(plain)
         classes = _classes(plain, population)
         _check_data(population, classes)
         chosen = for_classes(chosen, len(classes))
@@ -77,12 +79,15 @@ class Setup:
             federated = plain.but(patience=max(stretched, chosen.patience or 0))
         alone = _sample(population, trainers, chosen.seed)
         saves_models = not population.artificial
-        return cls(federated, plain, classes, alone, folder, is_capped, saves_models)
+        deployed = None
+        if alone and not (chosen.dp.on or "dp" in given):
+            deployed = _as_deployed(overrides, config_dir, len(classes), shared)
+        return cls(federated, plain, deployed, classes, alone, folder, is_capped, saves_models)
 
     @property
     def population(self) -> Population:
         """The rows, as the arms without privacy read them."""
-        return _dealt(self.plain, self.federated)
+        return load_population(self.plain)
 
     @property
     def seeds(self) -> list[int]:
@@ -91,10 +96,12 @@ class Setup:
 
     def seeded(self, seed: int) -> Self:
         """The setup of one seed."""
+        deployed = self.deployed
         return replace(
             self,
             federated=self.federated.but(seed=seed),
             plain=self.plain.but(seed=seed),
+            deployed=deployed.but(seed=seed) if isinstance(deployed, Settings) else deployed,
             saves_models=self.saves_models and seed == self.plain.seed,
         )
 
@@ -131,9 +138,16 @@ def _without_dp(overrides: Sequence[str], config_dir: str | None) -> Settings:
     return compose([*kept, "dp=none"], config_dir, sweep=True)
 
 
-def _dealt(plain: Settings, federated: Settings) -> Population:
-    """dp=record cuts clients in a way of its own, and every arm must have the same ones."""
-    return load_population(plain.but(dp=federated.dp))
+def _as_deployed(
+    overrides: Sequence[str], config_dir: str | None, classes: int, shared: dict[str, Any]
+) -> Settings | str:
+    """What `train runtime=deployment` would run with the same command line, or its refusal."""
+    kept = [o for o in overrides if not is_within(key_of(o), ["runtime", "refit", "tracking"])]
+    try:
+        settings = compose([*kept, "dp=record"], config_dir, sweep=True)
+    except UserError as error:
+        return str(error)
+    return for_classes(settings, classes).but(**shared)
 
 
 def _classes(settings: Settings, population: Population) -> tuple[str, ...]:

@@ -3,30 +3,39 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fl_app.config.settings import Settings
+from fl_app.data.cells import Kind
+from fl_app.data.columns import column_key
 from fl_app.data.splits import Split
 from fl_app.inference.evaluation import Evaluation
 from fl_app.randomness import generator
 from fl_app.server.summary import Result
 from fl_app.studies.curves import curves_of
+from fl_app.targets.classes import predicted_classes
 from fl_app.tasks.population import Population
 from fl_app.tasks.task import Rows, Schema
+
+if TYPE_CHECKING:  # reports import this module, and do without PyTorch
+    from torch import nn
+
+    from fl_app.inference.saved_model import Model
 
 MAX_ALONE = 20  # clients that train alone; of more, a sample does
 ALL, OWN = "all", "own"  # whose test rows a metric is of
 
 # The arms, by their keys in result.json and as readers are shown them.
 ARMS = {
+    "deployed": "After a deployment",
     "federated": "Federated",
     "unshared": "Without shared risk",
     "centralized": "Pooled data",
     "local": "Each client alone",
     "fine_tuned": "Fine-tuned",
-    "best": "Each client's best",
+    "best": "Each client's blend",
     "scikit_learn": "scikit-learn",
     "baseline": "Model in use",
     "successor": "Most frequent successor",
@@ -63,6 +72,7 @@ class Trial:
     settings: Settings
     population: Population = field(repr=False)
     sampled: tuple[int, ...]  # the clients that the comparison looks at one by one
+    _logits: dict["nn.Module", np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def clients(self) -> list[int]:
@@ -83,6 +93,21 @@ class Trial:
         clients = range(self.population.clients) if client is None else range(client, client + 1)
         return self.population.only(clients)
 
+    def logits(self, model: "Model") -> np.ndarray:
+        """(test rows, classes). The parts of blends recur, and each is scored once."""
+        for _, part in model.parts:
+            if part.module not in self._logits:
+                self._logits[part.module] = part.logits(self.test_rows)
+        own = self._logits[model.module]
+        if not (model.shared and model.spec.blend):
+            return own
+        shared = self._logits[model.shared.module]
+        return model.spec.blend.logits(own, shared, model.places_of(model.shared))
+
+    def forget(self, model: "Model") -> None:
+        """Free the logits of a model that no further entry needs."""
+        self._logits.pop(model.module, None)
+
     def enter(
         self,
         arm: str,
@@ -98,6 +123,7 @@ class Trial:
             rows = self.test_rows.take(places)
             return Evaluation.of(self.population.task, schema, rows, logits[places])
 
+        values = self._values(logits, schema, margin)
         metrics = []
         holders = self.clients if client is None else [client]
         for holder in (None, *holders):
@@ -107,9 +133,26 @@ class Trial:
                     "scored_on": ALL if holder is None else OWN,
                     "resampled": resampled,
                 }
-                metrics.append(where | evaluated(places).metrics(margin))
-        curves = curves_of(evaluated(np.arange(len(logits))).scores)
+                evaluation = evaluated(places)
+                money = {name: float(amounts[places].sum()) for name, amounts in values.items()}
+                metrics.append(where | evaluation.metrics(margin) | money)
+                if holder is None and not resampled:
+                    curves = curves_of(evaluation.scores)
         return Entry(self.settings.seed, arm, client, metrics, curves, **training)
+
+    def _values(self, logits: np.ndarray, schema: Schema, margin: float) -> dict[str, np.ndarray]:
+        """With `data.amount`, what each test row adds to the frauds' value and to that caught."""
+        rows, key = self.test_rows, column_key(self.population.dataset.roles.amount or "")
+        if not (schema.target.positive and rows.has_cells(key)):
+            return {}
+        amounts = np.where(rows[key]["kind"] == Kind.NUMBER, abs(rows[key]["value"]), 0.0)
+        if rows.weights is not None:
+            amounts = amounts * rows.weights
+        at_stake = amounts * (self.population.task.targets(rows, schema) == 1)
+        return {
+            "fraud_value": at_stake,
+            "value_caught": at_stake * predicted_classes(logits, margin),
+        }
 
     def _test_sets(self, client: int | None) -> Iterator[tuple[bool, np.ndarray]]:
         """Whether a set is a resample, and its places among the test rows."""

@@ -3,32 +3,17 @@
 from collections.abc import Iterator
 
 from fl_app.server.summary import Result
+from fl_app.studies.compare.decision import decision, support
 from fl_app.studies.compare.trial import ALL, ARMS, MAX_ALONE, OWN, client_name
 from fl_app.studies.wording import budget, counted, difference, heading, listed, number
 from fl_app.targets.metrics import LABELS
 from fl_app.targets.significance import advantage
 
-_NO_GAIN = "There is no clear gain from {it}"
-_UNLEARNED = f"{_NO_GAIN}: the model does not clearly beat the trivial guess."
-_ELSEWHERE = "{It} helps on everyone's rows"
-_WORSE = "{It} does worse than training alone"
-# By how the federated model does against a client alone: on everyone's rows, and on its own.
-_HEADLINES = {
-    (1, 1): "{It} helps: it beats training alone, even on a client's own rows.",
-    (1, 0): f"{_ELSEWHERE}; on a client's own rows it makes no clear difference.",
-    (1, -1): f"{_ELSEWHERE}, but on its own a client does better alone.",
-    (0, 1): "{It} helps on a client's own rows.",
-    (-1, 1): "{It} helps on a client's own rows, but does worse on everyone's.",
-    (0, -1): f"{_WORSE} on a client's own rows, with these settings.",
-    (-1, 0): f"{_WORSE} on everyone's rows, with these settings.",
-    (-1, -1): f"{_WORSE}, with these settings.",
-}
 _PRIVATE = {
     1: "still beats training alone",
     0: "does not clearly beat training alone",
     -1: "does worse than training alone",
 }
-_JUDGEMENTS = {1: ", a clear gain", 0: "", -1: ", a clear loss"}
 _IN_USE = {1: "clearly beats", 0: "does not clearly differ from", -1: "is clearly behind"}
 
 
@@ -81,48 +66,39 @@ def _clients_left_out(result: Result) -> Iterator[str]:
             yield f"Only {some} have training rows."
 
 
-def verdict(result: Result) -> list[str]:
-    """The headline, then its sentences."""
+def first_screen(result: Result) -> list[str]:
+    """The headline, then what a reader must know to act on it."""
+    sentences = list(support(result)) if result["own_rows"] else []
+    return [headline(result), *sentences, *caveats(result)]
+
+
+def details(result: Result) -> list[str]:
+    """Sentences on the shared model by itself."""
     parts = [_overall, _privacy, _shared_risk, _model_in_use]
     if _learned(result):  # or else no arm's lead over another means much
         parts += [_second_look, _gap, _clients]
     parts += [_budget, _other_tool]
-    sentences = [sentence for part in parts for sentence in part(result)]
-    return [headline(result), *sentences, *caveats(result)]
+    return [sentence for part in parts for sentence in part(result)]
 
 
 def headline(result: Result) -> str:
     """One sentence, which claims no more than the intervals do."""
     if len(result["seeds"]) == 1:
         return "One seed cannot tell a gain from noise, so there is no verdict; use seeds=5."
-    subject = "federating with privacy" if result.get("privacy") else "federating"
-    template = _against_alone(result) if result["own_rows"] else _against_pooling(result)
-    return template.format(it=subject, It=heading(subject))
+    return decision(result) if result["own_rows"] else _against_pooling(result)
 
 
 def _against_pooling(result: Result) -> str:
+    """Where no client has enough rows to train alone."""
+    it = "federating with privacy" if result.get("privacy") else "federating"
     if not _learned(result):
-        return _UNLEARNED
+        return (
+            f"There is no clear gain from {it}: the model does not clearly beat the trivial guess."
+        )
     pooled = [pair for pair in ("centralized", "scikit_learn") if pair in result["arms"]]
     if any(_sign(result, f"federated-{arm}") < 0 for arm in pooled):
-        return "{It} beats the trivial guess, but falls short of pooling the data."
-    return "{It} works: it beats the trivial guess and is not clearly behind pooled data."
-
-
-def _against_alone(result: Result) -> str:
-    everyone = _lead(result, "federated-local")
-    own = _lead(result, "federated-local", OWN)
-    signs = _sign(result, "federated-local"), _sign(result, "federated-local", OWN)
-    only_worse = -1 in signs and 1 not in signs
-    if not _learned(result) and not only_worse:
-        return _UNLEARNED
-    if signs == (1, 0) and own["low"] is None:
-        return f"{_ELSEWHERE}; on a client's own rows it cannot be judged."
-    if any(signs):
-        return _HEADLINES[signs]
-    excludes_zero = everyone["low"] is not None and everyone["low"] * everyone["high"] > 0
-    size = "too small to matter" if excludes_zero else "within noise"
-    return f"{_NO_GAIN}: the difference from training alone is {size}."
+        return f"{heading(it)} beats the trivial guess, but falls short of pooling the data."
+    return f"{heading(it)} works: it beats the trivial guess and is not clearly behind pooled data."
 
 
 def _overall(result: Result) -> Iterator[str]:
@@ -147,7 +123,9 @@ def _overall(result: Result) -> Iterator[str]:
         return
     everyone = _lead(result, "federated-local")
     own = _lead(result, "federated-local", OWN)
-    sentence = f"Against training alone, federating changes {name} by {difference(everyone)} there"
+    sentence = (
+        f"Against training alone, the shared model changes {name} by {difference(everyone)} there"
+    )
     if own["mean"] is not None:
         sentence += f", and by {difference(own)} on a client's own rows"
     if everyone["low"] is not None:
@@ -160,7 +138,7 @@ def _privacy(result: Result) -> Iterator[str]:
         return
     everyone = _PRIVATE[_sign(result, "federated-local")]
     own = _PRIVATE[_sign(result, "federated-local", OWN)]
-    start = f"At epsilon {result['privacy']['epsilon']:.2g} the private federation"
+    start = f"At epsilon {result['privacy']['epsilon']:.2g} the private shared model"
     if everyone == own:
         yield f"{start} {own}, which needs no noise."
     else:
@@ -179,7 +157,7 @@ def _shared_risk(result: Result) -> Iterator[str]:
 
 
 def _model_in_use(result: Result) -> Iterator[str]:
-    if "baseline" in result["arms"]:
+    if "baseline" in result["arms"] and not result["own_rows"]:
         lead = _lead(result, "federated-baseline")
         stands = _IN_USE[_sign(result, "federated-baseline")]
         yield (
@@ -214,16 +192,9 @@ def _clients(result: Result) -> Iterator[str]:
     everyone = _winners(result, ALL)
     own = _winners(result, OWN)
     if everyone == own:
-        yield f"Client by client, {own}."
+        yield f"With the shared model by itself, {own}."
     else:
-        yield f"Client by client, on everyone's rows {everyone}. On their own rows {own}."
-    best = _lead(result, "best-local", OWN)
-    if best["mean"] is not None:
-        judgement = _JUDGEMENTS[_sign(result, "best-local", OWN)]
-        yield (
-            "If each client keeps whichever validates best of the federated model, that model "
-            f"fine-tuned and its own, the change on its own rows is {difference(best)}{judgement}."
-        )
+        yield f"With the shared model by itself, on everyone's rows {everyone}; on their own {own}."
 
 
 def _winners(result: Result, rows: str) -> str:

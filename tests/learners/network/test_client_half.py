@@ -1,6 +1,7 @@
 """SCAFFOLD, FedPer and a user's client half: against their papers, and wherever they run."""
 
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,8 @@ from fl_app.inference.saved_model import Model, build_module
 from fl_app.learners.network import client_half
 from fl_app.learners.network.strategies import Strategy
 from fl_app.learners.network.strategies.fedavg import FedAvg, draw_cohort
-from fl_app.node.site import run_records, scorecard
+from fl_app.node.site import delivery
+from fl_app.node.site.delivery import make_site_model
 from fl_app.protocol.messages import Plan
 from fl_app.server import training
 from fl_app.tasks.population import load_population
@@ -204,20 +206,15 @@ def test_compare_scores_each_client_with_its_personal_model(tmp_path):
     assert means["federated"] > 0.9 and means["centralized"] < 0.65
 
 
-def test_a_site_s_scorecard_has_its_personal_model(federate, banks, recorder, monkeypatch):
-    given = {}
-    monkeypatch.setattr(scorecard, "train_alone", lambda *_: None)
-    monkeypatch.setattr(scorecard.Options, "of", lambda _, population, model, own: model)
-
-    def keep(site, shard, state, margin):
-        shared = Model.load(site.run_folder(shard.plan.run) / "model")
-        given[site.name] = scorecard.site_options(shard, shared).module, shared.module
-
-    monkeypatch.setattr(run_records, "keep_scorecard", keep)
+def test_a_site_s_model_builds_on_its_personal_one(federate, banks, recorder, monkeypatch):
+    monkeypatch.setattr(delivery, "make_site_model", make_site_model)
+    monkeypatch.setattr("fl_app.server.one_party.train_alone", lambda *_: None)
+    monkeypatch.setattr("fl_app.server.one_party.fine_tune", lambda *_: None)
     run = "task=fraud", "strategy=fedper", "runtime=deployment", "dp=none", "num_nodes=3"
     federate(*run, "rounds=2", grid=recorder(3, banks))
-    assert len(given) == 3
-    for own, shared in given.values():
+    for bank in banks:
+        latest = Path(bank["folder"], "latest")
+        own, shared = (Model.load(run / "model").module for run in (latest, latest / "shared"))
         assert torch.equal(own.hidden[0].weight, shared.hidden[0].weight)
         assert not torch.equal(own.output.weight, shared.output.weight)
 

@@ -17,7 +17,7 @@ from fl_app.inference.saved_model import ModelSpec
 from fl_app.jobs.payments.features import payments_of
 from fl_app.jobs.payments.risk_queries import CountByDay
 from fl_app.jobs.payments.windows import DAY
-from fl_app.node.site.run_records import keep_scorecard
+from fl_app.node.site.delivery import make_site_model
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.shard import Shard
 from fl_app.server.coordinator import coordinate
@@ -291,9 +291,9 @@ def test_sites_share_and_refresh_what_a_simulation_does(
     sites, recorder, federate, tmp_path, monkeypatch
 ):
     def only_at_birch(site, *model):
-        return site.name == "birch" and keep_scorecard(site, *model)
+        return site.name == "birch" and make_site_model(site, *model)
 
-    monkeypatch.setattr("fl_app.node.site.run_records.keep_scorecard", only_at_birch)
+    monkeypatch.setattr("fl_app.node.site.delivery.make_site_model", only_at_birch)
     grid, output = recorder(3, sites), tmp_path / "run"
     outcome = federate(*DEPLOYED, *SETTINGS, "share_risk=true", f"output={output}", grid=grid)
     assert grid.of(CountByDay)[0].sent.dtype == np.uint64  # masked
@@ -311,7 +311,7 @@ def test_sites_share_and_refresh_what_a_simulation_does(
     coordinate(recorder(3, sites), compose([f"resume={output}"]).but(refresh=True))
     at_server, at_site = (ModelSpec.load(path / "model").agreed.risk for path in (output, folder))
     assert at_site == at_server
-    assert ModelSpec.load(folder / "best" / "model").agreed.risk in (None, at_server)
+    assert fl_app.load(folder).model.shared.spec.agreed.risk == at_server
     assert at_site["until"] == outcome.model.spec.agreed.risk["until"] + 15
 
 
