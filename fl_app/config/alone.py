@@ -37,10 +37,12 @@ def candidates_alone(settings: Settings, classes: int) -> list[Settings]:
     """The model of a run without `dp`, then the task's default for so many classes if another."""
     if not _is_built_in_task(settings):
         return [settings]  # a task of the user's own has no defaults that we know of
-    if getattr(settings.model, "monotone_constraints", None):
+    if any(getattr(settings.model, key, None) for key in ("monotone_constraints", "class_weight")):
         return [settings]  # the party's model must keep them too
-    defaults = for_classes(_defaults(settings.task.name), classes)
+    defaults = for_classes(_defaults(settings.task.name).but(data=settings.data), classes)
     default = _trained_as(settings, defaults).but(init=None)
+    if settings.model.is_network and settings.data.weight:
+        return [default]  # a network takes no weights
     return [settings] if default.model == settings.model else [settings, default]
 
 

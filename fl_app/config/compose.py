@@ -23,6 +23,7 @@ from fl_app.log import log
 
 # The settings whose defaults depend on the model.
 _MODEL_DEFAULTS = ("model", "client", "strategy", "rounds", "patience", "clients_per_round", "dp")
+_FOR_OWN_MODELS = ("data.weight", "data.counterparty", "model.class_weight", "patience")
 # The time and traffic of trees grow with the classes.
 _DEFAULT_TREES_CLASSES = 20
 _MOST_TREES_CLASSES = 100
@@ -216,3 +217,5 @@ def _warn_of_unused(keys: list[str], settings: Settings) -> None:
         choice = why_unused(key, settings)
         if choice:
             log.warning("%s does not use %s.", choice, key)
+        elif settings.dp.on and key in _FOR_OWN_MODELS and nested.get(settings.model_dump(), key):
+            log.warning("Under dp the shared model does not use %s; each site's own does.", key)

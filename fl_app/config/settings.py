@@ -279,7 +279,6 @@ class Settings(Frozen):
             "the privacy accounting does not cover stragglers, dropouts or attack.share": (
                 dp.on and (self.stragglers or self.dropouts or self.attack.share)
             ),
-            "patience waits on exact validation metrics, which dp forbids": dp.on and self.patience,
             "give split.validation_from and split.test_from together, the earlier first": (
                 not self.split.is_in_order
             ),
@@ -314,9 +313,6 @@ class Settings(Frozen):
                 self.share_risk and not data.counterparty and simulated
             ),
             "share_risk needs exact sums, which dp forbids": self.share_risk and self.dp.on,
-            "data.counterparty mixes the rows of different entities, which dp forbids": (
-                data.counterparty and self.dp.on
-            ),
         }
 
 

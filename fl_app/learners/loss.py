@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fl_app.config.settings import Settings
 from fl_app.data.labels import class_indices
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
@@ -41,12 +40,6 @@ class ClassTotals(Query):
             "rows": np.bincount(labels, minlength=classes).astype(float),
             "weights": np.bincount(labels, weights, minlength=classes),
         }
-
-
-def refuse_weights(settings: Settings) -> None:
-    """For private learners, in whose sums every unit has the same bound."""
-    if settings.data.weight or settings.model.model_dump().get("class_weight"):
-        raise UserError("dp bounds all rows alike; leave out data.weight and model.class_weight.")
 
 
 def class_factors(setting: ClassWeight, totals: Arrays, classes: tuple[str, ...]) -> np.ndarray:

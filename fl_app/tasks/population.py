@@ -214,14 +214,24 @@ def _deal(
         kept = kept[np.argsort(rows.keys[kept], kind="stable")]
     order = kept[np.argsort(slots[kept], kind="stable")]
 
+    usable = dataset if protection.exact else _for_noised_sums(dataset)
     if dataset.timeline is None:
-        return Population(task, dataset, rows.take(order), bounds, names, artificial)
+        return Population(task, dataset, usable.rows.take(order), bounds, names, artificial)
     # History comes last, since each client sees only the rows that were dealt to it.
-    history_for = partial(_deal_history, dataset, owners, clients, artificial)
+    history_for = partial(_deal_history, usable, owners, clients, artificial)
     target = _likely_target(dataset, training=order[: bounds[Split.TRAIN, -1]])
     rows, timeline = history_for(target)
     rows = rows.take(order)
     return Population(task, dataset, rows, bounds, names, artificial, timeline, target, history_for)
+
+
+def _for_noised_sums(dataset: Dataset) -> Dataset:
+    """Without what only a party's own model may use.
+
+    DP bounds all units alike, whatever their weights, and a counterparty's history mixes units.
+    """
+    rows = replace(dataset.rows, weights=None)
+    return replace(dataset, rows=rows, roles=dataset.roles.but(counterparty=None))
 
 
 def _deal_history(

@@ -11,7 +11,9 @@ from sklearn.metrics import log_loss, roc_auc_score
 import fl_app
 from fl_app.__main__ import main
 from fl_app.config.compose import compose
+from fl_app.data.transactions import transactions
 from fl_app.errors import UserError
+from fl_app.inference.endpoint.service import Service
 from fl_app.runtimes.local import LocalGrid
 from fl_app.server.coordinator import coordinate
 
@@ -144,9 +146,45 @@ def test_a_failure_of_the_own_part_stays_in_the_sites_log(frames, tmp_path, monk
     assert list(tmp_path.glob("odd/runs/*/shared/model/schema.json"))
 
 
-@pytest.mark.parametrize("run", ["model=mlp dp=none"])
-def test_a_site_refuses_a_run_that_would_ignore_its_weights(banks, recorder, run):
+def test_under_dp_only_the_own_part_has_the_weights(tmp_path, caplog):
+    def sampled(seed):  # one negative in ten is kept
+        frame = draw(3000, "a", seed)
+        frame["y"] = (frame["a"] + np.random.default_rng(seed).normal(size=3000) > 1.5).astype(int)
+        return frame[(frame["y"] == 1) | (frame.index % 10 == 0)].assign(w=10 - 9 * frame["y"])
+
+    frames = {name: sampled(seed) for seed, name in enumerate(RULES)}
+    deploy(tmp_path, frames, "model=linear", "data.weight=w", "patience=5")
+    assert "the shared model does not use data.weight" in caplog.text
+    latest, traffic = tmp_path / "odd" / "latest", draw(2000, "a", seed=7)
+    own, shared = (fl_app.load(run).predict(traffic)["p_1"] for run in (latest, latest / "shared"))
+    assert own.mean() == pytest.approx(0.144, abs=0.04)  # the chance that a + noise > 1.5
+    assert shared.mean() > 0.3
+
+
+def test_under_dp_the_own_part_reads_counterparties_and_serves_with_history(tmp_path):
+    export = transactions(6000).rename(columns={"fraud": "y"})
+    banks = {name: own.drop(columns="bank") for name, own in export.groupby("bank", observed=True)}
+    banks = dict(list(banks.items())[:2])
+    roles = {"time": "time", "entity": "card", "amount": "amount", "counterparty": "merchant"}
+    config = {f"data.{role}": name for role, name in roles.items()}
+    deploy(tmp_path, banks, "data.classes=0,1", "rounds=5", **config)
+    name, rows = next(iter(banks.items()))
+    predictor = fl_app.load(tmp_path / name / "latest")
+    columns = [part.spec.agreed.columns for _, part in predictor.model.parts]
+    assert ["merchant: frauds in 7d" in own for own in columns] == [True, False]
+
+    earlier, new = rows[:-20], rows[-20:].drop(columns="y")
+    expected = predictor.predict(new, history=earlier, explain=2)
+    service = Service(tmp_path / name / "latest", (), {}, None)
+    as_requests = json.loads(rows.to_json(orient="records", date_format="iso", date_unit="us"))
+    service.predict(as_requests[:-20], 0)
+    served = [service.predict([row | {"y": None}], 2)[0] for row in as_requests[-20:]]
+    assert [row["p_1"] for row in served] == pytest.approx(expected["p_1"].tolist(), abs=1e-6)
+    assert [row["reason_1"] for row in served] == expected["reason_1"].tolist()
+
+
+def test_with_exact_sums_a_site_refuses_a_network_that_would_ignore_its_weights(banks, recorder):
     banks[0]["data.weight"] = "amount"
-    settings = compose(["runtime=deployment", "num_nodes=3", "rounds=2", *run.split()])
+    settings = compose(["runtime=deployment", "num_nodes=3", "model=mlp", "dp=none"])
     with pytest.raises(UserError, match=r"alder refuses: .*data\.weight"):
         coordinate(recorder(3, banks), settings)

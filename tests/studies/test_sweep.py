@@ -83,7 +83,7 @@ def test_paths_and_names_stay_literal(here):
         ("strategy=fedavg,fedprx", "There is no strategy=fedprx"),
         ("rond=1,2", "did you mean rounds"),
         ("strategy=fedavg,median strategy.mu=0.1,1", "No point of this sweep uses strategy.mu"),
-        ("dp=none,record patience=3", "At dp=record:"),
+        ("dp=none,record refit=true", "At dp=record:"),
         ("dp=true,false", "choose from client, none, record"),
         ("client.lr=interval(0.1,1)", "optimising sweeper"),
         ("seed=range(0", "Cannot read"),

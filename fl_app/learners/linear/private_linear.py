@@ -7,10 +7,8 @@ import numpy as np
 from scipy import sparse
 from torch import nn
 
-from fl_app.config.settings import Settings
 from fl_app.learners.linear.gradients import Block, residuals_of, training_blocks
 from fl_app.learners.linear.logistic import LinearLearner
-from fl_app.learners.loss import refuse_weights
 from fl_app.learners.noised_descent import COUNT_SHARE, counted_norm, taper
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes, Sum
@@ -52,11 +50,6 @@ class ClippedGradient(Query):
 
 class PrivateLinearLearner(LinearLearner):
     """The state has the weights, their velocity, and each round's noised count of units."""
-
-    @classmethod
-    def check(cls, settings: Settings) -> None:
-        super().check(settings)
-        refuse_weights(settings)
 
     def start(self, init: nn.Module | None) -> Arrays:
         weights = super().start(init)["weights"]

@@ -22,6 +22,7 @@ from fl_app.learners.network.strategies.fedavg import TrainCohort, weighted_mean
 from fl_app.learners.network.strategies.robust import TrainEach, each_update
 from fl_app.learners.network.weights import Layout
 from fl_app.log import log
+from fl_app.privacy.protection import protection_of
 from fl_app.protocol.query import Arrays, RoundSum
 from fl_app.protocol.shard import Shard
 
@@ -58,7 +59,7 @@ class NetworkLearner(Learner):
 
     @classmethod
     def check(cls, settings: Settings) -> None:
-        if settings.data.weight:
+        if settings.data.weight and protection_of(settings).exact:  # else own models take it
             raise UserError("A network takes no data.weight; use model=trees or model=linear.")
         strategies.check(strategy_for(settings), settings)
         find_loss(settings.client.loss)

@@ -13,7 +13,6 @@ import numpy as np
 from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
-from fl_app.learners.loss import refuse_weights
 from fl_app.learners.trees import loops
 from fl_app.learners.trees.boosting import TreeLearner
 from fl_app.learners.trees.forest import ROOT, Forest
@@ -110,7 +109,6 @@ class PrivateTreeLearner(TreeLearner):
 
     @classmethod
     def check(cls, settings: Settings) -> None:
-        refuse_weights(settings)
         if TreeSettings.of(settings.model).monotone_constraints:
             raise UserError("The random trees of dp cannot keep model.monotone_constraints.")
 

@@ -153,8 +153,6 @@ def test_class_weights_are_row_weights_in_any_unit(federate, two_classes, table,
         ("model.monotone_constraints={amout:1}", 'no column "amout"'),
         ("data.weight=age", "no number of 0 or more"),
         ("data.weight=amount model=mlp", "data.weight"),
-        ("data.weight=amount dp=record dp.epsilon=1", "data.weight"),
-        ("model.class_weight=balanced dp=record dp.epsilon=1", "class_weight"),
         ("model.monotone_constraints={age:1} dp=record dp.epsilon=1", "monotone_constraints"),
     ],
 )

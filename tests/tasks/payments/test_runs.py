@@ -192,8 +192,9 @@ def test_under_dp_the_unit_is_the_card_with_its_rows_capped(tmp_path):
     dated = load_population(compose([*private, *DATES]))
     train, test = dealt(dated, Split.TRAIN), dealt(dated, Split.TEST)
     assert train.times.max() < test.times.min() and not set(train.entities) & set(test.entities)
-    with pytest.raises(UserError, match="mixes the rows of different entities"):
-        compose([*private, "data.counterparty=merchant"])
+    # A counterparty's history mixes the rows of different cards.
+    with_merchants = load_population(compose([*private, "data.counterparty=merchant"]))
+    assert not [name for name in with_merchants.rows.inputs if name.startswith("merchant")]
 
 
 def test_a_file_scores_as_in_training_and_as_one_payment_at_a_time(run, cli, tmp_path):
