@@ -160,11 +160,6 @@ def stray_labels(parties: Sequence[pd.Categorical]) -> tuple[str, ...]:
     return tuple(compress(spellings, np.isin(places, by_size[2:])))
 
 
-def rarer_last(classes: tuple[str, ...], counts: np.ndarray) -> tuple[str, ...]:
-    """Of two classes the rarer is the positive one, unless they are about level."""
-    return classes[::-1] if counts[0] < 0.8 * counts[1] else classes
-
-
 def is_yes_or_no(classes: Iterable[str]) -> bool:
     """Whether the names say which class is the positive one. -1 often marks the outliers."""
     keys = set(map(label_key, classes))

@@ -56,7 +56,7 @@ class ModelSpec(Frozen):
     @classmethod
     def of(cls, settings: Settings, roles: Data, schema: Schema, margin: float) -> Self:
         """The spec of a model that was trained with these settings."""
-        roles = roles.but(path=None)
+        roles = roles.but(path=None, positive=schema.target.positive)
         if resolve(settings.task.target).is_table:  # another site may have left out a column
             agreed = set(map(column_key, schema.columns))
             roles = roles.but(columns=tuple(c for c in roles.columns if column_key(c) in agreed))

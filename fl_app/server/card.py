@@ -35,9 +35,9 @@ def write_run_card(folder: Path, tested: Outcome, saved: Model) -> None:
     """The card of a run folder. It tells of rows only if the run is local and unprotected."""
     settings, result = tested.settings, tested.result
     protected = protection_of(settings).hides_parties
-    population = (
-        load_population(settings) if settings.runtime == "local" and not protected else None
-    )
+    population = None
+    if settings.runtime == "local" and not protected:
+        population = load_population(settings).for_target(tested.model.spec.agreed.target)
     parties = ", ".join(result["sites"] or ()) or f"{result['clients']:,} simulated clients"
     sums = "a secure sum" if result["secure_sum"] else "no secure sum"
     write_card(

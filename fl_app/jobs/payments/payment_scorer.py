@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import compress, count
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from fl_app.config.fields import seconds
 from fl_app.data.columns import column_key
 from fl_app.data.labels import class_indices
 from fl_app.inference.history import History
+from fl_app.inference.saved_model import Model
 from fl_app.inference.scorer import Batch, Scorer, Table
 from fl_app.inference.totals import Totals
 from fl_app.jobs.payments.features import (
@@ -22,6 +24,7 @@ from fl_app.jobs.payments.features import (
     reaches,
     with_history,
 )
+from fl_app.jobs.payments.inverted_history import refuse_inverted_history
 from fl_app.jobs.payments.payment_columns import read_payments
 from fl_app.jobs.payments.payment_history import PaymentHistory
 from fl_app.jobs.payments.risk_table import RiskTable
@@ -33,6 +36,10 @@ STALE_DAYS = 2
 
 class PaymentScorer(Scorer):
     """Without `data.entity` and `data.counterparty`, each row stands for itself."""
+
+    def __init__(self, model: Model, settings: Mapping[str, Any]) -> None:
+        refuse_inverted_history(model)
+        super().__init__(model, settings)
 
     def history(self) -> History | None:
         return PaymentHistory(self) if has_history(self.roles) else None

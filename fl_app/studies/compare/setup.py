@@ -7,19 +7,19 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from fl_app.config.alone import MAX_ROUNDS_ALONE, PATIENCE, until_no_gain
 from fl_app.config.compose import compose, for_classes
 from fl_app.config.overrides import by_key, is_within, key_of
 from fl_app.config.settings import Settings
-from fl_app.data.labels import class_indices, is_yes_or_no, merge_classes, rarer_last
+from fl_app.data.labels import class_indices, merge_classes
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.folder import choose_folder
 from fl_app.log import log
 from fl_app.randomness import generator
 from fl_app.studies.compare.trial import MAX_ALONE
+from fl_app.targets.classes import positive_last
 from fl_app.tasks.population import Population, load_population
 
 # If every client has this many training rows, half the patience finds as good a round.
@@ -159,15 +159,9 @@ def _classes(settings: Settings, population: Population) -> tuple[str, ...]:
         return ModelSpec.load(Path(earlier) / "model").agreed.classes
     named = settings.data.classes or population.dataset.classes
     classes = merge_classes([*named, *population.task.own_classes])
-    if len(classes) != 2:
-        return classes
-    if settings.data.positive:
-        is_first = class_indices(pd.Categorical([settings.data.positive]), classes)[0] == 0
-        return classes[::-1] if is_first else classes
-    if is_yes_or_no(classes):
-        return classes
     labels = class_indices(population.rows.labels[population.span(Split.TRAIN)], classes)
-    return rarer_last(classes, np.bincount(labels[labels >= 0], minlength=2))
+    counts = np.bincount(labels[labels >= 0], minlength=2)
+    return positive_last(classes, settings.data.positive, lambda: counts)
 
 
 def _network_schedule(
