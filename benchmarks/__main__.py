@@ -6,7 +6,7 @@ python -m benchmarks trees [CASE...]  the trees beside XGBoost bagging (bank), L
 python -m benchmarks text             the linear model beside scikit-learn's pooled pipeline
 python -m benchmarks scale [PART...]  all parts, or some of: clients, rounds, skew
 python -m benchmarks width [WORD...]  every command, or the cases whose names hold a word
-python -m benchmarks serving [PART]   one raw row and the endpoint, or: row, endpoint, history
+python -m benchmarks serving [PART]   all parts, or some of: row, export, endpoint, history
 python -m benchmarks payments [N...]  history features and training, on N payments
 python -m benchmarks parties [NAME..] what each party gets on public data, for docs/results.md
 """

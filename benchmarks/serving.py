@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ import fl_app
 from benchmarks.measuring import BIN, note, show
 from fl_app.data.generated import demo
 from fl_app.data.transactions import transactions
+from fl_app.export.exporting import Exported
 
 Row = dict[str, Any]
 _CALLS = 500
@@ -34,10 +36,15 @@ _REQUESTS = 100_000
 
 
 def main(scratch: Path, only: list[str]) -> None:
-    """Print the tables. `only` may name the parts `row`, `endpoint` and `history`."""
+    """Print the tables. `only` may name the parts `row`, `export`, `endpoint` and `history`."""
     if not only or "row" in only:
         header = ["task", "fl-app, ms", "scikit-learn, ms", "LightGBM, ms", "times faster"]
         show("One row", header, [_one_row(scratch, task) for task in ("fraud", "spam", "journey")])
+    if not only or "export" in only:
+        tasks = "fraud", "spam", "journey"
+        show(
+            "One row in ONNX Runtime", ["task", "ms"], [_exported(scratch, task) for task in tasks]
+        )
     if not only or "endpoint" in only:
         show("The endpoint", ["measure", "found"], _endpoint(scratch))
     if not only or "history" in only:
@@ -71,6 +78,15 @@ def _one_row(scratch: Path, task: str) -> list[object]:
         for pipeline in _pipelines(task)
     ]
     return [task, ours, *others, min(others) / ours]
+
+
+def _exported(scratch: Path, task: str) -> list[object]:
+    """On one thread, from inputs that are already arrays."""
+    run, frame, _ = _trained(scratch, task)
+    graph = Exported.of(fl_app.load(run))
+    positions, feed = graph.feed(frame.head(_CALLS))
+    rows = [{name: feed[name][[place]] for name in feed} for place in range(len(positions))]
+    return [task, _median_ms(partial(graph.session.run, None), rows)]
 
 
 def _pipelines(task: str) -> list[Any]:

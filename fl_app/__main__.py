@@ -20,6 +20,7 @@ COMMANDS = {
     "predict": "score new rows with a trained model",
     "refresh": "renew a run's shared risk, without training again",
     "endpoint": "score rows over HTTP",
+    "export": "write a model as an ONNX file, which runs without Python",
     "report": "write report.html for a run or a sweep",
     "provision": "write the kits for a deployment",
     "serve": "run a deployment's server from its kit",

@@ -13,7 +13,7 @@ PAGES = ["README.md", "data/README.md", *sorted(f"docs/{p.name}" for p in ROOT.g
 # Within a sentence, these start a command. `fl-app train` alone only names one.
 _INLINE = re.compile(
     r"(fl-app (\w+ .|--|status|stop)|flwr run .|"
-    r"(\.venv/bin/)?(python3?|pytest|pip|make|apt|docker|journalctl|curl) .|\. \.venv)"
+    r"(\.venv/bin/)?(python3?|pytest|pip|npm|make|apt|docker|journalctl|curl) .|\. \.venv)"
 )
 
 
@@ -34,6 +34,7 @@ NOT_RUN = {
     r"docker ": "CI has no Docker; tests/deployment/test_compose.py checks compose.yaml",
     r".*(/opt/fl-app|/var/lib/fl-app|/srv/)|systemctl |journalctl ": "it installs a system service",
     r"apt |pip install ": "a download; .ci/run, `make install` and .ci/wheel install the same",
+    r"npm install ": "tests/export/test_command.py installs the same, and runs the page's code",
     r"HTTPS_PROXY=": "it names the reader's web proxy",
     r"RAY_ADDRESS=": "it names the reader's cluster; tests/deployment/test_cluster.py makes one",
     r"FL_APP_LONG_TESTS=": "it takes many minutes; `make test-slow` runs the file's short cases",

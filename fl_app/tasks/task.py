@@ -33,6 +33,7 @@ class Task(Encoder):
     scorer_class: ClassVar[str | None] = None  # a `Scorer`: notes, output columns and history
     run_hooks_class: ClassVar[str | None] = None  # a `RunHooks`: further sums and results
     report_function: ClassVar[str | None] = None  # from result.json to sections; built-in jobs only
+    export_class: ClassVar[str | None] = None  # a `TaskExport`; subclasses do not inherit it
 
     has_cases: ClassVar[bool] = False  # whether a row depends on others of its case
     has_entities: ClassVar[bool] = False  # whether `Rows.keys` follow `data.entity`

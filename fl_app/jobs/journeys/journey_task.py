@@ -55,6 +55,7 @@ class Journey(EventEncoder):
     scorer_class = "fl_app.jobs.journeys.journey_scorer.JourneyScorer"
     run_hooks_class = "fl_app.jobs.journeys.journey_results.JourneyHooks"
     report_function = "fl_app.jobs.journeys.journey_report.journey_sections"
+    export_class = "fl_app.jobs.journeys.journey_export.JourneyExport"
     has_cases = True
     takes_records = True
 

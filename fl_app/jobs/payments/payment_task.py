@@ -44,6 +44,7 @@ class Fraud(Table):
     scorer_class = "fl_app.jobs.payments.payment_scorer.PaymentScorer"
     run_hooks_class = "fl_app.jobs.payments.payment_results.PaymentHooks"
     report_function = "fl_app.jobs.payments.payment_report.payment_sections"
+    export_class = "fl_app.jobs.payments.payment_export.PaymentExport"
     has_entities = True
 
     def settled_roles(self, frame: pd.DataFrame, data: Data, where: str) -> Data:

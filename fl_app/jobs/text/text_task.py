@@ -26,6 +26,7 @@ class Spam(WordEncoder, Task):
     """A row holds its whole `text`, and the hashes of its first `words`, which make its key."""
 
     scorer_class = "fl_app.jobs.text.text_scorer.TextScorer"
+    export_class = "fl_app.jobs.text.text_export.TextExport"
     has_texts = True
     takes_records = True
 

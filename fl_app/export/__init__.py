@@ -1,0 +1,1 @@
+"""A trained model as one ONNX file, from raw columns to scores."""

@@ -1,0 +1,51 @@
+"""The export of a model of payments. The caller works out the features of their history."""
+
+import numpy as np
+import pandas as pd
+
+from fl_app.export.table_export import TableExport
+from fl_app.jobs.payments.features import has_history
+from fl_app.jobs.payments.risk_table import RiskTable
+
+_IDENTIFIERS = 8  # so few that each generated payment has a history
+_FRAUD_SHARE = 0.2
+
+
+class PaymentExport(TableExport):
+    """Each feature of history is an input under its name."""
+
+    def generated_rows(self, random: np.random.Generator, count: int) -> pd.DataFrame:
+        rows, roles = super().generated_rows(random, count), self.roles
+        if not has_history(roles):
+            return rows
+        for name, letter in (roles.entity, "E"), (roles.counterparty, "C"):
+            if name:
+                rows[name] = [f"{letter}{n}" for n in random.integers(_IDENTIFIERS, size=count)]
+        if roles.amount:
+            rows[roles.amount] = random.lognormal(3.5, 1.2, count).round(2)
+        if roles.label and self.model.spec.agreed.target.positive:
+            is_fraud = random.random(count) < _FRAUD_SHARE
+            rows[roles.label] = np.array(self.scorer.classes)[is_fraud.astype(int)]
+        return rows
+
+    def duties(self) -> list[str]:
+        roles = self.roles
+        if not has_history(roles):
+            return []
+        delay = f"; labels arrive after {roles.label_delay}" if roles.label_delay else ""
+        duties = [f"Work out the features of a payment's history as docs/export.md says{delay}."]
+        risk = RiskTable.of_schema(self.model.spec.agreed)
+        if risk:
+            duties.append(
+                f"Take those at all sites from the .shared_risk.csv file, which ends before day "
+                f"{risk.until}."
+            )
+        return duties
+
+    def side_files(self) -> dict[str, bytes]:
+        risk = RiskTable.of_schema(self.model.spec.agreed)
+        if risk is None:
+            return {}
+        names = "counterparty", "day", "payments", "frauds"
+        table = pd.DataFrame(dict(zip(names, risk.counts.entries(), strict=True)))
+        return {"shared_risk.csv": table.to_csv(index=False).encode()}

@@ -1,0 +1,137 @@
+"""Models with history. Their inputs are worked out here by the definitions in docs/export.md."""
+
+import hashlib
+import json
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fl_app.export.exporting import export
+
+DAY = 86_400
+PAYMENTS = (
+    *("data.label=fraud", "data.time=time", "data.entity=card", "data.amount=amount"),
+    *("data.counterparty=merchant", "data.label_delay=3d", "data.client=bank", "rounds=10"),
+)
+JOURNEYS = (
+    "data.case=case",
+    "data.activity=activity",
+    "data.order=time",
+    "num_clients=2",
+    "rounds=3",
+)
+
+
+def seconds_of(times):
+    return (pd.to_datetime(times) - pd.Timestamp(0)).dt.total_seconds()
+
+
+def card_features(payment, payments):
+    earlier = payments[(payments["card"] == payment.card) & (payments["t"] < payment.t)]
+    found = {}
+    for name, length in {"1h": 3600, "1d": DAY, "7d": 7 * DAY, "30d": 30 * DAY}.items():
+        within = earlier[earlier["t"] >= payment.t - length]
+        found[f"card: payments in {name}"] = len(within)
+        found[f"card: mean amount in {name}"] = mean = within["amount"].round(4).mean()
+    found["card: amount over its mean in 30d"] = payment.amount / mean
+    pause = payment.t - within["t"].max() if len(within) else length
+    return found | {"card: hours since last payment": pause / 3600}
+
+
+def merchant_features(payment, payments, shared, shared_end):
+    end = math.floor((payment.t - 3 * DAY) / DAY)
+    own = payments[payments["merchant"] == payment.merchant]
+    digest = hashlib.blake2b(payment.merchant.lower().encode(), digest_size=8).digest()
+    listed = shared[shared["counterparty"] == max(1, int.from_bytes(digest[:4]))]
+    shared_end, found = min(end, shared_end), {}
+    for days in 7, 14, 28:
+        within = own[(own["t"] // DAY).between(end - days, end - 1)]
+        frauds = within["fraud"].astype(int).sum()
+        found[f"merchant: payments in {days}d"] = len(within)
+        found[f"merchant: frauds in {days}d"] = frauds
+        found[f"merchant: fraud rate in {days}d"] = frauds / max(1, len(within))
+        total = listed[listed["day"].between(shared_end - days, shared_end - 1)].sum()
+        found[f"merchant: frauds in {days}d at all sites"] = total["frauds"]
+        rate = total["frauds"] / max(1, total["payments"])
+        found[f"merchant: fraud rate in {days}d at all sites"] = rate
+    return found
+
+
+def test_a_port_of_the_payments_features_gets_the_scores(exported, agrees, samples, tmp_path):
+    frame = pd.read_csv(samples / "transactions.csv")
+    graph = exported(frame, *PAYMENTS, "share_risk=true")
+    export(graph.predictor, tmp_path / "model.onnx")
+    shared = pd.read_csv(tmp_path / "model.shared_risk.csv")
+    duty = json.loads(graph.session.get_modelmeta().custom_metadata_map["caller_must"])[1]
+    shared_end = int(duty.split()[-1].rstrip("."))
+
+    def port(rows, history):
+        known = pd.concat([history, rows]).assign(t=lambda all: seconds_of(all["time"]))
+        features = pd.DataFrame(
+            card_features(row, known) | merchant_features(row, known, shared, shared_end)
+            for row in known[len(history) :].itertuples()
+        )
+        feed = {name: features[name].to_numpy(np.float32).astype(float) for name in features}
+        feed["category"] = rows["category"].to_numpy(object, na_value="")
+        return feed | {
+            "amount": rows["amount"].to_numpy(),
+            "time": seconds_of(rows["time"]).to_numpy(),
+        }
+
+    own = frame[frame["bank"] == "alder"].drop(columns="bank")
+    feed = port(own[-100:], own[:-100])
+    assert feed["merchant: frauds in 28d at all sites"].any()
+    assert not agrees(graph, feed, graph.predictor.predict(own[-100:], history=own[:-100])).any()
+
+    vectors = json.loads((tmp_path / "model.vectors.json").read_text())
+    feed = port(pd.DataFrame(vectors["rows"][:40]), pd.DataFrame(vectors["history"]))
+    assert feed.keys() == vectors["inputs"].keys()
+    for name in feed.keys() - {"category"}:
+        expected = np.array(vectors["inputs"][name][:40], float)
+        np.testing.assert_allclose(feed[name], expected, rtol=1e-6, err_msg=name)
+
+
+def journey_inputs(log, carried):
+    cases, seconds = log["case"], seconds_of(log["time"])
+    earlier = [log["activity"].groupby(cases).shift(back).fillna("") for back in range(1, 140)]
+    paid = (log["activity"] == "pay").groupby(cases).cummax()
+    refused = (log["activity"] == "refuse").groupby(cases).cummax()
+    clerks = log["clerk"].groupby(cases).ffill() if carried else log["clerk"]
+    return {
+        "activity": log["activity"].to_numpy(object),
+        "earlier activities": np.column_stack(earlier),
+        "earlier events": log.groupby("case").cumcount().to_numpy(float),
+        "time": seconds.to_numpy(),
+        "seconds since the last event": seconds.groupby(cases).diff().to_numpy(),
+        "seconds since the start": (seconds - seconds.groupby(cases).transform("first")).to_numpy(),
+        "outcome so far": np.select([paid, refused], [1, 0], np.nan),
+        "clerk": clerks.to_numpy(object, na_value=""),
+    }
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "",
+        "task.inputs=basic model=linear",
+        "task.max_activities=3",
+        "task.outcome=pay task.ends=refuse",
+        "data.label=result",
+        "task.predict=remaining_time",
+        "dp=record dp.epsilon=20",
+    ],
+)
+def test_a_port_of_the_journeys_inputs_gets_the_scores(exported, agrees, claims, settings):
+    graph = exported(claims, *JOURNEYS, "data.attributes=clerk", *settings.split())
+    log = claims[:900].drop(columns="result")
+    log.loc[:200, "case"] = "one long case"
+    log.loc[300:310, "activity"] = [" PAY. ", "escalate", *["Check"] * 9]
+    inputs = journey_inputs(log.replace(" PAY. ", "pay"), carried="basic" not in settings)
+    inputs["activity"] = log["activity"].to_numpy(object)
+    feed = {given.name: inputs[given.name] for given in graph.session.get_inputs()}
+    assert not agrees(graph, feed, graph.predictor.predict(log)).any()
+
+    feed["activity"][:4] = "", "#N/A", "7.0", "pa\u0301y"
+    assert graph.run(feed)["unsure"][:4].all()
