@@ -65,6 +65,7 @@ class Deployment:
         self._stack = stack
         self.folder = Path(stack.enter_context(TemporaryDirectory(prefix="fl-app-benchmark-")))
         os.environ.update(services.flower_environment(self.folder), OMP_NUM_THREADS="1")
+        os.environ["FL_APP_VERBOSE"] = "1"  # a site then logs each round
         self.port = services.free_port()
         self._address = f"{services.LOOPBACK}:{self.port}"
         self._files = dict(zip([f"site{n}" for n in range(sites)], cycle(FILES), strict=False))

@@ -1,7 +1,5 @@
 """A deployment as one site sees it: its policy, its budget, its runs and its model."""
 
-import os
-import signal
 import time
 from pathlib import Path
 from typing import Any
@@ -56,10 +54,7 @@ def stop(kit: Path) -> bool:
     """End the site's process. Returns whether it was running."""
     if not kits.is_running(kit):
         return False
-    try:
-        os.kill(int((kit / "state" / kits.PROCESS_FILE).read_text()), signal.SIGTERM)
-    except (OSError, ValueError) as error:
-        raise UserError(f"Cannot stop the site of {kit}: {error}.") from None
+    kits.request_stop(kit)
     deadline = time.monotonic() + _STOP_SECONDS
     while kits.is_running(kit):
         if time.monotonic() > deadline:

@@ -8,7 +8,7 @@ from typing import cast
 from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 
 from fl_app.config.data import SHARED_ROLES, Data, Tag, tagged
-from fl_app.errors import UserError
+from fl_app.errors import UserError, is_out_of_memory
 from fl_app.log import log, print_log
 from fl_app.node.own_models import save_personal_models
 from fl_app.node.release import release
@@ -111,7 +111,7 @@ def _refuses(name: str, why: str) -> str:
 def _public_cause(error: Exception) -> str:
     if isinstance(error, UserError) and error.public:
         return f": {error.public}"
-    if isinstance(error, MemoryError):
+    if is_out_of_memory(error):
         return ": it has run out of memory"
     return "; its own log says why"
 
@@ -171,7 +171,7 @@ def _log_round(number: int, rounds: int, context: Context) -> None:
     logged = context.state.config_records.get("logged", ConfigRecord())
     if logged.get("round") != number:
         context.state["logged"] = ConfigRecord({"round": number})
-        log.info("Training round %s of %s.", number, rounds)
+        log.debug("Training round %s of %s.", number, rounds)
 
 
 def _masking_key(request: Request, context: Context) -> bytes | None:

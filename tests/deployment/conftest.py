@@ -114,6 +114,7 @@ class Network:
         self.environment = {
             name: value for name, value in os.environ.items() if "proxy" not in name.lower()
         } | {"PATH": os.pathsep.join(path), "PYTHONPATH": str(self.app), "OMP_NUM_THREADS": "1"}
+        self.environment["FL_APP_VERBOSE"] = "1"  # the tests time their faults by a site's rounds
         # Ray notes its cluster's address here, and any later `flwr run` would try to join it.
         self._ray = TemporaryDirectory(prefix="fl-app-", dir="/tmp")
         self.environment["RAY_TMPDIR"] = self._ray.name

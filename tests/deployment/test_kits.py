@@ -2,17 +2,21 @@
 
 import json
 import shutil
+import signal
 import socket
 import ssl
 import stat
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from fl_app.deployment import authority, kits
+from fl_app.errors import TurnedAway
 from fl_app.runtimes.services import free_port
+from fl_app.runtimes.signals import exit_on_sigterm
 
 
 @pytest.fixture
@@ -150,3 +154,14 @@ def test_status_and_stop_work_on_kits_that_are_not_running(cli, port):
 def test_training_without_a_server_says_how_to_start_one(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("FLWR_HOME", str(tmp_path))
     assert "start the server's kit" in cli("train", "runtime=deployment", fails=True)
+
+
+def test_a_unit_restarts_neither_a_stopped_site_nor_one_that_is_turned_away(port):
+    unit = Path("kits/alder/fl-app.service").read_text().splitlines()
+    assert {"Restart=on-failure", f"RestartPreventExitStatus={TurnedAway.exit_status}"} <= set(unit)
+    kit = Path("kits/alder")
+    with exit_on_sigterm(), kits.in_use(kit):  # which ends without an error
+        kits.request_stop(kit)
+        time.sleep(60)
+    with pytest.raises(SystemExit, match="143"), exit_on_sigterm(), kits.in_use(kit):
+        signal.raise_signal(signal.SIGTERM)  # as at a reboot, after which it must come back

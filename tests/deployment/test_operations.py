@@ -144,7 +144,7 @@ def test_outages_and_a_wrong_clock_are_told_each_time_and_sigterm_leaves_a_hint(
     run.process.terminate()
     assert re.search(TIME + "Warning: Stopped.* resume=", run.finish(128 + signal.SIGTERM))
     assert deployment.machines["cedar"].run("fl-app", "stop", "kit") == "The site has stopped.\n"
-    cedar.finish(128 + signal.SIGTERM)
+    cedar.finish(0)  # so that neither systemd nor Docker starts it again
 
 
 def test_connection_resets_cost_no_private_round(deployment):

@@ -38,9 +38,13 @@ def deploy(claims, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_the_map_is_that_of_all_sites_under_dp_too(deploy, caplog):
-    with caplog.at_level("INFO", "fl_app"):
+    with caplog.at_level("DEBUG", "fl_app"):
         result, _ = deploy("dp.epsilon=16", "task.ends=close")
     assert caplog.messages.count("Training round 1 of 2.") == 3  # once a site, not once a step
+    shown = "\n".join(
+        record.getMessage() for record in caplog.records if record.levelname != "DEBUG"
+    )
+    assert "Training round" not in shown and "_target_" not in shown
     paths = {(path["from"], path["to"]) for path in result["journey"]["map"]["paths"]}
     assert {("<start>", "file"), ("file", "check"), ("close", "<end>")} <= paths
     assert result["journey"]["by_progress"] == []
