@@ -44,6 +44,7 @@ data:
   attributes: []
   client: null
   time: null
+  time_unit: null
   group: null
   split: null
   weight: null

@@ -18,6 +18,7 @@ from fl_app.config.fields import (
     as_names,
     ascending,
     names,
+    seconds,
     whole_days,
 )
 
@@ -100,6 +101,7 @@ class Data(Reading):
     attributes: Annotated[Names, Tag.MODEL, Tag.NARROWS, Tag.JOURNEY] = ()
     client: Annotated[Text, Tag.ROLE] = None
     time: Annotated[Text, Tag.ROLE, Tag.MODEL, Tag.SPLIT] = None
+    time_unit: Annotated[Duration | None, Tag.MODEL, Tag.FRAUD] = None
     group: Annotated[Text, Tag.ROLE, Tag.SPLIT] = None
     split: Annotated[Text, Tag.ROLE] = None
     weight: Annotated[Text, Tag.ROLE, Tag.SPAM, Tag.FRAUD] = None
@@ -136,6 +138,11 @@ class Data(Reading):
         return [name.strip() for name in names(self.text)]
 
     @property
+    def unit_seconds(self) -> float:
+        """What a number in `time` counts, unless it is a Unix time."""
+        return seconds(self.time_unit) or 1.0
+
+    @property
     def fixes_test_rows(self) -> bool:
         """Whether the data, and not the seed, decides which rows are tested on."""
         return bool(self.time or self.split)
@@ -162,7 +169,7 @@ def _of_type(annotation: object) -> Names:
 
 ROLES = tagged(Tag.ROLE)
 # In a deployment a run or a site may set these, and they must agree.
-SHARED_ROLES = (*ROLES, "label_delay", "lifecycle")
+SHARED_ROLES = (*ROLES, "time_unit", "label_delay", "lifecycle")
 LISTS = _of_type(Names)  # typed as `a,b`
 # These are taken as typed, without Hydra's grammar.
-TEXTS = (*_of_type(Text), "decimal", "rename", "relabel", "label_delay")
+TEXTS = (*_of_type(Text), "decimal", "rename", "relabel", "time_unit", "label_delay")

@@ -49,9 +49,9 @@ def dates_of(frame: pd.DataFrame, data: Data, role: str, where: str) -> np.ndarr
 
 
 def day_lengths(times: np.ndarray, data: Data) -> np.ndarray:
-    """(N,): how long a day is in the unit of each `data.time`. Bare numbers count seconds."""
+    """(N,): how long a day is in each `data.time`. Bare numbers count `data.time_unit`."""
     (contract,) = contracts_of(data, [column_key(str(data.time))])
-    otherwise = SECONDS_A_DAY if contract.kind == "number" else 1
+    otherwise = SECONDS_A_DAY / data.unit_seconds if contract.kind == "number" else 1
     return np.nan_to_num(unix_units(times) * SECONDS_A_DAY, nan=otherwise)
 
 

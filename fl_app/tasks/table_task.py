@@ -73,7 +73,7 @@ class Table(TableTask):
 def read_times(frame: pd.DataFrame, roles: Data, where: str) -> tuple[np.ndarray, np.ndarray]:
     """(N,) seconds, NaN where blank, and (N,) whether they count from 1970.
 
-    Dates and Unix times do. Any other number is taken as it stands, unless the model needs a clock.
+    Dates and Unix times do. Other numbers count `data.time_unit`, unless the model needs a clock.
     """
     cells = role_cells(frame, roles, "time", where)
     is_date, is_number = cells["kind"] == Kind.DATE, cells["kind"] == Kind.NUMBER
@@ -81,7 +81,7 @@ def read_times(frame: pd.DataFrame, roles: Data, where: str) -> tuple[np.ndarray
     units = unix_units(values)
     is_unix = ~np.isnan(units)
     (contract,) = contracts_of(roles, [column_key(str(roles.time))])
-    values = np.where(is_unix | contract.needs_clock, values / units, values)
+    values = np.where(is_unix | contract.needs_clock, values / units, values * roles.unit_seconds)
     # Rounded, since days as floats miss whole seconds by a hair.
     seconds = np.where(is_date, np.round(cells["value"] * SECONDS_A_DAY, 3), values)
     return seconds, is_date | is_unix

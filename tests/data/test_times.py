@@ -11,6 +11,8 @@ from fl_app.config.data import Data
 from fl_app.data.contracts import settle
 from fl_app.data.times import joined_times, stamp_days
 from fl_app.data.typed import read_column
+from fl_app.errors import UserError
+from fl_app.inference.endpoint.description import input_columns
 
 ROLES = "task=fraud", "data.label=fraud", "data.entity=card", "data.amount=amount", "rounds=3"
 
@@ -55,6 +57,22 @@ def test_other_spellings_of_the_time_give_the_same_model(tmp_path, payments, res
     assert model.predict(table).equals(plain)
     last = model.predict(table.iloc[-1].to_dict(), history=table[:-1])
     assert last["p_1"][0] == plain["p_1"].iloc[-1]
+
+
+def test_hours_since_a_start_need_their_unit(tmp_path, payments):
+    hours = (payments["time"] - payments["time"][0]) // pd.Timedelta("1h")
+    table, roles = payments.assign(time=hours), (*ROLES, "data.time=time")
+    with pytest.raises(UserError, match=r"data\.time_unit=1h"):
+        trained(tmp_path / "a", table, *roles)
+    in_hours = trained(tmp_path / "b", table, *roles, "data.time_unit=1h").predict(table)
+    table = table.assign(time=3600 * hours)
+    assert in_hours["p_1"].nunique() > 1
+    assert in_hours.equals(trained(tmp_path / "c", table, *roles).predict(table))
+
+
+def test_a_request_has_the_date_and_the_clock(tmp_path, payments):
+    model = trained(tmp_path / "a", in_two_columns(payments), *ROLES, "data.time=time,clock")
+    assert input_columns(model.scorer()).keys() == {"time", "clock", "card", "amount"}
 
 
 def test_a_clock_beside_a_date_is_pointed_out(cli, tmp_path, payments):

@@ -28,6 +28,10 @@ def input_columns(scorer: Scorer) -> dict[str, bool]:
     needed = [*roles.columns, *(getattr(roles, role) for role in _NEEDED_ROLES)]
     if roles.time and not (roles.raw or roles.order):
         needed.append(roles.time)
+    for time in {roles.time, roles.order}.intersection(needed):
+        if time and time.count(",") == 1:  # a date and a clock
+            needed.remove(time)
+            needed += [part.strip() for part in time.split(",")]
     needed += roles.texts
     columns = dict.fromkeys(roles.attributes, False)  # an event need not repeat them
     columns |= {_PLACE_IN_VECTOR.sub("", name): True for name in needed if name}

@@ -84,13 +84,18 @@ class Fraud(Table):
 def _check_seconds(frame: pd.DataFrame, data: Data, where: str) -> None:
     """History takes a time that is no date for seconds."""
     seconds, dated = sampled_times(frame, data, where)
-    if dated.any():
+    if dated.any() or data.time_unit:
         return
     if pd.Series(seconds).max() - pd.Series(seconds).min() < DAY:  # days or hours, then
         raise UserError(
-            f'{where}: history needs dates, Unix times or seconds in "{data.time}"; save it so.'
+            f'{where}: history needs dates in "{data.time}", or else the unit of its numbers, '
+            "such as data.time_unit=1h."
         )
-    log.warning('%s: "%s" holds no dates, so it is taken for seconds.', where, data.time)
+    log.warning(
+        '%s: "%s" holds no dates, so it is taken for seconds; data.time_unit gives another unit.',
+        where,
+        data.time,
+    )
 
 
 def _suggested_roles(frame: pd.DataFrame, data: Data) -> dict[str, str]:
