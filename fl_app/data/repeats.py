@@ -1,7 +1,8 @@
 """Rows that repeat in every cell, as those of overlapping exports and of retried requests do."""
 
 import hashlib
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -33,12 +34,67 @@ def row_hashes(frame: pd.DataFrame | Records, without: str | None = None) -> lis
     ]
 
 
-def first_copies(hashes: Any) -> np.ndarray:
-    """(N,): for each of N hashes, the place of the first that equals it."""
-    _, firsts, inverse = np.unique(hashes, return_index=True, return_inverse=True)
-    return firsts[inverse]
+def hash_of_others(frame: pd.DataFrame | Records, names: Collection[str]) -> Any:
+    """(N,): a hash of the cells outside these columns, to stand in for them."""
+    keys = set(map(column_key, names))
+    others = [name for name in frame.columns if column_key(name) not in keys]
+    if not others:
+        return [0] * len(frame)
+    if isinstance(frame, Records):
+        return row_hashes(Records({name: frame[name] for name in others}, len(frame)))
+    return pd.util.hash_pandas_object(frame[others].astype("str"), index=False).to_numpy(np.int64)
 
 
-def shows_seconds(seconds: np.ndarray) -> np.ndarray:
-    """(N,): whether each time is off the full minute. Equal rows at coarse times may be real."""
-    return np.round(seconds, 3) % 60 > 0
+class Repeats(NamedTuple):
+    """The rows that repeat an earlier one. At a coarse time, equal rows may well be real."""
+
+    places: np.ndarray  # of those whose times go down to the second
+    originals: np.ndarray  # for each of them, the place of the first such row
+    coarse: int = 0  # how many others there are
+
+    @classmethod
+    def among(
+        cls, parts: Iterable[pd.DataFrame | Records], alike: np.ndarray, precise: np.ndarray
+    ) -> Self:
+        """In the parts of one table. Only the rows at the ascending places `alike` are compared.
+
+        `precise` (N,) is from `has_seconds`. Without any such row, the parts are not read.
+        """
+        if not len(alike):
+            return cls(alike, alike)
+        hashes: list[int] = []
+        start = 0
+        for part in parts:
+            own = alike[(alike >= start) & (alike < start + len(part))] - start
+            if isinstance(part, Records):
+                hashes += np.array(row_hashes(part))[own].tolist()
+            else:
+                hashes += row_hashes(part.iloc[own])
+            start += len(part)
+        _, firsts, inverse = np.unique(hashes, return_index=True, return_inverse=True)
+        originals = alike[firsts[inverse]]
+        is_repeat = originals != alike
+        is_sure = is_repeat & precise[alike]
+        return cls(alike[is_sure], originals[is_sure], int((is_repeat & ~is_sure).sum()))
+
+    def notices(self, noun: str) -> Iterator[str]:
+        """What a user is told of them. `noun` is a plural."""
+        if len(self.places):
+            yield (
+                f"{len(self.places):,} {noun} repeat another in every cell, down to the second, "
+                "as in overlapping exports. Each counts once."
+            )
+        if self.coarse:
+            yield (
+                f"{self.coarse:,} {noun} repeat another in every cell. They all count, since their "
+                "times have no seconds; if exports overlap, remove the repeats."
+            )
+
+
+NO_REPEATS = Repeats(np.zeros(0, np.int64), np.zeros(0, np.int64))
+
+
+def has_seconds(seconds: np.ndarray, each_alone: bool) -> np.ndarray:
+    """(N,): whether times go down to the second. One shows it for all, unless `each_alone`."""
+    shows = np.round(seconds, 3) % 60 > 0
+    return shows if each_alone else np.full(len(shows), shows.any())

@@ -3,6 +3,7 @@
 import pickle
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import BinaryIO, NamedTuple
@@ -34,6 +35,19 @@ class Written(NamedTuple):
     first_problem: str
 
 
+@dataclass(frozen=True)
+class _Parts:
+    """A file as mapped tables of so many rows. Each pass reads it anew."""
+
+    scorer: Scorer
+    file: Path
+    rows: int
+
+    def __iter__(self) -> Iterator[pd.DataFrame]:
+        for frame in read_chunks(self.file, self.scorer.reading, self.rows):
+            yield self.scorer.mapped(frame, self.file.name)
+
+
 def score_file(
     scorer: Scorer,
     path: Path,
@@ -46,17 +60,14 @@ def score_file(
     width = max(1, len(scorer.model.spec.agreed.columns))
     chunk = min(_ROWS_AT_ONCE, max(1000, CELLS_AT_ONCE // width))
 
-    def frames_of(file: Path) -> Iterator[pd.DataFrame]:
-        for frame in read_chunks(file, scorer.reading, chunk):
-            yield scorer.mapped(frame, file.name)
-
-    frames, keep = frames_of(path), renamed(keep, scorer.reading, "keep")
+    frames, keep = iter(_Parts(scorer, path, chunk)), renamed(keep, scorer.reading, "keep")
     kept = set(map(column_key, keep))
     keep = [*(name for name in scorer.row_names if column_key(name) not in kept), *keep]
     memory = history_for(scorer, required=history is not None)
     if memory is None:
         return _score_frames(scorer, scorer.read_mapped, frames, path.name, keep, totals, explain)
-    read = memory.reader(frames_of(path), frames_of(history) if history else None, path.name)
+    earlier = _Parts(scorer, history, chunk) if history else None
+    read = memory.reader(_Parts(scorer, path, chunk), earlier, path.name)
     frames = memory.brought_together(frames, keep, path.name)
     tables = _score_frames(scorer, read, frames, path.name, keep, totals, explain)
     if not memory.reorders:

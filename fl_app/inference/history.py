@@ -58,7 +58,10 @@ class History(ABC):
         raise UserError("This model makes no use of later labels.")
 
     def reader(self, frames: Iterable[Table], earlier: Iterable[Table] | None, where: str) -> Read:
-        """What reads the parts of one table, which are `frames`, one after another."""
+        """What reads the parts of one table, which are `frames`, one after another.
+
+        `frames` and `earlier` may each be gone through several times.
+        """
         for part in earlier or ():
             self.load(part, "history")
 

@@ -66,6 +66,8 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
     if left_out:
         files = [file.without(left_out) for file in files]
     check_columns({file.name: file.rows.columns for file in files})
+    if files[0].timeline and len(files) > 1 and (deployed or files[0].roles.client):
+        files = files[0].timeline.distinct(files)
     if not settings.data.settled:
         _check_profiles(files)
     strays = stray_labels([file.rows.labels for file in files]) if finds_classes else ()
@@ -112,9 +114,11 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
         profiles=max(files, key=lambda file: len(file.rows)).profiles,
         layouts=tuple(file.layout for file in files),
     )
-    if first.timeline is None:
-        return dataset
-    return replace(dataset, timeline=first.timeline.join(files, dataset))
+    if first.timeline:
+        dataset = replace(dataset, timeline=first.timeline.join(files, dataset))
+    for warning in task.warnings(dataset, settings):
+        log.warning("%s", warning)
+    return dataset
 
 
 def _read_files(task: Task, settings: Settings, codes: Collection[str] = ()) -> list[SourceFile]:

@@ -2,13 +2,14 @@
 
 import inspect
 from abc import abstractmethod
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from fl_app.config.data import Data
-from fl_app.config.settings import Component, resolve
+from fl_app.config.settings import Component, Settings, resolve
 from fl_app.data.columns import column
 from fl_app.data.labels import categorical, read_labels
 from fl_app.errors import UserError
@@ -130,6 +131,10 @@ class Task(Encoder):
     def advice(self, frame: pd.DataFrame, data: Data) -> list[str]:
         """What `inspect` suggests, from a table's first rows."""
         return []
+
+    def warnings(self, dataset: "Dataset", settings: Settings) -> Iterable[str]:
+        """Before training: what about the rows of all files would make the results mislead."""
+        return ()
 
     def purpose(self) -> str | None:
         """For the model card: what is predicted, unless that is simply a row's label."""

@@ -18,6 +18,11 @@ class Timeline(ABC):
     """What a task keeps of all its rows, labelled or not, until it knows each row's client."""
 
     @classmethod
+    def distinct(cls, files: list["SourceFile"]) -> list["SourceFile"]:
+        """Files that are not each a client, with the rows that several have in only one."""
+        return files
+
+    @classmethod
     @abstractmethod
     def join(cls, files: Sequence["SourceFile"], dataset: "Dataset") -> Self:
         """One timeline from those of the files, whose rows are the dataset's."""

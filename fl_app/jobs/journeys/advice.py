@@ -14,10 +14,13 @@ from fl_app.data.contracts import settle
 from fl_app.data.conventions import Evidence
 from fl_app.data.xes import transition_column
 from fl_app.errors import UserError
+from fl_app.jobs.journeys.event_inputs import CLOCK, GAP
 from fl_app.jobs.journeys.event_log import EventLog, read_attributes
 from fl_app.randomness import mix, uniform
+from fl_app.tasks.dataset import Dataset
 from fl_app.tasks.encoders.column_cells import Kind, codes
 
+_SHORT_SHARE = 0.01  # of a log's span of time
 _EVENTS = 30_000
 _COLUMNS = 40  # unused ones that are tried
 _ENOUGH = 20  # cases
@@ -189,3 +192,26 @@ def _held_out_loss(sample: Sample, values: np.ndarray) -> float:
     events = count(activities, values[known])
     chances = (hits + _PRIOR * by_activity) / (events + _PRIOR)
     return float(-np.log(chances[~learns]).sum())
+
+
+def crossing_cases(dataset: Dataset) -> Iterator[str]:
+    """A warning if most cases go on at another client, and not merely share an id with one."""
+    rows = dataset.rows
+    if dataset.clients is None or dataset.roles.group or CLOCK not in rows.inputs:
+        return
+    table = {"id": rows.keys, "client": dataset.clients.codes, "day": rows[CLOCK]}
+    pieces = pd.DataFrame(table).dropna().groupby(["id", "client"])["day"].agg(["min", "max"])
+    if pieces.empty:
+        return
+    cases = pieces.sort_values("min").groupby("id")
+    pauses = pieces["min"] - cases["max"].cummax().groupby("id").shift()
+    # One client may take over where another ends, after a wait like any other.
+    span = pieces["max"].max() - pieces["min"].min()
+    longest_wait = max(_SHORT_SHARE * span, pd.Series(rows[GAP]).quantile(0.95))
+    crossing = pauses[pauses <= longest_wait].index.get_level_values("id").nunique()
+    if 2 * crossing > cases.ngroups:
+        yield (
+            f"{crossing / cases.ngroups:.0%} of the case ids occur at several clients at about the "
+            "same time, so the cases probably cross organisations. Each client sees only its own "
+            "piece, and the results hold for such pieces, not for whole journeys."
+        )

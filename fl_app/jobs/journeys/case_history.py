@@ -13,14 +13,14 @@ from fl_app.data.codes import without_zeros
 from fl_app.data.columns import column_key, find_column
 from fl_app.data.labels import categories, label_key
 from fl_app.data.records import Records
-from fl_app.data.repeats import digest, row_hashes
+from fl_app.data.repeats import digest, hash_of_others, row_hashes
 from fl_app.data.sorting import sorted_by
 from fl_app.data.values import text_of
 from fl_app.data.xes import case_ids, transition_column
 from fl_app.inference.history import Read, StoredHistory
 from fl_app.inference.scorer import Batch, Table
 from fl_app.inference.totals import Totals
-from fl_app.jobs.journeys.event_inputs import WINDOW
+from fl_app.jobs.journeys.event_inputs import WINDOW, event_numbers
 from fl_app.jobs.journeys.event_store import FROM_A_FILE, TABLES, Event, EventStore
 from fl_app.jobs.journeys.journey_task import SETTLED
 from fl_app.randomness import hash_texts
@@ -33,6 +33,7 @@ _EVENTS_AT_ONCE = 400_000
 MAX_SILENCE = 1_000_000  # events of other cases, after which a case is forgotten
 _MAX_RECORDS = 1000  # a longer table is read faster as a DataFrame
 _TRANSITION = "lifecycle:transition"
+_OTHER_CELLS = "(other cells)"  # a hash that keeps events apart when unused columns are dropped
 
 
 class _Merged(NamedTuple):
@@ -181,6 +182,9 @@ class CaseHistory(StoredHistory):
     ) -> None:
         """Keep a case's first event, the latest ones, and any that settled the outcome."""
         rows = self.scorer.task.rows(table, self.scorer.roles_in(table, labels=False), where)
+        _, firsts = np.unique(event_numbers(rows), return_index=True)
+        store.delete(events[position] for position in np.delete(rows.positions, firsts))  # repeats
+        rows = rows.take(firsts)
         assert rows.cases is not None
         for case in np.unique(rows.cases):  # several clients may use one id
             own = rows.take(np.flatnonzero(rows.cases == case))
@@ -245,6 +249,7 @@ def event_columns(frame: Table, roles: Data, where: str) -> dict[str, Any]:
         names.append(roles.client)
     columns = {name: frame[find_column(frame.columns, name, "the model", where)] for name in names}
     transition = transition_column(frame)
+    columns[_OTHER_CELLS] = hash_of_others(frame, [*names, transition or ""])
     return columns | ({_TRANSITION: frame[transition]} if transition else {})
 
 
@@ -253,7 +258,7 @@ def _joined(earlier: Table, frame: Table, roles: Data, where: str) -> Table:
     later = event_columns(frame, roles, where)
     if roles.client and (roles.client not in earlier or pd.isna(list(earlier[roles.client])).any()):
         later.pop(roles.client, None)
-    columns = dict.fromkeys(later, [None] * len(earlier))
+    columns: dict[str, Any] = dict.fromkeys(later, [None] * len(earlier))
     columns |= {name: earlier[name] for name in later if name in earlier}
     ids = _spelled(case_ids(earlier, roles, where))
     spelled = _spelled_as(set(filter(None, ids)), case_ids(frame, roles, where).categories)
@@ -296,7 +301,7 @@ def _key_parts(columns: dict[str, Any], roles: Data, where: str) -> list[list[An
 def _fields(roles: Data) -> dict[str, str]:
     """The columns that `Event.inputs` hold, by keys that another model's names do not change."""
     fields = {"ACTIVITY": roles.activity, "ORDER": roles.order, "TRANSITION": _TRANSITION}
-    fields |= {column_key(name): name for name in roles.attributes}
+    fields |= {column_key(name): name for name in (*roles.attributes, _OTHER_CELLS)}
     return {field: name for field, name in fields.items() if name}
 
 
@@ -327,6 +332,7 @@ def _events(
         used = needed | set(map(column_key, optional))
         # If one is missing all stay, so that the error can name the nearest.
         if needed <= set(map(column_key, frame.columns)):
-            frame = frame[[name for name in frame.columns if column_key(name) in used]]
+            others = {_OTHER_CELLS: hash_of_others(frame, used)}
+            frame = frame[[name for name in frame if column_key(name) in used]].assign(**others)
         yield frame.set_axis(range(start, start + len(frame)))
         start += len(frame)

@@ -14,6 +14,7 @@ from fl_app.data.contracts import contracts_of
 from fl_app.data.conventions import Evidence
 from fl_app.data.labels import categories, class_indices, label_key, merge_classes
 from fl_app.data.records import Cells
+from fl_app.data.repeats import NO_REPEATS, Repeats, has_seconds
 from fl_app.data.values import text_of, texts, unix_units
 from fl_app.data.xes import activities, case_ids
 from fl_app.errors import UserError
@@ -37,6 +38,7 @@ class EventLog:
     keys: np.ndarray  # uint64 hash of the case's id
     activities: pd.Categorical
     clock: np.ndarray  # days since 1970; NaN if the order is no time
+    repeats: Repeats = NO_REPEATS  # the table's rows that are left out as such
 
     def __len__(self) -> int:
         return len(self.cases)
@@ -99,7 +101,12 @@ def read_events(frame: pd.DataFrame, data: Data, where: str) -> EventLog:
     exact = _exact_order(frame, order, usable, data, where)
     by_case = np.lexsort((exact, owner[usable], case.codes[usable]))
     positions = usable[by_case]
-    ids, order = case.codes[positions], order[positions]
+    clock = _clock(frame, positions, order[positions], data, where)
+    repeats = _repeats(frame, positions, case.codes[positions], exact[by_case], clock, data)
+    if len(repeats.places):
+        is_kept = ~np.isin(positions, repeats.places)
+        by_case, positions, clock = by_case[is_kept], positions[is_kept], clock[is_kept]
+    ids = case.codes[positions]
 
     new_id = _changes(ids)
     starts = new_id | _changes(owner[positions])
@@ -112,7 +119,8 @@ def read_events(frame: pd.DataFrame, data: Data, where: str) -> EventLog:
         cases=np.cumsum(starts) - 1,
         keys=hash_texts(case.categories.tolist())[ids],
         activities=activity[positions],
-        clock=_clock(frame, positions, order, data, where),
+        clock=clock,
+        repeats=repeats,
     )
 
 
@@ -140,6 +148,24 @@ def _changes(values: np.ndarray) -> np.ndarray:
     changes = np.ones(len(values), bool)
     changes[1:] = values[1:] != values[:-1]
     return changes
+
+
+def _repeats(
+    frame: pd.DataFrame,
+    positions: np.ndarray,
+    cases: np.ndarray,
+    order: np.ndarray,
+    clock: np.ndarray,
+    data: Data,
+) -> Repeats:
+    """From arrays in the log's order. Only events that tie in their case can be repeats."""
+    ties = np.flatnonzero((cases[1:] == cases[:-1]) & (order[1:] == order[:-1]))
+    if not len(ties):
+        return NO_REPEATS
+    alike = np.union1d(positions[ties], positions[ties + 1])
+    precise = np.zeros(len(frame), bool)
+    precise[positions] = has_seconds(clock * DAY, each_alone=data.private)
+    return Repeats.among([frame], alike, precise)
 
 
 def _order(frame: pd.DataFrame, data: Data, where: str) -> np.ndarray:

@@ -11,6 +11,7 @@ from fl_app.config.fields import Frozen
 from fl_app.config.settings import checked
 from fl_app.data.blanks import NEVER_A_NAME
 from fl_app.data.labels import categories
+from fl_app.data.values import text_of
 from fl_app.data.xes import case_ids, passed_over
 from fl_app.errors import UserError
 from fl_app.inference.history import History
@@ -18,7 +19,7 @@ from fl_app.inference.saved_model import Model
 from fl_app.inference.scorer import Batch, Results, Scorer, Table, Watcher
 from fl_app.jobs.journeys.case_history import CaseHistory
 from fl_app.jobs.journeys.event_encoder import Agreed, estimator
-from fl_app.jobs.journeys.event_inputs import continued
+from fl_app.jobs.journeys.event_inputs import HISTORY, continued, event_numbers
 from fl_app.jobs.journeys.event_log import END, hash_activities
 from fl_app.jobs.journeys.journey_task import SETTLED, Journey
 from fl_app.tasks.task import Rows, column
@@ -60,6 +61,8 @@ class JourneyScorer(Scorer):
 
     def checked(self, frame: Table, rows: Rows) -> Batch:
         batch = super().checked(frame, rows)
+        if len(rows) > 1 and not np.diff(event_numbers(rows)).all():
+            self.warn_once("repeats", "Events that repeat another in every cell count once.")
         if len(rows) < len(frame):
             batch = replace(batch, gaps=self.gap_notes(frame, rows))
         if not self.asked.latest:
@@ -75,6 +78,23 @@ class JourneyScorer(Scorer):
             shown = np.array([*shown, *(lost[case] for case in lost if case not in kept)], np.int64)
         lasts = batch.rows.take(np.flatnonzero(np.isin(batch.rows.positions, shown)))
         return replace(batch, rows=lasts, shown=np.sort(shown))
+
+    def doubts(self, frame: Table, rows: Rows) -> dict[int, str]:
+        """Also of an activity that has no input of its own, and of the events just after one."""
+        latest = rows[HISTORY]
+        unknown = (self.task.vocabulary(self.model.spec.agreed).numbers(latest) < 0) & (latest != 0)
+        notes = {}
+        if unknown.any():
+            cells = column(frame, self.roles, "activity", "the input")
+            spelled = list(cells)
+            for row in np.flatnonzero(unknown.any(axis=1)).tolist():
+                position = int(rows.positions[row])
+                which = f'"{(text_of(spelled[position]) or "")[:40]}"'
+                which = which if unknown[row, 0] else "a recent one of its case"
+                notes[position] = (
+                    f"{cells.name}: the model does not know {which}, so the score is unsure"
+                )
+        return notes | super().doubts(frame, rows)
 
     def gap_notes(self, frame: Table, rows: Rows) -> dict[int, str]:
         """By position, a note on each event of a case that has one which cannot be used."""

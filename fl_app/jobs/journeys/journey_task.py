@@ -1,5 +1,6 @@
 """The event-log task: from an event and those before it, what follows, how it ends, or when."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -9,8 +10,9 @@ from pydantic.dataclasses import dataclass
 
 from fl_app.config.data import Data
 from fl_app.config.fields import Positive
-from fl_app.config.settings import FoundDates
+from fl_app.config.settings import FoundDates, Settings
 from fl_app.data.columns import column_key
+from fl_app.data.repeats import Repeats
 from fl_app.data.xes import (
     has_standard_names,
     passed_over,
@@ -100,12 +102,16 @@ class Journey(EventEncoder):
     def rows(self, frame: pd.DataFrame, data: Data, where: str) -> Rows:
         events = read_events(frame, data, where)
         # `data.cutoff` was that of the training file, so it does not apply here.
-        return self._rows(frame, events, self._open(events, None, self.find_open), data, where)
+        rows = self._rows(frame, events, self._open(events, None, self.find_open), data, where)
+        return _with_repeats(rows, events.repeats, len(frame))
 
     def training_rows(self, frame: pd.DataFrame, data: Data, where: str, private: bool) -> Rows:
         events = read_events(frame, data, where)
         self._check(events, data, where)
-        unusable = len(frame) - len(events) - int(passed_over(frame, data).sum())
+        for notice in events.repeats.notices("events"):
+            log.warning("%s: %s", where, notice)
+        usable = len(events) + len(events.repeats.places)
+        unusable = len(frame) - usable - int(passed_over(frame, data).sum())
         if unusable > 0:
             log.warning(
                 "%s: %s of %s rows have no case, activity or order and are left out.",
@@ -136,6 +142,9 @@ class Journey(EventEncoder):
 
     def finds_roles(self, frame: pd.DataFrame) -> bool:
         return has_standard_names(frame)
+
+    def warnings(self, dataset: Dataset, settings: Settings) -> Iterator[str]:
+        return advice.crossing_cases(dataset)
 
     def purpose(self) -> str:
         return f"After each event of a case, it predicts {_PREDICTED[self.predict]}."
@@ -247,3 +256,15 @@ class Journey(EventEncoder):
             )
         for suggestion in advice.suggestions(sample, data):
             log.info("%s: %s", where, suggestion)
+
+
+def _with_repeats(rows: Rows, repeats: Repeats, length: int) -> Rows:
+    """The rows of a table of this length, with each repeat as a copy of its original."""
+    if not len(repeats.places):
+        return rows
+    row_at = np.zeros(length, np.int64)
+    row_at[rows.positions] = np.arange(len(rows))
+    index = np.concatenate([np.arange(len(rows)), row_at[repeats.originals]])
+    order = np.argsort(index, kind="stable")
+    positions = np.concatenate([rows.positions, repeats.places])
+    return replace(rows.take(index[order]), positions=positions[order])

@@ -1,6 +1,7 @@
 """The times, cards, amounts and counterparties of a table."""
 
 import hashlib
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -13,7 +14,8 @@ from fl_app.data.codes import without_zeros, word_of
 from fl_app.data.columns import column_key
 from fl_app.data.contracts import contracts_of
 from fl_app.data.labels import categories, trimmed
-from fl_app.data.records import Cells
+from fl_app.data.records import Cells, Records
+from fl_app.data.repeats import Repeats, has_seconds
 from fl_app.data.values import text_of
 from fl_app.jobs.payments.windows import UNKNOWN, Payments
 from fl_app.tasks.encoders.column_cells import Kind, role_cells
@@ -36,6 +38,14 @@ def read_payments(frame: pd.DataFrame, roles: Data, frauds: np.ndarray, where: s
     )
     times, _ = read_times(frame, roles, where)
     return Payments(times, entities, amounts, counterparties, frauds, owners, unreadable)
+
+
+def repeated_payments(
+    parts: Iterable[pd.DataFrame | Records], payments: Payments, each_alone: bool = False
+) -> Repeats:
+    """Those of a table's payments that repeat another. `each_alone` is as in `has_seconds`."""
+    alike = np.flatnonzero(pd.Index(payments.identities()).duplicated(keep=False))
+    return Repeats.among(parts, alike, has_seconds(payments.times, each_alone))
 
 
 def hash_identifiers(cells: pd.Series | Cells) -> np.ndarray:

@@ -9,16 +9,16 @@ import numpy as np
 
 from fl_app.data.conventions import Evidence
 from fl_app.data.labels import class_indices
-from fl_app.data.repeats import row_hashes
+from fl_app.data.repeats import Repeats, row_hashes
 from fl_app.data.values import text_of
 from fl_app.errors import UserError
 from fl_app.inference.history import Read, StoredHistory
 from fl_app.inference.scorer import BadRow, Batch, Table
 from fl_app.inference.totals import Totals
 from fl_app.jobs.payments.features import IS_SHORT, is_short
+from fl_app.jobs.payments.payment_columns import repeated_payments
 from fl_app.jobs.payments.payment_store import TABLES, PaymentStore
 from fl_app.jobs.payments.windows import Payments
-from fl_app.randomness import mix
 from fl_app.tasks.encoders.column_cells import Kind, role_cells
 from fl_app.tasks.task import column, labels_of
 
@@ -60,9 +60,17 @@ class PaymentHistory(StoredHistory):
                 "if there had been none before.",
             )
         new = Payments.join([scorer.payments(frame, where) for frame in frames])
+        repeats = self._repeats(frames, new, where)
+        known = new.uncounted(repeats.places)
         parts = [checked_earlier(scorer, frame, "history") for frame in earlier or ()]
-        known = _joined(new, Payments.join(parts)) if parts else new
+        if earlier and parts:
+            before = Payments.join(parts)
+            known = _joined(
+                known, before.uncounted(self._repeats(earlier, before, "history").places)
+            )
         columns = {name: values[: len(new)] for name, values in scorer.history_among(known)}
+        for values in columns.values():
+            values[repeats.places] = values[repeats.originals]
         if earlier is not None:
             columns[IS_SHORT] = is_short(new.times, known.times, scorer.roles)
         done = 0
@@ -78,6 +86,7 @@ class PaymentHistory(StoredHistory):
 
     def load(self, frame: Table, where: str) -> None:
         payments = _with_owners(checked_earlier(self.scorer, frame, where), self._store.clients())
+        payments = payments.take(_others(self._repeats([frame], payments, where), len(frame)))
         with self.database:
             self._store.load(payments, self.scorer.faulty(payments))
             self._store.forget_old()
@@ -112,7 +121,16 @@ class PaymentHistory(StoredHistory):
 
     def _add(self, frame: Table, payments: Payments) -> None:
         cells = row_hashes(frame, self.scorer.roles.label)
+        if len(payments) > 1:
+            kept = _others(repeated_payments([frame], payments), len(frame))
+            payments, cells = payments.take(kept), [cells[place] for place in kept]
         self._store.add(payments, self.scorer.faulty(payments), cells)
+
+    def _repeats(self, parts: Iterable[Table], payments: Payments, where: str) -> Repeats:
+        repeats = repeated_payments(parts, payments)
+        for notice in repeats.notices("payments"):
+            self.scorer.warn_once(f"repeats in {where}", f"{where}: {notice}")
+        return repeats
 
     def _payments(self, frame: Table, where: str) -> Payments:
         return _with_owners(self.scorer.payments(frame, where), self._store.clients())
@@ -148,13 +166,15 @@ def checked_earlier(scorer: "PaymentScorer", frame: Table, where: str) -> Paymen
     return payments
 
 
+def _others(repeats: Repeats, rows: int) -> np.ndarray:
+    """The places of the rows that are no repeats."""
+    return np.delete(np.arange(rows), repeats.places)
+
+
 def _joined(new: Payments, earlier: Payments) -> Payments:
     """`new` first. A payment that is in both counts once, and is a fraud if either says so."""
     new = _with_owners(new, np.unique(earlier.owners))
-    new_keys, earlier_keys = (
-        mix(p.times.view(np.uint64), p.entities, p.counterparties, p.amounts.view(np.uint64))
-        for p in (new, earlier)
-    )
+    new_keys, earlier_keys = new.identities(), earlier.identities()
     new = replace(new, frauds=new.frauds | np.isin(new_keys, earlier_keys[earlier.frauds]))
     return Payments.join([new, earlier.take(~np.isin(earlier_keys, new_keys))])
 

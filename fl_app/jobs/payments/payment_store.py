@@ -248,6 +248,7 @@ class _Spending:
     """One entity's payments, oldest first, as running sums."""
 
     def __init__(self, rows: list[tuple[float, int, int]], has_undated: bool) -> None:
+        self._times: tuple[float, ...]
         self._times, amounts, faulty = zip(*rows, strict=True) if rows else ((), (), ())
         self._spent = list(accumulate([0 if a == _BLANK else a for a in amounts], initial=0))
         self._priced = list(accumulate(map(_BLANK.__ne__, amounts), initial=0))

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ import pandas as pd
 
 from fl_app.config.column_contract import Contract
 from fl_app.config.data import Data
+from fl_app.config.settings import Settings
 from fl_app.data import marks
 from fl_app.data.cells import Kind
 from fl_app.data.columns import column_key
@@ -18,8 +20,13 @@ from fl_app.data.typed import read_column
 from fl_app.data.values import texts
 from fl_app.errors import UserError
 from fl_app.jobs.payments.features import has_history, has_payments, with_shared_risk
-from fl_app.jobs.payments.payment_columns import read_payments
-from fl_app.jobs.payments.payment_timeline import PaymentTimeline, all_payments
+from fl_app.jobs.payments.payment_columns import read_payments, repeated_payments
+from fl_app.jobs.payments.payment_timeline import (
+    PaymentTimeline,
+    all_payments,
+    late_labels,
+    without_payments,
+)
 from fl_app.jobs.payments.risk_table import RiskTable
 from fl_app.jobs.payments.windows import DAY
 from fl_app.log import log
@@ -62,7 +69,16 @@ class Fraud(Table):
         payments = read_payments(frame, data, np.zeros(len(frame), bool), file.name)
         if data.entity and (data.private or not data.group):
             rows = replace(rows, keys=payments.entities[rows.positions])
-        return replace(file, rows=rows, timeline=PaymentTimeline(payments, rows.positions))
+        file = replace(file, rows=rows, timeline=PaymentTimeline(payments, rows.positions))
+        if not (has_history(data) or data.amount):  # in another table, equal rows may be real
+            return file
+        repeats = repeated_payments([frame], payments, each_alone=data.private)
+        for notice in repeats.notices("payments"):
+            log.warning("%s: %s", file.name, notice)
+        return without_payments(file, repeats.places)
+
+    def warnings(self, dataset: Dataset, settings: Settings) -> Iterator[str]:
+        return late_labels(dataset, settings)
 
     def shared_columns(self, table: dict[str, Any]) -> tuple[str, ...]:
         return RiskTable.model_validate(table).names

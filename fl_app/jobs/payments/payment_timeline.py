@@ -1,6 +1,6 @@
 """The payments that a run trains on: who sees each, and which have a label in time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self, cast
 
@@ -10,10 +10,11 @@ import pandas as pd
 from fl_app.config.fields import seconds
 from fl_app.config.settings import Settings, SplitShares
 from fl_app.data.labels import class_indices
+from fl_app.data.repeats import has_seconds
 from fl_app.data.splits import Split, split_by_hash
 from fl_app.errors import UserError
-from fl_app.jobs.payments.features import history_columns, with_history
-from fl_app.jobs.payments.windows import DAY, Payments, export_time
+from fl_app.jobs.payments.features import has_history, history_columns, with_history
+from fl_app.jobs.payments.windows import DAY, UNKNOWN, Payments, export_time
 from fl_app.log import log
 from fl_app.randomness import mix
 from fl_app.tasks.dataset import Dataset
@@ -23,6 +24,9 @@ from fl_app.tasks.source import SourceFile
 from fl_app.tasks.splitting import UNUSED, periods, plain_split
 from fl_app.tasks.timeline import Timeline
 
+_DEVIATIONS = 4  # of a count, for a fall to be no chance
+_SHORT_STRETCHES = 100
+
 
 @dataclass(frozen=True, eq=False)
 class PaymentTimeline(Timeline):
@@ -30,6 +34,30 @@ class PaymentTimeline(Timeline):
 
     payments: Payments
     labelled: np.ndarray  # where each training row stands among the payments
+
+    @classmethod
+    def distinct(cls, files: list[SourceFile]) -> list[SourceFile]:
+        """A payment that several files have counts in the last, which may have a newer label."""
+        roles = files[0].roles
+        if not has_history(roles):
+            return files
+        later, kept = np.zeros(0, np.uint64), []
+        for file in reversed(files):
+            payments = cast(Self, file.timeline).payments
+            identities = payments.identities() + payments.owners
+            again = np.isin(identities, later) & has_seconds(payments.times, roles.private)
+            is_counted = (payments.entities | payments.counterparties) != UNKNOWN
+            places = np.flatnonzero(again & is_counted)
+            if len(places):
+                log.warning(
+                    "%s: %s payments are in a later file too, as in overlapping exports. Each "
+                    "counts once.",
+                    file.name,
+                    f"{len(places):,}",
+                )
+            kept.append(without_payments(file, places))
+            later = np.concatenate([later, identities])
+        return kept[::-1]
 
     @classmethod
     def join(cls, files: Sequence[SourceFile], dataset: Dataset) -> Self:
@@ -70,6 +98,59 @@ class PaymentTimeline(Timeline):
         columns = history_columns(payments, dataset.roles)
         rows = with_history(dataset.rows, payments, columns, self.labelled)
         return rows, replace(self, payments=payments)
+
+
+def without_payments(file: SourceFile, places: np.ndarray) -> SourceFile:
+    """The file without the payments at these positions, as rows and as history."""
+    if not len(places):
+        return file
+    payments = cast(PaymentTimeline, file.timeline).payments.uncounted(places)
+    file = file.take(np.flatnonzero(~np.isin(file.rows.positions, places)))
+    return replace(file, timeline=PaymentTimeline(payments, file.rows.positions))
+
+
+def late_labels(dataset: Dataset, settings: Settings) -> Iterator[str]:
+    """A warning where the rarer of two classes all but vanishes towards an export's end."""
+    timeline = dataset.timeline
+    if not isinstance(timeline, PaymentTimeline) or len(dataset.classes) != 2:
+        return
+    labels = class_indices(dataset.rows.labels, dataset.classes)
+    rarer = int(np.bincount(labels, minlength=2).argmin())
+    times = timeline.payments.times[timeline.labelled]
+    delay = dataset.roles.label_delay
+    for period in periods(dataset, settings):
+        own = times[period]
+        is_settled = own <= export_time(own) - seconds(delay)
+        order = np.argsort(own[is_settled], kind="stable")
+        fall = _fall_at_the_end((labels[period] == rarer)[is_settled][order])
+        if fall:
+            remedy = f"raise data.label_delay={delay}" if delay else "set data.label_delay"
+            yield (
+                f'"{dataset.classes[rarer]}" is {fall[0]:.2%} of the earlier rows but '
+                f"{fall[1]:.2%} of the latest, so recent labels look incomplete, which spoils the "
+                f"threshold and the test. If labels arrive late, {remedy}."
+            )
+            return
+
+
+def _fall_at_the_end(is_rare: np.ndarray) -> tuple[float, float] | None:
+    """Of (N,) rows in the order of time: the earlier and the latest rate, if that is clearly less.
+
+    The end must have under half the rate of the quietest earlier stretch of its length.
+    """
+    if len(is_rare) < _SHORT_STRETCHES:
+        return None
+    # Frauds come in bursts, so counts vary more than those of independent rows would.
+    counts = [part.sum() for part in np.array_split(is_rare, _SHORT_STRETCHES)]
+    counts = counts[: _SHORT_STRETCHES * 3 // 5]
+    dispersion = max(1.0, np.var(counts) / max(np.mean(counts), 1e-9))
+    for stretches in 5, 10, 20:
+        parts = np.array_split(is_rare, stretches)
+        earlier = [part.sum() for part in parts[: stretches * 3 // 5]]
+        usual, latest = np.mean(earlier), parts[-1].sum()
+        if 2 * latest < min(earlier) and usual - latest > _DEVIATIONS * np.sqrt(dispersion * usual):
+            return usual / len(parts[0]), parts[-1].mean()
+    return None
 
 
 def all_payments(timeline: Timeline | None) -> Payments | None:

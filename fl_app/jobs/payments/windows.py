@@ -5,11 +5,13 @@ Sums are taken in integers, so that it does not depend on which other rows are a
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
+
+from fl_app.randomness import mix
 
 DAY = 86_400.0
 UNKNOWN = np.uint64(0)  # the hash of a blank entity or counterparty
@@ -37,6 +39,17 @@ class Payments:
     def own(self, identifiers: np.ndarray) -> np.ndarray:
         """`entities` or `counterparties`, told apart by the client that saw them."""
         return np.where(identifiers == UNKNOWN, UNKNOWN, identifiers + self.owners)
+
+    def identities(self) -> np.ndarray:
+        """(N,) uint64: a hash of the time, entity, counterparty and amount."""
+        times, amounts = self.times.view(np.uint64), self.amounts.view(np.uint64)
+        return mix(times, self.entities, self.counterparties, amounts)
+
+    def uncounted(self, places: np.ndarray) -> Self:
+        """The payments, with those at these places in nobody's history."""
+        entities, counterparties = self.entities.copy(), self.counterparties.copy()
+        entities[places] = counterparties[places] = UNKNOWN
+        return replace(self, entities=entities, counterparties=counterparties)
 
     def take(self, index: np.ndarray | slice) -> Self:
         """The payments at these places."""
