@@ -19,7 +19,7 @@ class Known(NamedTuple):
 
     levels: frozenset[int]
     bits: int
-    format: int  # of the stored model
+    by_look: bool = False  # see `older_formats.reads_cells_by_look`
 
     def has(self, code: int) -> bool:
         """Whether this hash is of a known category."""

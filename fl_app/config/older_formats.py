@@ -8,7 +8,7 @@ import math
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BaseModel
 
 Stored = dict[str, Any]
 NamedArrays = dict[str, np.ndarray]
@@ -29,6 +29,12 @@ _MOVED_CLASSES = {
     "fl_app.learners.trees.learner.TreeLearner": "fl_app.learners.trees.boosting.TreeLearner",
     "fl_app.learners.trees.model.BoostedTrees": "fl_app.learners.trees.tree_model.BoostedTrees",
 }
+# What a site's fingerprint of its data covered in format 1.
+_READING_OF_FORMAT_1 = {
+    *("header", "encoding", "delimiter", "quoted", "decimal", "dayfirst", "sheet", "path", "size"),
+    *("label", "positive", "classes", "text", "case", "activity", "order", "attributes", "client"),
+    *("time", "group", "columns", "drop", "categories"),
+}
 
 
 def _present_name(stored: str) -> str:
@@ -36,6 +42,22 @@ def _present_name(stored: str) -> str:
 
 
 ClassName = Annotated[str, AfterValidator(_present_name)]
+
+
+def reads_cells_by_look(model_format: int) -> bool:
+    """Whether a model is from before columns had contracts.
+
+    It stored no conventions, so new rows may show them. It may know `02` or `n/a` as a word even
+    among numbers, and it took every spelling of yes, and of no, for the same.
+    """
+    return model_format == 1
+
+
+def fingerprinted_reading(data: BaseModel, record_format: int) -> str:
+    """The `data` settings as they enter the fingerprint in a site's record of a run."""
+    if record_format == 1:
+        return data.model_dump_json(include=_READING_OF_FORMAT_1)
+    return data.model_dump_json(exclude_defaults=True)  # so that a later release may add settings
 
 
 def upgraded_checkpoint(header: Stored, arrays: NamedArrays) -> tuple[Stored, NamedArrays]:

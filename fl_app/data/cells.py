@@ -130,7 +130,7 @@ def _is_word_in_format_1(text: str, contract: Contract) -> bool:
     if contract.padded_codes and PADDED.fullmatch(text):
         return True
     known = contract.known
-    if not (known and known.format == 1 and known.levels):
+    if not (known and known.by_look and known.levels):
         return False
     odd = PADDED.fullmatch(text) or BLANK_MARKER.fullmatch(text)
     return bool(odd) and known.has(int(hash_words([word_of(text)])[0]))

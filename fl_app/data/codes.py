@@ -77,7 +77,7 @@ def other_spellings(word: str, known: Known) -> set[int]:
     """The known codes that a program may have turned this one into, or made it from."""
     words = list({word.replace("’", "'"), word.replace("'", "’")} - {word})
     numbers: list[float] = []
-    if word in TRUTH and known.format == 1:
+    if word in TRUTH and known.by_look:
         words += [other for other in TRUTH if TRUTH[other] == TRUTH[word]]
     elif word in YES_OR_NO and len(known.levels) <= 2:  # `TRUE` or `1` for `yes` or `t`
         words += [other for other in YES_OR_NO if YES_OR_NO[other] == YES_OR_NO[word]]

@@ -182,7 +182,7 @@ def _shapes(texts: pa.Array, leading_zero: pa.Array) -> pa.Array:
 
 def _may_be_codes(texts: pa.Array, contract: Contract) -> np.ndarray:
     """(N,) bool. By the rules of format 1, `02` can be a code among numbers."""
-    if contract.padded_codes or (contract.known and contract.known.format == 1):
+    if contract.padded_codes or (contract.known and contract.known.by_look):
         return np.asarray(pc.match_substring_regex(texts, "^0[0-9]").fill_null(False))
     return np.zeros(len(texts), bool)
 

@@ -28,7 +28,7 @@ _MAY_BE_RESPELLED = r"(?s)\PL*|.*['’＇].*"
 _LISTED_NUMBERS = 10_000  # in a column of numeric codes, the graph knows what becomes of these
 _NOT_LISTED, _REFUSED = -1, -2
 # Of a column that only the shared part of a blend uses, every word is taken as it stands.
-_EVERY_WORD = Known(frozenset([0]), bits=0, format=3)
+_EVERY_WORD = Known(frozenset([0]), bits=0)
 
 
 class MixedCells(NamedTuple):

@@ -9,6 +9,7 @@ import pandas as pd
 
 from fl_app.config.column_contract import ColumnKind, Contract, Known
 from fl_app.config.data import Data, Reading
+from fl_app.config.older_formats import reads_cells_by_look
 from fl_app.data.blanks import SHEET_ERRORS
 from fl_app.data.codes import hash_words, word_of
 from fl_app.data.columns import column_key
@@ -33,6 +34,7 @@ def roles_for(spec: ModelSpec, reading: Reading, needs_clock: bool = False) -> D
     time = roles.order or roles.time
     clock = [column_key(time)] if time and needs_clock else []
     keys = dict.fromkeys([*(contract.key for contract in roles.contracts), *columns, *clock])
+    by_look = reads_cells_by_look(spec.format)
     contracts = []
     for contract in contracts_of(roles, keys):
         contract = contract.but(**declared_settings(reading), needs_clock=contract.key in clock)
@@ -40,7 +42,7 @@ def roles_for(spec: ModelSpec, reading: Reading, needs_clock: bool = False) -> D
         if contract.needs_clock and not column:  # a date will do for a Unix time, and vice versa
             contract = contract.but(kind=None, stamps=contract.stamps or not contract.kind)
         if column:
-            contract = contract.but(known=Known(column.text_levels, 32 - column.shift, spec.format))
+            contract = contract.but(known=Known(column.text_levels, 32 - column.shift, by_look))
             # Noised counts may miss either the words or the numbers of a column that has both.
             if not contract.kind and not (contract.words and spec.agreed.floor):
                 contract = _as_counted(contract, column)

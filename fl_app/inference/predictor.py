@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fl_app.config.data import Data
+from fl_app.config.older_formats import reads_cells_by_look
 from fl_app.data.columns import column_key, find_column
 from fl_app.data.conventions import UnclearCell
 from fl_app.data.reading import tidy
@@ -74,7 +75,8 @@ class Predictor:
         try:
             return score(scorer)
         except UnclearCell as error:
-            is_open = self.model.spec.format == 1 and getattr(scorer.reading, error.setting) is None
+            by_look = reads_cells_by_look(self.model.spec.format)
+            is_open = by_look and getattr(scorer.reading, error.setting) is None
             if not is_open or error.shown is None:
                 raise
             return self.with_scorer(score, {**spelling, error.setting: error.shown})

@@ -130,4 +130,4 @@ def test_an_empty_text_gets_a_note_unless_training_had_many(tmp_path, samples, b
 @pytest.mark.parametrize("items", [["a", "b"], [1, 20]])
 def test_an_older_model_finds_its_lists_as_numpy_printed_them(items):
     codes = set(hash_words([" ".join(str(np.array(items)).split())]).tolist())
-    assert other_spellings(str(items), Known(frozenset(codes), 32, 2)) == codes
+    assert other_spellings(str(items), Known(frozenset(codes), 32)) == codes

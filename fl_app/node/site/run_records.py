@@ -5,6 +5,7 @@ import json
 import time
 from pathlib import Path
 
+from fl_app.config.older_formats import fingerprinted_reading
 from fl_app.config.settings import Settings
 from fl_app.data import sources
 from fl_app.data.files import find_files
@@ -20,11 +21,6 @@ from fl_app.tasks.population import remember
 from fl_app.tasks.task import build
 
 RELEASES = "releases.jsonl"  # in a run's folder: a line for each noised answer
-_READING_OF_FORMAT_1 = {
-    *("header", "encoding", "delimiter", "quoted", "decimal", "dayfirst", "sheet", "path", "size"),
-    *("label", "positive", "classes", "text", "case", "activity", "order", "attributes", "client"),
-    *("time", "group", "columns", "drop", "categories"),
-}
 
 
 def snapshot_of(folder: Path) -> tuple[str, str] | None:
@@ -78,11 +74,7 @@ def renew(site: Site, plan: Plan, run: str) -> None:
 
 def _digest(settings: Settings, format_: int) -> str:
     """Of the files' bytes and of how they are read. They may move."""
-    data = settings.data.but(path=None)
-    if format_ == 1:
-        reading = data.model_dump_json(include=_READING_OF_FORMAT_1)
-    else:  # so that a later version may add settings
-        reading = data.model_dump_json(exclude_defaults=True)
+    reading = fingerprinted_reading(settings.data.but(path=None), format_)
     digest = hashlib.sha256(reading.encode())
     for path in find_files(str(settings.data.path)):
         with path.open("rb") as file:
