@@ -14,6 +14,8 @@ from fl_app.config.settings import NETWORK_LEARNER, validate
 from fl_app.errors import UserError
 from fl_app.log import log
 
+TRAINED_ROWS = "clients/trained_rows.npy"  # in a run's folder, or in a site's for that run
+
 _FREE_ON_RESUME = (
     "resume", "output", "data.path", "rounds", "refit", "target", "tracking", "device",
     "runtime", "num_nodes", "connection", "timeout", "deadline", "quorum",
@@ -76,12 +78,37 @@ def inherit_model(
         )
     _inherit_section("model", earlier, values, given, free)
     _inherit_roles(tagged(Tag.SPLIT), earlier, values, given)
+    _find_earlier_rows(earlier, values)
     client = earlier["data"]["client"]
     if client and "data.client" not in given:
         log.warning('If the new data names its clients too, add "data.client=%s".', client)
     if values["task"]["name"] == "fraud" and not values["data"]["columns"]:
         # The new data may then have further columns.
         values["data"]["columns"] = _stored_roles(values).get("columns", [])
+
+
+def _find_earlier_rows(earlier: Values, values: Values) -> None:
+    """Under DP the earlier run's rows must be public, and so are none of this run's."""
+    if values["dp"]["name"] != "none":
+        return
+    folder = Path(values["init"]).resolve()
+    if values["runtime"] == "deployment":
+        source = _stored_result(folder).get("run")
+    else:
+        source = str(folder / TRAINED_ROWS) if (folder / TRAINED_ROWS).exists() else None
+    values["split"]["earlier_rows"] = source
+    if source is None and (earlier["refit"] or earlier["seed"] != values["seed"]):
+        log.warning(
+            "The earlier run has no list of its training rows. If the new data holds any of them, "
+            "the test figures are too good; train without init to have true ones."
+        )
+
+
+def _stored_result(folder: Path) -> Values:
+    try:
+        return json.loads((folder / "result.json").read_bytes())
+    except (OSError, ValueError):
+        return {}
 
 
 def _as_stored(stored: Values, key: str, typed: Any) -> Any:

@@ -82,6 +82,9 @@ class SplitShares(Frozen):
     validation: Fraction
     test: Fraction
     hold_out: bool = True  # not for users; `refit` turns it off for its second training
+    # Not for users. With `init=`, the file that lists the earlier runs' training rows. A server
+    # gives the earlier run's name here, and each site puts its own file in its place.
+    earlier_rows: str | None = Field(default=None, exclude_if=lambda source: not source)
     # With `data.time`, where each split starts: a date, or a number for a column of numbers.
     validation_from: float | date | None = None
     test_from: float | date | None = None

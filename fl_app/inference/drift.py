@@ -38,7 +38,7 @@ class UsualScores(Frozen):
     @classmethod
     def of(cls, test: Scores, training: Scores | None = None) -> Self | None:
         """None if there are too few test rows."""
-        if test.rows < _FEWEST_ROWS:
+        if test.rows < _FEWEST_ROWS or not test.weight:
             return None
         assert isinstance(test, ClassScores)
         cuts = np.empty(0)
@@ -50,7 +50,7 @@ class UsualScores(Frozen):
             cuts=tuple(cuts.tolist()),
             shares=_shares(test, cuts),
             rows=test.rows,
-            training_shares=_shares(training, cuts) if training and training.rows else (),
+            training_shares=_shares(training, cuts) if training and training.weight else (),
         )
 
     def expected(self, found: np.ndarray) -> np.ndarray:
@@ -197,7 +197,7 @@ def _shares(scores: Scores, cuts: np.ndarray) -> tuple[float, ...]:
         counts = np.bincount(groups, scores.histograms.sum(axis=0), minlength=len(cuts) + 1)
     else:
         counts = scores.counts()[1]
-    shares = counts.clip(0) / scores.rows  # noise can make a count negative
+    shares = counts.clip(0) / scores.weight  # noise can make a count negative
     return tuple(shares.round(4).tolist())
 
 

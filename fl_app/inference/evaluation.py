@@ -40,7 +40,8 @@ class Evaluation:
         labels = task.targets(rows, schema)
         scores = target.no_scores(bins)
         for places in _blocks(np.flatnonzero(target.is_known(labels)), target.rows_at_once):
-            scores += target.score(logits[places], labels[places], bins)
+            weights = None if rows.weights is None else rows.weights[places]
+            scores += target.score(logits[places], labels[places], bins, weights)
         return cls(task, scores, task.own_sums(rows, logits, schema))
 
     def __add__(self, other: Self) -> Self:

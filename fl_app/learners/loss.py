@@ -25,14 +25,16 @@ def on_grid(values: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class ClassTotals(Query):
-    """The training rows of each class, and the sum of their `data.weight`."""
+    """A split's rows of each class, and the sum of their `data.weight`."""
+
+    split: Split = Split.TRAIN
 
     def shapes(self, plan: Plan) -> Shapes:
         classes = plan.schema.target.width
         return {"rows": (classes,), "weights": (classes,)}
 
     def compute(self, shard: Shard) -> Arrays:
-        rows = shard.rows(Split.TRAIN)
+        rows = shard.rows(self.split)
         classes = shard.plan.schema.target.width
         labels = shard.plan.schema.target.classes_of(shard.examples.labels[rows])
         weights = on_grid(row_weights(shard, rows, np.ones(classes)))

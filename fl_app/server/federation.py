@@ -44,6 +44,10 @@ class Federation(Parties):
         with_entity = next((roles for roles in all_roles if roles.entity), None)
         return protection_of(self.plan.settings, with_entity)
 
+    @property
+    def weighted(self) -> bool:
+        return any(hello.roles.weight for hello in self.nodes.hellos.values())
+
     def announce(self, plan: Plan) -> None:
         self.plan = plan
         self.nodes.announce(plan)

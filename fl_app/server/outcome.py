@@ -24,6 +24,8 @@ from fl_app.targets.metrics import Scores
 from fl_app.tasks.population import describe_largest, load_population
 from fl_app.tasks.task import build
 
+_BUDGETS = {"alert_rate", "false_positive_rate"}
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -58,6 +60,7 @@ def summarise(
         "clients": sum(hello.clients for hello in nodes.hellos.values()),
         "sites": list(agreement.trainers) if nodes.deployed else None,
         "roles_at_sites": _roles_at_sites(federation) if nodes.deployed else None,
+        "run": agreement.run if nodes.deployed and federation.protection.exact else None,
         "model_at": federation.model_at if nodes.deployed else None,
         "secure_sum": settings.secure_sum,
         "privacy": _privacy(federation, agreement, state.round, scored),
@@ -78,6 +81,7 @@ def describe_training(
         "sites": None,
         "classes": list(classes),
         "threshold": float(chance(choice.margin)) if len(classes) == 2 else None,
+        "budget": settings.threshold.model_dump(include=_BUDGETS, exclude_none=True) or None,
         "rounds": len(history),
         "best_round": choice.round,
         "still_improving": still_improving(history, settings),

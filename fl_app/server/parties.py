@@ -20,6 +20,11 @@ class Parties(ABC):
     # So far, the array bytes that a client on a node of its own has received and sent.
     traffic: np.ndarray
 
+    @property
+    def weighted(self) -> bool:
+        """Whether any party's rows may have a `data.weight`."""
+        return True
+
     @abstractmethod
     def announce(self, plan: Plan) -> None:
         """Let this plan hold from now on."""

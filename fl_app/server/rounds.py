@@ -103,14 +103,18 @@ class Rounds:
         """The best round's model, with its threshold and its test scores."""
         round_ = state.best.round if state.best else state.round
         arrays = state.best_arrays if state.best else self._model_of(state.arrays)
-        queries = [self._validation(arrays, FINE_BINS), Evaluate(arrays, Split.TEST)]
+        tuning = self._validation(arrays, FINE_BINS)
+        if self.settings.threshold.alert_rate or self.settings.threshold.false_positive_rate:
+            tuning = replace(tuning, sample=1.0)  # a small rate needs every row
+        queries = [tuning, Evaluate(arrays, Split.TEST, weighted=self.parties.weighted)]
         validation, test = map(self._scores, self.parties.ask(queries))
         return Choice(round_, arrays, self._margin(validation), validation, test)
 
     def training_scores(self, arrays: Arrays, training_rows: float) -> Scores | None:
         """Of a sample of the training rows."""
         sample = min(1.0, TRAINING_ROWS / max(1.0, training_rows))
-        (answer,) = self.parties.ask([Evaluate(arrays, Split.TRAIN, sample)])
+        query = Evaluate(arrays, Split.TRAIN, sample, weighted=self.parties.weighted)
+        (answer,) = self.parties.ask([query])
         return self._scores(answer)
 
     def _judge(self, state: State, scores: Scores) -> State:
@@ -154,13 +158,15 @@ class Rounds:
 
     def _validation(self, arrays: Arrays, bins: int = COARSE_BINS) -> Evaluate:
         sample = min(1.0, VALIDATION_ROWS / max(1.0, self.validation_rows))
-        return Evaluate(self._model_of(arrays), Split.VALIDATION, sample, bins)
+        model = self._model_of(arrays)
+        return Evaluate(model, Split.VALIDATION, sample, bins, self.parties.weighted)
 
     def _model_of(self, arrays: Arrays) -> Arrays:
         return {key: arrays[key] for key in self.learner.model_keys}
 
     def _scores(self, answer: Arrays) -> Scores:
-        return self.learner.schema.target.unpacked(answer["scores"])
+        target, total = self.learner.schema.target, answer["scores"]
+        return target.scores_from(total) if self.parties.weighted else target.unpacked(total)
 
 
 class _RoundSum:

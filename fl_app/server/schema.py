@@ -111,6 +111,13 @@ def agree_inputs(
     return schema, counter.spent
 
 
+def fresh_schema(parties: Parties, task: Task, earlier: Schema) -> Schema:
+    """The schema that the parties' rows would get without `init=`. Only exact counts are free."""
+    counter = _Counter(parties, share=1.0, steps=1)
+    encoder = encoder_of(parties.plan.settings)
+    return _count_all_steps(counter, task, encoder, earlier.but(encoder={}))
+
+
 class _Counter:
     """Asks for the histograms of each step, and keeps track of what they cost under DP."""
 

@@ -17,7 +17,9 @@ from fl_app.protocol.categories import report_changes
 from fl_app.protocol.counting import Census, CountRows
 from fl_app.protocol.messages import Plan
 from fl_app.server import budget
+from fl_app.server.alert_budget import check_alert_budget
 from fl_app.server.checkpoint import Agreement, load_checkpoint
+from fl_app.server.continuation import continued_module, continued_schema
 from fl_app.server.dates import agree_dates
 from fl_app.server.federation import Federation
 from fl_app.server.handshake import handshake, held_labels, introduction_cost, shared_columns
@@ -49,6 +51,7 @@ def start(
         census = Census(*federation.ask([CountRows()])[0]["census"].tolist())
     agreement = _agree(federation, census, spent_on_dates)
     _announce(federation, agreement)
+    check_alert_budget(federation, agreement.census.validation)
 
     settings = federation.plan.settings
     learner = learner_for(federation.plan)
@@ -57,7 +60,7 @@ def start(
     init = initial_model(settings)
     if init and federation.protection.exact:
         report_changes(federation.plan, lambda query, node=None: federation.ask([query])[0])
-    state = State(learner.start(init.module if init else None))
+    state = State(learner.start(continued_module(init, agreement.agreed) if init else None))
     return Start(federation, agreement, state)
 
 
@@ -101,6 +104,8 @@ def _agree(federation: Federation, census: Census, spent_on_dates: list[Release]
     schema, spent_on_target = agree_target(federation, task, columns, held_labels(federation))
     shared = hooks.share(federation)
     schema, spent_on_schema = agree_inputs(federation, task, columns, schema, shared)
+    if settings.init:
+        schema = continued_schema(federation, task, schema)
     _check_classes(settings, len(schema.classes))
     survey, spent_on_survey = hooks.survey(federation, schema)
 

@@ -5,7 +5,7 @@ from typing import Any
 from rich.filesize import decimal
 
 from fl_app.server.trivial import beats_guess
-from fl_app.targets.metrics import LABELS
+from fl_app.targets.metrics import LABELS, weighted_rows
 
 Result = dict[str, Any]  # the content of result.json
 
@@ -47,8 +47,9 @@ def metric_lines(metrics: dict[str, Any], guess: dict[str, Any] | None = None) -
                 lines[label] += f" (trivial guess {guess[name]:.4f})"
     if metrics.get("recall") is not None:
         precision = f"precision {metrics['precision']:.3f}, " if metrics["alerts"] else ""
+        rows = f"{weighted_rows(metrics):,.0f} rows" + " by weight" * ("weighted_rows" in metrics)
         lines["alerts"] = (
-            f"{metrics['alerts']:,.0f} in {metrics['rows']:,.0f} rows: {metrics['caught']:,.0f} "
+            f"{metrics['alerts']:,.0f} in {rows}: {metrics['caught']:,.0f} "
             f"caught, {metrics['missed']:,.0f} missed ({precision}recall {metrics['recall']:.3f})"
         )
     return lines
@@ -71,6 +72,7 @@ def facts(result: Result) -> dict[str, str]:
     if result["rounds_to_target"]:
         lines["target"] = f"reached in round {result['rounds_to_target']}"
     lines |= _test_lines(result)
+    lines |= _budget_lines(result)
     if result.get("refit"):
         lines["refit"] = "the saved model was then trained anew on all rows"
     if result["privacy"]:
@@ -120,6 +122,25 @@ def _test_lines(result: Result) -> dict[str, str]:
     hidden = LABELS.keys() - shown_metrics(result)
     test = {name: value for name, value in result["test"].items() if name not in hidden}
     return {f"test {name}": text for name, text in metric_lines(test, _guess(result)).items()}
+
+
+def _budget_lines(result: Result) -> dict[str, str]:
+    """The rate that the threshold was set for, beside the rates that it reaches."""
+    lines = {}
+    for name, asked in (result.get("budget") or {}).items():
+        reached = [
+            f"{100 * rate:.3g}% on the {split} rows"
+            for split in ("validation", "test")
+            if result[split] and (rate := _rate_reached(result[split], name)) is not None
+        ]
+        if reached:
+            label = "alert rate" if name == "alert_rate" else "false-positive rate"
+            lines[label] = f"{', '.join(reached)} (set for {100 * asked:g}%)"
+    return lines
+
+
+def _rate_reached(metrics: dict[str, Any], name: str) -> float | None:
+    return metrics["alerts"] / weighted_rows(metrics) if name == "alert_rate" else metrics[name]
 
 
 def _privacy(privacy: dict[str, Any]) -> str:

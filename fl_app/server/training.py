@@ -2,6 +2,7 @@
 
 import logging
 import math
+import shlex
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from fl_app.inference.saved_model import Model, ModelSpec
 from fl_app.learners.learner import Learner
 from fl_app.log import log, log_event, log_progress
 from fl_app.server.checkpoint import Agreement, save_checkpoint
+from fl_app.server.continuation import KeepTrainedRows
 from fl_app.server.handshake import shared_roles
 from fl_app.server.outcome import Outcome, summarise
 from fl_app.server.private_loop import PrivateRounds
@@ -24,6 +26,7 @@ from fl_app.server.tracking import Tracker
 from fl_app.targets.metrics import MAX_LOSS, RANKING
 
 PROGRESS_SECONDS = 0.1
+_LARGE_MAJORITY = 0.75
 
 RUN_SUFFIX = "-refit"  # to the nodes it is a run of its own
 
@@ -48,12 +51,20 @@ def train(started: Start, folder: Path | None, tracker: Tracker) -> Outcome:
     choice = rounds.choose(state)
     if federation.protection.exact:
         _warn_of_validation(learner, choice)
+    elif federation.weighted:
+        log.warning(
+            "Under dp the shared model, its threshold and its metrics ignore data.weight, so they "
+            "are those of the sampled rows. Each site's own model and scorecard use it."
+        )
+    _warn_of_common_positive(learner, choice)
     roles = shared_roles(federation)
     spec = ModelSpec.of(settings, roles, agreement.agreed, choice.margin)
     model = Model(spec, learner.model(choice.arrays))
     if folder and not learner.is_personal:  # the clients' own models gave the test scores
         training = rounds.training_scores(choice.arrays, agreement.census.train)
         model = model.with_usual_scores(choice.test, training)
+    if folder and federation.protection.exact:
+        federation.ask([KeepTrainedRows()])
     trained = Trained(federation, choice, model, agreement.map, scored)
     of_task = RunHooks.of(learner.task).results(trained)
     if nodes.deployed or (learner.is_personal and folder):
@@ -118,6 +129,18 @@ def _warn_of_validation(learner: Learner, choice: Choice) -> None:
         log.warning(
             "The validation rows hold only one class, so %s; raise split.validation or add rows.",
             lost,
+        )
+
+
+def _warn_of_common_positive(learner: Learner, choice: Choice) -> None:
+    """A name such as 1 or yes makes a class the positive one, however common it is."""
+    share = choice.validation_scores.trivial_guess().get("average_precision") or 0
+    if share > _LARGE_MAJORITY and not learner.settings.data.positive:
+        negative, positive = learner.schema.classes
+        log.warning(
+            'Alerts, precision and recall are about "%s", which %.0f%% of the rows are. For the '
+            "rarer class, train with %s",
+            *(positive, 100 * share, shlex.quote(f"data.positive={negative}")),
         )
 
 

@@ -19,7 +19,10 @@ _PACKING = 2.0**26  # a float64, and the secure sum, hold 26 bits on each side o
 
 @dataclass(frozen=True, eq=False)
 class ClassScores(Scores):
-    """[rows, loss, top-3 hits], then a margin histogram per class or three counts per class."""
+    """[rows, loss, top-3 hits], then a margin histogram per class or three counts per class.
+
+    In all but the first entry, a row counts as often as its `data.weight` says.
+    """
 
     classes: int
 
@@ -44,25 +47,35 @@ class ClassScores(Scores):
         return cls(np.concatenate([packed[:_HEAD], negatives, fractions * _PACKING]), classes)
 
     @classmethod
-    def of(cls, logits: np.ndarray, labels: np.ndarray, bins: int = FINE_BINS) -> Self:
-        """From logits (N, classes) and class indices (N,)."""
+    def of(
+        cls,
+        logits: np.ndarray,
+        labels: np.ndarray,
+        bins: int = FINE_BINS,
+        weights: np.ndarray | None = None,
+    ) -> Self:
+        """From logits (N, classes) and class indices (N,), and any weights (N,)."""
         classes = logits.shape[1]
         by_class = logits.T.astype(np.float64, order="C")
         finite = np.isfinite(logits).all()
         if not finite:
             by_class = np.nan_to_num(by_class).clip(-1e30, 1e30)
         losses, ranks = row_losses(by_class.T, labels)
-        loss = losses.clip(max=MAX_LOSS).sum()
         if not finite:
-            loss = MAX_LOSS * len(labels)  # huge, yet within the range of a masked sum
-        head = [len(labels), loss, (ranks < 3).sum()]
+            losses[:] = MAX_LOSS  # huge, yet within the range of a masked sum
+        weights = np.ones(len(labels)) if weights is None else weights
+        head = [len(labels), (weights * losses.clip(max=MAX_LOSS)).sum(), weights[ranks < 3].sum()]
         if classes == 2:
             cells = labels * bins + margin_bins(by_class[1] - by_class[0], bins)
-            return cls(np.concatenate([head, np.bincount(cells, minlength=2 * bins)]), classes)
+            return cls(np.concatenate([head, np.bincount(cells, weights, 2 * bins)]), classes)
         guesses = logits.argmax(axis=1)
-        hits = labels[guesses == labels]
-        counts = [np.bincount(kind, minlength=classes) for kind in (hits, guesses, labels)]
-        return cls(np.concatenate([head, *counts]), classes)
+        hits = np.bincount(labels, weights * (guesses == labels), classes)
+        counts = [np.bincount(kind, weights, classes) for kind in (guesses, labels)]
+        return cls(np.concatenate([head, hits, *counts]), classes)
+
+    @property
+    def weight(self) -> float:
+        return float(self.vector[_HEAD:].sum() if self.classes == 2 else self.counts()[2].sum())
 
     @property
     def histograms(self) -> np.ndarray:
@@ -114,12 +127,12 @@ class ClassScores(Scores):
 
     def choose_margin(self, goal: Threshold) -> float:
         """The decision threshold that meets an alert budget or else maximises macro-F1."""
-        if self.classes != 2 or not self.rows:
+        if self.classes != 2 or not (self.rows and self.weight):
             return 0.0
         margins, false, true = self.curve
         negatives, positives = false[-1], true[-1]
         if goal.alert_rate:
-            return float(margins[false + true <= goal.alert_rate * self.rows][-1])
+            return float(margins[false + true <= goal.alert_rate * (negatives + positives)][-1])
         if goal.false_positive_rate:
             return float(margins[false <= goal.false_positive_rate * negatives][-1])
         if not (negatives and positives):
@@ -130,17 +143,18 @@ class ClassScores(Scores):
 
     def metrics(self, margin: float = 0.0) -> Metrics:
         """Empty without rows. `margin` is the threshold between two classes."""
-        if not self.rows:
+        weight = self.weight
+        if not (self.rows and weight):
             return {}
         hits, guessed, actual = self.counts(margin)
         seen = guessed + actual > 0
         metrics = {
-            "loss": self.vector[1] / self.rows,
-            "accuracy": hits.sum() / self.rows,
+            "loss": self.vector[1] / weight,
+            "accuracy": hits.sum() / weight,
             "macro_f1": (2 * hits[seen] / (guessed + actual)[seen]).mean(),
         }
         if self.classes > 2:
-            metrics["top3_accuracy"] = self.vector[2] / self.rows
+            metrics["top3_accuracy"] = self.vector[2] / weight
         else:
             metrics |= self._ranking()
             metrics |= {
@@ -151,7 +165,7 @@ class ClassScores(Scores):
                 "caught": hits[1],
                 "missed": actual[1] - hits[1],
             }
-        metrics["rows"] = self.rows
+        metrics |= self._sizes()
         return {name: None if value is None else float(value) for name, value in metrics.items()}
 
     def trivial_guess(self) -> Metrics:

@@ -51,8 +51,14 @@ class Classes(Target):
         columns = {"prediction": self._name_array[predicted_classes(wide, margin)]}
         return columns | {f"p_{name}": shares[:, place] for place, name in enumerate(self.names)}
 
-    def score(self, logits: np.ndarray, labels: np.ndarray, bins: int = FINE_BINS) -> ClassScores:
-        return ClassScores.of(logits, labels, bins)
+    def score(
+        self,
+        logits: np.ndarray,
+        labels: np.ndarray,
+        bins: int = FINE_BINS,
+        weights: np.ndarray | None = None,
+    ) -> ClassScores:
+        return ClassScores.of(logits, labels, bins, weights)
 
     def scores_from(self, vector: np.ndarray) -> ClassScores:
         return ClassScores(vector, self.width)

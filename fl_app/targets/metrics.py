@@ -1,8 +1,10 @@
 """The metrics, and the statistics behind them, which add up over parties."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -44,11 +46,16 @@ class Scores(ABC):
         """How many rows were scored."""
         return round(self.vector[0])
 
+    @property
+    @abstractmethod
+    def weight(self) -> float:
+        """How many rows they stand for: the sum of their `data.weight`, or else their number."""
+
     def __add__(self, other: Self) -> Self:
         return replace(self, vector=self.vector + other.vector)
 
     def packed(self) -> np.ndarray:
-        """As they travel. `Target.unpacked` reads a sum of these."""
+        """As those of rows without weights travel. `Target.unpacked` reads a sum of these."""
         return self.vector
 
     @abstractmethod
@@ -62,6 +69,17 @@ class Scores(ABC):
     @abstractmethod
     def trivial_guess(self) -> Metrics:
         """The metrics of the best prediction that is the same for all rows."""
+
+    def _sizes(self) -> Metrics:
+        """`rows`, and `weighted_rows` if weights make them stand for another number."""
+        if math.isclose(self.weight, self.vector[0], rel_tol=1e-6):
+            return {"rows": self.rows}
+        return {"rows": self.rows, "weighted_rows": self.weight}
+
+
+def weighted_rows(metrics: Mapping[str, Any]) -> float:
+    """The number of rows of which counts such as `alerts` are a part."""
+    return metrics.get("weighted_rows") or metrics["rows"]
 
 
 def merit(metrics: Metrics, metric: Metric) -> tuple[float, float]:

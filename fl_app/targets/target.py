@@ -58,8 +58,14 @@ class Target(ABC):
         """The columns that `predict` writes, for logits (N, width)."""
 
     @abstractmethod
-    def score(self, logits: np.ndarray, labels: np.ndarray, bins: int = FINE_BINS) -> Scores:
-        """From logits (N, width) and known labels (N,)."""
+    def score(
+        self,
+        logits: np.ndarray,
+        labels: np.ndarray,
+        bins: int = FINE_BINS,
+        weights: np.ndarray | None = None,
+    ) -> Scores:
+        """From logits (N, width), known labels (N,) and the rows' `data.weight` (N,), if any."""
 
     @abstractmethod
     def scores_from(self, vector: np.ndarray) -> Scores:

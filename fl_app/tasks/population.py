@@ -147,7 +147,8 @@ def load_population(
 ) -> Population:
     """With `site`, the data is that one client's unless it has a client column.
 
-    Rows outside `classes` (by default `data.classes`, if given) are left out.
+    Rows outside `classes` (by default `data.classes`, if given) are left out. They stand in
+    their agreed order, which says whose history is counted.
     """
     task: Task = build(settings.task)
     found = settings.split.found if settings.dp.on and task.needs_found else None
@@ -156,11 +157,12 @@ def load_population(
     source = sources.identity(settings), settings.task, settings.dp.on, found
     dataset = remember(f"dataset of {site}", source, lambda: read_dataset(task, settings))
     deal = settings.split, settings.partition, settings.num_clients, settings.seed, site, classes
-    return remember(
+    population = remember(
         f"population of {site}",
         (source, deal, settings.dp.name, settings.dp.max_rows),
         lambda: _deal(task, dataset, settings, site, classes),
     )
+    return population.for_target(Classes(classes)) if classes else population
 
 
 def _deal(

@@ -5,14 +5,40 @@ import pandas as pd
 
 from fl_app.config.settings import Settings, SplitShares
 from fl_app.data.splits import Split, split_by_hash, split_by_time
+from fl_app.log import log
 from fl_app.tasks.dataset import Dataset
 from fl_app.tasks.periods import day_lengths
+from fl_app.tasks.trained_rows import trained_before
 
 UNUSED = len(Split)
 
 
 def split_rows(dataset: Dataset, settings: Settings) -> np.ndarray:
-    """(rows,) the `Split` of each row, or `UNUSED`."""
+    """(rows,) the `Split` of each row, or `UNUSED`. No model is tested on rows that it knows."""
+    parts = _usual_split(dataset, settings)
+    if not (settings.split.earlier_rows and settings.split.hold_out):
+        return parts
+    is_known = trained_before(dataset, settings.split.earlier_rows)
+    if not (is_known & _is_held_out(parts)).any():
+        return parts
+    log.info("Only new rows validate and test, since an earlier run has trained on the others.")
+    shares = settings.split
+    is_by_time = dataset.times is not None
+    if is_by_time and dataset.splits is None and not shares.is_declared and not is_known.all():
+        # The new rows are the latest, so they are divided by the usual shares.
+        new = 1 - is_known.mean()
+        shares = shares.but(validation=shares.validation * new, test=shares.test * new)
+        parts = _usual_split(dataset, settings.but(split=shares))
+    # By time, a row that trained again might be later than a test row.
+    parts[is_known & _is_held_out(parts)] = UNUSED if is_by_time else Split.TRAIN
+    return parts
+
+
+def _is_held_out(parts: np.ndarray) -> np.ndarray:
+    return (parts == Split.VALIDATION) | (parts == Split.TEST)
+
+
+def _usual_split(dataset: Dataset, settings: Settings) -> np.ndarray:
     if dataset.timeline:
         return dataset.timeline.split(dataset, settings)
     return plain_split(dataset, settings)

@@ -73,3 +73,17 @@ def test_the_threshold_maximises_f1_or_keeps_to_the_alert_budget():
     assert reference.f1_score(labels, alerts(), average="macro") == pytest.approx(best, abs=2e-3)
     assert 38 <= alerts(alert_rate=0.1).sum() <= 40
     assert 0.04 < alerts(false_positive_rate=0.05)[labels == 0].mean() <= 0.05
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_a_weight_counts_as_that_many_copies_of_the_row(classes):
+    rng = np.random.default_rng(0)
+    labels, copies = rng.integers(classes, size=300), rng.integers(4, size=300)
+    logits = rng.normal(size=(300, classes)) + np.eye(classes)[labels]
+    weighted = ClassScores.of(logits, labels, weights=copies.astype(float))
+    repeated = ClassScores.of(logits.repeat(copies, axis=0), labels.repeat(copies))
+    goal = Threshold(alert_rate=0.1, false_positive_rate=None)
+    margin = repeated.choose_margin(goal)
+    assert weighted.choose_margin(goal) == margin
+    sizes = {"rows": 300, "weighted_rows": copies.sum()}
+    assert weighted.metrics(margin) == pytest.approx(repeated.metrics(margin) | sizes)

@@ -43,13 +43,16 @@ def alert_sums(
     alerts = margins >= margin
     payments = payments_of(population.rows.take(rows))
     assert payments
-    values = np.nan_to_num(abs(payments.amounts)) / _VALUE_UNIT
+    weights = _weights(population, rows)
+    values = weights * np.nan_to_num(abs(payments.amounts)) / _VALUE_UNIT
     months = payments.times.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)
     dated = (months >= _FIRST_MONTH) & (months < _MONTHS)
-    counted = (np.ones(len(rows)), frauds, alerts, frauds & alerts)
+    counted = weights * np.stack([np.ones(len(rows)), frauds, alerts, frauds & alerts])
     return {
         "value": np.array([values[frauds].sum(), values[frauds & alerts].sum()]),
-        "cards": _checked_cards(payments, margins, frauds, budget.alert_rate or DEFAULT_ALERT_RATE),
+        "cards": _checked_cards(
+            payments, margins, frauds, weights, budget.alert_rate or DEFAULT_ALERT_RATE
+        ),
         "months": np.stack([np.bincount(months[dated], c[dated], _MONTHS) for c in counted]),
     }
 
@@ -103,7 +106,9 @@ def _own_threshold(
     splits = [population.span(split, alone) for split in (Split.VALIDATION, Split.TEST)]
     if not all(map(len, splits)):
         return None
-    validation, test = (ClassScores.of(*score(rows)) for rows in splits)
+    validation, test = (
+        ClassScores.of(*score(rows), weights=_weights(population, rows)) for rows in splits
+    )
     if not budget.false_positive_rate:
         budget = budget.but(alert_rate=budget.alert_rate or DEFAULT_ALERT_RATE)
     margin = validation.choose_margin(budget)
@@ -116,6 +121,11 @@ def _own_threshold(
     }
 
 
+def _weights(population: Population, rows: np.ndarray) -> np.ndarray:
+    weights = population.rows.weights
+    return np.ones(len(rows)) if weights is None else weights[rows]
+
+
 def _in_words(budget: Threshold) -> str:
     if budget.false_positive_rate:
         return f"false alerts on {100 * budget.false_positive_rate:g}% of honest payments"
@@ -123,7 +133,7 @@ def _in_words(budget: Threshold) -> str:
 
 
 def _checked_cards(
-    payments: Payments, margins: np.ndarray, frauds: np.ndarray, share: float
+    payments: Payments, margins: np.ndarray, frauds: np.ndarray, weights: np.ndarray, share: float
 ) -> np.ndarray:
     """How many cards are checked, and how many of them had a fraud that day.
 
@@ -137,13 +147,17 @@ def _checked_cards(
             "card": payments.entities,
             "margin": margins,
             "fraud": frauds,
+            "weight": weights,
         }
     )
-    cards = table[table["card"] != UNKNOWN].groupby(["client", "day", "card"]).max()
-    daily = cards.groupby(["client", "day"])["margin"]
-    allowed = np.ceil(share * daily.transform("size"))
-    checked = daily.rank(method="first", ascending=False) <= allowed
-    return np.array([checked.sum(), cards["fraud"][checked].sum()], float)
+    by_card = table[table["card"] != UNKNOWN].groupby(["client", "day", "card"])
+    # A card was sampled at least as surely as the likeliest of its payments.
+    cards = by_card.agg({"margin": "max", "fraud": "max", "weight": "min"})
+    cards = cards.sort_values("margin", ascending=False, kind="stable")
+    daily = cards.groupby(["client", "day"])["weight"]
+    allowed = np.ceil(share * daily.transform("sum"))
+    checked = (allowed - daily.cumsum() + cards["weight"]).clip(0, cards["weight"])
+    return np.array([checked.sum(), checked[cards["fraud"]].sum()], float)
 
 
 def payment_lines(payments: dict[str, Any]) -> dict[str, str]:

@@ -73,12 +73,24 @@ class NgramEncoder(Encoder):
         idf = 1 + np.log((1 + rows) / (1 + rows_with[kept]))
         stored = np.zeros(self.buckets, np.uint8)
         stored[kept] = np.rint(idf * _IDF_STEPS).clip(_IDF_STEPS, 255)
-        # The schema is part of every message, and as lists it would be ten times as long.
-        packed = base64.b64encode(zlib.compress(stored.tobytes(), 1)).decode()
         return {
-            "idf": packed,
+            "idf": _packed(stored),
             "knows_blanks": are_usual(blanks / max(1, rows), rows),
         } | look_alikes()
+
+    def extended(self, earlier: Schema, fresh: Schema) -> Schema:
+        """With the n-grams of both. The earlier ones keep their IDF, on which weights depend."""
+        old, new = self._stored_idf(earlier), self._stored_idf(fresh)
+        if len(old) != len(new):  # the earlier run was private, and every bucket is a feature
+            return earlier
+        merged = np.where(old > 0, old, new)
+        gone = np.flatnonzero((old > 0) & (new == 0))
+        # Or the model would grow with every run. The rarest have the highest IDF.
+        merged[gone[np.argsort(old[gone], kind="stable")][_max_features(earlier) :]] = 0
+        return earlier.but(encoder=fresh.encoder | {"idf": _packed(merged)})
+
+    def places_of(self, earlier: Schema, schema: Schema) -> np.ndarray:
+        return self.vocabulary(schema).columns[self.vocabulary(earlier).columns >= 0]
 
     def vocabulary(self, schema: Schema) -> Vocabulary:
         """The schema's own, or else every one of a smaller number of buckets."""
@@ -207,6 +219,11 @@ def _matrix(
 
 def _max_features(schema: Schema) -> int:
     return min(_MAX_FEATURES, _MAX_WEIGHTS // len(schema.classes))
+
+
+def _packed(stored_idf: np.ndarray) -> str:
+    """The schema is part of every message, and as a list this would be ten times as long."""
+    return base64.b64encode(zlib.compress(stored_idf.tobytes(), 1)).decode()
 
 
 def _vocabulary(stored_idf: np.ndarray) -> Vocabulary:

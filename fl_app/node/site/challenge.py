@@ -112,7 +112,7 @@ class Challenger:
             data=self.settings.data.but(**needed, drop=()),
             split=self.settings.split.but(hold_out=False),
         )
-        return load_population(settings, site.name)
+        return load_population(settings, site.name).for_target(model.spec.agreed.target)
 
 
 @dataclass(frozen=True, eq=False)

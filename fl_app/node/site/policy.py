@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from fl_app.config.compose import compose, task_of_roles
 from fl_app.config.data import LISTS, ROLES, SHARED_ROLES, Data, Tag, tagged
+from fl_app.config.earlier import TRAINED_ROWS
 from fl_app.config.fields import Count, Fraction, Frozen, Positive, Whole, names, seconds
 from fl_app.config.loading import CONF, read_group
 from fl_app.config.settings import Settings, validate
@@ -126,7 +127,16 @@ class Site(Frozen):
             drop=own.drop + asked.drop,
             common_keys_only=not own.columns,
         )
-        return settings.but(data=data, runtime="deployment")
+        split = settings.split.but(earlier_rows=self._trained_rows(settings))
+        return settings.but(data=data, split=split, runtime="deployment")
+
+    def _trained_rows(self, settings: Settings) -> str | None:
+        """The site's own list for the earlier run that the server names, if it took part."""
+        run = settings.split.earlier_rows
+        if not (run and re.fullmatch(r"\w[\w-]*", run)) or settings.dp.on:
+            return None
+        file = self.run_folder(run) / TRAINED_ROWS
+        return str(file) if file.exists() else None
 
     def check_columns(self, used: Iterable[str], listed: Iterable[str] | None = None) -> None:
         keys = set(map(column_key, used))

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fl_app.data.splits import Split
+from fl_app.inference.evaluation import Evaluation
 from fl_app.randomness import generator
 from fl_app.server import one_party
 from fl_app.server.trivial import baseline_logits
@@ -51,9 +52,11 @@ class _Baselines:
     def commonest(self, arm: str, groups: np.ndarray) -> Entry:
         """Each row is given the class shares among the training rows of its group (N,)."""
         classes = len(self.schema.classes)
+        weights = self.trial.population.rows.weights
+        weights = 1 if weights is None else weights[self.train]
         counts = np.zeros((groups.max() + 1, classes))
-        np.add.at(counts, (groups[self.train], self.labels[self.train]), 1)
-        prior = (counts.sum(axis=0) + 1) / (len(self.train) + classes)
+        np.add.at(counts, (groups[self.train], self.labels[self.train]), weights)
+        prior = (counts.sum(axis=0) + 1) / (counts.sum() + classes)
         table = np.log(counts + prior)
         metrics = self._validated(table[groups[self.validation]]).metrics()
         history = [{f"validation_{name}": value for name, value in metrics.items()}]
@@ -84,4 +87,6 @@ class _Baselines:
         return self.trial.enter(arm, test, self.schema, margin)
 
     def _validated(self, logits: np.ndarray) -> Scores:
-        return self.schema.target.score(logits, self.labels[self.validation])
+        population = self.trial.population
+        rows = population.rows.take(self.validation)
+        return Evaluation.of(population.task, self.schema, rows, logits).scores

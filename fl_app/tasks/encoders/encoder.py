@@ -100,6 +100,17 @@ class Encoder(ABC):
     def encode(self, rows: Rows, schema: Schema) -> Inputs:
         """The model's input for the N rows: an array (N, ...), `Inputs` or a SciPy CSR matrix."""
 
+    def extended(self, earlier: Schema, fresh: Schema) -> Schema:
+        """The schema for a run with `init=`, given the one that its own rows would have had.
+
+        Only the encoder of a linear model may add features.
+        """
+        return earlier
+
+    def places_of(self, earlier: Schema, schema: Schema) -> np.ndarray:
+        """(earlier features,): each one's place in an `extended` schema, or -1."""
+        return np.arange(self.features(earlier))
+
     def sources(self, schema: Schema) -> list[str]:
         """For each feature, the column or the words by which a reason names it."""
         return []
