@@ -3,8 +3,9 @@ fl-app provision add=NAME [key=FILE.pub] [kit=kits/server]
 fl-app provision revoke=NAME [kit=kits/server]
 
 Write a kit for the server and one for each site, or add or revoke a site later. task, data.*,
-share_risk=COLUMN, require-dp=false, max-epsilon=20 and approve-runs=true go into each site's
-config. With key=, the site keeps its own private key. docs/deployment.md is the walk-through.
+share_risk=COLUMN, require-dp=false, max-epsilon=20, approve-runs=true and approve-models=true go
+into each site's config. With key=, the site keeps its own private key. docs/deployment.md is the
+walk-through.
 
   fl-app provision server=fl.example.org sites=alder,birch,cedar task=fraud data.label=fraud
 """
@@ -23,13 +24,14 @@ from fl_app.deployment import kits
 
 _ROLES = dict.fromkeys([*SHARED_ROLES, *tagged(Tag.NARROWS)])
 _PRESET = "task", "share_risk", *(f"data.{role}" for role in _ROLES)
-_POLICY = "require-dp", "max-epsilon", "approve-runs"
+_POLICY = "require-dp", "max-epsilon", "approve-runs", "approve-models"
 
 
 class _Policy(Frozen):
     require_dp: bool | None = Field(None, alias="require-dp")
     max_epsilon: Positive | None = Field(None, alias="max-epsilon")
     approve_runs: bool | None = Field(None, alias="approve-runs")
+    approve_models: bool | None = Field(None, alias="approve-models")
 
 
 def main(arguments: list[str]) -> None:

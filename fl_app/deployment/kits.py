@@ -45,6 +45,7 @@ server = "{address}"
 # data.columns = "amount,hour"
 # max-epsilon = 20  # the privacy budget of all runs together
 # approve-runs = true  # every run waits for `fl-app approve`
+# approve-models = true  # only `fl-app promote` makes a new model the current one
 # require-dp = false  # also join runs without differential privacy
 """
 

@@ -120,6 +120,7 @@ def test_twenty_faults_change_nothing_and_no_run_falls_silent(deployment, model)
         assert np.array_equal(deployment.weights(output), deployment.weights(model))
         assert losses(deployment, output) == losses(deployment, model)
     for machine in deployment.machines.values():
-        latest = machine.folder / "kit" / "latest" / "shared"
-        assert np.array_equal(deployment.weights(latest), deployment.weights(model))
+        last = max((machine.folder / "kit" / "runs").iterdir())
+        assert np.array_equal(deployment.weights(last / "shared"), deployment.weights(model))
+        assert (last / "model").is_dir() and (machine.folder / "kit" / "latest").exists()
     assert operator.silence < LONGEST_SILENCE

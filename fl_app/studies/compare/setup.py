@@ -147,7 +147,8 @@ def _as_deployed(
         settings = compose([*kept, "dp=record"], config_dir, sweep=True)
     except UserError as error:
         return str(error)
-    return for_classes(settings, classes).but(**shared)
+    settings = for_classes(settings, classes).but(**shared)
+    return settings.but(eval_every=settings.rounds)  # real sites tell no metrics in between
 
 
 def _classes(settings: Settings, population: Population) -> tuple[str, ...]:
