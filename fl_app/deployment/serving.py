@@ -67,39 +67,6 @@ _DATABASE = "superlink.db"
 _ADDRESS_FILE = "superlink.address"
 
 
-def _nginx_command(state: Path, listen: str, superlink: str) -> list[str]:
-    """Write nginx's config into the kit's state folder, and return the command that runs it."""
-    program = shutil.which("nginx", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
-    if program is None:
-        raise UserError("The server needs nginx; install it, as with: apt install nginx")
-    _check_nginx_version(program)
-    config = _NGINX_CONFIG % {"superlink": superlink, "listen": listen, "swap": mailbox_wire.SWAP}
-    (state / "nginx.conf").write_text(config)
-    return [program, "-p", str(state), "-c", "nginx.conf"]
-
-
-def _check_nginx_version(program: str) -> None:
-    banner = subprocess.run([program, "-v"], capture_output=True, text=True).stderr
-    found = re.search(r"/(\d+)\.(\d+)\.(\d+)", banner)
-    if found and tuple(map(int, found.groups())) < _OLDEST_NGINX:
-        needed = ".".join(map(str, _OLDEST_NGINX))
-        raise UserError(f"The server needs nginx {needed} or later; {program} is {found[0][1:]}.")
-
-
-def _check_port_is_free(listen: str) -> tuple[str, int]:
-    """Check that the proxy can listen here, and say where to reach it from this machine."""
-    host, _, port = listen.rpartition(":")
-    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
-    host = host.strip("[]")
-    try:
-        socket.create_server((host, int(port)), family=family).close()
-    except OSError as error:
-        reason = os.strerror(error.errno or 0)
-        raise UserError(f"Cannot listen at {listen} ({reason}); see server.toml.") from None
-    loopback = {"0.0.0.0": LOOPBACK, "::": "::1"}
-    return loopback.get(host, host), int(port)
-
-
 def serve(kit: Path) -> None:
     """Run until stopped, or until the SuperLink or the proxy ends."""
     config = kits.read_config(kit, "server")
@@ -142,6 +109,39 @@ def serve(kit: Path) -> None:
 def connection(kit: Path) -> Connection:
     """To the SuperLink of a server's kit that is running."""
     return Connection((kit / "state" / _ADDRESS_FILE).read_text(), kit / "ca.crt")
+
+
+def _nginx_command(state: Path, listen: str, superlink: str) -> list[str]:
+    """Write nginx's config into the kit's state folder, and return the command that runs it."""
+    program = shutil.which("nginx", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
+    if program is None:
+        raise UserError("The server needs nginx; install it, as with: apt install nginx")
+    _check_nginx_version(program)
+    config = _NGINX_CONFIG % {"superlink": superlink, "listen": listen, "swap": mailbox_wire.SWAP}
+    (state / "nginx.conf").write_text(config)
+    return [program, "-p", str(state), "-c", "nginx.conf"]
+
+
+def _check_nginx_version(program: str) -> None:
+    banner = subprocess.run([program, "-v"], capture_output=True, text=True).stderr
+    found = re.search(r"/(\d+)\.(\d+)\.(\d+)", banner)
+    if found and tuple(map(int, found.groups())) < _OLDEST_NGINX:
+        needed = ".".join(map(str, _OLDEST_NGINX))
+        raise UserError(f"The server needs nginx {needed} or later; {program} is {found[0][1:]}.")
+
+
+def _check_port_is_free(listen: str) -> tuple[str, int]:
+    """Check that the proxy can listen here, and say where to reach it from this machine."""
+    host, _, port = listen.rpartition(":")
+    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+    host = host.strip("[]")
+    try:
+        socket.create_server((host, int(port)), family=family).close()
+    except OSError as error:
+        reason = os.strerror(error.errno or 0)
+        raise UserError(f"Cannot listen at {listen} ({reason}); see server.toml.") from None
+    loopback = {"0.0.0.0": LOOPBACK, "::": "::1"}
+    return loopback.get(host, host), int(port)
 
 
 def _superlink_command(kit: Path) -> list[str]:

@@ -1,4 +1,4 @@
-"""The server's half of a round: split the open nodes, and choose the next ones.
+"""The server's half of a round: find each open node's best split, and choose the next nodes.
 
 `sums` always has gradients and hessians on its first axis, outputs on its second and nodes on its
 third.

@@ -59,7 +59,7 @@ class _Letter:
 
 
 class Mailbox:
-    """ASGI middleware that answers the routes of `wire`, and leaves all others to Flower."""
+    """ASGI middleware that answers the routes of `mailbox_wire`, and leaves the rest to Flower."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
