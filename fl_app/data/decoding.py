@@ -34,10 +34,10 @@ def encoding_of(path: Path, reading: Reading) -> str:
     with path.open("rb") as file:
         start = file.read(_MAX_BYTES + 1)
     if reading.settled and reading.settled.layout.encoding:
-        encoding = reading.settled.layout.encoding
-        if encoding not in UNICODE and _FIRST_LETTERS_IN_UTF8.match(start):
-            _warn_once(f"{path.name} is read as {encoding}, but looks like UTF-8; {_REMEDY}")
-        return encoding
+        agreed = reading.settled.layout.encoding
+        if agreed not in UNICODE and _FIRST_LETTERS_IN_UTF8.match(start):
+            _warn_once(f"{path.name} is read as {agreed}, but looks like UTF-8; {_REMEDY}")
+        return agreed
     code_pages = (reading.code_page,) if reading.code_page else CODE_PAGES
     # One stray byte must not make all the letters of a UTF-8 file wrong.
     candidates = UNICODE if _FIRST_LETTERS_IN_UTF8.match(start) else (*UNICODE, *code_pages)

@@ -44,7 +44,9 @@ def profile_of(cells: np.ndarray, spelled: pd.Series | None = None) -> Profile:
     if len(cells) <= _MIN_CELLS or _are_answers(cells):
         return Profile()
     counts = np.bincount(cells["kind"])
-    holds = _HOLDS[Kind(counts.argmax())] if counts.max() > _CLEAR_MAJORITY * len(cells) else None
+    holds = (
+        _HOLDS[Kind(int(counts.argmax()))] if counts.max() > _CLEAR_MAJORITY * len(cells) else None
+    )
     numbers = cells["value"][cells["kind"] == Kind.NUMBER]
     are_varied = len(numbers) > _MIN_CELLS and len(np.unique(numbers)) >= _MIN_DIFFERENT_NUMBERS
     profile = Profile(holds=holds, sizes=sizes_of(numbers) if are_varied else None)

@@ -28,9 +28,11 @@ from fl_app.jobs.payments.payment_timeline import (
     without_payments,
 )
 from fl_app.jobs.payments.risk_table import RiskTable
-from fl_app.jobs.payments.windows import DAY
+from fl_app.jobs.payments.windows import DAY, UNKNOWN, Payments
 from fl_app.log import log
+from fl_app.randomness import hash_texts, mix
 from fl_app.tasks.dataset import Dataset
+from fl_app.tasks.encoders.column_cells import hash_rows
 from fl_app.tasks.identifiers import is_identifier
 from fl_app.tasks.source import SourceFile
 from fl_app.tasks.table_task import Table, sampled_times
@@ -68,7 +70,7 @@ class Fraud(Table):
             raise UserError(f"{file.name}: data.entity, data.amount and their like need data.time.")
         payments = read_payments(frame, data, np.zeros(len(frame), bool), file.name)
         if data.entity and (data.private or not data.group):
-            rows = replace(rows, keys=payments.entities[rows.positions])
+            rows = replace(rows, keys=_entity_keys(rows, payments.take(rows.positions)))
         file = replace(file, rows=rows, timeline=PaymentTimeline(payments, rows.positions))
         if not (has_history(data) or data.amount):  # in another table, equal rows may be real
             return file
@@ -112,6 +114,23 @@ def _check_seconds(frame: pd.DataFrame, data: Data, where: str) -> None:
         where,
         data.time,
     )
+
+
+def _entity_keys(rows: Rows, payments: Payments) -> np.ndarray:
+    """(N,) the hash of each row's entity. A row without one is an entity of its own."""
+    keys = payments.entities.copy()
+    places = np.flatnonzero(keys == UNKNOWN)
+    if not len(places):
+        return keys
+    # From the row's content, since its position would depend on the rows before it.
+    blank = rows.take(places)
+    cells = {key: blank[key] for key in blank.inputs if blank.has_cells(key)}
+    labels = hash_texts(blank.labels.categories)[blank.labels.codes]
+    times = payments.times[places].view(np.uint64)
+    contents = mix(hash_rows(cells, len(blank)), labels, times, payments.owners[places])
+    repeats = pd.Series(contents).groupby(contents).cumcount().to_numpy(np.uint64)
+    keys[places] = mix(contents, repeats)
+    return keys
 
 
 def _suggested_roles(frame: pd.DataFrame, data: Data) -> dict[str, str]:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from fl_app.config.column_contract import Contract
 from fl_app.config.data import Data, Layout
 from fl_app.data.columns import column_key
+from fl_app.data.marks import CLOCK, DAY, OFFSET, PLAIN
 from fl_app.data.profiles import Profile
 
 if TYPE_CHECKING:
@@ -20,8 +21,20 @@ _KINDS = {
 }
 _DECIMALS = {".": "with a decimal point", ",": "with a decimal comma"}
 _DAY_ORDERS = {True: "with the day first", False: "with the month first"}
+_MARKS = {DAY: "without times", CLOCK: "with times", OFFSET: "with time zones"}
 _SHOWN_BY_COLUMN = {"columns", "attributes", "categories", "contracts"}
-_IN_WORDS = {"key", "kind", "decimal", "dayfirst", "words", "width", "clocks", "is_time"}
+_IN_WORDS = {
+    "last_year",
+    "key",
+    "kind",
+    "decimal",
+    "dayfirst",
+    "words",
+    "width",
+    "clocks",
+    "is_time",
+    "marks",
+}
 
 
 def facts(contract: "SiteContract") -> dict[str, str]:
@@ -89,12 +102,15 @@ def _column(column: Contract, profile: Profile) -> str:
     if profile.sizes:
         low, high = map(_size, profile.sizes)
         words.append(f"about {low}" if low == high else f"mostly from about {low} to {high}")
-    if column.kind in ("number", None) and column.decimal:
+    if column.decimal and (column.kind == "number" or profile.sizes):
         words.append(_DECIMALS[column.decimal])
-    if column.kind in ("date", None) and column.dayfirst is not None:
+    if column.kind == "date" and column.dayfirst is not None:
         words.append(_DAY_ORDERS[column.dayfirst])
     if column.kind == "number" and column.clocks:
         words.append("or times such as 9:50")
+    words += [_MARKS.get(mark, f"with {mark}") for mark in column.marks if mark != PLAIN]
+    if column.last_year != Contract().last_year:
+        words.append(f"with two-digit years up to {column.last_year}")
     if column.width:
         words.append(f"filled up with zeros to {column.width} digits")
     elif profile.digits:

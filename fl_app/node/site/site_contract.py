@@ -176,8 +176,8 @@ def _kept_or_drafted(site: Site, settings: Settings) -> SiteContract:
             return kept
     defaults = {name: getattr(Data(), name) for name in _CHOICES - {"path"}}
     settings = settings.but(data=settings.data.but(**defaults))
-    key = sources.identity(settings), _task_of(settings), site.min_count
-    return remember(f"draft of {site.folder}", key, lambda: _draft(site, settings))
+    inputs = sources.identity(settings), _task_of(settings), site.min_count
+    return remember(f"draft of {site.folder}", inputs, lambda: _draft(site, settings))
 
 
 def _draft(site: Site, settings: Settings) -> SiteContract:
