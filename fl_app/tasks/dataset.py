@@ -90,14 +90,14 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
     if first.roles.label or not task.has_cases:  # a log's rare activities share a class
         check_classes(rows.labels, first.roles.label or "")
     classes = merge_classes(rows.labels.categories)
-    for warning in data_warnings(rows, classes, first.roles):
-        log.warning("%s", warning)
-
     code_pages = {file.roles.code_page for file in files}
     roles = first.roles.but(
         contracts=merged([file.roles.contracts for file in files]),
         code_page=code_pages.pop() if len(code_pages) == 1 else None,
     )
+    for warning in data_warnings(rows, classes, roles):
+        log.warning("%s", warning)
+
     ends = np.cumsum([len(file.rows) for file in files]).tolist()
     dataset = Dataset(
         rows=rows,

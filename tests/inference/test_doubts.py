@@ -97,7 +97,7 @@ def test_a_date_has_the_same_mark_alone_and_in_a_column(cell, mark):
         assert list(new_marks(column, known)) == ([(0, mark)] if mark else [])
 
 
-@pytest.mark.parametrize("apart", [False])
+@pytest.mark.parametrize("apart", [False, True])
 def test_mixed_currencies_in_training_get_a_warning(table, tmp_path, caplog, apart):
     parts = {"a": table[:200], "b": table[200:].replace("€", "£", regex=True)}
     trained(tmp_path, parts if apart else pd.concat(parts), "task=fraud")
