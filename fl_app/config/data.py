@@ -118,7 +118,7 @@ class Data(Reading):
     # True in stored runs that lack it, which used every column as it stood.
     raw: Annotated[bool, Tag.MODEL, Tag.SERVER] = True
     accept: Names = ()
-    columns: Annotated[Names, Tag.MODEL, Tag.NARROWS, Tag.FRAUD] = ()
+    columns: Annotated[Names, Tag.MODEL, Tag.NARROWS, Tag.SPAM, Tag.FRAUD] = ()
     drop: Annotated[Names, Tag.NARROWS, Tag.FRAUD] = ()
     categories: Annotated[Names, Tag.MODEL, Tag.SERVER] = ()
     # Not for users. Whether the run has DP, under which a protected unit's rows stay together.

@@ -82,7 +82,7 @@ def inherit_model(
     client = earlier["data"]["client"]
     if client and "data.client" not in given:
         log.warning('If the new data names its clients too, add "data.client=%s".', client)
-    if values["task"]["name"] == "fraud" and not values["data"]["columns"]:
+    if values["task"]["name"] in ("fraud", "spam") and not values["data"]["columns"]:
         # The new data may then have further columns.
         values["data"]["columns"] = _stored_roles(values).get("columns", [])
 

@@ -22,7 +22,7 @@ def importance(model: Model, rows: Rows) -> dict[str, float]:
     """The largest mean effects on the score, judged on a sample. Empty where none can be had."""
     random = generator(0, "importance")
     rows = rows.take(np.sort(random.choice(len(rows), min(len(rows), _ROWS), replace=False)))
-    if len(rows) < 2:
+    if len(rows) < 2 or (model.task.has_texts and not reads_text(rows)):  # no text can be drawn
         return {}
     effects = _of_words(model, rows) if reads_text(rows) else _of_columns(model, rows, random)
     largest = sorted(effects, key=lambda name: -effects[name])[:_SHOWN]

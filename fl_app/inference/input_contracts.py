@@ -30,6 +30,8 @@ _HIDDEN_KINDS: dict[Kind, ColumnKind] = {Kind.NUMBER: "flag", Kind.DATE: "date"}
 def roles_for(spec: ModelSpec, reading: Reading, needs_clock: bool = False) -> Data:
     """The model's roles for rows that are spelled as `reading` says, with complete contracts."""
     roles = spec.roles.but(**dict(reading))
+    if not spec.agreed.columns:  # a text model of format 1 or 2 ignored any that were named
+        roles = roles.but(columns=())
     columns = columns_of(spec.agreed)
     time = roles.order or roles.time
     clock = [column_key(time)] if time and needs_clock else []

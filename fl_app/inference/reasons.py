@@ -218,7 +218,9 @@ class _Values:
 
     def describe(self, name: str, row: int) -> str:
         if reads_text(self._rows):
-            return f'"{name[:_LONGEST_VALUE]}"'
+            if name not in (f"({column})" for column in self._rows.columns):
+                return f'"{name[:_LONGEST_VALUE]}"'
+            name = name[1:-1]
         if name not in self._spelled:
             self._spelled[name] = self._column(column_key(name))
         value = self._spelled[name][row]

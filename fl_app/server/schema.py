@@ -103,7 +103,8 @@ def agree_inputs(
         )
     # A site cannot refuse its free text without telling of its rows, but the noised counts can.
     described = columns_of(schema).values()
-    if described and not task.has_cases and all(c.hidden_kind == Kind.TEXT for c in described):
+    has_only_columns = described and not (task.has_cases or task.has_texts)
+    if has_only_columns and all(c.hidden_kind == Kind.TEXT for c in described):
         raise NoFeatures(
             "The columns hold only words that the noise hides. Free text needs task=spam and "
             f"data.text; categories take {protection.remedy}."

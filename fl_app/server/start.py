@@ -28,6 +28,7 @@ from fl_app.server.run_hooks import RunHooks
 from fl_app.server.schema import agree_inputs, agree_target
 from fl_app.server.state import State
 from fl_app.targets.metrics import RANKING
+from fl_app.tasks.encoders.column import columns_of
 from fl_app.tasks.task import Task, build
 
 
@@ -106,6 +107,11 @@ def _agree(federation: Federation, census: Census, spent_on_dates: list[Release]
     schema, spent_on_schema = agree_inputs(federation, task, columns, schema, shared)
     if settings.init:
         schema = continued_schema(federation, task, schema)
+    if task.has_texts and columns and not columns_of(schema):
+        raise UserError(
+            f"model={settings.model.name} reads only the text; leave out data.columns, or choose "
+            "model=linear."
+        )
     _check_classes(settings, len(schema.classes))
     survey, spent_on_survey = hooks.survey(federation, schema)
 

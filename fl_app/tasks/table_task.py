@@ -36,12 +36,14 @@ class Table(TableTask):
             column(frame, data, role, where).name for role in _NO_FEATURES if getattr(data, role)
         }
         unused.update(date_and_clock(data.time or "", frame.columns))
-        unused.update(*(_named(frame, name, "data.drop", where) for name in data.drop))
+        unused.update(*(columns_named(frame, name, "data.drop", where) for name in data.drop))
         row_names = set(filter(_ROW_NAMES.fullmatch, frame.columns)) - unused
         if row_names and not data.columns:
             log.info("%s: the unnamed first column is taken for row names and left out.", where)
             unused |= row_names
-        allowed = [c for name in data.columns for c in _named(frame, name, "data.columns", where)]
+        allowed = [
+            c for name in data.columns for c in columns_named(frame, name, "data.columns", where)
+        ]
         columns = tuple(name for name in allowed or frame.columns if name not in unused)
         if not columns:
             raise UserError(f"{where} has no column left to predict from.")
@@ -102,7 +104,7 @@ def sampled_times(frame: pd.DataFrame, roles: Data, where: str) -> tuple[np.ndar
     return read_times(frame.iloc[:: len(frame) // 1000 + 1], roles, where)
 
 
-def _named(frame: pd.DataFrame, name: str, setting: str, where: str) -> list[str]:
+def columns_named(frame: pd.DataFrame, name: str, setting: str, where: str) -> list[str]:
     """The column of that name, or all that a vector column of that name became."""
     if name in frame:
         return [name]

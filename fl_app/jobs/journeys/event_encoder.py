@@ -134,7 +134,7 @@ class EventEncoder(TableTask):
         vocabulary = self.vocabulary(schema)
         if self.inputs == "basic":
             latest = event_inputs.activity_features(rows[HISTORY], rows[POSITION], vocabulary)
-            return event_inputs.joined(self._features(rows, schema), latest)
+            return event_inputs.joined(self.features_of(rows, schema), latest)
         if self.inputs == "full":
             return event_inputs.WithCounts.of(
                 self._events(rows, schema, self.history), rows, vocabulary
@@ -190,7 +190,7 @@ class EventEncoder(TableTask):
         if self.inputs == "full":
             parts.append(event_inputs.empty_indicators(len(rows), len(self.vocabulary(schema))))
         usual = schema.cached("usual", lambda: usual_indicators(schema))
-        return Events.of(self._features(rows, schema), usual, *parts)
+        return Events.of(self.features_of(rows, schema), usual, *parts)
 
     def _histograms(self, schema: Schema, step: int) -> dict[str, int]:
         """The size of each histogram that a step counts beside the attributes'."""

@@ -98,9 +98,11 @@ class TextExport(TaskExport):
         self.text = graph.value(" ", object) + text + " "
 
     def features(self, part: Model) -> Features:
-        if type(part.encoder) is not NgramEncoder:
+        if not isinstance(part.encoder, NgramEncoder):
             raise NotExportable(f"model={part.spec.model.name} for texts")
         schema = part.spec.agreed
+        if schema.columns:
+            raise NotExportable("a text with data.columns")
         folding = _folding(tuple(Undisguiser.of(schema).table.items()))
         units, unsure = characters(self.text, folding, _BITS)
         self.graph.flag(unsure.with_axis())

@@ -73,7 +73,7 @@ class WordAttacks:
         if model.spec.agreed.encoder.keys() & {"idf", "vocabulary"}:
             yield Claim("model holder", "vocabulary", [vocabulary] * self._sites)
         else:  # every bucket is a feature
-            weights = model.module.state_dict()["weights"].numpy()[:-1]
+            weights = model.module.state_dict()["weights"].numpy()[: len(vocabulary)]
             yield Claim("model holder", "weights", [_clear_of_noise(weights)] * self._sites)
 
 
@@ -132,7 +132,8 @@ class _GradientAttack:
         if self._sums is None:
             return
         find = _clear_of_noise if self._noised else np.flatnonzero
-        yield Claim("server", "updates", [vocabulary[find(sums)] for sums in self._sums])
+        of_words = self._sums[:, : len(vocabulary)]  # any columns' features follow
+        yield Claim("server", "updates", [vocabulary[find(sums)] for sums in of_words])
 
 
 class _UpdateAttack:

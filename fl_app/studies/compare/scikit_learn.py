@@ -9,8 +9,11 @@ from scipy import optimize, sparse, special
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer, TfidfTransformer
 from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
 
+from fl_app.data.cells import Kind
+from fl_app.data.columns import column_key
 from fl_app.data.splits import Split
 from fl_app.randomness import generator, hash_texts
 from fl_app.tasks.population import Population, remember
@@ -115,7 +118,10 @@ def _fit_texts(population: Population, problem: _Problem) -> Fitted:
     counts = remember("n-grams", hash_texts(texts).tobytes(), lambda: _count_ngrams(texts))
     places = population.rows.picked
     assert places is not None
-    matrix = sparse.hstack([_tf_idf(part[places], problem.train) for part in counts], "csr")
+    parts = [_tf_idf(part[places], problem.train) for part in counts]
+    columns = [population.rows[column_key(name)] for name in population.rows.columns]
+    parts += [_column_features(cells, problem.train) for cells in columns]
+    matrix = sparse.hstack(parts, "csr")
     model = LinearSVC(random_state=problem.seed, tol=1e-2)
     model.fit(matrix[problem.train], problem.labels[problem.train])
 
@@ -129,6 +135,18 @@ def _fit_texts(population: Population, problem: _Problem) -> Fitted:
         scale = _best_scale(scores(problem.validation), truth)
     method = "a linear SVM on TF-IDF of words, word pairs and character n-grams"
     return Fitted(method, lambda rows: problem.widened(scale * scores(rows)))
+
+
+def _column_features(cells: np.ndarray, train: np.ndarray) -> Any:
+    """Sparse (N, features): a standardised number, and indicators for blanks and each word."""
+    is_quantity = np.isin(cells["kind"], [Kind.NUMBER, Kind.DATE])
+    numbers = np.where(is_quantity, cells["value"], np.nan)[:, None]
+    words = np.where(is_quantity, -1, cells["value"])[:, None]
+    indicators = OneHotEncoder(handle_unknown="ignore").fit(words[train]).transform(words)
+    if not is_quantity[train].any():
+        return indicators
+    scaled = np.nan_to_num(StandardScaler().fit(numbers[train]).transform(numbers))
+    return sparse.hstack([sparse.csr_array(scaled), indicators])
 
 
 def _count_ngrams(texts: np.ndarray) -> tuple[Any, Any]:

@@ -103,7 +103,7 @@ class TableTask(Task):
         return sum(column.numbers + len(column.levels) for column in columns_of(schema).values())
 
     def encode(self, rows: Rows, schema: Schema) -> Inputs:
-        return self._features(rows, schema)
+        return self.features_of(rows, schema)
 
     def sources(self, schema: Schema) -> list[str]:
         """For each feature, the name of its column."""
@@ -131,7 +131,8 @@ class TableTask(Task):
                 found[name] = len(cells) - int((column.level(others) < 0).sum())
         return found
 
-    def _features(self, rows: Rows, schema: Schema) -> Features:
+    def features_of(self, rows: Rows, schema: Schema) -> Features:
+        """The columns' features, to which a subclass's `encode` may add others."""
         layout = schema.cached("layout", lambda: Layout(columns_of(schema), self.scale))
         return layout.features(rows)
 
