@@ -63,6 +63,8 @@ def input_column(name: str, roles: Data, schemas: Sequence[Schema]) -> InputColu
     key = column_key(name)
     (contract,) = contracts_of(roles, [key])
     counted = [columns_of(schema)[key] for schema in schemas if key in columns_of(schema)]
+    if key not in map(column_key, (*roles.columns, *roles.attributes)):  # a feature of history
+        return InputColumn(name, Form.NUMBER, contract, counted)
     has_dates = any(column.date for column in counted)
     has_numbers = any(column.number and not column.hidden for column in counted)
     if not contract.kind and has_dates and has_numbers:

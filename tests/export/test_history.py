@@ -134,4 +134,12 @@ def test_a_port_of_the_journeys_inputs_gets_the_scores(exported, agrees, claims,
     assert not agrees(graph, feed, graph.predictor.predict(log)).any()
 
     feed["activity"][:4] = "", "#N/A", "7.0", "pa\u0301y"
-    assert graph.run(feed)["unsure"][:4].all()
+    feed["clerk"][4] = "n/a"  # which `predict` would fill from an earlier event
+    assert graph.run(feed)["unsure"][:6].tolist() == [*[True] * 4, "basic" not in settings, False]
+
+
+def test_features_of_history_are_numbers_even_if_noise_hid_them(exported, samples):
+    frame = pd.read_csv(samples / "transactions.csv")
+    graph = exported(frame, *PAYMENTS[:4], "dp=record", "dp.epsilon=1", "rounds=3")
+    types = {given.type for given in graph.session.get_inputs() if ":" in given.name}
+    assert types == {"tensor(double)"}

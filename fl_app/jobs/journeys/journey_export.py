@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from fl_app.data.blanks import NEVER_A_NAME
-from fl_app.data.cells import Kind
 from fl_app.data.columns import column_key
 from fl_app.data.contracts import contracts_of
 from fl_app.data.labels import OTHER
 from fl_app.data.xes import activities
+from fl_app.export.categories import BLANK
 from fl_app.export.characters import mixed, words
 from fl_app.export.generated_cells import generated_times
 from fl_app.export.graph import Graph, NotExportable, Value, concatenate
@@ -49,6 +49,9 @@ class JourneyExport(TaskExport):
         self.times = self._times() if self.dated else None
         self.columns = self.input_columns()
         self.cells = read_cells(graph, self.columns, self.roles, {})
+        self.carries = self.task.inputs != "basic"
+        if self.carries:
+            self._flag_blank_markers()
 
     def features(self, part: Model) -> Features:
         task, schema = part.task, part.spec.agreed
@@ -92,7 +95,7 @@ class JourneyExport(TaskExport):
 
     def duties(self) -> list[str]:
         duties = ["Describe each event by the earlier ones of its case, as docs/export.md says."]
-        if self.columns and self.task.inputs != "basic":
+        if self.columns and self.carries:
             duties.append("Where an attribute is blank, give its latest value in the case.")
         if self.roles.relabel and not self.roles.label:
             duties.append(f"Rename these activities: {dict(self.roles.relabel)}.")
@@ -133,12 +136,21 @@ class JourneyExport(TaskExport):
         if self.task.outcome:
             feed[OUTCOME] = np.where(rows[SETTLED] < 0, np.nan, rows[SETTLED])
         for column in self.columns:
-            cells = rows.inputs[column.key]
-            # A carried word stands where the case last had one.
-            written = fed_strings(batch, column.name)[log.positions] != ""
-            source = np.where(cells["kind"] == Kind.BLANK, np.arange(len(log)), log.latest(written))
+            source = np.arange(len(log))
+            if self.carries:
+                source = log.latest(fed_strings(batch, column.name)[log.positions] != "")
             feed[column.name] = fed_cells(column, batch, log.positions[source[events]])
         return feed
+
+    def _flag_blank_markers(self) -> None:
+        """`predict` fills a blank such as `n/a` from earlier events, which the graph lacks."""
+        for column in self.columns:
+            if column.is_string:
+                is_written = ~self.graph.inputs[column.name].value.equals("").with_axis()
+                codes = self.cells.codes
+                assert codes
+                is_blank = codes.take([self.cells.code_places[column.key]]).equals(BLANK)
+                self.graph.flag(is_written & is_blank)
 
     def _activity_hashes(self) -> Value:
         """(N, reach) `hash_activities` of the event and those before it, and 0 for none."""
