@@ -17,11 +17,13 @@ from fl_app.tasks.models import MLP
 
 
 class SparseRows(NamedTuple):
-    """The n entries of a sparse (N, features) matrix."""
+    """The n entries of a sparse (N, width) matrix."""
 
     rows: Value  # (n,) int64
     columns: Value  # (n,) int64
     values: Value  # (n,) float32
+    width: int
+    dense: Value | None = None  # (N, k) float32: further features, after those `width`
 
 
 # What a module reads: cells for the trees, or else (N, features) float32.
@@ -71,7 +73,10 @@ def _linear(model: Model, features: Value | SparseRows) -> Value:
     graph = features.rows.graph
     terms = graph.value(weights[:-1]).take(features.columns, axis=0) * features.values.with_axis()
     shape = concatenate([graph.rows(), graph.value([weights.shape[1]], np.int64)])
-    return _as_logits(terms.sum_by(features.rows, shape) + weights[-1], model)
+    margins = terms.sum_by(features.rows, shape)
+    if features.dense:
+        margins = margins + features.dense @ weights[features.width : -1]
+    return _as_logits(margins + weights[-1], model)
 
 
 def _perceptron(model: Model, features: Value) -> Value:

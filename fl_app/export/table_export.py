@@ -34,7 +34,6 @@ class TableExport(TaskExport):
     def generated_rows(self, random: np.random.Generator, count: int) -> pd.DataFrame:
         written = [column for column in self.columns if column.name in self.roles.columns]
         rows = self.generated_cells(written, random, count)
-        rows = rows.reindex(columns=list(self.roles.columns))  # a column may be read but not used
         if self.roles.time:
             rows[self.roles.time] = generated_times(self.roles.time, self.roles, random, count)
         return rows

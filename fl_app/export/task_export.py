@@ -89,7 +89,9 @@ class TaskExport(ABC):
     ) -> pd.DataFrame:
         """Made-up cells for these columns."""
         cells = {one.name: generated_column(one, self.schemas, random, count) for one in columns}
-        return pd.DataFrame(cells, range(count), dtype=object)
+        # The task also reads any column that the parties then left out.
+        names = [*self.roles.columns, *self.roles.attributes]
+        return pd.DataFrame(cells, range(count), names, dtype=object)
 
 
 def fed_cells(column: InputColumn, batch: Batch, positions: np.ndarray | None = None) -> np.ndarray:

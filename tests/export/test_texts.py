@@ -60,3 +60,17 @@ def test_the_graph_scores_as_predict_does(exported, agrees, classes, columns, se
     apart = {name: np.array(["cafe\u0301 free"], object) for name in names}
     whole = {name: np.array([unicodedata.normalize("NFKC", apart[name][0])]) for name in names}
     assert graph.run(apart)["unsure"] and not graph.run(whole)["unsure"]
+
+
+def test_a_text_with_columns_beside_it(exported, agrees):
+    rng = np.random.default_rng(0)
+    feed = {
+        "text": texts(rng, 600),
+        "links": np.where(rng.random(600) < 0.1, np.nan, rng.poisson(3, 600)),
+        "sender": rng.choice(["known", "new", ""], 600).astype(object),
+    }
+    frame = pd.DataFrame(feed)
+    labels = ((frame["links"] > 3) | (frame["sender"] == "new")).astype(int)
+    roles = "task=spam", "data.label=y", "data.text=text", "data.columns=links,sender"
+    graph = exported(frame.assign(y=labels), *roles, "num_clients=2", "rounds=15")
+    assert agrees(graph, feed, graph.predictor.predict(frame)).mean() < 0.1

@@ -9,12 +9,15 @@ from fl_app.data.blanks import SHEET_ERRORS
 from fl_app.export.characters import Folding, character_class, characters
 from fl_app.export.graph import Graph, NotExportable, Value, concatenate
 from fl_app.export.module_graphs import Features, SparseRows
-from fl_app.export.task_export import Feed, TaskExport, fed_strings
+from fl_app.export.table_features import table_features
+from fl_app.export.table_inputs import read_cells
+from fl_app.export.task_export import Feed, TaskExport, fed_cells, fed_strings
 from fl_app.inference.saved_model import Model
 from fl_app.inference.scorer import Batch, Scorer
 from fl_app.jobs.text import hashing
 from fl_app.jobs.text.disguises import Undisguiser
-from fl_app.jobs.text.ngrams import NgramEncoder, Vocabulary
+from fl_app.jobs.text.ngrams import Vocabulary
+from fl_app.jobs.text.text_and_columns import TABLE, TextAndColumns, column_scale
 from fl_app.jobs.text.vocabulary import fold
 
 _BITS = 21  # of a character: its code, and then whether it joins a word
@@ -84,7 +87,7 @@ _WORDS = [
 
 
 class TextExport(TaskExport):
-    """Each column of `data.text` is an input."""
+    """Each column of `data.text` is an input, and so is each of `data.columns`."""
 
     def __init__(self, scorer: Scorer, graph: Graph) -> None:
         super().__init__(scorer, graph)
@@ -96,26 +99,32 @@ class TextExport(TaskExport):
         # `predict` gives no score to a text that a spreadsheet has made an error of.
         graph.flag(text.with_axis().lookup(dict.fromkeys(SHEET_ERRORS, 1), default=0) > 0)
         self.text = graph.value(" ", object) + text + " "
+        self.columns = self.input_columns()
+        self.cells = read_cells(graph, self.columns, self.roles, {})
 
     def features(self, part: Model) -> Features:
-        if not isinstance(part.encoder, NgramEncoder):
+        if type(part.encoder) is not TextAndColumns:
             raise NotExportable(f"model={part.spec.model.name} for texts")
         schema = part.spec.agreed
-        if schema.columns:
-            raise NotExportable("a text with data.columns")
         folding = _folding(tuple(Undisguiser.of(schema).table.items()))
         units, unsure = characters(self.text, folding, _BITS)
         self.graph.flag(unsure.with_axis())
-        return _ngram_features(units, part.encoder.vocabulary(schema))
+        ngrams = _ngram_features(units, part.encoder.vocabulary(schema))
+        if not schema.columns:
+            return ngrams
+        of_columns = concatenate(table_features(self.cells, schema, TABLE.scale))
+        return ngrams._replace(dense=of_columns * column_scale(schema))
 
     def generated_rows(self, random: np.random.Generator, count: int) -> pd.DataFrame:
         def text() -> str:
             return " ".join(random.choice(_WORDS, int(1.7 ** random.uniform(-1, 9.5))))
 
-        return pd.DataFrame({name: [text() for _ in range(count)] for name in self.names})
+        texts = {name: [text() for _ in range(count)] for name in self.names}
+        return self.generated_cells(self.columns, random, count).assign(**texts)
 
     def feed(self, batch: Batch) -> Feed:
-        return {name: fed_strings(batch, name)[batch.rows.positions] for name in self.names}
+        feed = {name: fed_strings(batch, name)[batch.rows.positions] for name in self.names}
+        return feed | {column.name: fed_cells(column, batch) for column in self.columns}
 
 
 def _blank_if_spaces(text: Value) -> Value:
@@ -162,7 +171,7 @@ def _ngram_features(units: Value, vocabulary: Vocabulary) -> SparseRows:
     values = graph.value(vocabulary.weights).take(columns)
     squares = (values * values).astype(np.float64).sum_by(rows, graph.rows())
     norms = squares.apply("Sqrt").astype(np.float32)
-    return SparseRows(rows, columns, values / norms.take(rows))
+    return SparseRows(rows, columns, values / norms.take(rows), features)
 
 
 def _word_ngrams(codes: Value, in_word: Value, visible: Value, rows: Value) -> tuple[Value, Value]:
