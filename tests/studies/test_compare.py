@@ -27,7 +27,7 @@ from fl_app.targets.significance import advantage
 from fl_app.tasks.population import Population, load_population
 from fl_app.tasks.row_origins import origins
 
-SMALL = "task=fraud", "data.size=1500", "model.hidden=8", "patience=3"
+SMALL = "task=fraud", "data.size=1500", "model.hidden=8", "patience=3", "dp=none"
 THREE = "federated", "centralized", "local"
 
 
