@@ -138,12 +138,9 @@ def test_a_combination_works_or_is_refused_at_once(cli, name, use, protection):
     few = pd.read_csv(job.file, sep=None, engine="python", nrows=20)
     few.to_csv("few.csv", index=False)
 
-    if use is refit and job.private:
-        printed = job.run("train", "refit=true", fails=True)
-    elif "share_risk=true" in job.settings and (job.private or use is audit):
-        printed = job.run(use.__name__ if use in (compare, audit) else "train", fails=True)
-    else:
+    if not (use is refit and job.private):
         use(job)
         return
+    printed = job.run("train", "refit=true", fails=True)
     assert printed.count("\n") == 1 and "which dp forbids" in printed
     assert not Path("run").exists()

@@ -1,8 +1,10 @@
-"""fl-app refresh run=RUN_DIR [data.path=FILES] [connection=NAME] [deadline=S] [num_nodes=N]
+"""fl-app refresh run=RUN_DIR [data.path=FILES] [data.cutoff=DAY] [connection=NAME] [deadline=S]
+    [num_nodes=N]
 
 Renew the shared risk of a run with share_risk=true, without training again. The counterparties'
 daily counts are summed anew from what the sites' files hold now, and replace those in the run's
 model and at every site. A run that was not deployed reads data.path again, or the one given here.
+Under dp the days that have settled since are added, up to data.cutoff or the end of the files.
 
   fl-app refresh run=outputs/payments
 """
@@ -15,9 +17,11 @@ from fl_app.runtimes.launch import launch
 
 def main(arguments: list[str]) -> None:
     """Renew the table, in the runtime that the run had."""
-    given = options(arguments, ["run"], ["data.path", "connection", "deadline", "num_nodes"])
+    keys = ["data.path", "data.cutoff", "connection", "deadline", "num_nodes"]
+    given = options(arguments, ["run"], keys)
+    cutoff = given.pop("data.cutoff", None)  # the run's own is in the past
     run = given.pop("run")
     settings = compose([f"resume={run}", *(f"{key}={value}" for key, value in given.items())])
     with terminal.progress():
-        folder, _ = launch(settings.but(refresh=True))
+        folder, _ = launch(settings.but(refresh=True, data=settings.data.but(cutoff=cutoff)))
     terminal.say(f"Renewed the shared risk in {folder}")

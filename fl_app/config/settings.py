@@ -72,7 +72,8 @@ class FoundDates(Frozen):
     """What a private run has found from noised counts, in days. A date counts from 1970."""
 
     starts: tuple[float, ...] = Field(default=(), max_length=2)  # of validation and of the test
-    end: float | None = None  # of the data
+    first: float | None = None  # of the data
+    end: float | None = None
     idle_days: Positive | None = None  # after which a log's case has most likely ended
 
 
@@ -315,7 +316,6 @@ class Settings(Frozen):
             "share_risk needs data.counterparty": (
                 self.share_risk and not data.counterparty and simulated
             ),
-            "share_risk needs exact sums, which dp forbids": self.share_risk and self.dp.on,
         }
 
 

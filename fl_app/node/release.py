@@ -10,14 +10,14 @@ import numpy as np
 
 from fl_app.errors import UserError
 from fl_app.folder import write_atomically
-from fl_app.node.site import admission, ledger, limits, run_records, trial
+from fl_app.node.site import admission, kept_counts, ledger, limits, run_records, trial
 from fl_app.node.site.policy import Site
 from fl_app.privacy import masking
 from fl_app.privacy.accounting import Release
-from fl_app.privacy.noise import noised
+from fl_app.privacy.noise import laplace_share, noised
 from fl_app.protocol import wire
 from fl_app.protocol.messages import Plan, QueryCall, Refusal, Request
-from fl_app.protocol.query import Arrays, Query, Sensitivity
+from fl_app.protocol.query import Arrays, PeriodCounts, Query, Sensitivity
 from fl_app.protocol.shard import Shard
 
 
@@ -43,7 +43,9 @@ def release(
     reply: Arrays = {}
     vectors = []
     for number, query in enumerate(queries):
-        if not (exact or query.diagnostic):
+        if isinstance(query, PeriodCounts):
+            vectors.append(_period_counts(query, shard, site).ravel())
+        elif not (exact or query.diagnostic):
             kept = _kept_answer(site, plan, request.queries[number], arrays, query)
             vectors.append(_private_answer(query, shard, site, kept))
         elif site and not exact:
@@ -81,6 +83,28 @@ def _private_answer(query: Query, shard: Shard, site: Site | None, kept: Path | 
         np.save(content, vector)
         write_atomically(kept, content.getvalue())
     return vector
+
+
+def _period_counts(query: PeriodCounts, shard: Shard, site: Site | None) -> np.ndarray:
+    """The (periods, cells) answer with this node's share of the noise."""
+    plan, epsilon = shard.plan, shard.plan.settings.dp.epsilon
+    if not epsilon:
+        raise Refusal(f"{type(query).__name__} is only for a run with dp")
+
+    def add_noise(counts: np.ndarray) -> np.ndarray:
+        return counts + laplace_share(len(counts), epsilon, plan.noise_share)
+
+    def count() -> np.ndarray:
+        with admission.stopping_on_failure(site, plan) if site else nullcontext():
+            return query.compute(shard)["counts"]
+
+    if not site:
+        return np.stack([add_noise(period) for period in count()], dtype=np.float64)
+    limits.check_periods(query, plan)
+    counts = kept_counts.kept_answer(site, shard, query, count, add_noise)
+    variance = 2 * plan.noise_share * math.exp(-epsilon) / math.expm1(-epsilon) ** 2
+    run_records.note_release(site, plan, query, counts.size, math.sqrt(variance))
+    return counts
 
 
 def _cost(

@@ -6,6 +6,8 @@ import numpy as np
 
 from fl_app.randomness import uniform
 
+_NEGLIGIBLE_EXPONENT = 40  # exp(-40) is below the step of a uniform draw
+
 
 def secret_uniform(size: int) -> np.ndarray:
     """(size,) numbers from 0 up to 1."""
@@ -59,3 +61,17 @@ def bounded_histogram(
 def clip_factors(norms: np.ndarray, clip: float) -> np.ndarray:
     """What shortens each vector to at most `clip`. A vector that is not finite gets 0."""
     return np.where(np.isfinite(norms), clip / np.fmax(norms, clip), 0.0)
+
+
+def laplace_share(size: int, epsilon: float, share: float) -> np.ndarray:
+    """(size,) integers. Draws whose shares add up to 1 sum to discrete Laplace noise.
+
+    That hides a count of 1 with pure `epsilon`. A share is the difference of two Pólya draws
+    (Goryczka and Xiong, IEEE TDSC 2017).
+    """
+    decay = np.exp(-epsilon)
+    steps = np.arange(np.ceil(_NEGLIGIBLE_EXPONENT / epsilon))
+    ratios = decay * (steps + share) / (steps + 1)
+    chances = (1 - decay) ** share * np.cumprod(np.append(1, ratios))
+    up, down = np.cumsum(chances).searchsorted(secret_uniform(2 * size), "right").reshape(2, -1)
+    return up - down

@@ -63,6 +63,33 @@ class Query(ABC):
         return None
 
 
+@dataclass(frozen=True, eq=False)
+class PeriodCounts(Query):
+    """Under DP, `counts` (periods, cells) in which each row adds 1 to one cell of its own period.
+
+    Period n starts n times `days` after 1970. The counts get noise for pure `dp.epsilon`, which
+    protects a row and no larger unit. A site releases each period once, and keeps it.
+    """
+
+    first: int
+    periods: int
+
+    days: ClassVar[int]
+    cells: ClassVar[int]
+
+    @property
+    def numbers(self) -> range:
+        """Of the periods that are asked for."""
+        return range(self.first, self.first + self.periods)
+
+    @abstractmethod
+    def subject(self, shard: Shard) -> str:
+        """What is counted. Another subject is another table, and is paid for again."""
+
+    def shapes(self, plan: Plan) -> Shapes:
+        return {"counts": (self.periods, self.cells)}
+
+
 class Sum(Protocol):
     """Asks a query and returns the float64 totals. Each call is one exchange."""
 

@@ -22,13 +22,15 @@ from fl_app.tasks.periods import EPOCH
 from fl_app.tasks.task import build
 
 _SHARE = 0.15  # of epsilon, if these counts stood alone; beside training it adds 2% to the noise
-_PASSES = 3
+_PASSES = 4
 _MAGNITUDES = 2.0 ** np.arange(-24, 40, 0.25)  # of days
-_COARSE_EDGES = np.concatenate([-_MAGNITUDES[::-4], _MAGNITUDES])
-_FEWEST_CELLS, _MOST_CELLS = 4, 64
+_YEARS = np.arange(30, 80) * 365.25  # from 2000 on, where most dates lie
+_COARSE_EDGES = np.union1d([*-_MAGNITUDES[::4], *_MAGNITUDES], _YEARS)
+_FEWEST_CELLS, _MOST_CELLS = 8, 64
 # In deviations of the noise: what a cell should hold, what it must hold on average to count as
 # inside the range, and by how much the whole range must stand out.
-_FULL_CELL, _INSIDE, _CLEAR = 6, 1.5, 3
+_FULL_CELL, _INSIDE, _CLEAR = 5, 1.5, 3
+_MOST_ROWS = 0.75  # a range that holds a smaller share of the rows has lost some to the noise
 _IDLE_QUANTILE = 0.9  # of the cases' longest waits
 _DAYS_SINCE_1970 = 3650, 73_000  # only such times are shown as dates
 
@@ -60,7 +62,7 @@ def agree_dates(federation: Federation) -> list[Release]:
     needs_end = has_time and delay > 0 and not settings.data.cutoff
     of_log = build(settings.task).needs_found if all(own.order for own in roles) else ()
     wanted: dict[Counted, bool] = {
-        "times": needs_starts or needs_end,
+        "times": needs_starts or needs_end or settings.share_risk,
         "events": "end" in of_log and not settings.data.cutoff,
         "waits": "idle_days" in of_log,
     }
@@ -81,10 +83,12 @@ def agree_dates(federation: Federation) -> list[Release]:
     if "events" in spreads:  # rather too early, since a false end harms more than a missed one
         days = spreads["events"].days
         found = found.but(end=float(days[-1] - (days[1] - days[0]) / 2))
-    elif needs_end and "times" in spreads:
-        found = found.but(end=float(spreads["times"].days[-1]))
+    elif "times" in spreads:
+        days = spreads["times"].days
+        found = found.but(first=float(days[0]), end=float(days[-1]))
     if needs_starts and "times" in spreads:
-        found = found.but(starts=_starts(spreads["times"], settings, delay, found.end))
+        end = found.end if needs_end else None  # rows after a cutoff's delay were not counted
+        found = found.but(starts=_starts(spreads["times"], settings, delay, end))
         log.info("From noised counts, validation starts at %s and the test at %s.", *_shown(found))
     elif wanted["times"] and "times" not in spreads:
         _do_without_times(needs_end)
@@ -111,11 +115,14 @@ class _Counter:
     def spread(self, counted: Counted, passes: int) -> _Spread:
         """From so many histograms, each over the range that the one before has shown."""
         edges, counts = self._count(counted, _COARSE_EDGES)
-        for _ in range(passes - 1):
+        for number in range(passes - 1):
             full_cells = int(counts.sum() / (_FULL_CELL * self._deviation))
-            cells = min(max(full_cells, _FEWEST_CELLS), _MOST_CELLS)
+            # The first range spans years, of which the rows mostly fill only a part.
+            cells = min(max(full_cells, _FEWEST_CELLS), _MOST_CELLS) if number else _MOST_CELLS
             with suppress(_Drowned):
-                edges, counts = self._count(counted, np.linspace(edges[0], edges[-1], cells + 1))
+                finer = self._count(counted, np.linspace(edges[0], edges[-1], cells + 1))
+                if finer[1].sum() > _MOST_ROWS * counts.sum():
+                    edges, counts = finer
         if passes > 1 and len(counts) > 2:  # the data may end anywhere in the last cell
             filled = min(1.0, counts[-1] / np.median(counts[:-1]))
             edges[-1] = edges[-2] + filled * (edges[-1] - edges[-2])

@@ -27,6 +27,7 @@ MONTHS = pd.period_range("2023-01", periods=24, freq="M")
 @pytest.fixture
 def sites(cli, tmp_path, monkeypatch):
     monkeypatch.setattr("fl_app.node.handler.print_log", lambda: None)
+    monkeypatch.setattr("fl_app.node.site.delivery.make_site_model", lambda *_: None)
     roles = "task=fraud", "data.label=fraud", "data.time=day"
     cli("provision", "server=localhost", f"sites={','.join(NAMES)}", *roles)
     files = [{"data.path": str(tmp_path / f"{name}.csv")} for name in NAMES]

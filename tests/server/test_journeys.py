@@ -55,7 +55,7 @@ def test_under_dp_the_map_is_noised_paid_for_and_kept_on_resume(train_claims, cl
     cases = claims["case"][split_of(run, claims) == Split.TRAIN].nunique()
     assert paths_of(run)["count"]["<start>", "file"] == pytest.approx(cases, rel=0.2)
     privacy = run.result["privacy"]
-    assert [release["times"] for release in privacy["releases"][:2]] == [2, 2]  # schema and map
+    assert [release["times"] for release in privacy["releases"][2:4]] == [2, 2]  # schema and map
     assert privacy["epsilon"] <= 8
     resumed = fl_app.train(f"resume={run.folder}").result
     assert resumed["journey"]["map"] == run.result["journey"]["map"]

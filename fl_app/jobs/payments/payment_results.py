@@ -1,6 +1,7 @@
 """What payments add to a run: shared risk, its renewal, and results in a fraud team's terms."""
 
 import json
+import secrets
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -23,6 +24,7 @@ from fl_app.jobs.payments.alert_metrics import (
     scorer_of,
 )
 from fl_app.jobs.payments.features import has_payments
+from fl_app.jobs.payments.noised_risk import extend_noised_risk, gather_noised_risk
 from fl_app.jobs.payments.payment_timeline import all_payments
 from fl_app.jobs.payments.risk_queries import gather_risk
 from fl_app.jobs.payments.risk_table import RiskTable
@@ -47,6 +49,11 @@ class PaymentHooks(RunHooks):
 
     def results(self, trained: Trained) -> Entries:
         payments = _alert_results(trained.federation, trained.choice, trained.model)
+        risk = RiskTable.of_schema(trained.model.spec.agreed)
+        if risk and risk.epsilon:
+            cost = f"epsilon {risk.epsilon:g} more for a single payment, and no bound for a card"
+            facts = {"shared risk": cost}
+            return {"payments": None, "shared_risk_epsilon": risk.epsilon, "task_facts": facts}
         if payments is None:
             return {"payments": None}
         return {"payments": payments, "task_facts": payment_lines(payments)}
@@ -78,13 +85,17 @@ class PaymentHooks(RunHooks):
         return {"payments": card} if card else {}, _card_lines(card)
 
 
-def _shared_risk(federation: Federation) -> RiskTable | None:
-    """The federation's table, if the run asks for one."""
+def _shared_risk(federation: Federation, held: RiskTable | None = None) -> RiskTable | None:
+    """The federation's table, if the run asks for one. Under DP one that is `held` is extended."""
     if not federation.plan.settings.share_risk:
         return None
     delays = {hello.roles.label_delay for hello in federation.nodes.hellos.values()}
     if len(delays) > 1:
         raise UserError("share_risk needs the same data.label_delay at every site.")
+    if not federation.protection.exact:
+        if held:
+            return extend_noised_risk(federation, _roles(federation), held)
+        return gather_noised_risk(federation, _roles(federation))
     return gather_risk(lambda query, node=None: federation.ask([query])[0], _roles(federation))
 
 
@@ -101,10 +112,11 @@ def _refresh(grid: Grid, settings: Settings, sites: Mapping[int, str]) -> Outcom
     agreement, _ = load_checkpoint(folder)
     if sites:  # a site that joined since has no model to renew
         sites = {node: name for node, name in sites.items() if name in agreement.trainers} or sites
-    run = f"{agreement.run}-refresh-{time.strftime('%Y%m%d-%H%M%S')}"
+    run = f"{agreement.run}-refresh-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     federation = Federation(grid, Plan(settings=settings, run=run), sites)
     handshake(federation)
-    risk = _shared_risk(federation)
+    federation.announce(federation.plan.but(agreed=schema.but(risk=None)))  # for its positive class
+    risk = _shared_risk(federation, held)
     assert risk
     if risk.names != held.names or risk.until < held.until:
         raise UserError("The data has other roles than this run's, or ends earlier than its table.")
@@ -138,7 +150,7 @@ def _alert_results(federation: Federation, choice: Choice, model: Model) -> dict
     if settings.runtime == "local" and not (
         federation.nodes.deployed or federation.protection.masked
     ):
-        population = load_population(settings)
+        population = load_population(settings).for_target(model.spec.agreed.target)
         results["thresholds"] = own_thresholds(population, model, settings.threshold)
     return results
 

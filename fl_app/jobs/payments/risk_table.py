@@ -8,6 +8,7 @@ from itertools import compress, cycle
 from typing import Any, Self
 
 import numpy as np
+from pydantic import Field
 
 from fl_app.config.data import Data, Names
 from fl_app.config.fields import Duration, Frozen, seconds
@@ -33,6 +34,10 @@ class RiskTable(Frozen):
     label_delay: Duration | None
     until: int  # the first day since 1970 whose labels had not all arrived
     packed: str  # `DailyCounts.entries` as a (4, M) array of int64, deflated and in base 64
+    # A noised table has fewer bits, begins on some day, and protects a payment with an epsilon.
+    bits: int = Field(default=HASH_BITS, ge=1, le=HASH_BITS, exclude_if=lambda b: b == HASH_BITS)
+    since: int | None = Field(default=None, exclude_if=lambda since: since is None)
+    epsilon: float | None = Field(default=None, exclude_if=lambda epsilon: not epsilon)
 
     @classmethod
     def of(cls, counts: DailyCounts, until: int, roles: Data) -> Self:
@@ -93,8 +98,10 @@ class RiskTable(Frozen):
         After the table's end the windows stay at that end, so that a known risk does not fade.
         """
         ends = np.minimum(first_open_day(times, seconds(self.label_delay)), self.until)
+        if self.since is not None:  # nothing is known of earlier days
+            ends = np.where(ends > self.since, ends, np.nan)
         windows = list(map(seconds, self.windows))
-        features = self.counts.features(short_hashes(counterparties), ends, windows)
+        features = self.counts.features(short_hashes(counterparties, self.bits), ends, windows)
         # The number of payments is no feature: being listed at all may stem from a later fraud.
         wanted = compress(features, cycle([False, True, True]))
         return zip(self.names, wanted, strict=True)
@@ -109,9 +116,9 @@ def first_unsettled_day(exported: float, roles: Data) -> int:
     return int(first_open_day(np.array(exported + DAY), seconds(roles.label_delay)))
 
 
-def short_hashes(counterparties: np.ndarray) -> np.ndarray:
-    """The leading `HASH_BITS` bits of uint64 hashes. Only `UNKNOWN` gives `UNKNOWN`."""
-    leading = np.maximum(counterparties >> np.uint64(64 - HASH_BITS), np.uint64(1))
+def short_hashes(counterparties: np.ndarray, bits: int = HASH_BITS) -> np.ndarray:
+    """The leading bits of uint64 hashes. Only `UNKNOWN` gives `UNKNOWN`."""
+    leading = np.maximum(counterparties >> np.uint64(64 - bits), np.uint64(1))
     return np.where(counterparties == UNKNOWN, UNKNOWN, leading)
 
 

@@ -67,6 +67,7 @@ class _Terms(Frozen):
     contract: SiteContract | None = None
     peers: dict[str, str] | None = None  # the sites' public keys, by name
     guarantee: tuple[str, ...] = ()
+    shares_risk: bool = False  # whether the guarantee has told of it
     run: str | None = None  # the id of a manifest that may start once
 
 
@@ -124,6 +125,7 @@ def require(site: Site, plan: Plan, contract: SiteContract, *, begin: bool) -> N
         reasons = [
             terms.contract != contract and "the run needs a changed contract",
             of_roster,
+            plan.settings.share_risk and not terms.shares_risk and "the run shares risk",
             site.approve_runs and not is_this_run and "it approves each run",
         ]
         if not any(reasons):
@@ -138,6 +140,7 @@ def require(site: Site, plan: Plan, contract: SiteContract, *, begin: bool) -> N
             # Sites may stay away from a private run, which does not take them off the roster.
             peers=plan.peers if of_roster else terms.peers,
             guarantee=guarantee(site, contract),
+            shares_risk=bool(site.share_risk),
             run=manifest.id if site.approve_runs else None,
         )
         pending = _Pending(review=_review(reason, terms, wanted, manifest), terms=wanted)
@@ -185,7 +188,7 @@ def _review(reason: str, old: _Terms, new: _Terms, manifest: Manifest) -> Review
     review = Review(
         reason=reason,
         public=tuple(change for change in facts if change.before != change.after),
-        guarantee=new.guarantee if new.guarantee != old.guarantee else (),
+        guarantee=tuple(sentence for sentence in new.guarantee if sentence not in old.guarantee),
         settings=tuple(manifest.lines()) if new.run else (),
     )
     if new.peers != old.peers or not old.contract:

@@ -4,7 +4,8 @@ from datetime import date
 
 from fl_app.config.compose import compose
 from fl_app.config.fields import Frozen
-from fl_app.node.site.ledger import Ledger, Months
+from fl_app.node.site.charges import Months
+from fl_app.node.site.ledger import Ledger
 from fl_app.node.site.policy import Site
 from fl_app.tasks.periods import today
 

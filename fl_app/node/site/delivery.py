@@ -95,8 +95,9 @@ def _own_settings(site: Site, shard: Shard) -> Settings:
     contract = read_stored(site.run_folder(shard.plan.run) / site_contract.FILE, SiteContract)
     assert contract
     settings = without_dp(contract.apply(site, shard.plan.settings))
-    snapshot, positive = shard.population.dataset.roles.path, shard.plan.schema.target.positive
-    return settings.but(data=settings.data.but(path=snapshot, positive=positive))
+    read, positive = shard.population.dataset.roles, shard.plan.schema.target.positive
+    data = settings.data.but(path=read.path, cutoff=read.cutoff, positive=positive)
+    return settings.but(data=data)
 
 
 def _as_one_client(population: Population) -> Population:

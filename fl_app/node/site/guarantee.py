@@ -28,6 +28,11 @@ _FOR_LIFE = (
     "The file has no column of dates, so it has one budget for life: all runs together spend at "
     "most {budget} on a {unit}."
 )
+_SHARED_RISK = (
+    'With share_risk, noised counts of frauds and of other payments for each "{counterparty}" and '
+    "every two days become public. That table protects a single payment, and not a whole card. It "
+    "costs each month's budget the run's epsilon once more."
+)
 _EXACT = (
     "This site also joins runs WITHOUT differential privacy (require-dp = false). Nothing bounds "
     "what those reveal."
@@ -40,10 +45,10 @@ def guarantee(site: Site, contract: SiteContract) -> tuple[str, ...]:
     if contract.roles.entity:
         unit = "card or account"
     sentences = [_MEANING, _BY_MONTH[unit] if contract.calendar else _FOR_LIFE]
+    if site.share_risk:
+        sentences.append(_SHARED_RISK)
     if not site.require_dp:
         sentences.append(_EXACT)
     budget = f"epsilon {site.max_epsilon:g} (at delta {site.delta:g})"
-    return tuple(
-        sentence.format(unit=unit, calendar=contract.calendar, budget=budget)
-        for sentence in sentences
-    )
+    names = {"unit": unit, "calendar": contract.calendar, "counterparty": site.share_risk}
+    return tuple(sentence.format(budget=budget, **names) for sentence in sentences)

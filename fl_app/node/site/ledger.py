@@ -9,7 +9,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterable
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Literal, NoReturn, Self
 
@@ -17,68 +17,25 @@ from filelock import FileLock
 from pydantic import Field
 
 from fl_app.config.fields import Frozen
-from fl_app.config.settings import Dp, FoundDates
+from fl_app.config.settings import Dp
+from fl_app.node.site.charges import Months, RunCharges, TableCharges, month_of
 from fl_app.node.site.policy import Site
 from fl_app.node.site.stored import now, read_stored, write_stored
 from fl_app.privacy import accounting
 from fl_app.privacy.accounting import Release
 from fl_app.protocol.messages import Plan, Refusal
-from fl_app.tasks.periods import today
 from fl_app.tasks.population import remember
 
 LEDGER = "ledger.json"
 SIGNING_KEY = "signing.key"
-_CHARGES = "charges.json"  # in a run's folder: a copy of its entry, which outlasts an older ledger
+TABLES = "tables"  # in the site's folder, with a folder for each table of shared risk
+# In the folder of a run or a table: a copy of its entry, which outlasts an older ledger.
+_CHARGES = "charges.json"
 # A run that has been silent for so long holds no budget, until it goes on.
 _RESERVED_FOR = timedelta(hours=1)
+_ENDED = "the run has ended, and spends no more"
 _ROUNDING = 1 + 1e-6
 _MOST_RUNS_COUNTED = 1000
-
-
-class Months(Frozen):
-    """The rows that a run may read. A month is named by its first day."""
-
-    calendar: str | None = None  # the `column_key` of the dates; None if it reads every row
-    first: date = date.min
-    cutoff: date = Field(default_factory=today)  # the last day
-
-
-class RunCharges(Frozen):
-    """What one run may release, and what it has. The defaults describe a run of format 1 or 2."""
-
-    dp: Literal["none", "record", "client"]
-    releases: tuple[Release, ...] = ()
-    budget: tuple[float, float] | None = None  # the run's own epsilon and delta
-    months: Months = Field(default_factory=Months)
-    admitted: date = Field(default_factory=today)
-    found: FoundDates | None = None  # which decide the splits, and so can be set only once
-    reserved_until: datetime | None = None
-    closed: bool = False
-
-    @property
-    def is_reserved(self) -> bool:
-        """Whether its whole budget is set aside for it."""
-        return bool(self.reserved_until and self.reserved_until > now())
-
-    @property
-    def whole(self) -> Self:
-        """As if it had spent its whole budget."""
-        if not self.budget:
-            return self
-        return self.but(releases=(accounting.whole_budget(*self.budget),))
-
-    @property
-    def for_a_row(self) -> tuple[Release, ...]:
-        """To take a row from a client is to take one client away and to add another."""
-        if self.dp != "client":
-            return self.releases
-        return tuple(r._replace(multiplier=r.multiplier / 2) for r in self.releases)
-
-    def span(self, calendar: str | None) -> tuple[date, date]:
-        """The first and the last month of this calendar whose rows the run may have read."""
-        if calendar and calendar == self.months.calendar:
-            return self.months.first, _month(self.months.cutoff)
-        return date.min, _month(max(self.months.cutoff, self.admitted))  # any row that there was
 
 
 class Ledger(Frozen):
@@ -86,6 +43,7 @@ class Ledger(Frozen):
 
     format: Literal[1, 2, 3] = 3
     runs: dict[str, RunCharges]
+    tables: dict[str, TableCharges] = Field(default={})
 
     @classmethod
     def load(cls, site: Site) -> "Ledger":
@@ -116,8 +74,9 @@ class Ledger(Frozen):
         spent: dict[str, float] = {}
         for runs in self._dearest(self._all_months):
             for unit in sorted({run.dp for run in runs}):
-                own = [run.releases for run in runs if run.dp == unit]
-                spent[unit] = max(spent.get(unit, 0.0), accounting.total_epsilon(own, delta))
+                own = [run for run in runs if run.dp == unit]
+                epsilon = _together(own, [run.releases for run in own], delta)
+                spent[unit] = max(spent.get(unit, 0.0), epsilon)
         return spent
 
     def total(self, site: Site, months: Months | None = None) -> float:
@@ -143,13 +102,13 @@ class Ledger(Frozen):
         ledger = self._with_reservations()
         for month in ledger.turning_months(wanted):
             if not _fits(site, [*ledger._charged_to(month, calendar), _entry(dp, wanted).whole]):
-                is_last = not calendar or month == _month(cutoff)
+                is_last = not calendar or month == month_of(cutoff)
                 return None if is_last else wanted.but(first=_next_month(month))
         return wanted
 
     def runs_left(self, site: Site, dp: Dp, calendar: str | None, day: date) -> int:
         """How many more runs with this budget the month of `day` can pay for."""
-        month = _month(day) if calendar else date.min
+        month = month_of(day) if calendar else date.min
         runs = self._with_reservations()._charged_to(month, calendar)
         new = _entry(dp, Months()).whole
         left = 0
@@ -169,24 +128,31 @@ class Ledger(Frozen):
         runs = {name: run.whole if run.is_reserved else run for name, run in self.runs.items()}
         return self.but(runs=runs)
 
+    def _charges(self, calendar: str | None) -> list[RunCharges]:
+        """Of the runs that have released something, and of the tables."""
+        of_tables = [run for table in self.tables.values() for run in table.as_runs(calendar)]
+        return [*of_tables, *(run for run in self.runs.values() if run.releases)]
+
     def _charged_to(self, month: date, calendar: str | None) -> list[RunCharges]:
-        spans = [(run, *run.span(calendar)) for run in self.runs.values() if run.releases]
-        return [run for run, first, last in spans if first <= month <= last]
+        return [run for run in self._charges(calendar) if run.covers(month, calendar)]
 
     def turning_months(self, months: Months) -> list[date]:
         """From the latest back, the months that can have spent more than the one after."""
         if not months.calendar:
             return [date.min]
-        ends = {run.span(months.calendar)[1] for run in self.runs.values()}
-        last = _month(months.cutoff)
+        ends = {run.span(months.calendar)[1] for run in self._charges(months.calendar)}
+        last = month_of(months.cutoff)
         return sorted({last, *(end for end in ends if months.first <= end < last)}, reverse=True)
 
     def _dearest(self, months: Months) -> list[list[RunCharges]]:
         """The runs of each of these months, unless another month has them all and more."""
-        groups = [self._charged_to(m, months.calendar) for m in self.turning_months(months)]
-        ids = [set(map(id, runs)) for runs in groups]
-        is_outdone = [any(own < other for other in ids) for own in ids]
-        return [runs for runs, outdone in zip(groups, is_outdone, strict=True) if not outdone]
+        charges = self._charges(months.calendar)
+        groups = [
+            {place for place, run in enumerate(charges) if run.covers(month, months.calendar)}
+            for month in self.turning_months(months)
+        ]
+        dearest = [own for own in groups if not any(own < other for other in groups)]
+        return [[charges[place] for place in sorted(own)] for own in dearest]
 
 
 def open_ledger(site: Site) -> None:
@@ -198,6 +164,8 @@ def open_ledger(site: Site) -> None:
 def offer(site: Site, plan: Plan, calendar: str | None, cutoff: date) -> RunCharges:
     """The run's entry, or the one that it would get now. A run that would not fit is refused."""
     ledger, dp = Ledger.load(site), plan.settings.dp
+    if plan.settings.refresh:  # which may ask only for a table
+        dp = dp.but(epsilon=None)
     run = ledger.runs.get(plan.run)
     if run is None:
         months = ledger.payable(site, dp, calendar, cutoff) if dp.on else Months(cutoff=cutoff)
@@ -235,7 +203,7 @@ def charge(site: Site, plan: Plan, releases: list[Release]) -> None:
         ledger = Ledger.load(site)
         run = ledger.runs[plan.run]
         if run.closed or not run.budget:
-            raise Refusal("the run has ended, and spends no more")
+            raise Refusal(_ENDED)
         epsilon, delta = run.budget
         run = run.but(releases=_merged([*run.releases, *releases]))
         if not accounting.is_within(run.releases, epsilon, delta):
@@ -249,6 +217,41 @@ def charge(site: Site, plan: Plan, releases: list[Release]) -> None:
         if not any(_is_within_limit(site, total) for total in totals):
             _refuse(site, ledger, run.months.calendar)
         _save(site, plan.run, run.but(reserved_until=now() + _RESERVED_FOR))
+
+
+def pay_for_table(site: Site, plan: Plan, name: str, months: set[date]) -> TableCharges:
+    """Charge those of these months that have not paid for the table yet, as far as they can."""
+    with _locked(site):
+        ledger, epsilon = Ledger.load(site), plan.settings.dp.epsilon
+        run = ledger.runs[plan.run]
+        calendar = run.months.calendar
+        if run.closed:
+            raise Refusal(_ENDED)
+        assert epsilon and calendar
+        table = ledger.tables.get(name) or TableCharges(epsilon=epsilon, calendar=calendar)
+
+        def can_pay(month: date) -> bool:
+            charged = ledger._with_reservations()._charged_to(month, calendar)
+            cost = table.but(months=(month,)).as_runs(calendar)
+            return month in table.months or _fits(site, [*cost, *charged])
+
+        if not can_pay(month_of(run.months.cutoff)):
+            raise Refusal(
+                f"shared risk costs a month's payments epsilon {epsilon:g} beside the run, which "
+                f"would take them past max-epsilon={site.max_epsilon:g}"
+            )
+        table = table.but(months=tuple(sorted({*table.months, *filter(can_pay, months)})))
+        _save_table(site, name, table)
+        return table
+
+
+def note_periods(site: Site, name: str, periods: range) -> None:
+    """Record that these periods of a table are about to leave."""
+    with _locked(site):
+        table = Ledger.load(site).tables[name]
+        ends = [periods[0], periods[-1], *(table.periods or ())]
+        if table.periods != (min(ends), max(ends)):
+            _save_table(site, name, table.but(periods=(min(ends), max(ends))))
 
 
 def free(site: Site, name: str, *, close: bool = False) -> None:
@@ -266,8 +269,18 @@ def _entry(dp: Dp, months: Months) -> RunCharges:
 
 def _save(site: Site, name: str, run: RunCharges) -> None:
     ledger = Ledger.load(site).with_run(name, run)
-    path = site.folder / LEDGER
     write_stored(site.run_folder(name) / _CHARGES, run)
+    _write(site, ledger)
+
+
+def _save_table(site: Site, name: str, table: TableCharges) -> None:
+    ledger = Ledger.load(site)
+    write_stored(site.folder / TABLES / name / _CHARGES, table)
+    _write(site, ledger.but(tables=ledger.tables | {name: table}))
+
+
+def _write(site: Site, ledger: Ledger) -> None:
+    path = site.folder / LEDGER
     write_stored(path, ledger)
     remember(f"ledger of {path}", path.read_bytes(), lambda: ledger)
 
@@ -284,7 +297,12 @@ def _with_runs_found(site: Site) -> Ledger:
             runs[folder.name] = copy
         elif run or (run := _from_settings(folder)):
             runs[folder.name] = run.but(closed=run.closed or (folder / "model").exists())
-    return Ledger(runs=runs)
+    tables = dict(stored.tables)
+    for folder in site.folder.glob(f"{TABLES}/*/"):
+        copied, table = read_stored(folder / _CHARGES, TableCharges), tables.get(folder.name)
+        if copied and (not table or _reach(copied) >= _reach(table)):
+            tables[folder.name] = copied
+    return Ledger(runs=runs, tables=tables)
 
 
 def _from_settings(folder: Path) -> RunCharges | None:
@@ -302,6 +320,11 @@ def _has_charged_all_rows_alike(run: RunCharges) -> bool:
     return run.dp == "client" or trained == held_out
 
 
+def _reach(table: TableCharges) -> tuple[int, int]:
+    first, last = table.periods or (0, -1)
+    return len(table.months), last - first
+
+
 def _answers(run: RunCharges) -> int:
     return sum(release.times for release in run.releases)
 
@@ -310,7 +333,12 @@ def _epsilon(site: Site, runs: list[RunCharges]) -> float:
     """It is for a row, unless the site names its clients and every run has protected those."""
     by_client = site.data.client and all(run.dp == "client" for run in runs)
     releases = [run.releases if by_client else run.for_a_row for run in runs]
-    return accounting.total_epsilon(releases, site.delta)
+    return _together(runs, releases, site.delta)
+
+
+def _together(runs: list[RunCharges], releases: list[tuple[Release, ...]], delta: float) -> float:
+    gaussian = accounting.total_epsilon(list(filter(None, releases)), delta)
+    return gaussian + sum(run.pure for run in runs)
 
 
 def _fits(site: Site, runs: list[RunCharges]) -> bool:
@@ -341,12 +369,8 @@ def _locked(site: Site) -> FileLock:
     return FileLock(site.folder / ".ledger.lock")
 
 
-def _month(day: date) -> date:
-    return day.replace(day=1)
-
-
 def _next_month(month: date) -> date:
-    return _month(month + timedelta(days=31))
+    return month_of(month + timedelta(days=31))
 
 
 def _rounded_up(run: RunCharges) -> RunCharges:

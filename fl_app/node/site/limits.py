@@ -7,12 +7,14 @@ from fl_app.privacy import signing
 from fl_app.privacy.accounting import LEAST_NOISE
 from fl_app.protocol.manifest import Manifest
 from fl_app.protocol.messages import Plan, Refusal, Request
-from fl_app.protocol.query import Sensitivity
+from fl_app.protocol.query import PeriodCounts, Sensitivity
 from fl_app.protocol.shard import Shard
+from fl_app.tasks.periods import end_of, today
 
 MIN_SITES_FOR_EXACT_SUMS = 3  # of two, each could subtract itself from the total
 # Within these, neither float32 gradients nor the secure sum's fixed point lose the bound.
 _LEAST_NORM, _MOST_NORM = 1e-3, 1e4
+_LEAST_TABLE_EPSILON, _MOST_PERIODS = 0.1, 64
 _UNMASKED = "it sends nothing unmasked unless its config has allow-unmasked = true"
 
 
@@ -100,3 +102,17 @@ def check_noise(multiplier: float, sensitivity: Sensitivity) -> None:
         raise Refusal("the run asks for a sum with hardly any noise")
     if not (_LEAST_NORM <= sensitivity.norm <= 2 * _MOST_NORM and 0 < sensitivity.rate <= 1):
         raise Refusal("a query's sensitivity or sampling rate is out of bounds")
+
+
+def check_periods(query: PeriodCounts, plan: Plan) -> None:
+    """Refuse counts that the site has not consented to, or that no honest run asks for."""
+    if not (plan.settings.share_risk and plan.agreed):
+        raise Refusal("the run asks for counterparties' counts without share_risk")
+    if (plan.settings.dp.epsilon or 0) < _LEAST_TABLE_EPSILON:
+        raise Refusal(f"share_risk needs a dp.epsilon of at least {_LEAST_TABLE_EPSILON:g}")
+    are_whole = all(type(number) is int for number in (query.first, query.periods))
+    if not (are_whole and 0 < query.periods <= _MOST_PERIODS and query.first >= 0):
+        raise Refusal("the periods of a query are out of bounds")
+    # A period is told once, so one that has not passed would stay empty for good.
+    if query.numbers.stop * query.days > end_of(today()):
+        raise Refusal("the run asks for the counts of days to come")
