@@ -137,6 +137,7 @@ def _metadata(model: Model, task: TaskExport) -> dict[str, str]:
         "checksum": spec.checksum or model.fingerprint,  # the first release stored none
         "inputs": {name: given.meaning for name, given in task.graph.inputs.items()},
         "caller_must": [*task.duties(), general],
+        **task.facts(),
     }
     return {name: json.dumps(fact, ensure_ascii=False) for name, fact in facts.items()}
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -61,6 +61,10 @@ class TaskExport(ABC):
     def duties(self) -> list[str]:
         """What the caller must do, beyond what each input's description says."""
         return []
+
+    def facts(self) -> dict[str, Any]:
+        """Further entries of the file's metadata."""
+        return {}
 
     def side_files(self) -> dict[str, bytes]:
         """Further files that the caller needs, by what follows the stem of the graph's name."""

@@ -8,7 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fl_app.export.exporting import export
+from fl_app.export.exporting import Exported, export
+from fl_app.inference.predictor import Predictor
+from fl_app.inference.saved_model import Model
+from fl_app.jobs.payments.risk_table import RiskTable
+from fl_app.jobs.payments.windows import DailyCounts
 
 DAY = 86_400
 PAYMENTS = (
@@ -40,12 +44,13 @@ def card_features(payment, payments):
     return found | {"card: hours since last payment": pause / 3600}
 
 
-def merchant_features(payment, payments, shared, shared_end):
+def merchant_features(payment, payments, shared, about):
     end = math.floor((payment.t - 3 * DAY) / DAY)
     own = payments[payments["merchant"] == payment.merchant]
     digest = hashlib.blake2b(payment.merchant.lower().encode(), digest_size=8).digest()
-    listed = shared[shared["counterparty"] == max(1, int.from_bytes(digest[:4]))]
-    shared_end, found = min(end, shared_end), {}
+    listed = shared[shared["counterparty"] == max(1, int.from_bytes(digest) >> 64 - about["bits"])]
+    shared_end, found = min(end, about["until"]), {}
+    unknown = np.nan if about["since"] and shared_end <= about["since"] else 0
     for days in 7, 14, 28:
         within = own[(own["t"] // DAY).between(end - days, end - 1)]
         frauds = within["fraud"].astype(int).sum()
@@ -53,24 +58,39 @@ def merchant_features(payment, payments, shared, shared_end):
         found[f"merchant: frauds in {days}d"] = frauds
         found[f"merchant: fraud rate in {days}d"] = frauds / max(1, len(within))
         total = listed[listed["day"].between(shared_end - days, shared_end - 1)].sum()
-        found[f"merchant: frauds in {days}d at all sites"] = total["frauds"]
+        found[f"merchant: frauds in {days}d at all sites"] = total["frauds"] + unknown
         rate = total["frauds"] / max(1, total["payments"])
-        found[f"merchant: fraud rate in {days}d at all sites"] = rate
+        found[f"merchant: fraud rate in {days}d at all sites"] = rate + unknown
     return found
 
 
-def test_a_port_of_the_payments_features_gets_the_scores(exported, agrees, samples, tmp_path):
+def with_a_noised_table(model):
+    """With few bits, a first day, and counts that may be negative."""
+    risk = RiskTable.of_schema(model.spec.agreed)
+    since = risk.until - 110
+    buckets, days = (grid.ravel() for grid in np.mgrid[1:64, since : risk.until])
+    noise = np.random.default_rng(0).integers(-2, 4, (2, len(days)))
+    counts = DailyCounts.of(buckets.astype(np.uint64), days, *noise)
+    risk = RiskTable.of(counts, risk.until, model.spec.roles).but(bits=6, since=since)
+    return Model(model.spec.but(agreed=model.spec.agreed.but(risk=risk.stored)), model.module)
+
+
+@pytest.mark.parametrize("noised", [False, True])
+def test_a_port_of_the_payments_features_gets_the_scores(
+    exported, agrees, samples, tmp_path, noised
+):
     frame = pd.read_csv(samples / "transactions.csv")
     graph = exported(frame, *PAYMENTS, "share_risk=true")
+    if noised:
+        graph = Exported.of(Predictor(with_a_noised_table(graph.predictor.model)))
     export(graph.predictor, tmp_path / "model.onnx")
     shared = pd.read_csv(tmp_path / "model.shared_risk.csv")
-    duty = json.loads(graph.session.get_modelmeta().custom_metadata_map["caller_must"])[1]
-    shared_end = int(duty.split()[-1].rstrip("."))
+    about = json.loads(graph.session.get_modelmeta().custom_metadata_map["shared_risk"])
 
     def port(rows, history):
         known = pd.concat([history, rows]).assign(t=lambda all: seconds_of(all["time"]))
         features = pd.DataFrame(
-            card_features(row, known) | merchant_features(row, known, shared, shared_end)
+            card_features(row, known) | merchant_features(row, known, shared, about)
             for row in known[len(history) :].itertuples()
         )
         feed = {name: features[name].to_numpy(np.float32).astype(float) for name in features}

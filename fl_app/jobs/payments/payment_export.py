@@ -1,8 +1,11 @@
 """The export of a model of payments. The caller works out the features of their history."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
+from fl_app.config.fields import seconds
 from fl_app.export.table_export import TableExport
 from fl_app.jobs.payments.features import has_history
 from fl_app.jobs.payments.risk_table import RiskTable
@@ -29,18 +32,18 @@ class PaymentExport(TableExport):
         return rows
 
     def duties(self) -> list[str]:
-        roles = self.roles
-        if not has_history(roles):
+        if not has_history(self.roles):
             return []
-        delay = f"; labels arrive after {roles.label_delay}" if roles.label_delay else ""
-        duties = [f"Work out the features of a payment's history as docs/export.md says{delay}."]
+        return ["Work out the features of a payment's history as docs/export.md says."]
+
+    def facts(self) -> dict[str, Any]:
+        if not self.roles.counterparty:
+            return {}
+        facts: dict[str, Any] = {"label_delay_seconds": seconds(self.roles.label_delay)}
         risk = RiskTable.of_schema(self.model.spec.agreed)
         if risk:
-            duties.append(
-                f"Take those at all sites from the .shared_risk.csv file, which ends before day "
-                f"{risk.until}."
-            )
-        return duties
+            facts["shared_risk"] = {"bits": risk.bits, "since": risk.since, "until": risk.until}
+        return facts
 
     def side_files(self) -> dict[str, bytes]:
         risk = RiskTable.of_schema(self.model.spec.agreed)
