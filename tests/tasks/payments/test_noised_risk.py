@@ -8,8 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import chisquare, dlaplace
+from sklearn.metrics import average_precision_score
 
+from fl_app.config.alone import candidates_alone, until_no_gain, without_dp
 from fl_app.config.compose import compose
+from fl_app.data.splits import Split
 from fl_app.data.transactions import transactions
 from fl_app.errors import UserError
 from fl_app.inference.saved_model import ModelSpec
@@ -22,6 +25,8 @@ from fl_app.node.site.policy import Site
 from fl_app.privacy.masking import unmask
 from fl_app.privacy.noise import laplace_share
 from fl_app.server.coordinator import coordinate
+from fl_app.server.party import Party
+from fl_app.tasks.population import load_population
 
 ROLES = {"time": "time", "entity": "card", "amount": "amount", "counterparty": "merchant"}
 OWN = {f"data.{role}": name for role, name in ROLES.items()} | {"data.label_delay": "3d"}
@@ -141,3 +146,26 @@ def test_it_needs_consent_an_approval_and_a_budget(sites, federate, recorder, by
     assert "protects a single payment, and not a whole card" in by_hand(sites[:1])[0].guarantee[-1]
     with pytest.raises(UserError, match=r"alder refuses: shared risk costs .* max-epsilon=7"):
         train()
+
+
+@pytest.mark.slow
+def test_the_table_beats_a_bank_s_own_counts_on_the_handbook_s_payments(real_data, federate):
+    roles = "data.entity=card", "data.amount=amount", "data.counterparty=terminal"
+    read = (
+        f"data.path={real_data / 'transactions' / 'handbook'}",
+        "data.label=fraud",
+        "data.time=ts",
+    )
+    outcome = federate(*read, *roles, "data.label_delay=7d", "dp=record", "share_risk=true")
+    settings = without_dp(outcome.settings)
+    population, found = load_population(settings), []
+    for bank in range(population.clients):
+        own = population.only(range(bank, bank + 1))
+        rows, test = len(own.span(Split.TRAIN)), own.rows.take(own.span(Split.TEST))
+        party = Party(own, [until_no_gain(one, rows) for one in candidates_alone(settings, 2)])
+        models = party.alone(("0", "1")).model, party.model_with(outcome.model).model
+        margins = [np.diff(model.logits(test))[:, 0] for model in models]
+        found.append([average_precision_score(test.labels == "1", margin) for margin in margins])
+    alone, with_table = np.mean(found, axis=0)
+    print(f"alone {alone:.3f}, with the table {with_table:.3f}")
+    assert with_table >= alone + 0.04
