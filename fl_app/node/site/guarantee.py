@@ -19,9 +19,10 @@ _BY_MONTH = {
         "no longer read it."
     ),
     "card or account": (
-        'Each calendar month of "{calendar}" has its own budget. All runs together spend at most '
-        "{budget} on a row, or on all of a card's rows of one month. A single run's epsilon covers "
-        "the whole card, but a card that stays in use has no bound over its whole life."
+        'Each calendar month of "{calendar}" has its own budget. The runs that read any one month '
+        "together spend at most {budget} on a whole card. To take one payment from a card that "
+        "stays is to swap one card for another, which can cost over twice that. A card that stays "
+        "in use has no bound over its whole life."
     ),
 }
 _FOR_LIFE = (
