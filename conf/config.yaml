@@ -130,7 +130,6 @@ dp:
   sample_rate: 0.1
   schema_share: 0.3
   floor: 4.5
-  max_rows: 100
 
 runtime: local
 num_nodes: null

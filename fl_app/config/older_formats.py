@@ -60,6 +60,11 @@ def fingerprinted_reading(data: BaseModel, record_format: int) -> str:
     return data.model_dump_json(exclude_defaults=True)  # so that a later release may add settings
 
 
+def upgraded_dp(stored: Stored) -> Stored:
+    """A run's `dp` settings. Format 2 kept at most `max_rows` of an entity's rows."""
+    return {key: value for key, value in stored.items() if key != "max_rows"}
+
+
 def upgraded_checkpoint(header: Stored, arrays: NamedArrays) -> tuple[Stored, NamedArrays]:
     """A checkpoint's header and arrays. Format 1 held a network, and counted no traffic."""
     if header["format"] > 1:

@@ -14,7 +14,7 @@ from pydantic import ConfigDict, Field, ValidationError, model_validator
 
 from fl_app.config.data import Data
 from fl_app.config.fields import Count, Decay, Fraction, Frozen, Positive, Share, Whole
-from fl_app.config.older_formats import ClassName
+from fl_app.config.older_formats import ClassName, upgraded_dp
 from fl_app.errors import UserError
 
 Metric = Literal["loss", "accuracy", "macro_f1", "auc", "average_precision"]
@@ -207,7 +207,8 @@ class Dp(Frozen):
     sample_rate: Annotated[float, Field(ge=1e-4, le=1)]  # a round takes 1 / sample_rate steps
     schema_share: Fraction
     floor: Positive
-    max_rows: Count = 100  # of one entity
+
+    _upgraded = model_validator(mode="before")(upgraded_dp)
 
     @property
     def on(self) -> bool:

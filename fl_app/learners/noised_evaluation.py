@@ -38,15 +38,10 @@ class NoisedEvaluate(Query):
 
     def compute(self, shard: Shard) -> Arrays:
         splits, size = self.shapes(shard.plan)["counts"]
-        cells, units = [], []
-        for number, split in enumerate(_SPLITS):
-            rows = shard.rows(split)
-            cells.append(number * size + self._cells(shard, rows))
-            own_units = shard.units(rows)
-            if shard.protection.in_one_split:  # so equal numbers in two splits are two units
-                own_units = splits * own_units + number
-            units.append(own_units)
-        counts = bounded_histogram(np.concatenate(cells), np.concatenate(units), splits * size)
+        by_split = [shard.rows(split) for split in _SPLITS]
+        cells = [number * size + self._cells(shard, rows) for number, rows in enumerate(by_split)]
+        units = shard.units(np.concatenate(by_split))
+        counts = bounded_histogram(np.concatenate(cells), units, splits * size)
         return {"counts": counts.reshape(splits, size)}
 
     def sensitivity(self, plan: Plan) -> Sensitivity:

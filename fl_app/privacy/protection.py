@@ -20,9 +20,6 @@ from fl_app.privacy import accounting
 from fl_app.privacy.accounting import Noise, Release
 from fl_app.privacy.noise import bounded_histogram, clip_factors
 
-# Of epsilon, for the final scores, where one unit has both training and held-out rows.
-_SCORING_SHARE = 0.2
-
 
 class Adaptable(Protocol):
     """Something that works in another way when sums are noised, such as an encoder."""
@@ -95,7 +92,7 @@ class Protection:
         return part
 
     def units(self, membership: Membership, rows: np.ndarray) -> np.ndarray:
-        """(N,) the ascending number of each row's unit, for ascending rows of one split."""
+        """(N,) the number of each row's unit. Within a split, a unit's rows lie together."""
         return rows
 
     def trainers(self, clients: np.ndarray, training_rows: np.ndarray) -> np.ndarray:
@@ -179,6 +176,8 @@ class DifferentialPrivacy(Protection, ABC):
     remedy = "more rows, a larger dp.epsilon or, for many small clients, dp=client"
 
     unit: ClassVar[str]  # as result.json names it
+    # Of epsilon, for the final scores, where one unit has both training and held-out rows.
+    scoring_share: ClassVar[float] = 0.2
 
     def __str__(self) -> str:
         return f"dp={self.dp.name} at epsilon {self.epsilon:g}"
@@ -229,7 +228,7 @@ class DifferentialPrivacy(Protection, ABC):
     def scoring_release(self, spent: tuple[Release, ...]) -> Release:
         if self.in_one_split:
             return Release(accounting.held_out_multiplier(self.dp, spent), held_out=True)
-        return Release(self.multiplier(_SCORING_SHARE))
+        return Release(self.multiplier(self.scoring_share))
 
     def training_noise(
         self, spent: tuple[Release, ...], rate: float, steps: int, rounds: int
@@ -244,7 +243,7 @@ class RecordPrivacy(DifferentialPrivacy):
     within_clients = True
 
     def units(self, membership: Membership, rows: np.ndarray) -> np.ndarray:
-        return _number_runs(membership.cases(rows))
+        return membership.cases(rows)
 
     def divides_site(self, data: Data) -> bool:
         return False
@@ -254,9 +253,11 @@ class EntityPrivacy(RecordPrivacy):
     """DP for all the rows of one `data.entity`, such as a card."""
 
     unit = "entity"
+    in_one_split = False  # the split is by time
+    scoring_share = 0.3
 
     def units(self, membership: Membership, rows: np.ndarray) -> np.ndarray:
-        return _number_runs(membership.keys(rows))
+        return np.unique(membership.keys(rows), return_inverse=True)[1]
 
 
 class ClientPrivacy(DifferentialPrivacy):
@@ -282,10 +283,3 @@ def protection_of(settings: Settings, roles: Data | None = None) -> Protection:
         return ClientPrivacy(masked, dp=dp)
     has_entity = (roles or settings.data).entity
     return EntityPrivacy(masked, dp=dp) if has_entity else RecordPrivacy(masked, dp=dp)
-
-
-def _number_runs(values: np.ndarray) -> np.ndarray:
-    """(N,) numbers from 0 that rise by one wherever the value changes."""
-    starts_run = np.ones(len(values), bool)
-    starts_run[1:] = values[1:] != values[:-1]
-    return np.cumsum(starts_run) - 1

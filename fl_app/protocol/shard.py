@@ -80,7 +80,7 @@ class Shard:
         return self.population.span(split, self.clients)
 
     def units(self, rows: np.ndarray) -> np.ndarray:
-        """For ascending rows of one split, the ascending number of the unit that DP protects."""
+        """(N,) the number of each row's protected unit. Only those of one call compare."""
         return self.protection.units(self.population, rows)
 
     def cached(self, name: Hashable, make: Callable[[], T]) -> T:

@@ -159,7 +159,7 @@ def load_population(
     deal = settings.split, settings.partition, settings.num_clients, settings.seed, site, classes
     population = remember(
         f"population of {site}",
-        (source, deal, settings.dp.name, settings.dp.max_rows),
+        (source, deal, settings.dp.name),
         lambda: _deal(task, dataset, settings, site, classes),
     )
     return population.for_target(Classes(classes)) if classes else population

@@ -35,7 +35,7 @@ class SixRows:
 def test_a_unit_adds_at_most_the_norm_to_a_histogram(overrides, roles, sizes):
     protection = protection_of(compose(overrides), roles)
     units = protection.units(SixRows(), np.arange(6))
-    assert np.bincount(units).tolist() == sizes
+    assert sorted(np.unique(units, return_counts=True)[1]) == sorted(sizes)
     assert protection.histogram(np.zeros(6, int), units, 1).tolist() == [len(sizes)]
 
 

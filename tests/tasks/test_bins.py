@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from fl_app.config.settings import Data
 from fl_app.jobs.payments.payment_task import Fraud
@@ -78,10 +79,20 @@ def test_a_date_gives_its_place_in_time_and_in_the_day_and_week():
     assert weekday.tolist() == [1, 7]
 
 
-def test_values_that_noise_has_hidden_still_get_bins():
-    values = np.append(np.full(700, 20.0), np.geomspace(100, 9000, 300))
-    frame = pd.DataFrame({"all": 1.0, "most": values, "none": np.geomspace(1, 1e6, 1000)})
+@pytest.mark.parametrize("rate", [0.001, 1, 150, 25_000])
+def test_values_that_noise_has_hidden_still_get_bins_in_any_currency(rate):
+    tail = np.geomspace(30, 100, 300)
+    frame = pd.DataFrame(
+        {
+            "all": 1.0,
+            "hour": np.arange(1000) % 12 + 8,
+            "most": rate * np.append(np.full(700, 20.0), tail),
+            "none": rate * np.geomspace(10, 10_000, 1000),
+            "shop": [f"shop {number % 20}" for number in range(1000)],
+        }
+    )
     rows = TASK.rows(frame, Data(columns=tuple(frame)), "the table")
-    binner = Binner(TASK, 255)
-    schema = agreed(binner, rows, min_count=0, floor=200)
-    assert [len(set(bins)) for bins in binner.encode(rows, schema).T] == [1, 2, 6]
+    binner = Binner(TASK, 255).under_dp()
+    schema = agreed(binner, rows, min_count=0, floor=250)
+    _, hours, most, none, shops = (len(set(bins)) for bins in binner.encode(rows, schema).T)
+    assert hours == 12 and most >= 4 and none >= 20 and shops >= 17

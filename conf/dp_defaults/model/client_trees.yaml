@@ -1,4 +1,8 @@
 # @package _global_
+task:
+  bins: 32
 model:
-  max_depth: 4
+  learning_rate: 0.3
 rounds: 40
+dp:
+  clip: 0.7

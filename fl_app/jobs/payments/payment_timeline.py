@@ -11,12 +11,11 @@ from fl_app.config.fields import seconds
 from fl_app.config.settings import Settings, SplitShares
 from fl_app.data.labels import class_indices
 from fl_app.data.repeats import has_seconds
-from fl_app.data.splits import Split, split_by_hash
+from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.jobs.payments.features import has_history, history_columns, with_history
 from fl_app.jobs.payments.windows import DAY, UNKNOWN, Payments, export_time
 from fl_app.log import log
-from fl_app.randomness import mix
 from fl_app.tasks.dataset import Dataset
 from fl_app.tasks.periods import cutoff_day, day_lengths, end_of
 from fl_app.tasks.rows import Rows
@@ -79,7 +78,7 @@ class PaymentTimeline(Timeline):
 
     def split(self, dataset: Dataset, settings: Settings) -> np.ndarray:
         if settings.dp.on:
-            return _private_split(self, dataset, settings)
+            return _private_split(dataset, settings)
         if not dataset.roles.label_delay:
             return plain_split(dataset, settings)
         if not settings.split.hold_out:  # with splits that are given, no gaps are left between them
@@ -175,10 +174,9 @@ def _deal_payments(
     return replace(payments, owners=dealt.astype(np.uint64))
 
 
-def _private_split(timeline: PaymentTimeline, dataset: Dataset, settings: Settings) -> np.ndarray:
+def _private_split(dataset: Dataset, settings: Settings) -> np.ndarray:
     """Under DP only public dates decide which labels are still to come."""
-    split = _by_entity(timeline, dataset, settings) if dataset.roles.entity else None
-    parts = plain_split(dataset, settings) if split is None else split
+    parts = plain_split(dataset, settings)
     delay = seconds(dataset.roles.label_delay) / DAY
     if not delay or dataset.times is None:
         return parts
@@ -190,18 +188,6 @@ def _private_split(timeline: PaymentTimeline, dataset: Dataset, settings: Settin
     end = end_of(cutoff_day(cutoff)) if cutoff else found and found.end
     if end is not None:
         parts[labelled_at / day > end] = UNUSED
-    return parts
-
-
-def _by_entity(timeline: PaymentTimeline, dataset: Dataset, settings: Settings) -> np.ndarray:
-    """Under DP an entity stays within one split, with at most `dp.max_rows` of its rows."""
-    payments = timeline.payments.take(timeline.labelled)
-    parts = split_by_hash(payments.entities, settings.split, settings.seed)
-    if dataset.splits is not None or settings.split.is_declared:
-        parts[parts != plain_split(dataset, settings)] = UNUSED
-    lots = pd.Series(mix(settings.seed, payments.times.view(np.uint64)))
-    ranks = lots.where(parts != UNUSED).groupby(payments.entities).rank(method="first")
-    parts[ranks > settings.dp.max_rows] = UNUSED
     return parts
 
 

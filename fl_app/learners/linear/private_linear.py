@@ -115,7 +115,7 @@ def _gradient_norms(
     rows = np.arange(len(units))
     if np.array_equal(units, rows):  # a row's gradient is an outer product
         return np.sqrt(squares * (errors**2).sum(axis=1))
-    total = np.zeros(units[-1] + 1)
+    total = np.zeros(units.max() + 1)
     for errors_of_output in errors.T:
         by_unit = sparse.csr_array((errors_of_output, (units, rows))) @ inputs
         total += (by_unit**2).sum(axis=1)

@@ -4,7 +4,7 @@ Split s makes two nodes: 2s on its left and 2s + 1 on its right. A tree's predic
 of the last node that a row reaches, so a forest is a whole model after any number of splits.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -94,6 +94,11 @@ class Forest:
             right_share=_appended(self.right_share, right_share),
             rules=rules,
         )
+
+    def first(self, splits: int) -> Self:
+        """The forest as it was when it had so many splits."""
+        by_split = ("parent", "feature", "rule", "value", "right_share")
+        return replace(self, **{name: getattr(self, name)[:splits] for name in by_split})
 
     def extends(self, earlier: "Forest") -> bool:
         """Whether this forest is `earlier` with or without further splits."""

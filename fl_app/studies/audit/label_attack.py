@@ -13,13 +13,14 @@ from fl_app.inference.saved_model import Model
 from fl_app.learners.trees.forest import Forest
 from fl_app.learners.trees.histograms import Histograms
 from fl_app.learners.trees.margins import Margins
-from fl_app.learners.trees.private_trees import HESSIAN_SCALE, LeafSums
+from fl_app.learners.trees.private_trees import BinSums
 from fl_app.learners.trees.tree_options import TreeSettings
 from fl_app.protocol.counting import encoder_of
 from fl_app.protocol.messages import Plan
 from fl_app.randomness import generator
 from fl_app.studies.audit.wiretap import Exchange
 from fl_app.targets.losses import LogLoss, as_logits, output_count, probabilities
+from fl_app.tasks.encoders.bins import features_of
 from fl_app.tasks.population import Population
 
 TARGETS = 400  # rows, as many from each class
@@ -40,7 +41,7 @@ class LabelReading:
         """Look up the targets' bins in one round's sums."""
         query = exchange.query
         plan = exchange.plan
-        if not isinstance(query, Histograms | LeafSums):
+        if not isinstance(query, Histograms | BinSums):
             return
         if self._targets is None:
             self._targets = _Targets(self._population, plan, len(exchange.replies))
@@ -52,10 +53,11 @@ class LabelReading:
                 sums, query.cells(targets.margins, np.arange(len(targets.rows))), noise=0.0
             )
         else:
-            scale = np.array([1.0, HESSIAN_SCALE])[:, None, None]
-            sums = [seen["sums"] / scale for seen in exchange.seen_by_server]
-            noise = plan.deviation(query.sensitivity(plan).norm)
-            targets.weigh(sums, query.leaves(targets.margins), noise)
+            sizes = np.array([feature.bins for feature in features_of(plan.schema)])
+            sums = [seen["sums"] / query.scales.repeat(sizes) for seen in exchange.seen_by_server]
+            cells = targets.margins.bins + (sizes.cumsum() - sizes)[:, None]
+            noise = plan.deviation(query.sensitivity(plan).norm) / query.scales[:, None]
+            targets.weigh(sums, cells, noise)
 
     def result(self, model: Model) -> dict[str, Any] | None:
         """The share of labels that is found, and that the model alone tells of the same rows."""
@@ -93,8 +95,11 @@ class _Targets:
         self.evidence = np.zeros((output_count(classes), len(self.rows)))
         self.rounds = plan.settings.rounds
 
-    def weigh(self, sums: list[np.ndarray], cells: np.ndarray, noise: float) -> None:
-        """`sums` has (2, outputs, cells) for each site. `cells` is (k, n), with -1 for none."""
+    def weigh(self, sums: list[np.ndarray], cells: np.ndarray, noise: float | np.ndarray) -> None:
+        """`sums` has (2, outputs, cells) for each site. `cells` is (k, n), with -1 for none.
+
+        `noise` is the deviation in all cells, or (k, 1).
+        """
         seen = np.empty((2, len(self.evidence), *cells.shape))
         for site, own in enumerate(sums):
             seen[..., self.sites == site] = own[:, :, cells[:, self.sites == site]]
@@ -102,7 +107,7 @@ class _Targets:
         # The other rows' gradients add up to about 0, with their hessian as the variance.
         others = seen[1] - LogLoss().hessians(chances)[:, None]
         # Without noise, too small a hessian shows that the target was not in the round's sample.
-        holds_target = (cells >= 0) & ((others > -_ROUNDING) | bool(noise))
+        holds_target = (cells >= 0) & ((others > -_ROUNDING) | (np.asarray(noise) > 0))
         # The noise is fresh in each round, but the same rows blur the target again and again.
         blur = self.rounds * others.clip(min=0) + noise**2 + _ROUNDING
         variances = np.where(holds_target, blur, np.inf)

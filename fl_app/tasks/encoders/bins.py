@@ -32,9 +32,6 @@ BINS = 256  # of one feature at most, so that a bin fits in a byte
 OTHER = 0  # the bin of blanks among numbers, and of rare or new values among categories
 
 _CODE_BITS = 34
-# Under DP the noise hides rare values. A column may show less than this share of the rows, or none.
-_WHOLE_COLUMN = 0.9
-_BLIND_EDGES = (-0.5, 0.5, 2.5, 10.0, 40.0, 160.0, 640.0)
 DAYS_FROM_MONDAY = 3  # of 1 January 1970
 # A date's cycles, as their length in days and their bins: hour, weekday and season.
 _CYCLES = ((1.0, 24), (7.0, 7), (365.2425, 24))
@@ -106,15 +103,8 @@ class Binner(Encoder):
         if step < self.steps - 1:
             return agreed
         features: list[Feature] = []
-        counted = [sum(coarse["counts"]) for coarse in schema.encoder["coarse"]]
-        for column, fine in enumerate(counts):
-            if not counted[column]:
-                features.append(Feature(column, Kind.NUMBER, _BLIND_EDGES))
-                continue
-            histogram = fine_bins(schema.encoder["coarse"][column], fine)
-            partly_hidden = counted[column] < _WHOLE_COLUMN * max(counted)
-            features += self._ordered_features(column, histogram, min_count, partly_hidden)
-            features += _category_features(column, agreed["columns"][column])
+        for column, (fine, described) in enumerate(zip(counts, agreed["columns"], strict=True)):
+            features += self.column_features(schema, column, fine, described, min_count)
         return agreed | {"bins": [_as_json(feature) for feature in features]}
 
     def counts_again(self, schema: Schema) -> bool:
@@ -136,29 +126,34 @@ class Binner(Encoder):
     def recognised(self, rows: Rows, schema: Schema) -> dict[str, int]:
         return self.task.recognised(rows, schema)
 
-    def _ordered_features(
+    def under_dp(self) -> "Binner":
+        from fl_app.tasks.encoders.private_bins import PrivateBinner  # which extends this class
+
+        return PrivateBinner(self.task, self.max_bin)
+
+    def column_features(
         self,
+        schema: Schema,
         column: int,
-        histogram: tuple[np.ndarray, np.ndarray, int],
+        fine: np.ndarray,
+        described: dict[str, Any],
         min_count: float,
-        partly_hidden: bool,
     ) -> Iterator[Feature]:
-        fine, mass, shift = histogram
+        """The features of one column, from its fine counts and its `Column` as plain values."""
+        coarse = schema.encoder["coarse"][column]
+        if not coarse["buckets"]:
+            return
+        histogram = fine_bins(coarse, fine)
         for kind in (Kind.NUMBER, Kind.DATE):
-            occupied = (fine >> (32 - shift) == kind) & (mass > 0)
-            if not occupied.any():
+            lowest, highest, mass = occupied_bins(histogram, kind)
+            if not len(mass):
                 continue
-            lowest = values_of(fine[occupied] << shift)
-            highest = values_of(((fine[occupied] + 1) << shift) - 1)
-            firsts = _quantile_starts(mass[occupied], self.max_bin, min_count)
+            firsts = quantile_starts(mass, self.max_bin, min_count)
             edges = (highest[firsts - 1] + lowest[firsts]) / 2
-            if partly_hidden and kind == Kind.NUMBER and len(edges) + 3 < self.max_bin:
-                edges = _with_tails(edges, lowest[0], highest[-1])
             yield Feature(column, kind, tuple(edges.tolist()))
             if kind == Kind.DATE:
-                for days, bins in _CYCLES:
-                    edges = np.arange(1, bins) * days / bins
-                    yield Feature(column, kind, tuple(edges.tolist()), cycle=days)
+                yield from cycle_features(column)
+        yield from category_features(column, described)
 
 
 class _Lookup:
@@ -192,7 +187,7 @@ class _Lookup:
         return binned.T
 
 
-def _quantile_starts(mass: np.ndarray, bins: int, min_count: float) -> np.ndarray:
+def quantile_starts(mass: np.ndarray, bins: int, min_count: float) -> np.ndarray:
     """The places in `mass` at which bin 2, bin 3 and so on start."""
     # A value with more than a bin's share of the rows fills one bin, and leaves more to the rest.
     size = mass.sum() / bins
@@ -204,13 +199,25 @@ def _quantile_starts(mass: np.ndarray, bins: int, min_count: float) -> np.ndarra
     return np.flatnonzero(np.diff(numbers)) + 1
 
 
-def _with_tails(edges: np.ndarray, lowest: float, highest: float) -> np.ndarray:
-    """With bins for the values below and above those that stood out from the noise."""
-    above = highest + 1e-6 * abs(highest) + 1e-9
-    return np.unique([lowest, *edges, above, max(above, 3 * highest)])
+def occupied_bins(
+    histogram: tuple[np.ndarray, np.ndarray, int], kind: Kind
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The lowest value, the highest and the count of each of `fine_bins` that holds this kind."""
+    fine, mass, shift = histogram
+    occupied = (fine >> (32 - shift) == kind) & (mass > 0)
+    lowest = values_of(fine[occupied] << shift)
+    highest = values_of(((fine[occupied] + 1) << shift) - 1)
+    return lowest, highest, mass[occupied]
 
 
-def _category_features(column: int, described: dict[str, Any]) -> Iterator[Feature]:
+def cycle_features(column: int) -> Iterator[Feature]:
+    """A date's place in the day, the week and the year."""
+    for days, bins in _CYCLES:
+        edges = np.arange(1, bins) * days / bins
+        yield Feature(column, Kind.DATE, tuple(edges.tolist()), cycle=days)
+
+
+def category_features(column: int, described: dict[str, Any]) -> Iterator[Feature]:
     """A column with more categories than one feature has bins is spread over several."""
     shift = described["shift"]
     levels = np.array(described["levels"], np.int64)

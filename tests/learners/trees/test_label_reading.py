@@ -1,5 +1,7 @@
 """The audit's attack on the trees' sums."""
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from fl_app.config.compose import compose
@@ -23,10 +25,15 @@ def test_exact_sums_give_labels_away_even_if_masked(request, labels, masked):
     assert result["found"] > 0.97
 
 
-def test_the_noise_is_what_hides_the_labels(two_classes, monkeypatch):
-    # Random trees must be this deep before many rows have a leaf to themselves.
-    deep = "model.max_depth=11", "model.num_leaves=2048", "rounds=3"
-    run = *two_classes, *deep, "dp=record", "dp.epsilon=1"
+def test_the_noise_is_what_hides_the_labels(two_classes, table, tmp_path, monkeypatch):
+    # Many rows have a bin to themselves in one of these columns.
+    frame = pd.read_csv(table)[:700]
+    random = np.random.default_rng(0)
+    for name in "abcdefgh":
+        frame[name] = [f"town {number}" for number in random.integers(300, size=len(frame))]
+    frame.to_csv(tmp_path / "towns.csv", index=False)
+    run = *two_classes[1:], f"data.path={tmp_path / 'towns.csv'}", "dp=record", "dp.epsilon=1"
+    run += ("rounds=2",)
     private = attack(*run)
     assert private["found"] < private["guessing"] + 0.04
 

@@ -1,8 +1,9 @@
-"""Random trees under DP."""
+"""The additive trees of DP."""
 
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -10,12 +11,16 @@ from hypothesis import strategies as st
 from fl_app.config.compose import compose
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
+from fl_app.learners.trees import loops
+from fl_app.learners.trees.bin_effects import EffectTrees
 from fl_app.learners.trees.forest import ROOT, Forest
-from fl_app.learners.trees.private_trees import LeafSums
+from fl_app.learners.trees.private_trees import BinSums
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.shard import Shard
 from fl_app.runtimes.local import grid_for
 from fl_app.server.coordinator import coordinate
+from fl_app.tasks.encoders.bins import Feature, features_of
+from fl_app.tasks.encoders.column_cells import Kind
 from fl_app.tasks.population import load_population
 
 PRIVATE = "dp=record", "dp.epsilon=8", "rounds=10"
@@ -47,6 +52,10 @@ def any_forest(random, schema, splits, scale):
     )
 
 
+def even(schema):
+    return np.ones(len(schema.encoder["bins"]))
+
+
 def only(population, rows):
     bounds = np.searchsorted(rows, population.bounds)
     return replace(population, rows=population.rows.take(rows), bounds=bounds)
@@ -61,14 +70,15 @@ def only(population, rows):
     scale=st.sampled_from([0.0, 1.0, 1e30]),
     seed=st.integers(0, 2**32),
 )
-def test_no_unit_moves_the_leaf_sums_beyond_their_sensitivity(
+def test_no_unit_moves_the_sums_beyond_their_sensitivity(
     schemas, labels, unit, clip, splits, scale, seed
 ):
     run, schema = schemas[labels]
     run = run.but(dp=run.dp.but(name=unit, clip=clip))
     plan, population = Plan(settings=run, run="r", agreed=schema), load_population(run)
     random = np.random.default_rng(seed)
-    query = LeafSums(*(any_forest(random, schema, splits, scale).arrays() for _ in range(2)))
+    shares = random.normal(size=len(schema.encoder["bins"]))
+    query = BinSums(any_forest(random, schema, splits, scale).arrays(), shares)
 
     def answer(rows):
         return query.compute(Shard("all", plan, only(population, rows), range(4)))["sums"]
@@ -80,14 +90,14 @@ def test_no_unit_moves_the_leaf_sums_beyond_their_sensitivity(
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_margins_that_overflow_leave_the_leaf_sums_finite(schemas):
+def test_the_largest_margins_leave_the_sums_finite(schemas):
     run, schema = schemas[1]
     plan, population = Plan(settings=run, run="r", agreed=schema), load_population(run)
     trees = any_forest(np.random.default_rng(0), schema, 1, 0.0).arrays()
-    value = np.array([[[-1e308, 0, 0], [1e308, 0, 0]]])  # their sum is finite
-    forest = trees | {"bias": np.array([1e308, 0, 0]), "value": value}
+    value = np.array([[[-3e38, 0, 0], [3e38, 0, 0]]], np.float32)
+    forest = trees | {"bias": np.array([3e38, 0, 0], np.float32), "value": value}
     forest["rules"] = np.array([[0] * 32, [255] * 32], np.uint8)  # every row goes right
-    sums = LeafSums(forest, trees).compute(Shard("all", plan, population, range(4)))["sums"]
+    sums = BinSums(forest, even(schema)).compute(Shard("all", plan, population, range(4)))["sums"]
     assert np.isfinite(sums).all()
 
 
@@ -97,20 +107,48 @@ def test_a_row_can_reach_the_sensitivity_and_a_poisoned_forest_is_refused(schema
     shard = Shard("all", plan, only(population, np.arange(1)), range(4))
     trees = any_forest(np.random.default_rng(0), schema, 20, 0.0).arrays()
     wrong = Forest.empty(np.array([-50.0 if shard.examples.labels[0] else 50.0]))
-    query = LeafSums(wrong.arrays(), trees)
+    query = BinSums(wrong.arrays(), even(schema))
     norm = np.linalg.norm(query.compute(shard)["sums"])
     assert norm == pytest.approx(query.sensitivity(plan).norm)
     # No noise would hide a NaN that only some rows meet.
     with pytest.raises(UserError, match="damaged"):
-        LeafSums(trees | {"value": trees["value"] * np.nan}, trees).compute(shard)
+        BinSums(trees | {"value": trees["value"] * np.nan}, even(schema)).compute(shard)
 
 
 @pytest.mark.parametrize(("labels", "chance"), [("two_classes", 0.66), ("three_classes", 1.09)])
-def test_random_trees_learn_within_the_budget(federate, request, labels, chance):
+def test_private_trees_learn_within_the_budget(federate, request, labels, chance):
     outcome = federate(*request.getfixturevalue(labels), *PRIVATE, "data.drop=day")
-    forest = outcome.model.module.forest
-    assert (len(forest.entrances), forest.depth(), len(forest)) == (90, 4, 1350)
-    exact = federate(*request.getfixturevalue(labels), "rounds=1").model.module.forest
-    np.testing.assert_allclose(forest.bias, exact.bias, atol=0.2)
+    features = features_of(outcome.model.spec.agreed)
+    assert len(outcome.model.module.forest.entrances) == len(features)
     assert outcome.result["test"]["loss"] < chance
     assert outcome.result["privacy"]["epsilon"] <= 8
+
+
+def test_the_trees_add_each_bin_s_effect_to_the_forest_before_them():
+    random = np.random.default_rng(0)
+    features = [Feature(0, Kind.NUMBER, tuple(range(edges))) for edges in (0, 11, 254)]
+    layout = EffectTrees(features)
+    effects = random.normal(size=(3, len(layout.feature_of_bin)))
+    forest = Forest.empty(np.array([1.0, 2.0, 3.0]))
+    for _ in range(2):
+        forest = layout.added_to(forest, effects, np.ones(effects.shape[1]))
+    forest.check(features=3, outputs=3)
+    bins = np.array([random.integers(one.bins, size=2000) for one in features], np.uint8)
+    added = sum(effects[:, span][:, own] for span, own in zip(layout.spans, bins, strict=True))
+    margins = loops.margins_of(forest, bins, forest.depth())
+    np.testing.assert_allclose(margins, forest.bias[:, None] + 2 * added, atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rate", [1, 150])
+def test_a_few_hundred_cards_give_a_useful_model_in_any_currency(
+    federate, real_data, tmp_path, rate
+):
+    for path in (real_data / "transactions" / "sparkov").glob("*.parquet"):
+        frame = pd.read_parquet(path).drop(columns="merchant")
+        frame.assign(amount=frame["amount"] * rate).to_parquet(tmp_path / path.name)
+    roles = "data.label=fraud", "data.time=ts", "data.entity=card", "data.amount=amount"
+    run = f"data.path={tmp_path}", *roles, "dp=record", "eval_every=40"
+    found = [federate(*run).result["test"]["average_precision"] for _ in range(3)]
+    print(f"sparkov, amounts times {rate}: {np.mean(found):.3f} ± {np.std(found, ddof=1):.3f}")
+    assert np.mean(found) > 0.82

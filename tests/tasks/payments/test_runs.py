@@ -179,19 +179,17 @@ def test_our_own_cut_keeps_each_card_at_one_client():
     assert np.array_equal(payments.owners, population.owners(np.arange(len(payments))))
 
 
-def test_under_dp_the_unit_is_the_card_with_its_rows_capped(tmp_path):
+def test_under_dp_the_unit_is_the_whole_card_and_the_split_is_by_time(tmp_path):
     private = *saved(tmp_path), "dp=record", "dp.epsilon=4", "data.time=time", "data.entity=card"
-    settings = compose([*private, "dp.max_rows=20"])
+    settings = compose([*private, *DATES])
     population = load_population(settings)
     shard = Shard("a", Plan(settings=settings, run="r"), population, range(population.clients))
-    cards = [dealt(population, split).entities for split in Split]
-    assert sum(len(set(own)) for own in cards) == EXPORT["card"].nunique()
+    train, test = dealt(population, Split.TRAIN), dealt(population, Split.TEST)
+    assert train.times.max() < test.times.min() and len(population.rows) == len(EXPORT)
     units = shard.units(shard.rows(Split.TRAIN))
-    assert np.array_equal(units, pd.factorize(cards[0])[0])
-    assert np.bincount(units).max() == 20
-    dated = load_population(compose([*private, *DATES]))
-    train, test = dealt(dated, Split.TRAIN), dealt(dated, Split.TEST)
-    assert train.times.max() < test.times.min() and not set(train.entities) & set(test.entities)
+    assert np.array_equal(pd.factorize(units)[0], pd.factorize(train.entities)[0])
+    # A card has rows on both sides, so its scores are paid for from the budget of its training.
+    assert not shard.protection.scoring_release(()).held_out
     # A counterparty's history mixes the rows of different cards.
     with_merchants = load_population(compose([*private, "data.counterparty=merchant"]))
     assert not [name for name in with_merchants.rows.inputs if name.startswith("merchant")]
