@@ -31,7 +31,7 @@ SignedCell = tuple[int, float, int]
 _BLANK: SignedCell = Kind.BLANK, 0.0, Sign.NONE
 _TEXT: SignedCell = Kind.TEXT, 0.0, Sign.NONE
 _DOTTED_DATE = re.compile(r"[0-9]+\.")
-_MIN_HASH_BITS = 15  # with fewer, some other spelling of a code would often match by chance
+MIN_HASH_BITS = 15  # with fewer, some other spelling of a code would often match by chance
 
 
 def cells_of(numbers: np.ndarray, kind: Kind = Kind.NUMBER, dtype: np.dtype = CELL) -> np.ndarray:
@@ -120,7 +120,7 @@ def _as_in_training(word: str, code: int, contract: Contract) -> SignedCell:
             return _BLANK
         matches = other_spellings(word, known)
         is_pair = word in YES_OR_NO and other_spellings("no" if YES_OR_NO[word] else "yes", known)
-        if len(matches) == 1 and (known.bits >= _MIN_HASH_BITS or is_pair):
+        if len(matches) == 1 and (known.bits >= MIN_HASH_BITS or is_pair):
             (code,) = matches
     return Kind.TEXT, code, Sign.NONE
 

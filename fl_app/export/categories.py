@@ -8,7 +8,7 @@ import numpy as np
 
 from fl_app.config.column_contract import Contract, Known
 from fl_app.data.blanks import BLANK_MARKER, MARKER_WORDS, SHEET_ERRORS
-from fl_app.data.cells import CELL, Kind, read_texts
+from fl_app.data.cells import CELL, MIN_HASH_BITS, Kind, read_texts
 from fl_app.data.codes import hash_words, with_zeros, word_of
 from fl_app.data.labels import TRUTH, YES_OR_NO
 from fl_app.export.characters import character_class, mixed, words
@@ -25,6 +25,7 @@ _PRINTED_NUMBER = r" *-?(0|[1-9]\d{0,14})(\.\d*[1-9]|\.0)?\.? *"  # as in `codes
 _PLAIN_NUMBER = r" *-?(0|[1-9]\d{0,14})(\.\d{1,30})?([eE][-+]?\d\d?)? *"
 # If such a category is unknown, `codes.other_spellings` may find a known one behind it.
 _MAY_BE_RESPELLED = r"(?s)\PL*|.*['’＇].*"
+_MAY_BE_BLANK = r"(?s)[^\pL\pN]*|.*0000-00-00.*"  # the markers that cannot be listed
 _LISTED_NUMBERS = 10_000  # in a column of numeric codes, the graph knows what becomes of these
 _NOT_LISTED, _REFUSED = -1, -2
 # Of a column that only the shared part of a blend uses, every word is taken as it stands.
@@ -55,6 +56,8 @@ def category_codes(
     graph.flag(replaced.equals(_REFUSED))
     graph.flag(as_columns(unsure | strings.matches(_unusual_number()), width))
     respelled = as_columns(strings.matches(_MAY_BE_RESPELLED), width)
+    respelled = respelled & list(map(_tries_other_spellings, contracts))
+    respelled = respelled | as_columns(strings.matches(_MAY_BE_BLANK), width)
     graph.flag(respelled & ~(is_listed | _is_known(plain, contracts)))
     for length in {contract.width for contract in contracts} - {0, 1}:
         is_short = as_columns(strings.matches(rf" *\d{{1,{length - 1}}}\.? *"), width)
@@ -170,6 +173,11 @@ def _is_known(code: Value, contracts: Sequence[Contract]) -> Value:
         for one, shift in zip(known, shifts, strict=True)
     ]
     return level_numbers(code, levels, shifts) > 0
+
+
+def _tries_other_spellings(contract: Contract) -> bool:
+    known = contract.known
+    return bool(known and known.levels and known.bits >= MIN_HASH_BITS)
 
 
 def _knows(contract: Contract, code: int) -> bool:

@@ -61,17 +61,10 @@ def _indicators(cells: Cells, schema: Schema) -> Value:
     columns = {key: column for key, column in columns_of(schema).items() if column.levels}
     if not columns:
         return _no_features(cells)
-    worded = [key for key in columns if key in cells.code_places]
-    unworded = [key for key in columns if key not in worded]
     kinds = [(key, kind) for key in columns for kind in (Kind.NUMBER, Kind.DATE)]
-    sources = [cells.values(kinds, schema)]
-    if worded:
-        sources.append(_known_codes(cells, worded, schema).astype(np.float64))
-    if unworded:
-        places = {key: place for (key, _), place in cells.number_places.items()}
-        is_blank = cells.numbers.take([places[key] for key in unworded]).is_nan()
-        sources.append(is_blank.astype(np.float64) * BLANK)
-    names = [*kinds, *((key, Kind.TEXT) for key in worded + unworded)]
+    codes = _known_codes(cells, list(columns), schema)
+    sources = [cells.values(kinds, schema), codes.astype(np.float64)]
+    names = [*kinds, *((key, Kind.TEXT) for key in columns)]
     place_of = {name: place for place, name in enumerate(names)}
 
     chosen, bounds = [], []
@@ -90,7 +83,7 @@ def _known_codes(cells: Cells, keys: list[str], schema: Schema) -> Value:
     """(N, len(keys)) codes. Among numbers, an unknown word counts as a blank."""
     columns = [columns_of(schema)[key] for key in keys]
     codes = cells.codes_of(keys, schema)
-    if not any(column.numbers for column in columns):
+    if not any(columns_of(schema)[key].numbers for key in keys if key in cells.code_places):
         return codes
     levels, shifts = [one.levels for one in columns], [one.shift for one in columns]
     is_unknown = level_numbers(codes, levels, shifts).equals(0)

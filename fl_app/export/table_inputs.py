@@ -13,7 +13,16 @@ from fl_app.data.codes import ANSWER_HASHES, IS_YES, hash_words
 from fl_app.data.columns import column_key
 from fl_app.data.contracts import contracts_of
 from fl_app.data.values import SECONDS_A_DAY
-from fl_app.export.categories import ONE, TEXT, ZERO, category_codes, lookup_by_column, mixed_cells
+from fl_app.export.categories import (
+    BLANK,
+    ONE,
+    OTHER_NUMBER,
+    TEXT,
+    ZERO,
+    category_codes,
+    lookup_by_column,
+    mixed_cells,
+)
 from fl_app.export.graph import Graph, NotExportable, Value, as_columns, concatenate
 from fl_app.tasks.encoders.column import Column, columns_of
 from fl_app.tasks.encoders.column_cells import codes, values_of
@@ -98,8 +107,7 @@ class Cells:
 
     def codes_of(self, keys: Sequence[str], schema: Schema) -> Value:
         """(N, len(keys)) the columns' codes, with yes and no in one spelling where agreed."""
-        assert self.codes
-        found = self.codes.take([self.code_places[key] for key in keys])
+        found = self._plain_codes(keys)
         no, yes = (TEXT | code for code in hash_words(["no", "yes"]).tolist())
         answers = {ZERO: no, ONE: yes}
         for code, is_yes in zip(ANSWER_HASHES.tolist(), IS_YES, strict=True):
@@ -109,6 +117,17 @@ class Cells:
             return found
         respelled = lookup_by_column(found, tables, default=-1)
         return (respelled < 0).where(found, respelled)
+
+    def _plain_codes(self, keys: Sequence[str]) -> Value:
+        """A column that comes as doubles holds only blanks and numbers."""
+        if self.codes and set(keys) <= self.code_places.keys():
+            return self.codes.take([self.code_places[key] for key in keys])
+        number = self.numbers.graph.value(OTHER_NUMBER, np.int64)
+        blocks = [self.numbers.is_nan().where(BLANK, number), *filter(None, [self.codes])]
+        places = {key: place for (key, _), place in self.number_places.items()}
+        first = len(self.number_places) + 1
+        places |= {key: first + place for key, place in self.code_places.items()}
+        return concatenate(blocks).take([places[key] for key in keys])
 
 
 def read_cells(

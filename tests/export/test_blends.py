@@ -19,6 +19,7 @@ JOBS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", JOBS)
 def test_what_a_site_has_after_a_default_deployment(
     federate, agrees, samples, tmp_path, monkeypatch, job

@@ -42,6 +42,7 @@ MODELS = {
     "mlp": "model=mlp model.layers=2 model.activation=silu rounds=4",
     "unscaled": "model=mlp task.scale=false data.drop=id_like,opened rounds=2 client.lr=0.001",
     "private trees": "dp=record dp.epsilon=20 rounds=10",
+    "very private trees": "dp=record dp.epsilon=0.3 rounds=10",
     "private linear": "model=linear dp=record dp.epsilon=20 rounds=10",
 }
 
@@ -100,7 +101,7 @@ def on_edges(graph, frame, rng):
     return frame
 
 
-@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("classes", [2, pytest.param(4, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("model", MODELS)
 def test_the_graph_scores_as_predict_does(exported, agrees, model, classes):
     rng = np.random.default_rng([classes, *model.encode()])
@@ -113,7 +114,7 @@ def test_the_graph_scores_as_predict_does(exported, agrees, model, classes):
     rows.loc[:3, "amount"] = np.inf, -1e300 if model != "unscaled" else 0, -0.0, 1e-50
     for frame in rows, on_edges(graph, rows, rng):
         unsure = agrees(graph, feed_of(graph, frame), graph.predictor.predict(frame))
-        assert unsure.mean() < (0.5 if "private" in model else 0.01)
+        assert unsure.mean() < 0.01
     for name, spellings in ODD.items():
         frame = rows.assign(**{name: rng.choice(spellings, len(rows))})
         assert not agrees(graph, feed_of(graph, frame), graph.predictor.predict(frame)).all()
