@@ -11,9 +11,10 @@ from fl_app.targets.class_scores import ClassScores
 from fl_app.targets.metrics import Scores
 
 _SHARES = np.linspace(0, 1, 11)  # of the shared part, which are tried
-# A model of exact sums has learnt from the party's rows and more. Before validation says
-# otherwise, all weight on it is taken to be likelier than none by this many nats.
-_TRUST_IN_EXACT_SUMS = 6.0
+# Before validation says otherwise, all weight on the shared part is taken to be likelier than none
+# by this many nats. A model of exact sums has learnt from the party's rows and more, while noise
+# can leave a model far behind the party's own.
+_TRUST_IN_EXACT_SUMS, _TRUST_IN_NOISED_SUMS = 6.0, -1.0
 _ROWS_FOR_A_THRESHOLD = 50  # of the rarer class; with fewer, single labels would decide it
 _TOLERANCES = {"ftol": 1e-6, "gtol": 0.02}  # of a loss that is summed over the rows
 
@@ -73,7 +74,8 @@ def fit_blend(own: np.ndarray, shared: np.ndarray, validation: Validation, exact
         return validation.calibration((1 - share) * own + share * shared)
 
     losses = np.array([of_mix(share).loss for share in _SHARES])
-    evidence = _TRUST_IN_EXACT_SUMS * exact * _SHARES - losses
+    trust = _TRUST_IN_EXACT_SUMS if exact else _TRUST_IN_NOISED_SUMS
+    evidence = trust * _SHARES - losses
     share = float(np.average(_SHARES, weights=np.exp(evidence - evidence.max())))
     scale, bias, _ = of_mix(share)
     bias = bias + scale * ((1 - share) * of_own.bias + share * of_shared.bias)

@@ -155,10 +155,12 @@ def load_population(
     if found:
         task = build(settings.task, found=found)
     source = sources.identity(settings), settings.task, settings.dp.on, found
-    dataset = remember(f"dataset of {site}", source, lambda: read_dataset(task, settings))
+    # A comparison goes back and forth between the private and the plain reading of its files.
+    reader = site or f"a simulation with dp={settings.dp.name}"
+    dataset = remember(f"dataset of {reader}", source, lambda: read_dataset(task, settings))
     deal = settings.split, settings.partition, settings.num_clients, settings.seed, site, classes
     population = remember(
-        f"population of {site}",
+        f"population of {reader}",
         (source, deal, settings.dp.name),
         lambda: _deal(task, dataset, settings, site, classes),
     )

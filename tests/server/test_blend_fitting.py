@@ -48,7 +48,7 @@ def test_a_shared_model_that_ranks_backwards_moves_next_to_nothing(exact):
 
 def test_without_rows_exact_sums_are_trusted_more_than_noised_ones():
     nothing = np.zeros((0, 2)), np.zeros(0, int)
-    assert fit(*nothing).share == pytest.approx(0.5)
+    assert fit(*nothing).share == pytest.approx(0.4, abs=0.01)
     assert fit(*nothing, exact=True).share > 0.8
 
 
