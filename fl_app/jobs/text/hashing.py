@@ -63,10 +63,16 @@ class Characters:
         pairs = _scramble(words[left] * FACTOR + words[left + 1])
         return [Ngrams(words, starts, starts), Ngrams(pairs, starts[left], starts[left + 1])]
 
-    def character_ngrams(self) -> list[Ngrams]:
-        """Runs of 3, 4 and 5 characters, which may have a space at either end but not inside."""
+    def character_ngrams(self, only_short: bool = False) -> list[Ngrams]:
+        """Runs of 3, 4 and 5 characters, which may have a space at either end but not inside.
+
+        With `only_short`, a text of more than `SPELLED_CHARACTERS` has none.
+        """
         codes = self.codes
         early = np.arange(len(codes)) - self.row_starts[self.rows] < SPELLED_CHARACTERS
+        if only_short:
+            lengths = np.diff(self.row_starts, append=len(codes)) - 2  # without the two spaces
+            early &= (lengths <= SPELLED_CHARACTERS)[self.rows]
         second = (self.visible & early).nonzero()[0]  # where each run has its second character
         hashes = (codes[second - 1] * FACTOR + codes[second]) * FACTOR + codes[second + 1]
         found = [Ngrams(_scramble(hashes), second, second)]

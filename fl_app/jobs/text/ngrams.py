@@ -9,7 +9,7 @@ import base64
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -35,11 +35,16 @@ class Vocabulary(NamedTuple):
 
     columns: np.ndarray  # (buckets,) int32: each bucket's feature, or -1
     weights: np.ndarray  # (features,) float32
+    # Whether pairs of words are left out, and so are the character n-grams of a long text.
+    lean: bool = False
 
 
 @dataclass(frozen=True)
 class NgramEncoder(Encoder):
-    """Under DP nothing is counted: there are then fewer buckets, and each has an IDF of 1."""
+    """Under DP nothing is counted: there are then fewer buckets, and each has an IDF of 1.
+
+    Every n-gram takes a part of a text's bounded norm, so the vocabulary is then `lean`.
+    """
 
     buckets: int
     counted: bool = True
@@ -56,7 +61,7 @@ class NgramEncoder(Encoder):
         """The buckets that each row fills, and then whether it is blank."""
         if not self.counted:
             return
-        every_bucket = np.arange(self.buckets, dtype=np.int32)
+        every_bucket = Vocabulary(np.arange(self.buckets, dtype=np.int32), np.empty(0))
         texts = counting_undisguiser().all(rows["text"])
         blocks = [_present(block, every_bucket) for block in _blocks(texts)]
         indices, counts = map(np.concatenate, zip(*blocks, strict=True))
@@ -67,7 +72,7 @@ class NgramEncoder(Encoder):
         self, schema: Schema, step: int, counts: list[np.ndarray], min_count: float
     ) -> dict[str, Any]:
         if not self.counted:
-            return look_alikes()
+            return {"lean": True} | look_alikes()
         rows_with, rows, blanks = counts[0], counts[1].sum(), counts[1][1:].sum()
         kept = commonest(rows_with, min_count, _max_features(schema))
         idf = 1 + np.log((1 + rows) / (1 + rows_with[kept]))
@@ -94,7 +99,8 @@ class NgramEncoder(Encoder):
 
     def vocabulary(self, schema: Schema) -> Vocabulary:
         """The schema's own, or else every one of a smaller number of buckets."""
-        return schema.cached("n-grams", lambda: _vocabulary(self._stored_idf(schema)))
+        lean = schema.encoder.get("lean", False)
+        return schema.cached("n-grams", lambda: _vocabulary(self._stored_idf(schema), lean))
 
     def features(self, schema: Schema) -> int:
         return len(self.vocabulary(schema).weights)
@@ -111,12 +117,12 @@ class NgramEncoder(Encoder):
         self, rows: Rows, schema: Schema, values: sparse.csr_array
     ) -> list[dict[str, float]]:
         """For each text, its features' `values` (N, features) shared out among its words."""
-        columns = self.vocabulary(schema).columns
+        vocabulary = self.vocabulary(schema)
         undisguise = Undisguiser.of(schema)
-        spans = pairwise(values.indptr)
+        spans = starmap(slice, pairwise(values.indptr))
         return [
-            _by_word(text, undisguise, columns, values.indices[start:end], values.data[start:end])
-            for text, (start, end) in zip(rows["text"], spans, strict=True)
+            _by_word(text, undisguise, vocabulary, values.indices[span], values.data[span])
+            for text, span in zip(rows["text"], spans, strict=True)
         ]
 
     def _stored_idf(self, schema: Schema) -> np.ndarray:
@@ -132,7 +138,7 @@ def encode_texts(texts: np.ndarray, vocabulary: Vocabulary) -> sparse.csr_array:
     """(N, features) float32. A text with no known n-gram gives a row of zeros."""
     blocks = []
     for block in _blocks(texts):
-        indices, counts = _present(block, vocabulary.columns)
+        indices, counts = _present(block, vocabulary)
         values = vocabulary.weights[indices]
         rows = np.arange(len(counts)).repeat(counts)
         norms = np.sqrt(np.bincount(rows, values * values)).astype(np.float32)
@@ -158,18 +164,21 @@ def word_buckets(hashes: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return hashes % (len(columns) // 2)
 
 
-def _occurrences(texts: Characters, columns: np.ndarray) -> tuple[list[Ngrams], np.ndarray]:
+def _occurrences(texts: Characters, vocabulary: Vocabulary) -> tuple[list[Ngrams], np.ndarray]:
     """The n-grams of every kind, and their columns end to end. A bucket without one gives -1."""
+    columns = vocabulary.columns
     half = len(columns) // 2
-    words, characters = texts.word_ngrams(), texts.character_ngrams()
+    words, characters = texts.word_ngrams(), texts.character_ngrams(only_short=vocabulary.lean)
+    if vocabulary.lean:
+        words = words[:1]
     buckets = [word_buckets(ngrams.hashes, columns) for ngrams in words]
     buckets += [ngrams.hashes % half + half for ngrams in characters]
     return words + characters, columns.take(np.concatenate(buckets))
 
 
-def _present(texts: Characters, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _present(texts: Characters, vocabulary: Vocabulary) -> tuple[np.ndarray, np.ndarray]:
     """The distinct columns of each text, ascending and end to end, and how many each text has."""
-    kinds, found = _occurrences(texts, columns)
+    kinds, found = _occurrences(texts, vocabulary)
     positions = np.concatenate([ngrams.first for ngrams in kinds])
     pairs = texts.rows[positions] << 32 | found  # negative where the column is -1
     pairs.sort()
@@ -182,12 +191,12 @@ def _present(texts: Characters, columns: np.ndarray) -> tuple[np.ndarray, np.nda
 def _by_word(
     text: str,
     undisguise: Undisguiser,
-    columns: np.ndarray,
+    vocabulary: Vocabulary,
     features: np.ndarray,
     values: np.ndarray,
 ) -> dict[str, float]:
     """Each of the ascending `features` gives its value in equal parts to the words behind it."""
-    kinds, found = _occurrences(Characters([undisguise(text)]), columns)
+    kinds, found = _occurrences(Characters([undisguise(text)]), vocabulary)
     ends = [ngrams.first for ngrams in kinds] + [ngrams.last for ngrams in kinds]
     found = np.tile(found, 2)
     known = np.isin(found, features)
@@ -226,10 +235,10 @@ def _packed(stored_idf: np.ndarray) -> str:
     return base64.b64encode(zlib.compress(stored_idf.tobytes(), 1)).decode()
 
 
-def _vocabulary(stored_idf: np.ndarray) -> Vocabulary:
+def _vocabulary(stored_idf: np.ndarray, lean: bool) -> Vocabulary:
     kept = np.flatnonzero(stored_idf)
     columns = np.full(len(stored_idf), -1, np.int32)
     columns[kept] = np.arange(len(kept))
     weights = stored_idf[kept].astype(np.float32) / _IDF_STEPS
     weights[kept >= len(stored_idf) // 2] *= _CHARACTER_WEIGHT
-    return Vocabulary(columns, weights)
+    return Vocabulary(columns, weights, lean)

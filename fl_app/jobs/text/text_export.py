@@ -156,8 +156,11 @@ def _ngram_features(units: Value, vocabulary: Vocabulary) -> SparseRows:
     visible = ~codes.equals(hashing.SPACE)
 
     half = len(vocabulary.columns) // 2
-    word_rows, word_hashes = _word_ngrams(codes, (units & 1) > 0, visible, rows)
+    word_rows, word_hashes = _word_ngrams(codes, (units & 1) > 0, visible, rows, vocabulary.lean)
     spelled = visible & (places < hashing.SPELLED_CHARACTERS + 1)
+    if vocabulary.lean:
+        lengths = (places > 0).astype(np.int64).sum_by(rows, graph.rows())
+        spelled = spelled & (lengths.take(rows) < hashing.SPELLED_CHARACTERS + 3)  # two are spaces
     run_rows, run_hashes = _character_ngrams(codes, spelled, visible, rows)
     buckets = concatenate([word_hashes % half, run_hashes % half + half])
     kept = np.flatnonzero(vocabulary.columns >= 0)
@@ -174,7 +177,9 @@ def _ngram_features(units: Value, vocabulary: Vocabulary) -> SparseRows:
     return SparseRows(rows, columns, values / norms.take(rows), features)
 
 
-def _word_ngrams(codes: Value, in_word: Value, visible: Value, rows: Value) -> tuple[Value, Value]:
+def _word_ngrams(
+    codes: Value, in_word: Value, visible: Value, rows: Value, lean: bool
+) -> tuple[Value, Value]:
     """The text and the hash of each word and each pair of words. A space is a word until then."""
     graph = codes.graph
     begins = ~(in_word & _shifted(in_word, -1))
@@ -185,6 +190,8 @@ def _word_ngrams(codes: Value, in_word: Value, visible: Value, rows: Value) -> t
     is_word = visible.take(starts)
     hashes = _scrambled(terms.sum_by(words, starts.shape()).compress(is_word))
     rows = rows.take(starts).compress(is_word)
+    if lean:
+        return rows, hashes
 
     is_pair = rows[:-1].equals(rows[1:])
     pairs = _scrambled((hashes[:-1] * _FACTOR + hashes[1:]).compress(is_pair))

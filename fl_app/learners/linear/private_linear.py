@@ -17,7 +17,9 @@ from fl_app.protocol.shard import Shard
 _BIAS = 0.4  # the constant feature behind the bias, beside a row of norm 1
 _MOMENTUM = 0.9
 _LOGIT_NOISE = 2  # the deviation that a whole run's noise may add to a logit
-_STABLE_STEP = 50  # times the classes: the longest step along the mean gradient
+# The longest step along the mean gradient, for each class at a clip of 1. Clipping flattens the
+# loss, so a lower clip allows a longer step.
+_STABLE_STEP = 12.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +79,8 @@ class PrivateLinearLearner(LinearLearner):
 
     def _learning_rate(self, units: float, number: int) -> float:
         """As large as both the noise and stability allow, and tapered."""
-        stable = _STABLE_STEP * self.schema.target.width / max(units, 1)
+        longest = _STABLE_STEP * self.schema.target.width / min(self.protection.clip, 0.5) ** 2
+        stable = longest / max(units, 1)
         largest = min(_LOGIT_NOISE / self._noise_of_run, stable)
         return taper(number, self.settings.rounds) * largest
 

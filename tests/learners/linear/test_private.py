@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from fl_app.config.compose import compose
 from fl_app.data.splits import Split
+from fl_app.jobs.text.ngrams import NgramEncoder, encode_texts
 from fl_app.learners.linear.private_linear import ClippedGradient
 from fl_app.protocol import wire
 from fl_app.protocol.counting import CountCells
@@ -93,7 +94,7 @@ def test_texts_are_not_counted_and_no_vocabulary_is_kept(federate, recorder):
     grid = recorder(2)
     outcome = federate("task=spam", "data.size=200", "rounds=2", *RECORD, grid=grid)
     assert outcome.model.spec.model.name == "linear"
-    assert outcome.model.spec.agreed.encoder.keys() == {"look_alikes"}
+    assert outcome.model.spec.agreed.encoder.keys() == {"lean", "look_alikes"}
     plan = grid.heard[-1].plan
     assert CountCells(step=0).shapes(plan) == {}
 
@@ -105,3 +106,20 @@ def test_private_spam_filters_stay_useful(federate, real_data, epsilon, least):
     results = [federate(*run, f"seed={seed}").result for seed in range(5)]
     assert pd.DataFrame(result["test"] for result in results)["auc"].mean() >= least
     assert max(result["privacy"]["epsilon"] for result in results) <= epsilon
+
+
+def test_a_long_private_text_is_its_words_alone_and_a_short_one_is_also_spelled():
+    encoder = NgramEncoder(2**15).under_dp()
+    schema = Schema(columns=(), classes=("a", "b"), encoder={})
+    vocabulary = encoder.vocabulary(schema.but(encoder=encoder.agree(schema, 0, [], 0)))
+    texts = np.array(["win big " * 50, "win big " * 50 + "!"], object)
+    short, long = (np.flatnonzero(row) for row in encode_texts(texts, vocabulary).toarray())
+    assert len(long) == 3 and max(long) < 2**14
+    assert np.count_nonzero(short < 2**14) == 2 and len(short) > 10
+
+
+@pytest.mark.slow
+def test_long_private_texts_are_learnt(federate, real_data):
+    run = "task=spam", f"data.path={real_data / 'film_reviews.parquet'}", "data.label=label"
+    results = [federate(*run, "num_clients=5", *RECORD, f"seed={seed}").result for seed in range(3)]
+    assert np.mean([result["test"]["auc"] for result in results]) > 0.81

@@ -1,0 +1,3 @@
+# @package _global_
+dp:
+  clip: 0.25
