@@ -57,6 +57,7 @@ data:
   windows: [1h, 1d, 7d, 30d]
   counterparty_windows: [7d, 14d, 28d]
   raw: false
+  equal_rows: auto
   columns: []
   drop: []
   categories: []

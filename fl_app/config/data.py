@@ -117,6 +117,10 @@ class Data(Reading):
     ] = COUNTERPARTY_WINDOWS
     # True in stored runs that lack it, which used every column as it stood.
     raw: Annotated[bool, Tag.MODEL, Tag.SERVER] = True
+    # Reading a table settles `auto`. Stored runs that lack it took all for copies.
+    equal_rows: Annotated[Literal["auto", "copies", "events"], Tag.SPLIT, Tag.SERVER, Tag.FRAUD] = (
+        "copies"
+    )
     accept: Names = ()
     columns: Annotated[Names, Tag.MODEL, Tag.NARROWS, Tag.SPAM, Tag.FRAUD] = ()
     drop: Annotated[Names, Tag.NARROWS, Tag.FRAUD] = ()

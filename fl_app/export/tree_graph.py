@@ -54,6 +54,8 @@ def tree_margins(forest: Forest, cells: Cells, schema: Schema) -> Value:
 
 def _thresholds(feature: Feature) -> np.ndarray:
     """The lowest value of bin 1, of bin 2 and so on, and last one that no value reaches."""
+    if feature.exact:
+        return np.array([-np.inf, *feature.edges, np.inf])
     edges = np.array([(feature.kind, edge) for edge in feature.edges], CELL)
     return np.array([-np.inf, *lowest_values(codes(edges)), np.inf])
 

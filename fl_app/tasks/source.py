@@ -20,6 +20,7 @@ from fl_app.log import log
 from fl_app.randomness import hash_texts
 from fl_app.tasks.checks import misread
 from fl_app.tasks.encoders.column_cells import Kind, moments, role_cells
+from fl_app.tasks.equal_rows import are_equal_by_chance, keys_apart
 from fl_app.tasks.identifiers import identifiers_among, trends_among, without_columns
 from fl_app.tasks.periods import dates_of, rows_in_period
 from fl_app.tasks.task import Rows, Task, column
@@ -104,6 +105,7 @@ def read_file(
         rows = task.training_rows(frame, data, name, data.private)
         _refuse_unordered(name)
         file = _with_roles(frame, rows, data, name)
+        file = _with_equal_rows(task, file)
         file = task.with_timeline(frame, file)
     file = replace(file, in_period=in_period)
     if data.private and data.order:
@@ -114,6 +116,7 @@ def read_file(
     if not data.settled or evidence.doubts > _MAX_STRAY_CELLS:
         evidence.check(declared_settings(data))
     evidence.warn(name)
+    data = file.roles
     for doubt in misread(frame, file.rows, data):
         log.warning("%s: %s", name, doubt)
     return file if data.settled or data.raw else replace(file, roles=_with_blanks(data, file.rows))
@@ -125,6 +128,20 @@ def _with_contracts(frame: pd.DataFrame, data: Data, codes: Collection[str], nam
     activity = [data.activity] if data.activity else []
     with_codes = data.but(categories=(*data.categories, *codes, *activity))
     return data.but(contracts=settle(frame, _typed_columns(frame, data), with_codes))
+
+
+def _with_equal_rows(task: Task, file: SourceFile) -> SourceFile:
+    """Equal rows that are different events get keys of their own."""
+    data = file.roles
+    if data.time or data.group or not task.is_table:  # the keys then stand for something else
+        data = data.but(equal_rows="copies")
+    if data.equal_rows == "auto":
+        by_chance = not data.settled and are_equal_by_chance(file.rows)
+        data = data.but(equal_rows="events" if by_chance else "copies")
+    if data.equal_rows == "copies":
+        return replace(file, roles=data)
+    keys = keys_apart(file.rows, file.clients)
+    return replace(file, roles=data, rows=replace(file.rows, keys=keys))
 
 
 def _with_profiles(frame: pd.DataFrame, file: SourceFile) -> SourceFile:

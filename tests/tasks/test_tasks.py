@@ -163,7 +163,7 @@ def test_a_marker_of_no_label_is_no_class(load, labels, classes):
         ({"y": ["ham", "spam", "NA"]}, "task=fraud", '"NA" is taken for a class'),
         ({"y": range(60)}, "task=fraud", "60 numbers is taken for a class"),
         ({"x": [f"{n}70 km" for n in range(60)]}, "task=fraud", 'such as "070 km" that are read'),
-        ({"x": "ab"}, "task=fraud", "only 2 different rows"),
+        ({"x": "ab"}, "data.equal_rows=copies", "only 2 different rows"),
     ],
 )
 def test_what_would_mislead_is_pointed_out(cli, columns, setting, warning):

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 from torch import nn
 
+from fl_app.config.settings import resolve
 from fl_app.learners.linear.gradients import Block, residuals_of, training_blocks
 from fl_app.learners.linear.logistic import LinearLearner
 from fl_app.learners.noised_descent import COUNT_SHARE, counted_norm, taper
@@ -93,7 +94,8 @@ class PrivateLinearLearner(LinearLearner):
 
 def _scales(plan: Plan, features: int) -> np.ndarray:
     """(features + 1,): factors that give a table's row about the norm of a text's, and the bias."""
-    columns = max(1, len(plan.schema.columns))
+    has_texts = resolve(plan.settings.task.target).has_texts  # its encoder scales any columns
+    columns = 1 if has_texts else max(1, len(plan.schema.columns))
     return np.append(np.full(features, columns**-0.5), _BIAS)
 
 

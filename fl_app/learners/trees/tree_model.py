@@ -14,6 +14,7 @@ from fl_app.learners.trees.tree_options import TreeSettings
 from fl_app.targets.losses import as_logits, output_count
 from fl_app.tasks.encoders.bins import Binner
 from fl_app.tasks.encoders.encoder import Encoder
+from fl_app.tasks.encoders.exact_bins import ExactBinner
 from fl_app.tasks.encoders.table import TableTask
 
 
@@ -32,7 +33,7 @@ class BoostedTrees(nn.Module):
         """Trees read the bins of a table's columns."""
         if not isinstance(task, TableTask) or type(task).encode is not TableTask.encode:
             raise UserError("model=trees needs a table, as in task=fraud; choose another model.")
-        return Binner(task, TreeSettings.of(model).max_bin)
+        return ExactBinner(task, TreeSettings.of(model).max_bin)
 
     def set_forest(self, forest: Forest) -> None:
         """Replace the trees."""

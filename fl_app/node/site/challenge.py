@@ -212,7 +212,7 @@ def _row_hashes(model: Model, population: Population) -> np.ndarray:
     """(rows,) uint64 by which a row is known again in a later export, from what the model reads."""
     rows, roles = population.rows, model.spec.roles
     hashes = rows.keys
-    if roles.columns and not roles.text:
+    if roles.columns and not (roles.text or roles.equal_rows == "events"):
         keys = map(column_key, roles.columns)
         hashes = hash_rows({key: rows[key] for key in keys if rows.has_cells(key)}, len(rows))
     times = times_of(population)

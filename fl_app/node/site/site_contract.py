@@ -35,7 +35,7 @@ FILE = "contract.json"
 _TASK_SETTINGS = ("name", "_target_", "predict", "outcome")  # these decide what a label is
 _NARROWING = tagged(Tag.NARROWS)
 # What each run chooses anew. None of it changes how a cell is read.
-_CHOICES = {"path", "cutoff", *tagged(Tag.SERVER)} - {"categories", "raw"}
+_CHOICES = {"path", "cutoff", *tagged(Tag.SERVER)} - {"categories", "raw", "equal_rows"}
 _RARE_SHARE = 0.005
 _DATED_ROWS = 10_000  # that show whether the times are dates
 

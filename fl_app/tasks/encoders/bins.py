@@ -49,6 +49,7 @@ class Feature:
     # Of categories: the ascending `codes(cells) >> shift` of bin 1, of bin 2 and so on.
     levels: Annotated[tuple[int, ...], Field(max_length=BINS - 1)] = ()
     shift: Annotated[int, Field(ge=0, le=32)] = 0
+    exact: bool = False  # whether numbers meet `edges` in double precision, and not in single
 
     @property
     def ordered(self) -> bool:
@@ -99,13 +100,19 @@ class Binner(Encoder):
     def agree(
         self, schema: Schema, step: int, counts: list[np.ndarray], min_count: float
     ) -> dict[str, Any]:
-        agreed = self.task.agree(schema, step, counts, min_count)
-        if step < self.steps - 1:
-            return agreed
+        if step < self.task.steps - 1:
+            return self.task.agree(schema, step, counts, min_count)
+        agreed = self.described(schema, counts, min_count)
         features: list[Feature] = []
         for column, (fine, described) in enumerate(zip(counts, agreed["columns"], strict=True)):
             features += self.column_features(schema, column, fine, described, min_count)
-        return agreed | {"bins": [_as_json(feature) for feature in features]}
+        return agreed | {"bins": [as_json(feature) for feature in features]}
+
+    def described(
+        self, schema: Schema, counts: list[np.ndarray], min_count: float
+    ) -> dict[str, Any]:
+        """What the task agrees on from its last counts."""
+        return self.task.agree(schema, self.task.steps - 1, counts, min_count)
 
     def counts_again(self, schema: Schema) -> bool:
         return self.task.counts_again(schema)
@@ -165,6 +172,7 @@ class _Lookup:
         self.origins = np.array([columns_of(schema)[key].origin for key in self.keys])
         self.answers = np.array([columns_of(schema)[key].answers for key in self.keys], bool)
         self.cycles = np.array([feature.cycle for feature in features])
+        self.exact = {at: np.array(one.edges) for at, one in enumerate(features) if one.exact}
         self.offsets = np.arange(len(features), dtype=np.uint64) << np.uint64(_CODE_BITS)
         starts, bins = zip(*(feature.intervals() for feature in features), strict=True)
         self.starts = np.concatenate(starts) + np.repeat(self.offsets, list(map(len, starts)))
@@ -184,6 +192,10 @@ class _Lookup:
                 cells["value"][place] = days % cycles[place]
             wanted = codes(cells) + self.offsets[some, None]
             binned[some] = self.bins[np.searchsorted(self.starts, wanted, side="right") - 1]
+        for place, edges in self.exact.items():
+            cells = rows[self.keys[place]]
+            found = 1 + edges.searchsorted(cells["value"] - self.origins[place], side="right")
+            binned[place] = np.where(cells["kind"] == Kind.NUMBER.value, found, OTHER)
         return binned.T
 
 
@@ -230,5 +242,6 @@ def category_features(column: int, described: dict[str, Any]) -> Iterator[Featur
         yield Feature(column, Kind.TEXT, levels=tuple(some.tolist()), shift=shift)
 
 
-def _as_json(feature: Feature) -> dict[str, Any]:
+def as_json(feature: Feature) -> dict[str, Any]:
+    """As the schema holds it."""
     return asdict(feature) | {"kind": int(feature.kind)}

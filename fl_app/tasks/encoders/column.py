@@ -137,6 +137,17 @@ def common_levels(
     return (counts > 0) & (counts >= needed)
 
 
+def recurring_categories(
+    bins: np.ndarray, counts: np.ndarray, shift: int, min_count: float
+) -> np.ndarray:
+    """Which of the bins hold a category, and more rows than the hashes of ids would put there."""
+    is_text = bins >> (32 - shift) == Kind.TEXT
+    # Ids fill the bins as a Poisson process, whose mean shows in the empty bins or the typical one.
+    empty = max(1, np.count_nonzero(counts[is_text] == 0)) / np.count_nonzero(is_text)
+    by_chance = max(-np.log(empty), np.median(counts[is_text]))
+    return is_text & (counts >= max(min_count, 1 + by_chance + 5 * np.sqrt(by_chance)))
+
+
 def band_cuts(bins: np.ndarray, mass: np.ndarray, shift: int) -> tuple[int, ...]:
     """Cuts between the kinds of cells, and at the deciles of the numbers in these bins."""
     cuts = {kind << (32 - shift) for kind in (Kind.NUMBER, Kind.DATE, Kind.TEXT)}

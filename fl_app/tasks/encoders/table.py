@@ -22,6 +22,7 @@ from fl_app.tasks.encoders.column import (
     centre_and_scale,
     columns_of,
     common_levels,
+    recurring_categories,
 )
 from fl_app.tasks.encoders.column_cells import (
     FINE_BITS,
@@ -89,9 +90,8 @@ class TableTask(Task):
             pairs = zip(counts, self._origins(schema, step), strict=True)
             noised = not min_count
             return {"coarse": [_coarse(counted, bins, origin, noised) for counted, origin in pairs]}
-        most = max(_MIN_LEVELS, _LEVELS_IN_ALL // max(1, len(counts)))
         columns = [
-            self._column(coarse, fine, min_count, most)
+            self.describe(coarse, fine, min_count, len(counts))
             for coarse, fine in zip(schema.encoder["coarse"], counts, strict=True)
         ]
         return {"columns": list(map(asdict, columns))}
@@ -154,9 +154,15 @@ class TableTask(Task):
         bin_width = abs(centre) * 2.0 ** (column.shift - FINE_BITS)
         return abs(centre) > _FAR and scale < _BLURRED * bin_width
 
-    def _column(
-        self, coarse: dict[str, Any], fine: np.ndarray, min_count: float, most: int
+    def describe(
+        self,
+        coarse: dict[str, Any],
+        fine: np.ndarray,
+        min_count: float,
+        columns: int,
+        rare: bool = False,
     ) -> Column:
+        """One of so many columns, from its two counts. With `rare`, it keeps rare categories."""
         if not coarse["buckets"]:
             return replace(HIDDEN, hidden_kind=Kind(int(fine.argmax())))
         bins, mass, shift = fine_bins(coarse, fine)
@@ -168,6 +174,9 @@ class TableTask(Task):
         number = centre_and_scale(bins[is_number], mass[is_number], shift)
         date = centre_and_scale(bins[is_date], mass[is_date], shift)
         common = common_levels(bins, fine, rows, shift, min_count)
+        if rare:
+            common |= recurring_categories(bins, fine, shift, min_count)
+        most = max(_MIN_LEVELS, _LEVELS_IN_ALL // columns)
         if not self.scale:
             common &= kinds != Kind.NUMBER
         levels = np.sort(bins[common][np.argsort(-fine[common], kind="stable")[:most]])
@@ -179,7 +188,7 @@ class TableTask(Task):
         column = Column(number, date, shift, levels.tolist(), origin, cuts)
         shares = np.bincount(column.group(bins), seen, len(levels) + len(cuts) + 1) / seen.sum()
         column = replace(column, answers=coarse.get("answers", False))
-        return replace(column, shares=shares.round(4).tolist(), rows=round(seen.sum()))
+        return replace(column, shares=shares.round(6).tolist(), rows=round(seen.sum()))
 
 
 def fine_bins(coarse: dict[str, Any], fine: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
