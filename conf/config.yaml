@@ -114,6 +114,7 @@ target: null
 threshold:
   alert_rate: null
   false_positive_rate: null
+  review_cost: null
 
 stragglers: 0.0
 dropouts: 0.0

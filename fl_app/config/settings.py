@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 import yaml
 from pydantic import ConfigDict, Field, ValidationError, model_validator
 
-from fl_app.config.data import Data
+from fl_app.config.data import Data, used_by
 from fl_app.config.fields import Count, Decay, Fraction, Frozen, Positive, Share, Whole
 from fl_app.config.older_formats import ClassName, upgraded_dp
 from fl_app.errors import UserError
@@ -195,6 +195,7 @@ class Threshold(Frozen):
 
     alert_rate: Fraction | None
     false_positive_rate: Fraction | None
+    review_cost: Positive | None = None  # with it, each payment's amount sets its own threshold
 
 
 class Dp(Frozen):
@@ -307,12 +308,21 @@ class Settings(Frozen):
         return self
 
     def _payment_rules(self) -> dict[str, object]:
-        data = self.data
+        data, cost = self.data, self.threshold.review_cost
         timed = data.entity or data.amount or data.counterparty or data.label_delay
         simulated = self.runtime != "deployment"  # sites may name their own roles
         return {
             "data.entity, data.amount, data.counterparty and data.label_delay need data.time": (
                 timed and not data.time and simulated
+            ),
+            "threshold.review_cost needs the data.amount of task=fraud": (
+                cost and ((simulated and not data.amount) or not used_by("amount", self.task.name))
+            ),
+            "threshold.review_cost decides the alerts by itself, so leave out the alert budget": (
+                cost and (self.threshold.alert_rate or self.threshold.false_positive_rate)
+            ),
+            "threshold.review_cost needs true chances, which model.class_weight distorts": (
+                cost and getattr(self.model, "class_weight", None)
             ),
             "share_risk needs data.counterparty": (
                 self.share_risk and not data.counterparty and simulated

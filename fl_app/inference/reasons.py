@@ -197,7 +197,7 @@ def reasons(
     found = np.full((count, len(rows)), None, object)
     values = _Values(frame, rows)
     # The contributions are to the positive class, so the lowest speak for the negative one.
-    against = (model.decide(logits) == 0) & (logits.shape[1] == 2)
+    against = (model.decide(rows, logits) == 0) & (logits.shape[1] == 2)
     for row, parts in enumerate(contributions(model, rows, logits)):
         order = np.argsort(parts.values if against[row] else -parts.values, kind="stable")
         strongest = order[parts.values[order] != 0][:count]

@@ -154,9 +154,10 @@ class Model:
         schema = self.spec.agreed
         return self.encoder.encode(self.task.with_shared(rows, schema), schema)
 
-    def decide(self, logits: np.ndarray) -> np.ndarray:
-        """(N,): the predicted classes' places, from logits (N, classes)."""
-        return predicted_classes(logits, self.spec.margin)
+    def decide(self, rows: Rows, logits: np.ndarray) -> np.ndarray:
+        """(N,): the predicted classes' places, from the rows' logits (N, classes)."""
+        own = self.task.own_decisions(rows, logits, self.spec.agreed)
+        return predicted_classes(logits, self.spec.margin) if own is None else own
 
     def with_usual_scores(self, test: Scores, training: Scores | None = None) -> "Model":
         """The model, knowing how its test rows and its training rows scored."""

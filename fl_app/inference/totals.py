@@ -46,10 +46,10 @@ class Totals:
                 self.unusable_columns[name] = None
 
     def metrics(self) -> Metrics:
-        """Of the labelled rows. Where the task has metrics of its own, its classes mean little."""
+        """Of the labelled rows. Where a task's own metrics are not of classes, only they count."""
         metrics = self.evaluation.metrics(self.model.spec.margin)
         own = self.evaluation.own_metrics()
-        return own | {"rows": metrics["rows"]} if own else metrics
+        return own | {"rows": metrics["rows"]} if own and "accuracy" not in own else metrics
 
     def warn(self, where: str) -> None:
         """Log what the user should know of the rows."""

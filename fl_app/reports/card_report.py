@@ -44,6 +44,8 @@ def _facts(card: Card) -> Table:
     facts["Columns used"] = listed(used, _MOST_COLUMNS) or "none"
     if "left_out" in card:
         facts["Columns left out"] = listed(card["left_out"], _MOST_COLUMNS) or "none"
+    if "review_cost" in card:
+        facts["Threshold"] = f"An alert from an expected loss over {card['review_cost']:g}"
     if card["threshold"] is not None:
         facts["Threshold"] = f'"{card["classes"][1]}" from a chance of {card["threshold"]:.3f}'
     facts["Privacy"] = card["privacy"]

@@ -70,6 +70,8 @@ def write_card(
     `refit`, and the shared model's fingerprint as `shared_hash`.
     """
     spec = model.spec
+    cost = spec.agreed.terms.get("review_cost")
+    has_threshold = spec.agreed.target.positive and not cost
     card = {
         "format": 2,
         "written": time.strftime("%Y-%m-%d"),
@@ -78,7 +80,8 @@ def write_card(
         **known,
         "classes": spec.agreed.classes,
         "columns": _columns(spec),
-        "threshold": chance(spec.margin) if spec.agreed.target.positive else None,
+        "threshold": chance(spec.margin) if has_threshold else None,
+        **({"review_cost": cost} if cost else {}),
         "results": metrics,
         "calibration": _calibration(test),
         "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},

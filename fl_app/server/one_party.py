@@ -145,7 +145,9 @@ def own_schema(
     columns = population.rows.columns if settings.init else _varying_columns(population)
     table = shared_table or RunHooks.of(population.task).share_alone(settings, population)
     try:
-        return agree_schema(party, population.task, columns, classes, table)[0]
+        return agree_schema(
+            party, population.task, columns, classes, population.dataset.roles, table
+        )[0]
     except NoFeatures:
         return None
 

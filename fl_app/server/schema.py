@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fl_app.config.data import Data
 from fl_app.data.labels import MAX_CLASSES, class_indices, merge_classes
 from fl_app.errors import UserError
 from fl_app.inference.saved_model import ModelSpec
@@ -37,10 +38,12 @@ def agree_schema(
     task: Task,
     columns: tuple[str, ...],
     labels: Iterable[str],
+    roles: Data,
     risk: dict[str, Any] | None = None,
 ) -> tuple[Schema, list[Release]]:
     """Both steps at once, where any shared table is at hand already."""
     schema, spent_on_target = agree_target(parties, task, columns, labels)
+    schema = schema.but(terms=task.terms(parties.plan.settings, roles))
     schema, spent_on_inputs = agree_inputs(parties, task, columns, schema, risk)
     return schema, spent_on_target + spent_on_inputs
 

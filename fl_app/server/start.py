@@ -22,7 +22,13 @@ from fl_app.server.checkpoint import Agreement, load_checkpoint
 from fl_app.server.continuation import continued_module, continued_schema
 from fl_app.server.dates import agree_dates
 from fl_app.server.federation import Federation
-from fl_app.server.handshake import handshake, held_labels, introduction_cost, shared_columns
+from fl_app.server.handshake import (
+    handshake,
+    held_labels,
+    introduction_cost,
+    shared_columns,
+    shared_roles,
+)
 from fl_app.server.one_party import initial_model
 from fl_app.server.run_hooks import RunHooks
 from fl_app.server.schema import agree_inputs, agree_target
@@ -103,6 +109,7 @@ def _agree(federation: Federation, census: Census, spent_on_dates: list[Release]
     hooks = RunHooks.of(task)
     columns = shared_columns(federation, next(iter(federation.nodes.hellos)))
     schema, spent_on_target = agree_target(federation, task, columns, held_labels(federation))
+    schema = schema.but(terms=task.terms(settings, shared_roles(federation)))
     shared = hooks.share(federation)
     schema, spent_on_schema = agree_inputs(federation, task, columns, schema, shared)
     if settings.init:

@@ -52,6 +52,8 @@ def metric_lines(metrics: dict[str, Any], guess: dict[str, Any] | None = None) -
             f"{metrics['alerts']:,.0f} in {rows}: {metrics['caught']:,.0f} "
             f"caught, {metrics['missed']:,.0f} missed ({precision}recall {metrics['recall']:.3f})"
         )
+    if metrics.get("money_saved") is not None:
+        lines["money saved"] = f"{metrics['money_saved']:,.0f}, after the cost of the reviews"
     return lines
 
 

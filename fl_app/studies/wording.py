@@ -43,6 +43,8 @@ def difference(estimate: dict[str, Any]) -> str:
 def budget(goal: dict[str, float]) -> str:
     """An alert budget, such as "an alert rate of 5%"."""
     ((kind, rate),) = goal.items()
+    if kind == "review_cost":
+        return f"a review cost of {rate:g}"
     name = "an alert rate" if kind == "alert_rate" else "a false-positive rate"
     return f"{name} of {100 * rate:g}%"
 

@@ -92,6 +92,10 @@ class Task(Encoder):
         """(N,): each row's place among the final classes, or -1."""
         return schema.target.read(rows.labels)
 
+    def own_decisions(self, rows: Rows, logits: np.ndarray, schema: Schema) -> np.ndarray | None:
+        """(N,): each row's predicted class, if that takes more than its logits and a threshold."""
+        return None
+
     def own_sums(self, rows: Rows, logits: np.ndarray, schema: Schema) -> np.ndarray:
         """A vector that adds up over rows, for metrics that classes alone do not give."""
         return np.zeros(0)
@@ -102,12 +106,20 @@ class Task(Encoder):
 
     # Encoding.
 
+    def terms(self, settings: Settings, roles: Data) -> dict[str, Any]:
+        """JSON values for `Schema.terms`: what the model must know of the run and the roles."""
+        return {}
+
+    def derived_columns(self, column: str, schema: Schema) -> list[str]:
+        """The features that the task computes from a column with a monotone constraint."""
+        return []
+
     def shared_columns(self, table: dict[str, Any]) -> tuple[str, ...]:
         """The features that a table from `RunHooks.share` adds."""
         return ()
 
     def with_shared(self, rows: Rows, schema: Schema) -> Rows:
-        """The rows with those features, from the table in `schema.risk`."""
+        """The rows with what the schema adds to them, such as the features of `schema.risk`."""
         return rows
 
     def linear_encoder(self) -> Encoder:

@@ -166,7 +166,7 @@ class JourneyScorer(Scorer):
         paths: list[list[str]] = [[] for _ in range(len(rows))]
         running = np.arange(len(rows))
         for step in range(1, steps + 1):
-            chosen = self.model.decide(logits)
+            chosen = self.model.decide(rows, logits)
             for row, name in zip(running, self._names[chosen], strict=True):
                 paths[row].append(name)
             goes_on = np.flatnonzero(self._names[chosen] != END)

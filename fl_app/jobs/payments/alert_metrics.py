@@ -11,6 +11,7 @@ from fl_app.config.settings import Threshold
 from fl_app.data.splits import Split
 from fl_app.inference.saved_model import Model
 from fl_app.jobs.payments.features import payments_of
+from fl_app.jobs.payments.money import REVIEW_SUMS, VALUE_UNIT, worth_a_review
 from fl_app.jobs.payments.windows import DAY, UNKNOWN, Payments
 from fl_app.learners.evaluation import learner_at
 from fl_app.protocol.messages import Plan
@@ -23,7 +24,6 @@ DEFAULT_ALERT_RATE = 0.01
 _MONTHS = 2160  # from 1970
 _FIRST_MONTH = 120  # times before 1980 are seconds since some other start, and no dates
 _MONTHLY = ("payments", "frauds", "alerts", "caught")
-_VALUE_UNIT = 1024  # amounts are summed in these, to keep large totals in the secure sum's range
 SHAPES: Shapes = {"value": (2,), "cards": (2,), "months": (len(_MONTHLY), _MONTHS)}
 
 # From row numbers (N,) of a population to their logits (N, 2) and their classes (N,).
@@ -43,8 +43,10 @@ def alert_sums(
     alerts = margins >= margin
     payments = payments_of(population.rows.take(rows))
     assert payments
+    if budget.review_cost:
+        alerts = worth_a_review(logits, payments.amounts, budget.review_cost)
     weights = _weights(population, rows)
-    values = weights * np.nan_to_num(abs(payments.amounts)) / _VALUE_UNIT
+    values = weights * np.nan_to_num(abs(payments.amounts)) / VALUE_UNIT
     months = payments.times.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)
     dated = (months >= _FIRST_MONTH) & (months < _MONTHS)
     counted = weights * np.stack([np.ones(len(rows)), frauds, alerts, frauds & alerts])
@@ -60,7 +62,7 @@ def alert_sums(
 def describe_alerts(sums: Arrays, budget: Threshold) -> dict[str, Any]:
     """The `payments` entry of a result, from the totals of `alert_sums`."""
     described: dict[str, Any] = {}
-    value, caught = (sums["value"] * _VALUE_UNIT).round(2).tolist()
+    value, caught = (sums["value"] * VALUE_UNIT).round(2).tolist()
     if value:
         described |= {"fraud_value": value, "value_caught": caught}
     checked, hits = np.rint(sums["cards"]).tolist()
@@ -193,3 +195,24 @@ class CountAlerts(Query):
 
         budget = shard.plan.settings.threshold
         return alert_sums(shard.population, shard.clients, score, self.margin, budget)
+
+
+@dataclass(frozen=True, eq=False)
+class SumReviews(Query):
+    """The `review_sums` of the test rows."""
+
+    state: Arrays  # the learner's `model_keys`
+
+    accepts_quorum = True
+    diagnostic = True
+
+    def shapes(self, plan: Plan) -> Shapes:
+        return {"sums": (REVIEW_SUMS,)}
+
+    def compute(self, shard: Shard) -> Arrays:
+        numbers, population = shard.rows(Split.TEST), shard.population
+        if not len(numbers):
+            return {"sums": np.zeros(REVIEW_SUMS)}
+        logits = learner_at(shard).logits(self.state, shard, numbers)
+        rows = population.rows.take(numbers)
+        return {"sums": population.task.own_sums(rows, logits, shard.plan.schema)}

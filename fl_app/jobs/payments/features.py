@@ -73,6 +73,19 @@ def entity_names(roles: Data) -> list[str | None]:
     return [name and f"{roles.entity}: {name}" for name in names]
 
 
+def amount_names(roles: Data) -> list[str]:
+    """Those of an entity's features that come from amounts. The last is a ratio to their mean."""
+    others = entity_names(roles.but(amount=None))
+    return [name for name in entity_names(roles) if name and name not in others]
+
+
+def with_rising_ratio(rows: Rows, name: str) -> Rows:
+    """The ratio with the amount's own sign, so that it rises with it over any mean."""
+    cells = rows.inputs[column_key(name)].copy()
+    cells["value"] = np.copysign(cells["value"], rows.inputs["AMOUNTS"]) + 0.0  # and not -0.0
+    return replace(rows, inputs=rows.inputs | {column_key(name): cells})
+
+
 def counterparty_names(roles: Data) -> list[str]:
     """The names of `DailyCounts.features`."""
     return [

@@ -12,11 +12,14 @@ import numpy as np
 from flwr.serverapp import Grid
 
 from fl_app.config.data import Data
-from fl_app.config.settings import Settings, Threshold
+from fl_app.config.settings import Settings
+from fl_app.data.splits import Split
 from fl_app.errors import UserError
+from fl_app.inference.evaluation import evaluate
 from fl_app.inference.saved_model import Model, ModelSpec
 from fl_app.jobs.payments.alert_metrics import (
     CountAlerts,
+    SumReviews,
     alert_sums,
     describe_alerts,
     own_thresholds,
@@ -24,6 +27,7 @@ from fl_app.jobs.payments.alert_metrics import (
     scorer_of,
 )
 from fl_app.jobs.payments.features import has_payments
+from fl_app.jobs.payments.money import ALERT_METRICS, review_cost, review_metrics
 from fl_app.jobs.payments.noised_risk import extend_noised_risk, gather_noised_risk
 from fl_app.jobs.payments.payment_timeline import all_payments
 from fl_app.jobs.payments.risk_queries import gather_risk
@@ -49,14 +53,19 @@ class PaymentHooks(RunHooks):
 
     def results(self, trained: Trained) -> Entries:
         payments = _alert_results(trained.federation, trained.choice, trained.model)
+        entries: Entries = {"payments": payments, "task_facts": payment_lines(payments or {})}
         risk = RiskTable.of_schema(trained.model.spec.agreed)
         if risk and risk.epsilon:
-            cost = f"epsilon {risk.epsilon:g} more for a single payment, and no bound for a card"
-            facts = {"shared risk": cost}
-            return {"payments": None, "shared_risk_epsilon": risk.epsilon, "task_facts": facts}
-        if payments is None:
-            return {"payments": None}
-        return {"payments": payments, "task_facts": payment_lines(payments)}
+            spent = f"epsilon {risk.epsilon:g} more for a single payment, and no bound for a card"
+            entries["shared_risk_epsilon"] = risk.epsilon
+            entries["task_facts"]["shared risk"] = spent
+        cost = review_cost(trained.model.spec.agreed)
+        if cost:
+            entries |= _by_review_cost(trained)
+            entries["task_facts"]["alerts from"] = f"an expected loss over {cost:g}"
+            if payments and entries["test"]:
+                payments["money_saved"] = entries["test"]["money_saved"]
+        return entries
 
     def refresh(self, grid: Grid, settings: Settings, sites: Mapping[int, str]) -> Outcome:
         return _refresh(grid, settings, sites)
@@ -155,6 +164,20 @@ def _alert_results(federation: Federation, choice: Choice, model: Model) -> dict
     return results
 
 
+def _by_review_cost(trained: Trained) -> Entries:
+    """The run's metrics, without any that assume one threshold for all payments."""
+    choice, unknown = trained.choice, dict.fromkeys([*ALERT_METRICS, "money_saved"])
+    test = choice.test.metrics(choice.margin)
+    own = unknown
+    if test and trained.scored:
+        own = review_metrics(trained.federation.ask([SumReviews(choice.arrays)])[0]["sums"])
+    return {
+        "threshold": None,
+        "validation": choice.validation | unknown if choice.validation else None,
+        "test": test | own if test else None,
+    }
+
+
 def _roles(federation: Federation) -> Data:
     return next(iter(federation.nodes.hellos.values())).roles
 
@@ -181,15 +204,21 @@ def _card(shard: Shard, model: Model, alert_rate: float | None) -> dict[str, Any
     if not population.timeline or len(model.spec.agreed.classes) != 2:
         return {}
     if alert_rate:
-        budget = Threshold(alert_rate=alert_rate, false_positive_rate=None)
+        budget = budget.but(alert_rate=alert_rate, false_positive_rate=None)
     score = scorer_of(population, model)
     sums = alert_sums(population, shard.clients, score, model.spec.margin, budget)
-    return describe_alerts(sums, budget) | {"thresholds": own_thresholds(population, model, budget)}
+    card = describe_alerts(sums, budget) | {"thresholds": own_thresholds(population, model, budget)}
+    if budget.review_cost:
+        test = population.rows.take(shard.rows(Split.TEST))
+        card["money_saved"] = evaluate(model, test).own_metrics().get("money_saved")
+    return card
 
 
 def _card_lines(card: dict[str, Any]) -> list[str]:
     """A `_card` for the site's log."""
     lines = [f"{name}: {text}" for name, text in payment_lines(card).items()]
+    if card.get("money_saved") is not None:
+        lines.append(f"money saved: {card['money_saved']:,.0f}, after the cost of the reviews")
     for month in card.get("months", ()):
         lines.append(
             "{month}: {caught:,} of {frauds:,} frauds caught, {alerts:,} alerts".format(**month)

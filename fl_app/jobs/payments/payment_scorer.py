@@ -14,7 +14,7 @@ from fl_app.data.columns import column_key
 from fl_app.data.labels import class_indices
 from fl_app.inference.history import History
 from fl_app.inference.saved_model import Model
-from fl_app.inference.scorer import Batch, Scorer, Table
+from fl_app.inference.scorer import Batch, Results, Scorer, Table
 from fl_app.inference.totals import Totals
 from fl_app.jobs.payments.features import (
     HAS_GAP,
@@ -25,6 +25,7 @@ from fl_app.jobs.payments.features import (
     with_history,
 )
 from fl_app.jobs.payments.inverted_history import refuse_inverted_history
+from fl_app.jobs.payments.money import AMOUNTS, expected_losses, review_cost
 from fl_app.jobs.payments.payment_columns import read_payments
 from fl_app.jobs.payments.payment_history import PaymentHistory
 from fl_app.jobs.payments.risk_table import RiskTable
@@ -59,9 +60,30 @@ class PaymentScorer(Scorer):
 
     def read_mapped(self, frame: Table, where: str, totals: Totals | None = None) -> Batch:
         if not has_history(self.roles):
-            return super().read_mapped(frame, where, totals)
+            return self._with_amounts(super().read_mapped(frame, where, totals), where)
         payments = self.payments(frame, where)
         return self.read_with(frame, where, totals, payments, dict(self.history_among(payments)))
+
+    def predictions(self, logits: np.ndarray) -> Results:
+        results = super().predictions(logits)
+        if review_cost(self.model.spec.agreed):  # which only `answers` can fill in
+            results["expected_loss"] = np.full(len(logits), np.nan)
+        return results
+
+    def answers(self, rows: Rows, logits: np.ndarray) -> Results:
+        results = self.predictions(logits)
+        if "expected_loss" in results:
+            results["prediction"] = np.array(self.classes, object)[self.model.decide(rows, logits)]
+            results["expected_loss"] = expected_losses(logits, rows[AMOUNTS])
+        return results
+
+    def _with_amounts(self, batch: Batch, where: str) -> Batch:
+        if not review_cost(self.model.spec.agreed):
+            return batch
+        amounts = self.payments(batch.frame, where).amounts
+        return replace(
+            batch, rows=replace(batch.rows, inputs=batch.rows.inputs | {AMOUNTS: amounts})
+        )
 
     def read_with(
         self,

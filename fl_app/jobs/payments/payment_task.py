@@ -19,7 +19,20 @@ from fl_app.data.times import clock_column
 from fl_app.data.typed import read_column
 from fl_app.data.values import texts
 from fl_app.errors import UserError
-from fl_app.jobs.payments.features import has_history, has_payments, with_shared_risk
+from fl_app.jobs.payments.features import (
+    amount_names,
+    has_history,
+    has_payments,
+    with_rising_ratio,
+    with_shared_risk,
+)
+from fl_app.jobs.payments.money import (
+    AMOUNTS,
+    review_cost,
+    review_metrics,
+    review_sums,
+    worth_a_review,
+)
 from fl_app.jobs.payments.payment_columns import read_payments, repeated_payments
 from fl_app.jobs.payments.payment_timeline import (
     PaymentTimeline,
@@ -82,11 +95,43 @@ class Fraud(Table):
     def warnings(self, dataset: Dataset, settings: Settings) -> Iterator[str]:
         return late_labels(dataset, settings)
 
+    def terms(self, settings: Settings, roles: Data) -> dict[str, Any]:
+        terms: dict[str, Any] = {}
+        if settings.threshold.review_cost:
+            if not roles.amount:
+                raise UserError("threshold.review_cost needs data.amount, here or at the sites.")
+            terms["review_cost"] = settings.threshold.review_cost
+        constraints = getattr(settings.model, "monotone_constraints", None) or {}
+        constrained = {column_key(name) for name, direction in constraints.items() if direction}
+        if roles.entity and roles.amount and column_key(roles.amount) in constrained:
+            terms["bound"] = {"column": column_key(roles.amount), "features": amount_names(roles)}
+        return terms
+
+    def derived_columns(self, column: str, schema: Schema) -> list[str]:
+        bound = schema.terms.get("bound")
+        return bound["features"] if bound and bound["column"] == column_key(column) else []
+
     def shared_columns(self, table: dict[str, Any]) -> tuple[str, ...]:
         return RiskTable.model_validate(table).names
 
     def with_shared(self, rows: Rows, schema: Schema) -> Rows:
-        return with_shared_risk(rows, RiskTable.of_schema(schema))
+        rows = with_shared_risk(rows, RiskTable.of_schema(schema))
+        if "bound" in schema.terms and AMOUNTS in rows.inputs:
+            rows = with_rising_ratio(rows, schema.terms["bound"]["features"][-1])
+        return rows
+
+    def own_decisions(self, rows: Rows, logits: np.ndarray, schema: Schema) -> np.ndarray | None:
+        cost = review_cost(schema)
+        return worth_a_review(logits, rows[AMOUNTS], cost).astype(np.int64) if cost else None
+
+    def own_sums(self, rows: Rows, logits: np.ndarray, schema: Schema) -> np.ndarray:
+        cost = review_cost(schema)
+        if not cost:
+            return super().own_sums(rows, logits, schema)
+        return review_sums(rows, logits, self.targets(rows, schema), cost)
+
+    def own_metrics(self, sums: np.ndarray) -> dict[str, float | None]:
+        return review_metrics(sums) if sums.any() else {}
 
     def advice(self, frame: pd.DataFrame, data: Data) -> list[str]:
         roles = [f"data.{role}={name}" for role, name in _suggested_roles(frame, data).items()]

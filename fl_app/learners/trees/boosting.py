@@ -56,7 +56,7 @@ class TreeLearner(Learner):
     def round(self, state: Arrays, ask: Sum, number: int) -> Arrays:
         if self.plan.run != LONE_RUN:  # at one party, a column may well be constant or blank
             _check_constraints(self.trees, self.schema)
-        directions = _monotone_directions(self.trees, self.schema)
+        directions = _monotone_directions(self.trees, self.task, self.schema)
         if "factors" not in state:
             state = state | self._first_totals(state, ask)
         query = self._query(state, number)
@@ -134,11 +134,12 @@ def _check_constraints(settings: TreeSettings, schema: Schema) -> None:
             raise UserError(f'model.monotone_constraints: "{name}" holds no numbers.')
 
 
-def _monotone_directions(settings: TreeSettings, schema: Schema) -> np.ndarray:
+def _monotone_directions(settings: TreeSettings, task: Task, schema: Schema) -> np.ndarray:
     """(features,): the monotone constraint on each."""
     directions = np.zeros(len(features_of(schema)), np.int64)
     for name, direction in (settings.monotone_constraints or {}).items():
-        directions[_number_features(schema, name)] = direction
+        for column in name, *task.derived_columns(name, schema):
+            directions[_number_features(schema, column)] = direction
     return directions
 
 

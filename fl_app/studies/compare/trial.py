@@ -149,9 +149,10 @@ class Trial:
         if rows.weights is not None:
             amounts = amounts * rows.weights
         at_stake = amounts * (self.population.task.targets(rows, schema) == 1)
+        own = self.population.task.own_decisions(rows, logits, schema)
         return {
             "fraud_value": at_stake,
-            "value_caught": at_stake * predicted_classes(logits, margin),
+            "value_caught": at_stake * (predicted_classes(logits, margin) if own is None else own),
         }
 
     def _test_sets(self, client: int | None) -> Iterator[tuple[bool, np.ndarray]]:

@@ -25,6 +25,8 @@ class Schema(Frozen):
     encoder: dict[str, Any]
     # The table of `share_risk`, which only the task reads.
     risk: dict[str, Any] | None = Field(default=None, exclude_if=lambda risk: risk is None)
+    # What the task takes from the run's settings; see `Task.terms`.
+    terms: dict[str, Any] = Field(default={}, exclude_if=lambda terms: not terms)
     # Under DP, the count up to which a value was taken for noise and left out.
     floor: float = Field(default=0.0, exclude_if=lambda floor: not floor)
 
