@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fl_app.config.compose import compose
 from fl_app.inference.predictor import Predictor
 from fl_app.protocol.counting import CountCells
+from fl_app.tasks.population import load_population
 
 DEPLOYED = "runtime=deployment", "num_nodes=3", "model=mlp", "rounds=1", "dp.sample_rate=1"
 LOG_ROLES = {"data.case": "case", "data.activity": "activity", "data.order": "step"}
@@ -84,6 +86,27 @@ def payments(cards, **others):
     return pd.DataFrame({"time": times, "card": cards, "amount": amounts, **others}).assign(
         fraud=(amounts > 40).astype(int)
     )
+
+
+def private_population(frame, tmp_path, *overrides):
+    frame.to_csv(path := tmp_path / f"{len(frame)}.csv", index=False)
+    roles = "data.label=fraud", "data.time=time", "data.entity=card"
+    return load_population(compose([f"data.path={path}", *roles, *overrides]))
+
+
+def test_one_client_does_not_decide_which_rows_of_another_are_used(tmp_path):
+    frame = payments(["shared"] * 600, person=["ann", "bo"] * 300)
+    run = "dp=client", "data.client=person", "model=mlp"
+    both = private_population(frame, tmp_path, *run)
+    alone = private_population(frame[frame["person"] == "ann"], tmp_path, *run)
+    of_ann = [position // 2 for position in both.rows.positions if position % 2 == 0]
+    assert of_ann and sorted(of_ann) == sorted(alone.rows.positions)
+
+
+def test_rows_with_a_blank_card_are_not_one_card(tmp_path):
+    frame = payments([None] * 500 + [f"K{number}" for number in range(100)])
+    rows = private_population(frame, tmp_path, "dp=record", "model=mlp").rows
+    assert len(np.unique(rows.keys[rows.positions < 500])) == 500
 
 
 @pytest.mark.parametrize("share", [0.01, 0.03])
