@@ -49,7 +49,7 @@ def test_the_graph_scores_as_predict_does(exported, agrees, classes, columns, se
     graph = exported(frame, *roles, *settings.split())
 
     feed = {name: texts(rng, 500) for name in names}
-    feed["text"][:3] = "", " ", "#NAME?"
+    feed["text"][:5] = "", " ", "#NAME?", "free " * 80, "free " * 80 + "a"  # at the length limit
     unsure = agrees(graph, feed, graph.predictor.predict(pd.DataFrame(feed)))
     joined = pd.DataFrame(feed).sum(axis=1)
     assert not unsure[~joined.str.contains("|".join([*RARE, "#NAME"]))].any()

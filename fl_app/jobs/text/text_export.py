@@ -101,14 +101,13 @@ class TextExport(TaskExport):
         self.text = graph.value(" ", object) + text + " "
         self.columns = self.input_columns()
         self.cells = read_cells(graph, self.columns, self.roles, {})
+        self._folded: dict[Folding, Value] = {}
 
     def features(self, part: Model) -> Features:
         if type(part.encoder) is not TextAndColumns:
             raise NotExportable(f"model={part.spec.model.name} for texts")
         schema = part.spec.agreed
-        folding = _folding(tuple(Undisguiser.of(schema).table.items()))
-        units, unsure = characters(self.text, folding, _BITS)
-        self.graph.flag(unsure.with_axis())
+        units = self._characters(_folding(tuple(Undisguiser.of(schema).table.items())))
         ngrams = _ngram_features(units, part.encoder.vocabulary(schema))
         if not schema.columns:
             return ngrams
@@ -125,6 +124,13 @@ class TextExport(TaskExport):
     def feed(self, batch: Batch) -> Feed:
         feed = {name: fed_strings(batch, name)[batch.rows.positions] for name in self.names}
         return feed | {column.name: fed_cells(column, batch) for column in self.columns}
+
+    def _characters(self, folding: Folding) -> Value:
+        """Read once, if both parts of a blend fold alike."""
+        if folding not in self._folded:
+            self._folded[folding], unsure = characters(self.text, folding, _BITS)
+            self.graph.flag(unsure.with_axis())
+        return self._folded[folding]
 
 
 def _blank_if_spaces(text: Value) -> Value:
