@@ -113,6 +113,17 @@ def test_a_port_of_the_payments_features_gets_the_scores(
         np.testing.assert_allclose(feed[name], expected, rtol=1e-6, err_msg=name)
 
 
+def test_refunds_under_a_constraint_on_the_amount(exported, agrees, samples):
+    frame = pd.read_csv(samples / "transactions.csv").drop(columns=["bank", "merchant", "category"])
+    frame.loc[::2, "amount"] *= -1
+    graph = exported(frame, *PAYMENTS[:4], "model.monotone_constraints={amount:1}", "rounds=30")
+    known = frame.assign(t=seconds_of(frame["time"]))
+    features = pd.DataFrame(card_features(row, known) for row in known[-200:].itertuples())
+    feed = {name: features[name].to_numpy(np.float32).astype(float) for name in features}
+    feed |= {"amount": known["amount"].to_numpy()[-200:], "time": known["t"].to_numpy()[-200:]}
+    assert not agrees(graph, feed, graph.predictor.predict(frame)[-200:]).any()
+
+
 def journey_inputs(log, carried):
     cases, seconds = log["case"], seconds_of(log["time"])
     earlier = [log["activity"].groupby(cases).shift(back).fillna("") for back in range(1, 140)]

@@ -1,12 +1,17 @@
 """The export of a model of payments. The caller works out the features of their history."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fl_app.config.fields import seconds
+from fl_app.data.cells import Kind
+from fl_app.data.columns import column_key
+from fl_app.export.module_graphs import Features
 from fl_app.export.table_export import TableExport
+from fl_app.inference.saved_model import Model
 from fl_app.jobs.payments.features import has_history
 from fl_app.jobs.payments.risk_table import RiskTable
 
@@ -16,6 +21,20 @@ _FRAUD_SHARE = 0.2
 
 class PaymentExport(TableExport):
     """Each feature of history is an input under its name."""
+
+    def features(self, part: Model) -> Features:
+        bound = self.model.spec.agreed.terms.get("bound") or part.spec.agreed.terms.get("bound")
+        if not bound:
+            return super().features(part)
+        # As `with_rising_ratio`, so that the ratio's definition is the same for every model.
+        numbers, places = self.cells.numbers, self.cells.number_places
+        is_ratio = (
+            np.arange(len(places) + 1) == places[column_key(bound["features"][-1]), Kind.NUMBER]
+        )
+        is_refund = numbers.take([places[bound["column"], Kind.NUMBER]]) < 0
+        sizes = numbers.apply("Abs")
+        numbers = self.graph.value(is_ratio).where(is_refund.where(sizes * -1, sizes), numbers)
+        return self.cell_features(part, replace(self.cells, numbers=numbers))
 
     def generated_rows(self, random: np.random.Generator, count: int) -> pd.DataFrame:
         rows, roles = super().generated_rows(random, count), self.roles
