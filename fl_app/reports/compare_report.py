@@ -72,6 +72,8 @@ def party_tables(result: Result) -> list[Table]:
     caption = f"▲ is clearly better than alone, and ▼ clearly worse. {MEANINGS[metric]}"
     if "deployed" in columns and result["deployment"]:
         caption += " A default deployment has differential privacy; exact sums have none."
+    if "centralized" in columns:
+        caption += " Pooled is one model for all, from everyone's rows."
     tables = [Table([heading(LABELS[metric]), *columns.values()], rows, caption)]
     return [*tables, _caught(result, columns)] if result["own_alerts"] else tables
 
@@ -84,6 +86,8 @@ def _caught(result: Result, columns: dict[str, str]) -> Table:
     names = {"caught": f"{what} caught, of {alone['caught'] + alone['missed']:,.0f}"}
     if alone.get("fraud_value"):
         names["value_caught"] = f"Money caught, of {alone['fraud_value']:,.0f}"
+    if "money_saved" in alone:
+        names["money_saved"] = "Money saved after reviews"
     names["alerts"] = "Alerts raised"
     rows = [[text, *(number(arm[name], ",.0f") for arm in means)] for name, text in names.items()]
     caption = f"Each threshold was set for {_goal(result)}."

@@ -9,6 +9,8 @@ import pytest
 
 from fl_app.deployment import kits
 from fl_app.errors import UserError
+from fl_app.node.site import delivery, promotions
+from fl_app.node.site.delivery import make_site_model
 from fl_app.node.site.ledger import Ledger
 from fl_app.node.site.policy import Site
 
@@ -81,6 +83,24 @@ def test_a_kit_of_format_2_shows_its_runs_and_scores_as_it_did(trained, cli):
     pd.testing.assert_frame_equal(found, expected, atol=1e-5)
     cli("report", "run=alder/latest")
     cli("report", "run=alder/latest/best")
+
+
+def test_a_new_model_is_compared_with_the_one_of_format_2(trained, federate, recorder, monkeypatch):
+    monkeypatch.setattr(delivery, "make_site_model", make_site_model)
+    folder = Path(trained[0]["folder"])
+    before = promotions.current_run(folder)
+    federate("task=fraud", "runtime=deployment", "num_nodes=2", grid=recorder(2, trained))
+    (decision,) = promotions.decisions(folder)
+    assert decision.previous == before.name and decision.comparison.rows > 100
+    assert decision.promoted and promotions.current_run(folder).name == decision.run
+
+
+def test_a_kit_of_format_1_shows_its_model_and_gets_a_link_to_it(stored, tmp_path, cli):
+    (run,) = (tmp_path / "alder" / "runs").iterdir()
+    shutil.copytree(Path(__file__).parents[1] / "format_1/fraud/run/model", run / "model")
+    assert f"(run {run.name})" in cli("status", "alder")
+    promotions.link_current(tmp_path / "alder")  # as the site does when it starts
+    assert (tmp_path / "alder" / "latest").resolve() == run
 
 
 def test_a_stopped_private_run_of_format_2_goes_on(trained, federate, recorder, tmp_path):

@@ -41,7 +41,7 @@ _PAIRS = (
 )
 _BY_CLIENT = ("deployed", "federated", "centralized", "local", "fine_tuned", "best")
 _AGAINST_ALONE = ("deployed", "federated", "centralized", "fine_tuned", "best")
-_COUNTS = ("alerts", "caught", "missed", "fraud_value", "value_caught")  # which add up
+_COUNTS = ("alerts", "caught", "missed", "fraud_value", "value_caught", "money_saved")
 # On fewer test rows the seeds often agree exactly by luck, and an interval would have no width.
 _FEWEST_ROWS = 10
 # These lie between 0 and 1. The other metrics, such as losses and counts, have no upper bound.

@@ -134,7 +134,7 @@ def _gap(result: Result) -> Iterator[str]:
         return
     percent = min(100, max(0, round(100 * closed)))
     share = {0: "none", 100: "all"}.get(percent, f"{percent}%")
-    yield f"Federating closes {share} of the gap between training alone and pooling."
+    yield f"On everyone's rows it closes {share} of the gap between training alone and pooling."
 
 
 def _clients(result: Result) -> Iterator[str]:
