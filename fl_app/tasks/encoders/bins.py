@@ -192,10 +192,10 @@ class _Lookup:
                 cells["value"][place] = days % cycles[place]
             wanted = codes(cells) + self.offsets[some, None]
             binned[some] = self.bins[np.searchsorted(self.starts, wanted, side="right") - 1]
-        for place, edges in self.exact.items():
-            cells = rows[self.keys[place]]
-            found = 1 + edges.searchsorted(cells["value"] - self.origins[place], side="right")
-            binned[place] = np.where(cells["kind"] == Kind.NUMBER.value, found, OTHER)
+        for feature, edges in self.exact.items():
+            cells = rows[self.keys[feature]]
+            found = 1 + edges.searchsorted(cells["value"] - self.origins[feature], side="right")
+            binned[feature] = np.where(cells["kind"] == Kind.NUMBER.value, found, OTHER)
         return binned.T
 
 

@@ -143,7 +143,7 @@ def recurring_categories(
     """Which of the bins hold a category, and more rows than the hashes of ids would put there."""
     is_text = bins >> (32 - shift) == Kind.TEXT
     # Ids fill the bins as a Poisson process, whose mean shows in the empty bins or the typical one.
-    empty = max(1, np.count_nonzero(counts[is_text] == 0)) / np.count_nonzero(is_text)
+    empty = max(1, int((counts[is_text] == 0).sum())) / int(is_text.sum())
     by_chance = max(-np.log(empty), np.median(counts[is_text]))
     return is_text & (counts >= max(min_count, 1 + by_chance + 5 * np.sqrt(by_chance)))
 
