@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, iterparse
@@ -88,10 +89,19 @@ def _attributes(parent: Element, prefix: str, kinds: dict[str, set[str]]) -> Eve
     for element in parent:
         key, value = element.get("key"), element.get("value")
         if key and value:
-            kind = element.tag.rpartition("}")[2]  # without the XML namespace
-            found[prefix + key] = _as_declared(value, kind) if value.strip() else None
-            kinds[prefix + key].add(kind)
+            name, kind = prefix + key, _kind_of(element.tag)
+            kinds[name].add(kind)
+            if value.isspace():
+                found[name] = None
+            else:
+                found[name] = value if kind in _CODE_TYPES else _as_declared(value, kind)
     return found
+
+
+@lru_cache
+def _kind_of(tag: str) -> str:
+    """The tag without its XML namespace."""
+    return tag.rpartition("}")[2]
 
 
 def _as_declared(value: str, kind: str) -> Any:
