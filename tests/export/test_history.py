@@ -116,6 +116,8 @@ def test_a_port_of_the_payments_features_gets_the_scores(
 def test_refunds_under_a_constraint_on_the_amount(exported, agrees, samples):
     frame = pd.read_csv(samples / "transactions.csv").drop(columns=["bank", "merchant", "category"])
     frame.loc[::2, "amount"] *= -1
+    usual = frame["amount"].groupby(frame["card"]).transform(lambda a: a.expanding().mean().shift())
+    frame["fraud"] = (frame["amount"] > 3 * abs(usual)).astype(int)
     graph = exported(frame, *PAYMENTS[:4], "model.monotone_constraints={amount:1}", "rounds=30")
     known = frame.assign(t=seconds_of(frame["time"]))
     features = pd.DataFrame(card_features(row, known) for row in known[-200:].itertuples())
