@@ -47,6 +47,15 @@ def bounded_histogram(
 
     `cells` is (N,) or (N, k), with -1 for none, and `units` is (N,). A row counts a cell once.
     """
+    unit, cell, counts = unit_histograms(cells, units, size)
+    norms = np.sqrt(np.bincount(unit, counts**2))
+    return np.bincount(cell, counts * clip_factors(norms, norm)[unit], size)
+
+
+def unit_histograms(
+    cells: np.ndarray, units: np.ndarray, size: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The unit, the cell and the count of each entry of the units' histograms that is not 0."""
     cells = np.sort(cells[:, None] if cells.ndim == 1 else cells)
     # A cell beyond `size`, from a crafted model or schema, would be taken for another unit's.
     inside = (cells >= 0) & (cells < size)
@@ -54,8 +63,7 @@ def bounded_histogram(
     pairs = units.astype(np.int64)[:, None] * size + cells
     distinct, counts = np.unique(pairs[counted], return_counts=True)
     unit, cell = np.divmod(distinct, max(size, 1))
-    norms = np.sqrt(np.bincount(unit, counts**2))
-    return np.bincount(cell, counts * clip_factors(norms, norm)[unit], size)
+    return unit, cell, counts
 
 
 def clip_factors(norms: np.ndarray, clip: float) -> np.ndarray:

@@ -14,7 +14,6 @@ import numpy as np
 
 from fl_app.config.data import Data
 from fl_app.config.settings import Dp, Settings
-from fl_app.data.splits import Split
 from fl_app.log import log
 from fl_app.privacy import accounting
 from fl_app.privacy.accounting import Noise, Release
@@ -61,12 +60,12 @@ class Protection:
     exact: ClassVar[bool] = True
     # Whether the other sites can go on when one has left. An exact total would betray its part.
     survives_departures: ClassVar[bool] = False
-    # The rows that statistics beside the model, such as a map of journeys, may count.
-    counted_splits: ClassVar[tuple[Split, ...]] = tuple(Split)
     # Whether a unit lies inside a client. No unit may then move another to a different client.
     within_clients: ClassVar[bool] = False
     # Whether a unit is either trained on or held out, so that each side has the whole budget.
     in_one_split: ClassVar[bool] = True
+    # Whether a unit is a single row, outside an event log.
+    is_one_row: ClassVar[bool] = True
     # What a user can do if no input is common enough to learn from.
     remedy: ClassVar[str] = "more rows or a lower task.min_count"
 
@@ -139,6 +138,10 @@ class Protection:
         """Whether the run's budget pays for all of these."""
         return True
 
+    def on_all_splits(self, release: Release) -> list[Release]:
+        """The cost of sums that read training and held-out rows alike."""
+        return [release, release._replace(held_out=True)] if self.within_clients else [release]
+
     def scoring_release(self, spent: tuple[Release, ...]) -> Release | None:
         """The cost of one noised sum over the validation and test rows."""
         return None
@@ -172,7 +175,6 @@ class DifferentialPrivacy(Protection, ABC):
 
     exact = False
     survives_departures = True
-    counted_splits = (Split.TRAIN,)
     remedy = "more rows, a larger dp.epsilon or, for many small clients, dp=client"
 
     unit: ClassVar[str]  # as result.json names it
@@ -253,6 +255,7 @@ class EntityPrivacy(RecordPrivacy):
     """DP for all the rows of one `data.entity`, such as a card."""
 
     unit = "entity"
+    is_one_row = False
     in_one_split = False  # the split is by time
     scoring_share = 0.3
 
@@ -264,6 +267,7 @@ class ClientPrivacy(DifferentialPrivacy):
     """DP for all the rows of one client."""
 
     unit = "client"
+    is_one_row = False
     in_one_split = False
     remedy = "hundreds of clients, a larger dp.epsilon or dp=record"
 

@@ -6,11 +6,13 @@ from typing import Any
 
 from fl_app.reports.charts import COLOUR, name_rows
 from fl_app.reports.page import Chart, Page, Section, Table, chart
+from fl_app.server.summary import metric_lines
 from fl_app.studies.wording import heading, listed, number
 from fl_app.targets.metrics import LABELS
 
 Card = dict[str, Any]
 _MOST_COLUMNS = 200
+_NOISED = "These come from noised counts. Each 95% interval is for the figure without the noise."
 _METRICS = LABELS | {"precision": "precision", "recall": "recall"}
 
 
@@ -55,6 +57,10 @@ def _facts(card: Card) -> Table:
 def _results(card: Card) -> list[str | Table]:
     if not card["results"]:
         return ["There are no test results here."]
+    if card.get("intervals"):
+        lines = metric_lines(card["results"], intervals=card["intervals"])
+        rows = [[heading(label), text] for label, text in lines.items()]
+        return [Table(["Test results", "Estimate"], rows, _NOISED)]
     groups = card.get("groups", {"by": "", "results": {}})
     # The classes of a model of times are spans of days, whose metrics mean little.
     names = ("mae", "coverage") if "mae" in card["results"] else _METRICS

@@ -12,7 +12,7 @@ from fl_app.inference.saved_model import is_own_class
 from fl_app.reports.card_report import card_sections
 from fl_app.reports.charts import COLOUR, learning_chart, mix_chart, score_charts
 from fl_app.reports.page import Block, Chart, Page, Section, Table, chart, command
-from fl_app.server.summary import facts, remarks
+from fl_app.server.summary import facts, intervals_of, remarks, with_interval
 from fl_app.server.trivial import telling_metric
 from fl_app.studies.curves import curves_of
 from fl_app.studies.wording import MEANINGS, counted, heading, number
@@ -33,7 +33,8 @@ def page(folder: Path, result: dict[str, Any]) -> Page:
     curve_metrics = ["loss"] if timed else [metric, "loss"]
     charts = _training_charts(pd.read_csv(folder / "metrics.csv"), curve_metrics, guess)
     curves = curves_of(scores)
-    if curves:
+    is_noised = bool(intervals_of(result))  # curves and classes would then show mostly noise
+    if curves and not is_noised:
         charts += score_charts({"federated": curves}, classes[-1])
     lines = [[heading(name), value] for name, value in facts(result).items()]
     sections = [
@@ -41,7 +42,7 @@ def page(folder: Path, result: dict[str, Any]) -> Page:
         *_task_sections(config, result),
         Section("Curves", charts),
         Section("The clients", _clients(result)),
-        Section("The classes", [] if timed else _classes(scores, classes)),
+        Section("The classes", [] if timed or is_noised else _classes(scores, classes)),
         *card_sections(folder),
     ]
     clients = counted(result["clients"], "client")
@@ -86,7 +87,12 @@ def _verdict(result: dict[str, Any], metric: str, guess: Metrics) -> list[str]:
     test = result["test"]
     if test and "mae" in test:
         metric, guess = "mae", {"mae": test.get("trivial_mae")}
-    if test and guess:
+    intervals = intervals_of(result)
+    if metric in intervals:
+        estimate = with_interval(test[metric], intervals[metric])
+        sentences = [f"On the test rows the model's {LABELS[metric]} is {estimate}."]
+        sentences.append(MEANINGS[metric])
+    elif test and guess:
         sentences = [
             f"The model reaches {LABELS[metric]} {number(test[metric])} on "
             f"{counted(round(test['rows']), 'test row')}; the trivial guess gets "

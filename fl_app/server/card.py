@@ -22,7 +22,7 @@ from fl_app.privacy.protection import protection_of
 from fl_app.protocol.messages import code_hash
 from fl_app.randomness import generator
 from fl_app.server.outcome import Outcome
-from fl_app.server.summary import facts
+from fl_app.server.summary import facts, intervals_of
 from fl_app.targets.class_scores import ClassScores, chance
 from fl_app.targets.metrics import Metrics, Scores
 from fl_app.tasks.encoders.column_cells import CELL, Kind
@@ -47,6 +47,7 @@ def write_run_card(folder: Path, tested: Outcome, saved: Model) -> None:
         result["test"] or {},
         population,
         refit=settings.refit,
+        intervals=intervals_of(result),
         shared_hash=saved.fingerprint,
         parties=parties,
         data=result["data"],
@@ -67,7 +68,8 @@ def write_card(
 
     `test` and `metrics` are of the test rows. `population` is given where this machine holds the
     rows and may tell of them. `known` has `parties`, `data`, `data_hash` and `privacy` in words,
-    `refit`, and the shared model's fingerprint as `shared_hash`.
+    `refit`, the shared model's fingerprint as `shared_hash`, and `intervals` for noised metrics.
+    Those have no calibration, whose tenths the noise would drown.
     """
     spec = model.spec
     cost = spec.agreed.terms.get("review_cost")
@@ -83,7 +85,7 @@ def write_card(
         "threshold": chance(spec.margin) if has_threshold else None,
         **({"review_cost": cost} if cost else {}),
         "results": metrics,
-        "calibration": _calibration(test),
+        "calibration": [] if known.get("intervals") else _calibration(test),
         "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
         "code_hash": code_hash(),
         "model_hash": ModelSpec.load(folder / "model").checksum,

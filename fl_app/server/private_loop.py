@@ -1,17 +1,23 @@
 """The round loop under DP, where nothing exact may shape the model and nothing is asked twice."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from fl_app.learners.noised_evaluation import NoisedEvaluate, read_scores
+import numpy as np
+
+from fl_app.learners.noised_evaluation import CountScoreNorms, NoisedEvaluate
 from fl_app.log import log
-from fl_app.protocol.query import Arrays
+from fl_app.protocol.query import Arrays, Query
+from fl_app.protocol.unit_norms import choose_norm
 from fl_app.server.parties import SpentAttempt
 from fl_app.server.rounds import Choice, Rounds
 from fl_app.server.state import Best, State
 from fl_app.targets.metrics import Metrics, Scores
+from fl_app.targets.noised_scores import NoisedScores, cells_a_row
 
 _SCORING_ATTEMPTS = 5
+_SPLIT_NAMES = ("validation", "test")
 
 
 @dataclass(frozen=True)
@@ -21,7 +27,7 @@ class PrivateRounds(Rounds):
     A simulation is `scored`: it also reports exact metrics, which lie outside the budget.
     """
 
-    scoring_noise: float | None = None  # the multiplier for the final model's scores
+    scoring_noise: tuple[float, ...] = ()  # the `scoring_multipliers`, if the run has such scores
 
     checkpoint_seconds = 0.0
 
@@ -31,19 +37,33 @@ class PrivateRounds(Rounds):
     def with_final_scores(self, state: State) -> State:
         if not self.scoring_noise or state.noised_scores:
             return state
-        validation, test = self._ask_scores(self._model_of(state.arrays))
-        return replace(state, noised_scores={"validation": validation.vector, "test": test.vector})
+        try:
+            noised = self._ask_scores(self._model_of(state.arrays))
+        except SpentAttempt:
+            log.warning(
+                "The sites' scores were lost, so the run has no metrics and no tuned threshold."
+            )
+            nothing = self.learner.schema.target.no_scores().vector
+            return replace(state, noised_scores=dict.fromkeys(_SPLIT_NAMES, nothing))
+        arrays = {name: noised.estimate(split).vector for split, name in enumerate(_SPLIT_NAMES)}
+        arrays |= {"counts": noised.counts, "deviations": noised.deviations}
+        return replace(state, noised_scores=arrays)
 
     def choose(self, state: State) -> Choice:
-        if not state.noised_scores:
+        kept, schema = state.noised_scores, self.learner.schema
+        if not kept:
             return super().choose(state)
-        target = self.learner.schema.target
-        validation = target.scores_from(state.noised_scores["validation"])
+        validation, test = (schema.target.scores_from(kept[name]) for name in _SPLIT_NAMES)
         margin = validation.choose_margin(self.settings.threshold)
         if self.scored:
             return replace(super().choose(state), margin=margin)
-        test = target.scores_from(state.noised_scores["test"])
-        return Choice(state.round, self._model_of(state.arrays), margin, validation, test)
+        intervals = {}
+        if "counts" in kept:
+            noised = NoisedScores(kept["counts"], kept["deviations"], len(schema.classes))
+            for split, name in enumerate(_SPLIT_NAMES):
+                intervals[name] = noised.intervals(split, margin)
+        arrays = self._model_of(state.arrays)
+        return Choice(state.round, arrays, margin, validation, test, intervals)
 
     def training_scores(self, arrays: Arrays, training_rows: float) -> None:
         return None
@@ -55,18 +75,29 @@ class PrivateRounds(Rounds):
     def _margin(self, scores: Scores) -> float:
         return 0.0
 
-    def _ask_scores(self, arrays: Arrays) -> list[Scores]:
-        """Of the validation and the test rows. Sites repeat their answer, so a retry is free."""
-        self.parties.announce(self.parties.plan.but(noise=self.scoring_noise))
-        sites = len(self.parties.plan.trainers)
+    def _ask_scores(self, arrays: Arrays) -> NoisedScores:
+        """Of the validation and the test rows."""
         classes = len(self.learner.schema.classes)
+        *for_norms, for_scores = self.scoring_noise
+        found: list[float | None] = [math.sqrt(cells_a_row(classes))]
+        if for_norms:
+            counts = self._ask(CountScoreNorms(arrays), for_norms[0])
+            found = [choose_norm(own, self.parties.plan.deviation(1.0)) for own in counts]
+        query = NoisedEvaluate(arrays, [norm or 1.0 for norm in found])
+        counts = self._ask(query, for_scores)
+        cells_a_part = counts.shape[1] // len(found)
+        deviations = self.parties.plan.deviation(1.0) * query.scales
+        deviations[[norm is None for norm in found]] = np.inf
+        counts = counts * query.scales.repeat(cells_a_part)
+        return NoisedScores(counts, deviations.repeat(cells_a_part), classes)
+
+    def _ask(self, query: Query, multiplier: float) -> np.ndarray:
+        """The summed counts. Sites repeat their answer, so a retry is free."""
+        self.parties.announce(self.parties.plan.but(noise=multiplier))
+        sites = len(self.parties.plan.trainers)
         for _ in range(_SCORING_ATTEMPTS):
             with suppress(SpentAttempt):
-                (answer,) = self.parties.ask([NoisedEvaluate(arrays)])
-                return read_scores(answer["counts"], classes, self.parties.plan.deviation(1.0))
+                return self.parties.ask([query])[0]["counts"]
             if len(self.parties.plan.trainers) < sites:
                 break  # the remaining sites would have to pay for a new answer
-        log.warning(
-            "The sites' scores were lost, so the run has no metrics and no tuned threshold."
-        )
-        return [self.learner.schema.target.no_scores()] * 2
+        raise SpentAttempt

@@ -5,7 +5,7 @@ exchange of its own, and the metrics of round r arrive with round r + 1.
 """
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -18,7 +18,16 @@ from fl_app.learners.learner import Learner
 from fl_app.protocol.query import Arrays, Query
 from fl_app.server.parties import Parties, SpentAttempt
 from fl_app.server.state import Best, Row, State
-from fl_app.targets.metrics import COARSE_BINS, FINE_BINS, MAX_LOSS, Metrics, Scores, merit
+from fl_app.targets.metrics import (
+    COARSE_BINS,
+    FINE_BINS,
+    MAX_LOSS,
+    Intervals,
+    Metrics,
+    Scores,
+    merit,
+)
+from fl_app.targets.noised_scores import without_drowned
 
 VALIDATION_ROWS = 50_000  # more would slow every round and choose no better
 _CURVES = ("loss", "accuracy", "macro_f1", "auc", "average_precision", "top3_accuracy")
@@ -33,11 +42,19 @@ class Choice:
     margin: float
     validation_scores: Scores
     test: Scores
+    # If the scores are noised estimates, those of the "validation" and the "test" metrics.
+    intervals: dict[str, Intervals] = field(default_factory=dict)
 
     @cached_property
     def validation(self) -> Metrics:
         """The validation metrics at `margin`."""
-        return self.validation_scores.metrics(self.margin)
+        metrics = self.validation_scores.metrics(self.margin)
+        return without_drowned(metrics, self.intervals.get("validation", {}))
+
+    @cached_property
+    def test_metrics(self) -> Metrics:
+        """The test metrics at `margin`."""
+        return without_drowned(self.test.metrics(self.margin), self.intervals.get("test", {}))
 
 
 @dataclass(frozen=True)

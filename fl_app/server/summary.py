@@ -5,9 +5,11 @@ from typing import Any
 from rich.filesize import decimal
 
 from fl_app.server.trivial import beats_guess
-from fl_app.targets.metrics import LABELS, weighted_rows
+from fl_app.targets.metrics import LABELS, Intervals, weighted_rows
 
 Result = dict[str, Any]  # the content of result.json
+
+_CONFOUNDED = 0.05  # the AUC over all rows, less that within sites
 
 # Where the model in a party's own run folder comes from.
 ORIGINS = {
@@ -37,14 +39,20 @@ def _predicts_a_time(result: Result) -> bool:
     return journey.get("predict") in ("time_to_next", "remaining_time")
 
 
-def metric_lines(metrics: dict[str, Any], guess: dict[str, Any] | None = None) -> dict[str, str]:
-    """Each metric by its label, beside that of the trivial `guess`."""
-    lines = {}
+def metric_lines(
+    metrics: dict[str, Any], guess: dict[str, Any] | None = None, intervals: Intervals | None = None
+) -> dict[str, str]:
+    """Each metric by its label, beside its interval if it is noised, and the trivial `guess`."""
+    lines, intervals = {}, intervals or {}
     for name, label in LABELS.items():
-        if metrics.get(name) is not None:
+        if name in intervals and name in metrics:
+            lines[label] = with_interval(metrics[name], intervals[name])
+        elif metrics.get(name) is not None:
             lines[label] = f"{metrics[name]:.4f}"
-            if guess and guess.get(name) is not None:
-                lines[label] += f" (trivial guess {guess[name]:.4f})"
+        if metrics.get(name) is not None and guess and guess.get(name) is not None:
+            lines[label] += f" (trivial guess {guess[name]:.4f})"
+    if intervals:
+        return lines | _noised_alert_lines(metrics, intervals)
     if metrics.get("recall") is not None:
         precision = f"precision {metrics['precision']:.3f}, " if metrics["alerts"] else ""
         rows = f"{weighted_rows(metrics):,.0f} rows" + " by weight" * ("weighted_rows" in metrics)
@@ -55,6 +63,29 @@ def metric_lines(metrics: dict[str, Any], guess: dict[str, Any] | None = None) -
     if metrics.get("money_saved") is not None:
         lines["money saved"] = f"{metrics['money_saved']:,.0f}, after the cost of the reviews"
     return lines
+
+
+def with_interval(value: float | None, interval: list[float | None], form: str = ".3f") -> str:
+    """A noised figure in words."""
+    low, high = interval
+    if value is None or high is None:
+        return "hidden by the noise"
+    return f"{value:{form}} ({low:{form}} to {high:{form}})"
+
+
+def intervals_of(result: Result) -> Intervals:
+    """Those of the test metrics. Empty if these are exact."""
+    return (result.get("intervals") or {}).get("test", {})
+
+
+def _noised_alert_lines(metrics: dict[str, Any], intervals: Intervals) -> dict[str, str]:
+    forms = dict.fromkeys(("precision", "recall"), ".3f")
+    forms |= dict.fromkeys(("alerts", "caught", "missed", "rows"), ",.0f")
+    return {
+        name: with_interval(metrics[name], intervals[name], form)
+        for name, form in forms.items()
+        if name in intervals
+    }
 
 
 def summary(result: Result) -> dict[str, str]:
@@ -92,8 +123,20 @@ def remarks(result: Result) -> list[str]:
     """What is wrong with the model, in plain sentences."""
     sentences = []
     guess = _guess(result)
-    if result["test"] and guess and not beats_guess(result["test"], guess):
-        sentences.append("The model does not clearly beat the trivial guess.")
+    test, intervals = result["test"] or {}, intervals_of(result)
+    leading = "auc" if "auc" in test else "accuracy"
+    if leading in intervals and test[leading] is None:
+        sentences.append("The noise hides how good the model is; each site's scorecard tells.")
+    elif test and guess:
+        least = {leading: intervals[leading][0]} if leading in intervals else {}
+        if not beats_guess(test | least, guess):
+            sentences.append("The model does not clearly beat the trivial guess.")
+    within = result.get("within_sites")
+    if within and (test.get("auc") or 0) - within["auc"] > _CONFOUNDED:
+        sentences.append(
+            f"Its AUC comes in part from telling the sites apart; within a site it is "
+            f"{within['auc']:.2f}."
+        )
     if result["test"] and _predicts_a_time(result) and "mae" not in result["test"]:
         sentences.append("Each site's scorecard has the error in days.")
     if result.get("still_improving"):
@@ -123,15 +166,24 @@ def _test_lines(result: Result) -> dict[str, str]:
         return {} if result["privacy"] else {"test": "no row fell into the test split"}
     hidden = LABELS.keys() - shown_metrics(result)
     test = {name: value for name, value in result["test"].items() if name not in hidden}
-    return {f"test {name}": text for name, text in metric_lines(test, _guess(result)).items()}
+    by_label = metric_lines(test, _guess(result), intervals_of(result))
+    lines = {f"test {label}": text for label, text in by_label.items()}
+    within = result.get("within_sites")
+    if within and "auc" in test:
+        lines["within sites"] = (
+            f"AUC {within['auc']:.4f}, average precision {within['average_precision']:.4f} "
+            f"(trivial guess {within['trivial_average_precision']:.4f})"
+        )
+    return lines
 
 
 def _budget_lines(result: Result) -> dict[str, str]:
     """The rate that the threshold was set for, beside the rates that it reaches."""
     lines = {}
+    about = "about " if result.get("intervals") else ""
     for name, asked in (result.get("budget") or {}).items():
         reached = [
-            f"{100 * rate:.3g}% on the {split} rows"
+            f"{about}{100 * rate:.3g}% on the {split} rows"
             for split in ("validation", "test")
             if result[split] and (rate := _rate_reached(result[split], name)) is not None
         ]
@@ -150,7 +202,7 @@ def _privacy(privacy: dict[str, Any]) -> str:
     if privacy["outside_budget"]:
         metrics = "row counts and metrics are exact and outside the budget"
     else:
-        metrics = "the metrics are noised estimates"
+        metrics = "the metrics are noised estimates, with 95% intervals for the noise"
     return f"{spent} for each {privacy['unit']}, in this run; {metrics}"
 
 

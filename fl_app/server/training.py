@@ -13,6 +13,7 @@ from fl_app.folder import write_metrics
 from fl_app.inference.saved_model import Model, ModelSpec
 from fl_app.learners.learner import Learner
 from fl_app.log import log, log_event, log_progress
+from fl_app.server import budget
 from fl_app.server.checkpoint import Agreement, save_checkpoint
 from fl_app.server.continuation import KeepTrainedRows
 from fl_app.server.handshake import shared_roles
@@ -23,6 +24,7 @@ from fl_app.server.run_hooks import RunHooks, Trained
 from fl_app.server.start import Start, learner_for
 from fl_app.server.state import State
 from fl_app.server.tracking import Tracker
+from fl_app.server.within_sites import within_sites
 from fl_app.targets.metrics import MAX_LOSS, RANKING
 
 PROGRESS_SECONDS = 0.1
@@ -67,9 +69,11 @@ def train(started: Start, folder: Path | None, tracker: Tracker) -> Outcome:
         federation.ask([KeepTrainedRows()])
     trained = Trained(federation, choice, model, agreement.map, scored)
     of_task = RunHooks.of(learner.task).results(trained)
+    within = within_sites(federation, choice.arrays) if scored else None
     if nodes.deployed or (learner.is_personal and folder):
         federation.deliver(choice.arrays, choice.margin)
     result = summarise(federation, agreement, state, choice, scored) | of_task
+    result["within_sites"] = within
     return Outcome(settings, model, result, state.history, choice.test)
 
 
@@ -79,7 +83,8 @@ def _rounds_for(started: Start, learner: Learner) -> Rounds:
     if federation.protection.exact:
         return Rounds(learner, federation, validation_rows)
     scored = not federation.nodes.deployed
-    return PrivateRounds(learner, federation, validation_rows, scored, agreement.scoring_noise)
+    noise = budget.paid_scoring(agreement, federation, learner.task)
+    return PrivateRounds(learner, federation, validation_rows, scored, noise)
 
 
 def _loop(

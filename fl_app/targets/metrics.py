@@ -11,6 +11,7 @@ import numpy as np
 from fl_app.config.settings import Metric, Threshold
 
 Metrics = dict[str, float | None]
+Intervals = dict[str, list[float | None]]  # the low and the high end by metric; None is unbounded
 
 # As readers are shown them, in that order.
 LABELS = {

@@ -1,5 +1,7 @@
 """The threshold and the metrics of a private run, against the exact ones."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,20 +11,14 @@ from fl_app import client_app
 from fl_app.config.compose import compose
 from fl_app.data import generated
 from fl_app.data.splits import Split
-from fl_app.learners.noised_evaluation import NoisedEvaluate, read_scores
 from fl_app.node.site.ledger import Ledger
 from fl_app.node.site.policy import Site
-from fl_app.privacy.noise import noised
-from fl_app.protocol.shard import Shard
+from fl_app.server.private_loop import PrivateRounds
+from fl_app.targets.class_scores import ClassScores
+from fl_app.targets.noised_scores import NoisedScores, score_cells, without_drowned
 from fl_app.tasks.population import load_population
 
 PRIVATE = "task=fraud", "model=mlp", "data.size=20000", "dp=record", "rounds=4"
-
-
-def asked(federate, recorder, *run):
-    grid = recorder(1)
-    outcome = federate(*run, grid=grid)
-    return outcome, grid.heard[-1], load_population(compose(run))
 
 
 def test_a_private_model_alerts_within_its_budget(federate):
@@ -32,20 +28,80 @@ def test_a_private_model_alerts_within_its_budget(federate):
     assert test["alerts"] / test["rows"] == pytest.approx(0.05, abs=0.025)
 
 
-@pytest.mark.parametrize(
-    "run", [PRIVATE, ("task=journey", "data.size=6000", "dp=record", "rounds=2")]
-)
-def test_noised_metrics_are_near_the_exact_ones(federate, recorder, run):
-    outcome, heard, population = asked(federate, recorder, *run)
-    shard = Shard("node 1", heard.plan, population, range(population.clients))
-    query = NoisedEvaluate({"weights": outcome.model.weights})
-    counts = query.compute(shard)["counts"]
-    classes = len(heard.plan.schema.classes)
-    _, test = read_scores(noised(counts.ravel(), 1.0).reshape(2, -1), classes, 1.0)
-    found, exact = test.metrics(outcome.model.spec.margin), outcome.result["test"]
-    # A case counts about as much as one row, whatever its length.
-    for name, tolerance in {"auc": 0.04, "accuracy": 0.02 if classes == 2 else 0.1}.items():
-        assert found.get(name, 0) == pytest.approx(exact.get(name, 0), abs=tolerance)
+@pytest.fixture
+def both_choices(monkeypatch):
+    """For each simulation, what a deployment would report and what exact sums give."""
+    found, choose = [], PrivateRounds.choose
+
+    def choose_both(rounds, state):
+        exact = choose(rounds, state)
+        found.append((choose(replace(rounds, scored=False), state), exact.test_metrics))
+        return exact
+
+    monkeypatch.setattr(PrivateRounds, "choose", choose_both)
+    return found
+
+
+def holds(choice, exact, name):
+    low, high = choice.intervals["test"].get(name, (0, None))
+    return low <= exact[name] <= (np.inf if high is None else high)
+
+
+@pytest.mark.parametrize("positives", [25, 100, 2000])
+def test_the_intervals_hold_the_exact_metrics(positives):
+    random = np.random.default_rng(positives)
+    names = "auc", "average_precision", "precision", "recall", "accuracy", "loss", "rows"
+    held = []
+    for _ in range(12):
+        labels = (np.arange(8000) < positives).astype(int)
+        margins = random.normal(size=8000) * (1 + labels) - 5 + random.uniform(2, 8) * labels
+        logits = np.column_stack([0 * margins, margins])
+        counts = np.bincount(score_cells(logits, labels)[:, 0], minlength=256)
+        noised = NoisedScores(counts + random.normal(0, 1.2, (1, 256)), np.full(256, 1.2), 2)
+        exact, intervals = ClassScores.of(logits, labels).metrics(-2.0), noised.intervals(0, -2.0)
+        held.append([intervals[name][0] <= exact[name] <= intervals[name][1] for name in names])
+    assert np.mean(held) >= 0.9
+    low, high = intervals["auc"]
+    assert high - low < 0.03 or positives < 2000
+
+
+@pytest.mark.slow
+def test_over_a_hundred_runs_with_rare_positives_the_intervals_hold(
+    federate, both_choices, tmp_path
+):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(20_000, 3)), columns=["a", "b", "c"])
+    frame["fraud"] = 2 * frame["a"] + frame["b"] ** 2 + random.logistic(size=len(frame)) > 9
+    frame.to_parquet(tmp_path / "rare.parquet")
+    run = f"data.path={tmp_path / 'rare.parquet'}", "data.label=fraud", "dp=record", "rounds=12"
+    for seed in range(100):
+        federate(*run, "eval_every=12", f"seed={seed}")
+    for name in ("auc", "average_precision", "recall", "accuracy", "loss", "rows"):
+        held = sum(holds(choice, exact, name) for choice, exact in both_choices)
+        told = sum(choice.test_metrics[name] is not None for choice, _ in both_choices)
+        print(f"{name}: held in {held} of 100 runs, reported in {told}")
+        assert held >= 90 and told >= 50
+
+
+def test_a_private_journey_counts_rows_and_not_cases(federate, both_choices, monkeypatch):
+    monkeypatch.setattr("fl_app.server.budget.needs_scores", lambda *_: True)
+    run = "task=journey", "data.size=6000", "rounds=1"
+    paths = federate(*run, "dp=record").result["journey"]["map"]["paths"]
+    ((choice, exact),) = both_choices
+    assert choice.test_metrics["rows"] == pytest.approx(exact["rows"], rel=0.15)
+    assert choice.test_metrics["accuracy"] == pytest.approx(exact["accuracy"], abs=0.1)
+    real = federate(*run).result["journey"]["map"]["paths"]
+    counts = [[path["count"] for path in own[:3]] for own in (paths, real)]
+    assert counts[0] == pytest.approx(counts[1], rel=0.2)
+
+
+def test_a_metric_that_the_noise_drowns_is_withheld():
+    counts = np.zeros((1, 256))
+    counts[0, 40:50], counts[0, 128 + 60] = 1000, 4
+    noised = NoisedScores(counts, np.full(256, 3.0), 2)
+    metrics = without_drowned(noised.estimate(0).metrics(-1.0), noised.intervals(0, -1.0))
+    assert metrics["auc"] is None and metrics["average_precision"] is None
+    assert metrics["accuracy"] > 0.99 and metrics["rows"] == 10_004
 
 
 def test_a_repeated_request_for_the_scores_is_free(federate, recorder, banks, monkeypatch):

@@ -192,7 +192,7 @@ def test_noise_and_sampling_do_not_follow_the_seed(federate, recorder):
 def test_exact_figures_choose_neither_the_round_nor_the_threshold(federate, monkeypatch):
     # Where the noised scores show nothing, only the exact ones could move the threshold.
     nothing = ClassScores(np.zeros(ClassScores.size(2)), 2)
-    monkeypatch.setattr("fl_app.server.private_loop.read_scores", lambda *_: [nothing, nothing])
+    monkeypatch.setattr("fl_app.server.private_loop.NoisedScores.estimate", lambda *_: nothing)
     result = federate("task=fraud", "data.size=2000", "rounds=8", "client.lr=20", *RECORD).result
     assert (result["best_round"], result["threshold"]) == (8, 0.5)
     assert result["privacy"]["outside_budget"] == ["rows", "validation", "test"]

@@ -63,7 +63,8 @@ def test_one_unit_moves_no_answer_by_more(
             sensitivity = heard.query.sensitivity(heard.plan)
             change = np.linalg.norm(full - answer(heard, less)) / sensitivity.norm
             assert change <= 1 + 1e-3, type(heard.query)
-            if dp == "record" and sensitivity.held_out != (split != Split.TRAIN):
+            other_side = sensitivity.held_out != (split != Split.TRAIN)
+            if dp == "record" and other_side and not heard.query.reads_all_splits:
                 assert change < 1e-3, type(heard.query)
             moved = max(moved, change)
     assert moved > 0.5  # or the comparison above would show nothing

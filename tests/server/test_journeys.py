@@ -52,10 +52,10 @@ def test_under_dp_the_map_is_noised_paid_for_and_kept_on_resume(train_claims, cl
     run = train_claims("dp=record", "dp.epsilon=8", "rounds=2")
     again = train_claims("dp=record", "dp.epsilon=8", "rounds=2")
     assert not paths_of(run).equals(paths_of(again))
-    cases = claims["case"][split_of(run, claims) == Split.TRAIN].nunique()
+    cases = claims["case"].nunique()
     assert paths_of(run)["count"]["<start>", "file"] == pytest.approx(cases, rel=0.2)
     privacy = run.result["privacy"]
-    assert [release["times"] for release in privacy["releases"][2:4]] == [2, 2]  # schema and map
+    assert [release["times"] for release in privacy["releases"][2:5]] == [2, 3, 3]  # schema and map
     assert privacy["epsilon"] <= 8
     resumed = fl_app.train(f"resume={run.folder}").result
     assert resumed["journey"]["map"] == run.result["journey"]["map"]
@@ -63,7 +63,7 @@ def test_under_dp_the_map_is_noised_paid_for_and_kept_on_resume(train_claims, cl
 
 
 @pytest.mark.parametrize("dp", ["record", "client"])
-@pytest.mark.parametrize("query", [CountPaths(), CountWaits(np.arange(36))])
+@pytest.mark.parametrize("query", [CountPaths(4.0), CountWaits(np.arange(36))])
 def test_one_case_moves_the_maps_sums_by_at_most_their_sensitivity(
     train_claims, claims, tmp_path, dp, query
 ):

@@ -225,8 +225,7 @@ def _caption(found: dict[str, Any], paths: list[Path], activities: int) -> str:
         sentences.append("↻ is an activity that follows itself.")
     if found["noised"]:
         sentences.append(
-            "The counts are of the training cases and carry noise. Long cases count for less, "
-            "and paths that the noise could hide are left out."
+            "The counts are estimates that carry noise, and paths that it could hide are left out."
         )
     return " ".join(sentences)
 

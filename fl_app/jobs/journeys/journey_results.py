@@ -28,6 +28,7 @@ from fl_app.privacy.accounting import Release
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes
 from fl_app.protocol.shard import Shard
+from fl_app.protocol.unit_norms import NORMS, choose_norm, count_norms
 from fl_app.server.parties import Parties, SpentAttempt
 from fl_app.server.rounds import Choice
 from fl_app.server.run_hooks import Entries, RunHooks, Trained
@@ -35,40 +36,49 @@ from fl_app.targets.metrics import COARSE_BINS, Metrics
 from fl_app.tasks.encoders.column_cells import places
 from fl_app.tasks.task import Schema, build
 
-# Under DP a case that takes up to nine different paths counts in full, and a longer one for less.
-NORM = 3.0
-
 STAGES = (1, 2, 3, 4, 5, 6, 8, 11, 16, 26, 51)  # the number of events at which each begins
 _ROWS_AT_ONCE = 2**13
 
 _PATHS = 300  # the most frequent are kept
-# Of epsilon, if the map stood alone. Beside training it adds about 2% to the noise.
-_MAP_SHARE = 0.2
+# Of epsilon, if the map stood alone. Beside training it adds about 4% to the noise.
+_MAP_SHARE = 0.25
+_WAITS_NORM = 3.0  # under DP a long case's waits count for less, which a median can bear
 _CLEAR_FOR_A_MEDIAN = 4  # times the count that stands out from the noise
 _BY_STAGE = ("rows", "loss", "accuracy", "top3_accuracy", "auc")
+
+
+@dataclass(frozen=True, eq=False)
+class CountPathNorms(Query):
+    """Under DP, `count_norms` of what the units would add to `CountPaths`."""
+
+    reads_all_splits = True
+
+    def shapes(self, plan: Plan) -> Shapes:
+        return {"counts": NORMS.shape}
+
+    def compute(self, shard: Shard) -> Arrays:
+        return {"counts": count_norms(*_paths_taken(shard))}
+
+    def sensitivity(self, plan: Plan) -> Sensitivity:
+        return Sensitivity(1.0)
 
 
 @dataclass(frozen=True, eq=False)
 class CountPaths(Query):
     """How often each path is taken."""
 
+    norm: float = 1.0  # under DP, the bound on what one unit adds
+
+    reads_all_splits = True
+
     def shapes(self, plan: Plan) -> Shapes:
         return {"counts": (len(plan.schema.classes) ** 2,)}
 
     def compute(self, shard: Shard) -> Arrays:
-        numbers, units = _rows(shard)
-        sources, targets = _ends(shard, numbers)
-        classes = shard.plan.schema.classes
-        first = shard.population.rows.take(numbers)[POSITION] == 0
-        starts = classes.index(END) * len(classes) + sources
-        cells = np.concatenate([sources * len(classes) + targets, starts[first]])
-        known = np.concatenate([sources, sources[first]]) >= 0
-        units = np.concatenate([units, units[first]])
-        counts = shard.protection.histogram(cells[known], units[known], len(classes) ** 2, NORM)
-        return {"counts": counts}
+        return {"counts": shard.protection.histogram(*_paths_taken(shard), self.norm)}
 
     def sensitivity(self, plan: Plan) -> Sensitivity:
-        return Sensitivity(NORM)
+        return Sensitivity(self.norm)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +86,8 @@ class CountWaits(Query):
     """A histogram of the waiting times on each of some paths."""
 
     paths: np.ndarray  # ascending numbers
+
+    reads_all_splits = True
 
     def shapes(self, plan: Plan) -> Shapes:
         size = durations.CELLS if plan.protection.exact else durations.DOUBLINGS
@@ -89,16 +101,29 @@ class CountWaits(Query):
         wait = durations.cells_of(shard.population.rows.take(numbers)[DURATION], size)
         known = (path >= 0) & (wait >= 0)
         cells = (path * size + wait)[known]
-        counts = shard.protection.histogram(cells, units[known], paths * size, NORM)
+        counts = shard.protection.histogram(cells, units[known], paths * size, _WAITS_NORM)
         return {"counts": counts.reshape(paths, size)}
 
     def sensitivity(self, plan: Plan) -> Sensitivity:
-        return Sensitivity(NORM)
+        return Sensitivity(_WAITS_NORM)
+
+
+def _paths_taken(shard: Shard) -> tuple[np.ndarray, np.ndarray, int]:
+    """Each step's path and its unit, and how many paths there can be."""
+    numbers, units = _rows(shard)
+    sources, targets = _ends(shard, numbers)
+    classes = shard.plan.schema.classes
+    first = shard.population.rows.take(numbers)[POSITION] == 0
+    starts = classes.index(END) * len(classes) + sources
+    cells = np.concatenate([sources * len(classes) + targets, starts[first]])
+    known = np.concatenate([sources, sources[first]]) >= 0
+    units = np.concatenate([units, units[first]])
+    return cells[known], units[known], len(classes) ** 2
 
 
 def _rows(shard: Shard) -> tuple[np.ndarray, np.ndarray]:
     """The rows to count, and their protected units."""
-    numbers = np.concatenate([shard.rows(split) for split in shard.protection.counted_splits])
+    numbers = np.concatenate([shard.rows(split) for split in Split])
     return numbers, shard.units(numbers)
 
 
@@ -180,13 +205,13 @@ class JourneyHooks(RunHooks):
         """The map of a run that predicts the next step."""
         if self.task.predict != "next":
             return None, []
-        counter = _Counter(parties, schema, queries=2 if Agreed.of(schema).dated else 1)
+        counter = _Counter(parties, schema, queries=3 if Agreed.of(schema).dated else 2)
         min_count = parties.plan.protection.min_count(parties.plan.settings.task.min_count)
         try:
             found = _map(counter, schema, max(1, min_count))
         except SpentAttempt:  # a map is not worth a second try's budget
             found = None
-        return found, [Release(counter.noise, times=counter.asked)] if counter.noise else []
+        return found, counter.spent
 
     def results(self, trained: Trained) -> Entries:
         """The `journey` entry and, for a duration, `test` with its errors."""
@@ -208,7 +233,24 @@ class _Counter:
         self.noise = protection.multiplier(_MAP_SHARE, queries)
         parties.announce(parties.plan.but(agreed=schema, noise=self.noise))
         self._parties = parties
-        self.floor = protection.floor(parties.plan.deviation(NORM))
+
+    @property
+    def spent(self) -> list[Release]:
+        if not self.noise:
+            return []
+        return self._parties.plan.protection.on_all_splits(Release(self.noise, times=self.asked))
+
+    def floor(self, norm: float) -> float:
+        """The count that the noise could reach by itself, where a unit adds this norm."""
+        plan = self._parties.plan
+        return plan.protection.floor(plan.deviation(norm))
+
+    def path_norm(self) -> float:
+        """The bound within which nearly all units count in full."""
+        if not self.noise:
+            return 1.0
+        found = choose_norm(self.count(CountPathNorms()), self._parties.plan.deviation(1.0))
+        return found or _WAITS_NORM
 
     def count(self, query: Query) -> np.ndarray:
         """The summed counts."""
@@ -218,8 +260,9 @@ class _Counter:
 
 def _map(counter: _Counter, schema: Schema, min_count: int) -> dict[str, Any]:
     classes, end = schema.classes, schema.classes.index(END)
-    counts = counter.count(CountPaths())
-    counts = np.where(counts > counter.floor, counts.round(), 0)  # noise could have made the others
+    norm = counter.path_norm()
+    counts = counter.count(CountPaths(norm))
+    counts = np.where(counts > counter.floor(norm), counts.round(), 0)
     paths = np.argsort(-counts, kind="stable")[:_PATHS]
     paths = np.sort(paths[counts[paths] >= min_count])
     waits = np.zeros((len(paths), 0))
@@ -231,7 +274,7 @@ def _map(counter: _Counter, schema: Schema, min_count: int) -> dict[str, Any]:
     described = []
     for path, histogram in zip(paths.tolist(), waits, strict=True):
         source, target = divmod(path, len(classes))
-        clear = counts[path] > _CLEAR_FOR_A_MEDIAN * counter.floor
+        clear = counts[path] > _CLEAR_FOR_A_MEDIAN * counter.floor(_WAITS_NORM)
         timed = clear and histogram.any() and end not in (source, target)
         described.append(
             {
