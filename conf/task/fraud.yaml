@@ -2,6 +2,7 @@
 task:
   name: fraud
   _target_: fl_app.jobs.payments.payment_task.Fraud
+  predict: null # class or number; by default the label decides
   bins: 32768
   scale: true
 default_model:

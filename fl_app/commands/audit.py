@@ -65,6 +65,7 @@ def protections(invocation: Invocation) -> list[Settings]:
         raise UserError(
             "An audit runs its own simulations; leave out runtime, resume, refit and num_nodes."
         )
+    _refuse_quantity(plain)
     kind = kinds[0] if kinds else _default_dp(plain)
     # A deployment insists on the secure sum under dp=client.
     masked = "true" if kind == "client" else chosen["secure_sum"]
@@ -74,6 +75,14 @@ def protections(invocation: Invocation) -> list[Settings]:
         private.add(settings(*protection, quiet=place > 0))  # unused settings are named once
     weakest_first = sorted(private, key=lambda run: run.dp.epsilon or 0, reverse=True)
     return [plain, settings("secure_sum=true"), *weakest_first]
+
+
+def _refuse_quantity(plain: Settings) -> None:
+    from fl_app.tasks.numeric_labels import has_quantity
+    from fl_app.tasks.population import load_population
+
+    if has_quantity(load_population(plain).dataset.roles):
+        raise UserError("The audit's attacks are on models of classes, and this label is a number.")
 
 
 def _default_dp(plain: Settings) -> str:

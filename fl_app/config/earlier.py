@@ -55,6 +55,10 @@ def inherit_schema(earlier: Values, values: Values, given: Collection[str]) -> N
         if f"task.{name}" in given:
             raise UserError(f"The earlier run has no task.{name}; leave it out here.")
         del values["task"][name]
+    # New rows must not turn classes into a quantity. A site's contract sees to that by itself.
+    if values["task"].get("predict", "") is None and values["runtime"] != "deployment":
+        is_quantity = _stored_spec(values).get("agreed", {}).get("quantity")
+        values["task"]["predict"] = "number" if is_quantity else "class"
     if "share_risk" not in given:
         values["share_risk"] = earlier["share_risk"]
     # The schema itself holds the columns.
@@ -121,13 +125,17 @@ def _as_stored(stored: Values, key: str, typed: Any) -> Any:
         return typed
 
 
-def _stored_roles(values: Values) -> Values:
-    """The earlier model's columns. Empty if it is damaged, which loading it reports later."""
+def _stored_spec(values: Values) -> Values:
+    """The earlier model's schema.json. Empty if it is damaged, which loading it reports later."""
     file = Path(values["init"] or values["public_schema"], "model", "schema.json")
     try:
-        return json.loads(file.read_bytes())["roles"]
-    except (OSError, ValueError, KeyError):
+        return json.loads(file.read_bytes())
+    except (OSError, ValueError):
         return {}
+
+
+def _stored_roles(values: Values) -> Values:
+    return _stored_spec(values).get("roles", {})
 
 
 def _inherit_categories(values: Values) -> None:

@@ -184,7 +184,8 @@ def check_classes(labels: pd.Categorical, column: str) -> None:
     if distinct > MAX_CLASSES or measured or distinct > max(20, len(labels) / 2):
         raise UserError(
             f'Column "{column}" has {distinct:,} different values, so it looks continuous or like '
-            f"an id; fl-app predicts classes (at most {MAX_CLASSES:,}), so group them first."
+            f"an id. Group them into at most {MAX_CLASSES:,} classes or, for a table's numbers, "
+            "set task.predict=number."
         )
 
 

@@ -47,8 +47,10 @@ def model_logits(model: Model, features: Callable[[Model], Features]) -> Value:
 
 def _blended(model: Model, own: Value, shared: Value) -> Value:
     """As `Blend.logits`."""
-    blend = model.spec.blend
+    blend = model.applied_blend
     assert blend and model.shared
+    if model.spec.agreed.quantity:
+        return own * blend.own + shared * blend.shared + blend.bias[0]
     own, shared = (logits.astype(np.float64).apply("LogSoftmax") for logits in (own, shared))
     places, width = model.places_of(model.shared), model.spec.agreed.target.width
     if len(places) < width:

@@ -55,6 +55,12 @@ class TaskExport(ABC):
 
     def outputs(self, logits: Value) -> dict[str, Output]:
         """From (N, width) logits."""
+        quantity = self.model.spec.agreed.quantity
+        if quantity:
+            numbers = logits.astype(np.float64) * quantity.deviation + quantity.mean
+            if quantity.never_negative:
+                numbers = numbers.apply("Relu")
+            return {"prediction": Output(numbers, ["prediction"])}
         columns = [f"p_{name}" for name in self.scorer.classes]
         return {"probabilities": Output(logits.apply("Softmax").astype(np.float32), columns)}
 

@@ -31,7 +31,10 @@ def aligned(
 
     `own` are logits (N, classes), and `shared` logits (N, K) of the classes at the (K,) `places`.
     A class that the shared part lacks keeps the own part's chance, and it divides the rest.
+    A quantity's single logit stays as it is.
     """
+    if own.shape[1] == 1:
+        return own.astype(np.float64), shared.astype(np.float64)
     own, shared = log_probabilities(own), log_probabilities(shared)
     if len(places) < own.shape[1]:
         shared += np.logaddexp.reduce(own[:, places], axis=1, keepdims=True)

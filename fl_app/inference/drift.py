@@ -30,7 +30,7 @@ _DEVIATIONS = 4  # of the index under pure chance, which are not taken for drift
 class UsualScores(Frozen):
     """How the scores of a model's test rows were distributed, and those of its training rows."""
 
-    cuts: tuple[float, ...]  # deciles of the log-odds; none if the classes are counted
+    cuts: tuple[float, ...]  # deciles of a row's single score; none if the classes are counted
     shares: tuple[float, ...]
     rows: float
     training_shares: tuple[float, ...] = ()
@@ -40,12 +40,14 @@ class UsualScores(Frozen):
         """None if there are too few test rows."""
         if test.rows < _FEWEST_ROWS or not test.weight:
             return None
-        assert isinstance(test, ClassScores)
         cuts = np.empty(0)
-        if test.classes == 2:
-            reached = np.cumsum(test.histograms.sum(axis=0))
+        if distribution := test.distribution():
+            counts, edges = distribution
+            reached = np.cumsum(counts)
+            if not reached[-1]:  # noised scores of a quantity hold none
+                return None
             lasts = np.unique(reached.searchsorted(reached[-1] * np.arange(1, 10) / 10))
-            cuts = test.edges[lasts + 1]
+            cuts = edges[lasts + 1]
         return cls(
             cuts=tuple(cuts.tolist()),
             shares=_shares(test, cuts),
@@ -66,8 +68,10 @@ class UsualScores(Frozen):
         """(N,): the place in `shares` of logits (N, classes)."""
         if logits.shape[1] > 2:
             return logits.argmax(axis=1)
-        margins = np.subtract(logits[:, 1], logits[:, 0], dtype=np.float64)
-        return np.searchsorted(self.cuts, margins, side="right")
+        scores = logits[:, -1].astype(np.float64)
+        if logits.shape[1] == 2:
+            scores -= logits[:, 0]
+        return np.searchsorted(self.cuts, scores, side="right")
 
 
 class Drift:
@@ -191,11 +195,12 @@ class RecentDrift:
 
 def _shares(scores: Scores, cuts: np.ndarray) -> tuple[float, ...]:
     """Of the rows between the cuts, or else of those that each class was guessed for."""
-    assert isinstance(scores, ClassScores)
-    if scores.classes == 2:
-        groups = cuts.searchsorted(scores.edges[:-1], side="right")
-        counts = np.bincount(groups, scores.histograms.sum(axis=0), minlength=len(cuts) + 1)
+    if distribution := scores.distribution():
+        rows, edges = distribution
+        groups = cuts.searchsorted(edges[:-1], side="right")
+        counts = np.bincount(groups, rows, minlength=len(cuts) + 1)
     else:
+        assert isinstance(scores, ClassScores)
         counts = scores.counts()[1]
     shares = counts.clip(0) / scores.weight  # noise can make a count negative
     return tuple(shares.round(4).tolist())

@@ -49,7 +49,7 @@ class Predictor:
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """The names that `prediction` can have. Of two, the second is the positive one."""
+        """What `prediction` can be, unless it is a number. The second of two is the positive."""
         return self.model.spec.agreed.classes
 
     def scorer(self, **spelling: Any) -> Scorer:
@@ -84,7 +84,9 @@ class Predictor:
     def _predict(self, rows: Any, history: Any, explain: int, scorer: Scorer) -> pd.DataFrame:
         frame, index = self.table(rows)
         if not len(frame):
-            return as_frame(scorer.predictions(np.empty((0, len(self.classes)))), index)
+            return as_frame(
+                scorer.predictions(np.empty((0, self.model.spec.agreed.target.width))), index
+            )
         totals = Totals(self.model) if len(frame) > _FEW_ROWS else None
         frame = scorer.mapped(frame, _WHERE)
         batch = self._read(scorer, frame, history, totals)

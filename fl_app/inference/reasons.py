@@ -1,6 +1,7 @@
 """What each column or word adds to a row's score, and a row's strongest reasons.
 
 The score is the log-odds of the positive class or, with more classes, the predicted one's logit.
+For a quantity it is the prediction, before one below zero is raised to it.
 """
 
 from collections import defaultdict
@@ -16,6 +17,7 @@ from fl_app.data.records import Records
 from fl_app.data.values import text_of
 from fl_app.errors import UserError
 from fl_app.inference.saved_model import Model
+from fl_app.targets.metrics import in_digits
 from fl_app.tasks.encoders.column_cells import Kind
 from fl_app.tasks.table_task import WEEKDAY
 from fl_app.tasks.task import Rows
@@ -41,8 +43,17 @@ def contributions(model: Model, rows: Rows, logits: np.ndarray) -> Iterator[Cont
     """For each row in turn, given its logits (len(rows), classes)."""
     targets = np.ones(len(rows), np.int64) if logits.shape[1] == 2 else logits.argmax(axis=1)
     if model.shared:
-        return _of_blend(model, rows, targets, scores_of(logits.astype(np.float64), targets))
-    return _of_plain_model(model, rows, targets)
+        found = _of_blend(model, rows, targets, scores_of(logits.astype(np.float64), targets))
+    else:
+        found = _of_plain_model(model, rows, targets)
+    quantity = model.spec.agreed.quantity
+    if quantity is None:
+        return found
+    unit = quantity.deviation
+    return (
+        Contributions(names, unit * values, quantity.mean + unit * base)
+        for names, values, base in found
+    )
 
 
 def parts_for(model: Model, targets: np.ndarray) -> list[tuple[Model, np.ndarray, np.ndarray]]:
@@ -197,13 +208,17 @@ def reasons(
     found = np.full((count, len(rows)), None, object)
     values = _Values(frame, rows)
     # The contributions are to the positive class, so the lowest speak for the negative one.
-    against = (model.decide(rows, logits) == 0) & (logits.shape[1] == 2)
+    against = model.decide(rows, logits) == 0 if logits.shape[1] == 2 else np.zeros(len(rows), bool)
+    is_quantity = model.spec.agreed.quantity is not None
     for row, parts in enumerate(contributions(model, rows, logits)):
-        order = np.argsort(parts.values if against[row] else -parts.values, kind="stable")
+        strengths = -parts.values if against[row] else parts.values
+        order = np.argsort(-abs(strengths) if is_quantity else -strengths, kind="stable")
         strongest = order[parts.values[order] != 0][:count]
         for rank, place in enumerate(strongest.tolist()):
             what = values.describe(parts.names[place], row)
-            found[rank, row] = f"{what} ({parts.values[place]:+.2f})"
+            size = parts.values[place]
+            shown = in_digits(size, "+") if is_quantity else f"{size:+.2f}"
+            found[rank, row] = f"{what} ({shown})"
     return {f"reason_{rank + 1}": found[rank] for rank in range(count)}
 
 

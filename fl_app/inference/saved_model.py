@@ -24,6 +24,7 @@ from fl_app.config.data import Data
 from fl_app.config.fields import Frozen
 from fl_app.config.settings import ModelSettings, Settings, TaskSettings, resolve
 from fl_app.data.columns import column_key
+from fl_app.data.labels import class_indices
 from fl_app.errors import UserError
 from fl_app.folder import drafted_folder, write_atomically
 from fl_app.inference.blend import Blend
@@ -48,7 +49,9 @@ class ModelSpec(Frozen):
     model: ModelSettings
     roles: Data
     agreed: Schema
-    margin: float  # the second of two classes is predicted from this difference of logits up
+    # The second of two classes is predicted from this difference of logits up. For a quantity it
+    # is the half-width of the interval, in normal scores.
+    margin: float
     usual_scores: UsualScores | None = None  # to notice drift
     blend: Blend | None = Field(default=None, exclude_if=lambda blend: not blend)  # from format 3
     checksum: str | None = None  # SHA-256 of the weights' file and all other fields, from format 2
@@ -60,9 +63,10 @@ class ModelSpec(Frozen):
         if resolve(settings.task.target).is_table:  # another site may have left out a column
             agreed = set(map(column_key, schema.columns))
             roles = roles.but(columns=tuple(c for c in roles.columns if column_key(c) in agreed))
-        return cls(
+        spec = cls(
             task=settings.task, model=settings.model, roles=roles, agreed=schema, margin=margin
         )
+        return spec.but(format=3) if schema.quantity else spec
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -112,15 +116,34 @@ class Model:
     @cached_property
     def parts(self) -> list[tuple[float, "Model"]]:
         """The plain models that make this one, each with its weight. The own part comes first."""
-        blend = self.spec.blend
+        blend = self.applied_blend
         if not (blend and self.shared):
             return [(1.0, self)]
         own = Model(self.spec.but(blend=None), self.module)
         return [(blend.own, own), (blend.shared, self.shared)]
 
+    @cached_property
+    def applied_blend(self) -> Blend | None:
+        """`spec.blend` for the parts' logits as they are, which for a quantity differ in unit."""
+        blend = self.spec.blend
+        if not (blend and self.shared and self.spec.agreed.quantity):
+            return blend
+        factor, offset = self.units_of(self.shared)
+        bias = blend.bias[0] + blend.shared * offset
+        return blend.but(shared=blend.shared * factor, bias=(bias,))
+
+    def units_of(self, other: "Model") -> tuple[float, float]:
+        """The factor and the offset that turn another model's logits into this one's."""
+        ours, theirs = self.spec.agreed.quantity, other.spec.agreed.quantity
+        if not (ours and theirs):
+            return 1.0, 0.0
+        return theirs.deviation / ours.deviation, (theirs.mean - ours.mean) / ours.deviation
+
     def places_of(self, other: "Model") -> np.ndarray:
         """Where each of another model's classes stands among this one's, or -1."""
-        return self.spec.agreed.target.read(pd.Categorical(other.spec.agreed.classes))
+        if self.spec.agreed.quantity:
+            return np.zeros(1, np.int64)
+        return class_indices(pd.Categorical(other.spec.agreed.classes), self.spec.agreed.classes)
 
     def blended_with(self, shared: "Model", blend: Blend) -> "Model":
         """The blend of this own model with one that has no other columns or classes to read."""
@@ -134,8 +157,8 @@ class Model:
         if not len(rows):
             return np.empty((0, self.spec.agreed.target.width), np.float32)
         logits = self._module_logits(rows)
-        if self.shared and self.spec.blend:
-            return self.spec.blend.logits(logits, self.shared.logits(rows), self._shared_places)
+        if self.shared and self.applied_blend:
+            return self.applied_blend.logits(logits, self.shared.logits(rows), self._shared_places)
         return logits
 
     @cached_property

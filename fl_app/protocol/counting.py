@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fl_app.config.settings import Settings
+from fl_app.data.labels import class_indices
 from fl_app.data.splits import Split
 from fl_app.privacy.protection import protection_of
 from fl_app.protocol.messages import Plan
@@ -58,9 +59,9 @@ class CountClasses(Query):
         return {"rows": (len(plan.schema.classes),)}
 
     def compute(self, shard: Shard) -> Arrays:
-        rows, target = shard.rows(Split.TRAIN), shard.plan.schema.target
-        labels = target.read(shard.population.rows.labels[rows])
-        return {"rows": shard.protection.histogram(labels, shard.units(rows), target.width)}
+        rows, classes = shard.rows(Split.TRAIN), shard.plan.schema.classes
+        labels = class_indices(shard.population.rows.labels[rows], classes)
+        return {"rows": shard.protection.histogram(labels, shard.units(rows), len(classes))}
 
     def sensitivity(self, plan: Plan) -> Sensitivity:
         return Sensitivity(1.0)

@@ -1,6 +1,7 @@
 """The model card, as sections of a run's report or as the whole report of a site."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from fl_app.reports.charts import COLOUR, name_rows
 from fl_app.reports.page import Chart, Page, Section, Table, chart
 from fl_app.server.summary import metric_lines
 from fl_app.studies.wording import heading, listed, number
-from fl_app.targets.metrics import LABELS
+from fl_app.targets.metrics import LABELS, OF_A_QUANTITY, labels_for
 
 Card = dict[str, Any]
 _MOST_COLUMNS = 200
@@ -63,14 +64,17 @@ def _results(card: Card) -> list[str | Table]:
         return [Table(["Test results", "Estimate"], rows, _NOISED)]
     groups = card.get("groups", {"by": "", "results": {}})
     # The classes of a model of times are spans of days, whose metrics mean little.
-    names = ("mae", "coverage") if "mae" in card["results"] else _METRICS
+    names: Iterable[str] = ("mae", "coverage") if "mae" in card["results"] else _METRICS
+    if "rmse" in card["results"]:
+        names = OF_A_QUANTITY
+    labels = _METRICS | labels_for(card["results"])
     shown = [name for name in names if card["results"].get(name) is not None]
     rows = [
         [name, f"{metrics.get('rows', 0):,.0f}", *(number(metrics.get(key)) for key in shown)]
         for name, metrics in [("all", card["results"]), *groups["results"].items()]
     ]
     caption = f"The largest groups by {groups['by']}. A small group's results vary much by chance."
-    header = ["Test results", "Rows", *(heading(_METRICS[key]) for key in shown)]
+    header = ["Test results", "Rows", *(heading(labels[key]) for key in shown)]
     return [Table(header, rows, caption if groups["results"] else "")]
 
 

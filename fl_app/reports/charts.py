@@ -60,14 +60,15 @@ def score_charts(curves: Curves, positive: str) -> list[Chart]:
 
 def mix_chart(clients: Sequence[Mapping[str, Any]], classes: Sequence[str]) -> Chart:
     """A stacked bar of each client's rows by class."""
-    counts = np.array([client["labels"] for client in clients])
+    counts = np.array([client["labels"] or [client["rows"]] for client in clients])
     totals = counts.sum(axis=1)
-    caption = "Rows by class."
+    caption = "Rows by class." if classes else ""
     if len(classes) == 2:
         caption = f'Rows by class, and the share that are "{label(classes[1])}".'
-    with chart("Each client's size and label mix", caption, height_for(clients)) as drawn:
+    title = "Each client's size and label mix" if classes else "Each client's size"
+    with chart(title, caption, height_for(clients)) as drawn:
         left = np.zeros(len(clients))
-        for name, rows, colour in _segments(counts, classes):
+        for name, rows, colour in _segments(counts, classes or ["rows"]):
             bars = drawn.axes.barh(range(len(clients)), rows, 0.62, left, color=colour, label=name)
             left = left + rows
         if len(classes) == 2:

@@ -19,7 +19,7 @@ from fl_app.server.summary import Result
 from fl_app.studies.compare.decision import party_arms
 from fl_app.studies.compare.trial import ALL, ARMS, OWN
 from fl_app.studies.wording import MEANINGS, budget, counted, difference, heading, number, spread
-from fl_app.targets.metrics import LABELS, LOWER_IS_BETTER
+from fl_app.targets.metrics import IN_UNITS, LABELS, LOWER_IS_BETTER, OF_A_QUANTITY, labels_for
 from fl_app.targets.significance import NEGLIGIBLE, advantage
 
 _ARMS_WITH_CURVES = ("federated", "centralized", "local", "scikit_learn")
@@ -32,6 +32,8 @@ def page(folder: Path, result: Result) -> Page:
     curves = json.loads((folder / "curves.json").read_bytes())
     tested = {arm: curves["test"][arm] for arm in _ARMS_WITH_CURVES if arm in curves["test"]}
     by_round = ["loss"] if result["metric"] == "mae" else [result["metric"], "loss"]
+    if not result["classes"]:  # each model's loss is in a unit of its own
+        by_round = ["r2", "rmse"]
     learning = [_learning(curves["learning"], name) for name in by_round]
     beside_bars = _gains(result, ALL) if result["per_client"] else learning.pop(0)
     models: list[Block] = [_bars(result), beside_bars, _glossary(result)]
@@ -42,7 +44,7 @@ def page(folder: Path, result: Result) -> Page:
         "The models": [*models, arms_table(result), _differences(result)],
         "Alerts": _alerts(result),
         "The clients": _clients(result),
-        "Curves": [*learning, *score_charts(tested, _class_names(result)[-1])],
+        "Curves": [*learning, *(score_charts(tested, _class_names(result)[-1]) if tested else ())],
         "How this was measured": method(result),
     }
     sections = [Section("Each client, on its own rows", parties)]
@@ -111,13 +113,16 @@ def subtitle(result: Result) -> str:
 def arms_table(result: Result) -> Table:
     """A row for each arm and a column for each metric."""
     names = [name for name in LABELS if name in result["arms"]["federated"]]
-    if "mae" in names:  # the other metrics are those of the classes that durations are cut into
+    labels = labels_for(names)
+    if "rmse" in names:
+        names = list(OF_A_QUANTITY)
+    elif "mae" in names:  # the other metrics are those of the classes that durations are cut into
         names = ["mae", "coverage"]
     elif len(result["classes"]) == 3:
         names.remove("top3_accuracy")
-    header = ["Model", *(heading(LABELS[name]) for name in names)]
+    header = ["Model", *(heading(labels[name]) for name in names)]
     rows = [
-        [ARMS[arm], *(spread(metrics[name]) for name in names)]
+        [_arms(result)[arm], *(spread(metrics[name]) for name in names)]
         for arm, metrics in result["arms"].items()
     ]
     caption = f"Mean ± deviation over seeds, on everyone's test rows. {MEANINGS[result['metric']]}"
@@ -154,14 +159,14 @@ def _bars(result: Result) -> Chart:
     caption = f"{_better(result['metric'])} is better; lines are 95% intervals."
     with chart(f"{name} on everyone's test rows", caption) as drawn:
         means = [estimate["mean"] or 0 for estimate in estimates]
-        end = 1.1 * max(means) if result["metric"] == "mae" else 1.0
+        end = 1.1 * max(means) if result["metric"] in IN_UNITS else 1.0
         drawn.axes.barh(range(len(arms)), means, 0.62, color=[COLOUR[arm] for arm in arms])
         for row, estimate in enumerate(estimates):
             if estimate["low"] is not None:
                 ends = np.clip([estimate["low"], estimate["high"]], 0, end)
                 drawn.axes.plot(ends, [row, row], "|-", color="#1d2733", lw=1.1, ms=5)
             drawn.axes.text(1.03 * end, row, number(estimate["mean"]), va="center")
-        name_rows(drawn.axes, [ARMS[arm] for arm in arms])
+        name_rows(drawn.axes, [_arms(result)[arm] for arm in arms])
         drawn.axes.set(xlim=(0, 1.01 * end), xlabel=name)
     return drawn
 
@@ -179,7 +184,7 @@ def _gains(result: Result, rows: str) -> Chart:
             means, lows, highs = np.array(values, float).T
             places = np.arange(len(clients)) + shift
             drawn.axes.hlines(places, lows, highs, COLOUR[arm], lw=1.4)
-            drawn.axes.plot(means, places, "o", ms=5, color=COLOUR[arm], label=ARMS[arm])
+            drawn.axes.plot(means, places, "o", ms=5, color=COLOUR[arm], label=_arms(result)[arm])
         drawn.axes.axvline(0, color=COLOUR["local"], lw=1.2)
         name_rows(drawn.axes, [client["name"] for client in clients])
         drawn.axes.set(xlabel=f"Change in {LABELS[result['metric']]}")
@@ -200,7 +205,7 @@ def _differences(result: Result) -> Table:
     for pair in result["differences"]:
         first, second = pair.split("-")
         cells = [_marked(scope["differences"][pair][metric], metric) for scope in scopes.values()]
-        rows.append([f"{ARMS[first]} − {ARMS[second].lower()}", *cells])
+        rows.append([f"{_arms(result)[first]} − {_arms(result)[second].lower()}", *cells])
     caption = "Paired by seed, with 95% intervals; ▲ is clearly better and ▼ clearly worse."
     return Table([f"Difference in {LABELS[metric]}", *scopes], rows, caption)
 
@@ -220,7 +225,7 @@ def _alerts(result: Result) -> list[Block]:
             means = {name: estimate["mean"] for name, estimate in metrics.items()}
             rates = [number(means[name]) for name in ("recall", "precision", "false_positive_rate")]
             counts = [number(means[name], ",.0f") for name in ("alerts", "caught", "missed")]
-            rows.append([ARMS[arm], *rates, *counts])
+            rows.append([_arms(result)[arm], *rates, *counts])
     header = ["Model", "Recall", "Precision", "False-positive rate", "Alerts", "Caught", "Missed"]
     tested = result["arms"]["federated"]["rows"]["mean"]
     caption = f"Means over seeds, on everyone's test rows (about {tested:,.0f})."
@@ -240,8 +245,11 @@ def _clients(result: Result) -> list[Block]:
 def _client_table(result: Result, rows: str) -> Table:
     clients = result["per_client"]
     arm = _party_arm(result)
-    means = {"local": "Alone", "federated": "Federated", arm: ARMS[arm]}
-    gains = {"federated-local": "Gain, federated", f"{arm}-local": f"Gain, {ARMS[arm].lower()}"}
+    means = {"local": "Alone", "federated": "Federated", arm: _arms(result)[arm]}
+    gains = {
+        "federated-local": "Gain, federated",
+        f"{arm}-local": f"Gain, {_arms(result)[arm].lower()}",
+    }
     whose = "their own" if rows == OWN else "everyone's"
     header = [f"On {whose} rows", *means.values(), *gains.values()]
     cells = [
@@ -270,6 +278,10 @@ def _learning(histories: list[Result], metric: str) -> Chart:
 
 def _better(metric: str) -> str:
     return "Lower" if metric in LOWER_IS_BETTER else "Higher"
+
+
+def _arms(result: Result) -> dict[str, str]:
+    return ARMS if result["classes"] else ARMS | {"majority": "The label's mean"}
 
 
 def _class_names(result: Result) -> list[str]:
@@ -336,5 +348,5 @@ def _models(result: Result) -> Table:
     for arm, trained in result["training"]["arms"].items():
         methods = "; ".join(f"{name} ({count})" for name, count in trained["methods"].items())
         cut_short = f"{trained['capped']} of {trained['models']}"
-        rows.append([ARMS[arm], methods, number(trained["best_round"], ".0f"), cut_short])
+        rows.append([_arms(result)[arm], methods, number(trained["best_round"], ".0f"), cut_short])
     return Table(["Model", "Trained as (how often)", "Median round kept", "Cut short"], rows)

@@ -26,13 +26,14 @@ def page(folder: Path, result: dict[str, Any]) -> Page:
     """The result beside the trivial guess, then curves, clients and classes."""
     config = read_config(folder)
     classes = result["classes"]
-    scores = _test_scores(folder, len(classes))
-    guess = scores.trivial_guess()
-    metric = telling_metric(positives=guess.get("average_precision"))
-    timed = "mae" in (result["test"] or {})  # its classes are only a means to predict a time
+    scores = _test_scores(folder, len(classes)) if classes else None
+    guess = scores.trivial_guess() if scores else result["trivial_guess"] or {}
+    metric = telling_metric(positives=guess.get("average_precision")) if classes else "rmse"
+    # A journey's classes may be only a means to predict a time.
+    timed = bool(classes) and "mae" in (result["test"] or {})
     curve_metrics = ["loss"] if timed else [metric, "loss"]
     charts = _training_charts(pd.read_csv(folder / "metrics.csv"), curve_metrics, guess)
-    curves = curves_of(scores)
+    curves = curves_of(scores) if scores else None
     is_noised = bool(intervals_of(result))  # curves and classes would then show mostly noise
     if curves and not is_noised:
         charts += score_charts({"federated": curves}, classes[-1])
@@ -42,7 +43,9 @@ def page(folder: Path, result: dict[str, Any]) -> Page:
         *_task_sections(config, result),
         Section("Curves", charts),
         Section("The clients", _clients(result)),
-        Section("The classes", [] if timed or is_noised else _classes(scores, classes)),
+        Section(
+            "The classes", [] if timed or is_noised or not scores else _classes(scores, classes)
+        ),
         *card_sections(folder),
     ]
     clients = counted(result["clients"], "client")
@@ -85,7 +88,7 @@ def _command(config: dict[str, Any]) -> str:
 
 def _verdict(result: dict[str, Any], metric: str, guess: Metrics) -> list[str]:
     test = result["test"]
-    if test and "mae" in test:
+    if test and "mae" in test and result["classes"]:
         metric, guess = "mae", {"mae": test.get("trivial_mae")}
     intervals = intervals_of(result)
     if metric in intervals:
@@ -118,9 +121,10 @@ def _training_charts(history: pd.DataFrame, metrics: list[str], guess: Metrics) 
     for name in metrics:
         if f"validation_{name}" in history:
             runs = {"federated": [history[f"validation_{name}"].tolist()]}
-            if guess:
+            shows_guess = guess and "rmse" not in guess
+            if shows_guess:
                 runs["majority"] = [[guess[name]]]
-            caption = "The trivial guess is that of the test rows." if guess else ""
+            caption = "The trivial guess is that of the test rows." if shows_guess else ""
             charts.append(learning_chart(name, runs, caption))
     if "train_loss" in history:
         colour = COLOUR["federated"]

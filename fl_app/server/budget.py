@@ -14,8 +14,8 @@ _NORMS_SHARE = 0.25  # of what the scores may spend
 
 
 def needs_scores(federation: Federation, learner: Learner) -> bool:
-    """A simulation has exact metrics, and needs noised scores only for a threshold."""
-    return federation.nodes.deployed or len(learner.schema.classes) == 2
+    """A simulation has exact metrics, and needs noised scores only for a margin."""
+    return federation.nodes.deployed or learner.schema.target.width <= 2
 
 
 def scoring_multipliers(whole: float, protection: Protection, task: Task) -> list[float]:

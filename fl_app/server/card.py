@@ -125,6 +125,8 @@ def _kind(model: Model) -> str:
 
 def _purpose(spec: ModelSpec) -> str:
     roles, classes = spec.roles, spec.agreed.classes
+    if spec.agreed.quantity:
+        return f'For each row, it predicts the number "{roles.label}", with an 80% interval.'
     unit = "text" if roles.text else "row"
     if len(classes) == 2:
         return f'For each {unit}, it gives the chance that "{roles.label}" is "{classes[1]}".'

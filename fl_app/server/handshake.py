@@ -27,6 +27,10 @@ from fl_app.server.checkpoint import Agreement
 from fl_app.server.federation import Federation
 from fl_app.tasks.encoders.column import columns_of
 from fl_app.tasks.file_agreement import check_columns, check_shared_classes
+from fl_app.tasks.numeric_labels import (
+    NUMBER,
+    has_quantity,
+)
 from fl_app.tasks.task import build
 
 
@@ -84,7 +88,16 @@ def shared_roles(federation: Federation) -> Data:
 
 
 def held_labels(federation: Federation) -> tuple[str, ...]:
-    """The class names that the nodes have told."""
+    """The class names that the nodes have told, or `NUMBER` alone for a quantity."""
+    hellos = federation.nodes.hellos
+    with_numbers = [name for name, hello in hellos.items() if has_quantity(hello.roles)]
+    if len(with_numbers) == len(hellos):
+        return (NUMBER,)
+    if with_numbers:
+        raise UserError(
+            f"The label is a quantity only at {', '.join(with_numbers)}; set task.predict=number "
+            "or task.predict=class."
+        )
     labels = merge_parties([hello.classes for hello in federation.nodes.hellos.values()])
     if not (federation.nodes.deployed and _introduction(federation.plan.settings).names):
         return labels
@@ -145,7 +158,7 @@ def _choose_model(federation: Federation) -> None:
     """The default model depends on the number of classes."""
     settings = federation.plan.settings
     classes = settings.data.classes or held_labels(federation)
-    if federation.nodes.deployed and _introduction(settings).names:
+    if federation.nodes.deployed and _introduction(settings).names and NUMBER not in classes:
         listed = ", ".join(f'"{name}"' for name in classes[:10])
         log.info(
             "The sites have %s common classes: %s%s. To keep rarer ones, declare data.classes.",

@@ -27,6 +27,7 @@ from fl_app.server.schema import NoFeatures, agree_schema
 from fl_app.server.state import Row, State
 from fl_app.targets.metrics import merit
 from fl_app.tasks.encoders.table import TableTask
+from fl_app.tasks.numeric_labels import NUMBER
 from fl_app.tasks.population import Population
 from fl_app.tasks.task import Schema
 
@@ -94,6 +95,7 @@ def train_again(fit: Fit, population: Population) -> Model:
     schema = own_schema(fit.settings, population, before.classes, before.risk)
     if schema is None or schema.classes != before.classes:
         schema = before
+    schema = schema.but(quantity=before.quantity)  # the unit of a blend's weights
     init = initial_model(fit.settings)
     return train(fit.settings, population, schema, init, fit.choice.round).model
 
@@ -146,7 +148,7 @@ def own_schema(
     table = shared_table or RunHooks.of(population.task).share_alone(settings, population)
     try:
         return agree_schema(
-            party, population.task, columns, classes, population.dataset.roles, table
+            party, population.task, columns, classes or (NUMBER,), population.dataset.roles, table
         )[0]
     except NoFeatures:
         return None

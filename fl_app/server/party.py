@@ -16,7 +16,7 @@ from fl_app.inference.blend import aligned
 from fl_app.inference.evaluation import evaluate
 from fl_app.inference.saved_model import Model
 from fl_app.server import one_party
-from fl_app.server.blend_fitting import Validation, choose_margin, fit_blend
+from fl_app.server.blend_fitting import NumericValidation, Validation, choose_margin, fit_blend
 from fl_app.server.one_party import Fit
 from fl_app.tasks.population import Population
 from fl_app.tasks.task import Rows
@@ -83,12 +83,15 @@ class Party:
 
         rows = self._validation_rows(own.model)
         weights = np.ones(len(rows)) if rows.weights is None else _with_mean_of_one(rows.weights)
-        validation = Validation(own.model.task.targets(rows, own.model.spec.agreed), weights)
+        kind = NumericValidation if shared.spec.agreed.quantity else Validation
+        validation = kind(own.model.task.targets(rows, own.model.spec.agreed), weights)
         own_logits, places = own.model.logits(rows), own.model.places_of(shared)
+        factor, offset = own.model.units_of(shared)
         partner = shared
-        own_part, shared_part = aligned(own_logits, shared.logits(rows), places)
+        own_part, shared_part = aligned(own_logits, factor * shared.logits(rows) + offset, places)
         if fine_tuned:
-            _, tuned_part = aligned(own_logits, fine_tuned.model.logits(rows), places)
+            tuned_logits = factor * fine_tuned.model.logits(rows) + offset
+            _, tuned_part = aligned(own_logits, tuned_logits, places)
             if validation.loss(shared_part) - validation.loss(tuned_part) > _GAIN_FROM_FINE_TUNING:
                 partner, shared_part = fine_tuned.model, tuned_part
 

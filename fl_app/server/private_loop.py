@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fl_app.learners.noised_errors import NoisedErrors, error_intervals, read_errors
 from fl_app.learners.noised_evaluation import CountScoreNorms, NoisedEvaluate
 from fl_app.log import log
 from fl_app.protocol.query import Arrays, Query
@@ -38,6 +39,8 @@ class PrivateRounds(Rounds):
         if not self.scoring_noise or state.noised_scores:
             return state
         try:
+            if self.learner.schema.quantity:
+                return replace(state, noised_scores=self._ask_errors(self._model_of(state.arrays)))
             noised = self._ask_scores(self._model_of(state.arrays))
         except SpentAttempt:
             log.warning(
@@ -58,7 +61,11 @@ class PrivateRounds(Rounds):
         if self.scored:
             return replace(super().choose(state), margin=margin)
         intervals = {}
-        if "counts" in kept:
+        if "counts" in kept and schema.quantity:
+            counted = kept["counts"], schema.quantity, kept["deviations"].item()
+            for split, name in enumerate(_SPLIT_NAMES):
+                intervals[name] = error_intervals(*counted, split, margin)
+        elif "counts" in kept:
             noised = NoisedScores(kept["counts"], kept["deviations"], len(schema.classes))
             for split, name in enumerate(_SPLIT_NAMES):
                 intervals[name] = noised.intervals(split, margin)
@@ -90,6 +97,16 @@ class PrivateRounds(Rounds):
         deviations[[norm is None for norm in found]] = np.inf
         counts = counts * query.scales.repeat(cells_a_part)
         return NoisedScores(counts, deviations.repeat(cells_a_part), classes)
+
+    def _ask_errors(self, arrays: Arrays) -> Arrays:
+        """A quantity's `State.noised_scores`. The rows of a unit together count as one."""
+        quantity = self.learner.schema.quantity
+        assert quantity
+        counts = self._ask(NoisedErrors(arrays), self.scoring_noise[-1])
+        deviation = self.parties.plan.deviation(1.0)
+        found = read_errors(counts, quantity, deviation)
+        vectors = {name: scores.vector for name, scores in zip(_SPLIT_NAMES, found, strict=True)}
+        return vectors | {"counts": counts, "deviations": np.array([deviation])}
 
     def _ask(self, query: Query, multiplier: float) -> np.ndarray:
         """The summed counts. Sites repeat their answer, so a retry is free."""

@@ -30,7 +30,16 @@ from fl_app.targets.metrics import (
 from fl_app.targets.noised_scores import without_drowned
 
 VALIDATION_ROWS = 50_000  # more would slow every round and choose no better
-_CURVES = ("loss", "accuracy", "macro_f1", "auc", "average_precision", "top3_accuracy")
+_CURVES = (
+    "loss",
+    "accuracy",
+    "macro_f1",
+    "auc",
+    "average_precision",
+    "top3_accuracy",
+    "rmse",
+    "r2",
+)
 
 
 @dataclass(frozen=True, eq=False)

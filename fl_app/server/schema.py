@@ -15,6 +15,7 @@ from fl_app.inference.saved_model import ModelSpec
 from fl_app.log import log
 from fl_app.privacy.accounting import Release
 from fl_app.protocol.counting import CountCells, CountClasses, encoder_of
+from fl_app.protocol.label_scale import NOISED_COUNTS, find_quantity
 from fl_app.protocol.query import Arrays, Query
 from fl_app.server.parties import Parties, SpentAttempt
 from fl_app.targets.classes import positive_last
@@ -22,10 +23,13 @@ from fl_app.tasks.encoders.column import columns_of
 from fl_app.tasks.encoders.column_cells import Kind
 from fl_app.tasks.encoders.encoder import Encoder
 from fl_app.tasks.file_agreement import check_columns
+from fl_app.tasks.numeric_labels import (
+    NUMBER,
+)
 from fl_app.tasks.task import Schema, Task
 
 _CLEAR_OF_NOISE = 8  # deviations
-_CLASSES_SHARE = 0.5  # of `dp.schema_share`; telling the rarer of two classes takes little
+_TARGET_SHARE = 0.5  # of `dp.schema_share`; the rarer class, or a quantity's size, takes less
 _RECOUNTS = 2  # at most, for an encoder whose first counts were too coarse
 
 
@@ -59,10 +63,16 @@ def agree_target(
     settings = parties.plan.settings
     classes = merge_classes([*(settings.data.classes or labels), *task.own_classes])
     earlier = settings.init or settings.public_schema
-    counter = _Counter(parties, settings.dp.schema_share * _CLASSES_SHARE, steps=1)
+    steps = NOISED_COUNTS if NUMBER in classes else 1
+    counter = _Counter(parties, settings.dp.schema_share * _TARGET_SHARE, steps)
     if earlier:
         spelled_out = tuple(name for name in classes if name not in task.own_classes)
         schema = _earlier_schema(Path(earlier), spelled_out, settings.data.positive)
+    elif NUMBER in classes:
+        schema = Schema(columns=columns, classes=(), encoder={})
+        protection = parties.plan.protection
+        count = partial(counter.count, schema)
+        schema = schema.but(quantity=find_quantity(count, protection.exact, protection.remedy))
     elif len(classes) < 2:
         found = f'only the class "{classes[0]}"' if classes else "no class"
         raise UserError(f"The labels have {found}; training needs 2 to {MAX_CLASSES:,}.")
@@ -195,6 +205,11 @@ def _count_classes(counter: _Counter, schema: Schema) -> np.ndarray:
 
 def _earlier_schema(run: Path, classes: tuple[str, ...], positive: str | None) -> Schema:
     schema = ModelSpec.load(run / "model").agreed
+    if bool(schema.quantity) != (NUMBER in classes):
+        was, now = ("a quantity", "classes") if schema.quantity else ("classes", "a quantity")
+        raise UserError(f"The earlier run predicts {was}, but the new label is read as {now}.")
+    if schema.quantity:
+        return schema
     known = class_indices(pd.Categorical(classes), schema.classes) >= 0
     if not known.all():
         raise UserError(f'The earlier run has no class "{classes[known.argmin()]}".')

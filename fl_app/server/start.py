@@ -150,6 +150,8 @@ def _announce(federation: Federation, agreement: Agreement) -> None:
 def _check_classes(settings: Settings, classes: int) -> None:
     if classes == 2:
         return
+    if not classes and (settings.select != "loss" or any(dict(settings.threshold).values())):
+        raise UserError("A quantity has no classes or alerts; leave out select and threshold.")
     if settings.select in RANKING:
         raise UserError(f"There are {classes} classes, but select={settings.select} needs two.")
     if any(dict(settings.threshold).values()):

@@ -5,7 +5,15 @@ from typing import Any
 from rich.filesize import decimal
 
 from fl_app.server.trivial import beats_guess
-from fl_app.targets.metrics import LABELS, Intervals, weighted_rows
+from fl_app.targets.metrics import (
+    IN_UNITS,
+    LABELS,
+    OF_A_QUANTITY,
+    Intervals,
+    in_digits,
+    labels_for,
+    weighted_rows,
+)
 
 Result = dict[str, Any]  # the content of result.json
 
@@ -23,6 +31,8 @@ ORIGINS = {
 def shown_metrics(result: Result) -> list[str]:
     """The metrics that say something about this run, the most telling first."""
     classes = len(result["classes"])
+    if not classes:
+        return list(OF_A_QUANTITY)
     if "mae" in (result.get("test") or {}):
         return ["mae", "coverage", "loss"]
     if _predicts_a_time(result):  # the accuracy of its classes of durations would mislead
@@ -44,13 +54,18 @@ def metric_lines(
 ) -> dict[str, str]:
     """Each metric by its label, beside its interval if it is noised, and the trivial `guess`."""
     lines, intervals = {}, intervals or {}
-    for name, label in LABELS.items():
+    for name, label in labels_for(metrics).items():
+        if name == "loss" and "rmse" in metrics:  # which says the same in the label's unit
+            continue
+        has_unit = name in IN_UNITS and "rmse" in metrics
+        shown = in_digits if has_unit else "{:.4f}".format
         if name in intervals and name in metrics:
-            lines[label] = with_interval(metrics[name], intervals[name])
+            form = ",.4g" if has_unit else ".3f"
+            lines[label] = with_interval(metrics[name], intervals[name], form)
         elif metrics.get(name) is not None:
-            lines[label] = f"{metrics[name]:.4f}"
+            lines[label] = shown(metrics[name])
         if metrics.get(name) is not None and guess and guess.get(name) is not None:
-            lines[label] += f" (trivial guess {guess[name]:.4f})"
+            lines[label] += f" (trivial guess {shown(guess[name])})"
     if intervals:
         return lines | _noised_alert_lines(metrics, intervals)
     if metrics.get("recall") is not None:
@@ -124,7 +139,7 @@ def remarks(result: Result) -> list[str]:
     sentences = []
     guess = _guess(result)
     test, intervals = result["test"] or {}, intervals_of(result)
-    leading = "auc" if "auc" in test else "accuracy"
+    leading = next((name for name in ("auc", "r2") if name in test), "accuracy")
     if leading in intervals and test[leading] is None:
         sentences.append("The noise hides how good the model is; each site's scorecard tells.")
     elif test and guess:

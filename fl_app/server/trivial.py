@@ -8,7 +8,7 @@ import numpy as np
 
 from fl_app.config.settings import Settings
 from fl_app.privacy.protection import protection_of
-from fl_app.targets.metrics import Metrics, Scores
+from fl_app.targets.metrics import Metrics, Scores, weighted_rows
 from fl_app.targets.significance import CONFIDENCE, advantage
 
 _RARE_SHARE = 0.05  # the share of positives below which AUC says little
@@ -28,6 +28,8 @@ def telling_metric(positives: float | None) -> str:
 
 def verdict_metric(select: str, metrics: Metrics) -> str:
     """Which of a model's metrics decides between it and another, given the run's `select`."""
+    if metrics.get("rmse") is not None:  # R² means the same in every unit and at every client
+        return "rmse" if metrics["r2"] is None else "r2"
     if metrics.get("mae") is not None:
         return "mae"
     if select != "loss" and metrics.get(select) is not None:
@@ -35,7 +37,7 @@ def verdict_metric(select: str, metrics: Metrics) -> str:
     if metrics.get("auc") is None:
         return "accuracy"
     positives = (metrics["caught"] or 0) + (metrics["missed"] or 0)
-    return telling_metric(positives / (metrics["rows"] or 1))
+    return telling_metric(positives / weighted_rows(metrics))
 
 
 def ranks_backwards(scores: Scores) -> bool:
@@ -48,7 +50,10 @@ def ranks_backwards(scores: Scores) -> bool:
 def beats_guess(test: Metrics, guess: Metrics) -> bool:
     """Whether the model's lead over the guess is clear, given what luck does to a guess."""
     rows = test["rows"] or 1
-    if "mae" in guess:
+    if "rmse" in guess:
+        # A model that knows nothing reaches an R² above 4 / rows about once in 40 times.
+        name, variance = "r2", (2 / rows) ** 2
+    elif "mae" in guess:
         name, variance = "mae", 0.0  # the sums hold no spread of the errors
     elif test.get("auc") is not None and "auc" in guess:
         name = "auc"

@@ -1,6 +1,7 @@
 """What was read from the user's files, as small tables."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,10 @@ from fl_app.data.splits import Split
 from fl_app.data.typed import read_column
 from fl_app.data.values import text_of, texts
 from fl_app.errors import UserError
+from fl_app.tasks.numeric_labels import (
+    has_quantity,
+    in_bands,
+)
 from fl_app.tasks.population import Population, describe
 from fl_app.tasks.task import build
 
@@ -90,6 +95,7 @@ def suggestions(settings: Settings) -> list[str]:
 
 def classes(population: Population) -> Listing:
     """The commonest classes."""
+    population = _with_classes(population)
     names = population.dataset.classes
     counts = np.bincount(class_indices(population.rows.labels, names), minlength=len(names))
     rows: list[Sequence[str]] = [
@@ -104,6 +110,7 @@ def classes(population: Population) -> Listing:
 def clients(population: Population) -> Listing:
     """Each client's size and label mix, or only the range of sizes if there are many."""
     sizes = np.diff(population.bounds).sum(axis=0)
+    population = _with_classes(population)
     names = population.dataset.classes
     if population.cases_are_clients or population.clients > _MAX_LISTED * 4:
         quantiles = np.quantile(sizes, [0, 0.5, 1], method="nearest")
@@ -116,6 +123,15 @@ def clients(population: Population) -> Listing:
         mix = ", ".join(f'"{names[place]}" {counts[place] / size:.1%}' for place in common)
         rows.append([population.name(client), f"{size:,}", mix])
     return Listing(rows, ["client", "rows", "label mix"])
+
+
+def _with_classes(population: Population) -> Population:
+    """A quantity is shown in a few bands."""
+    if not has_quantity(population.dataset.roles):
+        return population
+    rows = in_bands(population.rows)
+    dataset = replace(population.dataset, classes=tuple(rows.labels.categories))
+    return replace(population, rows=rows, dataset=dataset)
 
 
 def _types(frame: pd.DataFrame, data: Data) -> dict[str, tuple[str, np.ndarray]]:

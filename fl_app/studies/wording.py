@@ -4,6 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 MEANINGS = {
+    "rmse": "The root mean squared error is by how much a prediction is typically off, in the "
+    "label's unit.",
+    "r2": "R² is the share of the label's variance that the model explains: 0 is guessing the "
+    "mean and 1 is perfect.",
     "mae": "The mean absolute error is by how many days a prediction is off, on average.",
     "auc": "AUC is the chance that a positive row scores above a negative one: 0.5 is guessing "
     "and 1 is perfect.",

@@ -87,6 +87,9 @@ class ClassScores(Scores):
         """(bins + 1,) the margins between which `histograms` counts."""
         return margin_edges(self.histograms.shape[1])
 
+    def distribution(self) -> tuple[np.ndarray, np.ndarray] | None:
+        return (self.histograms.sum(axis=0), self.edges) if self.classes == 2 else None
+
     def counts(self, margin: float = 0.0) -> np.ndarray:
         """(3, classes): the rows that each was rightly guessed for, was guessed for, and has."""
         if self.classes > 2:

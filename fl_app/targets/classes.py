@@ -34,14 +34,14 @@ class Classes(Target):
     def positive(self) -> str | None:
         return self.names[1] if self.width == 2 else None
 
-    def read(self, labels: pd.Categorical) -> np.ndarray:
-        return class_indices(labels, self.names)
-
     def is_known(self, labels: np.ndarray) -> np.ndarray:
         return labels >= 0
 
     def classes_of(self, labels: np.ndarray) -> np.ndarray:
         return labels
+
+    def flipped(self, labels: np.ndarray) -> np.ndarray:
+        return (labels + 1) % self.width
 
     def predictions(self, logits: np.ndarray, margin: float) -> dict[str, np.ndarray]:
         """`prediction`, and a `p_<class>` for each class."""

@@ -1,12 +1,15 @@
 """The losses that trees and linear models minimise, with their derivatives.
 
 A model's margins are (outputs, N). Two classes have one output, the log-odds of the second. More
-have an output each.
+have an output each, and a quantity has one.
 """
 
 from abc import ABC, abstractmethod
 
 import numpy as np
+
+# Of the squared loss. The log loss has this at most, so the same settings suit both.
+CURVATURE = 0.25
 
 
 class Loss(ABC):
@@ -21,7 +24,7 @@ class Loss(ABC):
         """(outputs, N): the second derivatives of rows with these gradients."""
 
     def errors(self, gradients: np.ndarray) -> np.ndarray:
-        """(N,): how far off each row is. For classes, one less the true one's probability."""
+        """(N,): how much each row has to teach. For classes, one less the true one's chance."""
         return np.abs(gradients).max(axis=0)
 
     @abstractmethod
@@ -61,6 +64,27 @@ class LogLoss(Loss):
         residuals = odds / totals[:, None]
         residuals[truth] -= 1
         return np.log(totals) - shifted[truth], residuals
+
+
+class SquaredLoss(Loss):
+    """An eighth of the squared error of a standardised quantity."""
+
+    def gradients(self, margins: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return CURVATURE * (margins - labels)
+
+    def hessians(self, gradients: np.ndarray) -> np.ndarray:
+        return np.full_like(gradients, CURVATURE)
+
+    def errors(self, gradients: np.ndarray) -> np.ndarray:
+        """With the hessian, which a row without any error adds too."""
+        return np.hypot(gradients[0], CURVATURE)
+
+    def values(self, errors: np.ndarray) -> np.ndarray:
+        return (errors**2 - CURVATURE**2) / (2 * CURVATURE)
+
+    def at_logits(self, logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        errors = logits - labels[:, None]
+        return CURVATURE / 2 * errors[:, 0] ** 2, CURVATURE * errors
 
 
 def output_count(width: int) -> int:

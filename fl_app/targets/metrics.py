@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -15,7 +15,9 @@ Intervals = dict[str, list[float | None]]  # the low and the high end by metric;
 
 # As readers are shown them, in that order.
 LABELS = {
+    "rmse": "root mean squared error",
     "mae": "mean absolute error (days)",
+    "r2": "R²",
     "coverage": "interval coverage",
     "auc": "AUC",
     "average_precision": "average precision",
@@ -24,7 +26,9 @@ LABELS = {
     "macro_f1": "macro-F1",
     "loss": "loss",
 }
-LOWER_IS_BETTER = ("loss", "mae")
+IN_UNITS = ("rmse", "mae")  # of the label, and so of any size
+LOWER_IS_BETTER = ("loss", *IN_UNITS)
+OF_A_QUANTITY = ("rmse", "mae", "r2", "coverage")
 RANKING = ("auc", "average_precision")  # the metrics that need two classes
 MAX_LOSS = 1e4  # per row; only a diverged model comes near it
 
@@ -60,6 +64,10 @@ class Scores(ABC):
         return self.vector
 
     @abstractmethod
+    def distribution(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Where a row has a single score: the rows (K,) between ascending scores (K + 1,)."""
+
+    @abstractmethod
     def choose_margin(self, goal: Threshold) -> float:
         """The one number that validation rows tune, such as the threshold between two classes."""
 
@@ -81,6 +89,17 @@ class Scores(ABC):
 def weighted_rows(metrics: Mapping[str, Any]) -> float:
     """The number of rows of which counts such as `alerts` are a part."""
     return metrics.get("weighted_rows") or metrics["rows"]
+
+
+def labels_for(metrics: Collection[str]) -> dict[str, str]:
+    """`LABELS` for a model with these metrics. Only a journey's error is known to be in days."""
+    return LABELS | {"mae": "mean absolute error"} if "rmse" in metrics else LABELS
+
+
+def in_digits(value: float, sign: str = "") -> str:
+    """A number of any size with four significant digits or more, and without an exponent."""
+    decimals = 3 - math.floor(math.log10(abs(value))) if value and math.isfinite(value) else 3
+    return f"{value:{sign},.{min(max(decimals, 0), 12)}f}"
 
 
 def merit(metrics: Metrics, metric: Metric) -> tuple[float, float]:

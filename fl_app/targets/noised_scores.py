@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from fl_app.targets.class_scores import ClassScores, margin_bins, margin_edges, row_losses
-from fl_app.targets.metrics import FINE_BINS, Intervals, Metrics, Scores
+from fl_app.targets.metrics import FINE_BINS, LOWER_IS_BETTER, Intervals, Metrics, Scores
 
 _MARGIN_BINS = 128  # for two classes
 _SUB_BINS = 8  # over which each is spread, so that a threshold can fall inside it
@@ -135,7 +135,7 @@ def without_drowned(metrics: Metrics, intervals: Intervals) -> Metrics:
     kept = dict(metrics)
     for name, (low, high) in intervals.items():
         widest = _WIDEST_AUC if name == "auc" else _WIDEST
-        if name == "loss":
+        if name in LOWER_IS_BETTER:  # errors have no fixed scale
             widest = metrics[name] or 0.0
         if name not in _COUNTS and (high is None or high - (low or 0) > widest):
             kept[name] = None

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 import numpy as np
-import pandas as pd
 
 from fl_app.targets.losses import Loss, output_count
 from fl_app.targets.metrics import FINE_BINS, Scores
@@ -16,7 +15,7 @@ class Target(ABC):
     """The parties settle it once, and everything else finds it as `schema.target`.
 
     >>> target = schema.target
-    >>> target.score(model.logits(rows), target.read(rows.labels)).metrics()
+    >>> target.score(model.logits(rows), task.targets(rows, schema)).metrics()
     """
 
     loss: ClassVar[Loss]
@@ -42,16 +41,16 @@ class Target(ABC):
         return _LOGITS_AT_ONCE // self.width
 
     @abstractmethod
-    def read(self, labels: pd.Categorical) -> np.ndarray:
-        """(N,): a file's labels as the numbers that a model learns from."""
-
-    @abstractmethod
     def is_known(self, labels: np.ndarray) -> np.ndarray:
-        """(N,): which of the labels from `read` are neither blank nor foreign to this target."""
+        """(N,): which labels from `Task.targets` are neither blank nor foreign to the target."""
 
     @abstractmethod
     def classes_of(self, labels: np.ndarray) -> np.ndarray:
         """(N,) numbers below `width`, by which rows with these known labels are weighed."""
+
+    @abstractmethod
+    def flipped(self, labels: np.ndarray) -> np.ndarray:
+        """(N,): the wrong labels that a simulated attacker trains on."""
 
     @abstractmethod
     def predictions(self, logits: np.ndarray, margin: float) -> dict[str, np.ndarray]:

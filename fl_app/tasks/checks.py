@@ -17,6 +17,10 @@ from fl_app.errors import UserError
 from fl_app.randomness import generator
 from fl_app.tasks.encoders.column_cells import CELL, Kind
 from fl_app.tasks.leaks import leaks
+from fl_app.tasks.numeric_labels import (
+    has_quantity,
+    in_bands,
+)
 from fl_app.tasks.task import Rows
 
 _SAMPLE_ROWS = 10_000
@@ -30,7 +34,10 @@ _NUMERIC = r"(?:\S{1,3} )?[-+]?\d[\d\W]*(?:\pL{1,9}[\d\W]*)?"  # digits and at m
 def data_warnings(rows: Rows, classes: tuple[str, ...], data: Data) -> Iterator[str]:
     """One sentence for each, judged on a sample of the rows."""
     yield from _mixed_currencies(rows, data)
-    if data.label and not data.classes:
+    if has_quantity(data):
+        rows = in_bands(rows)
+        classes = tuple(rows.labels.categories)
+    elif data.label and not data.classes:
         yield from _class_warnings(classes)
         yield from _rare_beside_two(rows, classes)
     if len(rows) < _MIN_ROWS:
@@ -45,7 +52,7 @@ def data_warnings(rows: Rows, classes: tuple[str, ...], data: Data) -> Iterator[
         )
     remedy = "with data.drop" if rows.cases is None else "of data.attributes"
     yield from _column_warnings(sample, f"leave it out {remedy}")
-    for leak in leaks(rows, sample, classes):
+    for leak in leaks(rows, sample, classes, in_part=not has_quantity(data)):
         yield f"{leak}; if it is not known at prediction time, leave it out {remedy}."
 
 
@@ -154,7 +161,7 @@ def _class_warnings(classes: tuple[str, ...]) -> Iterator[str]:
     ):
         yield (
             f"Each of the label's {len(classes)} numbers is taken for a class; if it is a "
-            "continuous quantity, group them first."
+            "quantity, set task.predict=number."
         )
 
 

@@ -27,8 +27,11 @@ from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.tasks.checks import data_warnings
 from fl_app.tasks.file_agreement import check_columns, check_shared_classes
+from fl_app.tasks.numeric_labels import (
+    has_quantity,
+)
 from fl_app.tasks.source import MAX_PARTIES, SourceFile, read_file
-from fl_app.tasks.task import Rows, Task
+from fl_app.tasks.task import Rows, Task, build
 from fl_app.tasks.timeline import Timeline
 
 
@@ -124,6 +127,9 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
 def _read_files(task: Task, settings: Settings, codes: Collection[str] = ()) -> list[SourceFile]:
     """Each file under its own contracts. `codes` are the keys of columns to take for categories."""
     files = [read_file(task, *source, codes) for source in sources.tables(settings)]
+    if len({has_quantity(file.roles) for file in files}) > 1:  # one file has too few to tell
+        as_numbers = settings.but(task=settings.task.but(predict="number"))
+        return _read_files(build(as_numbers.task), as_numbers, codes)
     # Postcodes are codes in every file, even if only one file has some that begin with 0.
     contracts = [contract for file in files for contract in file.roles.contracts]
     as_codes = {c.key for c in contracts if c.has_codes and c.looks_numeric}

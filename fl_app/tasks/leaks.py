@@ -22,12 +22,15 @@ _LARGEST_CLASS = 0.6  # as a share; a larger class has pure values by nature
 _SAMPLED_ROWS = 2000  # of a class, in which its common values are looked for
 
 
-def leaks(rows: Rows, sample: Rows, classes: tuple[str, ...]) -> Iterator[str]:
-    """A clause for each such column. `sample` is a random part of the rows, in a random order."""
+def leaks(rows: Rows, sample: Rows, classes: tuple[str, ...], in_part: bool) -> Iterator[str]:
+    """A clause for each such column, and `in_part` for each of which one value is enough.
+
+    `sample` is a random part of the rows, in a random order.
+    """
     # A log may have thousands of activities, too many for a look-up table.
     sampled_labels = class_indices(sample.labels, classes) % MAX_CLASSES
     suspects = [name for name in rows.columns if rows.has_cells(column_key(name))]
-    small_classes = _small_classes(rows, classes) if suspects else []
+    small_classes = _small_classes(rows, classes) if suspects and in_part else []
     for name in suspects:
         key = column_key(name)
         if _predicts_label(_groups(sample[key]), sampled_labels):

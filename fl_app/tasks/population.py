@@ -21,6 +21,10 @@ from fl_app.targets.classes import Classes, positive_last
 from fl_app.targets.target import Target
 from fl_app.tasks.dataset import Dataset, read_dataset
 from fl_app.tasks.encoders.encoder import Encoder
+from fl_app.tasks.numeric_labels import (
+    has_quantity,
+    in_bands,
+)
 from fl_app.tasks.partitioners import NO_CLIENT, run_partitioner
 from fl_app.tasks.rows import Examples
 from fl_app.tasks.splitting import UNUSED, split_rows
@@ -275,6 +279,8 @@ def _cut(dataset: Dataset, settings: Settings, protection: Protection) -> tuple[
     rows, how, seed = dataset.rows, settings.partition, settings.seed
     clients = settings.num_clients or 2
     labels = class_indices(rows.labels, dataset.classes)
+    if has_quantity(dataset.roles) and not protection.within_clients:
+        labels = in_bands(rows).labels.codes.astype(np.int64)
     if protection.within_clients:
         if rows.cases is not None:
             labels = labels[np.searchsorted(rows.cases, rows.cases)]

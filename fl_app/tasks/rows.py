@@ -121,4 +121,4 @@ class Examples:
     """The input and the class of N rows."""
 
     inputs: Inputs
-    labels: np.ndarray  # (N,) int64 class indices
+    labels: np.ndarray  # (N,) int64 class indices, or a quantity's standardised float64 labels

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from typing import Literal
 
 import numpy as np
 import pandas as pd
+from pydantic.dataclasses import dataclass
 
 from fl_app.config.data import ROLES, Data, Tag, tagged, used_by
 from fl_app.data.columns import column_key, find_column
@@ -16,6 +18,12 @@ from fl_app.log import log
 from fl_app.tasks.encoders.column import columns_of
 from fl_app.tasks.encoders.column_cells import Kind, hash_rows, read_cells, role_cells
 from fl_app.tasks.encoders.table import TableTask
+from fl_app.tasks.numeric_labels import (
+    QUANTITY,
+    has_quantity,
+    numeric_labels,
+    with_label_contract,
+)
 from fl_app.tasks.task import Rows, Schema, column, labels_of
 
 HOUR, WEEKDAY = "time: hour", "time: weekday"
@@ -24,8 +32,12 @@ _ROW_NAMES = re.compile(r"Unnamed: 0(\.\d+| \(\d+\))?|\.\.\.1")
 _NO_FEATURES = [r for r in ROLES if used_by(r, "fraud") and r not in tagged(Tag.FEATURE)]
 
 
+@dataclass(frozen=True)
 class Table(TableTask):
     """Reads a table in which each row stands for itself."""
+
+    # None leaves it to the label. Stored runs that lack the setting had classes.
+    predict: Literal["class", "number"] | None = "class"
 
     takes_records = True
     is_table = True
@@ -54,17 +66,30 @@ class Table(TableTask):
         positions = np.arange(len(frame))
         # The keys decide the split, which rows without a label do not need.
         keys = hash_rows(cells, len(frame)) if data.label else positions.astype(np.uint64)
-        rows = Rows(cells, labels_of(frame, data, where), keys, positions, columns=names)
+        if has_quantity(data):
+            labels, cells[QUANTITY] = numeric_labels(frame, data, where)
+        else:
+            labels = labels_of(frame, data, where)
+        rows = Rows(cells, labels, keys, positions, columns=names)
         if data.time and not data.raw:
             rows = rows.with_columns(calendar_columns(frame, data, where), positions)
         return rows
 
     def settled_roles(self, frame: pd.DataFrame, data: Data, where: str) -> Data:
-        """A time that only counts up has no hour or weekday to learn from."""
+        """A label may be a quantity. A time that only counts up has no hour or weekday."""
+        if self.predict != "class":
+            data = with_label_contract(frame, data, self.predict == "number", where)
         if not data.time:
             return data
         _, dated = sampled_times(frame, data, where)
         return data if dated.any() else data.but(raw=True)
+
+    def targets(self, rows: Rows, schema: Schema) -> np.ndarray:
+        if schema.quantity is None:
+            return super().targets(rows, schema)
+        if QUANTITY not in rows.inputs:
+            return np.full(len(rows), np.nan)
+        return schema.quantity.standardised(rows[QUANTITY])
 
     def needs_clock(self, schema: Schema) -> bool:
         columns = columns_of(schema)

@@ -11,7 +11,7 @@ import pandas as pd
 from fl_app.config.data import Data
 from fl_app.config.settings import Component, Settings, resolve
 from fl_app.data.columns import column
-from fl_app.data.labels import categorical, read_labels
+from fl_app.data.labels import categorical, class_indices, read_labels
 from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.tasks.encoders.encoder import Encoder, Schema
@@ -89,8 +89,8 @@ class Task(Encoder):
         return schema.classes
 
     def targets(self, rows: Rows, schema: Schema) -> np.ndarray:
-        """(N,): each row's place among the final classes, or -1."""
-        return schema.target.read(rows.labels)
+        """(N,): each row's place among the final classes, or -1; or its standardised quantity."""
+        return class_indices(rows.labels, schema.classes)
 
     def own_decisions(self, rows: Rows, logits: np.ndarray, schema: Schema) -> np.ndarray | None:
         """(N,): each row's predicted class, if that takes more than its logits and a threshold."""

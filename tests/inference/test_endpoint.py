@@ -47,6 +47,7 @@ TASKS = {
         "data.case=case data.activity=activity data.order=step data.attributes=age",
     ),
     "cards": (payments, "data.label=fraud data.time=ts data.entity=card data.amount=amount"),
+    "amounts": (payments, "data.label=amount data.time=ts data.entity=card data.drop=fraud"),
 }
 
 

@@ -67,7 +67,7 @@ def rows_schema(scorer: Scorer) -> dict[str, Any]:
 
 def results_schema(scorer: Scorer) -> dict[str, Any]:
     """Of the answer to POST /predict."""
-    results = scorer.predictions(np.empty((0, len(scorer.classes)), np.float32))
+    results = scorer.predictions(np.empty((0, scorer.model.spec.agreed.target.width), np.float32))
     properties = {
         name: {"type": ["string" if values.dtype == object else "number", "null"]}
         for name, values in results.items()

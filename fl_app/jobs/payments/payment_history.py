@@ -106,7 +106,7 @@ class PaymentHistory(StoredHistory):
         # Either fault would lose a fraud without a word.
         labels, payments = labels_of(frame, roles, where), self._payments(frame, where)
         unknown = (labels.codes >= 0) & (class_indices(labels, self.scorer.classes) < 0)
-        if unknown.any():
+        if unknown.any() and self.scorer.classes:
             row = int(unknown.argmax())
             raise BadRow(row, roles.label, f'{roles.label}: "{labels[row][:40]}" is no class')
         undated = np.isnan(payments.times)
@@ -148,7 +148,7 @@ def checked_earlier(scorer: "PaymentScorer", frame: Table, where: str) -> Paymen
     if roles.amount:
         is_text = role_cells(frame, roles, "amount", where)["kind"] == Kind.TEXT
         faults.append(("amount", is_text, "a number", few))
-    if roles.label:
+    if roles.label and scorer.classes:
         labels = labels_of(frame, roles, where)
         unknown = (labels.codes >= 0) & (class_indices(labels, scorer.classes) < 0)
         faults.append(("label", unknown, "a class (see data.relabel)", payments.frauds.sum() / 10))

@@ -147,7 +147,7 @@ class PaymentScorer(Scorer):
         frame = self.named(frame)
         roles = self.roles_in(frame, labels=True)
         frauds = np.zeros(len(frame), bool)
-        if roles.label:
+        if roles.label and self.classes:
             frauds = class_indices(labels_of(frame, roles, where), self.classes) == 1
         return read_payments(frame, roles, frauds, where)
 

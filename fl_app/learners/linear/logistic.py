@@ -98,7 +98,7 @@ class LinearLearner(Learner):
         moments = ask(FeatureMoments())
         means = moments["sums"] / rows
         variances = np.maximum(moments["squares"] / rows - means**2, 0)
-        even_share = 1 / len(self.schema.classes)
+        even_share = 1 / max(2, self.schema.target.width)
         bias_curvature = rows * even_share * (1 - even_share)
         curvatures = bias_curvature * (variances + _VARIANCE_FLOOR) + self.options.l2
 

@@ -139,8 +139,7 @@ class LocalRound:
 
     def _flipped_examples(self) -> Examples:
         examples = self.shard.examples
-        classes = len(self.shard.plan.schema.classes)
-        return replace(examples, labels=(examples.labels + 1) % classes)
+        return replace(examples, labels=self.shard.plan.schema.target.flipped(examples.labels))
 
     def _train(
         self,

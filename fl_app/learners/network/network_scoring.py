@@ -85,7 +85,7 @@ def personal_logits(shard: Shard, weights: np.ndarray, round: int, rows: np.ndar
     order = np.argsort(owners, kind="stable")
     clients, starts = np.unique(owners[order], return_index=True)
     groups = np.split(order, starts[1:])
-    logits = np.empty((len(rows), len(shard.plan.schema.classes)), np.float32)
+    logits = np.empty((len(rows), shard.plan.schema.target.width), np.float32)
     for own, group in zip(personal_weights(shard, weights, round, clients), groups, strict=False):
         logits[group] = trainer.logits(own, shard.examples.inputs, rows[group])
     return logits

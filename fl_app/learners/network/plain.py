@@ -17,6 +17,7 @@ from fl_app.learners.network.cohort import Cohort, TrainingJob
 from fl_app.learners.network.optimizers import FlatOptimizer, clip_coefficients
 from fl_app.learners.network.updates import Dense, Updates
 from fl_app.learners.network.weights import Layout
+from fl_app.targets.losses import CURVATURE
 from fl_app.tasks.rows import Examples, Inputs
 
 ROWS_AT_ONCE = 1024  # in one pass, where no batch size says otherwise
@@ -138,6 +139,7 @@ class PlainEngine:
     ) -> tuple[float, Tensor]:
         """The rows' mean loss, and its (trainable,) gradient."""
         labels = torch.as_tensor(examples.labels[rows], device=self._device)
+        labels = labels.float() if labels.is_floating_point() else labels
         loss = loss_function(self._forward(examples.inputs, rows), labels)
         if not (isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad):
             raise UserError("client.loss must return the batch's mean loss, as a scalar tensor.")
@@ -154,11 +156,17 @@ class PlainEngine:
 def find_loss(name: str | None) -> Loss:
     """What `client.loss` names: a function, or a class that takes no arguments."""
     if name is None:
-        return nn.functional.cross_entropy
+        return _usual_loss
     found = resolve(name)
     if not callable(found):
         raise UserError(f"client.loss={name} is not a function of logits and labels.")
     return found() if isinstance(found, type) else found
+
+
+def _usual_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    if labels.is_floating_point():
+        return CURVATURE / 2 * nn.functional.mse_loss(logits[:, 0], labels)
+    return nn.functional.cross_entropy(logits, labels)
 
 
 def _batches(job: TrainingJob) -> Iterator[np.ndarray]:

@@ -7,6 +7,9 @@ from fl_app.config.data import Data, Layout
 from fl_app.data.columns import column_key
 from fl_app.data.marks import CLOCK, DAY, OFFSET, PLAIN
 from fl_app.data.profiles import Profile
+from fl_app.tasks.numeric_labels import (
+    has_quantity,
+)
 
 if TYPE_CHECKING:
     from fl_app.node.site.site_contract import SiteContract
@@ -54,7 +57,9 @@ def facts(contract: "SiteContract") -> dict[str, str]:
             found[f"column {names.get(column.key, column.key)}"] = _column(column, profile)
     if contract.left_out:
         found["left out, but named"] = ", ".join(contract.left_out)
-    if contract.classes:
+    if has_quantity(roles):
+        found["label"] = "a quantity"
+    elif contract.classes:
         subject = "activities" if roles.activity and not roles.label else "classes"
         found[subject] = ", ".join(
             f'"{name}" (rare)' if name in contract.rare_classes else f'"{name}"'

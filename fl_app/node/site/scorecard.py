@@ -12,7 +12,7 @@ from fl_app.inference.saved_model import Model
 from fl_app.server.party import Party, PartyModel
 from fl_app.server.summary import shown_metrics
 from fl_app.server.trivial import baseline_logits
-from fl_app.targets.metrics import LABELS, Metrics
+from fl_app.targets.metrics import Metrics, labels_for
 from fl_app.targets.significance import advantage
 from fl_app.tasks.population import Population
 from fl_app.tasks.task import Rows, Schema
@@ -59,18 +59,18 @@ def lines(card: dict[str, Any]) -> list[str]:
         return ["This site has too few rows for a scorecard."]
     rows = f"its {card['test_rows']:,} test rows"
     told = [f"This site's model against training alone (model={card['models'][ALONE]}), on {rows}:"]
-    in_use = []
+    in_use, labels = [], labels_for(card["figures"])
     for name, values in card["figures"].items():
-        told.append(_line(name, values[BLEND], values[ALONE], values["interval"]))
+        told.append(_line(name, values[BLEND], values[ALONE], values["interval"], labels))
         if values.get(BASELINE) is not None:
             interval = values["baseline_interval"]
-            in_use.append(_line(name, values[BLEND], values[BASELINE], interval))
+            in_use.append(_line(name, values[BLEND], values[BASELINE], interval, labels))
     if in_use:
         told += ["Against the model in use:", *in_use]
     name, values = next(iter(card["figures"].items()))
     told.append(
         f"The shared model has {card['shared_weight']:.0%} of the weight; by itself its "
-        f"{LABELS[name]} is {values[FEDERATED]:.3f}."
+        f"{labels[name]} is {values[FEDERATED]:.3f}."
     )
     return told
 
@@ -112,11 +112,13 @@ def _interval(ours: list[Metrics], theirs: list[Metrics], name: str) -> list[flo
     return [difference["low"], difference["high"]]
 
 
-def _line(name: str, ours: float, theirs: float, interval: list[float]) -> str:
+def _line(
+    name: str, ours: float, theirs: float, interval: list[float], labels: dict[str, str]
+) -> str:
     low, high = interval
     lead = advantage({"mean": ours - theirs, "low": low, "high": high}, name)
     verdict = {1: "better", 0: "no clear difference", -1: "worse"}[lead]
     return (
-        f"  {LABELS[name]} {ours:.3f} against {theirs:.3f}: {verdict} "
+        f"  {labels[name]} {ours:.3f} against {theirs:.3f}: {verdict} "
         f"(95% interval {low:+.3f} to {high:+.3f})"
     )

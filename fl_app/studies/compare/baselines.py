@@ -27,6 +27,8 @@ def baselines(setup: Setup) -> list[Entry]:
         return []  # the federation fails too, and says why
     pooled = _Baselines(trial, schema)
     rows = trial.population.rows
+    if schema.quantity:
+        return [pooled.mean(), pooled.other_tool()]
     entries = [pooled.commonest("majority", groups=np.zeros(len(rows), np.int64))]
     steps = trial.population.task.current_steps(rows)
     if steps is not None:
@@ -61,6 +63,14 @@ class _Baselines:
         metrics = self._validated(table[groups[self.validation]]).metrics()
         history = [{f"validation_{name}": value for name, value in metrics.items()}]
         return self.trial.enter(arm, table[groups[self.test]], self.schema, 0.0, history=history)
+
+    def mean(self) -> Entry:
+        """Each row is given the mean of a quantity."""
+        weights = self.trial.population.rows.weights
+        weights = None if weights is None else weights[self.train]
+        mean = np.average(self.labels[self.train], weights=weights)
+        logits = np.full((len(self.labels), 1), mean)
+        return self._enter("majority", logits[self.validation], logits[self.test])
 
     def chance(self) -> Entry:
         """A random class for each row, with all but equal probabilities."""

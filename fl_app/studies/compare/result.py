@@ -124,6 +124,8 @@ class Statistics:
         return table.rename_axis(columns=["metric", "arm"]).swaplevel(axis=1).sort_index(axis=1)
 
     def _level(self, values: pd.Series, metric: str) -> dict[str, Any]:
+        if metric == "r2":  # a poor model's has no lower bound
+            return within(self._interval(values), -math.inf, 1.0)
         return within(self._interval(values), 0.0, _largest(metric))
 
     def _difference(self, values: pd.Series, metric: str, tests: int = 1) -> dict[str, Any]:

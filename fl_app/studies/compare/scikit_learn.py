@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy import optimize, sparse, special
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer, TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -70,7 +70,10 @@ def fit(population: Population, schema: Schema, seed: int) -> Fitted:
         train = random.permutation(train)[:most]
         validation = random.permutation(validation)[:most]
         remark = f", from a sample of {most:,} rows"
-    fitted = _fit_table(table, _problem(labels, schema, train, validation, seed))
+    if schema.quantity:
+        fitted = _fit_quantity(table, _Problem(labels, 1, train, validation, seed))
+    else:
+        fitted = _fit_table(table, _problem(labels, schema, train, validation, seed))
     return Fitted(fitted.method + remark, fitted.logits)
 
 
@@ -109,6 +112,25 @@ def _fit_table(table: Callable[[np.ndarray], np.ndarray], problem: _Problem) -> 
         return problem.widened(np.log(shares + 1e-12))
 
     return Fitted(method, logits)
+
+
+def _fit_quantity(table: Callable[[np.ndarray], np.ndarray], problem: _Problem) -> Fitted:
+    labels, train, validation = problem.labels, problem.train, problem.validation
+    model = HistGradientBoostingRegressor(
+        learning_rate=0.05,
+        max_iter=1000,
+        max_features=0.5,
+        early_stopping=True,
+        n_iter_no_change=20,
+        random_state=problem.seed,
+    )
+    model.fit(table(train), labels[train], X_val=table(validation), y_val=labels[validation])
+
+    def logits(rows: np.ndarray) -> np.ndarray:
+        blocks = np.array_split(rows, 1 + len(rows) // _ROWS_AT_ONCE)
+        return np.concatenate([model.predict(table(block)) for block in blocks])[:, None]
+
+    return Fitted("gradient-boosted trees", logits)
 
 
 def _fit_texts(population: Population, problem: _Problem) -> Fitted:

@@ -99,10 +99,10 @@ class Trial:
             if part.module not in self._logits:
                 self._logits[part.module] = part.logits(self.test_rows)
         own = self._logits[model.module]
-        if not (model.shared and model.spec.blend):
+        if not (model.shared and model.applied_blend):
             return own
         shared = self._logits[model.shared.module]
-        return model.spec.blend.logits(own, shared, model.places_of(model.shared))
+        return model.applied_blend.logits(own, shared, model.places_of(model.shared))
 
     def forget(self, model: "Model") -> None:
         """Free the logits of a model that no further entry needs."""

@@ -11,6 +11,7 @@ from pydantic import Field
 from fl_app.config.fields import Frozen
 from fl_app.config.settings import ModelSettings, resolve
 from fl_app.targets.classes import Classes
+from fl_app.targets.quantity import Quantity
 from fl_app.targets.target import Target
 from fl_app.tasks.rows import Inputs, Rows
 
@@ -23,6 +24,8 @@ class Schema(Frozen):
     columns: tuple[str, ...]
     classes: tuple[str, ...]
     encoder: dict[str, Any]
+    # For a label that is a number. There are then no classes.
+    quantity: Quantity | None = Field(default=None, exclude_if=lambda quantity: not quantity)
     # The table of `share_risk`, which only the task reads.
     risk: dict[str, Any] | None = Field(default=None, exclude_if=lambda risk: risk is None)
     # What the task takes from the run's settings; see `Task.terms`.
@@ -33,7 +36,7 @@ class Schema(Frozen):
     @cached_property
     def target(self) -> Target:
         """What the model predicts."""
-        return Classes(self.classes)
+        return self.quantity or Classes(self.classes)
 
     def cached(self, name: str, make: Callable[[], T]) -> T:
         """Something that follows from this schema, such as a look-up table, made only once."""

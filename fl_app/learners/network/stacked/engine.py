@@ -9,7 +9,7 @@ import torch
 
 from fl_app.learners.network.arrays import Array, limited_threads, to_device, to_numpy, zeros
 from fl_app.learners.network.cohort import Batches, Cohort, TrainingJob
-from fl_app.learners.network.stacked.layers import Linear, cross_entropy
+from fl_app.learners.network.stacked.layers import Linear, cross_entropy, squared_error
 from fl_app.learners.network.stacked.network import BoundLayers, StackedNetwork
 from fl_app.learners.network.stacked.stack import TEXT_BLOCK, Stack
 from fl_app.learners.network.stacked.text_layers import GRU
@@ -25,7 +25,7 @@ class Gathered(NamedTuple):
     """The rows of some `Batches`, ready for the layers."""
 
     inputs: np.ndarray  # (steps, C, width, features or tokens)
-    targets: Array  # (steps, classes, C, width) one-hot
+    targets: Array  # (steps, classes, C, width) one-hot, or a quantity's label
     shares: Array  # (steps, C, width) each row's weight in its batch's mean; 0 for padding
 
 
@@ -35,6 +35,7 @@ class StackedEngine:
     def __init__(self, network: StackedNetwork, device: torch.device) -> None:
         self._network = network
         self._device = device
+        self._loss = squared_error if network.classes == 1 else cross_entropy
         self._budget = NUMBERS_PER_CHUNK[device.type]
 
     def train(self, job: TrainingJob) -> Iterator[Updates]:
@@ -103,7 +104,7 @@ class StackedEngine:
             with limited_threads():
                 (inputs,), (targets,), (shares,) = self._gather(examples, batches)
                 logits = layers.forward(inputs, batches.dropout_keys[0])
-                row_losses, grad_logits = cross_entropy(logits, targets)
+                row_losses, grad_logits = self._loss(logits, targets)
                 embedding_gradient = layers.backward(grad_logits * (shares * scale))
                 parts: list[Part] = []
                 parts += map(_matrix_gradient, network.matrices, layers.with_matrix)
@@ -170,8 +171,9 @@ class StackedEngine:
             waiting = waiting[count:]
 
     def _gather(self, examples: Examples, batches: Batches) -> Gathered:
-        labels = examples.labels.take(batches.rows)[:, None]
-        targets = labels == np.arange(self._network.classes)[:, None, None]
+        targets = examples.labels.take(batches.rows)[:, None]
+        if self._network.classes > 1:
+            targets = targets == np.arange(self._network.classes)[:, None, None]
         shares = batches.mask / np.maximum(1, batches.mask.sum(2, keepdims=True))
         return Gathered(
             examples.inputs[batches.rows],
@@ -188,7 +190,7 @@ class StackedEngine:
                 stack.keep_first(active)
             dropout_keys = batches.dropout_keys[step, :active]
             logits = stack.layers.forward(inputs[step, :active], dropout_keys)
-            losses[step, :active], grad_logits = cross_entropy(logits, targets[step, :, :active])
+            losses[step, :active], grad_logits = self._loss(logits, targets[step, :, :active])
             grad_logits *= shares[step, :active]
             stack.step(grad_logits)
         return (to_numpy(losses) * batches.mask).sum((0, 2))

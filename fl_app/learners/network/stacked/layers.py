@@ -15,6 +15,7 @@ import numpy as np
 
 from fl_app.learners.network.arrays import Array, convert, empty, namespace
 from fl_app.randomness import mix
+from fl_app.targets.losses import CURVATURE
 
 
 @dataclass(frozen=True)
@@ -134,3 +135,9 @@ def cross_entropy(logits: Array, targets: Array) -> tuple[Array, Array]:
     logits *= targets
     losses = xp.log(totals) - logits.sum(0)
     return losses, grad_logits
+
+
+def squared_error(logits: Array, targets: Array) -> tuple[Array, Array]:
+    """As `cross_entropy`, for a quantity's logits and labels (1, C, rows)."""
+    errors = logits - targets
+    return CURVATURE / 2 * errors[0] ** 2, CURVATURE * errors
