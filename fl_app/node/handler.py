@@ -29,6 +29,7 @@ from fl_app.protocol.messages import (
 )
 from fl_app.protocol.query import Arrays
 from fl_app.protocol.shard import Shard
+from fl_app.server.continuation import KeepTrainedRows
 from fl_app.tasks.checks import refuse_only_text
 from fl_app.tasks.population import load_population, remember
 
@@ -155,6 +156,8 @@ def _accept_delivery(site: Site, shard: Shard, request: Request, arrays: Arrays)
     if request.renews:
         run_records.renew(site, shard.plan, request.renews)
         return
+    if shard.plan.protection.exact:
+        KeepTrainedRows().compute(shard)
     save_personal_models(shard, arrays, request.margin)
     shared = delivery.keep_shared_model(site, shard, arrays, request.margin)
     try:

@@ -65,7 +65,7 @@ def train(started: Start, folder: Path | None, tracker: Tracker) -> Outcome:
     if folder and not learner.is_personal:  # the clients' own models gave the test scores
         training = rounds.training_scores(choice.arrays, agreement.census.train)
         model = model.with_usual_scores(choice.test, training)
-    if folder and federation.protection.exact:
+    if folder and federation.protection.exact and not nodes.deployed:  # a site does so at delivery
         federation.ask([KeepTrainedRows()])
     trained = Trained(federation, choice, model, agreement.map, scored)
     of_task = RunHooks.of(learner.task).results(trained)
