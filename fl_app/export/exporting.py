@@ -91,7 +91,7 @@ class Exported:
         for name, output in self.outputs.items():
             values = predicted[list(output.columns)].to_numpy()[positions]
             expected[name] = values.reshape(found[name].shape)
-            _check_equal(name, found[name][is_sure], expected[name][is_sure], output.tolerance)
+            _check_equal(name, found[name][is_sure], expected[name][is_sure], output)
         return {
             "history": _records(table[:first]),
             "rows": _records(table.iloc[positions]),
@@ -150,11 +150,11 @@ def _session(content: bytes) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 
-def _check_equal(name: str, found: np.ndarray, expected: np.ndarray, tolerance: float) -> None:
+def _check_equal(name: str, found: np.ndarray, expected: np.ndarray, output: Output) -> None:
     if not len(found):
         raise UserError("The graph is unsure of every generated row, so nothing is written.")
-    difference = np.max(abs(found - expected) / np.maximum(1, abs(expected)))
-    if not difference <= tolerance:
+    difference = np.max(abs(found - expected) / np.maximum(output.unit, abs(expected)))
+    if not difference <= output.tolerance:
         raise UserError(
             f"On generated rows the graph's {name} differ from those of predict by up to "
             f"{difference:.2g}, so nothing is written."

@@ -28,7 +28,8 @@ class Output(NamedTuple):
 
     value: Value
     columns: Sequence[str]  # of `predict`, that it holds. With only one its shape is (N,)
-    tolerance: float = 1e-5  # absolute, and relative beyond 1
+    tolerance: float = 1e-5  # as a share of the value, or of `unit` if that is larger
+    unit: float = 1.0
 
 
 class TaskExport(ABC):
@@ -60,7 +61,9 @@ class TaskExport(ABC):
             numbers = logits.astype(np.float64) * quantity.deviation + quantity.mean
             if quantity.never_negative:
                 numbers = numbers.apply("Relu")
-            return {"prediction": Output(numbers, ["prediction"])}
+            return {
+                "prediction": Output(numbers.reshape(-1), ["prediction"], unit=quantity.deviation)
+            }
         columns = [f"p_{name}" for name in self.scorer.classes]
         return {"probabilities": Output(logits.apply("Softmax").astype(np.float32), columns)}
 

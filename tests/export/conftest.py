@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 
 import fl_app
@@ -13,6 +14,7 @@ def exported(tmp_path):
         run = fl_app.train(*settings, f"output={tmp_path / 'run'}", data=frame)
         graph = Exported.of(fl_app.load(run))
         graph.checked_vectors()
+        onnx.checker.check_model(graph.content, full_check=True)
         return graph
 
     return train
@@ -27,7 +29,11 @@ def agrees():
         is_sure = ~found["unsure"]
         for name, output in graph.outputs.items():
             expected = predicted[list(output.columns)].to_numpy().reshape(found[name].shape)
-            tolerance = {"rtol": output.tolerance, "atol": output.tolerance, "equal_nan": False}
+            tolerance = {
+                "rtol": output.tolerance,
+                "atol": output.tolerance * output.unit,
+                "equal_nan": False,
+            }
             np.testing.assert_allclose(found[name][is_sure], expected[is_sure], **tolerance)
             assert np.ptp(expected[is_sure], axis=0).max() > 0.01  # or any graph would agree
         return found["unsure"]

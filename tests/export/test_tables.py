@@ -140,3 +140,15 @@ def test_the_hour_and_the_weekday_come_from_the_time(exported, agrees):
     frame.loc[0, "time"] = pd.NaT
     unsure = agrees(graph, feed_of(graph, frame), graph.predictor.predict(frame))
     assert np.flatnonzero(unsure).tolist() == [0]
+
+
+@pytest.mark.parametrize("model", ["trees", "mlp"])
+def test_a_quantity_in_large_units(exported, agrees, model):
+    frame = table(np.random.default_rng(0), 1500, classes=200)
+    frame["y"] = 1e4 * (frame["y"] - 100)
+    graph = exported(
+        frame, "data.label=y", "task.predict=number", "data.categories=code", *MODELS[model].split()
+    )
+    feed = feed_of(graph, frame)
+    assert graph.run(feed)["prediction"].shape == (1500,)
+    assert not agrees(graph, feed, graph.predictor.predict(frame)).any()
