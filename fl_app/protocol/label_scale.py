@@ -51,7 +51,7 @@ def find_quantity(count: Callable[[Query], Arrays], exact: bool, remedy: str) ->
     if not counts.any():
         raise UserError(f"The noise hides the label's size; finding it takes {remedy}.")
     for _ in range((_EXACT_COUNTS if exact else NOISED_COUNTS) - 1):
-        parts = (_EXACT_BINS if exact else _NOISED_BINS) // np.count_nonzero(counts)
+        parts = (_EXACT_BINS if exact else _NOISED_BINS) // int(np.count_nonzero(counts))
         if parts < 2:
             break
         finer = _divided(bins, counts, parts)

@@ -113,13 +113,13 @@ class Population:
         rows = self.rows.take(np.concatenate(spans))
         return replace(self, rows=rows, bounds=bounds, names=(self.name(clients.start),))
 
-    def for_target(self, target: Target) -> Self:
+    def for_target(self, target: Target) -> "Population":
         """The population with a history that counts the target's positive class."""
         if not (self.history_for and isinstance(target, Classes)) or target == self.target:
             return self
         history_for = self.history_for
 
-        def recount() -> Self:
+        def recount() -> Population:
             dealt, timeline = history_for(target)
             rows = replace(self.rows, inputs=dealt.inputs)
             return replace(self, rows=rows, timeline=timeline, target=target)

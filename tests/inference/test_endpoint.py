@@ -47,7 +47,10 @@ TASKS = {
         "data.case=case data.activity=activity data.order=step data.attributes=age",
     ),
     "cards": (payments, "data.label=fraud data.time=ts data.entity=card data.amount=amount"),
-    "amounts": (payments, "data.label=amount data.time=ts data.entity=card data.drop=fraud"),
+    "amounts": (
+        lambda: payments().eval("fee = 0.02 * amount + fraud"),
+        "data.label=fee data.time=ts data.entity=card data.drop=fraud",
+    ),
 }
 
 

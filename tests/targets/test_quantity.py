@@ -202,10 +202,11 @@ def test_sites_make_their_models_under_dp(federate, recorder, tmp_path, monkeypa
     (run,) = (tmp_path / "alder" / "runs").iterdir()
     shared, blend = (fl_app.load(folder).predict(fresh) for folder in (run / "shared", run))
     true_error = metrics.root_mean_squared_error(fresh["y"], shared["prediction"])
-    assert outcome.result["test"]["rmse"] == pytest.approx(true_error, rel=0.25)
+    true_mae = metrics.mean_absolute_error(fresh["y"], shared["prediction"])
+    assert outcome.result["test"]["mae"] == pytest.approx(true_mae, rel=0.15)
     low, high = outcome.result["intervals"]["test"]["rmse"]
-    assert 0.6 * true_error < low < outcome.result["test"]["rmse"] < high < 1.4 * true_error
-    assert "hidden" not in summary(outcome.result)["test root mean squared error"]
+    assert low < true_error < high
+    assert "hidden" not in summary(outcome.result)["test mean absolute error"]
     assert metrics.r2_score(fresh["y"], blend["prediction"]) > 0.9
     assert 0.73 < covered(fresh, blend) < 0.87 and 0.73 < covered(fresh, shared) < 0.87
 

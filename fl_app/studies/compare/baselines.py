@@ -50,14 +50,14 @@ class _Baselines:
         self.schema = schema
         self.labels = trial.population.task.targets(trial.population.rows, schema)
         self.train, self.validation, self.test = map(trial.span, Split)
+        weights = trial.population.rows.weights
+        self.weights = np.ones(len(self.train)) if weights is None else weights[self.train]
 
     def commonest(self, arm: str, groups: np.ndarray) -> Entry:
         """Each row is given the class shares among the training rows of its group (N,)."""
         classes = len(self.schema.classes)
-        weights = self.trial.population.rows.weights
-        weights = 1 if weights is None else weights[self.train]
         counts = np.zeros((groups.max() + 1, classes))
-        np.add.at(counts, (groups[self.train], self.labels[self.train]), weights)
+        np.add.at(counts, (groups[self.train], self.labels[self.train]), self.weights)
         prior = (counts.sum(axis=0) + 1) / (counts.sum() + classes)
         table = np.log(counts + prior)
         metrics = self._validated(table[groups[self.validation]]).metrics()
@@ -66,9 +66,7 @@ class _Baselines:
 
     def mean(self) -> Entry:
         """Each row is given the mean of a quantity."""
-        weights = self.trial.population.rows.weights
-        weights = None if weights is None else weights[self.train]
-        mean = np.average(self.labels[self.train], weights=weights)
+        mean = np.average(self.labels[self.train], weights=self.weights)
         logits = np.full((len(self.labels), 1), mean)
         return self._enter("majority", logits[self.validation], logits[self.test])
 
