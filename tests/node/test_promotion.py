@@ -32,13 +32,17 @@ def months(first, last, seed=0, rows=400, drift=0.0):
 class Alder:
     """One of three sites, whose file a test chooses for each run."""
 
+    others = None  # the other sites' rows, if not the usual ones
+
     def __init__(self, folder):
         self.root, self.folder, self.config = folder, folder / "alder", {"data.time": "time"}
 
     def train(self, frame, *given):
         grid = LocalGrid(3)
         for seed, (name, context) in enumerate(zip(NAMES, grid.contexts.values(), strict=True)):
-            own = months(1, 1, seed)[frame.columns] if seed else frame
+            own = frame
+            if seed:
+                own = months(1, 1, seed)[frame.columns] if self.others is None else self.others
             own.to_csv(self.root / f"{name}.csv", index=False)
             context.node_config = self.config | {
                 "name": name,
@@ -130,6 +134,21 @@ def test_swapped_labels_are_withheld_although_the_new_model_fits_them(alder):
     assert swapped.comparison.new > swapped.comparison.current
     assert not swapped.promoted and "backwards" in swapped.reason and alder.current == first.run
     assert "The shared model ranks this site's rows backwards" in swapped.notices[0]
+
+
+def test_swapped_labels_are_withheld_although_a_merchants_history_swaps_with_them(alder):
+    def export(month):
+        frame = months(1, month)
+        random = np.random.default_rng(month)
+        merchants = random.integers(20, size=len(frame))
+        return frame.assign(merchant=merchants, y=1 * (merchants < 2))
+
+    alder.others = export(1)
+    alder.config["data.counterparty"] = "merchant"
+    first = alder.train(export(2))
+    swapped = alder.train(export(3).assign(y=lambda frame: 1 - frame["y"]))
+    assert swapped.comparison.current > 0.5
+    assert not swapped.promoted and "swapped" in swapped.reason and alder.current == first.run
 
 
 def test_a_model_of_another_positive_class_is_not_swapped_in(alder):

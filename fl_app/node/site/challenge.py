@@ -35,6 +35,7 @@ from fl_app.tasks.row_origins import origins, times_of
 
 TESTED = "tested"  # in a run's folder: a run folder with the model before it trained on all rows
 _ROWS_FILE = "rows.safetensors"  # in a run's folder: hashes of the rows that it has learnt from
+_RARE_SHARE = 1 / 3
 _ENOUGH_ROWS = 10  # beside those of the commonest class
 
 
@@ -61,6 +62,10 @@ class Challenger:
         held_out = _row_hashes(served, self.population)[self.population.span(Split.TEST)]
         learnt = np.unique(_row_hashes(served, self.everything))
         hashes = {"all": learnt, "before_test": np.setdiff1d(learnt, held_out)}
+        schema = served.spec.agreed
+        if schema.target.positive:
+            labels = self.everything.task.targets(self.everything.rows, schema)
+            hashes["positive_share"] = np.array([np.mean(labels == 1)])
         write_atomically(run / _ROWS_FILE, safetensors.numpy.save(hashes))
 
     def judged(self, site: Site, run: Path, has_shrunk: bool) -> Verdict:
@@ -74,7 +79,9 @@ class Challenger:
             return Verdict(False, f"it cannot be compared with the current model: {error}")
         if contest is None:
             return Verdict(False, "too few labelled rows are new to both it and the current model")
-        return contest.verdict(self.settings, has_shrunk)
+        verdict = contest.verdict(self.settings, has_shrunk)
+        swap = verdict.promoted and _swapped_shares(run, current, contest.rows)
+        return Verdict(False, swap, verdict.comparison) if swap else verdict
 
     def _contest(self, site: Site, run: Path, current: Model) -> "_Contest | None":
         theirs = self._as_read_by(current, site)
@@ -129,14 +136,15 @@ class _PairedRows:
 
     def known_to(self, model: Model) -> "_PairedRows":
         """Without the rows of a class that the model has never heard of."""
-        return self.take(model.spec.agreed.target.is_known(self._labels(model)))
+        return self.take(model.spec.agreed.target.is_known(self.labels(model)))
 
     def evidence(self, model: Model) -> int:
         """How many rows have another label than the commonest."""
-        _, counts = np.unique(self._labels(model), return_counts=True)
+        _, counts = np.unique(self.labels(model), return_counts=True)
         return int(counts.sum() - counts.max(initial=0))
 
-    def _labels(self, model: Model) -> np.ndarray:
+    def labels(self, model: Model) -> np.ndarray:
+        """(N,): as that model's target reads them."""
         return self.ours.task.targets(self.ours.rows.take(self.numbers), model.spec.agreed)
 
 
@@ -198,6 +206,23 @@ def _question(model: Model) -> tuple[object, ...]:
     if model.task.is_table:  # the setting may have been left to the label
         asked["predict"] = "number" if model.spec.agreed.quantity else "class"
     return asked, column_key(model.spec.roles.label or ""), model.spec.agreed.target.positive
+
+
+def _swapped_shares(run: Path, current: Model, rows: _PairedRows) -> str | None:
+    """A reason to withhold, if the rare one of two classes has become the common one.
+
+    Ranking need not show it: a counterparty's fraud rate is swapped along with the labels.
+    """
+    stored = _learnt_rows(run).get("positive_share")
+    if stored is None:
+        return None
+    before, now = stored.item(), float(np.mean(rows.labels(current) == 1))
+    if min(before, now) > _RARE_SHARE or max(before, now) < 1 - _RARE_SHARE:
+        return None
+    return (
+        f'"{current.spec.agreed.target.positive}" was {before:.1%} of the rows and is {now:.1%} of '
+        "the new ones, as swapped labels cause"
+    )
 
 
 def _learnt_rows(run: Path) -> dict[str, np.ndarray]:
