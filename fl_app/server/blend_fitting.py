@@ -71,9 +71,13 @@ class NumericValidation(Validation):
     def calibration(self, logits: np.ndarray) -> Calibration:
         outputs = logits[:, 0]
         inputs = np.column_stack([outputs, np.ones(len(outputs))])
-        weighted = inputs.T * self.weights / self._variance(outputs)
-        precision = weighted @ inputs + np.eye(2) / _CALIBRATION_DEVIATION**2
-        change = np.linalg.solve(precision, weighted @ (self.labels - outputs))
+        weighted = inputs.T * self.weights
+        pulls = weighted * (self.labels - outputs)
+        # White's sandwich covariance, under which one huge error is not taken for evidence.
+        spread = pulls @ pulls.T + 1e-9 * np.eye(2)
+        trust = weighted @ inputs @ np.linalg.inv(spread)
+        precision = trust @ weighted @ inputs + np.eye(2) / _CALIBRATION_DEVIATION**2
+        change = np.linalg.solve(precision, trust @ pulls.sum(axis=1))
         scale, bias = max(_LEAST_SCALE, 1 + change[0]), change[1:]
         penalty = change @ change / _CALIBRATION_DEVIATION**2 / 2
         return Calibration(float(scale), bias, self.loss(scale * logits + bias) + penalty)

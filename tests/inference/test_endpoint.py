@@ -106,9 +106,9 @@ def test_the_endpoint_the_api_and_predict_agree(cli, runs, name):
     earlier, frame = frame[:63], frame[63:].reset_index(drop=True)
     earlier.to_csv("earlier.csv", index=False)
     frame.to_csv("new.csv", index=False)
-    history = ["history=earlier.csv"] if name in ("events", "cards") else []
+    history = ["history=earlier.csv"] if name in ("events", "cards", "amounts") else []
     cli("predict", f"run={runs[name]}", "input=new.csv", "output=out.csv", "explain=1", *history)
-    from_file = pd.read_csv("out.csv", dtype={"prediction": str})
+    from_file = pd.read_csv("out.csv", dtype=None if name == "amounts" else {"prediction": str})
     from_api = fl_app.load(runs[name]).predict(frame, earlier if history else None, explain=1)
     rows = as_rows(frame)
     with serving(runs[name], *history) as client:
@@ -117,10 +117,9 @@ def test_the_endpoint_the_api_and_predict_agree(cli, runs, name):
     served = pd.concat(parts, ignore_index=True)
     for expected in from_file, from_api:
         assert list(served) == list(expected)
-        assert served["prediction"].tolist() == expected["prediction"].tolist()
-        np.testing.assert_allclose(
-            served.filter(regex="^p_"), expected.filter(regex="^p_"), atol=1e-5
-        )
+        assert served["prediction"].tolist() == pytest.approx(expected["prediction"].tolist())
+        numbers = (table.filter(regex="^(p_|low|high)") for table in (served, expected))
+        np.testing.assert_allclose(*numbers, atol=1e-5)
         causes = [table["reason_1"].str.split(r" [=(]").str[0] for table in (served, expected)]
         assert causes[0].tolist() == causes[1].tolist()
 
