@@ -1,5 +1,7 @@
 """Tables as CSV that is safe to open in a spreadsheet."""
 
+import io
+from pathlib import Path
 from typing import BinaryIO
 
 import pandas as pd
@@ -8,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from fl_app.data.values import arrow_texts
+from fl_app.folder import write_atomically
 
 _LONG = 1e10
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
@@ -20,6 +23,13 @@ def write_csv(frame: pd.DataFrame, file: BinaryIO, header: bool = True) -> None:
     columns = [_cells(column) for _, column in frame.items()]
     options = pyarrow.csv.WriteOptions(include_header=header)
     pyarrow.csv.write_csv(pa.Table.from_arrays(columns, names), file, options)
+
+
+def write_table(path: Path, frame: pd.DataFrame) -> None:
+    """As `write_csv`, to a file that appears whole or not at all."""
+    content = io.BytesIO()
+    write_csv(frame, content)
+    write_atomically(path, content.getvalue())
 
 
 def _cells(column: pd.Series) -> pa.Array:

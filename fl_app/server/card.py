@@ -110,7 +110,7 @@ def with_own_scores(model: Model, population: Population) -> Model:
     """The model, knowing how it scores the test rows and the training rows of this population."""
     training = population.span(Split.TRAIN)
     sample = generator(0, "usual scores").permutation(training)[:TRAINING_ROWS]
-    test = evaluate(model, population.rows.take(population.span(Split.TEST)))
+    test = evaluate(model, population.rows_of(Split.TEST))
     trained_on = evaluate(model, population.rows.take(sample))
     return model.with_usual_scores(test.scores, trained_on.scores)
 

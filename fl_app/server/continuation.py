@@ -96,5 +96,5 @@ def continued_module(init: Model, schema: Schema) -> nn.Module:
 
 def _unseen_share(parties: Parties, schema: Schema) -> float:
     parties.announce(parties.plan.but(agreed=schema))
-    unseen, total = parties.ask([CountUnseen()])[0]["values"]
+    unseen, total = parties.total(CountUnseen())["values"]
     return unseen / max(total, 1)

@@ -135,7 +135,7 @@ class _Counter:
     def _count(self, counted: Counted, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The edges and the positive counts of the stretch that stands out most from the noise."""
         self._asked += 1
-        counts = self._federation.ask([CountTimes(counted, edges)])[0]["counts"]
+        counts = self._federation.total(CountTimes(counted, edges))["counts"]
         gains = np.append(0, np.cumsum(counts / self._deviation - _INSIDE))
         leads = gains - np.minimum.accumulate(gains)
         stop = int(leads.argmax())

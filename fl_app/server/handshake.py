@@ -27,18 +27,19 @@ from fl_app.server.checkpoint import Agreement
 from fl_app.server.federation import Federation
 from fl_app.tasks.encoders.column import columns_of
 from fl_app.tasks.file_agreement import check_columns, check_shared_classes
-from fl_app.tasks.numeric_labels import (
-    NUMBER,
-    has_quantity,
-)
+from fl_app.tasks.numeric_labels import NUMBER, has_quantity
 from fl_app.tasks.task import build
 
 
 def handshake(federation: Federation, resumed: Agreement | None = None) -> Census:
     """Settle who takes part, and count their rows."""
     settle(federation, resumed)
-    (answer,) = federation.ask([CountRows()])
-    return Census(*answer["census"].tolist())
+    return count_rows(federation)
+
+
+def count_rows(federation: Federation) -> Census:
+    """The rows of all nodes, as they are split now."""
+    return Census(*federation.total(CountRows())["census"].tolist())
 
 
 def settle(federation: Federation, resumed: Agreement | None = None, dry: bool = False) -> None:

@@ -6,7 +6,7 @@ function takes a population with one client; see `Population.only`.
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +25,7 @@ from fl_app.server.rounds import Choice, Rounds
 from fl_app.server.run_hooks import Entries, RunHooks
 from fl_app.server.schema import NoFeatures, agree_schema
 from fl_app.server.state import Row, State
+from fl_app.targets.classes import Classes
 from fl_app.targets.metrics import merit
 from fl_app.tasks.encoders.table import TableTask
 from fl_app.tasks.numeric_labels import NUMBER
@@ -115,20 +116,11 @@ def fine_tune(
     """The model trained further, by default for as long as the validation rows show a gain."""
     schema = model.spec.agreed
     is_known = schema.target.is_known(population.task.targets(population.rows, schema))
-    population = only_rows(population, is_known)
+    population = population.only_rows(is_known)
     rows = max(1, len(population.span(Split.TRAIN)))
     usual = learner_class(settings).recipes_alone(settings, rows)[0]
     usual = usual.but(patience=min(usual.patience or PATIENCE, PATIENCE))
     return train(usual, population, schema, model, rounds)
-
-
-def only_rows(population: Population, kept: np.ndarray) -> Population:
-    """The rows that the (rows,) mask keeps, each in its split."""
-    if kept.all():
-        return population
-    numbers = np.flatnonzero(kept)
-    bounds = np.searchsorted(numbers, population.bounds)
-    return replace(population, rows=population.rows.take(numbers), bounds=bounds)
 
 
 def own_schema(
@@ -141,7 +133,7 @@ def own_schema(
 
     `shared_table` is what the federation has summed for all, such as shared risk.
     """
-    positive = classes[1] if len(classes) == 2 else None
+    positive = Classes(classes).positive
     settings = settings.but(data=settings.data.but(positive=positive), public_schema=None)
     party = Alone(settings, population)
     columns = population.rows.columns if settings.init else _varying_columns(population)
@@ -203,7 +195,7 @@ def _limit(settings: Settings, population: Population, continues: bool) -> int:
 
 def _varying_columns(population: Population) -> tuple[str, ...]:
     """A constant column teaches nothing, and would leave a network with untrained weights."""
-    rows = population.rows.take(population.span(Split.TRAIN))
+    rows = population.rows_of(Split.TRAIN)
     if not isinstance(population.task, TableTask):
         return rows.columns
 

@@ -34,3 +34,7 @@ class Parties(ABC):
         self, queries: Sequence[Query], node: str | None = None, round: int = 0
     ) -> list[Arrays]:
         """The totals of each query, in one exchange. With `node`, only that one answers."""
+
+    def total(self, query: Query, node: str | None = None) -> Arrays:
+        """As `ask`, for a single query."""
+        return self.ask([query], node)[0]

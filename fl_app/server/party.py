@@ -97,7 +97,7 @@ class Party:
 
         blend = fit_blend(own_part, shared_part, validation, exact=exact is not None)
         model = own.model.blended_with(partner, blend)
-        scores = evaluate(model, self._rows(Split.VALIDATION)).scores
+        scores = evaluate(model, self.population.rows_of(Split.VALIDATION)).scores
         margin = choose_margin(scores, own.settings.threshold)
         model = replace(model, spec=model.spec.but(margin=margin))
         return PartyModel(model, shared, own, fine_tuned)
@@ -112,15 +112,12 @@ class Party:
             own = self.alone(classes)
         if own is None or (own.model.places_of(shared) < 0).any():
             return None
-        return own if _has_two_labels(own.model, self._rows(Split.TRAIN)) else None
+        return own if _has_two_labels(own.model, self.population.rows_of(Split.TRAIN)) else None
 
     def _validation_rows(self, own: Model) -> Rows:
         """No rows unless they hold two classes, or a model that knows only one would win."""
-        rows = self._rows(Split.VALIDATION)
+        rows = self.population.rows_of(Split.VALIDATION)
         return rows if _has_two_labels(own, rows) else rows.take(np.zeros(0, np.int64))
-
-    def _rows(self, split: Split) -> Rows:
-        return self.population.rows.take(self.population.span(split))
 
 
 def all_classes(population: Population, shared: Model) -> tuple[str, ...]:

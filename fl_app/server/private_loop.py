@@ -114,7 +114,7 @@ class PrivateRounds(Rounds):
         sites = len(self.parties.plan.trainers)
         for _ in range(_SCORING_ATTEMPTS):
             with suppress(SpentAttempt):
-                return self.parties.ask([query])[0]["counts"]
+                return self.parties.total(query)["counts"]
             if len(self.parties.plan.trainers) < sites:
                 break  # the remaining sites would have to pay for a new answer
         raise SpentAttempt

@@ -23,9 +23,7 @@ from fl_app.tasks.encoders.column import columns_of
 from fl_app.tasks.encoders.column_cells import Kind
 from fl_app.tasks.encoders.encoder import Encoder
 from fl_app.tasks.file_agreement import check_columns
-from fl_app.tasks.numeric_labels import (
-    NUMBER,
-)
+from fl_app.tasks.numeric_labels import NUMBER
 from fl_app.tasks.task import Schema, Task
 
 _CLEAR_OF_NOISE = 8  # deviations
@@ -173,7 +171,7 @@ class _Counter:
         while True:
             self._attempts += 1
             try:
-                return self._parties.ask([query])[0]
+                return self._parties.total(query)
             except SpentAttempt:
                 assert self._noise
                 whole = Release(self._noise, times=self._attempts + self._steps_left)

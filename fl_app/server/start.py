@@ -1,5 +1,6 @@
 """All that happens before a run's first round: anew, or from a checkpoint."""
 
+import math
 import secrets
 import time
 from collections.abc import Mapping
@@ -9,20 +10,22 @@ from typing import NamedTuple
 from flwr.serverapp import Grid
 
 from fl_app.config.settings import Settings
+from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.learners.learner import Learner, learner_class
+from fl_app.learners.loss import ClassTotals
 from fl_app.log import log, log_event
 from fl_app.privacy.accounting import Release
 from fl_app.protocol.categories import report_changes
-from fl_app.protocol.counting import Census, CountRows
+from fl_app.protocol.counting import Census
 from fl_app.protocol.messages import Plan
 from fl_app.server import budget
-from fl_app.server.alert_budget import check_alert_budget
 from fl_app.server.checkpoint import Agreement, load_checkpoint
 from fl_app.server.continuation import continued_module, continued_schema
 from fl_app.server.dates import agree_dates
 from fl_app.server.federation import Federation
 from fl_app.server.handshake import (
+    count_rows,
     handshake,
     held_labels,
     introduction_cost,
@@ -55,10 +58,10 @@ def start(
     census = _greet(federation, None)  # which costs nothing, and has every site admit the run
     spent_on_dates = agree_dates(federation)
     if spent_on_dates:  # rows have moved between the splits
-        census = Census(*federation.ask([CountRows()])[0]["census"].tolist())
+        census = count_rows(federation)
     agreement = _agree(federation, census, spent_on_dates)
     _announce(federation, agreement)
-    check_alert_budget(federation, agreement.census.validation)
+    _check_alert_budget(federation, agreement.census.validation)
 
     settings = federation.plan.settings
     learner = learner_for(federation.plan)
@@ -66,7 +69,7 @@ def start(
         raise UserError("refit cannot renew each client's part of a personal model; leave it out.")
     init = initial_model(settings)
     if init and federation.protection.exact:
-        report_changes(federation.plan, lambda query, node=None: federation.ask([query])[0])
+        report_changes(federation.plan, federation.total)
     state = State(learner.start(continued_module(init, agreement.agreed) if init else None))
     return Start(federation, agreement, state)
 
@@ -156,3 +159,27 @@ def _check_classes(settings: Settings, classes: int) -> None:
         raise UserError(f"There are {classes} classes, but select={settings.select} needs two.")
     if any(dict(settings.threshold).values()):
         raise UserError(f"There are {classes} classes, but an alert budget needs two.")
+
+
+def _check_alert_budget(federation: Federation, validation_rows: float) -> None:
+    """Refuse a rate that allows less than one alert. Under DP sites tell no number of rows."""
+    settings = federation.plan.settings
+    name = "alert_rate" if settings.threshold.alert_rate else "false_positive_rate"
+    rate = getattr(settings.threshold, name)
+    if not (rate and validation_rows):
+        return
+    rows, kind = validation_rows, "validation rows"
+    if federation.plan.protection.exact:
+        totals = federation.total(ClassTotals(Split.VALIDATION))
+        if name == "false_positive_rate":
+            rows = totals["rows"][0]
+            kind = f'validation rows of "{federation.plan.schema.classes[0]}"'
+        elif totals["weights"][1]:
+            # Among sampled rows, an alert on a positive one takes only that row's weight.
+            rows = max(rows, totals["weights"].sum() * totals["rows"][1] / totals["weights"][1])
+    needed = math.ceil(round(1 / rate, 6))
+    if round(rows) < needed:
+        raise UserError(
+            f"threshold.{name}={rate:g} needs at least {needed:,} {kind}, and there are "
+            f"{rows:,.0f}; raise the rate or split.validation, or add rows."
+        )

@@ -25,6 +25,7 @@ from fl_app.server.start import Start, learner_for
 from fl_app.server.state import State
 from fl_app.server.tracking import Tracker
 from fl_app.server.within_sites import within_sites
+from fl_app.targets.classes import Classes
 from fl_app.targets.metrics import MAX_LOSS, RANKING
 
 PROGRESS_SECONDS = 0.1
@@ -151,7 +152,7 @@ def _warn_of_common_positive(learner: Learner, choice: Choice) -> None:
 
 def on_all_rows(settings: Settings, classes: tuple[str, ...]) -> Settings:
     """The settings of the second training. Its positive class must stay the tested model's."""
-    positive = classes[1] if len(classes) == 2 else None
+    positive = Classes(classes).positive
     return settings.but(
         split=settings.split.but(hold_out=False),
         data=settings.data.but(positive=positive),

@@ -39,8 +39,7 @@ class RankWithinSites(Query):
         blocks = in_blocks(rows, shard.plan.schema.target.rows_at_once)
         logits = np.vstack([learner_at(shard).logits(self.state, shard, some) for some in blocks])
         sites = np.zeros(len(rows), np.int64) if shard.plan.peers else population.owners(rows)
-        weights = population.rows.weights
-        weights = np.ones(len(rows)) if weights is None else weights[rows]
+        weights = population.weights(rows)
         margins = np.nan_to_num(logits[:, 1] - logits[:, 0])
         return {"sums": ranking_sums(margins, shard.examples.labels[rows], sites, weights)}
 
@@ -50,7 +49,7 @@ def within_sites(federation: Federation, model: Arrays) -> Metrics | None:
     plan = federation.plan
     if len(plan.schema.classes) != 2 or sum(plan.trainers.values()) < 2:
         return None
-    *sums, positives = federation.ask([RankWithinSites(model)])[0]["sums"].tolist()
+    *sums, positives = federation.total(RankWithinSites(model))["sums"].tolist()
     if positives < 1e-6:
         return None
     return {name: total / positives for name, total in zip(_SUMS, sums, strict=False)}

@@ -21,10 +21,7 @@ from fl_app.targets.classes import Classes, positive_last
 from fl_app.targets.target import Target
 from fl_app.tasks.dataset import Dataset, read_dataset
 from fl_app.tasks.encoders.encoder import Encoder
-from fl_app.tasks.numeric_labels import (
-    has_quantity,
-    in_bands,
-)
+from fl_app.tasks.numeric_labels import has_quantity, in_bands
 from fl_app.tasks.partitioners import NO_CLIENT, run_partitioner
 from fl_app.tasks.rows import Examples
 from fl_app.tasks.splitting import UNUSED, split_rows
@@ -34,7 +31,8 @@ from fl_app.tasks.timeline import Timeline
 T = TypeVar("T")
 _latest: dict[str, tuple[Any, Any]] = {}
 
-MOST_SHOWN = 20
+MOST_SHOWN = 20  # clients or segments, in a result
+_POSITION_BITS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +73,15 @@ class Population:
         clients = range(self.clients) if clients is None else clients
         return np.arange(self.bounds[part, clients.start], self.bounds[part, clients.stop])
 
+    def rows_of(self, part: Split) -> Rows:
+        """The rows that all clients hold in a part."""
+        return self.rows.take(self.span(part))
+
+    def largest_clients(self) -> list[int]:
+        """The `MOST_SHOWN` clients with the most rows, in the order of their numbers."""
+        sizes = np.diff(self.bounds).sum(axis=0)
+        return sorted(np.argsort(-sizes, kind="stable")[:MOST_SHOWN].tolist())
+
     @cached_property
     def fingerprint(self) -> int:
         """A checksum of every row and of where it was dealt."""
@@ -99,11 +106,35 @@ class Population:
         """The case of each of these rows. Outside an event log each row is a case of its own."""
         return rows if self.rows.cases is None else self.rows.cases[rows]
 
+    def weights(self, rows: np.ndarray) -> np.ndarray:
+        """The `data.weight` of each of these rows, or else 1."""
+        return np.ones(len(rows)) if self.rows.weights is None else self.rows.weights[rows]
+
     def places(self, rows: np.ndarray) -> np.ndarray:
         """Where each of these rows stands among those of the dataset."""
         picked, of_dataset = self.rows.picked, self.dataset.rows.picked
         assert picked is not None
         return picked[rows] if of_dataset is None else np.searchsorted(of_dataset, picked[rows])
+
+    def origins(self) -> np.ndarray:
+        """(rows,) numbers for each row's file and position, by which two readings are matched."""
+        places = self.places(np.arange(len(self.rows)))
+        starts = [span.start for span in self.dataset.files.values()]
+        files = np.searchsorted(starts, places, side="right")
+        return (files << _POSITION_BITS) + self.rows.positions
+
+    def times(self) -> np.ndarray | None:
+        """(rows,) each row's `data.time`, if there is one."""
+        times = self.dataset.times
+        return None if times is None else times[self.places(np.arange(len(self.rows)))]
+
+    def only_rows(self, kept: np.ndarray) -> Self:
+        """The rows that the (rows,) mask keeps, each in its split."""
+        if kept.all():
+            return self
+        numbers = np.flatnonzero(kept)
+        bounds = np.searchsorted(numbers, self.bounds)
+        return replace(self, rows=self.rows.take(numbers), bounds=bounds)
 
     def only(self, clients: range) -> Self:
         """The rows of these clients, as those of a single one."""
@@ -314,5 +345,4 @@ def describe_largest(population: Population, classes: tuple[str, ...]) -> list[d
     """`describe` for the largest clients, unless each is one case and so perhaps one person."""
     if population.cases_are_clients:
         return []
-    largest = np.argsort(-np.diff(population.bounds).sum(0), kind="stable")[:MOST_SHOWN]
-    return [describe(population, client, classes) for client in sorted(largest.tolist())]
+    return [describe(population, client, classes) for client in population.largest_clients()]

@@ -25,7 +25,6 @@ from fl_app.studies.compare.verdict import headline
 from fl_app.studies.intervals import interval
 from fl_app.targets.significance import advantage
 from fl_app.tasks.population import Population, load_population
-from fl_app.tasks.row_origins import origins
 
 SMALL = "task=fraud", "data.size=1500", "model.hidden=8", "patience=3", "dp=none"
 THREE = "federated", "centralized", "local"
@@ -188,8 +187,8 @@ def test_a_private_run_trains_on_no_row_that_a_client_holds_out(tmp_path, monkey
     )
     assert "deployed" in {entry.arm for entry in arms.federation(setup)}
     (private,) = (load_population(run) for run in runs if run.dp.on)
-    trained = set(origins(private)[private.span(Split.TRAIN)])
-    allowed = set(origins(setup.population)[setup.population.span(Split.TRAIN)])
+    trained = set(private.origins()[private.span(Split.TRAIN)])
+    allowed = set(setup.population.origins()[setup.population.span(Split.TRAIN)])
     assert trained <= allowed and len(trained) > 0.8 * len(allowed)
 
 

@@ -18,7 +18,7 @@ from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Query, Shapes
 from fl_app.protocol.shard import Shard
 from fl_app.targets.class_scores import ClassScores, chance
-from fl_app.tasks.population import MOST_SHOWN, Population
+from fl_app.tasks.population import Population
 
 DEFAULT_ALERT_RATE = 0.01
 _MONTHS = 2160  # from 1970
@@ -27,11 +27,11 @@ _MONTHLY = ("payments", "frauds", "alerts", "caught")
 SHAPES: Shapes = {"value": (2,), "cards": (2,), "months": (len(_MONTHLY), _MONTHS)}
 
 # From row numbers (N,) of a population to their logits (N, 2) and their classes (N,).
-Scorer = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+ScoreRows = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 def alert_sums(
-    population: Population, clients: range, score: Scorer, margin: float, budget: Threshold
+    population: Population, clients: range, score: ScoreRows, margin: float, budget: Threshold
 ) -> Arrays:
     """The arrays of `SHAPES` over these clients' test rows, with alerts from `margin` on."""
     rows = population.span(Split.TEST, clients)
@@ -45,7 +45,7 @@ def alert_sums(
     assert payments
     if budget.review_cost:
         alerts = worth_a_review(logits, payments.amounts, budget.review_cost)
-    weights = _weights(population, rows)
+    weights = population.weights(rows)
     values = weights * np.nan_to_num(abs(payments.amounts)) / VALUE_UNIT
     months = payments.times.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)
     dated = (months >= _FIRST_MONTH) & (months < _MONTHS)
@@ -81,7 +81,7 @@ def describe_alerts(sums: Arrays, budget: Threshold) -> dict[str, Any]:
     return described
 
 
-def scorer_of(population: Population, model: Model) -> Scorer:
+def scorer_of(population: Population, model: Model) -> ScoreRows:
     """Scores the population's rows with a trained model."""
 
     def score(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -93,15 +93,14 @@ def scorer_of(population: Population, model: Model) -> Scorer:
 
 def own_thresholds(population: Population, model: Model, budget: Threshold) -> list[dict[str, Any]]:
     """For each of the largest clients, the threshold that meets the budget on its own rows."""
-    sizes = np.diff(population.bounds).sum(axis=0)
-    largest = np.argsort(-sizes, kind="stable")[:MOST_SHOWN]
+    largest = population.largest_clients()
     score = scorer_of(population, model)
-    found = (_own_threshold(population, client, score, budget) for client in sorted(largest))
+    found = (_own_threshold(population, client, score, budget) for client in largest)
     return list(filter(None, found))
 
 
 def _own_threshold(
-    population: Population, client: int, score: Scorer, budget: Threshold
+    population: Population, client: int, score: ScoreRows, budget: Threshold
 ) -> dict[str, Any] | None:
     """The threshold that meets the budget on a client's validation rows, and how it tests."""
     alone = range(client, client + 1)
@@ -109,7 +108,7 @@ def _own_threshold(
     if not all(map(len, splits)):
         return None
     validation, test = (
-        ClassScores.of(*score(rows), weights=_weights(population, rows)) for rows in splits
+        ClassScores.of(*score(rows), weights=population.weights(rows)) for rows in splits
     )
     if not budget.false_positive_rate:
         budget = budget.but(alert_rate=budget.alert_rate or DEFAULT_ALERT_RATE)
@@ -121,11 +120,6 @@ def _own_threshold(
         "budget": _in_words(budget),
         **{name: metrics[name] for name in ("rows", "alerts", "caught", "missed")},
     }
-
-
-def _weights(population: Population, rows: np.ndarray) -> np.ndarray:
-    weights = population.rows.weights
-    return np.ones(len(rows)) if weights is None else weights[rows]
 
 
 def _in_words(budget: Threshold) -> str:

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from flwr.serverapp import Grid
 
-from fl_app.config.data import Data
 from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
@@ -37,7 +36,7 @@ from fl_app.protocol.messages import Ask, Plan, Refusal, Request
 from fl_app.protocol.shard import Shard
 from fl_app.server.checkpoint import load_checkpoint
 from fl_app.server.federation import Federation
-from fl_app.server.handshake import handshake
+from fl_app.server.handshake import handshake, shared_roles
 from fl_app.server.outcome import Outcome
 from fl_app.server.rounds import Choice
 from fl_app.server.run_hooks import Entries, RunHooks, Trained
@@ -103,9 +102,9 @@ def _shared_risk(federation: Federation, held: RiskTable | None = None) -> RiskT
         raise UserError("share_risk needs the same data.label_delay at every site.")
     if not federation.protection.exact:
         if held:
-            return extend_noised_risk(federation, _roles(federation), held)
-        return gather_noised_risk(federation, _roles(federation))
-    return gather_risk(lambda query, node=None: federation.ask([query])[0], _roles(federation))
+            return extend_noised_risk(federation, shared_roles(federation), held)
+        return gather_noised_risk(federation, shared_roles(federation))
+    return gather_risk(federation.total, shared_roles(federation))
 
 
 def _refresh(grid: Grid, settings: Settings, sites: Mapping[int, str]) -> Outcome:
@@ -147,19 +146,14 @@ def _refresh(grid: Grid, settings: Settings, sites: Mapping[int, str]) -> Outcom
 
 def _alert_results(federation: Federation, choice: Choice, model: Model) -> dict[str, Any] | None:
     """The `payments` entry of result.json. Under DP only each site's scorecard has one."""
-    settings = federation.plan.settings
-    if (
-        not federation.protection.exact
-        or len(model.spec.agreed.classes) != 2
-        or not has_payments(_roles(federation))
-    ):
+    settings, protection = federation.plan.settings, federation.protection
+    target = model.spec.agreed.target
+    if not (protection.exact and target.positive and has_payments(shared_roles(federation))):
         return None
-    (sums,) = federation.ask([CountAlerts(choice.arrays, choice.margin)])
+    sums = federation.total(CountAlerts(choice.arrays, choice.margin))
     results = describe_alerts(sums, settings.threshold)
-    if settings.runtime == "local" and not (
-        federation.nodes.deployed or federation.protection.masked
-    ):
-        population = load_population(settings).for_target(model.spec.agreed.target)
+    if settings.runtime == "local" and not (federation.nodes.deployed or protection.hides_parties):
+        population = load_population(settings).for_target(target)
         results["thresholds"] = own_thresholds(population, model, settings.threshold)
     return results
 
@@ -170,16 +164,12 @@ def _by_review_cost(trained: Trained) -> Entries:
     test = choice.test.metrics(choice.margin)
     own = unknown
     if test and trained.scored:
-        own = review_metrics(trained.federation.ask([SumReviews(choice.arrays)])[0]["sums"])
+        own = review_metrics(trained.federation.total(SumReviews(choice.arrays))["sums"])
     return {
         "threshold": None,
         "validation": choice.validation | unknown if choice.validation else None,
         "test": test | own if test else None,
     }
-
-
-def _roles(federation: Federation) -> Data:
-    return next(iter(federation.nodes.hellos.values())).roles
 
 
 def _renew_risk(run: Path, risk: RiskTable, trusted: Collection[str]) -> int:
@@ -201,7 +191,7 @@ def _with_risk(model: Model, risk: RiskTable) -> Model:
 def _card(shard: Shard, model: Model, alert_rate: float | None) -> dict[str, Any]:
     """As `payments` in result.json, for this site and its own `alert_rate` if it has one."""
     population, budget = shard.population, shard.plan.settings.threshold
-    if not population.timeline or len(model.spec.agreed.classes) != 2:
+    if not (population.timeline and model.spec.agreed.target.positive):
         return {}
     if alert_rate:
         budget = budget.but(alert_rate=alert_rate, false_positive_rate=None)

@@ -24,14 +24,12 @@ from fl_app.inference.saved_model import Model
 from fl_app.node.site.policy import Site
 from fl_app.node.site.promotions import Comparison
 from fl_app.randomness import mix
-from fl_app.server.one_party import only_rows
 from fl_app.server.party import PartyModel
 from fl_app.server.trivial import ranks_backwards, verdict_metric
 from fl_app.targets.metrics import LABELS, LOWER_IS_BETTER
 from fl_app.targets.significance import NEGLIGIBLE, advantage
 from fl_app.tasks.encoders.column_cells import hash_rows
 from fl_app.tasks.population import Population, load_population
-from fl_app.tasks.row_origins import origins, times_of
 
 TESTED = "tested"  # in a run's folder: a run folder with the model before it trained on all rows
 _ROWS_FILE = "rows.safetensors"  # in a run's folder: hashes of the rows that it has learnt from
@@ -87,7 +85,7 @@ class Challenger:
         theirs = self._as_read_by(current, site)
         test = self.population.span(Split.TEST)
         _, ours, numbers = np.intersect1d(
-            origins(self.population)[test], origins(theirs), return_indices=True
+            self.population.origins()[test], theirs.origins(), return_indices=True
         )
         order = np.argsort(ours)  # the events of a case stay in their order
         rows = _PairedRows(self.population, test[ours[order]], theirs, numbers[order])
@@ -102,8 +100,8 @@ class Challenger:
             return _Contest(self.made.model, before, held_out, before_refit=True)
         if not fresh.evidence(current):
             return None
-        is_tested = np.isin(origins(self.everything), origins(self.population)[fresh.numbers])
-        new = self.made.refitted(only_rows(self.everything, ~is_tested))
+        is_tested = np.isin(self.everything.origins(), self.population.origins()[fresh.numbers])
+        new = self.made.refitted(self.everything.only_rows(~is_tested))
         return _Contest(new, current, fresh, before_refit=False)
 
     def _as_read_by(self, model: Model, site: Site) -> Population:
@@ -242,7 +240,7 @@ def _row_hashes(model: Model, population: Population) -> np.ndarray:
     if roles.columns and not (roles.text or roles.equal_rows == "events"):
         keys = map(column_key, roles.columns)
         hashes = hash_rows({key: rows[key] for key in keys if rows.has_cells(key)}, len(rows))
-    times = times_of(population)
+    times = population.times()
     if times is None:
         return hashes
     return mix(hashes, times.astype(np.float64).view(np.uint64))

@@ -197,7 +197,7 @@ def _write_card(
     privacy = f"The shared model was trained with {budget}."
     if tested.shared:
         privacy += " The own part has learnt from this site's exact rows, and is not for sharing."
-    test = evaluate(tested, population.rows.take(population.span(Split.TEST)))
+    test = evaluate(tested, population.rows_of(Split.TEST))
     write_card(
         folder,
         tested,

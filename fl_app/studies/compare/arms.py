@@ -30,7 +30,6 @@ from fl_app.studies.compare.party_folder import save_party_model
 from fl_app.studies.compare.setup import Setup
 from fl_app.studies.compare.trial import Entry, Trial
 from fl_app.tasks.population import load_population
-from fl_app.tasks.row_origins import times_of
 
 
 class Federated(NamedTuple):
@@ -128,7 +127,7 @@ def _rehearse_deployment(setup: Setup, trial: Trial) -> tuple[Outcome | None, st
 
 def _before_held_out_rows(settings: Settings, trial: Trial) -> Settings:
     """A private run has one date for all. It must come before every client's validation rows."""
-    times = times_of(trial.population)
+    times = trial.population.times()
     is_given = settings.split.is_declared or settings.data.split
     if protection_of(settings).exact or times is None or is_given:
         return settings

@@ -7,6 +7,7 @@ from uuid import uuid4
 
 import pandas as pd
 
+from fl_app.data.writing import write_table
 from fl_app.folder import write_atomically, write_config, write_json
 from fl_app.log import log_progress
 from fl_app.server import tracking
@@ -16,7 +17,6 @@ from fl_app.studies.compare.setup import Setup
 from fl_app.studies.compare.trial import ARMS, Entry
 from fl_app.studies.compare.workers import side_by_side
 from fl_app.studies.curves import average
-from fl_app.studies.tables import write_table
 
 # By name, so that only the workers import the learners. The slowest come first.
 _JOBS = ("arms:federation", "baselines:baselines", "arms:centralized")

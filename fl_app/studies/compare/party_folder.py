@@ -20,8 +20,7 @@ def save_party_model(
     """Write the model as it was tested. Its settings and curves are those of the own part."""
     model, own = made.model, made.own
     validation, test = (
-        evaluate(model, population.rows.take(population.span(split)))
-        for split in (Split.VALIDATION, Split.TEST)
+        evaluate(model, population.rows_of(split)) for split in (Split.VALIDATION, Split.TEST)
     )
     choice = Choice(0, {}, model.spec.margin, validation.scores, test.scores)
     history = own.history if own else ()

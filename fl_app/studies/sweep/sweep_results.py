@@ -10,12 +10,12 @@ from typing import Any
 
 import pandas as pd
 
+from fl_app.data.writing import write_table
 from fl_app.folder import write_json
 from fl_app.server.summary import shown_metrics
 from fl_app.studies.intervals import interval
 from fl_app.studies.sweep.multirun import Sweep
 from fl_app.studies.sweep.sweep_job import POINT_FILE
-from fl_app.studies.tables import write_table
 from fl_app.targets.significance import advantage
 
 Run = dict[str, Any]  # an item of `runs` in a sweep's result.json
