@@ -16,8 +16,6 @@ _SHARES = np.linspace(0, 1, 11)  # of the shared part, which are tried
 # can leave a model far behind the party's own.
 _TRUST_IN_EXACT_SUMS, _TRUST_IN_NOISED_SUMS = 6.0, -1.0
 _ROWS_FOR_A_THRESHOLD = 50  # of the rarer class; with fewer, single labels would decide it
-_CALIBRATION_DEVIATION = 0.1  # of a quantity's scale from 1, and of its bias from 0, beforehand
-_LEAST_SCALE = 0.01
 _TOLERANCES = {"ftol": 1e-6, "gtol": 0.02}  # of a loss that is summed over the rows
 
 
@@ -66,24 +64,12 @@ class NumericValidation(Validation):
     """For a quantity, whose labels are standardised numbers. Errors are taken to be normal."""
 
     def loss(self, logits: np.ndarray) -> float:
-        return len(self.labels) / 2 * float(np.log(self._variance(logits[:, 0])))
+        variance = self.weights @ (logits[:, 0] - self.labels) ** 2 / max(1, len(self.labels))
+        return len(self.labels) / 2 * float(np.log(variance + 1e-9))
 
     def calibration(self, logits: np.ndarray) -> Calibration:
-        outputs = logits[:, 0]
-        inputs = np.column_stack([outputs, np.ones(len(outputs))])
-        weighted = inputs.T * self.weights
-        pulls = weighted * (self.labels - outputs)
-        # White's sandwich covariance, under which one huge error is not taken for evidence.
-        spread = pulls @ pulls.T + 1e-9 * np.eye(2)
-        trust = weighted @ inputs @ np.linalg.inv(spread)
-        precision = trust @ weighted @ inputs + np.eye(2) / _CALIBRATION_DEVIATION**2
-        change = np.linalg.solve(precision, trust @ pulls.sum(axis=1))
-        scale, bias = max(_LEAST_SCALE, 1 + change[0]), change[1:]
-        penalty = change @ change / _CALIBRATION_DEVIATION**2 / 2
-        return Calibration(float(scale), bias, self.loss(scale * logits + bias) + penalty)
-
-    def _variance(self, outputs: np.ndarray) -> float:
-        return float(self.weights @ (outputs - self.labels) ** 2) / max(1, len(outputs)) + 1e-9
+        """None: the squared loss leaves a model calibrated, and a few huge errors would mislead."""
+        return Calibration(1.0, np.zeros(1), self.loss(logits))
 
 
 def fit_blend(own: np.ndarray, shared: np.ndarray, validation: Validation, exact: bool) -> Blend:
