@@ -7,26 +7,16 @@ from typing import cast
 
 from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 
-from fl_app.config.data import SHARED_ROLES, Data, Tag, tagged
 from fl_app.errors import UserError, is_out_of_memory
 from fl_app.log import log, print_log
+from fl_app.node.greeting import first_hello, signed_hello, simulated_hello
 from fl_app.node.own_models import save_personal_models
 from fl_app.node.release import release
-from fl_app.node.site import admission, approvals, client_count, delivery, run_records
-from fl_app.node.site.identity import signing_key
+from fl_app.node.site import admission, approvals, delivery, run_records
 from fl_app.node.site.policy import Site
-from fl_app.privacy import masking, signing
+from fl_app.privacy import masking
 from fl_app.protocol import wire
-from fl_app.protocol.manifest import Manifest
-from fl_app.protocol.messages import (
-    Ask,
-    Fault,
-    Hello,
-    Plan,
-    Refusal,
-    Request,
-    code_hash,
-)
+from fl_app.protocol.messages import Ask, Fault, Hello, Plan, Refusal, Request, code_hash
 from fl_app.protocol.query import Arrays
 from fl_app.protocol.shard import Shard
 from fl_app.server.continuation import KeepTrainedRows
@@ -34,51 +24,6 @@ from fl_app.tasks.checks import refuse_only_text
 from fl_app.tasks.population import load_population, remember
 
 IN_PROCESS = "in-process"  # a node config key that only our own grid sets
-
-
-def simulated_hello(shard: Shard, nodes: int, masking_key: str) -> Hello:
-    """From one of the `nodes` of a simulation, which have nothing to hide from the server."""
-    dataset = shard.population.dataset
-    return Hello(
-        name=shard.name,
-        nodes=nodes,
-        clients=len(shard.clients),
-        trainers=len(shard.trainers),
-        columns=shard.population.rows.columns,
-        classes=dataset.classes,
-        roles=dataset.roles.but(path=None),
-        profiles=dataset.profiles,
-        key=masking_key,
-    )
-
-
-def first_hello(site: Site) -> Hello:
-    """From a site that has not seen the run's roster yet. It says nothing about the data."""
-    identity = signing.public_key(signing_key(site))
-    return Hello(name=site.name, nodes=None, identity=identity, min_count=site.min_count)
-
-
-def signed_hello(site: Site, shard: Shard, request: Request, masking_key: str) -> Hello:
-    """From a site that has accepted the run's manifest. It tells only what its contract holds."""
-    plan = shard.plan
-    contract = admission.contract_of(site, plan)
-    public = {*tagged(Tag.MODEL), *SHARED_ROLES, "contracts"}
-    statement = Manifest.of(plan).statement(plan.run, site.name, masking_key)
-    hello = first_hello(site).but(
-        columns=shard.population.rows.columns,
-        classes=contract.classes if request.names else (),
-        roles=Data(**shard.population.dataset.roles.model_dump(include=public)),
-        left_out=contract.left_out,
-        profiles=contract.profiles,
-        key=masking_key,
-        signature=signing.sign(signing_key(site), statement),
-    )
-    if not plan.settings.dp.on:
-        return hello.but(clients=len(shard.clients), trainers=len(shard.trainers))
-    if request.clients:
-        count = client_count.told_count(site, shard)
-        return hello.but(clients=count, trainers=count)
-    return hello
 
 
 def answer(message: Message, context: Context) -> Message:

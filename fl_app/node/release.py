@@ -115,7 +115,7 @@ def _cost(
     only_client = not (protection.within_clients or site.data.client)
     cost = Release(multiplier, 1.0 if only_client else sensitivity.rate)
     if query.reads_all_splits and protection.within_clients:
-        return [cost, cost._replace(held_out=True)]
+        return protection.on_all_splits(cost)
     return [cost._replace(held_out=sensitivity.held_out and protection.in_one_split)]
 
 

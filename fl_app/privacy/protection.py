@@ -42,6 +42,10 @@ class Membership(Protocol):
 
 A = TypeVar("A", bound=Adaptable)
 
+_GREETING_SHARE = 0.2  # of epsilon, if it stood alone; beside training it adds 3% to the noise
+# Under dp=client, the deviations of noise by which the clients could move a weight over a run.
+_CLEAR_OF_NOISE = 50
+
 
 @dataclass(frozen=True)
 class Protection:
@@ -94,6 +98,10 @@ class Protection:
         """(N,) the number of each row's unit. Within a split, a unit's rows lie together."""
         return rows
 
+    def in_unit_order(self, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        """The (N,) numbers of a file's rows, with each unit's together. `keys` are of all rows."""
+        return rows
+
     def trainers(self, clients: np.ndarray, training_rows: np.ndarray) -> np.ndarray:
         """Those of the (C,) clients that can be sampled, given their (C,) numbers of rows."""
         return clients[training_rows > 0]
@@ -134,6 +142,9 @@ class Protection:
         """Say that the budget is too small for this much data."""
         log.warning("The noise drowns this data; a useful model takes %s.", self.remedy)
 
+    def check_signal(self, noise: Noise, clients: int, rounds: int) -> None:
+        """Warn if the units are known to be too few to stand out from the noise of training."""
+
     def affords(self, releases: Sequence[Release]) -> bool:
         """Whether the run's budget pays for all of these."""
         return True
@@ -141,6 +152,10 @@ class Protection:
     def on_all_splits(self, release: Release) -> list[Release]:
         """The cost of sums that read training and held-out rows alike."""
         return [release, release._replace(held_out=True)] if self.within_clients else [release]
+
+    def greeting_release(self) -> Release | None:
+        """The cost of telling a site's number of clients, if that number must be noised."""
+        return None
 
     def scoring_release(self, spent: tuple[Release, ...]) -> Release | None:
         """The cost of one noised sum over the validation and test rows."""
@@ -262,6 +277,9 @@ class EntityPrivacy(RecordPrivacy):
     def units(self, membership: Membership, rows: np.ndarray) -> np.ndarray:
         return np.unique(membership.keys(rows), return_inverse=True)[1]
 
+    def in_unit_order(self, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        return rows[np.argsort(keys[rows], kind="stable")]
+
 
 class ClientPrivacy(DifferentialPrivacy):
     """DP for all the rows of one client."""
@@ -276,6 +294,13 @@ class ClientPrivacy(DifferentialPrivacy):
 
     def divides_site(self, data: Data) -> bool:
         return bool(data.client)  # its files are not its clients
+
+    def check_signal(self, noise: Noise, clients: int, rounds: int) -> None:
+        if noise.rate * clients * math.sqrt(rounds) < _CLEAR_OF_NOISE * noise.multiplier:
+            self.warn_of_noise()
+
+    def greeting_release(self) -> Release:
+        return Release(self.multiplier(_GREETING_SHARE))
 
 
 def protection_of(settings: Settings, roles: Data | None = None) -> Protection:

@@ -3,13 +3,11 @@
 import math
 
 from fl_app.learners.learner import Learner
-from fl_app.privacy.protection import ClientPrivacy, Protection
+from fl_app.privacy.protection import Protection
 from fl_app.server.checkpoint import Agreement
 from fl_app.server.federation import Federation
 from fl_app.tasks.task import Task
 
-# Under dp=client, the deviations of noise by which the clients could move a weight over a run.
-_CLEAR_OF_NOISE = 50
 _NORMS_SHARE = 0.25  # of what the scores may spend
 
 
@@ -54,8 +52,6 @@ def with_noise(agreement: Agreement, federation: Federation, learner: Learner) -
 
     steps, rate = learner.sampling()
     noise = protection.training_noise(agreement.spent, rate, steps, rounds)
-    if noise and isinstance(protection, ClientPrivacy):  # no other unit's number is known
-        signal = rate * sum(agreement.trainers.values()) * math.sqrt(rounds)
-        if signal < _CLEAR_OF_NOISE * noise.multiplier:
-            protection.warn_of_noise()
+    if noise:
+        protection.check_signal(noise, sum(agreement.trainers.values()), rounds)
     return agreement.but(noise=noise)

@@ -17,7 +17,7 @@ from fl_app.log import log
 from fl_app.privacy.accounting import Release
 from fl_app.protocol.time_counts import Counted, CountTimes
 from fl_app.server.federation import Federation
-from fl_app.server.parties import SpentAttempt
+from fl_app.server.parties import SpentAttempt, Survey
 from fl_app.tasks.periods import EPOCH
 from fl_app.tasks.task import build
 
@@ -70,11 +70,11 @@ def agree_dates(federation: Federation) -> list[Release]:
     if federation.protection.exact or not passes:
         return []
 
-    counter = _Counter(federation, sum(passes.values()))
+    survey = Survey(federation, _SHARE, sum(passes.values()))
     spreads: dict[Counted, _Spread] = {}
     for name, count in passes.items():
         with suppress(_Drowned, SpentAttempt):
-            spreads[name] = counter.spread(name, count)
+            spreads[name] = _spread(survey, name, count)
 
     found = FoundDates()
     if "waits" in spreads:
@@ -94,55 +94,38 @@ def agree_dates(federation: Federation) -> list[Release]:
         _do_without_times(needs_end)
     settings = settings.but(split=settings.split.but(found=found))
     federation.announce(federation.plan.but(settings=settings, noise=None))
-    return counter.spent
+    return survey.spent
 
 
-class _Counter:
-    def __init__(self, federation: Federation, queries: int) -> None:
-        self._federation = federation
-        self._noise = federation.protection.multiplier(_SHARE, queries)
-        self._asked = 0
-        federation.announce(federation.plan.but(noise=self._noise))
+def _spread(survey: Survey, counted: Counted, passes: int) -> _Spread:
+    """From so many histograms, each over the range that the one before has shown."""
+    edges, counts = _clear_stretch(survey, counted, _COARSE_EDGES)
+    for number in range(passes - 1):
+        full_cells = int(counts.sum() / (_FULL_CELL * survey.deviation()))
+        # The first range spans years, of which the rows mostly fill only a part.
+        cells = min(max(full_cells, _FEWEST_CELLS), _MOST_CELLS) if number else _MOST_CELLS
+        with suppress(_Drowned):
+            finer = _clear_stretch(survey, counted, np.linspace(edges[0], edges[-1], cells + 1))
+            if finer[1].sum() > _MOST_ROWS * counts.sum():
+                edges, counts = finer
+    if passes > 1 and len(counts) > 2:  # the data may end anywhere in the last cell
+        filled = min(1.0, counts[-1] / np.median(counts[:-1]))
+        edges[-1] = edges[-2] + filled * (edges[-1] - edges[-2])
+    return _Spread(edges, np.append(0, np.cumsum(counts)))
 
-    @property
-    def spent(self) -> list[Release]:
-        assert self._noise
-        release = Release(self._noise, times=self._asked)
-        if not self._federation.protection.within_clients:
-            return [release]
-        return [release, release._replace(held_out=True)]
 
-    def spread(self, counted: Counted, passes: int) -> _Spread:
-        """From so many histograms, each over the range that the one before has shown."""
-        edges, counts = self._count(counted, _COARSE_EDGES)
-        for number in range(passes - 1):
-            full_cells = int(counts.sum() / (_FULL_CELL * self._deviation))
-            # The first range spans years, of which the rows mostly fill only a part.
-            cells = min(max(full_cells, _FEWEST_CELLS), _MOST_CELLS) if number else _MOST_CELLS
-            with suppress(_Drowned):
-                finer = self._count(counted, np.linspace(edges[0], edges[-1], cells + 1))
-                if finer[1].sum() > _MOST_ROWS * counts.sum():
-                    edges, counts = finer
-        if passes > 1 and len(counts) > 2:  # the data may end anywhere in the last cell
-            filled = min(1.0, counts[-1] / np.median(counts[:-1]))
-            edges[-1] = edges[-2] + filled * (edges[-1] - edges[-2])
-        return _Spread(edges, np.append(0, np.cumsum(counts)))
-
-    @property
-    def _deviation(self) -> float:
-        return self._federation.plan.deviation(1.0)
-
-    def _count(self, counted: Counted, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The edges and the positive counts of the stretch that stands out most from the noise."""
-        self._asked += 1
-        counts = self._federation.total(CountTimes(counted, edges))["counts"]
-        gains = np.append(0, np.cumsum(counts / self._deviation - _INSIDE))
-        leads = gains - np.minimum.accumulate(gains)
-        stop = int(leads.argmax())
-        if leads[stop] < _CLEAR:
-            raise _Drowned
-        start = int(gains[:stop].argmin())
-        return edges[start : stop + 1].copy(), counts[start:stop].clip(min=1e-6)
+def _clear_stretch(
+    survey: Survey, counted: Counted, edges: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The edges and the positive counts of the stretch that stands out most from the noise."""
+    counts = survey.count(CountTimes(counted, edges))
+    gains = np.append(0, np.cumsum(counts / survey.deviation() - _INSIDE))
+    leads = gains - np.minimum.accumulate(gains)
+    stop = int(leads.argmax())
+    if leads[stop] < _CLEAR:
+        raise _Drowned
+    start = int(gains[:stop].argmin())
+    return edges[start : stop + 1].copy(), counts[start:stop].clip(min=1e-6)
 
 
 def _starts(

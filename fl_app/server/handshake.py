@@ -19,8 +19,7 @@ from fl_app.inference.saved_model import ModelSpec
 from fl_app.learners.learner import learner_class
 from fl_app.log import log, log_event
 from fl_app.privacy.accounting import Release
-from fl_app.privacy.introduction import clients_release
-from fl_app.privacy.protection import Protection
+from fl_app.privacy.protection import Protection, protection_of
 from fl_app.protocol.counting import Census, CountRows
 from fl_app.protocol.messages import Plan, Request
 from fl_app.server.checkpoint import Agreement
@@ -114,9 +113,8 @@ def held_labels(federation: Federation) -> tuple[str, ...]:
 
 def introduction_cost(federation: Federation) -> list[Release]:
     """What the sites of a new run have spent on their greetings."""
-    settings = federation.plan.settings
-    is_asked = federation.nodes.deployed and _introduction(settings).clients
-    return [clients_release(settings.dp)] if is_asked else []
+    release = federation.protection.greeting_release() if federation.nodes.deployed else None
+    return [release] if release else []
 
 
 def _compare_columns(federation: Federation) -> None:
@@ -152,7 +150,7 @@ def _introduction(settings: Settings) -> Request:
     """What a new run needs to hear from its sites."""
     known = settings.data.classes or settings.public_schema or settings.init
     names = not known and len(build(settings.task).own_classes) < 2
-    return Request(names=names, clients=settings.dp.name == "client")
+    return Request(names=names, clients=bool(protection_of(settings).greeting_release()))
 
 
 def _choose_model(federation: Federation) -> None:

@@ -15,7 +15,7 @@ from fl_app.data.labels import class_indices, label_key, merge_classes
 from fl_app.data.splits import Split, partition, partition_by_hash
 from fl_app.errors import UserError
 from fl_app.log import log
-from fl_app.privacy.protection import EntityPrivacy, Protection, protection_of
+from fl_app.privacy.protection import Protection, protection_of
 from fl_app.randomness import hash_texts
 from fl_app.targets.classes import Classes, positive_last
 from fl_app.targets.target import Target
@@ -249,8 +249,7 @@ def _deal(
             )
     starts = np.append(0, np.bincount(slots[kept], minlength=len(Split) * clients).cumsum())
     bounds = np.stack([starts[part * clients : (part + 1) * clients + 1] for part in Split])
-    if isinstance(protection, EntityPrivacy):  # a unit's rows must lie together
-        kept = kept[np.argsort(rows.keys[kept], kind="stable")]
+    kept = protection.in_unit_order(kept, rows.keys)
     order = kept[np.argsort(slots[kept], kind="stable")]
 
     usable = dataset if protection.exact else _for_noised_sums(dataset)

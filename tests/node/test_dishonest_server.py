@@ -16,7 +16,7 @@ from fl_app.node.site.identity import own_fingerprint, signing_key
 from fl_app.node.site.ledger import Ledger
 from fl_app.node.site.policy import Site
 from fl_app.privacy import masking, signing
-from fl_app.privacy.introduction import clients_release
+from fl_app.privacy.protection import protection_of
 from fl_app.protocol.manifest import Manifest
 from fl_app.protocol.messages import Ask, Fault, Plan, Request
 from fl_app.server.nodes import exchange
@@ -93,10 +93,9 @@ def test_the_number_of_clients_is_noised_and_charged(train, sites):
         for _ in range(2)
     ]
     assert len({count for trainers in told for count in trainers.values()}) > 1
-    cost = clients_release(compose([*RUN, "dp=client"]).dp)
+    cost = protection_of(compose([*RUN, "dp=client"])).greeting_release()
     runs = ledger(configs[0]).runs.values()
-    # The count comes first, and the final scores have the same noise.
-    assert [run.releases[0] for run in runs] == [cost._replace(times=2)] * 2
+    assert [run.releases[0] for run in runs] == [cost] * 2  # the count comes first
 
 
 def test_choosing_dp_client_does_not_stretch_the_budget_of_a_row(train, sites):

@@ -29,7 +29,7 @@ from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes
 from fl_app.protocol.shard import Shard
 from fl_app.protocol.unit_norms import NORMS, choose_norm, count_norms
-from fl_app.server.parties import Parties, SpentAttempt
+from fl_app.server.parties import Parties, SpentAttempt, Survey
 from fl_app.server.rounds import Choice
 from fl_app.server.run_hooks import Entries, RunHooks, Trained
 from fl_app.targets.metrics import COARSE_BINS, Metrics
@@ -205,13 +205,14 @@ class JourneyHooks(RunHooks):
         """The map of a run that predicts the next step."""
         if self.task.predict != "next":
             return None, []
-        counter = _Counter(parties, schema, queries=3 if Agreed.of(schema).dated else 2)
+        parties.announce(parties.plan.but(agreed=schema))
+        survey = Survey(parties, _MAP_SHARE, queries=3 if Agreed.of(schema).dated else 2)
         min_count = parties.plan.protection.min_count(parties.plan.settings.task.min_count)
         try:
-            found = _map(counter, schema, max(1, min_count))
+            found = _map(survey, schema, max(1, min_count))
         except SpentAttempt:  # a map is not worth a second try's budget
             found = None
-        return found, counter.spent
+        return found, survey.spent
 
     def results(self, trained: Trained) -> Entries:
         """The `journey` entry and, for a duration, `test` with its errors."""
@@ -224,57 +225,30 @@ class JourneyHooks(RunHooks):
         return results
 
 
-class _Counter:
-    """Asks for the map's counts, under DP with their own noise."""
-
-    def __init__(self, parties: Parties, schema: Schema, queries: int) -> None:
-        protection = parties.plan.protection
-        self.asked = 0
-        self.noise = protection.multiplier(_MAP_SHARE, queries)
-        parties.announce(parties.plan.but(agreed=schema, noise=self.noise))
-        self._parties = parties
-
-    @property
-    def spent(self) -> list[Release]:
-        if not self.noise:
-            return []
-        return self._parties.plan.protection.on_all_splits(Release(self.noise, times=self.asked))
-
-    def floor(self, norm: float) -> float:
-        """The count that the noise could reach by itself, where a unit adds this norm."""
-        plan = self._parties.plan
-        return plan.protection.floor(plan.deviation(norm))
-
-    def path_norm(self) -> float:
-        """The bound within which nearly all units count in full."""
-        if not self.noise:
-            return 1.0
-        found = choose_norm(self.count(CountPathNorms()), self._parties.plan.deviation(1.0))
-        return found or _WAITS_NORM
-
-    def count(self, query: Query) -> np.ndarray:
-        """The summed counts."""
-        self.asked += 1
-        return self._parties.ask([query])[0]["counts"]
+def _path_norm(survey: Survey) -> float:
+    """The bound within which nearly all units count in full."""
+    if not survey.noise:
+        return 1.0
+    return choose_norm(survey.count(CountPathNorms()), survey.deviation()) or _WAITS_NORM
 
 
-def _map(counter: _Counter, schema: Schema, min_count: int) -> dict[str, Any]:
+def _map(survey: Survey, schema: Schema, min_count: int) -> dict[str, Any]:
     classes, end = schema.classes, schema.classes.index(END)
-    norm = counter.path_norm()
-    counts = counter.count(CountPaths(norm))
-    counts = np.where(counts > counter.floor(norm), counts.round(), 0)
+    norm = _path_norm(survey)
+    counts = survey.count(CountPaths(norm))
+    counts = np.where(counts > survey.floor(norm), counts.round(), 0)
     paths = np.argsort(-counts, kind="stable")[:_PATHS]
     paths = np.sort(paths[counts[paths] >= min_count])
     waits = np.zeros((len(paths), 0))
     if len(paths) and Agreed.of(schema).dated:
         # Noise can make a count negative, but no fewer waits lie below a longer time.
-        reached = np.maximum.accumulate(counter.count(CountWaits(paths)).cumsum(axis=1), axis=1)
+        reached = np.maximum.accumulate(survey.count(CountWaits(paths)).cumsum(axis=1), axis=1)
         waits = np.diff(reached.clip(min=0), axis=1, prepend=0)
 
     described = []
     for path, histogram in zip(paths.tolist(), waits, strict=True):
         source, target = divmod(path, len(classes))
-        clear = counts[path] > _CLEAR_FOR_A_MEDIAN * counter.floor(_WAITS_NORM)
+        clear = counts[path] > _CLEAR_FOR_A_MEDIAN * survey.floor(_WAITS_NORM)
         timed = clear and histogram.any() and end not in (source, target)
         described.append(
             {
@@ -289,7 +263,7 @@ def _map(counter: _Counter, schema: Schema, min_count: int) -> dict[str, Any]:
     visits[START] = int(table[end].sum())
     named = sorted({path[side] for path in described for side in ("from", "to")}, key=str)
     return {
-        "noised": bool(counter.noise),
+        "noised": bool(survey.noise),
         "steps": int(counts.sum()),
         "activities": len(classes) - 1,
         "visits": {name: visits[str(name)] for name in named},
@@ -303,9 +277,9 @@ def _by_stage(
     """The test metrics of each stage that has rows, and a duration's errors over all of them."""
     medians = []
     if task.predicts_time:
-        counts = parties.ask([CountDurations()])[0]["counts"]
+        counts = parties.total(CountDurations())["counts"]
         medians = [durations.median(own if own.any() else counts.sum(axis=0)) for own in counts]
-    (sums,) = parties.ask([EvaluateByStage(choice.arrays, medians)])
+    sums = parties.total(EvaluateByStage(choice.arrays, medians))
 
     def errors(times: np.ndarray, trivial: float) -> Metrics:
         metrics = task.own_metrics(times)

@@ -120,7 +120,7 @@ def _ask(parties: Parties, query: CountRisk) -> np.ndarray:
     """The sites keep their answers, so asking again costs nothing."""
     for _ in range(_ATTEMPTS):
         with suppress(SpentAttempt):
-            return parties.ask([query])[0]["counts"]
+            return parties.total(query)["counts"]
     raise UserError("The sites keep failing to sum their shared risk.")
 
 
