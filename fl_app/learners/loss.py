@@ -53,6 +53,8 @@ def class_factors(setting: ClassWeight, totals: Arrays, classes: tuple[str, ...]
     if not weights.any():
         raise UserError("Every training row has a data.weight of about 0; use larger weights.")
     factors = np.ones(len(weights))
+    if setting and not classes:
+        raise UserError("A quantity has no classes; leave out model.class_weight.")
     if setting == "balanced":
         np.divide(1, weights, out=factors, where=weights > 0)
     elif isinstance(setting, dict):

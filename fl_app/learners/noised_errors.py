@@ -20,6 +20,7 @@ _MARGIN_BINS = 32
 _SPLITS = (Split.VALIDATION, Split.TEST)
 _CLEAR_OF_NOISE = 4  # deviations; one stray count among the large errors would outweigh all others
 _SHOWN_SHARE = 0.7  # of the rows must stand clear of the noise, or there are no scores
+_FEWEST_ROWS = 40  # in deviations of the noise; fewer would set an interval far too narrow or wide
 _DRAWS = 200
 _BINNING_ERROR = 0.04  # as a share, from taking each row to lie in the middle of its bin
 _SIZES = len(_ERROR_EDGES) - 1, len(_LABEL_EDGES) - 1, _MARGIN_BINS
@@ -77,6 +78,7 @@ def read_errors(counts: np.ndarray, quantity: Quantity, deviation: float) -> lis
     covered = np.maximum.accumulate(np.cumsum(counts[:, _STARTS[-1] :], axis=1), axis=1)
     covered = covered.clip(0, counts[:, _STARTS[-1] :].sum(axis=1, keepdims=True).clip(min=0))
     margins = np.diff(covered, prepend=0)
+    margins[margins.sum(axis=1) < _FEWEST_ROWS * deviation] = 0
     return [_scores(*split, quantity) for split in zip(errors, labels, margins, strict=True)]
 
 

@@ -132,6 +132,12 @@ def test_networks_and_private_models_learn_it(cli, settings):
     assert 0.72 < result["test"]["coverage"] < 0.88
 
 
+def test_too_few_rows_for_noised_scores_get_a_wide_interval(cli):
+    train(cli, table(rows=400), "dp=record")
+    fresh = table(seed=1)
+    assert covered(fresh, fl_app.load("run").predict(fresh)) > 0.75
+
+
 class Line(torch.nn.Linear):
     def __init__(self, features, classes):
         super().__init__(features, classes)
@@ -159,6 +165,7 @@ def test_every_command_takes_it(cli):
     page = Path("run/report.html").read_text()
     assert "root mean squared error" in page and "(days)" not in page
     cli("export", "run=run", "output=model.onnx")
+    assert "nothing is ranked" not in cli("train", "-m", *RUN, "model=trees,linear", "rounds=3")
     cli("train", "resume=run", "rounds=12")
     frame.assign(y=frame["y"].clip(upper=3).round()).to_csv("few.csv", index=False)
     cli("train", "data.path=few.csv", "init=run", "rounds=2", "output=next")

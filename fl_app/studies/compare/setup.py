@@ -20,6 +20,7 @@ from fl_app.log import log
 from fl_app.randomness import generator
 from fl_app.studies.compare.trial import MAX_ALONE
 from fl_app.targets.classes import positive_last
+from fl_app.tasks.numeric_labels import has_quantity
 from fl_app.tasks.population import Population, load_population
 
 # If every client has this many training rows, half the patience finds as good a round.
@@ -129,6 +130,8 @@ def _check_data(population: Population, classes: tuple[str, ...]) -> None:
         if not len(population.span(split)):
             raise UserError(f"The data is too small to compare: no {split.name.lower()} rows.")
     if population.rows.baseline is not None and len(classes) != 2:
+        if has_quantity(population.dataset.roles):
+            raise UserError("The label is a number, but data.baseline needs two classes.")
         raise UserError(f"There are {len(classes)} classes, but data.baseline needs two.")
 
 

@@ -190,7 +190,7 @@ def _read_run(file: Path) -> Run:
     if run["error"]:
         return run
     result = json.loads(file.with_name("result.json").read_bytes())
-    shown = shown_metrics(result)
+    shown = shown_metrics(result) if result["classes"] else ["rmse", "r2", "coverage", "loss"]
     metrics = {
         f"{split}_{name}": (result[split] or {}).get(name)
         for split in ("validation", "test")
