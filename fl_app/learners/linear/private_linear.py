@@ -16,6 +16,7 @@ from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes, Sum
 from fl_app.protocol.shard import Shard
 
 _BIAS = 0.4  # the constant feature behind the bias, beside a row of norm 1
+_BIAS_OF_NGRAMS = 0.2  # common words do a part of its work
 _MOMENTUM = 0.9
 _LOGIT_NOISE = 2  # the deviation that a whole run's noise may add to a logit
 # The longest step along the mean gradient, for each class at a clip of 1. Clipping flattens the
@@ -96,7 +97,8 @@ def _scales(plan: Plan, features: int) -> np.ndarray:
     """(features + 1,): factors that give a table's row about the norm of a text's, and the bias."""
     has_texts = resolve(plan.settings.task.target).has_texts  # its encoder scales any columns
     columns = 1 if has_texts else max(1, len(plan.schema.columns))
-    return np.append(np.full(features, columns**-0.5), _BIAS)
+    bias = _BIAS_OF_NGRAMS if plan.schema.encoder.get("lean") else _BIAS
+    return np.append(np.full(features, columns**-0.5), bias)
 
 
 def _scaled_rows(

@@ -2,11 +2,12 @@
 
 Choosing splits from noised histograms would spend the budget on thousands of cells. Here every
 round asks for the same sums by feature and bin, so their noise evens out over the rounds, and a
-prior keeps the effects of neighbouring bins alike where the noise is large.
+prior keeps the effects of neighbouring bins alike where the noise is large. Where the rows are many
+enough, the later rounds add random trees, which learn how columns interact.
 """
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,28 +18,39 @@ from fl_app.errors import UserError
 from fl_app.learners.trees.bin_effects import FIRST_VARIANCE, EffectTrees, Evidence
 from fl_app.learners.trees.boosting import TreeLearner
 from fl_app.learners.trees.forest import Forest
-from fl_app.learners.trees.margins import margins_at
+from fl_app.learners.trees.margins import Margins, margins_at
+from fl_app.learners.trees.random_trees import LEAVES, TREES, RandomTrees
 from fl_app.learners.trees.tree_options import TreeSettings
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes, Sum
 from fl_app.protocol.shard import Shard
+from fl_app.randomness import generator
 from fl_app.tasks.encoders.bins import features_of
+from fl_app.tasks.encoders.column import columns_of
 
 _LONGEST_STEP = 1.0  # of the bias, and of an effect before the learning rate
 _FASTEST_FORGETTING = 0.4  # the largest weight of one round in the running means
 _ROUNDS_A_PRIOR = 4  # after so many, the priors and the features' shares are estimated anew
 _EVEN_SHARE = 0.3  # of the budget goes to all features alike, and the rest by their effects
+# Random trees take over after this share of the rounds, if the hessians add up to so many
+# deviations of the noise.
+_ADDITIVE_SHARE, _CLEAR_FOR_TREES = 0.3, 40
+_FLOORS_FOR_TREES = 60  # and the schema's counts to so many times their floor
+_TREE_RATE = 1.8 / TREES  # at most; a round's trees all step at once, and would overshoot from 2 on
+_LEAF_PRIOR = 3.0  # deviations of the noise; it shrinks the leaves that noise would rule
 
 
 @dataclass(frozen=True, eq=False)
 class BinSums(Query):
     """`sums` (2, outputs, bins of all features): the gradients and hessians under `forest`.
 
-    Each feature's sums are multiplied by its scale. Then a unit's whole table is clipped.
+    Each feature's sums are multiplied by its scale. Then a unit's whole table is clipped. With
+    `trees`, each of those stands in for a feature, and its leaves for the bins.
     """
 
     forest: Arrays
     shares: np.ndarray  # (features,) of a row's squared norm
+    trees: Arrays = field(default_factory=dict)  # `RandomTrees`
 
     @property
     def scales(self) -> np.ndarray:
@@ -47,8 +59,15 @@ class BinSums(Query):
         return np.sqrt(shares / shares.sum())
 
     def shapes(self, plan: Plan) -> Shapes:
-        bins = sum(feature.bins for feature in features_of(plan.schema))
-        return {"sums": (2, plan.schema.target.outputs, bins)}
+        return {"sums": (2, plan.schema.target.outputs, sum(self.sizes(plan)))}
+
+    def sizes(self, plan: Plan) -> list[int]:
+        """The number of bins of each feature."""
+        return [LEAVES] * TREES if self.trees else [one.bins for one in features_of(plan.schema)]
+
+    def bins(self, margins: Margins) -> np.ndarray:
+        """(features, N) the bin of each row."""
+        return RandomTrees(**self.trees).leaves(margins.bins) if self.trees else margins.bins
 
     def sensitivity(self, plan: Plan) -> Sensitivity:
         return Sensitivity(plan.protection.clip)
@@ -59,14 +78,15 @@ class BinSums(Query):
         gradients = loss.gradients(margins.values, shard.examples.labels[rows])
         # Crafted values can overflow for chosen rows, and a NaN would show that one is there.
         derivatives = np.nan_to_num(np.concatenate([gradients, loss.hessians(gradients)]))
-        units = shard.cached("units by bin", lambda: _Units.of(shard.units(rows), margins.bins))
+        all_bins = self.bins(margins)
+        find_units = partial(_Units.of, shard.units(rows), all_bins)
+        units = find_units() if self.trees else shard.cached("units by bin", find_units)
         norms = units.norms(derivatives, self.scales)
         derivatives *= shard.protection.clip_factors(norms)[units.numbers]
 
         tables = []
-        features = features_of(shard.plan.schema)
-        for feature, bins, scale in zip(features, margins.bins, self.scales, strict=True):
-            table = [np.bincount(bins, values, feature.bins) for values in derivatives]
+        for size, bins, scale in zip(self.sizes(shard.plan), all_bins, self.scales, strict=True):
+            table = [np.bincount(bins, values, size) for values in derivatives]
             tables.append(scale * np.array(table))
         return {"sums": np.hstack(tables).reshape(2, len(gradients), -1)}
 
@@ -102,7 +122,7 @@ class _Units(NamedTuple):
 
 
 class PrivateTreeLearner(TreeLearner):
-    """The state is a forest that ends with the features' trees, and the evidence behind them.
+    """The state is a forest, and the evidence behind its features' trees.
 
     `effects`, `hessians` and `residuals` are (outputs, bins of all features).
     """
@@ -115,6 +135,34 @@ class PrivateTreeLearner(TreeLearner):
     def round(self, state: Arrays, ask: Sum, number: int) -> Arrays:
         if "effects" not in state:
             state = state | self._no_evidence(Forest.of(state))
+        if number > _ADDITIVE_SHARE * self.settings.rounds and self._suits_trees(state):
+            return self._tree_round(state, ask, number)
+        return self._additive_round(state, ask)
+
+    def _suits_trees(self, state: Arrays) -> bool:
+        """Whether the leaves of random trees would stand out from the noise."""
+        total = state["hessians"].sum() / len(state["shares"]) / len(state["hessians"])
+        is_clear = total > _CLEAR_FOR_TREES * self.plan.deviation(self.protection.clip)
+        # A few hundred cards have large hessians, yet only the additive model holds up on them.
+        counted = max(column.rows for column in columns_of(self.schema).values())
+        return bool(is_clear and counted > _FLOORS_FOR_TREES * self.schema.floor)
+
+    def _tree_round(self, state: Arrays, ask: Sum, number: int) -> Arrays:
+        covers = Evidence(*(state[name] for name in Evidence._fields)).curvatures.sum(axis=0)
+        weights = [np.sqrt(covers[span]) for span in self._effect_trees.spans]
+        random = generator(self.settings.seed, "random trees", number)
+        trees = RandomTrees.draw(features_of(self.schema), state["shares"], weights, random)
+        forest = Forest.of(state)
+        query = BinSums(forest.arrays(), np.ones(TREES), trees._asdict())
+        gradients, hessians = ask(query)["sums"] * TREES**0.5
+        deviation = self.plan.deviation(self.protection.clip) * TREES**0.5
+        curvatures = hessians.clip(min=0) + _LEAF_PRIOR * deviation
+        steps = (-gradients / curvatures).clip(-2 * _LONGEST_STEP, 2 * _LONGEST_STEP)
+        rate = min(self.trees.learning_rate, _TREE_RATE)
+        covers = hessians.clip(min=0).sum(axis=0) + deviation
+        return state | trees.added_to(forest, rate * steps, covers).arrays()
+
+    def _additive_round(self, state: Arrays, ask: Sum) -> Arrays:
         forest, steps = Forest.of(state), int(state["steps"]) + 1
         query = BinSums(forest.arrays(), state["shares"])
         scales = query.scales[self._effect_trees.feature_of_bin]

@@ -20,7 +20,6 @@ from fl_app.protocol.messages import Plan
 from fl_app.randomness import generator
 from fl_app.studies.audit.wiretap import Exchange
 from fl_app.targets.losses import LogLoss, as_logits, output_count, probabilities
-from fl_app.tasks.encoders.bins import features_of
 from fl_app.tasks.population import Population
 
 TARGETS = 400  # rows, as many from each class
@@ -53,9 +52,9 @@ class LabelReading:
                 sums, query.cells(targets.margins, np.arange(len(targets.rows))), noise=0.0
             )
         else:
-            sizes = np.array([feature.bins for feature in features_of(plan.schema)])
+            sizes = np.array(query.sizes(plan))
             sums = [seen["sums"] / query.scales.repeat(sizes) for seen in exchange.seen_by_server]
-            cells = targets.margins.bins + (sizes.cumsum() - sizes)[:, None]
+            cells = query.bins(targets.margins) + (sizes.cumsum() - sizes)[:, None]
             noise = plan.deviation(query.sensitivity(plan).norm) / query.scales[:, None]
             targets.weigh(sums, cells, noise)
 

@@ -24,7 +24,8 @@ from fl_app.tasks.encoders.table import fine_bins
 
 _QUANTILES = 32  # at most
 _FLOORS_A_BIN = 2  # what a quantile's bin holds at least, in counts that noise alone could reach
-_DOUBLINGS_BELOW, _DOUBLINGS_ABOVE = 1, 3  # around the magnitudes that stand out from the noise
+# Around the magnitudes that stand out from the noise. Amounts have the longest tails.
+_DOUBLINGS_BELOW, _DOUBLINGS_ABOVE, _DOUBLINGS_ABOVE_SIGNED = 1, 5, 3
 _ANY_MAGNITUDE = -8, 36  # the exponents of 2, where none does
 _MOST_STEPS = 32  # numbers from 0 up to this, such as hours, get a bin for each whole one
 _WHOLE_COLUMN = 0.9  # of the best-counted column; one with less has hidden values
@@ -87,8 +88,9 @@ def _with_tails(quantiles: np.ndarray, seen: np.ndarray) -> np.ndarray:
     if not len(magnitudes):
         return _any_edges()
     low, high = np.floor(np.log2([magnitudes.min(), magnitudes.max()])).astype(int)
-    grid = _half_doublings(low - _DOUBLINGS_BELOW, high + _DOUBLINGS_ABOVE)
     is_signed = seen.min() < 0
+    above = _DOUBLINGS_ABOVE_SIGNED if is_signed else _DOUBLINGS_ABOVE
+    grid = _half_doublings(low - _DOUBLINGS_BELOW, high + above)
     grid = np.append(-grid if is_signed else 0.0, grid)
     if not is_signed and low >= 0 and 2.0 ** (high + 1) <= _MOST_STEPS:
         quantiles = np.arange(2**low, 2 ** (high + 1) + 1.0)

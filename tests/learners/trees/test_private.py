@@ -15,6 +15,7 @@ from fl_app.learners.trees import loops
 from fl_app.learners.trees.bin_effects import EffectTrees
 from fl_app.learners.trees.forest import ROOT, Forest
 from fl_app.learners.trees.private_trees import BinSums
+from fl_app.learners.trees.random_trees import LEAVES, TREES, RandomTrees
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.shard import Shard
 from fl_app.runtimes.local import grid_for
@@ -52,6 +53,12 @@ def any_forest(random, schema, splits, scale):
     )
 
 
+def any_trees(random, schema):
+    features = features_of(schema)
+    weights = [np.ones(feature.bins) for feature in features]
+    return RandomTrees.draw(features, even(schema) / len(features), weights, random)
+
+
 def even(schema):
     return np.ones(len(schema.encoder["bins"]))
 
@@ -79,6 +86,8 @@ def test_no_unit_moves_the_sums_beyond_their_sensitivity(
     random = np.random.default_rng(seed)
     shares = random.normal(size=len(schema.encoder["bins"]))
     query = BinSums(any_forest(random, schema, splits, scale).arrays(), shares)
+    if seed % 2:
+        query = BinSums(query.forest, random.random(TREES), any_trees(random, schema)._asdict())
 
     def answer(rows):
         return query.compute(Shard("all", plan, only(population, rows), range(4)))["sums"]
@@ -118,8 +127,6 @@ def test_a_row_can_reach_the_sensitivity_and_a_poisoned_forest_is_refused(schema
 @pytest.mark.parametrize(("labels", "chance"), [("two_classes", 0.66), ("three_classes", 1.09)])
 def test_private_trees_learn_within_the_budget(federate, request, labels, chance):
     outcome = federate(*request.getfixturevalue(labels), *PRIVATE, "data.drop=day")
-    features = features_of(outcome.model.spec.agreed)
-    assert len(outcome.model.module.forest.entrances) == len(features)
     assert outcome.result["test"]["loss"] < chance
     assert outcome.result["privacy"]["epsilon"] <= 8
 
@@ -137,6 +144,25 @@ def test_the_trees_add_each_bin_s_effect_to_the_forest_before_them():
     added = sum(effects[:, span][:, own] for span, own in zip(layout.spans, bins, strict=True))
     margins = loops.margins_of(forest, bins, forest.depth())
     np.testing.assert_allclose(margins, forest.bias[:, None] + 2 * added, atol=1e-4)
+
+
+def test_random_trees_give_each_row_the_values_of_the_leaves_that_were_summed(schemas):
+    _, schema = schemas[1]
+    random = np.random.default_rng(0)
+    trees, values = any_trees(random, schema), random.normal(size=(3, TREES * LEAVES))
+    forest = trees.added_to(Forest.empty(np.zeros(3)), values, np.ones(TREES * LEAVES))
+    bins = np.array([random.integers(one.bins, size=500) for one in features_of(schema)], np.uint8)
+    leaves = trees.leaves(bins) + LEAVES * np.arange(TREES)[:, None]
+    margins = loops.margins_of(forest, bins, forest.depth())
+    np.testing.assert_allclose(margins, values[:, leaves].sum(axis=1), atol=1e-4)
+
+
+def test_with_enough_rows_columns_that_only_tell_together_are_learnt(federate, tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).uniform(1, 9, (4000, 2)), columns=["a", "b"])
+    frame["fraud"] = (frame["a"] > 5) ^ (frame["b"] > 5)
+    frame.to_csv(tmp_path / "both.csv", index=False)
+    outcome = federate(f"data.path={tmp_path / 'both.csv'}", "data.label=fraud", *PRIVATE)
+    assert outcome.result["test"]["auc"] > 0.95
 
 
 @pytest.mark.slow
