@@ -147,3 +147,11 @@ def test_the_gru_s_vocabulary_also_counts_a_word_once_for_each_row():
     [cells] = task.cells(rows_of("jo jo jo", "the cat", "the dog"), EMPTY, 0)
     schema = EMPTY.but(encoder=task.agree(EMPTY, 0, [np.bincount(cells[cells >= 0])], 2))
     assert task.encode(rows_of("jo the"), schema)[0, :2].tolist() == [UNKNOWN, FIRST_WORD]
+
+
+@pytest.mark.parametrize(("words", "has_characters"), [(20, True), (1000, False)])
+def test_a_vocabulary_of_long_texts_has_no_character_ngrams(words, has_characters):
+    letters = np.random.default_rng(0).choice(list("abcdefghij"), (3, words, 5))
+    rows = rows_of(*(" ".join(map("".join, text)) for text in letters))
+    columns = ENCODER.vocabulary(agreed(rows)).columns
+    assert (columns[len(columns) // 2 :] >= 0).any() == has_characters

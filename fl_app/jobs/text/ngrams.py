@@ -74,7 +74,7 @@ class NgramEncoder(Encoder):
         if not self.counted:
             return {"lean": True} | look_alikes()
         rows_with, rows, blanks = counts[0], counts[1].sum(), counts[1][1:].sum()
-        kept = commonest(rows_with, min_count, _max_features(schema))
+        kept = commonest(_without_few_characters(rows_with), min_count, _max_features(schema))
         idf = 1 + np.log((1 + rows) / (1 + rows_with[kept]))
         stored = np.zeros(self.buckets, np.uint8)
         stored[kept] = np.rint(idf * _IDF_STEPS).clip(_IDF_STEPS, 255)
@@ -224,6 +224,17 @@ def _matrix(
     starts = np.zeros(len(counts) + 1, np.int32 if len(values) < 2**31 else np.int64)
     np.cumsum(counts, out=starts[1:])
     return sparse.csr_array((values, indices, starts), shape=(len(counts), width))
+
+
+def _without_few_characters(rows_with: np.ndarray) -> np.ndarray:
+    """(buckets,) counts, without the character n-grams if the word n-grams outnumber them.
+
+    The texts are then so long that characters cover only their starts, and add mostly noise.
+    """
+    words, characters = np.split(rows_with, [len(rows_with) // 2])
+    if words.sum() <= characters.sum():
+        return rows_with
+    return np.concatenate([words, np.zeros_like(characters)])
 
 
 def _max_features(schema: Schema) -> int:
