@@ -61,8 +61,9 @@ def main(arguments: list[str]) -> None:
     questions = {name: given[name] for name in _JOURNEY_OPTIONS if name in given}
     keep = names(given.get("keep", ""))
     spelling = model.reading | questions
-    reading = predictor.scorer(**spelling).reading
-    inherited = reading.model_dump(exclude_defaults=True, exclude={*model.reading, "code_page"})
+    usual = predictor.scorer(**spelling)
+    untold = {*model.reading, "code_page"}
+    inherited = usual.reading.model_dump(exclude_defaults=True, exclude=untold)
 
     def score(scorer: "Scorer") -> tuple["Written", Totals]:
         totals = Totals(predictor.model)
@@ -81,7 +82,7 @@ def main(arguments: list[str]) -> None:
                 f"{written.problems:,}",
                 written.first_problem,
             )
-    terminal.show_table(_summary(written, totals).items())
+    terminal.show_table(_summary(written, totals, usual.label_note).items())
     terminal.say(f"Predictions: {target}")
 
 
@@ -108,7 +109,7 @@ def _as_typed(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _summary(written: "Written", totals: "Totals") -> dict[str, str]:
+def _summary(written: "Written", totals: "Totals", label_note: str) -> dict[str, str]:
     from fl_app.server.summary import metric_lines
 
     lines = {"rows": f"{written.rows:,}"}
@@ -119,8 +120,8 @@ def _summary(written: "Written", totals: "Totals") -> dict[str, str]:
     metrics = totals.metrics()
     if metrics:
         lines["labelled rows"] = f"{metrics['rows']:,.0f}"
-        if totals.model.task.has_cases:
-            lines["labelled rows"] += ", taking a case as ended unless it is seen to be open"
+        if label_note:
+            lines["labelled rows"] += f", {label_note}"
     if totals.other_labels:
         lines["other labels"] = f"{totals.other_labels:,} rows have a label that is no class"
     return lines | metric_lines(metrics)

@@ -53,6 +53,12 @@ class TaskSettings(Component):
     name: str
     min_count: Count
 
+    @property
+    def question(self) -> dict[str, str]:
+        """Those of its settings that decide what a label is."""
+        values = self.model_dump(include={"name", "predict", "outcome"})
+        return {name: str(value) for name, value in values.items() if value}
+
 
 class ModelSettings(Component):
     """The model's module and its learner. The other keys are those of its file in conf/model/."""

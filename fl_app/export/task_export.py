@@ -18,7 +18,7 @@ from fl_app.export.table_inputs import Cells, Form, InputColumn, input_column
 from fl_app.inference.saved_model import Model
 from fl_app.inference.scorer import Batch, Scorer
 from fl_app.learners.trees.tree_model import BoostedTrees
-from fl_app.tasks.encoders.table import TableTask
+from fl_app.tasks.encoders.table import TableEncoder
 
 Feed = dict[str, np.ndarray]  # a graph's inputs by name
 
@@ -94,7 +94,7 @@ class TaskExport(ABC):
         """What a module reads of a table."""
         if isinstance(part.module, BoostedTrees):
             return cells
-        assert isinstance(part.task, TableTask)
+        assert isinstance(part.task, TableEncoder)
         return concatenate(table_features(cells, part.spec.agreed, part.task.scale))
 
     def generated_cells(

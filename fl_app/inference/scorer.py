@@ -80,6 +80,8 @@ class Scorer:
     A job's subclass adds its own notes, output columns and history.
     """
 
+    label_note = ""  # how the labels behind the metrics of `predict` came about, if not as given
+
     def __init__(self, model: Model, spelling: Mapping[str, Any]) -> None:
         """Rows are taken to be spelled as the training file was, but for `spelling`."""
         for name in spelling.keys() - Reading.model_fields.keys():

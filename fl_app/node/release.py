@@ -10,7 +10,7 @@ import numpy as np
 
 from fl_app.errors import UserError
 from fl_app.folder import write_atomically
-from fl_app.node.site import admission, kept_counts, ledger, limits, run_records, trial
+from fl_app.node.site import admission, kept_counts, ledger, limits, query_trial, run_records
 from fl_app.node.site.policy import Site
 from fl_app.privacy import masking
 from fl_app.privacy.accounting import Release
@@ -33,7 +33,7 @@ def release(
     if site:
         limits.check_roster(site, plan, request)
         if not plan.protection.exact:
-            trial.check_arrays(arrays)
+            query_trial.check_arrays(arrays)
         for call in request.queries:
             site.check_query(call.target)
     queries = [wire.decode(call, arrays) for call in request.queries]
@@ -69,7 +69,7 @@ def _private_answer(query: Query, shard: Shard, site: Site | None, kept: Path | 
     deviation = multiplier * sensitivity.norm * math.sqrt(plan.noise_share)
     if site:
         limits.check_noise(multiplier, sensitivity)
-        trial.try_query(query, shard)
+        query_trial.try_query(query, shard)
         ledger.charge(site, plan, _cost(site, shard, query, multiplier, sensitivity))
     with admission.stopping_on_failure(site, plan) if site else nullcontext():
         exact = wire.pack(query.compute(shard), query.shapes(plan))

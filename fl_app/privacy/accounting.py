@@ -32,7 +32,8 @@ class Release(NamedTuple):
     times: int = 1
     # Whether it reads only validation and test rows, of units that have no training rows.
     held_out: bool = False
-    # Each time, the chance that noise alone lifts a name that one unit holds over its threshold.
+    # Only in runs of format 2, which told class names under noise: each time, the chance that
+    # noise alone lifts a name that one unit holds over its threshold.
     delta: float = 0.0
 
 

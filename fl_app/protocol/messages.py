@@ -136,9 +136,8 @@ class Request(Frozen):
     clients: bool = False  # and, under dp=client, its noised number of clients
     round: int = 0  # for the node's log; 0 outside training
     margin: float = 0.0  # the threshold of a delivered model
-    renews: str | None = Field(
-        default=None, pattern=r"^\w[\w-]*$"
-    )  # the run that gets new shared risk
+    # The run that gets new shared risk.
+    renews: str | None = Field(default=None, pattern=r"^\w[\w-]*$")
     roster: tuple[str, ...] = ()  # the public keys of a secure sum
     signatures: tuple[str, ...] = ()  # of each of those keys, by its site
     counter: int = 0  # rises with each sum, so that no mask is used twice

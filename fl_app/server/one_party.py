@@ -27,7 +27,7 @@ from fl_app.server.schema import NoFeatures, agree_schema
 from fl_app.server.state import Row, State
 from fl_app.targets.classes import Classes
 from fl_app.targets.metrics import merit
-from fl_app.tasks.encoders.table import TableTask
+from fl_app.tasks.encoders.table import TableEncoder
 from fl_app.tasks.numeric_labels import NUMBER
 from fl_app.tasks.population import Population
 from fl_app.tasks.task import Schema
@@ -196,7 +196,7 @@ def _limit(settings: Settings, population: Population, continues: bool) -> int:
 def _varying_columns(population: Population) -> tuple[str, ...]:
     """A constant column teaches nothing, and would leave a network with untrained weights."""
     rows = population.rows_of(Split.TRAIN)
-    if not isinstance(population.task, TableTask):
+    if not isinstance(population.task, TableEncoder):
         return rows.columns
 
     def varies(name: str) -> bool:

@@ -16,12 +16,11 @@ from fl_app.learners.learner import Learner, learner_class
 from fl_app.learners.loss import ClassTotals
 from fl_app.log import log, log_event
 from fl_app.privacy.accounting import Release
-from fl_app.protocol.categories import report_changes
 from fl_app.protocol.counting import Census
 from fl_app.protocol.messages import Plan
 from fl_app.server import budget
 from fl_app.server.checkpoint import Agreement, load_checkpoint
-from fl_app.server.continuation import continued_module, continued_schema
+from fl_app.server.continuation import continued_module, continued_schema, report_changed_categories
 from fl_app.server.dates import agree_dates
 from fl_app.server.federation import Federation
 from fl_app.server.handshake import (
@@ -69,7 +68,7 @@ def start(
         raise UserError("refit cannot renew each client's part of a personal model; leave it out.")
     init = initial_model(settings)
     if init and federation.protection.exact:
-        report_changes(federation.plan, federation.total)
+        report_changed_categories(federation)
     state = State(learner.start(continued_module(init, agreement.agreed) if init else None))
     return Start(federation, agreement, state)
 

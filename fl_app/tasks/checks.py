@@ -17,10 +17,7 @@ from fl_app.errors import UserError
 from fl_app.randomness import generator
 from fl_app.tasks.encoders.column_cells import CELL, Kind
 from fl_app.tasks.leaks import leaks
-from fl_app.tasks.numeric_labels import (
-    has_quantity,
-    in_bands,
-)
+from fl_app.tasks.numeric_labels import has_quantity, in_bands
 from fl_app.tasks.task import Rows
 
 _SAMPLE_ROWS = 10_000
@@ -93,7 +90,7 @@ def misread(frame: pd.DataFrame, rows: Rows, data: Data) -> Iterator[str]:
         words = rows.positions[kinds == Kind.TEXT]
         if not len(words):
             continue
-        # Under DP a column has no kind, but its owner should still hear of misfits.
+        # Under data.raw a column has no kind, but its owner should still hear of misfits.
         typed = rows[contract.key]["value"][np.isin(kinds, [Kind.NUMBER, Kind.DATE])]
         # Beside yes and no, a word such as `unknown` is a third answer.
         mostly_typed = len(typed) > 10 * len(words) and not np.isin(typed, [0, 1]).all()

@@ -206,8 +206,8 @@ def _deal(
     task: Task, dataset: Dataset, settings: Settings, site: str | None, classes: tuple[str, ...]
 ) -> Population:
     rows = dataset.rows
-    if len(task.own_classes) == 2 and not site:  # a single site may lack one outcome
-        _refuse_one_outcome(rows)
+    if not site:
+        task.check_all_rows(rows)
     protection = protection_of(settings, dataset.roles)
     parts = split_rows(dataset, settings)
     cut = bool(settings.num_clients or settings.partition.name)
@@ -296,12 +296,6 @@ def _refuse_minus_one_beside_zero(dataset: Dataset) -> None:
     """-1 matches the class 0 only if no row says 0, and under DP no row may decide for others."""
     if {"-1", "0"} <= set(map(label_key, dataset.classes)):
         raise UserError("The data has the labels -1 and 0; map one with data.relabel.")
-
-
-def _refuse_one_outcome(rows: Rows) -> None:
-    held = rows.labels.remove_unused_categories().categories
-    if len(held) == 1:
-        raise UserError(f'Every case has the outcome "{held[0]}"; is task.outcome spelled rightly?')
 
 
 def _cut(dataset: Dataset, settings: Settings, protection: Protection) -> tuple[np.ndarray, int]:

@@ -17,13 +17,8 @@ from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.tasks.encoders.column import columns_of
 from fl_app.tasks.encoders.column_cells import Kind, hash_rows, read_cells, role_cells
-from fl_app.tasks.encoders.table import TableTask
-from fl_app.tasks.numeric_labels import (
-    QUANTITY,
-    has_quantity,
-    numeric_labels,
-    with_label_contract,
-)
+from fl_app.tasks.encoders.table import TableEncoder
+from fl_app.tasks.numeric_labels import QUANTITY, has_quantity, numeric_labels, with_label_contract
 from fl_app.tasks.task import Rows, Schema, column, labels_of
 
 HOUR, WEEKDAY = "time: hour", "time: weekday"
@@ -33,7 +28,7 @@ _NO_FEATURES = [r for r in ROLES if used_by(r, "fraud") and r not in tagged(Tag.
 
 
 @dataclass(frozen=True)
-class Table(TableTask):
+class Table(TableEncoder):
     """Reads a table in which each row stands for itself."""
 
     # None leaves it to the label. Stored runs that lack the setting had classes.

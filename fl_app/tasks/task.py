@@ -148,6 +148,9 @@ class Task(Encoder):
         """Before training: what about the rows of all files would make the results mislead."""
         return ()
 
+    def check_all_rows(self, rows: Rows) -> None:
+        """Refuse a simulation's rows. A site is not checked, as others may have what it lacks."""
+
     def purpose(self) -> str | None:
         """For the model card: what is predicted, unless that is simply a row's label."""
         return None

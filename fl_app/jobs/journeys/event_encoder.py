@@ -13,7 +13,7 @@ from fl_app.jobs.journeys.event_inputs import CLOCK, GAP, HISTORY, POSITION, Eve
 from fl_app.jobs.journeys.event_log import END, hash_activities
 from fl_app.tasks.encoders.column import columns_of
 from fl_app.tasks.encoders.column_cells import places
-from fl_app.tasks.encoders.table import TableTask
+from fl_app.tasks.encoders.table import TableEncoder
 from fl_app.tasks.rows import Inputs
 from fl_app.tasks.task import Rows, Schema
 
@@ -38,7 +38,7 @@ class Agreed(Frozen):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EventEncoder(TableTask):
+class EventEncoder(TableEncoder):
     """Adds histograms of the events to those of their attributes."""
 
     history: Count

@@ -39,6 +39,8 @@ class Questions(Frozen):
 class JourneyScorer(Scorer):
     """Answers the question that the model was trained for, and the `Questions` beside it."""
 
+    label_note = "taking a case as ended unless it is seen to be open"
+
     def __init__(self, model: Model, settings: Mapping[str, Any]) -> None:
         asked = {key: settings[key] for key in settings.keys() & Questions.model_fields.keys()}
         super().__init__(model, {key: settings[key] for key in settings if key not in asked})

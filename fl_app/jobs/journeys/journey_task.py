@@ -13,11 +13,7 @@ from fl_app.config.fields import Positive
 from fl_app.config.settings import FoundDates, Settings
 from fl_app.data.columns import column_key
 from fl_app.data.repeats import Repeats
-from fl_app.data.xes import (
-    has_standard_names,
-    passed_over,
-    standard_roles,
-)
+from fl_app.data.xes import has_standard_names, passed_over, standard_roles
 from fl_app.errors import UserError
 from fl_app.jobs.journeys import advice, answers, durations, open_cases
 from fl_app.jobs.journeys.event_encoder import DURATION, Agreed, EventEncoder
@@ -145,6 +141,15 @@ class Journey(EventEncoder):
 
     def warnings(self, dataset: Dataset, settings: Settings) -> Iterator[str]:
         return advice.crossing_cases(dataset)
+
+    def check_all_rows(self, rows: Rows) -> None:
+        if not self.outcome:
+            return
+        held = rows.labels.remove_unused_categories().categories
+        if len(held) == 1:
+            raise UserError(
+                f'Every case has the outcome "{held[0]}"; is task.outcome spelled rightly?'
+            )
 
     def purpose(self) -> str:
         return f"After each event of a case, it predicts {_PREDICTED[self.predict]}."

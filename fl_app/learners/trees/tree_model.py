@@ -15,7 +15,7 @@ from fl_app.targets.losses import as_logits, output_count
 from fl_app.tasks.encoders.bins import Binner
 from fl_app.tasks.encoders.encoder import Encoder
 from fl_app.tasks.encoders.exact_bins import ExactBinner
-from fl_app.tasks.encoders.table import TableTask
+from fl_app.tasks.encoders.table import TableEncoder
 
 
 class BoostedTrees(nn.Module):
@@ -31,7 +31,7 @@ class BoostedTrees(nn.Module):
     @staticmethod
     def make_encoder(task: Encoder, model: ModelSettings) -> Binner:
         """Trees read the bins of a table's columns."""
-        if not isinstance(task, TableTask) or type(task).encode is not TableTask.encode:
+        if not isinstance(task, TableEncoder) or type(task).encode is not TableEncoder.encode:
             raise UserError("model=trees needs a table, as in task=fraud; choose another model.")
         return ExactBinner(task, TreeSettings.of(model).max_bin)
 

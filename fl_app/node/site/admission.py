@@ -11,7 +11,7 @@ from fl_app.config.settings import Settings
 from fl_app.data.columns import column_key
 from fl_app.data.conventions import UnclearCell
 from fl_app.errors import UserError
-from fl_app.node.site import approvals, ledger, limits, run_records, snapshots
+from fl_app.node.site import approvals, ledger, limits, run_records, site_contract, snapshots
 from fl_app.node.site.identity import signing_key
 from fl_app.node.site.ledger import Ledger
 from fl_app.node.site.policy import Site
@@ -25,7 +25,7 @@ from fl_app.tasks.periods import cutoff_day, today
 from fl_app.tasks.population import load_population, remember
 from fl_app.tasks.task import build
 
-_MANIFEST, _CONTRACT = "manifest.json", "contract.json"  # in a run's folder
+_MANIFEST = "manifest.json"  # in a run's folder
 _RESUMABLE_SECONDS = 7 * 24 * 3600  # for so long an unfinished run keeps its copy of the rows
 
 
@@ -72,8 +72,8 @@ def admitted_shard(site: Site, plan: Plan, ask: Ask, request: Request) -> Shard:
 
 def contract_of(site: Site, plan: Plan) -> SiteContract:
     """The contract of a run that has been admitted."""
-    begun = read_stored(site.run_folder(plan.run) / _CONTRACT, SiteContract)
-    contract = begun or read_stored(site.folder / _CONTRACT, SiteContract)
+    begun = read_stored(site.run_folder(plan.run) / site_contract.FILE, SiteContract)
+    contract = begun or read_stored(site.folder / site_contract.FILE, SiteContract)
     assert contract
     return contract
 
@@ -112,7 +112,7 @@ def _approved_contract(site: Site, plan: Plan, begins: bool, reopens: bool) -> S
     manifest = read_stored(folder / _MANIFEST, Manifest)
     if manifest and not manifest.describes(plan):
         raise Refusal("the run's settings or roster have changed since it began")
-    kept = read_stored(folder / _CONTRACT, SiteContract)
+    kept = read_stored(folder / site_contract.FILE, SiteContract)
     if kept and not reopens:
         return kept
     contract = contract_for(site, plan.settings)
@@ -120,7 +120,7 @@ def _approved_contract(site: Site, plan: Plan, begins: bool, reopens: bool) -> S
     keep_contract(site.folder, contract)  # its owner may have deleted it, to see a new draft
     if begins:
         write_stored(folder / _MANIFEST, Manifest.of(plan))
-        write_stored(folder / _CONTRACT, contract)
+        write_stored(folder / site_contract.FILE, contract)
     return contract
 
 

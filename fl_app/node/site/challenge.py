@@ -199,8 +199,7 @@ def copy_learnt_rows(tested: Path, run: Path) -> None:
 
 def _question(model: Model) -> tuple[object, ...]:
     """What a model predicts. Only models of one question can be compared."""
-    task = model.spec.task
-    asked = task.model_dump(include={"name", "predict", "outcome"})
+    asked = model.spec.task.question
     if model.task.is_table:  # the setting may have been left to the label
         asked["predict"] = "number" if model.spec.agreed.quantity else "class"
     return asked, column_key(model.spec.roles.label or ""), model.spec.agreed.target.positive

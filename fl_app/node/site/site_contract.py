@@ -32,7 +32,6 @@ from fl_app.tasks.table_task import sampled_times
 from fl_app.tasks.task import Task, build
 
 FILE = "contract.json"
-_TASK_SETTINGS = ("name", "_target_", "predict", "outcome")  # these decide what a label is
 _NARROWING = tagged(Tag.NARROWS)
 # What each run chooses anew. None of it changes how a cell is read.
 _CHOICES = {"path", "cutoff", *tagged(Tag.SERVER)} - {"categories", "raw", "equal_rows"}
@@ -235,8 +234,7 @@ def _read(task: Task, settings: Settings) -> Dataset:
 
 
 def _task_of(settings: Settings) -> dict[str, str]:
-    task = settings.task.model_dump()
-    return {name: str(task[name]) for name in _TASK_SETTINGS if task.get(name)}
+    return settings.task.question | {"_target_": settings.task.target}
 
 
 def _named(columns: Collection[str], names: Collection[str]) -> tuple[str, ...]:

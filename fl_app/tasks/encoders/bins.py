@@ -24,7 +24,7 @@ from fl_app.tasks.encoders.column_cells import (
     values_of,
 )
 from fl_app.tasks.encoders.encoder import Encoder, Schema
-from fl_app.tasks.encoders.table import TableTask, fine_bins
+from fl_app.tasks.encoders.table import TableEncoder, fine_bins
 from fl_app.tasks.encoders.yes_no import in_one_spelling
 from fl_app.tasks.rows import Rows
 
@@ -84,7 +84,7 @@ def features_of(schema: Schema) -> list[Feature]:
 class Binner(Encoder):
     """Encodes the rows of a table task as (N, features) uint8."""
 
-    task: TableTask
+    task: TableEncoder
     max_bin: int
 
     @property

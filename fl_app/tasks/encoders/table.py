@@ -49,8 +49,8 @@ _FAR, _BLURRED = 10_000, 8
 
 
 @dataclass(frozen=True)
-class TableTask(Task):
-    """The counting and encoding of `Schema.columns`, which the table and journey tasks share."""
+class TableEncoder(Task):
+    """A task's counting and encoding of `Schema.columns`, which tables and journeys share."""
 
     bins: Count
     scale: bool = True
