@@ -126,7 +126,9 @@ class Evidence:
     def _shown(self, setting: str) -> str | bool | None:
         usual, other = CONVENTIONS[setting]
         agree, contradict = (self.counts[setting, sign] for sign in (Sign.AGREES, Sign.CONTRADICTS))
-        return None if bool(agree) == bool(contradict) else usual if agree else other
+        if bool(agree) == bool(contradict):
+            return None
+        return usual if agree else other
 
     def _conflict(self, setting: str) -> tuple[int, int]:
         return self.counts[setting, Sign.CONTRADICTS], self.counts[setting, Sign.AMBIGUOUS]

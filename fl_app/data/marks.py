@@ -72,7 +72,8 @@ def new_marks(column: pd.Series | Cells, known: tuple[str, ...]) -> Iterator[tup
             if mark and mark not in known:
                 yield position, mark
         return
-    for mark, has_it in _date_marks(column) if are_dates else _number_marks(column):
+    found = _date_marks(column) if are_dates else _number_marks(column)
+    for mark, has_it in found:
         if mark not in known:
             yield from ((position, mark) for position in np.flatnonzero(has_it).tolist())
 
@@ -98,7 +99,9 @@ def _number_marks(column: pd.Series) -> Iterator[tuple[str, np.ndarray]]:
 def _date_mark(cell: Any) -> str | None:
     """Midnight has none, since programs add it to a date and leave it out as they please."""
     if isinstance(cell, datetime) and cell is not pd.NaT:
-        return OFFSET if cell.tzinfo else None if cell.time() == time() else CLOCK
+        if cell.tzinfo:
+            return OFFSET
+        return None if cell.time() == time() else CLOCK
     if not isinstance(cell, str):
         return None
     if _OFFSET.search(cell):

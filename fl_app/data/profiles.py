@@ -115,7 +115,9 @@ def _check_column(name: str, column: Mapping[str, Profile], rows: Mapping[str, i
     # Each trait is held against the most usual party that shows it.
     for trait in ("holds", "sizes", "padded"):
         showing = [party for party in ranked if getattr(column[party], trait)]
-        for party in ranked if showing else ():
+        if not showing:
+            continue
+        for party in ranked:
             _refuse(name, party, difference(column[party], column[showing[-1]]))
 
 

@@ -185,7 +185,7 @@ def tables(settings: Settings, head: int | None = None) -> Iterator[tuple[str, p
     if "client" in roles and (settings.num_clients or settings.partition.name):
         frame = frame.drop(columns=roles.pop("client"))
     roles = {role: name for role, name in roles.items() if not getattr(data, role)}
-    yield describe(settings), frame, Data(**data.model_dump() | roles)
+    yield describe(settings), frame, data.but(**roles)
 
 
 def _files(settings: Settings) -> list[Path]:

@@ -40,8 +40,10 @@ def _joined_time(day: str | None, clock: str | None) -> str | None:
     clock = clock.strip().removeprefix(_NO_DAYS)
     if ":" not in clock:
         digits = _SIX_DIGITS.fullmatch(clock)
-        # 452 may be 4:52 or 0:04:52, so it is made unreadable.
-        clock = ":".join(digits.groups()) if digits else f"{clock}?" if clock.isdigit() else clock
+        if digits:
+            clock = ":".join(digits.groups())
+        elif clock.isdigit():  # 452 may be 4:52 or 0:04:52, so it is made unreadable
+            clock += "?"
     return f"{_ADDED_MIDNIGHT.sub('', day.strip())} {clock}"
 
 

@@ -20,10 +20,14 @@ def odd_marks(
     frame: pd.DataFrame | Records, marks: Mapping[str, tuple[str, ...]]
 ) -> dict[int, str]:
     """By position, a note on each row with a cell whose mark its column's `marks` lack."""
-    notes = {}
-    for name in frame.columns if marks else ():
+    notes: dict[int, str] = {}
+    if not marks:
+        return notes
+    for name in frame.columns:
         known = marks.get(column_key(name))
-        for position, mark in new_marks(frame[name], known) if known else ():
+        if not known:
+            continue
+        for position, mark in new_marks(frame[name], known):
             notes[position] = f"{name}: has {describe_mark(mark)}, {UNSURE}"
     return notes
 

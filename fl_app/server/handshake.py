@@ -161,7 +161,9 @@ def _choose_model(federation: Federation) -> None:
         listed = ", ".join(f'"{name}"' for name in classes[:10])
         log.info(
             "The sites have %s common classes: %s%s. To keep rarer ones, declare data.classes.",
-            *(len(classes), listed, ", ..." if len(classes) > 10 else ""),
+            len(classes),
+            listed,
+            ", ..." if len(classes) > 10 else "",
         )
     suited = for_classes(settings, len(classes))
     if suited != settings:

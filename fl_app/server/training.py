@@ -146,7 +146,9 @@ def _warn_of_common_positive(learner: Learner, choice: Choice) -> None:
         log.warning(
             'Alerts, precision and recall are about "%s", which %.0f%% of the rows are. For the '
             "rarer class, train with %s",
-            *(positive, 100 * share, shlex.quote(f"data.positive={negative}")),
+            positive,
+            100 * share,
+            shlex.quote(f"data.positive={negative}"),
         )
 
 

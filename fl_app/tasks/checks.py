@@ -42,7 +42,9 @@ def data_warnings(rows: Rows, classes: tuple[str, ...], data: Data) -> Iterator[
     sample = _sample(rows)
     units = len(np.unique(sample.keys))
     if units < _MIN_ROWS // 2 and not data.time:
-        kind = "groups" if data.group else "different rows" if rows.cases is None else "cases"
+        kind = "different rows" if rows.cases is None else "cases"
+        if data.group:
+            kind = "groups"
         yield (
             f"There are only {units} {kind}, and each stays within one split, so the metrics "
             "depend much on the seed."

@@ -27,9 +27,7 @@ from fl_app.errors import UserError
 from fl_app.log import log
 from fl_app.tasks.checks import data_warnings
 from fl_app.tasks.file_agreement import check_columns, check_shared_classes
-from fl_app.tasks.numeric_labels import (
-    has_quantity,
-)
+from fl_app.tasks.numeric_labels import has_quantity
 from fl_app.tasks.source import MAX_PARTIES, SourceFile, read_file
 from fl_app.tasks.task import Rows, Task, build
 from fl_app.tasks.timeline import Timeline
@@ -61,10 +59,7 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
     # Arrow would keep the memory of the tables until it next allocates, which may be never.
     pa.default_memory_pool().release_unused()
     deployed = settings.runtime == "deployment"
-    finds_classes = not (task.has_cases or settings.data.classes)
-    may_compare = not (settings.data.classes or settings.data.settled)
-    compares_parties = may_compare and not (task.has_cases and task.own_classes)
-    files = _in_one_spelling(files, by_client=compares_parties)
+    files = _in_one_spelling(files, by_client=_compares_labels(task, settings.data))
     left_out = tuple(sorted({column_key(name) for file in files for name in file.left_out}))
     if left_out:
         files = [file.without(left_out) for file in files]
@@ -73,18 +68,7 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
         files = files[0].timeline.distinct(files)
     if not settings.data.settled:
         _check_profiles(files)
-    strays = stray_labels([file.rows.labels for file in files]) if finds_classes else ()
-    # Declared classes settle nothing if they leave out half of a file's own two.
-    if compares_parties or (not deployed and _leaves_out_labels(files, task, settings.data)):
-        parties = _labels_of_parties(files, by_client=True)
-        # A party that has a stray label and no other does not show how it names the classes.
-        lone = [(label,) for label in strays]
-        check_shared_classes({name: own for name, own in parties.items() if own not in lone})
-    elif may_compare and len(task.own_classes) == 1 and len(files) <= MAX_PARTIES:
-        named = {file.name: tuple(task.names(file.rows).categories) for file in files}
-        check_shared_classes(named, activities=True)
-    if strays and not deployed:  # at a site, a class that is rare there may be common elsewhere
-        files = _without_strays(files, strays)
+    files = _with_checked_labels(files, task, settings)
 
     first = files[0]
     rows = first.placed_rows if len(files) == 1 else _join([file.placed_rows for file in files])
@@ -149,6 +133,33 @@ def _check_profiles(files: list[SourceFile]) -> None:
         rows = Counter({file.name: len(file.rows) for file in files})
     if len(parties) <= MAX_PARTIES:
         check_profiles(parties, files[0].rows.columns, rows)
+
+
+def _compares_labels(task: Task, data: Data) -> bool:
+    """Whether the parties' labels must fit together. Those that a log's task makes always do."""
+    return not (data.classes or data.settled or (task.has_cases and task.own_classes))
+
+
+def _with_checked_labels(
+    files: list[SourceFile], task: Task, settings: Settings
+) -> list[SourceFile]:
+    """The files without stray labels. A party that names the classes otherwise is refused."""
+    data, deployed = settings.data, settings.runtime == "deployment"
+    finds_classes = not (task.has_cases or data.classes)
+    strays = stray_labels([file.rows.labels for file in files]) if finds_classes else ()
+    is_open = not (data.classes or data.settled)
+    # Declared classes settle nothing if they leave out half of a file's own two.
+    if _compares_labels(task, data) or (not deployed and _leaves_out_labels(files, task, data)):
+        parties = _labels_of_parties(files, by_client=True)
+        # A party that has a stray label and no other does not show how it names the classes.
+        lone = [(label,) for label in strays]
+        check_shared_classes({name: own for name, own in parties.items() if own not in lone})
+    elif is_open and len(task.own_classes) == 1 and len(files) <= MAX_PARTIES:
+        named = {file.name: tuple(task.names(file.rows).categories) for file in files}
+        check_shared_classes(named, activities=True)
+    if deployed or not strays:  # at a site, a class that is rare there may be common elsewhere
+        return files
+    return _without_strays(files, strays)
 
 
 def _labels_of_parties(files: list[SourceFile], by_client: bool) -> dict[str, tuple[str, ...]]:

@@ -105,7 +105,9 @@ def _warn_of_renamed_class(held: Mapping[str, frozenset[int]], classes: tuple[st
             log.warning(
                 "Only %s has %s, and only it lacks %s. If these are the same under other names, "
                 "map them with data.relabel.",
-                *(party, _quoted_names(extra), _quoted_names(lacking)),
+                party,
+                _quoted_names(extra),
+                _quoted_names(lacking),
             )
             return
 

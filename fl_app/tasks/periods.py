@@ -14,7 +14,7 @@ from fl_app.data.values import SECONDS_A_DAY, unix_units
 from fl_app.data.xes import case_ids
 from fl_app.errors import UserError
 from fl_app.log import log
-from fl_app.tasks.encoders.column_cells import Kind, role_cells
+from fl_app.tasks.encoders.column_cells import days_of, role_cells
 from fl_app.tasks.task import column
 
 EPOCH = date(1970, 1, 1)
@@ -42,10 +42,7 @@ def end_of(day: date) -> int:
 def dates_of(frame: pd.DataFrame, data: Data, role: str, where: str) -> np.ndarray:
     """(N,) days since 1970 from the column of a role; NaN for what is no date or Unix time."""
     with Evidence().collected():  # these cells are counted when the rows are read
-        cells = role_cells(frame, data, role, where)
-    numbers = np.where(cells["kind"] == Kind.NUMBER, cells["value"], np.nan)
-    unix_days = numbers / (unix_units(numbers) * SECONDS_A_DAY)
-    return np.where(cells["kind"] == Kind.DATE, cells["value"], unix_days)
+        return days_of(role_cells(frame, data, role, where))
 
 
 def day_lengths(times: np.ndarray, data: Data) -> np.ndarray:

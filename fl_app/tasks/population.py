@@ -210,23 +210,7 @@ def _deal(
         task.check_all_rows(rows)
     protection = protection_of(settings, dataset.roles)
     parts = split_rows(dataset, settings)
-    cut = bool(settings.num_clients or settings.partition.name)
-    # DP-SGD inside one case learns nothing, and the number of clients would count the cases.
-    cases_apart = not cut and not protection.within_clients
-    names, artificial = None, False
-    one_client = site and not protection.divides_site(settings.data)
-    if dataset.clients is not None and not one_client:
-        if cut and not site:
-            log.warning("The data names its clients, so num_clients and partition do not apply.")
-        names = merge_classes(dataset.clients.categories)
-        owners, clients = class_indices(dataset.clients, names), len(names)
-    elif site:
-        names, owners, clients = (site,), np.zeros(len(rows), np.int64), 1
-    elif rows.cases is not None and cases_apart:
-        owners, clients = rows.cases, int(rows.cases[-1]) + 1
-    else:
-        artificial = True
-        owners, clients = _cut(dataset, settings, protection)
+    owners, clients, names, artificial = _clients(dataset, settings, protection, site)
 
     slots = parts.astype(np.int64) * clients + owners
     kept = np.flatnonzero(owners != NO_CLIENT)
@@ -261,6 +245,27 @@ def _deal(
     rows, timeline = history_for(target)
     rows = rows.take(order)
     return Population(task, dataset, rows, bounds, names, artificial, timeline, target, history_for)
+
+
+def _clients(
+    dataset: Dataset, settings: Settings, protection: Protection, site: str | None
+) -> tuple[np.ndarray, int, tuple[str, ...] | None, bool]:
+    """Each row's client, and the `clients`, `names` and `artificial` of a `Population`."""
+    rows = dataset.rows
+    cut = bool(settings.num_clients or settings.partition.name)
+    one_client = site and not protection.divides_site(settings.data)
+    if dataset.clients is not None and not one_client:
+        if cut and not site:
+            log.warning("The data names its clients, so num_clients and partition do not apply.")
+        names = merge_classes(dataset.clients.categories)
+        return class_indices(dataset.clients, names), len(names), names, False
+    if site:
+        return np.zeros(len(rows), np.int64), 1, (site,), False
+    # DP-SGD inside one case learns nothing, and the number of clients would count the cases.
+    if rows.cases is not None and not (cut or protection.within_clients):
+        return rows.cases, int(rows.cases[-1]) + 1, None, False
+    owners, clients = _cut(dataset, settings, protection)
+    return owners, clients, None, True
 
 
 def _for_noised_sums(dataset: Dataset) -> Dataset:

@@ -8,7 +8,9 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
+from fl_app.config.compose import compose
 from fl_app.config.data import Data
+from fl_app.data import sources
 from fl_app.data.generated import PATHS, demo, fedprox_synthetic
 from fl_app.errors import UserError
 
@@ -19,6 +21,14 @@ def held_out_auc(model, x, y, rows=True):
     test = np.arange(len(y)) % 4 == 0
     model.fit(x[rows & ~test], y[rows & ~test])
     return roc_auc_score(y[test], model.predict_proba(x[test])[:, 1])
+
+
+@pytest.mark.parametrize("dp", ["none", "record"])
+def test_generated_rows_are_read_under_dp_as_a_file_is(dp):
+    settings = compose(["dataset=transactions", "data.size=2000", f"dp={dp}"])
+    ((_, _, roles),) = sources.tables(settings)
+    assert roles.private == (dp == "record")
+    assert roles.client == "bank"
 
 
 @pytest.mark.parametrize("task", ["spam", "fraud", "journey"])

@@ -164,7 +164,8 @@ def _follow_refit(site: Site, shard: Shard, shared: Model) -> None:
     """With `refit=true`, put the shared model of all rows into the blend of the tested run."""
     folder = site.run_folder(shard.plan.run)
     tested = folder.with_name(folder.name.removesuffix(RUN_SUFFIX))
-    model, partner = Model.load(tested / "model", trusted=site.trust), model_for_site(shard, shared)
+    model = Model.load(tested / "model", trusted=site.trust)
+    partner = model_for_site(shard, shared)
     card = json.loads((tested / _SCORECARD).read_bytes())
     rounds = card["fine_tuning_rounds"]
     if rounds:

@@ -299,7 +299,8 @@ def _with_runs_found(site: Site) -> Ledger:
             runs[folder.name] = run.but(closed=run.closed or (folder / "model").exists())
     tables = dict(stored.tables)
     for folder in site.folder.glob(f"{TABLES}/*/"):
-        copied, table = read_stored(folder / _CHARGES, TableCharges), tables.get(folder.name)
+        copied = read_stored(folder / _CHARGES, TableCharges)
+        table = tables.get(folder.name)
         if copied and (not table or _reach(copied) >= _reach(table)):
             tables[folder.name] = copied
     return Ledger(runs=runs, tables=tables)

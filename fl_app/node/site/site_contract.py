@@ -222,7 +222,8 @@ def _holds(contract: SiteContract, site: Site, settings: Settings) -> bool:
         log.warning(
             'The contract does not name "%s", which has become common. To draft and approve a new '
             "one, delete %s.",
-            *(new[0][:40], site.folder / FILE),
+            new[0][:40],
+            site.folder / FILE,
         )
     return True
 

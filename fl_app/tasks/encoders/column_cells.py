@@ -47,6 +47,13 @@ def role_cells(frame: pd.DataFrame, data: Data, role: str, where: str) -> np.nda
     return read_column(cells, contract)
 
 
+def days_of(cells: np.ndarray) -> np.ndarray:
+    """(N,) days since 1970; NaN for a cell that is no date or Unix time."""
+    numbers = np.where(cells["kind"] == Kind.NUMBER, cells["value"], np.nan)
+    unix_days = numbers / (unix_units(numbers) * SECONDS_A_DAY)
+    return np.where(cells["kind"] == Kind.DATE, cells["value"], unix_days)
+
+
 def moments(column: pd.Series, data: Data, where: str) -> np.ndarray:
     """A column of numbers or dates as (N,) floats that sort as time does.
 
@@ -56,9 +63,7 @@ def moments(column: pd.Series, data: Data, where: str) -> np.ndarray:
     cells = read_column(column, contract.but(kind=None) if contract.has_codes else contract)
     kinds = cells["kind"]
     if contract.needs_clock:
-        numbers = np.where(kinds == Kind.NUMBER, cells["value"], np.nan)
-        unix_days = numbers / (unix_units(numbers) * SECONDS_A_DAY)
-        return np.where(kinds == Kind.DATE, cells["value"], unix_days)
+        return days_of(cells)
     usable = (kinds == Kind.DATE) if (kinds == Kind.DATE).any() else (kinds == Kind.NUMBER)
     unusable = ~usable & (kinds != Kind.BLANK)
     if unusable.any():
