@@ -24,6 +24,7 @@ _FEWEST_ROWS = 40  # in deviations of the noise; fewer would set an interval far
 _DRAWS = 200
 _BINNING_ERROR = 0.04  # as a share, from taking each row to lie in the middle of its bin
 _SIZES = len(_ERROR_EDGES) - 1, len(_LABEL_EDGES) - 1, _MARGIN_BINS
+CELLS = sum(_SIZES)
 _STARTS = np.cumsum([0, *_SIZES[:-1]])
 
 
@@ -39,18 +40,17 @@ class NoisedErrors(Query):
     remembered = True
 
     def shapes(self, plan: Plan) -> Shapes:
-        return {"counts": (len(_SPLITS), sum(_SIZES))}
+        return {"counts": (len(_SPLITS), CELLS)}
 
     def sensitivity(self, plan: Plan) -> Sensitivity:
         return Sensitivity(1.0, held_out=plan.protection.in_one_split)
 
     def compute(self, shard: Shard) -> Arrays:
-        size = sum(_SIZES)
         by_split = [shard.rows(split) for split in _SPLITS]
-        cells = [number * size + self._cells(shard, rows) for number, rows in enumerate(by_split)]
+        cells = [number * CELLS + self._cells(shard, rows) for number, rows in enumerate(by_split)]
         units = shard.units(np.concatenate(by_split))
-        counts = shard.protection.histogram(np.concatenate(cells), units, len(_SPLITS) * size)
-        return {"counts": counts.reshape(len(_SPLITS), size)}
+        counts = shard.protection.histogram(np.concatenate(cells), units, len(_SPLITS) * CELLS)
+        return {"counts": counts.reshape(len(_SPLITS), CELLS)}
 
     def _cells(self, shard: Shard, rows: np.ndarray) -> np.ndarray:
         quantity = shard.plan.schema.quantity
@@ -59,20 +59,24 @@ class NoisedErrors(Query):
         for some in in_blocks(rows, quantity.rows_at_once):
             labels = shard.examples.labels[some]
             logits = learner_at(shard).logits(self.state, shard, some)
-            errors, margins = quantity.errors(logits, labels)
-            bins = [
-                np.digitize(abs(errors), _ERROR_EDGES[1:-1]),
-                np.digitize(labels, _LABEL_EDGES[1:-1]),
-                needed_margin_bins(margins, _MARGIN_BINS),
-            ]
-            blocks.append(np.column_stack(bins) + _STARTS)
+            blocks.append(error_cells(quantity, logits, labels))
         return np.concatenate(blocks)
+
+
+def error_cells(quantity: Quantity, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """(N, 3) the cells that rows with these logits (N, 1) and labels (N,) count in."""
+    errors, margins = quantity.errors(logits, labels)
+    bins = [
+        np.digitize(abs(errors), _ERROR_EDGES[1:-1]),
+        np.digitize(labels, _LABEL_EDGES[1:-1]),
+        needed_margin_bins(margins, _MARGIN_BINS),
+    ]
+    return np.column_stack(bins) + _STARTS
 
 
 def read_errors(counts: np.ndarray, quantity: Quantity, deviation: float) -> list[Scores]:
     """Estimates of the validation and the test scores, from the total of `NoisedErrors`."""
-    # The splits have about the same distribution, so together they show where it lies.
-    is_clear = counts.sum(axis=0) > _CLEAR_OF_NOISE * deviation * len(_SPLITS) ** 0.5
+    is_clear = counts.sum(axis=0) > _least_clear(deviation)
     errors, labels, _ = np.split(counts.clip(min=0) * is_clear, _STARTS[1:], axis=1)
     # A quantile is not moved by stray counts, but would be by leaving out small ones.
     covered = np.maximum.accumulate(np.cumsum(counts[:, _STARTS[-1] :], axis=1), axis=1)
@@ -87,12 +91,19 @@ def error_intervals(
 ) -> Intervals:
     """For the metrics of `read_errors`, from repeating the noise.
 
-    They cannot allow for errors that are so rare and large that no bin shows them.
+    They allow for some hidden errors of up to twice the largest that shows, but not for larger.
     """
+    is_shown = counts.sum(axis=0) > _least_clear(deviation)
+    is_shown[_STARTS[-1] :] = True
+    shown = counts * is_shown
     random = np.random.default_rng(split)
-    noised = counts + deviation * random.normal(size=(_DRAWS, *counts.shape))
-    estimate, *draws = (
-        read_errors(own, quantity, deviation)[split].metrics(margin) for own in (counts, *noised)
+    noised = shown + deviation * random.normal(size=(_DRAWS, *counts.shape))
+    with_tail = shown.copy()
+    beyond = np.flatnonzero(is_shown[: _SIZES[0]]).max(initial=0) + 1
+    with_tail[:, beyond : min(beyond + 2, _SIZES[0])] = 0.51 * _least_clear(deviation)
+    estimate, worst, *draws = (
+        read_errors(own, quantity, deviation)[split].metrics(margin)
+        for own in (counts, with_tail, *noised)
     )
     intervals: Intervals = {}
     for name, value in estimate.items():
@@ -100,12 +111,17 @@ def error_intervals(
         if value is None or np.isnan(drawn).any():
             intervals[name] = [None, None]
             continue
-        reach = float(np.quantile(abs(drawn - value), 0.99))
+        reach = float(np.quantile(abs(drawn - value), 0.99)) + abs((worst[name] or 0) - value)
         reach += _BINNING_ERROR * (2 * (1 - value) if name == "r2" else value)
         most = 1.0 if name in ("r2", "coverage") else np.inf
         low = value - reach if name == "r2" else max(0.0, value - reach)
         intervals[name] = [low, min(most, value + reach)]
     return intervals
+
+
+def _least_clear(deviation: float) -> float:
+    """For a bin's count in both splits, which have about the same distribution."""
+    return _CLEAR_OF_NOISE * deviation * len(_SPLITS) ** 0.5
 
 
 def _scores(

@@ -29,7 +29,7 @@ from fl_app.config.compose import compose
         ("data.path=table.csv", "data.label="),
         ("data.path=table.csv data.label=frad", 'nearest are "fraud"'),
         ("data.path=table.csv data.label=same", "only the class"),
-        ("data.path=table.csv data.label=amount", "continuous"),
+        ("data.path=table.csv data.label=amount task.predict=class", "continuous"),
         ("data.path=table.csv data.label=fraud num_clients=99", "more than the 40 rows"),
         ("data.path=empty.csv data.label=fraud", "no rows"),
         ("output=.", "already exists"),

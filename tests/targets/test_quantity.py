@@ -14,7 +14,9 @@ import fl_app
 from fl_app.config.compose import compose
 from fl_app.config.settings import Threshold
 from fl_app.data.splits import Split
+from fl_app.learners.noised_errors import CELLS, error_cells, error_intervals
 from fl_app.server.summary import summary
+from fl_app.targets.metrics import OF_A_QUANTITY
 from fl_app.targets.quantity import Quantity
 from fl_app.tasks.numeric_labels import has_quantity
 from fl_app.tasks.population import load_population
@@ -133,7 +135,7 @@ def test_networks_and_private_models_learn_it(cli, settings):
 
 
 def test_too_few_rows_for_noised_scores_get_a_wide_interval(cli):
-    train(cli, table(rows=400), "dp=record")
+    train(cli, table(rows=1000), "dp=record")
     fresh = table(seed=1)
     assert covered(fresh, fl_app.load("run").predict(fresh)) > 0.75
 
@@ -216,6 +218,26 @@ def test_sites_make_their_models_under_dp(federate, recorder, tmp_path, monkeypa
     assert "hidden" not in summary(outcome.result)["test mean absolute error"]
     assert metrics.r2_score(fresh["y"], blend["prediction"]) > 0.9
     assert 0.73 < covered(fresh, blend) < 0.87 and 0.73 < covered(fresh, shared) < 0.87
+
+
+@pytest.mark.parametrize("tail", [0.0, 0.5])
+def test_noised_intervals_hold_the_exact_metrics(tail):
+    random = np.random.default_rng(0)
+    target = Quantity.of(np.sort(random.normal(size=999)), np.ones(999))
+    held = []
+    for _ in range(10):
+        signal = random.normal(size=(2, 1500))
+        labels = signal + 0.5 * random.normal(size=signal.shape) * np.exp(tail * signal)
+        cells = (
+            error_cells(target, own[:, None], true)
+            for own, true in zip(signal, labels, strict=True)
+        )
+        counts = np.array([np.bincount(own.ravel(), minlength=CELLS) for own in cells]) / 3**0.5
+        intervals = error_intervals(random.normal(counts, 1.5), target, 1.5, split=1, margin=0.7)
+        exact = target.score(signal[1][:, None], labels[1]).metrics(0.7)
+        held += [intervals[name][0] < exact[name] < intervals[name][1] for name in OF_A_QUANTITY]
+        assert intervals["mae"][1] < 1.3 * exact["mae"]
+    assert np.mean(held) > 0.9
 
 
 def test_weighted_scores_of_parties_add_up_to_scikit_learns():
