@@ -204,7 +204,7 @@ def _with_roles(frame: pd.DataFrame, rows: Rows, data: Data, name: str) -> Sourc
         keys = hash_texts(map(column_key, groups.categories))[groups.codes]
         rows = replace(rows, keys=keys)
     if data.time:
-        times = moments(column(frame, data, "time", name), data, name)[origins]
+        times = moments(column(frame, data, "time", name), data)[origins]
         _refuse_unordered(name)
         _refuse_blanks(np.isnan(times), data, "time", name)
     if data.split:

@@ -116,7 +116,7 @@ class CaseHistory(StoredHistory):
         if roles.client in columns:
             names = _spelled(categories(columns[roles.client]))
             clients = [name and f"c{digest(label_key(name))}" for name in names]
-        keys = zip(*_key_parts(columns, roles, where), strict=True)
+        keys = zip(*_key_parts(columns, roles), strict=True)
         cells = [FROM_A_FILE] * len(frame) if from_a_file else row_hashes(frame, roles.label)
         fields = {field: name for field, name in _fields(roles).items() if name in columns}
         inputs = zip(*(list(columns[name]) for name in fields.values()), strict=True)
@@ -284,15 +284,15 @@ def _spelled(values: pd.Categorical) -> list[str | None]:
 def _event_keys(frame: Table, roles: Data, where: str) -> pd.MultiIndex:
     """Each event's case and its `_key_parts`."""
     cases = [case and without_zeros(case) for case in _spelled(case_ids(frame, roles, where))]
-    parts = _key_parts(event_columns(frame, roles, where), roles, where)
+    parts = _key_parts(event_columns(frame, roles, where), roles)
     return pd.MultiIndex.from_arrays([cases, *parts])
 
 
-def _key_parts(columns: dict[str, Any], roles: Data, where: str) -> list[list[Any]]:
+def _key_parts(columns: dict[str, Any], roles: Data) -> list[list[Any]]:
     """Each event's activity, order and transition, however they are spelled."""
     parts: list[list[Any]] = [_spelled(categories(columns[roles.activity or ""]))]
     if roles.order:
-        parts.append(moments(columns[roles.order], roles, where).tolist())
+        parts.append(moments(columns[roles.order], roles).tolist())
     if roles.lifecycle and _TRANSITION in columns:
         parts.append(_spelled(categories(columns[_TRANSITION])))
     return parts

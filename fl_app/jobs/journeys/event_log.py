@@ -171,7 +171,7 @@ def _repeats(
 def _order(frame: pd.DataFrame, data: Data, where: str) -> np.ndarray:
     if data.order is None:
         return np.arange(len(frame), dtype=float)
-    return moments(column(frame, data, "order", where), data, where)
+    return moments(column(frame, data, "order", where), data)
 
 
 def _exact_order(

@@ -9,6 +9,7 @@ from fl_app.config.data import Data
 from fl_app.config.fields import seconds
 from fl_app.data.cells import cells_of
 from fl_app.data.columns import column_key
+from fl_app.jobs.payments.money import AMOUNTS
 from fl_app.jobs.payments.risk_table import RiskTable
 from fl_app.jobs.payments.windows import DAY, DailyCounts, Payments, entity_features, first_open_day
 from fl_app.tasks.rows import Rows
@@ -82,7 +83,7 @@ def amount_names(roles: Data) -> list[str]:
 def with_rising_ratio(rows: Rows, name: str) -> Rows:
     """The ratio with the amount's own sign, so that it rises with it over any mean."""
     cells = rows.inputs[column_key(name)].copy()
-    cells["value"] = np.copysign(cells["value"], rows.inputs["AMOUNTS"]) + 0.0  # and not -0.0
+    cells["value"] = np.copysign(cells["value"], rows.inputs[AMOUNTS]) + 0.0  # and not -0.0
     return replace(rows, inputs=rows.inputs | {column_key(name): cells})
 
 

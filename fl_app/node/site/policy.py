@@ -18,6 +18,7 @@ from fl_app.config.loading import CONF, read_group
 from fl_app.config.settings import Settings, validate
 from fl_app.data.columns import column_key
 from fl_app.errors import UserError
+from fl_app.folder import state_folder
 from fl_app.inference.saved_model import is_own_class
 from fl_app.learners.learner import learner_class
 from fl_app.protocol.messages import Refusal
@@ -221,7 +222,7 @@ def _training_code(settings: Settings) -> list[str]:
 
 def _default_folder(name: str, path: str) -> Path:
     """One for each site's name, so that a new file's name does not bring a new budget."""
-    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state", "fl-app")
+    state = state_folder()
     folder = state / f"site-{quote(name, safe='')}"
     of_this_file = state / hashlib.sha256(os.fsencode(path)).hexdigest()[:12]  # until 0.2.0
     if not of_this_file.exists():

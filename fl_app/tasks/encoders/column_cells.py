@@ -54,7 +54,7 @@ def days_of(cells: np.ndarray) -> np.ndarray:
     return np.where(cells["kind"] == Kind.DATE, cells["value"], unix_days)
 
 
-def moments(column: pd.Series, data: Data, where: str) -> np.ndarray:
+def moments(column: pd.Series, data: Data) -> np.ndarray:
     """A column of numbers or dates as (N,) floats that sort as time does.
 
     A blank is NaN. So is any other cell, of which the current `Evidence` is told.
