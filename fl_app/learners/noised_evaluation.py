@@ -1,5 +1,6 @@
 """The queries behind the validation and test scores of a private run."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +13,11 @@ from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes
 from fl_app.protocol.shard import Shard
 from fl_app.protocol.unit_norms import NORMS, count_norms
-from fl_app.targets.noised_scores import cell_count, cells_a_row, score_cells
+from fl_app.targets.noised_scores import cell_count, cells_a_row, score_cells, within_site_sums
 
 _SPLITS = (Split.VALIDATION, Split.TEST)
 _ROWS_AT_ONCE = 2**13
+WITHIN_SCALE = 0.3  # it costs the counts 9% more noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +68,15 @@ class NoisedEvaluate(_HeldOutQuery):
     """`counts` (2, cells) of `score_cells` in the validation and the test rows, over `scales`."""
 
     norms: list[float]  # the bound on what a unit adds to each equal part of the cells
+    within_sites: bool = False  # whether to add `within`: the test rows' `within_site_sums`
 
     def shapes(self, plan: Plan) -> Shapes:
-        return {"counts": (len(_SPLITS), cell_count(len(plan.schema.classes)))}
+        counts = len(_SPLITS), cell_count(len(plan.schema.classes))
+        return {"counts": counts, "within": (2,)} if self.within_sites else {"counts": counts}
+
+    def sensitivity(self, plan: Plan) -> Sensitivity:
+        norm = math.sqrt(1 + 2 * WITHIN_SCALE**2 * self.within_sites)
+        return super().sensitivity(plan)._replace(norm=norm)
 
     @property
     def scales(self) -> np.ndarray:
@@ -77,8 +85,15 @@ class NoisedEvaluate(_HeldOutQuery):
 
     def compute(self, shard: Shard) -> Arrays:
         parts = len(self.norms)
-        counts = sum(
+        by_part = [
             bounded_histogram(*counted, norm=scale / parts**0.5) / scale
             for counted, scale in zip(self._counted(shard, parts), self.scales, strict=True)
-        )
-        return {"counts": np.reshape(counts, (len(_SPLITS), -1))}
+        ]
+        counts = np.sum(by_part, axis=0).reshape(len(_SPLITS), -1)
+        if not self.within_sites:
+            return {"counts": counts}
+        # Only a single row of two classes is sure to move these sums by at most 1 each.
+        is_one_row = shard.protection.is_one_row and not shard.population.task.has_cases
+        is_bounded = is_one_row and len(shard.plan.schema.classes) == 2
+        within = within_site_sums(counts[-1]) if is_bounded else np.zeros(2)
+        return {"counts": counts, "within": WITHIN_SCALE * within}

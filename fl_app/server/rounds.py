@@ -53,6 +53,7 @@ class Choice:
     test: Scores
     # If the scores are noised estimates, those of the "validation" and the "test" metrics.
     intervals: dict[str, Intervals] = field(default_factory=dict)
+    within_sites: Metrics | None = None  # the noised AUC, which has "within_sites" intervals
 
     @cached_property
     def validation(self) -> Metrics:

@@ -93,6 +93,10 @@ def intervals_of(result: Result) -> Intervals:
     return (result.get("intervals") or {}).get("test", {})
 
 
+def _within_intervals(result: Result) -> Intervals:
+    return (result.get("intervals") or {}).get("within_sites", {})
+
+
 def _noised_alert_lines(metrics: dict[str, Any], intervals: Intervals) -> dict[str, str]:
     forms = dict.fromkeys(("precision", "recall"), ".3f")
     forms |= dict.fromkeys(("alerts", "caught", "missed", "rows"), ",.0f")
@@ -147,10 +151,12 @@ def remarks(result: Result) -> list[str]:
         if not beats_guess(test | least, guess):
             sentences.append("The model does not clearly beat the trivial guess.")
     within = result.get("within_sites")
-    if within and (test.get("auc") or 0) - within["auc"] > _CONFOUNDED:
+    auc_within = within and within["auc"]
+    at_most = _within_intervals(result).get("auc", [None, auc_within])[1]
+    if auc_within is not None and (test.get("auc") or 0) - (at_most or 0) > _CONFOUNDED:
         sentences.append(
-            f"Its AUC comes in part from telling the sites apart; within a site it is "
-            f"{within['auc']:.2f}."
+            "Its AUC comes in part from telling the sites apart; within a site it is "
+            f"{auc_within:.2f}."
         )
     if result["test"] and _predicts_a_time(result) and "mae" not in result["test"]:
         sentences.append("Each site's scorecard has the error in days.")
@@ -184,7 +190,10 @@ def _test_lines(result: Result) -> dict[str, str]:
     by_label = metric_lines(test, _guess(result), intervals_of(result))
     lines = {f"test {label}": text for label, text in by_label.items()}
     within = result.get("within_sites")
-    if within and "auc" in test:
+    if within and _within_intervals(result):
+        estimate = with_interval(within["auc"], _within_intervals(result)["auc"])
+        lines["within sites"] = f"AUC {estimate}"
+    elif within and "auc" in test:
         lines["within sites"] = (
             f"AUC {within['auc']:.4f}, average precision {within['average_precision']:.4f} "
             f"(trivial guess {within['trivial_average_precision']:.4f})"

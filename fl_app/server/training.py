@@ -70,7 +70,7 @@ def train(started: Start, folder: Path | None, tracker: Tracker) -> Outcome:
         federation.ask([KeepTrainedRows()])
     trained = Trained(federation, choice, model, agreement.map, scored)
     of_task = RunHooks.of(learner.task).results(trained)
-    within = within_sites(federation, choice.arrays) if scored else None
+    within = within_sites(federation, choice.arrays) if scored else choice.within_sites
     if nodes.deployed or (learner.is_personal and folder):
         federation.deliver(choice.arrays, choice.margin)
     result = summarise(federation, agreement, state, choice, scored) | of_task

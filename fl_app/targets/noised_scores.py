@@ -24,6 +24,9 @@ _COVERED_DRAWS = 0.99
 # slope across a bin: the part that all bins of a class share, and each one's own.
 _SHARED_SLOPE, _OWN_SLOPE = 0.7, 2.0
 _COUNTS = ("rows", "alerts", "caught", "missed")
+_OF_POSITIVES = ("auc", "average_precision", "precision", "recall", "caught", "missed")
+_UNSEEN_ROWS = 3.0  # deviations of the noise
+_CLEAR_POSITIVES = 2.5  # deviations of the noise
 # The widest interval with which a metric still says something. That of the loss is relative.
 _WIDEST, _WIDEST_AUC = 0.5, 0.3
 
@@ -56,6 +59,27 @@ def score_cells(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.column_stack([outcome, 2 * classes + guesses, loss])
 
 
+def within_site_sums(counts: np.ndarray) -> np.ndarray:
+    """(2,) from one site's (cells,) counts of two classes: w (2 AUC - 1), and w.
+
+    With P positives and N negatives the weight w is P N / (P + N). A row moves each by less than 1.
+    """
+    negatives, positives = counts.reshape(2, -1)
+    outranked, outranking = negatives.cumsum() - negatives, negatives.sum() - negatives.cumsum()
+    pairs = np.array([positives @ (outranked - outranking), positives.sum() * negatives.sum()])
+    return pairs / max(1.0, counts.sum())
+
+
+def within_site_auc(sums: np.ndarray, deviation: float) -> tuple[Metrics, Intervals]:
+    """From a noised total of `within_site_sums`."""
+    noise = np.random.default_rng(0).normal(0, deviation, (2, _DRAWS))
+    lead, weight = sums[:, None] + np.column_stack([np.zeros(2), noise])
+    auc = np.divide(lead, weight, out=np.full(len(lead), np.nan), where=weight > 0) / 2 + 0.5
+    low, high = np.nan_to_num(_interval(auc[0], auc[1:]), nan=0.5).clip(0, 1).tolist()
+    intervals: Intervals = {"auc": [low, high] if weight[0] > 0 else [0.0, 1.0]}
+    return without_drowned({"auc": float(auc[0].clip(0, 1))}, intervals), intervals
+
+
 @dataclass(frozen=True, eq=False)
 class NoisedScores:
     """The noised counts of `score_cells` in some splits.
@@ -75,6 +99,14 @@ class NoisedScores:
         even = np.full((2, _MARGIN_BINS, _SUB_BINS), 1 / _SUB_BINS)
         return _from_margins(counts, even, FINE_BINS)
 
+    def hides_positives(self, split: int) -> bool:
+        """Whether, of two classes, the positives' number is within reach of the noise."""
+        if self.classes != 2:
+            return False
+        stretch = self._stretches[1]
+        noise = np.linalg.norm(self.deviations[stretch])
+        return bool(self.counts[split, stretch].sum() <= _CLEAR_POSITIVES * noise)
+
     def intervals(self, split: int, margin: float) -> Intervals:
         """For each metric of the `estimate` at this threshold."""
         random = np.random.default_rng(split)
@@ -82,12 +114,20 @@ class NoisedScores:
         noise = random.normal(size=(_DRAWS, len(cleaned))) * self._noise
         draws = [self._drawn(self._cleaned(cleaned + one), random).metrics(margin) for one in noise]
         is_unbounded = np.isinf(self.deviations).any()
+        estimate = self.estimate(split).metrics(margin)
+        # A few rows may lie where the cleaned counts have none, and so in none of the draws.
+        unseen = _UNSEEN_ROWS * self._noise.max()
+        positives = (estimate.get("caught") or 0) + (estimate.get("missed") or 0)
+        of_rows = dict.fromkeys(_COUNTS, 1.0) | {"recall": positives}
+        of_rows |= {"precision": estimate.get("alerts") or 0.0}
+        of_rows |= {"false_positive_rate": (estimate.get("rows") or 0) - positives}
         intervals = {}
-        for name, value in self.estimate(split).metrics(margin).items():
+        for name, value in estimate.items():
             drawn = np.array([metrics.get(name) for metrics in draws], float)
             most = np.inf if name in (*_COUNTS, "loss") else 1.0
-            low, high = _interval(value, drawn)
-            if is_unbounded:
+            least = unseen / max(1.0, of_rows.get(name, np.inf))
+            low, high = _interval(value, drawn, least)
+            if is_unbounded or (name in _OF_POSITIVES and self.hides_positives(split)):
                 low, high = 0.0, np.inf
             high = min(high, most)
             intervals[name] = [max(low, 0.0), high if high < np.inf else None]
@@ -142,13 +182,13 @@ def without_drowned(metrics: Metrics, intervals: Intervals) -> Metrics:
     return kept
 
 
-def _interval(value: float | None, drawn: np.ndarray) -> tuple[float, float]:
+def _interval(value: float | None, drawn: np.ndarray, least: float = 0.0) -> tuple[float, float]:
     """Around `value`, as far on both sides as the draws reach on either.
 
     Making counts non-negative biases a metric, and not always in the draws as in the estimate.
     """
     errors = np.nan_to_num(abs(drawn - (np.nan if value is None else value)), nan=np.inf)
-    reach = float(np.quantile(errors, _COVERED_DRAWS, method="higher"))
+    reach = max(least, float(np.quantile(errors, _COVERED_DRAWS, method="higher")))
     return (value or 0.0) - reach, (value or 0.0) + reach
 
 

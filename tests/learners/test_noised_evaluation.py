@@ -14,6 +14,7 @@ from fl_app.data.splits import Split
 from fl_app.node.site.ledger import Ledger
 from fl_app.node.site.policy import Site
 from fl_app.server.private_loop import PrivateRounds
+from fl_app.server.summary import summary
 from fl_app.targets.class_scores import ClassScores
 from fl_app.targets.noised_scores import NoisedScores, score_cells, without_drowned
 from fl_app.tasks.population import load_population
@@ -120,6 +121,20 @@ def test_a_repeated_request_for_the_scores_is_free(federate, recorder, banks, mo
     assert lost and 150 < result["test"]["rows"] < 500
     spent = Ledger.load(Site.from_config(banks[0], 0)).spent(1e-5)["record"]
     assert spent == pytest.approx(result["privacy"]["epsilon"]) and spent <= 4
+
+
+def test_a_deployment_shows_its_intervals_in_the_summary_the_report_and_the_card(
+    federate, recorder, banks, cli, tmp_path
+):
+    run = "task=fraud", "runtime=deployment", "num_nodes=3", "rounds=3", f"output={tmp_path / 'r'}"
+    result = federate(*run, grid=recorder(3, banks)).result
+    intervals = result["intervals"]["test"]
+    assert intervals.keys() == result["test"].keys()
+    low, high = intervals["rows"]
+    shown = f"{result['test']['rows']:.0f} ({low:.0f} to {high:.0f})"
+    assert summary(result)["test rows"] == shown
+    cli("report", f"run={tmp_path / 'r'}")
+    assert " ".join((tmp_path / "r" / "report.html").read_text().split()).count(shown) == 2
 
 
 def test_declared_dates_split_the_rows_under_dp(federate, tmp_path):

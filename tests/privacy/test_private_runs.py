@@ -250,7 +250,6 @@ def test_counting_stops_before_failures_exceed_the_budget(federate, recorder, ba
         ([*RECORD, "dp.delta=0.5"], "dp.delta"),
         ([*RECORD, "strategy=median"], "does not cover"),
         ([*CLIENT, "dropouts=0.1"], "does not cover"),
-        ([*RECORD, "patience=2"], "exact validation metrics"),
         ([*RECORD, "model._target_=fl_app.tasks.models.Normalised"], "BatchNorm"),
     ],
 )
