@@ -130,12 +130,12 @@ def _metadata(model: Model, task: TaskExport) -> dict[str, str]:
     spec = model.spec
     has_strings = any(given.value.dtype == object for given in task.graph.inputs.values())
     general = _GENERAL_DUTY if has_strings else f"Where {UNSURE} is true, do not rely on the score."
-    cost = spec.agreed.terms.get("review_cost")
-    has_threshold = spec.agreed.target.positive is not None and not cost
+    terms = model.task.decision_terms(spec.agreed)
+    has_threshold = spec.agreed.target.positive is not None and not terms
     facts = {
         "classes": spec.agreed.classes,
         "threshold": float(np.exp(-np.logaddexp(0, -spec.margin))) if has_threshold else None,
-        **({"review_cost": cost} if cost else {}),
+        **terms,
         "checksum": spec.checksum or model.fingerprint,  # the first release stored none
         "inputs": {name: given.meaning for name, given in task.graph.inputs.items()},
         "caller_must": [*task.duties(), general],

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fl_app.data.splits import Split
-from fl_app.learners.evaluation import learner_at
 from fl_app.learners.learner import in_blocks
+from fl_app.learners.node_evaluation import learner_at
 from fl_app.privacy.noise import bounded_histogram
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes

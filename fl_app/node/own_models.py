@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from fl_app.inference.saved_model import Model, ModelSpec
-from fl_app.learners.evaluation import learner_at
+from fl_app.learners.node_evaluation import learner_at
 from fl_app.log import log
 from fl_app.protocol.query import Arrays
 from fl_app.protocol.shard import Shard

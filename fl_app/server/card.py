@@ -72,8 +72,8 @@ def write_card(
     Those have no calibration, whose tenths the noise would drown.
     """
     spec = model.spec
-    cost = spec.agreed.terms.get("review_cost")
-    has_threshold = spec.agreed.target.positive and not cost
+    terms = model.task.decision_terms(spec.agreed)
+    has_threshold = spec.agreed.target.positive and not terms
     card = {
         "format": 2,
         "written": time.strftime("%Y-%m-%d"),
@@ -83,7 +83,7 @@ def write_card(
         "classes": spec.agreed.classes,
         "columns": _columns(spec),
         "threshold": chance(spec.margin) if has_threshold else None,
-        **({"review_cost": cost} if cost else {}),
+        **terms,
         "results": metrics,
         "calibration": [] if known.get("intervals") else _calibration(test),
         "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},

@@ -13,8 +13,8 @@ from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.inference.drift import TRAINING_ROWS
-from fl_app.learners.evaluation import Evaluate
 from fl_app.learners.learner import Learner
+from fl_app.learners.node_evaluation import Evaluate
 from fl_app.protocol.query import Arrays, Query
 from fl_app.server.parties import Parties, SpentAttempt
 from fl_app.server.state import Best, Row, State

@@ -96,6 +96,10 @@ class Task(Encoder):
         """(N,): each row's predicted class, if that takes more than its logits and a threshold."""
         return None
 
+    def decision_terms(self, schema: Schema) -> dict[str, Any]:
+        """For the card and the export: what `own_decisions` go by, in place of a threshold."""
+        return {}
+
     def own_sums(self, rows: Rows, logits: np.ndarray, schema: Schema) -> np.ndarray:
         """A vector that adds up over rows, for metrics that classes alone do not give."""
         return np.zeros(0)

@@ -14,8 +14,8 @@ from fl_app.config.compose import compose
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.inference.predictor import Predictor
-from fl_app.learners.evaluation import Evaluate
 from fl_app.learners.network.private_rounds import ClippedGradients
+from fl_app.learners.node_evaluation import Evaluate
 from fl_app.node.handler import answer
 from fl_app.node.site.ledger import Ledger
 from fl_app.node.site.policy import Site

@@ -22,8 +22,8 @@ from fl_app.jobs.journeys.event_encoder import (
 from fl_app.jobs.journeys.event_inputs import HISTORY, POSITION, Vocabulary
 from fl_app.jobs.journeys.event_log import END, START
 from fl_app.jobs.journeys.journey_task import Journey
-from fl_app.learners.evaluation import learner_at
 from fl_app.learners.learner import in_blocks
+from fl_app.learners.node_evaluation import learner_at
 from fl_app.privacy.accounting import Release
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Query, Sensitivity, Shapes

@@ -13,7 +13,7 @@ from fl_app.inference.saved_model import Model
 from fl_app.jobs.payments.features import payments_of
 from fl_app.jobs.payments.money import REVIEW_SUMS, VALUE_UNIT, worth_a_review
 from fl_app.jobs.payments.windows import DAY, UNKNOWN, Payments
-from fl_app.learners.evaluation import learner_at
+from fl_app.learners.node_evaluation import learner_at
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Query, Shapes
 from fl_app.protocol.shard import Shard

@@ -124,6 +124,10 @@ class Fraud(Table):
         cost = review_cost(schema)
         return worth_a_review(logits, rows[AMOUNTS], cost).astype(np.int64) if cost else None
 
+    def decision_terms(self, schema: Schema) -> dict[str, Any]:
+        cost = review_cost(schema)
+        return {"review_cost": cost} if cost else {}
+
     def own_sums(self, rows: Rows, logits: np.ndarray, schema: Schema) -> np.ndarray:
         cost = review_cost(schema)
         if not cost:

@@ -16,7 +16,7 @@ from fl_app.data.splits import Split
 from fl_app.folder import write_json
 from fl_app.inference.evaluation import evaluate
 from fl_app.inference.saved_model import Model, ModelSpec
-from fl_app.learners.evaluation import learner_at
+from fl_app.learners.node_evaluation import learner_at
 from fl_app.log import log, log_event
 from fl_app.node.own_models import model_for_site
 from fl_app.node.site import promotions, scorecard, site_contract

@@ -13,8 +13,8 @@ from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.inference.saved_model import Model
-from fl_app.learners.evaluation import learner_at
 from fl_app.learners.network.strategies import strategy_for
+from fl_app.learners.node_evaluation import learner_at
 from fl_app.privacy.protection import protection_of
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.shard import CLIENTS_FOLDER, Shard
