@@ -1,8 +1,8 @@
-"""fl-app approve KIT [id=ID]
+"""fl-app approve KIT [id=ID | decline=ID]
 
 At a site: show what waits for its owner. The first time that is what will become public, the sites
 that it trains with, and the guarantee; later it is what has changed, or a failure. With the id that
-is shown, agree to it. For a SuperNode started by hand, KIT is its `folder`.
+is shown, agree to it or decline it. For a SuperNode started by hand, KIT is its `folder`.
 
   fl-app approve kits/alder
   fl-app approve kits/alder id=K7Q2-MZ4A-B3XD-PL6E-5TRW-HC2N-YJ7F-QA4S-VE3K-GM6U
@@ -21,11 +21,13 @@ if TYPE_CHECKING:
 
 
 def main(arguments: list[str]) -> None:
-    """Show what waits, or approve it."""
-    if not arguments or arguments[0].startswith("id="):
+    """Show what waits, or approve or decline it."""
+    if not arguments or arguments[0].startswith(("id=", "decline=")):
         raise UserError("Name the site's kit, as in: fl-app approve kits/alder")
     kit = Path(arguments[0]).expanduser()
-    given = options(arguments[1:], [], ["id"])
+    given = options(arguments[1:], [], ["id", "decline"])
+    if len(given) > 1:
+        raise UserError("Give id= to agree or decline= to refuse, but not both.")
 
     from fl_app.deployment import kits
 
@@ -41,17 +43,27 @@ def main(arguments: list[str]) -> None:
             "Approved. The run starts if its server still waits, or when it is next tried."
         )
         return
-    review = approvals.waiting(folder)
+    if "decline" in given:
+        approvals.decline(folder, given["decline"])
+        terminal.say("Declined. A run that asks for the same is refused.")
+        return
+    waiting = approvals.waiting(folder)
+    review = waiting or approvals.declined(folder)
     if not review:
         terminal.say("No run waits for approval.")
         return
+    state = "This site waits" if waiting else "You have declined this request. The site had waited"
+    terminal.say(f"{state}, because {review.reason}.")
     _show(review)
+    command = f"  fl-app approve {shlex.quote(str(kit))}"
     _section("To agree:")
-    terminal.say(f"  fl-app approve {shlex.quote(str(kit))} id={review.id}")
+    terminal.say(f"{command} id={review.id}")
+    if waiting and not review.failure:
+        terminal.say("To refuse:")
+        terminal.say(f"{command} decline={review.id}")
 
 
 def _show(review: "Review") -> None:
-    terminal.say(f"This site waits, because {review.reason}.")
     if review.failure:
         _section(review.failure)
         terminal.say(
@@ -81,7 +93,4 @@ def _section(title: str) -> None:
 
 
 def _line(change: "Change") -> tuple[str, str]:
-    text = change.after or "no longer"
-    if change.before not in (None, change.after):
-        text += f" (was: {change.before})"
-    return f"  {change.subject}", text
+    return f"  {change.subject}", change.text

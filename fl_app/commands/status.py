@@ -1,8 +1,10 @@
-"""fl-app status [KIT] [--json]
+"""fl-app status [KIT] [--json] [show=columns] [record=FILE]
 
 At the server: the sites, who is online, and each run with its round and whom it waits for. At a
 site: its policy, the budget left, what awaits approval, its past runs, and which model
 is current, since when and why.
+At the server, show=columns gives the latest run's columns as the agreed counts show them. At a
+site, record= writes every approval, promotion and release to a CSV file, for an auditor.
 Without KIT it is the kit in this folder, or else the server that was last started here.
 
   fl-app status
@@ -10,17 +12,55 @@ Without KIT it is the kit in this folder, or else the server that was last start
 """
 
 import json
+from pathlib import Path
 from typing import Any
 
 from fl_app.commands import terminal
-from fl_app.commands.arguments import parse_kit
+from fl_app.commands.arguments import KitTarget, parse_kit, path_of
+from fl_app.errors import UserError
 
 _RUNS_SHOWN = 10
 
 
 def main(arguments: list[str]) -> None:
     """Show the status of a server's or a site's kit."""
-    target = parse_kit(arguments)
+    target = parse_kit(arguments, ["show", "record"])
+    if target.role == "server" and target.options == {"show": "columns"}:
+        _show_columns(target)
+    elif target.role == "site" and target.options.keys() == {"record"}:
+        _write_record(target.kit, path_of(target.options["record"]))
+    elif target.options:
+        raise UserError("A server's status takes only show=columns, and a site's only record=FILE.")
+    else:
+        _show_status(target)
+
+
+def _show_columns(target: KitTarget) -> None:
+    from fl_app.deployment import server_status
+    from fl_app.server.agreed_columns import HEADER, agreed_columns
+
+    folder = server_status.latest_folder(server_status.status(target.kit))
+    if not folder:
+        raise UserError("No run has agreed on its columns yet; start one with fl-app train.")
+    columns = agreed_columns(folder)
+    if target.as_json:
+        print(json.dumps([column._asdict() for column in columns], indent=2))
+    else:
+        terminal.show_table(columns, HEADER)
+
+
+def _write_record(kit: Path, file: Path) -> None:
+    from fl_app.deployment.site_status import site_of
+    from fl_app.folder import write_atomically
+    from fl_app.node.site import audit_record
+
+    if file.exists():
+        raise UserError(f"{file} already exists; give record= a new file.")
+    write_atomically(file, audit_record.as_csv(site_of(kit).folder))
+    terminal.say(f"Record: {file}")
+
+
+def _show_status(target: KitTarget) -> None:
     if target.role == "server":
         from fl_app.deployment.server_status import status
 
@@ -48,6 +88,8 @@ def _show_server(status: dict[str, Any]) -> None:
             rows["round"] = f"{run['round']} of {run['rounds']}"
         if run["waiting_for"]:
             rows["waiting for"] = ", ".join(run["waiting_for"])
+        if run["unapproved"]:
+            rows["not approved by"] = ", ".join(run["unapproved"])
         if run["model_at"] is not None:
             rows["model at"] = ", ".join(run["model_at"]) or "no site"
         if run["error"]:

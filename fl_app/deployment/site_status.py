@@ -2,30 +2,42 @@
 
 import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fl_app.deployment import kits
 from fl_app.errors import UserError
 from fl_app.runtimes import latest_facts
 
+if TYPE_CHECKING:
+    from fl_app.node.site.policy import Site
+
 _STOP_SECONDS = 60
 _NOT_POLICY = {"format", "name", "server", "folder", "data"}
 
 
-def status(kit: Path) -> dict[str, Any]:
-    """The policy is that of the running site, or else of site.toml."""
-    # These load the models, which `stop` does not need.
-    from fl_app.node.site import approvals, balance, promotions
-    from fl_app.node.site.policy import Site
+def site_of(kit: Path) -> "Site":
+    """With the config of the running site, or else of site.toml."""
+    from fl_app.node.site.policy import Site  # it loads the models, which `stop` does not need
 
-    running = kits.is_running(kit)
-    known = _facts(kit)
-    config = known.get("config") if running else None
+    config = _facts(kit).get("config") if kits.is_running(kit) else None
     if not config:
         config = {"data.path": "?"} | kits.node_config(kit)  # no file is read here
-    site = Site.from_config(config, 0)
+    return Site.from_config(config, 0)
+
+
+def liveness(kit: Path) -> dict[str, Any]:
+    """Whether the site is `running`, and any `trouble` that it has with its server."""
+    running = kits.is_running(kit)
+    return {"running": running, "trouble": _facts(kit).get("trouble") if running else None}
+
+
+def status(kit: Path) -> dict[str, Any]:
+    """All that `fl-app status --json` prints at a site."""
+    from fl_app.node.site import approvals, balance, promotions
+
+    site, live = site_of(kit), liveness(kit)
     waiting = approvals.waiting(site.folder)
-    current = known.get("run") if running else None
+    current = _facts(kit).get("run") if live["running"] else None
     decisions = promotions.decisions(site.folder)
     in_use = promotions.current_run(site.folder)
     latest = site.folder / promotions.LATEST
@@ -35,8 +47,7 @@ def status(kit: Path) -> dict[str, Any]:
         "role": "site",
         "name": site.name,
         "server": site.server,
-        "running": running,
-        "trouble": known.get("trouble") if running else None,
+        **live,
         "policy": site.model_dump(mode="json", exclude=_NOT_POLICY),
         "budget": balance.balance(site).model_dump(mode="json"),
         "pending": [waiting.model_dump(mode="json")] if waiting else [],

@@ -5,8 +5,11 @@ from typing import Self
 
 import numpy as np
 
+from fl_app.data.cells import Kind
+from fl_app.data.columns import column_key
 from fl_app.inference.saved_model import Model
 from fl_app.randomness import generator, mix
+from fl_app.targets.classes import predicted_classes
 from fl_app.targets.metrics import FINE_BINS, Metrics, Scores
 from fl_app.targets.significance import CONFIDENCE
 from fl_app.tasks.task import Rows, Schema, Task
@@ -66,6 +69,22 @@ def evaluate(model: Model, rows: Rows) -> Evaluation:
         some = rows.take(places)
         total += Evaluation.of(model.task, schema, some, model.logits(some))
     return total
+
+
+def money_by_row(
+    task: Task, schema: Schema, rows: Rows, logits: np.ndarray, margin: float, amount: str | None
+) -> dict[str, np.ndarray]:
+    """With a column `amount`, what each row (N,) adds to the frauds' value and to that caught."""
+    key = column_key(amount or "")
+    if not (schema.target.positive and rows.has_cells(key)):
+        return {}
+    amounts = np.where(rows[key]["kind"] == Kind.NUMBER, abs(rows[key]["value"]), 0.0)
+    if rows.weights is not None:
+        amounts = amounts * rows.weights
+    at_stake = amounts * (task.targets(rows, schema) == 1)
+    own = task.own_decisions(rows, logits, schema)
+    alerts = predicted_classes(logits, margin) if own is None else own
+    return {"fraud_value": at_stake, "value_caught": at_stake * alerts}
 
 
 class Bootstrap:

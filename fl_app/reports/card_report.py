@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from fl_app.reports import scorecard_report
 from fl_app.reports.charts import COLOUR, name_rows
 from fl_app.reports.page import Chart, Page, Section, Table, chart
 from fl_app.server.summary import metric_lines
@@ -19,9 +20,12 @@ _METRICS = LABELS | {"precision": "precision", "recall": "recall"}
 
 def page(folder: Path, result: dict[str, Any]) -> Page:
     """The report of a run at one of its sites."""
-    verdict = [result["purpose"], "The results are those of this site's own test rows."]
-    command = "fl-app report run=."
-    return Page("A federated model", result["data"], verdict, card_sections(folder), command)
+    scorecard = scorecard_report.read(folder)
+    verdict = scorecard_report.verdict(scorecard) if scorecard else [result["purpose"]]
+    verdict.append("The results are those of this site's own test rows.")
+    sections = scorecard_report.sections(scorecard) if scorecard else []
+    sections += card_sections(folder)
+    return Page("A federated model", result["data"], verdict, sections, "fl-app report run=.")
 
 
 def card_sections(folder: Path) -> list[Section]:

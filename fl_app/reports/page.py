@@ -118,16 +118,25 @@ class Page:
 
     def write(self, folder: Path) -> Path:
         """Write report.html in the folder."""
-        environment = jinja2.Environment(
-            loader=jinja2.PackageLoader("fl_app.reports", ""),
-            autoescape=True,
-            trim_blocks=True,
-            lstrip_blocks=True,
-            finalize=lambda value: printable(str(value)),
-        )
-        html = environment.get_template("page.html").render(page=self)
+        html = templates().get_template("page.html").render(page=self)
         write_atomically(folder / "report.html", html.encode(errors="replace"))
         return folder / "report.html"
+
+
+def templates(*others: jinja2.BaseLoader) -> jinja2.Environment:
+    """The reports' templates and any `others`. Whatever they are given is shown as text."""
+    return jinja2.Environment(
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader("fl_app.reports", ""), *others]),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_shown,
+    )
+
+
+def _shown(value: object) -> object:
+    is_from_macro = hasattr(value, "__html__")
+    return value if is_from_macro else printable(str(value))
 
 
 @contextmanager

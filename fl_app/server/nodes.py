@@ -159,6 +159,7 @@ class Nodes:
     def introduce(self, request: Request, wait: bool = True) -> None:
         """Show the sites the run's manifest, and wait until each has accepted it."""
         away = list(self.hellos)
+        unapproved: list[str] = []
         with Wait() as waiting:
             while True:
                 replies = self.send(self.online(away), Ask.HELLO, request, {})
@@ -167,9 +168,13 @@ class Nodes:
                     if not reply.has_error():
                         self.hellos[name] = _hello(reply)
                         away.remove(name)
+                held = [name for name, reply in replies.items() if _is_held(reply)]
+                if held != unapproved:
+                    unapproved = held
+                    log_facts(unapproved=held)
                 if not away:
                     return
-                reasons = [reply.error.reason for reply in replies.values() if _is_held(reply)]
+                reasons = [replies[name].error.reason for name in held]
                 if not wait or waiting.seconds > self._settings.deadline:
                     late = f"{', '.join(away)} did not answer"
                     deadline = f"within deadline={self._settings.deadline:g} s."

@@ -22,7 +22,7 @@ from fl_app.node.site.site_contract import SiteContract, keep_contract
 from fl_app.node.site.stored import now, read_stored, write_stored
 from fl_app.privacy import signing
 from fl_app.protocol.manifest import Manifest
-from fl_app.protocol.messages import Plan
+from fl_app.protocol.messages import Plan, Refusal
 
 _FILE = "approvals.json"
 # A server writes much of what is approved, so it could search for two things with one id. That
@@ -42,6 +42,12 @@ class Change(Frozen):
     before: str | None
     after: str | None
 
+    @property
+    def text(self) -> str:
+        """What it will be, and what it was if that differs."""
+        was = f" (was: {self.before})" if self.before not in (None, self.after) else ""
+        return (self.after or "no longer") + was
+
 
 class Review(Frozen):
     """All that `fl-app approve` shows. A part that needs no decision is empty."""
@@ -57,10 +63,11 @@ class Review(Frozen):
 
 
 class Approval(Frozen):
-    """What the owner was shown, and when the owner agreed."""
+    """What the owner was shown, and when the owner agreed or declined."""
 
     time: datetime
     review: Review
+    declined: bool = False
 
 
 class _Terms(Frozen):
@@ -74,6 +81,7 @@ class _Terms(Frozen):
 class _Pending(Frozen):
     review: Review
     terms: _Terms  # that hold once it is approved
+    declined: bool = False
 
 
 class _Approvals(Frozen):
@@ -92,20 +100,25 @@ class _Approvals(Frozen):
 def waiting(folder: Path) -> Review | None:
     """What waits for the owner of the site with this folder."""
     approvals = _load(folder)
-    return approvals.failure or (approvals.pending.review if approvals.pending else None)
+    pending = approvals.pending
+    return approvals.failure or (pending.review if pending and not pending.declined else None)
+
+
+def declined(folder: Path) -> Review | None:
+    """The latest request, if the owner has declined it. It can still be approved."""
+    pending = _load(folder).pending
+    return pending.review if pending and pending.declined else None
 
 
 def history(folder: Path) -> tuple[Approval, ...]:
-    """Every approval, the oldest first."""
+    """Every answer of the owner, the oldest first."""
     return _load(folder).history
 
 
 def approve(folder: Path, id: str) -> None:
-    """Agree to what waits under this id."""
+    """Agree to what waits under this id, or was declined under it."""
     with _locked(folder):
-        review, approvals = waiting(folder), _load(folder)
-        if not review or review.id != id.upper():
-            raise UserError(f"Nothing with id={id} waits; look again without id=.")
+        review, approvals = _named(waiting(folder) or declined(folder), id), _load(folder)
         approvals = approvals.but(history=(*approvals.history, Approval(time=now(), review=review)))
         if approvals.failure:
             approvals = approvals.but(failure=None)
@@ -113,6 +126,18 @@ def approve(folder: Path, id: str) -> None:
             keep_contract(folder, approvals.pending.terms.contract)
             approvals = approvals.but(terms=approvals.pending.terms, pending=None)
         write_stored(folder / _FILE, approvals)
+
+
+def decline(folder: Path, id: str) -> None:
+    """Refuse what waits under this id. A run that asks for the same then ends at once."""
+    with _locked(folder):
+        review, approvals = _named(waiting(folder), id), _load(folder)
+        if approvals.failure or not approvals.pending:
+            raise UserError("A failure cannot be declined; the site rests until it is approved.")
+        answer = Approval(time=now(), review=review, declined=True)
+        pending = approvals.pending.but(declined=True)
+        history = (*approvals.history, answer)
+        write_stored(folder / _FILE, approvals.but(pending=pending, history=history))
 
 
 def require(site: Site, plan: Plan, contract: SiteContract, *, begin: bool) -> None:
@@ -144,6 +169,8 @@ def require(site: Site, plan: Plan, contract: SiteContract, *, begin: bool) -> N
             run=manifest.id if site.approve_runs else None,
         )
         pending = _Pending(review=_review(reason, terms, wanted, manifest), terms=wanted)
+        if approvals.pending == pending.but(declined=True):
+            raise Refusal("its owner has declined what the run asks for")
         if approvals.pending != pending:
             write_stored(site.folder / _FILE, approvals.but(pending=pending))
             _tell_owner(site, reason)
@@ -171,6 +198,12 @@ def check_not_stopped(site: Site) -> None:
     """Wait while the site is stopped."""
     if is_stopped(site):
         raise _awaits(site, _FAILED)
+
+
+def _named(review: Review | None, id: str) -> Review:
+    if not review or review.id != id.upper():
+        raise UserError(f"Nothing with id={id} waits; look again at what does.")
+    return review
 
 
 def _roster_change(approved: dict[str, str] | None, plan: Plan) -> str | None:

@@ -1,6 +1,6 @@
 """The entries of a site's ledger."""
 
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import Literal, Self
 
 from pydantic import Field
@@ -16,6 +16,11 @@ from fl_app.tasks.periods import today
 def month_of(day: date) -> date:
     """Its first day."""
     return day.replace(day=1)
+
+
+def next_month(month: date) -> date:
+    """From one first day to the next."""
+    return month_of(month + timedelta(days=31))
 
 
 class Months(Frozen):

@@ -18,7 +18,7 @@ from pydantic import Field
 
 from fl_app.config.fields import Frozen
 from fl_app.config.settings import Dp
-from fl_app.node.site.charges import Months, RunCharges, TableCharges, month_of
+from fl_app.node.site.charges import Months, RunCharges, TableCharges, month_of, next_month
 from fl_app.node.site.policy import Site
 from fl_app.node.site.stored import now, read_stored, write_stored
 from fl_app.privacy import accounting
@@ -103,7 +103,7 @@ class Ledger(Frozen):
         for month in ledger.turning_months(wanted):
             if not _fits(site, [*ledger._charged_to(month, calendar), _entry(dp, wanted).whole]):
                 is_last = not calendar or month == month_of(cutoff)
-                return None if is_last else wanted.but(first=_next_month(month))
+                return None if is_last else wanted.but(first=next_month(month))
         return wanted
 
     def runs_left(self, site: Site, dp: Dp, calendar: str | None, day: date) -> int:
@@ -368,10 +368,6 @@ def _has_had_ledger(site: Site) -> bool:
 
 def _locked(site: Site) -> FileLock:
     return FileLock(site.folder / ".ledger.lock")
-
-
-def _next_month(month: date) -> date:
-    return month_of(month + timedelta(days=31))
 
 
 def _rounded_up(run: RunCharges) -> RunCharges:

@@ -7,17 +7,18 @@ import numpy as np
 from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
 from fl_app.inference.blend import log_probabilities
-from fl_app.inference.evaluation import Bootstrap, Evaluation, paired_difference
+from fl_app.inference.evaluation import Bootstrap, Evaluation, money_by_row, paired_difference
 from fl_app.inference.saved_model import Model
 from fl_app.server.party import Party, PartyModel
 from fl_app.server.summary import shown_metrics
-from fl_app.server.trivial import baseline_logits
+from fl_app.server.trivial import baseline_logits, verdict_metric
 from fl_app.targets.metrics import Metrics, labels_for
 from fl_app.targets.significance import advantage
 from fl_app.tasks.population import Population
 from fl_app.tasks.task import Rows, Schema
 
 BLEND, FEDERATED, ALONE, BASELINE = "blend", "federated", "alone", "baseline"
+_ALERT_FIGURES = ("caught", "missed", "alerts", "money_saved")
 _NEVER = -30.0  # the log-probability of a class that a model lacks
 
 
@@ -39,10 +40,15 @@ def scorecard(party: Party, made: PartyModel, settings: Settings) -> dict[str, A
     card["models"][ALONE] = alone.settings.model.name
 
     bootstrap = Bootstrap(population.task, test, settings.seed)
-    metrics = {
-        name: bootstrap.metrics(*_scored(model, test, made.model), model.spec.margin)
-        for name, model in {BLEND: made.model, FEDERATED: made.shared, ALONE: alone.model}.items()
-    }
+    metrics, alerts = {}, {}
+    for name, model in {BLEND: made.model, FEDERATED: made.shared, ALONE: alone.model}.items():
+        (logits, schema), margin = _scored(model, test, made.model), model.spec.margin
+        metrics[name] = bootstrap.metrics(logits, schema, margin)
+        if schema.target.positive and spec.agreed.target.positive:
+            amount = population.dataset.roles.amount
+            money = money_by_row(population.task, schema, test, logits, margin, amount)
+            alerts[name] = {key: metrics[name][0].get(key) for key in _ALERT_FIGURES}
+            alerts[name] |= {key: float(values.sum()) for key, values in money.items()}
     if test.baseline is not None and spec.agreed.target.positive:
         metrics[BASELINE] = _model_in_use(population, spec.agreed, settings, bootstrap)
     ours = metrics[BLEND][0]
@@ -50,7 +56,8 @@ def scorecard(party: Party, made: PartyModel, settings: Settings) -> dict[str, A
     for name in shown_metrics(measured):
         if name != "coverage" and ours.get(name) is not None:
             card["figures"][name] = _compared(metrics, name)
-    return card
+    about = {"metric": verdict_metric(settings.select, ours), "task": settings.task.name}
+    return card | about | {"positive": spec.agreed.target.positive, "alerts": alerts}
 
 
 def lines(card: dict[str, Any]) -> list[str]:

@@ -8,14 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fl_app.config.settings import Settings
-from fl_app.data.cells import Kind
-from fl_app.data.columns import column_key
 from fl_app.data.splits import Split
-from fl_app.inference.evaluation import Evaluation
+from fl_app.inference.evaluation import Evaluation, money_by_row
 from fl_app.randomness import generator
 from fl_app.server.summary import Result
 from fl_app.studies.curves import curves_of
-from fl_app.targets.classes import predicted_classes
 from fl_app.tasks.population import Population
 from fl_app.tasks.task import Rows, Schema
 
@@ -123,7 +120,8 @@ class Trial:
             rows = self.test_rows.take(places)
             return Evaluation.of(self.population.task, schema, rows, logits[places])
 
-        values = self._values(logits, schema, margin)
+        task, amount = self.population.task, self.population.dataset.roles.amount
+        values = money_by_row(task, schema, self.test_rows, logits, margin, amount)
         metrics = []
         holders = self.clients if client is None else [client]
         for holder in (None, *holders):
@@ -139,21 +137,6 @@ class Trial:
                 if holder is None and not resampled:
                     curves = curves_of(evaluation.scores)
         return Entry(self.settings.seed, arm, client, metrics, curves, **training)
-
-    def _values(self, logits: np.ndarray, schema: Schema, margin: float) -> dict[str, np.ndarray]:
-        """With `data.amount`, what each test row adds to the frauds' value and to that caught."""
-        rows, key = self.test_rows, column_key(self.population.dataset.roles.amount or "")
-        if not (schema.target.positive and rows.has_cells(key)):
-            return {}
-        amounts = np.where(rows[key]["kind"] == Kind.NUMBER, abs(rows[key]["value"]), 0.0)
-        if rows.weights is not None:
-            amounts = amounts * rows.weights
-        at_stake = amounts * (self.population.task.targets(rows, schema) == 1)
-        own = self.population.task.own_decisions(rows, logits, schema)
-        return {
-            "fraud_value": at_stake,
-            "value_caught": at_stake * (predicted_classes(logits, margin) if own is None else own),
-        }
 
     def _test_sets(self, client: int | None) -> Iterator[tuple[bool, np.ndarray]]:
         """Whether a set is a resample, and its places among the test rows."""
