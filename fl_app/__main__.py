@@ -30,6 +30,7 @@ COMMANDS = {
     "promote": "at a site, make a run's model the current one, or go back",
     "status": "show a deployment's sites and runs, or a site's budget and model",
     "stop": "stop a deployed run, or a site",
+    "console": "pages in a browser for a site's owner, the server's operator, or outputs/",
 }
 
 _HELP = """\

@@ -26,6 +26,7 @@ class Check(Enum):
     BENCHMARK = auto()
     SAMPLES = auto()
     DEPLOYMENT = auto()  # tests/deployment/test_documented.py
+    CONSOLE = auto()  # tests/console/test_console.py
     CI = auto()  # .ci/run
     NONE = auto()  # for a reason in `NOT_RUN`
 
@@ -35,6 +36,7 @@ NOT_RUN = {
     r".*(/opt/fl-app|/var/lib/fl-app|/srv/)|systemctl |journalctl ": "it installs a system service",
     r"apt |pip install ": "a download; .ci/run, `make install` and .ci/wheel install the same",
     r"npm install ": "tests/export/test_command.py installs the same, and runs the page's code",
+    r"ssh -N ": "it names the reader's machine",
     r"HTTPS_PROXY=": "it names the reader's web proxy",
     r"RAY_ADDRESS=": "it names the reader's cluster; tests/deployment/test_cluster.py makes one",
     r"FL_APP_LONG_TESTS=": "it takes many minutes; `make test-slow` runs the file's short cases",
@@ -45,6 +47,7 @@ _CHECKS = {
     r"(\.venv/bin/)?python -m benchmarks\.deployed": Check.DEPLOYMENT,
     r"(\.venv/bin/)?python -m benchmarks|make bench": Check.BENCHMARK,
     r"make |pytest -m slow ": Check.CI,
+    r"fl-app console": Check.CONSOLE,
     r"python data/write_samples.py": Check.SAMPLES,
     r"fl-app (provision|check|approve|promote|status|stop)\b|fl-app .*(kits/|=deployment|=RUN_DIR)|"
     r"kits/\w+/start|flwr run \. deployment|flower-supernode --superlink localhost:|"

@@ -1,5 +1,6 @@
 """The shapes of a command line: Hydra overrides, a few `name=value` options, a model or a kit."""
 
+import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,6 +76,17 @@ def path_of(text: str) -> Path:
     return Path(text).expanduser().absolute()
 
 
+def listening(host: str, port: str) -> socket.socket:
+    """The socket for a command's `port=`."""
+    if not (port.isdecimal() and int(port) < 2**16):
+        raise UserError(f"port={port} must be a number up to 65535; 0 takes any free one.")
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, int(port)), family=family)
+    except OSError as error:
+        raise UserError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
+
+
 @dataclass(frozen=True)
 class ModelOptions:
     """A run's model, and what it needs to score rows."""
@@ -117,13 +129,14 @@ def parse_kit(arguments: Sequence[str], optional: Sequence[str] = ()) -> KitTarg
         raise UserError(f"Give one kit, not {' and '.join(folders)}.")
     given = options(named, [], optional)
     kit = Path(folders[0]).expanduser().resolve() if folders else _default_kit()
-    role = _role(kit)
+    role = role_of(kit)
     if role is None:
         raise UserError(f"{kit} is not a kit: it has no server.toml or site.toml.")
     return KitTarget(kit, role, "--json" in arguments, given)
 
 
-def _role(folder: Path) -> str | None:
+def role_of(folder: Path) -> str | None:
+    """Whether it is the kit of a "server" or of a "site", or None if it is no kit."""
     for role in ("server", "site"):
         if (folder / f"{role}.toml").exists():
             return role
@@ -131,7 +144,7 @@ def _role(folder: Path) -> str | None:
 
 
 def _default_kit() -> Path:
-    if _role(Path.cwd()):
+    if role_of(Path.cwd()):
         return Path.cwd()
     from fl_app.runtimes.flower.control import CONNECTION, Connection
 

@@ -11,9 +11,8 @@ trust= and the data.* options of predict. docs/predicting.md has the details.
 
 import gc
 import os
-import socket
 
-from fl_app.commands.arguments import MODEL_OPTIONS, ModelOptions, options, path_of
+from fl_app.commands.arguments import MODEL_OPTIONS, ModelOptions, listening, options, path_of
 from fl_app.errors import UserError
 from fl_app.log import log_event, print_log
 
@@ -56,19 +55,9 @@ def main(arguments: list[str]) -> None:
         server_header=False,
         proxy_headers=False,
     )
-    with _listening(host, given.get("port") or "8000") as listener:
+    with listening(host, given.get("port") or "8000") as listener:
         shown = f"[{host}]" if ":" in host else host
         log_event(f"Listening on http://{shown}:{listener.getsockname()[1]}")
         if isinstance(service.loaded.history, StoredHistory):
             log_event(f"The history is kept in {service.memory}")
         uvicorn.Server(config).run([listener])
-
-
-def _listening(host: str, port: str) -> socket.socket:
-    if not (port.isdecimal() and int(port) < 2**16):
-        raise UserError(f"port={port} must be a number up to 65535; 0 takes any free one.")
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, int(port)), family=family)
-    except OSError as error:
-        raise UserError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
