@@ -172,7 +172,7 @@ def network(tmp_path_factory):
 def approve_contracts(machines, ended):
     """Play the owner of each machine's `kit`, who agrees to any contract but to no single run."""
     while not ended.wait(0.1):
-        for file in machines.glob("*/kit/approvals.json"):
+        for file in [*machines.glob("*/kit/approvals.json"), *machines.glob("*/approvals.json")]:
             review = approvals.waiting(file.parent)
             if review and "contract" in review.reason and not review.settings:
                 with suppress(UserError):  # something else waits by now
