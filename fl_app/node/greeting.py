@@ -49,13 +49,17 @@ def signed_hello(site: Site, shard: Shard, request: Request, masking_key: str) -
     plan = shard.plan
     contract = admission.contract_of(site, plan)
     public = {*tagged(Tag.MODEL), *SHARED_ROLES, "contracts"}
+    roles = Data(**shard.population.dataset.roles.model_dump(include=public))
+    # Of a column that is left out, the owner has approved only the name.
+    contracts = tuple(one for one in roles.contracts if one.key not in contract.left_out)
+    profiles = {key: one for key, one in contract.profiles.items() if key not in contract.left_out}
     statement = Manifest.of(plan).statement(plan.run, site.name, masking_key)
     hello = first_hello(site).but(
         columns=shard.population.rows.columns,
         classes=contract.classes if request.names else (),
-        roles=Data(**shard.population.dataset.roles.model_dump(include=public)),
+        roles=roles.but(contracts=contracts),
         left_out=contract.left_out,
-        profiles=contract.profiles,
+        profiles=profiles,
         key=masking_key,
         signature=signing.sign(signing_key(site), statement),
     )

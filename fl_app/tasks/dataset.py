@@ -28,6 +28,7 @@ from fl_app.log import log
 from fl_app.tasks.checks import data_warnings
 from fl_app.tasks.file_agreement import check_columns, check_shared_classes
 from fl_app.tasks.numeric_labels import has_quantity
+from fl_app.tasks.periods import period_in_words
 from fl_app.tasks.source import MAX_PARTIES, SourceFile, read_file
 from fl_app.tasks.task import Rows, Task, build
 from fl_app.tasks.timeline import Timeline
@@ -55,7 +56,10 @@ class Dataset:
 
 def read_dataset(task: Task, settings: Settings) -> Dataset:
     """Read every file of a run, and join their rows."""
+    # The server picks the period, so under DP a failure for too few rows would show their dates.
+    takes_any_rows = bool(settings.dp.on and settings.data.settled)
     files = _read_files(task, settings)
+    files = [file for file in files if file.read] or files[:1]  # some may lie outside the period
     # Arrow would keep the memory of the tables until it next allocates, which may be never.
     pa.default_memory_pool().release_unused()
     deployed = settings.runtime == "deployment"
@@ -73,8 +77,11 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
     first = files[0]
     rows = first.placed_rows if len(files) == 1 else _join([file.placed_rows for file in files])
     if not len(rows):
-        raise UserError(f"{first.name} has no row with a label.")
-    if first.roles.label or not task.has_cases:  # a log's rare activities share a class
+        if not takes_any_rows:
+            raise UserError(_without_rows(first))
+        log.warning("%s This site adds only noise to the run.", _without_rows(first))
+    has_labels = first.roles.label or not task.has_cases  # a log's rare activities share a class
+    if has_labels and not takes_any_rows:
         check_classes(rows.labels, first.roles.label or "")
     classes = merge_classes(rows.labels.categories)
     code_pages = {file.roles.code_page for file in files}
@@ -82,7 +89,7 @@ def read_dataset(task: Task, settings: Settings) -> Dataset:
         contracts=merged([file.roles.contracts for file in files]),
         code_page=code_pages.pop() if len(code_pages) == 1 else None,
     )
-    for warning in data_warnings(rows, classes, roles):
+    for warning in data_warnings(rows, classes, roles) if len(rows) else ():
         log.warning("%s", warning)
 
     ends = np.cumsum([len(file.rows) for file in files]).tolist()
@@ -119,6 +126,12 @@ def _read_files(task: Task, settings: Settings, codes: Collection[str] = ()) -> 
     as_codes = {c.key for c in contracts if c.has_codes and c.looks_numeric}
     disputed = {c.key for c in contracts if c.key in as_codes and not c.has_codes} - set(codes)
     return _read_files(task, settings, {*codes, *disputed}) if disputed else files
+
+
+def _without_rows(file: SourceFile) -> str:
+    if file.read:
+        return f"{file.name} has no row with a label."
+    return f"{file.name} has no row {period_in_words(file.roles)}; data.cutoff sets the last day."
 
 
 def _check_profiles(files: list[SourceFile]) -> None:

@@ -59,7 +59,7 @@ def rows_in_period(frame: pd.DataFrame, data: Data, where: str) -> np.ndarray | 
     """
     if not (data.cutoff or data.private or data.period):
         return None
-    first, last = data.period or (date.min, cutoff_day(data.cutoff) if data.cutoff else today())
+    first, last = _period(data)
     roles = [role for role in ("time", "order") if getattr(data, role)]
     dates = [dates_of(frame, data, role, where) for role in roles]
     if data.cutoff and not any(np.isfinite(days).any() for days in dates):
@@ -73,11 +73,18 @@ def rows_in_period(frame: pd.DataFrame, data: Data, where: str) -> np.ndarray | 
         inside &= _beginnings(frame, dates[0], data, where) >= end_of(first) - 1
     if inside.all():
         return None
-    period = f"from {first} to {last}" if first > date.min else f"up to {last}"
-    if not inside.any():
-        raise UserError(f"{where} has no row {period}; data.cutoff sets the last day.")
-    log.info("%s: the run reads the %s rows %s.", where, f"{inside.sum():,}", period)
+    log.info("%s: the run reads the %s rows %s.", where, f"{inside.sum():,}", period_in_words(data))
     return np.flatnonzero(inside)
+
+
+def period_in_words(data: Data) -> str:
+    """The days that a run reads, as the end of a sentence."""
+    first, last = _period(data)
+    return f"from {first} to {last}" if first > date.min else f"up to {last}"
+
+
+def _period(data: Data) -> tuple[date, date]:
+    return data.period or (date.min, cutoff_day(data.cutoff) if data.cutoff else today())
 
 
 def _beginnings(frame: pd.DataFrame, days: np.ndarray, data: Data, where: str) -> np.ndarray:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import date
+from datetime import date, timedelta
 
 from filelock import FileLock
 
@@ -12,6 +12,7 @@ from fl_app.data.columns import column_key
 from fl_app.data.conventions import UnclearCell
 from fl_app.errors import UserError
 from fl_app.node.site import approvals, ledger, limits, run_records, site_contract, snapshots
+from fl_app.node.site.charges import month_of
 from fl_app.node.site.identity import signing_key
 from fl_app.node.site.ledger import Ledger
 from fl_app.node.site.policy import Site
@@ -131,7 +132,12 @@ def _calendar(contract: SiteContract) -> str | None:
 def _cutoff(site: Site, plan: Plan) -> date | None:
     """The earlier of the site's and the run's, if either has one."""
     given = filter(None, (site.data.cutoff, plan.settings.data.cutoff))
-    return min(map(cutoff_day, given), default=None)
+    cutoff = min(map(cutoff_day, given), default=None)
+    tomorrow = today() + timedelta(days=1)  # which has begun in some time zones
+    is_ahead = cutoff and month_of(cutoff) > tomorrow and not site.data.cutoff
+    if is_ahead and not plan.protection.exact:
+        raise Refusal("the run's data.cutoff would spend the budget of months that have not begun")
+    return cutoff
 
 
 def _with_first_rows(site: Site, plan: Plan, settings: Settings, begins: bool) -> Settings:
