@@ -219,7 +219,7 @@ def _deal(
     kept = kept[parts[kept] != UNUSED]
     declared = classes or settings.data.classes
     if declared:
-        if not protection.exact and len(declared) == 2:
+        if not protection.exact and len(declared) <= 2:
             _refuse_minus_one_beside_zero(dataset)
         known = class_indices(rows.labels, merge_classes([*declared, *task.own_classes])) >= 0
         kept = kept[known[kept]]

@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fl_app.data.splits import Split
 from fl_app.errors import UserError
-from fl_app.node.site import approvals
+from fl_app.node.site import approvals, delivery
+from fl_app.node.site.delivery import make_site_model
 from fl_app.node.site.ledger import Ledger
 from fl_app.node.site.policy import Site
 from fl_app.tasks.periods import today
@@ -93,3 +95,29 @@ def test_a_run_cannot_spend_the_months_to_come(sites, federate, recorder):
     with pytest.raises(UserError, match="months that have not begun"):
         federate(*RUN, "task=fraud", f"data.cutoff={today().year + 2}", grid=recorder(3, configs))
     assert not Ledger.load(Site.from_config(configs[0], 0)).runs
+
+
+def test_a_blend_is_not_tested_on_the_paid_months_training_rows(
+    sites, federate, recorder, monkeypatch
+):
+    configs = sites(TABLE, pd.concat([rows(f"2024-0{month}-01") for month in range(1, 7)]))
+    configs = [config | {"max-epsilon": 5} for config in configs]  # so the second run has only June
+    federate(*RUN, "task=fraud", "data.cutoff=2024-05-31", grid=recorder(3, configs))
+
+    populations = []
+    monkeypatch.setattr(delivery, "make_site_model", make_site_model)
+    monkeypatch.setattr(delivery, "Party", lambda population, _: populations.append(population))
+    federate(*RUN, "task=fraud", "data.cutoff=2024-06-30", grid=recorder(3, configs))
+    days = pd.to_datetime(populations[0].times(), unit="D")
+    assert days[populations[0].span(Split.TRAIN)].min() < pd.Timestamp("2024-01-02")
+    assert days[populations[0].span(Split.VALIDATION)].min() > pd.Timestamp("2024-06-12")
+
+
+def test_a_greeting_tells_only_the_name_of_a_column_that_is_left_out(sites, federate, recorder):
+    frame = rows("2024-01-01").sort_values("day")[["day", "amount", "fraud"]]
+    frame["turnover"] = frame["amount"].cumsum()
+    grid = recorder(3, sites({"label": "fraud", "time": "day"}, frame))
+    federate(*RUN, "task=fraud", grid=grid)
+    replies = [heard.reply.content for heard in grid.heard if heard.reply.has_content()]
+    hello = [reply["hello"]["json"] for reply in replies if "hello" in reply][-1]
+    assert '"left_out":["turnover"]' in hello and hello.count("turnover") == 1

@@ -221,7 +221,8 @@ class Journey(EventEncoder):
         if not len(events):
             return
         distinct = len(events.activities.categories)
-        if distinct > max(20, 0.7 * len(events)):
+        is_settled = data.private and data.settled  # a server could choose a period of few events
+        if distinct > max(20, 0.7 * len(events)) and not is_settled:
             raise UserError(
                 f'Column "{data.activity}" has {distinct:,} different values, so it looks '
                 "continuous or like an id; name the activities' column in data.activity."

@@ -6,12 +6,13 @@ None of it leaves the site, so all of it may use the site's exact rows.
 import json
 import logging
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 
 import numpy as np
 
 from fl_app.config.alone import candidates_alone, until_no_gain, without_dp
-from fl_app.config.settings import Settings
+from fl_app.config.settings import Settings, SplitShares
 from fl_app.data.splits import Split
 from fl_app.folder import write_json
 from fl_app.inference.evaluation import evaluate
@@ -34,6 +35,7 @@ from fl_app.server.party import Party, all_classes
 from fl_app.server.run_hooks import RunHooks
 from fl_app.server.training import RUN_SUFFIX
 from fl_app.server.trivial import ranks_backwards
+from fl_app.tasks.dataset import Dataset
 from fl_app.tasks.population import Population, load_population
 
 _SCORECARD = "scorecard.json"
@@ -60,7 +62,9 @@ def make_site_model(site: Site, shard: Shard, shared: Model) -> None:
         return
 
     own = _own_settings(site, shard)
-    classes = all_classes(load_population(own, site.name), shared)
+    whole = load_population(own, site.name)
+    classes = all_classes(whole, shared)
+    own = own.but(split=_shares_of_paid_months(own.split, whole.dataset, shard.population.dataset))
     everything = load_population(own.but(split=own.split.but(hold_out=False)), site.name, classes)
     population = load_population(own, site.name, classes)
     rows = len(population.span(Split.TRAIN))
@@ -98,6 +102,19 @@ def _own_settings(site: Site, shard: Shard) -> Settings:
     read, positive = shard.population.dataset.roles, shard.plan.schema.target.positive
     data = settings.data.but(path=read.path, cutoff=read.cutoff, positive=positive)
     return settings.but(data=data)
+
+
+def _shares_of_paid_months(shares: SplitShares, whole: Dataset, paid: Dataset) -> SplitShares:
+    """The shares of a split by time that hold out as many rows as the shared model did.
+
+    That has read only the `paid` months. The same shares of all months would reach back into its
+    training rows, and so overrate it.
+    """
+    has_spent_months = paid.roles.period and paid.roles.period[0] > date.min
+    if not (has_spent_months and len(paid.rows)) or whole.times is None or whole.splits is not None:
+        return shares
+    part = min(1.0, len(paid.rows) / len(whole.rows))
+    return shares.but(validation=part * shares.validation, test=part * shares.test)
 
 
 def _as_one_client(population: Population) -> Population:
