@@ -75,7 +75,8 @@ class NoisedEvaluate(_HeldOutQuery):
         return {"counts": counts, "within": (2,)} if self.within_sites else {"counts": counts}
 
     def sensitivity(self, plan: Plan) -> Sensitivity:
-        norm = math.sqrt(1 + 2 * WITHIN_SCALE**2 * self.within_sites)
+        # A server may send any value in place of a bool, so it is not used as a number.
+        norm = math.sqrt(1 + 2 * WITHIN_SCALE**2) if self.within_sites else 1.0
         return super().sensitivity(plan)._replace(norm=norm)
 
     @property

@@ -23,13 +23,16 @@ from fl_app.data import sources
 from fl_app.errors import UserError
 from fl_app.learners.learner import learner_class
 from fl_app.learners.network import private_rounds
+from fl_app.learners.noised_evaluation import NoisedEvaluate
 from fl_app.node.site import admission
 from fl_app.node.site.site_contract import contract_for
+from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Query
 from fl_app.protocol.wire import pack
 
 CASE, ACTIVITY, ORDER = "case:concept:name", "concept:name", "time:timestamp"
 TABLE = {"label": "fraud", "columns": "amount,code,flag,since"}
+QUANTITY = {"label": "code", "columns": "amount,flag,since"}
 TEXT = {"label": "fraud", "text": "note"}
 LOG = {"case": CASE, "activity": ACTIVITY, "order": ORDER, "attributes": "amount,code"}
 CLIENT = {"client": "person"}
@@ -45,6 +48,12 @@ SCENARIOS = {
         "person",
     ),
     "client of rows": (["task=fraud", "dp=client"], TABLE | CLIENT, "person"),
+    "quantity": (["task=fraud", "task.predict=number"], QUANTITY, None),
+    "card's quantity": (
+        ["task=fraud", "task.predict=number"],
+        QUANTITY | {"time": ORDER, "entity": CASE},
+        CASE,
+    ),
     "text": (["task=spam"], TEXT, None),
     "client of texts": (["task=spam", "dp=client"], TEXT | CLIENT, "person"),
     "case": (["task=journey"], LOG, CASE),
@@ -230,6 +239,12 @@ def built_in_queries():
 
 def test_one_more_row_moves_no_answer_beyond_its_sensitivity(noised_questions, tmp_path):
     check_neighbours(noised_questions("row", ["linear"]), "row", ["csv", "xes"], tmp_path)
+
+
+def test_a_server_cannot_lower_the_sensitivity_of_the_scores():
+    plan = Plan(settings=compose(["task=fraud", "dp=record"]), run="run")
+    honest, crafted = (NoisedEvaluate({}, [1.0], within) for within in (True, -5.5))
+    assert crafted.sensitivity(plan).norm == honest.sensitivity(plan).norm > 1
 
 
 @pytest.mark.slow
