@@ -1,4 +1,5 @@
 import json
+import runpy
 import shlex
 import subprocess
 import sys
@@ -84,6 +85,25 @@ def test_other_architectures_learn(cli, examples, model):
     own = f"model._target_=my_text.{model}"
     cli("train", "task=spam", own, "data.size=1500", "rounds=6", "output=run")
     assert auc("run") > 0.85
+
+
+def test_a_cnn_gets_the_pixels_in_their_places_and_learns(examples):
+    script = runpy.run_path("train_cnn.py")
+    assert script["run"].result["test"]["accuracy"] > 0.95
+
+    model = fl_app.load(script["run"].folder, trust=["my_cnn.SmallCNN"])
+    seen = []
+    model.model.module.filters.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
+    model.predict(script["table"][:20])
+    torch.testing.assert_close(seen[0][:, 0], torch.tensor(script["images"][:20]) / 255)
+
+
+@pytest.mark.slow
+def test_a_client_alone_keeps_an_image_s_black_border(examples):
+    script = runpy.run_path("train_cnn.py")
+    short = "rounds=2", "seeds=1", "dp=none"
+    comparison = fl_app.compare(*script["settings"], *short, data=script["table"])
+    assert comparison.result["arms"]["local"]["auc"]["mean"] > 0.6
 
 
 def test_a_run_folder_imports_nothing_unasked(cli, examples):

@@ -136,7 +136,8 @@ def own_schema(
     positive = Classes(classes).positive
     settings = settings.but(data=settings.data.but(positive=positive), public_schema=None)
     party = Alone(settings, population)
-    columns = population.rows.columns if settings.init else _varying_columns(population)
+    keeps_all = settings.init or population.dataset.roles.raw  # a model may count on their places
+    columns = population.rows.columns if keeps_all else _varying_columns(population)
     table = shared_table or RunHooks.of(population.task).share_alone(settings, population)
     try:
         return agree_schema(
