@@ -11,7 +11,7 @@ from fl_app.runtimes.services import free_port
 from tests import manual
 from tests.manual import ROOT, Check
 
-WALK_THROUGHS = "README.md", "docs/deployment.md"
+WALK_THROUGH = "docs/start.md", "docs/deployment.md"  # the second goes on from the first
 
 
 class Reader:
@@ -35,6 +35,8 @@ class Reader:
             self._approve(words)
         elif words[0] == "flwr" or words[1] in ("train", "check"):
             self._ask_the_sites(words)
+        elif words[1] == "endpoint":
+            self.machine.start(*words).expect("Listening on").stop()
         elif words[1] == "stop" and words[2:]:
             self.machine.run(*words)
             self.services[words[2].removeprefix("kits/")][1].process.wait(60)
@@ -44,6 +46,8 @@ class Reader:
     def _filled_in(self, word):
         if word == ".":
             return self.machine.network.app
+        if word == "port=8000":
+            return f"port={free_port()}"
         if word == "run=RUN":
             return f"run={(self.machine.folder / 'kits/alder/latest').resolve().name}"
         word = re.sub(r"localhost(:8443)?$", f"localhost:{self.port}", word)
@@ -105,11 +109,17 @@ class Reader:
             program.stop()
 
 
+def walked_commands():
+    found = [
+        command for page in WALK_THROUGH for command in manual.commands(page, Check.DEPLOYMENT)
+    ]
+    return list(dict.fromkeys(map(tuple, found)))
+
+
 @pytest.mark.deploy
-@pytest.mark.parametrize("page", WALK_THROUGHS)
-def test_a_walk_through_runs_in_order(network, page):
-    reader = Reader(network.machine(page.replace("/", "-")))
-    for command in dict.fromkeys(map(tuple, manual.commands(page, Check.DEPLOYMENT))):
+def test_the_walk_through_runs_in_order(network):
+    reader = Reader(network.machine("walk-through"))
+    for command in walked_commands():
         reader.type(command)
     reader.stop()
     assert reader.run_folder
@@ -123,6 +133,6 @@ def test_the_benchmark_of_deployed_rounds_runs(network):
 
 
 def test_no_other_page_has_a_command_that_these_tests_leave_out():
-    walked = [command for page in WALK_THROUGHS for command in manual.commands(page)]
+    walked = walked_commands()
     for command in manual.all_commands(Check.DEPLOYMENT):
-        assert list(command) in walked or command[-1] == "benchmarks.deployed"
+        assert command in walked or command[-1] == "benchmarks.deployed"
