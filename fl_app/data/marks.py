@@ -30,7 +30,7 @@ _SIGN_OF = {"US$": "$", "USD": "$", "EUR": "€", "GBP": "£"}
 # Python and Arrow both know these patterns.
 _NUMBER_MARK = re.compile(rf"(?P<mark>{CURRENCY}|%)")
 _CLOCK = re.compile(r"\d:\d\d|\dT\d|\d[ -]\d\d?\.\d\d")
-_MIDNIGHT = re.compile(r"[ T:](0?0:00(:00(\.0+)?)?|12:00(:00)? ?AM)\s*$")
+_MIDNIGHT = re.compile(r"([ T]|\d{4}:)(0?0:00(:00(\.0+)?)?|12:00(:00)? ?AM)\s*$")
 _OFFSET = re.compile(
     r"(:\d\d|T\d{4,6})([.,]\d+)? ?([AP]M )?(Z|[A-Z]{3,4}|(GMT|UTC)?[-+]\d[\d:]*( [A-Z]{3,4})?)\s*$"
 )
