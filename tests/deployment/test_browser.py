@@ -154,13 +154,13 @@ def test_from_approval_to_the_scorecard_and_back_to_an_earlier_model(network, vi
     viewer.sees(operator, "Model card", "report")
     first.finish()
     earlier = federation.current
-    owner.get_by_role("link", name="Models").click()
+    owner.get_by_role("link", name="Models", exact=True).click()
     owner.get_by_role("link", name="Read its scorecard").click()
     viewer.sees(owner, "Frauds caught, of", "scorecard")
 
     federation.train("second", "dp=none", "rounds=5").finish()
     (later,) = {run.name for run in alder.glob("runs/*")} - {earlier}
-    owner.get_by_role("link", name="Models").click()
+    owner.get_by_role("link", name="Models", exact=True).click()
     if federation.current == earlier:  # so few rows can go either way
         owner.get_by_role("button", name="Make it current").click()
     viewer.sees(owner, f"The current model is that of run {later}", "models")
@@ -177,12 +177,12 @@ def test_from_approval_to_the_scorecard_and_back_to_an_earlier_model(network, vi
     endless.finish(status=1)
     operator.get_by_role("link", name="Sites and runs").click()
     viewer.sees(operator, "No run is going on", "ended")
-    operator.get_by_role("link", name="Columns").click()
+    operator.get_by_role("link", name="Columns", exact=True).click()
     viewer.sees(operator, COLUMN, "columns")
 
-    owner.get_by_role("link", name="Budget").click()
+    owner.get_by_role("link", name="Budget", exact=True).click()
     viewer.sees(owner, f"Run {earlier}: epsilon", "budget")
-    owner.get_by_role("link", name="Record").click()
+    owner.get_by_role("link", name="Record", exact=True).click()
     viewer.sees(owner, "the owner chose it", "record")
     with owner.expect_download() as download:
         owner.get_by_role("link", name="Download the record").click()
