@@ -10,6 +10,7 @@ import onnx
 import onnxruntime
 import pandas as pd
 
+from fl_app.config.own_classes import is_own_class
 from fl_app.config.settings import resolve
 from fl_app.errors import UserError
 from fl_app.export.graph import Graph, NotExportable
@@ -17,7 +18,7 @@ from fl_app.export.module_graphs import check_exportable, model_logits
 from fl_app.export.task_export import Feed, Output, TaskExport
 from fl_app.folder import write_atomically
 from fl_app.inference.predictor import Predictor, model_folder
-from fl_app.inference.saved_model import Model, ModelSpec, is_own_class
+from fl_app.inference.saved_model import Model, ModelSpec
 from fl_app.log import silenced
 
 UNSURE = "unsure"

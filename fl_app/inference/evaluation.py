@@ -1,18 +1,20 @@
 """How a model does on rows that this machine holds, and how much of that is luck."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from fl_app.data.cells import Kind
 from fl_app.data.columns import column_key
-from fl_app.inference.saved_model import Model
 from fl_app.randomness import generator, mix
 from fl_app.targets.classes import predicted_classes
 from fl_app.targets.metrics import FINE_BINS, Metrics, Scores
 from fl_app.targets.significance import CONFIDENCE
 from fl_app.tasks.task import Rows, Schema, Task
+
+if TYPE_CHECKING:  # reports import this module, and do without PyTorch
+    from fl_app.inference.saved_model import Model
 
 _BOOTSTRAP_GROUPS = 256
 _BOOTSTRAP_DRAWS = 400
@@ -61,7 +63,7 @@ class Evaluation:
         return self.task.own_metrics(self.own_sums) if self.scores.rows else {}
 
 
-def evaluate(model: Model, rows: Rows) -> Evaluation:
+def evaluate(model: "Model", rows: Rows) -> Evaluation:
     """A model on some rows, in bounded memory."""
     schema = model.spec.agreed
     total = Evaluation.empty(model.task, schema)

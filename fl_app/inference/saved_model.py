@@ -9,7 +9,6 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -22,6 +21,7 @@ from torch import nn
 
 from fl_app.config.data import Data
 from fl_app.config.fields import Frozen
+from fl_app.config.own_classes import OWN_PACKAGES, is_own_class
 from fl_app.config.settings import ModelSettings, Settings, TaskSettings, resolve
 from fl_app.data.columns import column_key
 from fl_app.data.labels import class_indices
@@ -36,7 +36,6 @@ from fl_app.tasks.rows import Inputs
 from fl_app.tasks.task import Rows, Schema, Task, build
 
 SHARED = "shared"  # the folder of a blend's shared part
-_OWN_PACKAGES = ("fl_app.jobs.", "fl_app.tasks.", "fl_app.learners.")
 _ROWS_AT_ONCE = 4096
 _ROWS_AT_ONCE_AS_ARRAYS = 100_000
 
@@ -242,18 +241,6 @@ def _checksum(weights: bytes, spec: str | bytes) -> str:
     return hashlib.sha256(weights + json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
 
-def is_own_class(target: str) -> bool:
-    """Whether a dotted name is that of one of fl-app's own tasks, models or learners."""
-    if not target.startswith(_OWN_PACKAGES):
-        return False
-    try:
-        found = resolve_name(target)
-    except (ImportError, AttributeError, ValueError):
-        return False
-    # A name can also reach whatever one of our modules has imported.
-    return isinstance(found, type) and f"{found.__module__}.{found.__qualname__}" == target
-
-
 def build_module(task: Task, model: ModelSettings, schema: Schema, seed: int = 0) -> nn.Module:
     """The untrained `model._target_`, whose weights depend on the seed alone."""
     features = encoder_for(task, model).features(schema)
@@ -275,7 +262,7 @@ def module_logits(module: nn.Module, inputs: Inputs, rows: np.ndarray) -> np.nda
 
 def _takes_arrays(module: nn.Module) -> bool:
     """The trees and the linear models do, which spares PyTorch's overhead."""
-    return type(module).__module__.startswith(_OWN_PACKAGES) and hasattr(type(module), "logits")
+    return type(module).__module__.startswith(OWN_PACKAGES) and hasattr(type(module), "logits")
 
 
 def _batch_logits(module: Any, batch: Any) -> np.ndarray:

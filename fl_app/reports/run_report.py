@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fl_app.config.own_classes import is_own_class
 from fl_app.config.settings import read_config, resolve
-from fl_app.inference.saved_model import is_own_class
 from fl_app.reports.card_report import card_sections
 from fl_app.reports.charts import COLOUR, learning_chart, mix_chart, score_charts
 from fl_app.reports.page import Block, Chart, Page, Section, Table, chart, command
@@ -32,7 +32,8 @@ def page(folder: Path, result: dict[str, Any]) -> Page:
     # A journey's classes may be only a means to predict a time.
     timed = bool(classes) and "mae" in (result["test"] or {})
     curve_metrics = ["loss"] if timed else [metric, "loss"]
-    charts = _training_charts(pd.read_csv(folder / "metrics.csv"), curve_metrics, guess)
+    history = pd.read_csv(folder / "metrics.csv").dropna(axis="columns", how="all")
+    charts = _training_charts(history, curve_metrics, guess)
     curves = curves_of(scores) if scores else None
     is_noised = bool(intervals_of(result))  # curves and classes would then show mostly noise
     if curves and not is_noised:

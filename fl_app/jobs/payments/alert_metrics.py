@@ -156,20 +156,6 @@ def _checked_cards(
     return np.array([checked.sum(), checked[cards["fraud"]].sum()], float)
 
 
-def payment_lines(payments: dict[str, Any]) -> dict[str, str]:
-    """The value caught and the cards checked, from a result's `payments`."""
-    lines = {}
-    if payments.get("fraud_value"):
-        caught, value = payments["value_caught"], payments["fraud_value"]
-        lines["fraud value caught"] = f"{caught:,.0f} of {value:,.0f} ({caught / value:.1%})"
-    if payments.get("cards_checked"):
-        lines["card precision"] = (
-            f"{payments['card_precision']:.3f} among {payments['cards_checked']:,.0f} cards "
-            f"(each client's riskiest {100 * payments['card_share']:g}% of a day)"
-        )
-    return lines
-
-
 @dataclass(frozen=True, eq=False)
 class CountAlerts(Query):
     """The `alert_sums` of the test rows."""

@@ -1,5 +1,7 @@
 """`threshold.review_cost`: an alert wherever a payment's expected loss exceeds a review's cost."""
 
+from typing import Any
+
 import numpy as np
 
 from fl_app.targets.class_scores import chance
@@ -61,3 +63,17 @@ def review_metrics(sums: np.ndarray) -> Metrics:
 
 def _ratio(part: float, whole: float) -> float | None:
     return part / whole if whole else None
+
+
+def payment_lines(payments: dict[str, Any]) -> dict[str, str]:
+    """The value caught and the cards checked, from a result's `payments`."""
+    lines = {}
+    if payments.get("fraud_value"):
+        caught, value = payments["value_caught"], payments["fraud_value"]
+        lines["fraud value caught"] = f"{caught:,.0f} of {value:,.0f} ({caught / value:.1%})"
+    if payments.get("cards_checked"):
+        lines["card precision"] = (
+            f"{payments['card_precision']:.3f} among {payments['cards_checked']:,.0f} cards "
+            f"(each client's riskiest {100 * payments['card_share']:g}% of a day)"
+        )
+    return lines

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fl_app.jobs.payments.alert_metrics import payment_lines
+from fl_app.jobs.payments.money import payment_lines
 from fl_app.reports.page import Section, Table
 from fl_app.studies.wording import heading, number
 

@@ -22,11 +22,10 @@ from fl_app.jobs.payments.alert_metrics import (
     alert_sums,
     describe_alerts,
     own_thresholds,
-    payment_lines,
     scorer_of,
 )
 from fl_app.jobs.payments.features import has_payments
-from fl_app.jobs.payments.money import ALERT_METRICS, review_cost, review_metrics
+from fl_app.jobs.payments.money import ALERT_METRICS, payment_lines, review_cost, review_metrics
 from fl_app.jobs.payments.noised_risk import extend_noised_risk, gather_noised_risk
 from fl_app.jobs.payments.payment_timeline import all_payments
 from fl_app.jobs.payments.risk_queries import gather_risk

@@ -15,11 +15,11 @@ from fl_app.config.data import LISTS, ROLES, SHARED_ROLES, Data, Tag, tagged
 from fl_app.config.earlier import TRAINED_ROWS
 from fl_app.config.fields import Count, Fraction, Frozen, Positive, Whole, names, seconds
 from fl_app.config.loading import CONF, read_group
+from fl_app.config.own_classes import is_own_class
 from fl_app.config.settings import Settings, validate
 from fl_app.data.columns import column_key
 from fl_app.errors import UserError
 from fl_app.folder import state_folder
-from fl_app.inference.saved_model import is_own_class
 from fl_app.learners.learner import learner_class
 from fl_app.protocol.messages import Refusal
 from fl_app.tasks.task import build
