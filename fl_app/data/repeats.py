@@ -11,6 +11,8 @@ from fl_app.data.columns import column_key
 from fl_app.data.records import Records
 from fl_app.data.values import text_of
 
+_NEARLY_ALL = 0.9  # of exact times, 59 in 60 are off a whole minute
+
 
 def digest(content: Any) -> int:
     """A signed 64-bit hash of texts, numbers and tuples of them, the same in every process."""
@@ -95,6 +97,12 @@ NO_REPEATS = Repeats(np.zeros(0, np.int64), np.zeros(0, np.int64))
 
 
 def has_seconds(seconds: np.ndarray, each_alone: bool) -> np.ndarray:
-    """(N,): whether times go down to the second. One shows it for all, unless `each_alone`."""
+    """(N,): whether each time goes down to the second.
+
+    A time on a whole minute does so only if nearly all others do, and never with `each_alone`:
+    many logs have some exact times, and only the day for the rest.
+    """
     shows = np.round(seconds, 3) % 60 > 0
-    return shows if each_alone else np.full(len(shows), shows.any())
+    if each_alone or shows.sum() < _NEARLY_ALL * len(shows):
+        return shows
+    return np.ones(len(shows), bool)

@@ -73,6 +73,14 @@ def test_repeated_events_count_once(read, claims, caplog):
     assert np.array_equal(found.rows.labels, clean.rows.labels)
 
 
+def test_equal_events_with_only_a_day_all_count_beside_exact_times(read, claims):
+    checks = claims["activity"] == "check"
+    log = claims.assign(time=claims["time"].mask(checks, claims["time"].dt.floor("D")))
+    assert log.duplicated().any()
+    distinct = log.assign(id=range(len(log)))
+    assert len(read([log], *EVENTS).rows) == len(read([distinct], *EVENTS).rows)
+
+
 def test_a_repeated_event_gets_the_answer_of_its_original(cli, train_claims, claims):
     run = train_claims("data.attributes=clerk")
     model, events = fl_app.load(run), claims[claims["case"] == "c1"]
