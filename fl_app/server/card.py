@@ -75,7 +75,7 @@ def write_card(
     terms = model.task.decision_terms(spec.agreed)
     has_threshold = spec.agreed.target.positive and not terms
     card = {
-        "format": 2,
+        "format": 3,
         "written": time.strftime("%Y-%m-%d"),
         "purpose": model.task.purpose() or _purpose(spec),
         "model": _kind(model),

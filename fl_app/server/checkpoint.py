@@ -38,7 +38,7 @@ class Agreement(Frozen):
 
 
 class _Header(Frozen):
-    format: Literal[2] = 2
+    format: Literal[2, 3] = 3
     agreement: Agreement
     history: tuple[Row, ...]
     best: Best | None

@@ -74,7 +74,7 @@ def describe_training(
 ) -> dict[str, Any]:
     """The part of result.json that a party alone has too. What only a federation has is empty."""
     return {
-        "format": 2 if classes else 3,
+        "format": 3,
         "task": settings.task.name,
         "model": settings.model.name,
         "generated": False,
