@@ -10,6 +10,7 @@ import pytest
 from fl_app.config.compose import compose
 from fl_app.errors import UserError
 from fl_app.node.site import approvals
+from fl_app.node.site.guarantee import guarantee
 from fl_app.node.site.policy import Site
 from fl_app.node.site.site_contract import contract_for, try_file
 from fl_app.tasks.population import load_population
@@ -166,3 +167,9 @@ def test_nothing_of_a_draft_leaves_before_it_is_approved(federate, recorder, ban
         by_hand(banks)
         assert train(choice).result
     assert approvals.waiting(Path(banks[0]["folder"])) is None
+
+
+def test_the_guarantee_tells_of_a_budget_that_may_be_for_a_whole_client(site):
+    assert "dp=client" not in " ".join(guarantee(site, needed(site)))
+    site = site.but(data=site.data.but(client="mcc"))
+    assert 'all of one "mcc" (dp=client)' in " ".join(guarantee(site, needed(site)))

@@ -29,6 +29,11 @@ _FOR_LIFE = (
     "The file has no column of dates, so it has one budget for life: all runs together spend at "
     "most {budget} on a {unit}."
 )
+_BY_CLIENT = (
+    'A run may instead protect all of one "{client}" (dp=client). While every run does, the budget '
+    "is for a whole client. To take one {unit} from a client that stays is to swap one client for "
+    "another, which can cost over twice the budget."
+)
 _SHARED_RISK = (
     'With share_risk, noised counts of frauds and of other payments for each "{counterparty}" and '
     "every two days become public. That table protects a single payment, and not a whole card. It "
@@ -46,10 +51,13 @@ def guarantee(site: Site, contract: SiteContract) -> tuple[str, ...]:
     if contract.roles.entity:
         unit = "card or account"
     sentences = [_MEANING, _BY_MONTH[unit] if contract.calendar else _FOR_LIFE]
+    if contract.roles.client:
+        sentences.append(_BY_CLIENT)
     if site.share_risk:
         sentences.append(_SHARED_RISK)
     if not site.require_dp:
         sentences.append(_EXACT)
     budget = f"epsilon {site.max_epsilon:g} (at delta {site.delta:g})"
     names = {"unit": unit, "calendar": contract.calendar, "counterparty": site.share_risk}
+    names["client"] = contract.roles.client
     return tuple(sentence.format(budget=budget, **names) for sentence in sentences)
