@@ -11,7 +11,8 @@ from fl_app.data.columns import column_key
 from fl_app.data.records import Records
 from fl_app.data.values import text_of
 
-_NEARLY_ALL = 0.9  # of exact times, 59 in 60 are off a whole minute
+_QUARTER_HOUR = 900  # seconds; every time zone is a whole number of them from UTC
+_MANY_DAYS = 0.02  # a share of the times; by chance one in 900 falls on a quarter hour
 
 
 def digest(content: Any) -> int:
@@ -99,10 +100,12 @@ NO_REPEATS = Repeats(np.zeros(0, np.int64), np.zeros(0, np.int64))
 def has_seconds(seconds: np.ndarray, each_alone: bool) -> np.ndarray:
     """(N,): whether each time goes down to the second.
 
-    A time on a whole minute does so only if nearly all others do, and never with `each_alone`:
-    many logs have some exact times, and only the day for the rest.
+    One shows it for all, unless `each_alone`, or unless many have only a day, as in logs that are
+    partly kept by hand.
     """
-    shows = np.round(seconds, 3) % 60 > 0
-    if each_alone or shows.sum() < _NEARLY_ALL * len(shows):
+    seconds = np.round(seconds, 3)
+    shows = seconds % 60 > 0
+    may_be_midnight = seconds % _QUARTER_HOUR == 0
+    if each_alone or may_be_midnight.sum() > _MANY_DAYS * len(seconds):
         return shows
-    return np.ones(len(shows), bool)
+    return np.full(len(shows), shows.any())
