@@ -43,7 +43,7 @@ _ROWS_AT_ONCE_AS_ARRAYS = 100_000
 class ModelSpec(Frozen):
     """All that scoring new rows takes, beside the weights."""
 
-    format: Literal[1, 2, 3] = 2
+    format: Literal[1, 2, 3] = 3
     task: TaskSettings
     model: ModelSettings
     roles: Data
@@ -62,10 +62,9 @@ class ModelSpec(Frozen):
         if resolve(settings.task.target).is_table:  # another site may have left out a column
             agreed = set(map(column_key, schema.columns))
             roles = roles.but(columns=tuple(c for c in roles.columns if column_key(c) in agreed))
-        spec = cls(
+        return cls(
             task=settings.task, model=settings.model, roles=roles, agreed=schema, margin=margin
         )
-        return spec.but(format=3) if schema.quantity else spec
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -149,7 +148,7 @@ class Model:
         columns = {column_key(name): name for name in shared.spec.roles.columns}
         columns |= {column_key(name): name for name in self.spec.roles.columns}
         roles = self.spec.roles.but(columns=tuple(columns.values()))
-        return Model(self.spec.but(format=3, roles=roles, blend=blend), self.module, shared)
+        return Model(self.spec.but(roles=roles, blend=blend), self.module, shared)
 
     def logits(self, rows: Rows) -> np.ndarray:
         """(len(rows), classes)"""
