@@ -106,7 +106,7 @@ def approve(cli):
         shown = [cli("approve", folder) for folder in folders]
         for folder, text in zip(folders, shown, strict=True):
             if "id=" in text:
-                cli("approve", folder, text.split()[-1])
+                cli("approve", folder, re.search(r"\bid=\S+", text)[0])
         return shown
 
     return run

@@ -1,5 +1,6 @@
 """What sites give away by default, and what a server that breaks the protocol gets from them."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -198,7 +199,7 @@ def test_a_new_key_in_the_roster_waits_for_the_owner(train, sites, cli):
         shown = cli("approve", site["folder"])
         assert own_fingerprint(Site.from_config(sites[2], 0)) in shown
         cli("approve", site["folder"], "id=AAAA", fails=True)
-        cli("approve", site["folder"], shown.split()[-1])
+        cli("approve", site["folder"], re.search(r"\bid=\S+", shown)[0])
     train(sites, *RUN)
     assert "No run waits" in cli("approve", sites[0]["folder"])
 
