@@ -321,8 +321,8 @@ def _training(result: Result) -> str:
 
 def _alone(result: Result) -> str:
     text = (
-        "The federation's settings may not suit one party, so a network that trains alone or on "
-        "pooled data also tries Adam, and keeps whichever validates better."
+        "The federation's settings may not suit one client, so a network that trains alone or "
+        "on pooled data also tries Adam, and keeps whichever validates better."
     )
     if "best" in result["arms"]:  # which older comparisons lack
         text += (

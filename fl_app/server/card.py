@@ -120,7 +120,7 @@ def _kind(model: Model) -> str:
     if not model.spec.blend:
         return names[0]
     weight = f"{model.spec.blend.share:.0%} of the weight"
-    return f"this party's own {names[0]}, blended with the shared {names[1]} ({weight})"
+    return f"{names[0]} trained here, blended with the shared {names[1]} ({weight})"
 
 
 def _purpose(spec: ModelSpec) -> str:

@@ -19,9 +19,9 @@ Result = dict[str, Any]  # the content of result.json
 
 _CONFOUNDED = 0.05  # the AUC over all rows, less that within sites
 
-# Where the model in a party's own run folder comes from.
+# Where the model in a client's or a site's own run folder comes from.
 ORIGINS = {
-    "blend": "the party's own, blended with the shared model",
+    "blend": "trained here, and blended with the shared model",
     "federated": "the federated model",
     "fine_tuned": "the federated model, trained further here",
     "alone": "the model trained alone",

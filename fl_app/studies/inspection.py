@@ -53,7 +53,7 @@ def overview(settings: Settings, population: Population) -> Listing:
     split = ", ".join(f"{len(population.span(part)):,} {part.name.lower()}" for part in Split)
     clients = f"{population.clients:,}"
     if population.artificial:
-        clients += f", cut from one party's data ({settings.partition.name or 'iid'})"
+        clients += f", cut from one owner's data ({settings.partition.name or 'iid'})"
     elif population.cases_are_clients:
         clients += ", one for each case"
     facts = {
