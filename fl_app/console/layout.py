@@ -1,5 +1,6 @@
 """The frame that all of the console's pages share."""
 
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -45,6 +46,11 @@ def go_to(address: str) -> RedirectResponse:
     return RedirectResponse(address, 303)
 
 
+def _quoted(path: object) -> str:
+    """For a command that the reader may copy."""
+    return shlex.quote(str(path))
+
+
 def _moment(time: datetime | str) -> str:
     if isinstance(time, str):
         time = datetime.fromisoformat(time)
@@ -52,4 +58,4 @@ def _moment(time: datetime | str) -> str:
 
 
 _TEMPLATES = templates(jinja2.PackageLoader("fl_app.console"))
-_TEMPLATES.filters.update(counted=counted, listed=listed, moment=_moment)
+_TEMPLATES.filters.update(counted=counted, listed=listed, moment=_moment, quoted=_quoted)

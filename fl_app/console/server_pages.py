@@ -14,7 +14,7 @@ from fl_app.reports.page import Section
 from fl_app.server.agreed_columns import HEADER, agreed_columns
 from fl_app.server.checkpoint import load_checkpoint
 
-_CURVES = ("auc", "accuracy", "mae", "loss")  # the first two of these that a run has are drawn
+_CURVES = ("auc", "loss", "accuracy", "mae")  # the first two of these that a run has are drawn
 
 
 def add_pages(app: FastAPI, kit: Path) -> Layout:

@@ -7,6 +7,7 @@ from fastapi import FastAPI, HTTPException, Response
 
 from fl_app.console.layout import Layout, Tab, go_to
 from fl_app.deployment import site_status
+from fl_app.errors import UserError
 from fl_app.node.site import approvals, audit_record, balance, promotions
 from fl_app.reports import scorecard_report
 from fl_app.reports.dispatch import page_of
@@ -69,6 +70,8 @@ def add_pages(app: FastAPI, kit: Path) -> Layout:
         runs = {path.name: path for path in folder().glob("runs/*/")}
         if run not in runs:
             raise HTTPException(404)
+        if not (runs[run] / "card.json").exists():
+            raise UserError(f"Run {run} has no model card; it is unfinished, or of release 0.1.0.")
         decisions = [one for one in promotions.decisions(folder()) if one.run == run]
         about = {"run": run, "is_current": promotions.current_run(folder()) == runs[run]}
         page = page_of(runs[run])

@@ -50,7 +50,9 @@ def _in_words(name: str, column: Column) -> AgreedColumn:
         holds.append("yes or no")
     elif column.text_levels:
         holds.append(f"categories ({len(column.text_levels):,} common)")
-    blank = f"{column.blank_share:.0%}" if column.shares else ""
+    blank = ""
+    if column.shares:  # noise can hide a few blanks
+        blank = f"{column.blank_share:.1%}" if column.blank_share else "none seen"
     return AgreedColumn(name, ", ".join(holds) or "no common value", middle, mostly, blank)
 
 

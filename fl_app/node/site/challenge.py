@@ -21,6 +21,7 @@ from fl_app.errors import UserError
 from fl_app.folder import write_atomically
 from fl_app.inference.evaluation import Bootstrap, Evaluation, paired_difference
 from fl_app.inference.saved_model import Model
+from fl_app.log import log
 from fl_app.node.site.policy import Site
 from fl_app.node.site.promotions import Comparison
 from fl_app.randomness import mix
@@ -74,7 +75,9 @@ class Challenger:
                 return Verdict(False, "it predicts something else than the current model")
             contest = self._contest(site, run, current)
         except UserError as error:
-            return Verdict(False, f"it cannot be compared with the current model: {error}")
+            log.warning("%s", error)  # it may quote a row, and the reason goes to auditors
+            cause = error.public or "the site's log says why"
+            return Verdict(False, f"it cannot be compared with the current model: {cause}")
         if contest is None:
             return Verdict(False, "too few labelled rows are new to both it and the current model")
         verdict = contest.verdict(self.settings, has_shrunk)
