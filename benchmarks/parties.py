@@ -20,7 +20,7 @@ from fl_app.targets.metrics import LABELS
 from fl_app.tasks.population import Population
 from fl_app.tasks.task import Schema
 
-SEEDS = 3
+SEEDS = 3  # unless a data set's settings say otherwise
 _CARDS = "data.label=fraud data.time=ts data.entity=card data.amount=amount"
 # By name: the file in FL_APP_DATA_DIR, its settings, and the metric.
 DATA = {
@@ -44,7 +44,7 @@ DATA = {
         "data.label=category data.text=text num_clients=5",
         "accuracy",
     ),
-    "municipalities": ("logs/municipalities", "task=journey", "accuracy"),
+    "municipalities": ("logs/municipalities", "task=journey seeds=1", "accuracy"),
 }
 _ARMS = ("other tool", "local", "deployed", "best")
 _HEADER = ["data", "parties", "metric", "LightGBM or TF-IDF alone", "alone", "default deployment"]
@@ -57,7 +57,7 @@ def main(scratch: Path, only: list[str]) -> None:
         note(name)
         file, settings, metric = DATA[name]
         path = [f"data.path={Path(os.environ['FL_APP_DATA_DIR'], file)}"] if file else []
-        setup = Setup.of([*path, *settings.split(), f"seeds={SEEDS}", f"output={scratch / name}"])
+        setup = Setup.of([*path, f"seeds={SEEDS}", *settings.split(), f"output={scratch / name}"])
         jobs = [(f"{__name__}:measure", setup.seeded(seed)) for seed in setup.seeds]
         found = pd.concat(side_by_side(jobs, here=False))
         by_party = found.pivot_table(metric, "client", "arm").reindex(columns=_ARMS)
@@ -66,7 +66,7 @@ def main(scratch: Path, only: list[str]) -> None:
         figures = [*(f"{mean:.3f}" for mean in means), f"{worst:+.3f}"]
         rows.append([name, str(len(by_party)), LABELS[metric], *figures])
         note(" ".join(rows[-1]))
-    show("On each party's own rows", [*_HEADER, "exact sums", "least gain of a party"], rows)
+    show("On each client's own rows", [*_HEADER, "exact sums", "least gain of a party"], rows)
 
 
 def measure(setup: Setup) -> pd.DataFrame:
