@@ -79,7 +79,7 @@ def test_results_follow_the_input_order_in_any_chunks(predict, runs, monkeypatch
     frame.iloc[order].to_csv("shuffled.csv", index=False)
     monkeypatch.setattr(scorer, "_ROWS_AT_ONCE", 50)
     monkeypatch.setattr(file_scoring, "_ROWS_AT_ONCE", 111)
-    monkeypatch.setattr(file_scoring, "_EVENTS_AT_ONCE", 200)
+    monkeypatch.setattr("fl_app.jobs.journeys.case_history._EVENTS_AT_ONCE", 200)
     scored, _ = predict(runs[file].folder, "shuffled.csv", "keep=id")
     assert scored["id"].tolist() == frame["id"].iloc[order].tolist()
     assert list(scored)[1:] == ["prediction", *(f"p_{c}" for c in runs[file].result["classes"])]

@@ -133,10 +133,13 @@ def test_opacus_s_accountant_confirms_a_run_s_epsilon(federate, kind, epsilon):
     privacy = federate(*run).result["privacy"]
     assert 0.99 * epsilon < privacy["epsilon"] <= epsilon and privacy["delta"] == 1e-5
     assert privacy["unit"] == {"record": "case", "client": "client"}[kind]
-    opacus = PRVAccountant()
-    opacus.history = [(r["multiplier"], r["rate"], r["times"]) for r in privacy["releases"]]
+    # A case is either trained on or held out, and the dearer of the two counts.
+    sides = {}
+    for release in privacy["releases"]:
+        side = sides.setdefault(release["held_out"], PRVAccountant())
+        side.history.append((release["multiplier"], release["rate"], release["times"]))
     # Opacus adds its own bound on the error.
-    found = opacus.get_epsilon(1e-5, eps_error=0.01 * epsilon)
+    found = max(side.get_epsilon(1e-5, eps_error=0.01 * epsilon) for side in sides.values())
     assert found == pytest.approx(privacy["epsilon"], rel=0.015)
 
 

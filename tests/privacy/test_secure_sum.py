@@ -114,7 +114,7 @@ def test_a_site_answers_no_query_unmasked_or_twice(federate, recorder, banks):
     grid = recorder(3, banks)
     federate(*DEPLOYED, grid=grid)
     kinds = {type(heard.query) for heard in grid.heard if heard.query}
-    assert len(kinds) == 4
+    assert len(kinds) == 5
     for counter, kind in enumerate(kinds, 1000):
         last = grid.of(kind)[-1]
         for request, fault in (

@@ -5,7 +5,6 @@ import pytest
 import torch
 from torch import nn
 
-from fl_app.config.compose import compose
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.learners.network import local_training
@@ -34,8 +33,8 @@ def received(outcome):
     return outcome.result["bytes_per_client"]["received_per_round"]
 
 
-def check_nodes_had_the_saved_model(outcome, settings):
-    population = load_population(compose(settings))
+def check_nodes_had_the_saved_model(outcome):
+    population = load_population(outcome.settings)
     rows = population.span(Split.TEST)
     examples = population.examples(outcome.model.spec.agreed)
     logits = outcome.model.module.eval()(torch.tensor(examples.inputs[rows]))
@@ -46,19 +45,19 @@ def check_nodes_had_the_saved_model(outcome, settings):
 def test_they_do_not_travel(federate):
     outcome = train(federate, "RandomFeatures", "seed=3")
     assert received(outcome) == 4 * (501 * 2 + 2 * 500 + 1)
-    check_nodes_had_the_saved_model(outcome, [*OWN, "seed=3"])
+    check_nodes_had_the_saved_model(outcome)
 
 
 def test_they_travel_if_the_seed_does_not_make_them(federate, tmp_path):
     first = train(federate, "RandomFeatures", f"output={tmp_path}")
     further = train(federate, "RandomFeatures", f"init={tmp_path}", "seed=1")
     assert torch.equal(further.model.module[0].weight, first.model.module[0].weight)
-    check_nodes_had_the_saved_model(further, [*OWN, "seed=1"])
+    check_nodes_had_the_saved_model(further)
     assert received(train(federate, "RandomFeatures", f"init={tmp_path}")) == received(first)
 
     unseeded = train(federate, "Unseeded")
     assert received(unseeded) == received(further) > 2 * received(first)
-    check_nodes_had_the_saved_model(unseeded, OWN)
+    check_nodes_had_the_saved_model(unseeded)
 
 
 def test_a_node_with_other_frozen_weights_refuses(federate, monkeypatch):

@@ -272,7 +272,7 @@ def test_results_depend_on_neither_chunks_nor_other_members(name, monkeypatch):
     fewer, _ = collect(train(model, UNEQUAL[chosen], client))
     np.testing.assert_allclose(fewer, together[chosen], atol=1e-5)
 
-    monkeypatch.setitem(stacked.CHUNK, "cpu", 1)
+    monkeypatch.setitem(stacked.NUMBERS_PER_CHUNK, "cpu", 1)
     monkeypatch.setattr(stacked, "INPUT_BLOCK", 1)
     chunks = list(train(model, client=client))
     assert len(chunks) == len(UNEQUAL)
