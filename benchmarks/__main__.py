@@ -9,6 +9,7 @@ python -m benchmarks width [WORD...]  every command, or the cases whose names ho
 python -m benchmarks serving [PART]   all parts, or some of: row, export, endpoint, history
 python -m benchmarks payments [N...]  history features and training, on N payments
 python -m benchmarks parties [NAME..] what each party gets on public data, for docs/results.md
+python -m benchmarks whole [CASE...]  default deployments: municipalities, sparkov, 5, 20, 50 kits
 """
 
 import argparse
@@ -16,7 +17,7 @@ import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import parties, payments, race, scale, serving, text, trees, width
+from benchmarks import parties, payments, race, scale, serving, text, trees, whole, width
 
 
 def main() -> None:
@@ -38,6 +39,8 @@ def main() -> None:
                 parties.main(Path(scratch), only)
             case ["payments", *only]:
                 payments.main(Path(scratch), only)
+            case ["whole", *only]:
+                whole.main(only)
             case ["width", *only]:
                 width.main(Path(scratch), only)
             case ["trees", *only]:

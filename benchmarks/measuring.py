@@ -49,7 +49,7 @@ def measure(
 
     with TemporaryFile("w+") as log:
         Thread(target=watch, daemon=True).start()
-        cpu_before = _children_cpu()
+        cpu_before = children_cpu()
         started = time.perf_counter()
         exited = subprocess.call(words, env=environment, stdout=log, stderr=log)
         seconds = time.perf_counter() - started
@@ -58,7 +58,7 @@ def measure(
         output = log.read()
     if exited != code:
         raise SystemExit(f"{shlex.join(words)} failed:\n{output[-3000:]}")
-    return Cost(seconds, _children_cpu() - cpu_before, max(memory) / 1e6, output)
+    return Cost(seconds, children_cpu() - cpu_before, max(memory) / 1e6, output)
 
 
 def flwr_run(app: Path, config: dict[str, str], nodes: int = 2) -> Cost:
@@ -74,7 +74,8 @@ def flwr_run(app: Path, config: dict[str, str], nodes: int = 2) -> Cost:
     return replace(cost, cpu_seconds=None)
 
 
-def _children_cpu() -> float:
+def children_cpu() -> float:
+    """The CPU seconds of all our descendants that have ended."""
     return os.times().children_user + os.times().children_system
 
 
