@@ -1,6 +1,6 @@
 # @package _global_
 about_model:
-  tasks: [fraud]
+  tasks: [fraud, journey]
   # The model.* keys that a run with init= may change.
   free_on_init:
     - learning_rate

@@ -14,7 +14,7 @@ from fl_app.data.contracts import contracts_of
 from fl_app.data.values import SECONDS_A_DAY
 from fl_app.export.table_inputs import Form, InputColumn
 from fl_app.randomness import mix
-from fl_app.tasks.encoders.bins import features_of
+from fl_app.tasks.encoders.bins import column_features_of
 from fl_app.tasks.encoders.column import Column
 from fl_app.tasks.encoders.column_cells import values_of
 from fl_app.tasks.encoders.encoder import Schema
@@ -70,7 +70,7 @@ def _number_pools(
 def _edges(column: InputColumn, schemas: Sequence[Schema]) -> list[float]:
     edges: list[float] = []
     for schema in schemas:
-        for feature in features_of(schema) if "bins" in schema.encoder else ():
+        for feature in column_features_of(schema) if "bins" in schema.encoder else ():
             is_own = column_key(schema.columns[feature.column]) == column.key
             if is_own and feature.kind == column.kind and not feature.cycle:
                 edges += feature.edges

@@ -26,8 +26,15 @@ class SparseRows(NamedTuple):
     dense: Value | None = None  # (N, k) float32: further features, after those `width`
 
 
+class BinsAndCells(NamedTuple):
+    """The input of trees whose task has features of its own."""
+
+    bins: Value  # (N, k) int64: of those features
+    cells: Cells
+
+
 # What a module reads: cells for the trees, or else (N, features) float32.
-Features = Cells | Value | SparseRows
+Features = Cells | BinsAndCells | Value | SparseRows
 
 
 def check_exportable(model: Model) -> None:
@@ -61,9 +68,10 @@ def _blended(model: Model, own: Value, shared: Value) -> Value:
     return (own * blend.own + widened * blend.shared + blend.bias).astype(np.float32)
 
 
-def _trees(model: Model, cells: Cells) -> Value:
+def _trees(model: Model, features: Cells | BinsAndCells) -> Value:
     assert isinstance(model.module, BoostedTrees)
-    margins = tree_margins(model.module.forest, cells, model.spec.agreed)
+    bins, cells = features if isinstance(features, BinsAndCells) else (None, features)
+    margins = tree_margins(model.module.forest, cells, model.spec.agreed, bins)
     return _as_logits(margins, model)
 
 

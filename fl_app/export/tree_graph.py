@@ -12,27 +12,35 @@ from fl_app.export.categories import level_numbers
 from fl_app.export.graph import ML, Value, concatenate
 from fl_app.export.table_inputs import Cells, lowest_values
 from fl_app.learners.trees.forest import ROOT, Forest
-from fl_app.tasks.encoders.bins import BINS, DAYS_FROM_MONDAY, OTHER, Feature, features_of
+from fl_app.tasks.encoders.bins import (
+    BINS,
+    DAYS_FROM_MONDAY,
+    OTHER,
+    Feature,
+    column_features_of,
+    features_of,
+)
 from fl_app.tasks.encoders.column_cells import codes
 from fl_app.tasks.encoders.encoder import Schema
 
 
-def tree_margins(forest: Forest, cells: Cells, schema: Schema) -> Value:
-    """(N, outputs) float32.
+def tree_margins(forest: Forest, cells: Cells, schema: Schema, own_bins: Value | None) -> Value:
+    """(N, outputs) float32. `own_bins` (N, k) are those of the task's own features, if any.
 
     A split of numbers compares the value itself. Any other split gets an input of its own, which
     is 1 if the row's bin goes right.
     """
     features = features_of(schema)
     goes_right = np.unpackbits(forest.rules, axis=1, bitorder="little").astype(bool)
-    ordered = [place for place, feature in enumerate(features) if feature.ordered]
+    own = len(features) - len(column_features_of(schema))
+    ordered = [place for place in range(own, len(features)) if features[place].ordered]
     thresholds = {place: _thresholds(features[place]) for place in ordered}
 
     tests = {}
     by_bins: list[tuple[int, int]] = []
     for place, rule in set(zip(forest.feature.tolist(), forest.rule.tolist(), strict=True)):
         sides = goes_right[rule, : features[place].bins]
-        if features[place].ordered and (np.diff(sides[1:].astype(int)) >= 0).all():
+        if place in thresholds and (np.diff(sides[1:].astype(int)) >= 0).all():
             first_right = np.count_nonzero(~sides[1:])
             tests[place, rule] = ordered.index(place), thresholds[place][first_right], sides[OTHER]
         else:
@@ -41,9 +49,12 @@ def tree_margins(forest: Forest, cells: Cells, schema: Schema) -> Value:
 
     inputs = [_ordered_values([features[place] for place in ordered], cells, schema)]
     if by_bins:
-        binned = sorted({place for place, _ in by_bins}, key=lambda place: features[place].ordered)
-        bins = _bins([features[place] for place in binned], cells, schema)
-        bins = bins.take([binned.index(place) for place, _ in by_bins])
+        of_columns = {place for place, _ in by_bins if place >= own}
+        binned = sorted(of_columns, key=lambda place: features[place].ordered)
+        blocks = [own_bins] if own_bins else []
+        blocks += _bins([features[place] for place in binned], cells, schema)
+        places = [*range(own), *binned]
+        bins = concatenate(blocks).take([places.index(place) for place, _ in by_bins])
         table = bins.graph.value(goes_right.ravel())
         inputs.append(table.take(bins + [rule * BINS for _, rule in by_bins]).astype(np.float64))
     attributes = _ensemble(forest, tests)
@@ -73,8 +84,8 @@ def _ordered_values(features: list[Feature], cells: Cells, schema: Schema) -> Va
     return values.graph.value(cycles > 0).where(cyclic, values)
 
 
-def _bins(features: list[Feature], cells: Cells, schema: Schema) -> Value:
-    """(N, len(features)) int64, for features of which the categories come first."""
+def _bins(features: list[Feature], cells: Cells, schema: Schema) -> list[Value]:
+    """Blocks of (N, len(features)) int64, for features of which the categories come first."""
     categories = [feature for feature in features if not feature.ordered]
     blocks = []
     if categories:
@@ -84,7 +95,7 @@ def _bins(features: list[Feature], cells: Cells, schema: Schema) -> Value:
     for feature in features[len(categories) :]:
         reached = _ordered_values([feature], cells, schema) >= _thresholds(feature)
         blocks.append(reached.astype(np.int64).sum(keepdims=True))
-    return concatenate(blocks)
+    return blocks
 
 
 def _ensemble(

@@ -130,6 +130,10 @@ class Task(Encoder):
         """What gives a linear model its input."""
         return self
 
+    def tree_encoder(self, max_bin: int) -> Encoder | None:
+        """What gives the trees their bins, if they read more than a table's columns."""
+        return None
+
     def pretrained_encoder(self, name: str, revision: str | None) -> Encoder:
         """What embeds the rows with a pretrained model."""
         raise UserError("model=pretrained reads texts; choose task=spam or another model.")

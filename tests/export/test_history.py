@@ -152,6 +152,8 @@ def journey_inputs(log, carried):
         "task.max_activities=3",
         "task.outcome=pay task.ends=refuse",
         "data.label=result",
+        "model=trees rounds=30",
+        "model=trees rounds=30 task.inputs=basic task.outcome=pay task.ends=refuse",
         "task.predict=remaining_time",
         "dp=record dp.epsilon=20",
     ],

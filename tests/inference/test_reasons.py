@@ -83,12 +83,13 @@ def test_a_linear_networks_contributions_are_its_weights_times_its_inputs(tmp_pa
     np.testing.assert_allclose(found.sum(axis=1), logit(model.predict(rows)["p_1"]), atol=1e-4)
 
 
-def test_a_journeys_reasons_name_its_history(tmp_path):
+@pytest.mark.parametrize("kind", ["model=mlp", "model=trees"])
+def test_a_journeys_reasons_name_its_history(tmp_path, kind):
     rng = np.random.default_rng(0)
     cases = [["open", middle, "end " + middle] for middle in rng.choice(["a", "b"], 200)]
     events = [(case, name) for case, names in enumerate(cases) for name in names]
     frame = pd.DataFrame(events, columns=["case", "do"])
-    model = trained(tmp_path, frame, "data.case=case", "data.activity=do", "rounds=30")
+    model = trained(tmp_path, frame, "data.case=case", "data.activity=do", "rounds=30", kind)
     found = model.predict(frame[:3], explain=3)
     assert found["prediction"][1] == cases[0][2]
     assert "activity" in found["reason_1"][1] or cases[0][1] in found["reason_1"][1].split()

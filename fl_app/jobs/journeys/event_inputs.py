@@ -83,6 +83,16 @@ def windows(lasts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.arange(lengths.sum()) + np.repeat(lasts + 1 - lengths.cumsum(), lengths)
 
 
+def activity_counts(
+    activities: np.ndarray, lasts: np.ndarray, lengths: np.ndarray, width: int
+) -> np.ndarray:
+    """(len(lasts), width): how often each of the log's `activities` occurs in the `windows`."""
+    within = activities[windows(lasts, lengths)]
+    cells = np.repeat(np.arange(len(lasts)) * width, lengths) + within
+    counts = np.bincount(cells[within >= 0], minlength=len(lasts) * width)
+    return counts.reshape(len(lasts), width)
+
+
 def joined(*parts: Features) -> Features:
     """The parts' numbers side by side, and then their indicators."""
     indicators = sum(part.indicators for part in parts)
@@ -186,9 +196,7 @@ class WithCounts:
 
     def __getitem__(self, rows: np.ndarray, /) -> np.ndarray:
         lengths = self.lengths[rows.ravel()].astype(np.int64)
-        activities = self.activities[windows(self.lasts[rows.ravel()], lengths)]
-        cells = np.repeat(np.arange(rows.size) * self.width, lengths) + activities
-        counts = np.bincount(cells[activities >= 0], minlength=rows.size * self.width)
+        counts = activity_counts(self.activities, self.lasts[rows.ravel()], lengths, self.width)
         counts = np.log1p(counts.reshape(*rows.shape, self.width), dtype=np.float32)
         dense = self.events[rows]
         scales = _shortening(np.einsum("...i,...i", counts, counts))

@@ -14,17 +14,18 @@ from fl_app.export.categories import BLANK
 from fl_app.export.characters import mixed, words
 from fl_app.export.generated_cells import generated_times
 from fl_app.export.graph import Graph, NotExportable, Value, concatenate
-from fl_app.export.module_graphs import Features
+from fl_app.export.module_graphs import BinsAndCells, Features
 from fl_app.export.table_features import table_features
 from fl_app.export.table_inputs import read_cells
 from fl_app.export.task_export import Feed, Output, TaskExport, fed_cells, fed_strings
 from fl_app.inference.saved_model import Model
 from fl_app.inference.scorer import Batch, Scorer
-from fl_app.jobs.journeys import durations, event_inputs
+from fl_app.jobs.journeys import durations, event_bins, event_inputs
 from fl_app.jobs.journeys.event_encoder import Agreed, estimator, usual_indicators
 from fl_app.jobs.journeys.event_inputs import AGE, CLOCK, GAP, POSITION, WINDOW, Vocabulary
 from fl_app.jobs.journeys.event_log import DAY, END, hash_activities, read_events
 from fl_app.jobs.journeys.journey_task import SETTLED, Journey
+from fl_app.tasks.task import Schema
 
 EARLIER, COUNT = "earlier activities", "earlier events"
 SINCE_LAST, SINCE_START = "seconds since the last event", "seconds since the start"
@@ -47,6 +48,7 @@ class JourneyExport(TaskExport):
         self.hashes = self._activity_hashes()
         self.count = graph.input(COUNT, np.float64, "How many events the case had before this one")
         self.times = self._times() if self.dated else None
+        self.time_features = _time_features(self.times) if self.times else None
         self.columns = self.input_columns()
         self.cells = read_cells(graph, self.columns, self.roles, {})
         self.carries = self.task.inputs != "basic"
@@ -58,6 +60,8 @@ class JourneyExport(TaskExport):
         assert isinstance(task, Journey)
         if task.inputs == "sequence":
             raise NotExportable("task.inputs=sequence")
+        if isinstance(part.encoder, event_bins.EventBinner):
+            return BinsAndCells(self._bins(part.encoder, schema), self.cells)
         numbers, indicators = table_features(self.cells, schema, task.scale)
         each = _one_hot(self.hashes, task.vocabulary(schema))  # (N, reach, activities)
         latest = each.take(np.arange(task.history), axis=1).reshape(0, -1)
@@ -69,10 +73,9 @@ class JourneyExport(TaskExport):
         indicators = indicators * ~usual_indicators(schema)[:-1]
         scale = _shortening(concatenate([numbers, indicators]))
         time_numbers, time_indicators = [], []
-        if self.times and Agreed.of(schema).dated:
-            time_numbers, time_indicators = [self.times[0]], [self.times[1]]
-        occurred = each.take(np.arange(WINDOW), axis=1).apply("Transpose", perm=[0, 2, 1]).sum()
-        counts = (occurred + 1).apply("Log")
+        if self.time_features and Agreed.of(schema).dated:
+            time_numbers, time_indicators = [self.time_features[0]], [self.time_features[1]]
+        counts = (_occurrences(each) + 1).apply("Log")
         all_numbers = [numbers * scale, position, *time_numbers]
         all_indicators = [indicators * scale, latest, *time_indicators]
         return concatenate([*all_numbers, *all_indicators, counts * _shortening(counts)])
@@ -184,8 +187,24 @@ class JourneyExport(TaskExport):
             patterns.append(rf"\d{{1,{contract.width - 1}}}")
         return rf"(?i)\s*(?:{'|'.join(patterns)})\s*"
 
-    def _times(self) -> tuple[Value, Value]:
-        """The numbers and the indicators of `event_inputs.time_features`."""
+    def _bins(self, binner: event_bins.EventBinner, schema: Schema) -> Value:
+        """(N, k) int64: as `EventBinner.encode`, without the attributes."""
+        task = binner.task
+        vocabulary = task.vocabulary(schema)
+        latest = _activity_numbers(self.hashes[: task.history], vocabulary)
+        tables = binner.activity_table(schema).astype(np.int64)
+        parts = [self.graph.value(table).take(latest) for table in tables]
+        parts.append(_bins_of(self.count.with_axis(), event_bins.POSITION_EDGES))
+        if self.times and Agreed.of(schema).dated:
+            for place, edges in enumerate(event_bins.TIME_EDGES):
+                parts.append(_bins_of(self.times.take([place]), edges))
+        if task.inputs == "full" and len(vocabulary):
+            counts = _occurrences(_one_hot(self.hashes, vocabulary))
+            parts.append(_bins_of(counts, event_bins.COUNT_EDGES))
+        return concatenate(parts)
+
+    def _times(self) -> Value:
+        """(N, 4): the seconds since the last event and the start, the hour and the weekday."""
         meanings = {
             str(self.roles.order): "The event's time, in seconds since 1970 in UTC",
             SINCE_LAST: "NaN for a case's first event",
@@ -197,16 +216,7 @@ class JourneyExport(TaskExport):
         )
         self.graph.flag(clock.is_nan())
         days = clock / DAY
-        doublings = (concatenate([gap, age]) + 1).apply("Log") / np.log(2)
-        times = concatenate([doublings, days % 1 * 24 + 1e-6, days % 7])
-        sizes = np.array(list(event_inputs.TIME_INDICATORS.values()))
-        lowest = np.concatenate([np.arange(size, dtype=float) for size in sizes])
-        beyond = lowest + 1
-        beyond[sizes.cumsum() - 1] = np.inf
-        spread = times.take(np.repeat(np.arange(len(sizes)), sizes))
-        indicators = ((spread >= lowest) & (spread < beyond)).astype(np.float32)
-        numbers = doublings.is_nan().where(0, doublings / 8 - 1.5)
-        return numbers.astype(np.float32), indicators
+        return concatenate([gap, age, days % 1 * 24 + 1e-6, days % 7])
 
     def _generated_activities(self) -> list[str]:
         """The classes if they are activities, and otherwise made-up names with known hashes."""
@@ -219,12 +229,41 @@ class JourneyExport(TaskExport):
         return names + made_up[firsts[numbers >= 0]].tolist()
 
 
-def _one_hot(hashes: Value, vocabulary: Vocabulary) -> Value:
-    """(N, events, activities) float32."""
+def _time_features(times: Value) -> tuple[Value, Value]:
+    """The numbers and the indicators of `event_inputs.time_features`."""
+    doublings = (times[:2] + 1).apply("Log") / np.log(2)
+    times = concatenate([doublings, times.take([2, 3])])
+    sizes = np.array(list(event_inputs.TIME_INDICATORS.values()))
+    lowest = np.concatenate([np.arange(size, dtype=float) for size in sizes])
+    beyond = lowest + 1
+    beyond[sizes.cumsum() - 1] = np.inf
+    spread = times.take(np.repeat(np.arange(len(sizes)), sizes))
+    indicators = ((spread >= lowest) & (spread < beyond)).astype(np.float32)
+    numbers = doublings.is_nan().where(0, doublings / 8 - 1.5)
+    return numbers.astype(np.float32), indicators
+
+
+def _activity_numbers(hashes: Value, vocabulary: Vocabulary) -> Value:
+    """(N, events), as `Vocabulary.numbers`."""
     table = {key: number for number, key in enumerate(vocabulary.keys.tolist())}
     numbers = (hashes // 2**vocabulary.shift).lookup(table, default=vocabulary.other)
-    numbers = hashes.equals(0).where(-1, numbers)
+    return hashes.equals(0).where(-1, numbers)
+
+
+def _one_hot(hashes: Value, vocabulary: Vocabulary) -> Value:
+    """(N, events, activities) float32."""
+    numbers = _activity_numbers(hashes, vocabulary)
     return numbers.with_axis().equals(np.arange(len(vocabulary))).astype(np.float32)
+
+
+def _occurrences(one_hot: Value) -> Value:
+    """(N, activities): how often each is among the latest `WINDOW` events."""
+    return one_hot.take(np.arange(WINDOW), axis=1).apply("Transpose", perm=[0, 2, 1]).sum()
+
+
+def _bins_of(values: Value, edges: np.ndarray) -> Value:
+    """(N, k) int64 for (N, k) values. A blank is in bin 0."""
+    return (values.with_axis() >= np.append(-np.inf, edges)).astype(np.int64).sum()
 
 
 def _shortening(vectors: Value) -> Value:

@@ -16,6 +16,7 @@ from fl_app.data.repeats import Repeats
 from fl_app.data.xes import has_standard_names, passed_over, standard_roles
 from fl_app.errors import UserError
 from fl_app.jobs.journeys import advice, answers, durations, open_cases
+from fl_app.jobs.journeys.event_bins import EventBinner
 from fl_app.jobs.journeys.event_encoder import DURATION, Agreed, EventEncoder
 from fl_app.jobs.journeys.event_inputs import CLOCK, HISTORY, history_inputs, time_inputs
 from fl_app.jobs.journeys.event_log import END, EventLog, read_attributes, read_events
@@ -132,6 +133,10 @@ class Journey(EventEncoder):
 
     def identifying_inputs(self, rows: Rows) -> list[np.ndarray]:
         return [values for key, values in rows.inputs.items() if key != _SPELLING]
+
+    def tree_encoder(self, max_bin: int) -> EventBinner | None:
+        has_own_input = type(self).encode is not EventEncoder.encode
+        return None if has_own_input else EventBinner(self, max_bin)
 
     def needs_clock(self, schema: Schema) -> bool:
         return Agreed.of(schema).dated

@@ -146,8 +146,9 @@ def _monotone_directions(settings: TreeSettings, task: Task, schema: Schema) -> 
 def _number_features(schema: Schema, column: str) -> list[int]:
     """The places of the features that read a column's numbers."""
     key = column_key(column)
+    columns = [place for place, name in enumerate(schema.columns) if column_key(name) == key]
     return [
         place
         for place, feature in enumerate(features_of(schema))
-        if feature.kind == Kind.NUMBER and column_key(schema.columns[feature.column]) == key
+        if feature.kind == Kind.NUMBER and feature.column in columns
     ]

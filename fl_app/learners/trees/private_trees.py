@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fl_app.config.settings import Settings
+from fl_app.config.settings import Settings, resolve
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
 from fl_app.learners.trees.bin_effects import FIRST_VARIANCE, EffectTrees, Evidence
@@ -131,6 +131,8 @@ class PrivateTreeLearner(TreeLearner):
     def check(cls, settings: Settings) -> None:
         if TreeSettings.of(settings.model).monotone_constraints:
             raise UserError("The trees of dp cannot keep model.monotone_constraints.")
+        if resolve(settings.task.target).has_cases:
+            raise UserError("The trees of dp do not read event logs; use model=mlp, or dp=none.")
 
     def round(self, state: Arrays, ask: Sum, number: int) -> Arrays:
         if "effects" not in state:

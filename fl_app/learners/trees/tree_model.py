@@ -12,10 +12,10 @@ from fl_app.learners.trees import loops
 from fl_app.learners.trees.forest import FOREST_KEYS, Forest
 from fl_app.learners.trees.tree_options import TreeSettings
 from fl_app.targets.losses import as_logits, output_count
-from fl_app.tasks.encoders.bins import Binner
 from fl_app.tasks.encoders.encoder import Encoder
 from fl_app.tasks.encoders.exact_bins import ExactBinner
 from fl_app.tasks.encoders.table import TableEncoder
+from fl_app.tasks.task import Task
 
 
 class BoostedTrees(nn.Module):
@@ -29,11 +29,15 @@ class BoostedTrees(nn.Module):
         self.set_forest(Forest.empty(np.zeros(self.outputs)))
 
     @staticmethod
-    def make_encoder(task: Encoder, model: ModelSettings) -> Binner:
-        """Trees read the bins of a table's columns."""
+    def make_encoder(task: Encoder, model: ModelSettings) -> Encoder:
+        """Trees read the bins of a table's columns, or those that the task offers."""
+        max_bin = TreeSettings.of(model).max_bin
+        offered = task.tree_encoder(max_bin) if isinstance(task, Task) else None
+        if offered:
+            return offered
         if not isinstance(task, TableEncoder) or type(task).encode is not TableEncoder.encode:
             raise UserError("model=trees needs a table, as in task=fraud; choose another model.")
-        return ExactBinner(task, TreeSettings.of(model).max_bin)
+        return ExactBinner(task, max_bin)
 
     def set_forest(self, forest: Forest) -> None:
         """Replace the trees."""

@@ -41,7 +41,8 @@ _CYCLES = ((1.0, 24), (7.0, 7), (365.2425, 24))
 class Feature:
     """One way of reading a column. A column of numbers and words has a feature for each."""
 
-    column: Annotated[int, Field(ge=0)]  # its place in `Schema.columns`
+    # Its place in `Schema.columns`. Beyond them for a task's own features, which come first.
+    column: Annotated[int, Field(ge=0)]
     kind: Kind
     # Of numbers and dates: the lowest value of bin 2, of bin 3 and so on, from `Column.origin`.
     edges: Annotated[tuple[float, ...], Field(max_length=BINS - 2)] = ()
@@ -80,6 +81,14 @@ def features_of(schema: Schema) -> list[Feature]:
     return schema.cached("bins", lambda: [Feature(**one) for one in schema.encoder["bins"]])
 
 
+def column_features_of(schema: Schema) -> list[Feature]:
+    """Those of the features that read a column."""
+    return schema.cached(
+        "column bins",
+        lambda: [one for one in features_of(schema) if one.column < len(schema.columns)],
+    )
+
+
 @dataclass(frozen=True)
 class Binner(Encoder):
     """Encodes the rows of a table task as (N, features) uint8."""
@@ -104,8 +113,8 @@ class Binner(Encoder):
             return self.task.agree(schema, step, counts, min_count)
         agreed = self.described(schema, counts, min_count)
         features: list[Feature] = []
-        for column, (fine, described) in enumerate(zip(counts, agreed["columns"], strict=True)):
-            features += self.column_features(schema, column, fine, described, min_count)
+        for column, described in enumerate(agreed["columns"]):
+            features += self.column_features(schema, column, counts[column], described, min_count)
         return agreed | {"bins": [as_json(feature) for feature in features]}
 
     def described(
@@ -167,7 +176,7 @@ class _Lookup:
     """All features' intervals in one sorted array, so that one search bins a whole row."""
 
     def __init__(self, schema: Schema) -> None:
-        features = features_of(schema)
+        features = column_features_of(schema)
         self.keys = [column_key(schema.columns[feature.column]) for feature in features]
         self.origins = np.array([columns_of(schema)[key].origin for key in self.keys])
         self.answers = np.array([columns_of(schema)[key].answers for key in self.keys], bool)

@@ -63,16 +63,19 @@ class ExactBinner(Binner):
         self, schema: Schema, counts: list[np.ndarray], min_count: float
     ) -> dict[str, Any]:
         agreed = super().described(schema, counts, min_count)
-        for column, (coarse, fine) in enumerate(zip(schema.encoder["coarse"], counts, strict=True)):
+        columns = len(schema.columns)
+        for column, coarse in enumerate(schema.encoder["coarse"]):
             if max(coarse["buckets"], default=0) >> (32 - FINE_BITS) == Kind.TEXT:
-                with_rare = self.task.describe(coarse, fine, min_count, len(counts), rare=True)
+                with_rare = self.task.describe(
+                    coarse, counts[column], min_count, columns, rare=True
+                )
                 agreed["columns"][column] = asdict(with_rare)
         return agreed
 
     def _crowded(self, schema: Schema, counts: list[np.ndarray]) -> Iterator[Crowded]:
-        for column, (coarse, fine) in enumerate(zip(schema.encoder["coarse"], counts, strict=True)):
+        for column, coarse in enumerate(schema.encoder["coarse"]):
             if coarse["buckets"]:
-                bins, mass, shift = fine_bins(coarse, fine)
+                bins, mass, shift = fine_bins(coarse, counts[column])
                 occupied = (bins >> (32 - shift) == Kind.NUMBER) & (mass > 0)
                 starts, ends = (values_of((bins[occupied] + end) << shift) for end in (0, 1))
                 yield Crowded.among(column, starts, ends, mass[occupied], self.max_bin)

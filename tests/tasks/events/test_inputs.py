@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import fl_app
+from fl_app.errors import UserError
 
 ACTIVITIES = ["file", "check", "pay", "refuse", "close", "unheard of"]
 START = pd.Timestamp("2024-03-01")
@@ -48,6 +49,7 @@ def trained(train_claims):
         "next": train(),
         "basic": train("task.inputs=basic"),
         "sequence": train("task.inputs=sequence", *own),
+        "trees": train("model=trees"),
         "label": train("data.label=result"),
         "activity": train("task.outcome=pay"),
         "time_to_next": train("task.predict=time_to_next"),
@@ -79,6 +81,41 @@ def test_the_features_are_what_their_names_say(trained):
     assert 2 ** (8 * (gaps[1:, 0] + 1.5)) - 1 == pytest.approx([7200, 172_800, 3600], rel=1e-4)
     assert len(table["clerk"][1:].drop_duplicates()) == 1
     assert not table["clerk"].iloc[0].equals(table["clerk"].iloc[1])
+
+
+def test_the_trees_bins_are_what_their_names_say(trained):
+    times = START + pd.to_timedelta([0, 2, 50, 50], "h")
+    log = pd.DataFrame({"case": 1, "activity": ["file", "check", "check", "pay"], "time": times})
+    log["clerk"] = [None, "bo", None, "ann"]
+    model = trained["trees"]
+    table = pd.DataFrame(features(model, log), columns=model.encoder.sources(model.spec.agreed))
+
+    file, check, again, pay = table["activity"]
+    assert len({0, file, check, pay}) == 4 and again == check
+    assert table["activity 2 back"].tolist() == [0, 0, file, check]
+    assert table["events so far"].tolist() == [1, 2, 3, 4]
+    assert sorted(table["activities so far"].iloc[3] - 1) == [0, 0, 1, 1, 2]
+    assert (table["hour"] - 1).tolist() == times.hour.tolist()
+    assert np.diff(table["weekday"]).tolist() == [0, 2, 0]
+    first, hours, days, at_once = table["time since the last event"]
+    assert first == 0 < at_once < hours < days
+    assert table["clerk"][0] != table["clerk"][1] == table["clerk"][2] != table["clerk"][3]
+
+
+def test_trees_tell_apart_more_activities_than_a_feature_has_bins(train_claims):
+    first = np.arange(6000) % 300
+    steps = np.column_stack(
+        [first.astype(str), np.where(first % 2, "pay", "refuse"), ["end"] * 6000]
+    )
+    log = pd.DataFrame({"case": np.arange(18_000) // 3, "activity": steps.ravel()})
+    log["time"] = range(len(log))
+    run = train_claims("model=trees", "task.outcome=pay", "task.inputs=basic", log=log)
+    assert run.result["test"]["auc"] > 0.99
+
+
+def test_the_trees_of_dp_refuse_an_event_log(train_claims):
+    with pytest.raises(UserError, match="do not read event logs"):
+        train_claims("model=trees", "dp=record", "dp.epsilon=4")
 
 
 def test_a_sequence_holds_the_latest_events_oldest_first(trained, claims):
