@@ -71,7 +71,8 @@ def test_over_a_hundred_runs_with_rare_positives_the_intervals_hold(
     federate, both_choices, tmp_path
 ):
     random = np.random.default_rng(0)
-    frame = pd.DataFrame(random.normal(size=(20_000, 3)), columns=["a", "b", "c"])
+    # About 50 test positives. With fewer, most runs withhold the AUC, which tests little.
+    frame = pd.DataFrame(random.normal(size=(30_000, 3)), columns=["a", "b", "c"])
     frame["fraud"] = 2 * frame["a"] + frame["b"] ** 2 + random.logistic(size=len(frame)) > 9
     frame.to_parquet(tmp_path / "rare.parquet")
     run = f"data.path={tmp_path / 'rare.parquet'}", "data.label=fraud", "dp=record", "rounds=12"
