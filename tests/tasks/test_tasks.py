@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import fl_app
 from fl_app.config.compose import compose
@@ -229,3 +230,16 @@ def test_a_column_may_have_hundreds_of_categories(federate, tmp_path):
     frame.to_csv(tmp_path / "a.csv", index=False)
     outcome = federate(f"data.path={tmp_path / 'a.csv'}", "data.label=y", "rounds=1")
     assert len(outcome.model.spec.agreed.encoder["columns"][0]["levels"]) > 380
+
+
+@pytest.mark.parametrize("as_lists", [False, True])
+def test_numbered_columns_reach_a_model_in_the_order_of_their_numbers(as_lists):
+    pixels = np.random.default_rng(0).random((200, 12))
+    frame = pd.DataFrame(pixels).add_prefix("x").iloc[:, ::-1]
+    if as_lists:
+        frame = pd.DataFrame({"x": pixels.tolist()})
+    frame["y"] = pixels[:, 2] > 0.5
+    run = fl_app.train("data.label=y", "model=linear", "task.scale=false", "rounds=1", data=frame)
+    served = fl_app.load(run.folder)
+    scores = served.model.module(torch.tensor(pixels, dtype=torch.float32)).softmax(dim=1)
+    np.testing.assert_allclose(scores.detach()[:, 1], served.predict(frame).iloc[:, -1], atol=1e-5)

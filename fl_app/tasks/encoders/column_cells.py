@@ -1,6 +1,7 @@
 """A table's columns as typed cells, and the codes by which cells are counted."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from fl_app.data.cells import Kind as Kind
 from fl_app.data.columns import column, column_key, find_column
 from fl_app.data.contracts import contracts_of
 from fl_app.data.conventions import current_evidence
+from fl_app.data.labels import natural
 from fl_app.data.typed import read_column
 from fl_app.data.values import SECONDS_A_DAY, text_of, unix_units
 from fl_app.randomness import mix
@@ -25,7 +27,10 @@ _SIGN_BIT = np.int32(-(2**31))
 def read_cells(
     frame: pd.DataFrame, wanted: list[str], data: Data, setting: str, where: str
 ) -> tuple[tuple[str, ...], dict[str, np.ndarray]]:
-    """The wanted columns' names and their cells by `column_key`, in an order all sites share."""
+    """The wanted columns' names, with `x2` before `x10`, and their cells by `column_key`.
+
+    The cells are in the keys' order as text, on which the stored hashes of rows depend.
+    """
     real = {column_key(name): name for name in frame.columns}
     found = {
         real.get(column_key(name)) or find_column(frame.columns, name, setting, where)
@@ -37,7 +42,12 @@ def read_cells(
         contract.key: read_column(frame[name], contract)
         for name, contract in zip(names, contracts, strict=True)
     }
-    return tuple(names), cells
+    return _in_natural_order(tuple(names)), cells
+
+
+@lru_cache(maxsize=8)
+def _in_natural_order(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(sorted(names, key=lambda name: natural(column_key(name))))
 
 
 def role_cells(frame: pd.DataFrame, data: Data, role: str, where: str) -> np.ndarray:
