@@ -1,7 +1,7 @@
 """Scoring one batch of raw rows. The API, `predict` and the endpoint all come here."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import product
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
@@ -27,6 +27,7 @@ from fl_app.inference.reasons import reasons
 from fl_app.inference.saved_model import Model
 from fl_app.inference.totals import Totals
 from fl_app.log import log
+from fl_app.tasks.encoders.column_cells import role_cells
 from fl_app.tasks.table_task import HOUR
 from fl_app.tasks.task import Rows
 
@@ -157,7 +158,7 @@ class Scorer:
         with evidence.collected():
             rows = self.model.task.rows(frame, roles, where)
         self.check_conventions(evidence)
-        return rows
+        return _with_weights(rows, frame, roles, where) if roles.label else rows
 
     def check_conventions(self, evidence: Evidence) -> None:
         """Stop where ambiguous numbers or dates may have been misread."""
@@ -274,6 +275,15 @@ def _texts(values: np.ndarray) -> pd.api.extensions.ExtensionArray:
 @lru_cache(maxsize=64)
 def _column_index(names: tuple[str, ...]) -> pd.Index:
     return pd.Index(names, dtype="str")
+
+
+def _with_weights(rows: Rows, frame: Table, roles: Data, where: str) -> Rows:
+    """A row counts in the metrics as often as its `data.weight` says, and once without one."""
+    if not roles.weight or column_key(roles.weight) not in map(column_key, frame.columns):
+        return rows
+    cells = role_cells(frame, roles, "weight", where)[rows.positions]
+    is_weight = (cells["kind"] == Kind.NUMBER) & (cells["value"] >= 0)
+    return replace(rows, weights=np.where(is_weight, cells["value"], 1.0))
 
 
 def _spread(values: np.ndarray, places: np.ndarray, length: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """An alert budget is refused if the validation rows cannot resolve it, and else reported."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,9 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 import fl_app
+from fl_app.config.compose import compose
+from fl_app.studies.compare import scikit_learn
+from fl_app.tasks.population import load_population
 
 RUN = "train", "task=fraud", "data.size=4000", "rounds=3"
 
@@ -42,6 +46,36 @@ def test_sampled_rows_give_the_figures_and_the_threshold_of_all_traffic(cli, ext
     assert test["precision"] == pytest.approx(traffic["fraud"][alerts].mean(), rel=0.25)
     expected = average_precision_score(traffic["fraud"], scored.iloc[:, -1])
     assert test["average_precision"] == pytest.approx(expected, abs=0.1)
+
+
+def sampled_traffic():
+    """A tenth of the rows are frauds, and each other row stands for ten."""
+    random = np.random.default_rng(0)
+    sample = pd.DataFrame({"fraud": (random.random(3000) < 0.1).astype(int)})
+    sample["x"] = random.normal(2 * sample["fraud"])
+    sample["weight"] = np.where(sample["fraud"], 1, 10)
+    sample.to_csv("sample.csv", index=False)
+    return sample, ("data.path=sample.csv", "data.label=fraud", "data.weight=weight")
+
+
+def test_predict_counts_each_row_by_its_weight(cli):
+    sample, roles = sampled_traffic()
+    cli("train", *roles, "model=linear", "rounds=5", "output=run")
+    printed = cli("predict", "run=run", "input=sample.csv", "output=scored.csv")
+    scores = pd.read_csv("scored.csv")["p_1"]
+    expected = average_precision_score(sample["fraud"], scores, sample_weight=sample["weight"])
+    shown = re.search(r"average precision\s+([\d.]+)", printed)
+    assert float(shown[1]) == pytest.approx(expected, abs=0.005)
+
+
+def test_scikit_learn_s_arm_gives_the_chances_of_all_traffic():
+    sample, roles = sampled_traffic()
+    settings = compose([*roles, "model=linear", "rounds=1"])
+    population = load_population(settings)
+    schema = fl_app.load(fl_app.train(*roles, "model=linear", "rounds=1").folder).model.spec.agreed
+    logits = scikit_learn.fit(population, schema, 0).logits(np.arange(len(sample)))
+    chance = np.average(np.exp(logits[:, 1]), weights=population.rows.weights)
+    assert chance == pytest.approx(np.average(sample["fraud"], weights=sample["weight"]), rel=0.3)
 
 
 def test_a_positive_class_that_is_the_large_majority_is_pointed_out(cli):

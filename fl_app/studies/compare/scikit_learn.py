@@ -1,8 +1,8 @@
 """What a practitioner would train on the pooled rows, with scikit-learn alone."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from scipy import optimize, sparse, special
@@ -37,10 +37,25 @@ class Fitted:
 @dataclass(frozen=True)
 class _Problem:
     labels: np.ndarray  # (N,)
+    weights: np.ndarray  # (N,) with a mean of 1
     classes: int
     train: np.ndarray  # row numbers
-    validation: np.ndarray  # those whose class the training rows have too
+    validation: np.ndarray
     seed: int
+
+    def with_known_classes(self) -> Self:
+        """Without the validation rows of a class that no training row has."""
+        is_known = np.isin(self.labels[self.validation], self.labels[self.train])
+        return replace(self, validation=self.validation[is_known])
+
+    def held_out(self, table: Callable[[np.ndarray], np.ndarray]) -> dict[str, np.ndarray]:
+        """The arguments with which boosting stops early."""
+        rows = self.validation
+        return {
+            "X_val": table(rows),
+            "y_val": self.labels[rows],
+            "sample_weight_val": self.weights[rows],
+        }
 
     def widened(self, logits: np.ndarray) -> np.ndarray:
         """(n, classes) from the logits of only those classes that the training rows have."""
@@ -54,8 +69,12 @@ def fit(population: Population, schema: Schema, seed: int) -> Fitted:
     labels = population.task.targets(population.rows, schema)
     train = population.span(Split.TRAIN)
     validation = population.span(Split.VALIDATION)
+    weights = population.weights(np.arange(len(labels)))
+    problem = _Problem(
+        labels, weights / weights.mean(), schema.target.width, train, validation, seed
+    )
     if population.task.has_texts:
-        return _fit_texts(population, _problem(labels, schema, train, validation, seed))
+        return _fit_texts(population, problem.with_known_classes())
 
     inputs = population.examples(schema).inputs
 
@@ -69,19 +88,13 @@ def fit(population: Population, schema: Schema, seed: int) -> Fitted:
         random = generator(seed, "scikit-learn")
         train = random.permutation(train)[:most]
         validation = random.permutation(validation)[:most]
+        problem = replace(problem, train=train, validation=validation)
         remark = f", from a sample of {most:,} rows"
     if schema.quantity:
-        fitted = _fit_quantity(table, _Problem(labels, 1, train, validation, seed))
+        fitted = _fit_quantity(table, problem)
     else:
-        fitted = _fit_table(table, _problem(labels, schema, train, validation, seed))
+        fitted = _fit_table(table, problem.with_known_classes())
     return Fitted(fitted.method + remark, fitted.logits)
-
-
-def _problem(
-    labels: np.ndarray, schema: Schema, train: np.ndarray, validation: np.ndarray, seed: int
-) -> _Problem:
-    known = validation[np.isin(labels[validation], labels[train])]
-    return _Problem(labels, len(schema.classes), train, known, seed)
 
 
 def _fit_table(table: Callable[[np.ndarray], np.ndarray], problem: _Problem) -> Fitted:
@@ -103,8 +116,8 @@ def _fit_table(table: Callable[[np.ndarray], np.ndarray], problem: _Problem) -> 
             random_state=problem.seed,
         )
         if len(validation):
-            held_out = {"X_val": table(validation), "y_val": labels[validation]}
-    model.fit(table(train), labels[train], **held_out)
+            held_out = problem.held_out(table)
+    model.fit(table(train), labels[train], sample_weight=problem.weights[train], **held_out)
 
     def logits(rows: np.ndarray) -> np.ndarray:
         blocks = np.array_split(rows, 1 + len(rows) // _ROWS_AT_ONCE)
@@ -115,7 +128,7 @@ def _fit_table(table: Callable[[np.ndarray], np.ndarray], problem: _Problem) -> 
 
 
 def _fit_quantity(table: Callable[[np.ndarray], np.ndarray], problem: _Problem) -> Fitted:
-    labels, train, validation = problem.labels, problem.train, problem.validation
+    labels, train = problem.labels, problem.train
     model = HistGradientBoostingRegressor(
         learning_rate=0.05,
         max_iter=1000,
@@ -124,7 +137,8 @@ def _fit_quantity(table: Callable[[np.ndarray], np.ndarray], problem: _Problem) 
         n_iter_no_change=20,
         random_state=problem.seed,
     )
-    model.fit(table(train), labels[train], X_val=table(validation), y_val=labels[validation])
+    held_out = problem.held_out(table)
+    model.fit(table(train), labels[train], sample_weight=problem.weights[train], **held_out)
 
     def logits(rows: np.ndarray) -> np.ndarray:
         blocks = np.array_split(rows, 1 + len(rows) // _ROWS_AT_ONCE)
@@ -145,7 +159,8 @@ def _fit_texts(population: Population, problem: _Problem) -> Fitted:
     parts += [_column_features(cells, problem.train) for cells in columns]
     matrix = sparse.hstack(parts, "csr")
     model = LinearSVC(random_state=problem.seed, tol=1e-2)
-    model.fit(matrix[problem.train], problem.labels[problem.train])
+    train = problem.train
+    model.fit(matrix[train], problem.labels[train], sample_weight=problem.weights[train])
 
     def scores(rows: np.ndarray) -> np.ndarray:
         decisions = model.decision_function(matrix[rows])
@@ -154,7 +169,7 @@ def _fit_texts(population: Population, problem: _Problem) -> Fitted:
     scale = 1.0
     if len(problem.validation):
         truth = np.searchsorted(model.classes_, problem.labels[problem.validation])
-        scale = _best_scale(scores(problem.validation), truth)
+        scale = _best_scale(scores(problem.validation), truth, problem.weights[problem.validation])
     method = "a linear SVM on TF-IDF of words, word pairs and character n-grams"
     return Fitted(method, lambda rows: problem.widened(scale * scores(rows)))
 
@@ -197,10 +212,11 @@ def _tf_idf(counts: Any, train: np.ndarray) -> Any:
     return TfidfTransformer(sublinear_tf=True).fit(kept[train]).transform(kept)
 
 
-def _best_scale(scores: np.ndarray, labels: np.ndarray) -> float:
+def _best_scale(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
     """The factor that gives scores (n, classes) their lowest cross-entropy."""
 
     def loss(scale: float) -> float:
-        return -special.log_softmax(scale * scores, axis=1)[np.arange(len(labels)), labels].mean()
+        logs = special.log_softmax(scale * scores, axis=1)[np.arange(len(labels)), labels]
+        return -weights @ logs
 
     return optimize.minimize_scalar(loss, bounds=(0.1, 10), method="bounded").x
