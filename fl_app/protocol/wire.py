@@ -5,11 +5,13 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import fields
+from functools import cache
 from pkgutil import resolve_name
-from typing import Any, cast
+from typing import Any, cast, get_type_hints
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, Message
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from fl_app.protocol.messages import Plan, QueryCall, Refusal, Request, parse_plan
 from fl_app.protocol.query import Arrays, Query, Shapes
@@ -55,7 +57,21 @@ def decode(call: QueryCall, arrays: Arrays) -> Query:
             values[field] = arrays[keys]
         else:
             values[field] = {name: arrays[key] for name, key in keys.items()}
-    return kind(**values)
+    return kind(**{name: _checked(kind, name, value) for name, value in values.items()})
+
+
+def _checked(kind: type[Query], field: str, value: object) -> object:
+    """A field's value in its declared type. An array in place of a number could single out rows."""
+    try:
+        return _adapters(kind)[field].validate_python(value)
+    except (KeyError, ValidationError):
+        raise Refusal(f"{kind.__name__} does not declare {field[:40]} with such a type") from None
+
+
+@cache
+def _adapters(kind: type[Query]) -> dict[str, TypeAdapter[Any]]:
+    hints, config = get_type_hints(kind), ConfigDict(arbitrary_types_allowed=True)
+    return {field.name: TypeAdapter(hints[field.name], config=config) for field in fields(kind)}
 
 
 def read(message: Message) -> tuple[Plan, Request, Arrays]:

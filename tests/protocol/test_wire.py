@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
 
+from fl_app.learners.network.private_rounds import ClippedGradients
+from fl_app.learners.noised_evaluation import NoisedEvaluate
 from fl_app.protocol import wire
+from fl_app.protocol.messages import Refusal
 
 
 @pytest.mark.parametrize(
@@ -18,3 +21,19 @@ def test_an_array_arrives_as_flower_would_decode_it(array):
     found = wire.from_record(record)["a"]
     np.testing.assert_array_equal(found, array, strict=True)
     np.testing.assert_array_equal(found, record["a"].numpy(), strict=True)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        ClippedGradients(np.zeros(3), rate=np.array([0.0, 1.0])),
+        ClippedGradients(np.zeros(3), rate=np.array([0.5])),
+        ClippedGradients([0.0, 0.0], rate=0.5),
+        NoisedEvaluate({}, norms=[[1.0, 2.0]]),
+        NoisedEvaluate({}, norms=[1.0], within_sites=7),
+    ],
+)
+def test_a_field_of_another_type_than_declared_is_refused(query):
+    (call,), arrays = wire.encode([query])
+    with pytest.raises(Refusal, match="with such a type"):
+        wire.decode(call, arrays)
