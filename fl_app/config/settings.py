@@ -59,6 +59,11 @@ class TaskSettings(Component):
         values = self.model_dump(include={"name", "predict", "outcome"})
         return {name: str(value) for name, value in values.items() if value}
 
+    def with_usual_ends(self) -> Self:
+        """Without the run's own rule for which of a log's cases have ended."""
+        usual = {"ends": (), "idle_days": None, "find_open": True}
+        return self.but(**usual) if usual.keys() <= self.model_dump().keys() else self
+
 
 class ModelSettings(Component):
     """The model's module and its learner. The other keys are those of its file in conf/model/."""

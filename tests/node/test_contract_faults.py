@@ -11,6 +11,8 @@ import pytest
 
 from fl_app.config.compose import compose
 from fl_app.inference.predictor import Predictor
+from fl_app.node.site.policy import Site
+from fl_app.node.site.site_contract import contract_for
 from fl_app.protocol.counting import CountCells
 from fl_app.tasks.population import load_population
 
@@ -124,6 +126,17 @@ def test_noise_does_not_decide_that_a_column_is_only_yes_or_no(
         own = f"data.path={configs[0]['data.path']}", "data.label=fraud"
         outcome = federate(*own, *DEPLOYED[2:], "dp=record", "dp.epsilon=1")
     assert "problem" not in Predictor(outcome.model).predict(frame)
+
+
+def test_a_run_s_ends_do_not_choose_the_cases_that_a_contract_tells_of(sites):
+    steps = [("open", "check", "close" if case else "withdraw") for case in range(60)]
+    events = [(case, *event) for case, own in enumerate(steps) for event in enumerate(own)]
+    log = pd.DataFrame(events, columns=["case", "step", "activity"])
+    log["result"] = np.where(log["case"] % 2, "won", "lost")
+    config, *_ = sites(log.to_csv(index=False).encode(), roles=LOG_ROLES | {"data.label": "result"})
+    site = Site.from_config(config, 0)
+    settings = compose(["task=journey", "task.predict=outcome", "task.ends=withdraw", *DEPLOYED])
+    assert contract_for(site, settings).classes == ("lost", "won")
 
 
 def test_sites_keep_the_activities_that_a_few_cases_have(federate, recorder, sites):

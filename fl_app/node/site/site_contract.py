@@ -167,6 +167,8 @@ def try_file(site: Site) -> str:
 
 def _kept_or_drafted(site: Site, settings: Settings) -> SiteContract:
     settings = settings.but(dp=settings.dp.but(name="none"))  # one contract serves both
+    # The contract is exact, so no server may choose the cases that it is drawn from.
+    settings = settings.but(task=settings.task.with_usual_ends())
     kept = read_stored(site.folder / FILE, SiteContract)
     if kept and kept.fits(settings):
         own = settings.but(data=kept.reading().but(path=settings.data.path))
