@@ -12,7 +12,7 @@ from fl_app.log import log, print_log
 from fl_app.node.greeting import first_hello, signed_hello, simulated_hello
 from fl_app.node.own_models import save_personal_models
 from fl_app.node.release import release
-from fl_app.node.site import admission, approvals, delivery, run_records
+from fl_app.node.site import admission, approvals, delivery
 from fl_app.node.site.policy import Site
 from fl_app.privacy import masking
 from fl_app.protocol import wire
@@ -99,7 +99,7 @@ def _answer(message: Message, context: Context, site: Site | None) -> Message:
 
 def _accept_delivery(site: Site, shard: Shard, request: Request, arrays: Arrays) -> None:
     if request.renews:
-        run_records.renew(site, shard.plan, request.renews)
+        delivery.renew(site, shard.plan, request.renews)
         return
     if shard.plan.protection.exact:
         KeepTrainedRows().compute(shard)
@@ -111,7 +111,7 @@ def _accept_delivery(site: Site, shard: Shard, request: Request, arrays: Arrays)
         if isinstance(error, UserError) and error.public:  # such as a full disk
             raise
         _log_failure(error)  # it may depend on the rows, so the server is not told
-        log.error("This site has no model of its own from this run, and its current one stays.")
+        delivery.record_failure(site, shard.plan.run)
 
 
 def _log_round(number: int, rounds: int, context: Context) -> None:

@@ -165,3 +165,12 @@ def test_with_approve_models_only_the_owner_promotes(alder, cli):
     cli("promote", alder.folder, f"run={first.run}")
     second = alder.train(months(1, 3))
     assert second.comparison and not second.promoted and alder.current == first.run
+
+
+def test_a_run_whose_own_part_fails_is_in_the_record(alder, monkeypatch):
+    first = alder.train(months(1, 2))
+    monkeypatch.setattr(delivery, "Party", lambda *_: {}["a cell of the file"])
+    failed = alder.train(months(1, 3))
+    assert failed.run != first.run == failed.previous == alder.current
+    assert not failed.promoted and "could not make its own part" in failed.reason
+    assert "a cell" not in (alder.folder / promotions.FILE).read_text()

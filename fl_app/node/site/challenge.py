@@ -33,7 +33,7 @@ from fl_app.tasks.encoders.column_cells import hash_rows
 from fl_app.tasks.population import Population, load_population
 
 TESTED = "tested"  # in a run's folder: a run folder with the model before it trained on all rows
-_ROWS_FILE = "rows.safetensors"  # in a run's folder: hashes of the rows that it has learnt from
+ROWS_FILE = "rows.safetensors"  # in a run's folder: hashes of the rows that it has learnt from
 _RARE_SHARE = 1 / 3
 _ENOUGH_ROWS = 10  # beside those of the commonest class
 
@@ -65,7 +65,7 @@ class Challenger:
         if schema.target.positive:
             labels = self.everything.task.targets(self.everything.rows, schema)
             hashes["positive_share"] = np.array([np.mean(labels == 1)])
-        write_atomically(run / _ROWS_FILE, safetensors.numpy.save(hashes))
+        write_atomically(run / ROWS_FILE, safetensors.numpy.save(hashes))
 
     def judged(self, site: Site, run: Path, has_shrunk: bool) -> Verdict:
         """Against the model of the current `run`. If the file `has_shrunk`, doubt withholds."""
@@ -197,7 +197,7 @@ class _Contest:
 def copy_learnt_rows(tested: Path, run: Path) -> None:
     """A run that only refits the shared model has learnt from the rows of the `tested` one."""
     shutil.copytree(tested / TESTED, run / TESTED, dirs_exist_ok=True)
-    write_atomically(run / _ROWS_FILE, (tested / _ROWS_FILE).read_bytes())
+    write_atomically(run / ROWS_FILE, (tested / ROWS_FILE).read_bytes())
 
 
 def _question(model: Model) -> tuple[object, ...]:
@@ -227,12 +227,12 @@ def _swapped_shares(run: Path, current: Model, rows: _PairedRows) -> str | None:
 
 def _learnt_rows(run: Path) -> dict[str, np.ndarray]:
     """Runs before format 3 kept no hashes. Their models did not train on the test rows."""
-    if not (run / _ROWS_FILE).exists():
+    if not (run / ROWS_FILE).exists():
         return dict.fromkeys(["all", "before_test"], np.zeros(0, np.uint64))
     try:
-        return safetensors.numpy.load_file(run / _ROWS_FILE)
+        return safetensors.numpy.load_file(run / ROWS_FILE)
     except (OSError, safetensors.SafetensorError):
-        raise UserError(f"{run / _ROWS_FILE} is damaged.") from None
+        raise UserError(f"{run / ROWS_FILE} is damaged.") from None
 
 
 def _row_hashes(model: Model, population: Population) -> np.ndarray:

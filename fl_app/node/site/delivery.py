@@ -5,6 +5,7 @@ None of it leaves the site, so all of it may use the site's exact rows.
 
 import json
 import logging
+import shutil
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -21,12 +22,13 @@ from fl_app.learners.node_evaluation import learner_at
 from fl_app.log import log, log_event
 from fl_app.node.own_models import model_for_site
 from fl_app.node.site import promotions, scorecard, site_contract
-from fl_app.node.site.challenge import Challenger, Verdict, copy_learnt_rows
+from fl_app.node.site.challenge import ROWS_FILE, TESTED, Challenger, Verdict, copy_learnt_rows
 from fl_app.node.site.ledger import Ledger
 from fl_app.node.site.policy import Site
 from fl_app.node.site.promotions import SHARED, Decision
 from fl_app.node.site.site_contract import SiteContract
 from fl_app.node.site.stored import read_stored
+from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays
 from fl_app.protocol.shard import Shard
 from fl_app.server import one_party
@@ -37,6 +39,7 @@ from fl_app.server.training import RUN_SUFFIX
 from fl_app.server.trivial import ranks_backwards
 from fl_app.tasks.dataset import Dataset
 from fl_app.tasks.population import Population, load_population
+from fl_app.tasks.task import build
 
 _SCORECARD = "scorecard.json"
 _SHRUNKEN = 0.5  # of its earlier rows, below which a file has shrunk sharply
@@ -94,6 +97,51 @@ def make_site_model(site: Site, shard: Shard, shared: Model) -> None:
         _decide(site, decision)
 
 
+def record_failure(site: Site, run: str) -> None:
+    """Let the record and `status` say why a run has left the current model as it was."""
+    reason = "the site could not make its own part, and its log says why"
+    with promotions.lock(site.folder):
+        promotions.decide(site.folder, Decision(run=run, promoted=False, by="site", reason=reason))
+    log.error("This site has no model of its own from this run, and its current one stays.")
+
+
+def renew(site: Site, plan: Plan, run: str) -> None:
+    """Put the plan's shared risk into the models of an earlier run.
+
+    That changes their scores. So with `approve-models` the current model stays as it is, and a
+    renewed copy of it waits for the owner.
+    """
+    hooks = RunHooks.of(build(plan.settings.task))
+    folders = {site.run_folder(name) for name in (run, run + RUN_SUFFIX)}
+    with promotions.lock(site.folder):
+        current = promotions.current_run(site.folder)
+        if current and current.name.startswith(f"{run}-refresh-"):  # such a copy
+            folders.add(current)
+        if not (site.approve_models and current and current in folders):
+            hooks.renew(plan, sorted(folders), site.trust)
+            return
+        copy = site.run_folder(plan.run)
+        _copy_models(current, copy)
+        hooks.renew(plan, [copy], site.trust)
+        reason = f"approve-models leaves it to the owner; it renews the shared risk of run {run}"
+        rows = _rows_by_run(site).get(current.name)
+        _decide(site, Decision(run=copy.name, promoted=False, by="site", reason=reason, rows=rows))
+
+
+def _copy_models(run: Path, copy: Path) -> None:
+    """With their cards and what a later comparison needs, but not what the run has spent."""
+    for name in ("model", SHARED, TESTED, ROWS_FILE, _SCORECARD, "card.json"):
+        if (run / name).is_dir():
+            shutil.copytree(run / name, copy / name, dirs_exist_ok=True)
+        elif (run / name).exists():  # a run of an earlier release lacks some
+            shutil.copy(run / name, copy / name)
+
+
+def _rows_by_run(site: Site) -> dict[str, int]:
+    """How many labelled rows the file had in each run, the oldest first."""
+    return {one.run: one.rows for one in promotions.decisions(site.folder) if one.rows}
+
+
 def _own_settings(site: Site, shard: Shard) -> Settings:
     """They read all the rows that the run began with, whatever its budget allowed."""
     contract = read_stored(site.run_folder(shard.plan.run) / site_contract.FILE, SiteContract)
@@ -123,7 +171,7 @@ def _as_one_client(population: Population) -> Population:
 
 def _decision(site: Site, folder: Path, challenger: Challenger) -> Decision:
     rows = len(challenger.everything.dataset.rows)
-    earlier = {one.run: one.rows for one in promotions.decisions(site.folder) if one.rows}
+    earlier = _rows_by_run(site)
     current = promotions.current_run(site.folder)
     if current:
         has_shrunk = rows < _SHRUNKEN * earlier.get(current.name, 0)

@@ -15,10 +15,7 @@ from fl_app.node.site.policy import Site
 from fl_app.node.site.stored import now
 from fl_app.protocol.messages import Plan, Refusal, code_hash
 from fl_app.protocol.query import Query
-from fl_app.server.run_hooks import RunHooks
-from fl_app.server.training import RUN_SUFFIX
 from fl_app.tasks.population import remember
-from fl_app.tasks.task import build
 
 RELEASES = "releases.jsonl"  # in a run's folder: a line for each noised answer
 
@@ -64,12 +61,6 @@ def note_release(site: Site, plan: Plan, query: Query, numbers: int, deviation: 
             file.write(json.dumps(line) + "\n")
     except OSError as error:
         raise write_error(path, error) from None
-
-
-def renew(site: Site, plan: Plan, run: str) -> None:
-    """Put the plan's shared risk into the models of an earlier run."""
-    folders = [site.run_folder(name) for name in (run, run + RUN_SUFFIX)]
-    RunHooks.of(build(plan.settings.task)).renew(plan, folders, site.trust)
 
 
 def _digest(settings: Settings, format_: int) -> str:

@@ -19,6 +19,7 @@ from fl_app.inference.saved_model import ModelSpec
 from fl_app.jobs.payments.noised_risk import CountRisk
 from fl_app.jobs.payments.payment_columns import hash_identifiers
 from fl_app.jobs.payments.risk_table import RiskTable, short_hashes
+from fl_app.node.site import promotions
 from fl_app.node.site.delivery import make_site_model
 from fl_app.node.site.ledger import Ledger
 from fl_app.node.site.policy import Site
@@ -128,6 +129,34 @@ def test_a_refresh_adds_the_new_days_and_stops_at_the_files_end(
     assert spent(sites[0]) == before
     (charged,) = json.loads(Path(sites[0]["folder"], "ledger.json").read_text())["tables"].values()
     assert charged["months"][-2:] == ["2024-01-01", "2024-02-01"]
+
+
+@pytest.mark.slow
+def test_with_approve_models_a_refresh_waits_for_the_owner(
+    sites, federate, recorder, tmp_path, monkeypatch
+):
+    def only_at_alder(site, *model):
+        return site.name == "alder" and make_site_model(site, *model)
+
+    def refresh(cutoff):
+        settings = compose([f"resume={tmp_path / 'run'}"])
+        settings = settings.but(refresh=True, data=settings.data.but(cutoff=cutoff))
+        coordinate(recorder(3, sites), settings)
+
+    monkeypatch.setattr("fl_app.node.site.delivery.make_site_model", only_at_alder)
+    federate(*RUN, JANUARY, f"output={tmp_path / 'run'}", grid=recorder(3, sites))
+    alder, before = Path(sites[0]["folder"]), spent(sites[0])
+    sites[0]["approve-models"] = True
+    for cutoff in ("2024-02-04", "2024-02-08"):
+        held = table_in(alder / "latest")
+        refresh(cutoff)
+        assert table_in(alder / "latest") == held != table_in(tmp_path / "run")
+        promotions.promote(alder, promotions.decisions(alder)[-1].run)
+        assert table_in(alder / "latest") == table_in(tmp_path / "run")
+    sites[0]["approve-models"] = False
+    refresh("2024-02-12")
+    assert table_in(alder / "latest") == table_in(tmp_path / "run")
+    assert spent(sites[0]) == before
 
 
 def test_it_needs_consent_an_approval_and_a_budget(sites, federate, recorder, by_hand):
