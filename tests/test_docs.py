@@ -48,15 +48,14 @@ def test_no_reason_outlives_its_command():
         assert any(re.match(start, line) for line in lines), start
 
 
+@pytest.mark.slow
 @each_command(Check.CI)
-def test_ci_runs_the_targets_and_the_slow_tests(command):
+def test_a_command_that_ci_runs_finds_its_work(command):
+    """`make` fails on an unknown target, and pytest if it selects no test."""
     if command[0] == "make":
-        script = (ROOT / ".ci" / "run").read_text().splitlines()
-        assert " ".join(command) in script
+        subprocess.run([*command, "--dry-run"], cwd=ROOT, check=True)
     else:
-        path = ROOT / command[-1]
-        files = path.glob("test_*.py") if path.is_dir() else [path]
-        assert any("pytest.mark.slow" in file.read_text() for file in files)
+        subprocess.run([sys.executable, "-m", *command, "--collect-only"], cwd=ROOT, check=True)
 
 
 @pytest.fixture
