@@ -287,15 +287,24 @@ CLEAR, NOISY, TINY = [0.1, 0.11, 0.09], [0.1, -0.1, 0.02], [0.002, 0.0021, 0.001
     ],
 )
 def test_the_headline_claims_no_more_than_the_intervals_on_own_rows(deployed, exact, start):
+    assert headline_for(deployed, exact, CLEAR).startswith(start)
+
+
+def test_a_large_lead_that_few_seeds_leave_unclear_is_not_taken_for_none():
+    assert headline_for(NOISY, NOISY, [0.42, 0.36]).startswith("It is too early")
+    assert headline_for(NOISY, NOISY, NOISY).startswith("Do not federate on this data")
+
+
+def headline_for(deployed, exact, over_majority):
     def estimates(values):
         return {name: {"auc": interval(found, 0.3)} for name, found in values.items()}
 
     gains = {"deployed-local": deployed, "best-local": exact}
-    gains |= dict.fromkeys(["deployed-majority", "best-majority"], CLEAR)
+    gains |= dict.fromkeys(["deployed-majority", "best-majority"], over_majority)
     levels = dict.fromkeys(["local", "deployed", "best"], CLEAR)
     own_rows = {"arms": estimates(levels), "differences": estimates(gains)}
     result = {"seeds": range(3), "metric": "auc", "privacy": None, "own_rows": own_rows}
-    assert headline(result).startswith(start)
+    return headline(result)
 
 
 def test_telling_sites_apart_is_not_taken_for_skill(tmp_path, compare):

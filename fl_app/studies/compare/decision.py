@@ -8,6 +8,7 @@ from fl_app.targets.metrics import LABELS, LOWER_IS_BETTER
 from fl_app.targets.significance import advantage
 
 _SMALL_GAIN = 0.01  # where the intervals rule out more, training alone is enough
+_LARGE_LEAD = 0.2
 _IN_USE = {1: "clearly beats", 0: "does not clearly differ from", -1: "is clearly behind"}
 
 
@@ -33,7 +34,7 @@ def decision(result: Result) -> str:
         return (
             f"Do not federate with these settings, as it is worse than training alone: {figures}."
         )
-    if all(advantage(_lead(result, arm, "majority"), metric) < 1 for arm in arms):
+    if not any(_may_have_skill(_lead(result, arm, "majority"), metric) for arm in arms):
         return (
             "Do not federate on this data: there is no clear gain, as no model clearly beats the "
             "trivial guess on a client's own rows."
@@ -92,6 +93,12 @@ def _figures(result: Result, arms: dict[str, str]) -> str:
     levels = [f"{_mean(result, 'local')} alone", *after]
     listed = f"{', '.join(levels[:-1])} and {levels[-1]}"
     return f"on its own rows the average client's {LABELS[result['metric']]} is {listed}"
+
+
+def _may_have_skill(lead: Result, metric: str) -> bool:
+    """Whether a lead over the trivial guess is clear, or large though few seeds blur it."""
+    is_large = metric not in LOWER_IS_BETTER and lead["mean"] > _LARGE_LEAD
+    return is_large or advantage(lead, metric) > 0
 
 
 def _most_gained(result: Result, arm: str) -> float:
