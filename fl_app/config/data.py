@@ -29,7 +29,7 @@ class Tag(Enum):
     ROLE = auto()  # names one column, which is no feature of a table
     FEATURE = auto()  # a role whose column is a feature all the same
     MODEL = auto()  # scoring needs it, so a site tells the server and a later run inherits it
-    SPLIT = auto()  # decides the split, so `init=` inherits it
+    SPLIT = auto()  # decides which rows are tested and how they count, so `init=` inherits it
     SERVER = auto()  # in a deployment only the server sets it
     NARROWS = auto()  # a site sets it, and the server may narrow it
     # The built-in tasks that use it. A setting with none of these is used by all.
@@ -104,7 +104,7 @@ class Data(Reading):
     time_unit: Annotated[Duration | None, Tag.MODEL, Tag.FRAUD] = None
     group: Annotated[Text, Tag.ROLE, Tag.SPLIT] = None
     split: Annotated[Text, Tag.ROLE] = None
-    weight: Annotated[Text, Tag.ROLE, Tag.SPAM, Tag.FRAUD] = None
+    weight: Annotated[Text, Tag.ROLE, Tag.SPLIT, Tag.SPAM, Tag.FRAUD] = None
     baseline: Annotated[Text, Tag.ROLE] = None
     segment: Annotated[Text, Tag.ROLE, Tag.FEATURE] = None
     entity: Annotated[Text, Tag.ROLE, Tag.MODEL, Tag.FRAUD] = None

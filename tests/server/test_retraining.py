@@ -54,6 +54,15 @@ def test_another_seed_tests_on_no_earlier_training_row(cli, exports):
     assert len(test) > 150 and not test & positions(Split.TRAIN, *first)
 
 
+def test_sampled_rows_keep_their_weights(cli, exports):
+    pd.read_csv("1500.csv").assign(stands_for=10).to_csv("sampled.csv", index=False)
+    first = "data.label=y", "data.drop=day", "data.weight=stands_for"
+    cli("train", "data.path=sampled.csv", *first, "rounds=2", "output=a")
+    cli("train", "data.path=sampled.csv", "init=a", "rounds=2", "output=b")
+    test = json.loads(Path("b/result.json").read_text())["test"]
+    assert test["weighted_rows"] == pytest.approx(10 * test["rows"])
+
+
 def test_a_run_without_a_list_is_warned_of(cli, exports):
     cli("train", "data.path=1500.csv", "data.label=y", "refit=true", "rounds=2", "output=a")
     shutil.rmtree("a/clients")
