@@ -1,6 +1,7 @@
 """Column names, however they are spelled."""
 
 import difflib
+import re
 import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
@@ -12,6 +13,9 @@ if TYPE_CHECKING:  # pandas is slow to import
     import pandas as pd
 
     from fl_app.config.data import Data
+
+# As pandas and R save them, once or repeatedly. They say where a row stood, and nothing about it.
+ROW_NAMES = re.compile(r"Unnamed: 0(\.\d+| \(\d+\))?|\.\.\.1")
 
 
 class NoColumn(UserError):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from fl_app.data.columns import column_key
+from fl_app.data.columns import ROW_NAMES, column_key
 from fl_app.data.records import Records
 from fl_app.data.values import text_of
 
@@ -24,7 +24,7 @@ def digest(content: Any) -> int:
 
 def row_hashes(frame: pd.DataFrame | Records, without: str | None = None) -> list[int]:
     """A hash of each row's filled cells but that of one column, in whatever order they stand."""
-    by_key = {column_key(name): name for name in frame.columns}
+    by_key = {column_key(name): name for name in _telling_columns(frame)}
     by_key.pop(column_key(without or ""), None)
     keys = sorted(by_key)
     names = [by_key[key] for key in keys]
@@ -40,12 +40,17 @@ def row_hashes(frame: pd.DataFrame | Records, without: str | None = None) -> lis
 def hash_of_others(frame: pd.DataFrame | Records, names: Collection[str]) -> Any:
     """(N,): a hash of the cells outside these columns, to stand in for them."""
     keys = set(map(column_key, names))
-    others = [name for name in frame.columns if column_key(name) not in keys]
+    others = [name for name in _telling_columns(frame) if column_key(name) not in keys]
     if not others:
         return [0] * len(frame)
     if isinstance(frame, Records):
         return row_hashes(Records({name: frame[name] for name in others}, len(frame)))
     return pd.util.hash_pandas_object(frame[others].astype("str"), index=False).to_numpy(np.int64)
+
+
+def _telling_columns(frame: pd.DataFrame | Records) -> list[str]:
+    """Without row names, which each export counts anew."""
+    return [name for name in frame.columns if not ROW_NAMES.fullmatch(name)]
 
 
 class Repeats(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -20,6 +20,8 @@ _PURITY = 0.97
 _MOST_CLASSES = 10  # among more, a value that belongs to one class is nothing odd
 _LARGEST_CLASS = 0.6  # as a share; a larger class has pure values by nature
 _SAMPLED_ROWS = 2000  # of a class, in which its common values are looked for
+
+_State = tuple[str, Callable[[np.ndarray], np.ndarray]]  # in words, and as a test of cells
 
 
 def leaks(rows: Rows, sample: Rows, classes: tuple[str, ...], in_part: bool) -> Iterator[str]:
@@ -53,7 +55,7 @@ class _SmallClass:
     def marks(self, rows: Rows, key: str) -> Iterator[str]:
         """Where the column has a value, or any value, in this class only."""
         members, others = self.members[key], self.others[key]
-        for where, test in _common_states(members):
+        for where, test in chain(_common_states(members), _unusual_state(members, others)):
             if test(others).mean() > (1 - _PURITY) * 2:  # which spares a pass over all rows
                 continue
             marked = self.is_member[test(rows[key])]
@@ -76,8 +78,8 @@ def _small_classes(rows: Rows, classes: tuple[str, ...]) -> list[_SmallClass]:
     return found
 
 
-def _common_states(cells: np.ndarray) -> Iterator[tuple[str, Callable[[np.ndarray], np.ndarray]]]:
-    """What many of these cells have in common: in words, and as a test of other cells."""
+def _common_states(cells: np.ndarray) -> Iterator[_State]:
+    """What many of these cells have in common."""
     needed = _MARKED_SHARE * len(cells)
     is_blank = cells["kind"] == Kind.BLANK
     if (~is_blank).sum() >= needed:
@@ -89,6 +91,15 @@ def _common_states(cells: np.ndarray) -> Iterator[tuple[str, Callable[[np.ndarra
     for cell in filled[firsts[counts >= needed]]:
         value = f"is {cell['value']:g}" if cell["kind"] == Kind.NUMBER else "has one of its values"
         yield value, partial(_is_cell, cell)
+
+
+def _unusual_state(members: np.ndarray, others: np.ndarray) -> Iterator[_State]:
+    """Many exports write 0 or `none` for a blank, so a column is filled where it differs."""
+    _, firsts, counts = np.unique(others["value"], return_index=True, return_counts=True)
+    usual = others[firsts[counts.argmax()]]
+    if usual["kind"] != Kind.BLANK and (~_is_cell(usual, members)).mean() >= _MARKED_SHARE:
+        value = f"{usual['value']:g}" if usual["kind"] == Kind.NUMBER else "its usual value"
+        yield f"is not {value}", lambda cells: ~_is_cell(usual, cells)
 
 
 def _is_cell(wanted: np.void, cells: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Reading a table: one label for each row, predicted from the other columns."""
 
-import re
 from collections.abc import Iterator
 from typing import Literal
 
@@ -9,7 +8,7 @@ import pandas as pd
 from pydantic.dataclasses import dataclass
 
 from fl_app.config.data import ROLES, Data, Tag, tagged, used_by
-from fl_app.data.columns import column_key, find_column
+from fl_app.data.columns import ROW_NAMES, column_key, find_column
 from fl_app.data.contracts import contracts_of
 from fl_app.data.times import date_and_clock
 from fl_app.data.values import SECONDS_A_DAY, unix_units
@@ -22,9 +21,8 @@ from fl_app.tasks.numeric_labels import QUANTITY, has_quantity, numeric_labels, 
 from fl_app.tasks.task import Rows, Schema, column, labels_of
 
 HOUR, WEEKDAY = "time: hour", "time: weekday"
-# As pandas and R save them, once or repeatedly. In a sorted file they give the label away.
-_ROW_NAMES = re.compile(r"Unnamed: 0(\.\d+| \(\d+\))?|\.\.\.1")
 _NO_FEATURES = [r for r in ROLES if used_by(r, "fraud") and r not in tagged(Tag.FEATURE)]
+_GIVE_FEATURES = "time", "entity", "amount", "counterparty"
 
 
 @dataclass(frozen=True)
@@ -38,13 +36,19 @@ class Table(TableEncoder):
     is_table = True
 
     def roles(self, frame: pd.DataFrame, data: Data, where: str) -> Data:
-        column(frame, data, "label", where)
+        label = str(column(frame, data, "label", where).name)
+        for role in _GIVE_FEATURES:
+            if column_key(getattr(data, role) or "") == column_key(label):
+                raise UserError(
+                    f'data.{role} would make features of the label "{label}", which is not known '
+                    "at prediction time; leave it out."
+                )
         unused = {
             column(frame, data, role, where).name for role in _NO_FEATURES if getattr(data, role)
         }
         unused.update(date_and_clock(data.time or "", frame.columns))
         unused.update(*(columns_named(frame, name, "data.drop", where) for name in data.drop))
-        row_names = set(filter(_ROW_NAMES.fullmatch, frame.columns)) - unused
+        row_names = set(filter(ROW_NAMES.fullmatch, frame.columns)) - unused
         if row_names and not data.columns:
             log.info("%s: the unnamed first column is taken for row names and left out.", where)
             unused |= row_names

@@ -25,6 +25,7 @@ from fl_app.config.compose import compose
         ("rounds=1,2", "add -m"),
         ("task=spam dataset=eshop", "is for task=journey"),
         ("task=journey data.size=50 threshold.alert_rate=0.1", "alert budget needs two"),
+        ("data.path=table.csv data.label=amount data.time=fraud data.amount=amount", "the label"),
         ("data.path=absent.csv", "no data file"),
         ("data.path=table.csv", "data.label="),
         ("data.path=table.csv data.label=frad", 'nearest are "fraud"'),

@@ -118,9 +118,9 @@ def test_an_empty_text_gets_a_note_unless_training_had_many(tmp_path, samples, b
     messages.loc[: blanks - 1, "text"] = [" " * n for n in range(blanks)]
     messages["group"] = range(300)  # or all blank texts would share a split
     model = trained(tmp_path, messages, "task=spam", "data.text=text", "data.group=group")
-    results = model.predict(["see you", "", " "])
+    results = model.predict(["see you", "", " ", "\u200b "])
     assert ("problem" in results) == (not blanks)
-    assert blanks or results["problem"].notna().tolist() == [False, True, True]
+    assert blanks or results["problem"].notna().tolist() == [False, True, True, True]
 
     cut = ["win a prize \ud83d", "hello"]
     for rows in (cut, cut * 40, {"text": cut}, pd.Series(cut, dtype=object)):

@@ -26,6 +26,7 @@ def warnings_for(tmp_path, caplog, make_column, rows=4000, share=0.08):
         (lambda marked, numbers: np.where(marked, np.nan, numbers), "where it is blank"),
         (lambda marked, numbers: np.where(marked, 1, numbers), "where it is 1:"),
         (lambda marked, numbers: np.where(marked, "held", numbers % 5), "one of its values"),
+        (lambda marked, numbers: np.where(marked, numbers, 0), "where it is not 0:"),
     ],
 )
 @pytest.mark.parametrize(("rows", "share"), [(4000, 0.08), (60_000, 0.001)])

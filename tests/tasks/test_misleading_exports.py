@@ -44,8 +44,14 @@ def test_payments_that_differ_in_one_cell_or_have_coarse_times_all_count(read, c
     twice = pd.concat([EXPORT, EXPORT[:500]])
     assert len(read([twice.assign(id=range(4500))], *PAYMENTS).rows) == 4500
     assert "repeat" not in caplog.text
+    assert "payments have the same entity, amount and second" in caplog.text
     assert len(read([twice.assign(time=twice["time"].dt.floor("min"))], *PAYMENTS).rows) == 4500
     assert "500 payments repeat another in every cell. They all count" in caplog.text
+
+
+def test_row_names_do_not_hide_repeats(read):
+    twice = pd.concat([EXPORT, EXPORT[:500]], ignore_index=True).reset_index(names="")
+    assert len(read([twice], *PAYMENTS).rows) == 4000
 
 
 def test_repeated_payments_count_once_in_scoring(cli, monkeypatch):

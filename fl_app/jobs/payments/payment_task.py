@@ -57,6 +57,7 @@ _COUNTERPARTY = re.compile(
     r"merchant|terminal|payee|recipient|beneficiary|shop|store|dest|counterp"
 )
 _TIME = re.compile(r"time|date|^ts$")
+_MANY_TWINS = 0.01  # as a share of the payments; fewer may be double charges
 _MAX_KINDS = 20  # a column with no more values holds kinds of merchants, not merchants
 
 
@@ -90,6 +91,7 @@ class Fraud(Table):
         repeats = repeated_payments([frame], payments, each_alone=data.private)
         for notice in repeats.notices("payments"):
             log.warning("%s: %s", file.name, notice)
+        _warn_of_near_repeats(payments.uncounted(repeats.places), file.name)
         return without_payments(file, repeats.places)
 
     def warnings(self, dataset: Dataset, settings: Settings) -> Iterator[str]:
@@ -163,6 +165,19 @@ def _check_seconds(frame: pd.DataFrame, data: Data, where: str) -> None:
         where,
         data.time,
     )
+
+
+def _warn_of_near_repeats(payments: Payments, where: str) -> None:
+    """Overlapping exports that differ in a cell, such as the export's date or a later label."""
+    is_telling = (payments.entities != UNKNOWN) & (payments.times % 60 > 0)
+    twins = int(pd.Index(payments.identities()[is_telling]).duplicated().sum())
+    if twins > _MANY_TWINS * len(payments):
+        log.warning(
+            "%s: %s payments have the same entity, amount and second as another, but differ in "
+            "some cell. They all count; if exports overlap, keep only the latest of each.",
+            where,
+            f"{twins:,}",
+        )
 
 
 def _entity_keys(rows: Rows, payments: Payments) -> np.ndarray:

@@ -3,6 +3,7 @@
 from fl_app.config.data import Data
 from fl_app.data.blanks import SHEET_ERRORS
 from fl_app.inference.scorer import Scorer, Table
+from fl_app.jobs.text.disguises import INVISIBLE
 from fl_app.tasks.rows import Rows
 
 
@@ -17,8 +18,12 @@ class TextScorer(Scorer):
         if not self.model.spec.agreed.encoder.get("knows_blanks"):
             texts = zip(rows.positions.tolist(), rows["text"], strict=True)
             note = f"{self.roles.text}: blank, so the score is unsure"
-            blank = {position: note for position, text in texts if not text.strip()}
+            blank = {position: note for position, text in texts if _looks_blank(text)}
         return blank | super().doubts(frame, rows)
+
+
+def _looks_blank(text: str) -> bool:
+    return not (text if text.isascii() else INVISIBLE.sub("", text)).strip()
 
 
 def _lost_texts(rows: Rows, roles: Data) -> dict[int, str]:
