@@ -16,7 +16,7 @@ _PAGES = {"site": site_pages, "server": server_pages, None: output_pages}
 
 def make_console(folder: Path, role: str | None, token: str) -> FastAPI:
     """For a site's or the server's kit, or with no `role` for a folder of results."""
-    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    app = FastAPI(openapi_url=None, redirect_slashes=False, root_path=access.ROOT)
     layout = _PAGES[role].add_pages(app, folder)
     drawing = asyncio.Lock()  # neither Matplotlib's styles nor Hydra can be shared by threads
 

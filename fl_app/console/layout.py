@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jinja2
 from fastapi.responses import HTMLResponse, RedirectResponse
 
+from fl_app.console.access import ROOT
 from fl_app.reports.page import templates
 from fl_app.studies.wording import counted, listed
 
@@ -43,7 +44,7 @@ class Layout:
 
 def go_to(address: str) -> RedirectResponse:
     """The answer to a change, so that reloading the page does not repeat it."""
-    return RedirectResponse(address, 303)
+    return RedirectResponse(ROOT + address, 303)
 
 
 def _quoted(path: object) -> str:
@@ -58,4 +59,5 @@ def _moment(time: datetime | str) -> str:
 
 
 _TEMPLATES = templates(jinja2.PackageLoader("fl_app.console"))
+_TEMPLATES.globals["root"] = ROOT
 _TEMPLATES.filters.update(counted=counted, listed=listed, moment=_moment, quoted=_quoted)

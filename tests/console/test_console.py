@@ -19,6 +19,7 @@ from fastapi.testclient import TestClient
 
 import fl_app
 from fl_app.config.compose import compose
+from fl_app.console.access import ROOT
 from fl_app.console.console_app import make_console
 from fl_app.deployment import kits, site_status
 from fl_app.errors import UserError
@@ -63,11 +64,11 @@ class Shown(HTMLParser):
     def is_inert(self):
         sources = [own.get("src", "") for tag, own in self.elements if tag in ("script", "img")]
         handlers = [name for _, own in self.elements for name in own if name.startswith("on")]
-        return not handlers and all(one.startswith(("/live.js", "data:")) for one in sources)
+        return not handlers and all(one.startswith((f"{ROOT}/live.js", "data:")) for one in sources)
 
 
 def console(folder, role="site", *, opened=True):
-    client = TestClient(make_console(folder, role, TOKEN), base_url=ORIGIN)
+    client = TestClient(make_console(folder, role, TOKEN), base_url=ORIGIN + ROOT)
     if opened:
         client.get(f"/?token={TOKEN}", follow_redirects=False)
     return client
@@ -144,15 +145,26 @@ def alder(trained, tmp_path):
 def test_the_token_becomes_a_cookie_and_leaves_the_address(sites):
     client = console(sites.alder, opened=False)
     for path in [*SITE_PAGES, "/?token=", "/?token=wrong", "/?token=é", "/nowhere"]:
+        refusal = client.get(ORIGIN + path)
+        assert refusal.status_code == 403 and ROOT not in f"{refusal.text} {refusal.headers}"
         assert client.get(path).status_code == 403
     response = client.get(f"/?token={TOKEN}", follow_redirects=False)
-    assert response.headers["location"] == "/"
+    assert response.headers["location"] == f"{ROOT}/"
     assert "HttpOnly" in response.headers["set-cookie"]
     for path in SITE_PAGES:
         response = client.get(path)
         assert response.status_code == 200
         assert "default-src 'none'" in response.headers["content-security-policy"]
         assert TOKEN not in response.text
+
+
+def test_the_cookie_goes_with_every_link_but_not_to_another_port_s_pages(alder):
+    client = console(alder)
+    assert "cookie" not in client.build_request("GET", "http://127.0.0.1:9999/").headers
+    for path in "/", "/models", "/record":
+        for _, own in Shown(client.get(path)).elements:
+            address = own.get("href") or own.get("action") or own.get("src") or "#"
+            assert address.startswith((f"{ROOT}/", "#", "data:"))
 
 
 def test_only_the_console_s_own_page_with_the_token_changes_anything(sites):
@@ -177,7 +189,7 @@ def test_only_the_console_s_own_page_with_the_token_changes_anything(sites):
     "host", ["example.org:8765", "localhost.example.org:8765", "example.org@localhost:8765", ""]
 )
 def test_another_host_is_refused_even_with_the_token(sites, host):
-    headers = {"Host": host, "Origin": f"http://{host}", "Cookie": f"fl-app-console-8765={TOKEN}"}
+    headers = {"Host": host, "Origin": f"http://{host}", "Cookie": f"fl-app-console={TOKEN}"}
     client = console(sites.alder, opened=False)
     assert client.get("/", headers=headers | {"Host": "localhost:8765"}).status_code == 200
     assert client.get(f"/?token={TOKEN}", headers=headers).status_code == 403
@@ -335,7 +347,7 @@ def test_without_a_kit_it_lists_results_and_opens_no_other_folder(tmp_path, samp
     page = Shown(client.get("/"))
     assert page.is_inert() and name in page.text and "cut unfinished" in page.text
     (link,) = [own["href"] for tag, own in page.elements if "of=" in own.get("href", "")]
-    assert "The model reaches" in Shown(client.get(link)).text
+    assert "The model reaches" in Shown(client.get(ORIGIN + link)).text
     for other in "../private", str(tmp_path / "private"):
         assert client.get("/report", params={"of": other}).status_code == 404
 
