@@ -23,6 +23,8 @@ _MAX_BYTES = 2**22  # that chardet examines
 _FIRST_LETTERS_IN_UTF8 = re.compile(
     rb"[\0-\x7f]*+(?:[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2,3})++[\0-\x7f]"
 )
+# Five accented letters in a row are no Western word, but Cyrillic, Greek or Hebrew letters.
+_OTHER_SCRIPT = re.compile(rb"[\xc0-\xff]{5}")
 # Python's "surrogateescape" turns a byte that it cannot decode into one of these characters.
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
@@ -51,6 +53,11 @@ def encoding_of(path: Path, reading: Reading) -> str:
     encoding, kind = guess["encoding"], guess["mime_type"]
     if encoding is None and kind != "application/octet-stream":
         raise UserError(f"it is not text but {kind}; give it its own extension, or save it as CSV")
+    if encoding == "cp1252" and not reading.code_page and _OTHER_SCRIPT.search(start):
+        raise UserError(
+            "its letters are in an unknown code page; name that, as with data.encoding=cp1251 for "
+            "Cyrillic, or save it as UTF-8"
+        )
     if encoding in code_pages:
         log.warning("%s: read as %s; if letters look wrong, set data.encoding", path.name, encoding)
     return "utf-8" if encoding in (None, "ascii") else str(encoding)

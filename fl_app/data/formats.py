@@ -4,6 +4,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from io import StringIO
 from itertools import chain, islice
 from pathlib import Path
@@ -18,12 +19,13 @@ from fl_app.data.decoding import encoding_of, read_blocks
 from fl_app.data.delimited import read_delimited
 from fl_app.data.records import TOO_DEEP, flattened, same_keys
 from fl_app.data.sheets import read_excel
-from fl_app.data.size_limits import SizeLimit, check_width
+from fl_app.data.size_limits import SizeLimit, check_width, text_bytes
 from fl_app.data.xes import read_xes
 from fl_app.errors import UserError
 from fl_app.log import log
 
 _COMMON_KEY_SHARE = 0.1  # of the rows
+_TEXT_AT_ONCE = 2**26  # characters
 
 Frames = Iterator[pd.DataFrame]
 Reader = Callable[[Path, Reading, SizeLimit], Frames]
@@ -82,10 +84,22 @@ def _records(blocks: Iterator[str]) -> Iterator[dict[str, Any]]:
 
 def read_stata(path: Path, reading: Reading, limit: SizeLimit) -> Frames:
     """Value labels are used. A column with only some, as for a missing 99, keeps its numbers."""
+    _measure_long_texts(path, limit)
     frame = pd.read_stata(path)
     labelled = frame.select_dtypes("category")
     partly = [name for name in labelled if frame[name].cat.categories.dtype != "str"]
     yield frame.astype(dict.fromkeys(partly, object))
+
+
+def _measure_long_texts(path: Path, limit: SizeLimit) -> None:
+    """Stata stores a long text once, however many cells hold it. The rest is stored in full."""
+    options = {"convert_dates": False, "convert_categoricals": False, "iterator": True}
+    with pd.read_stata(path, **options) as reader, suppress(StopIteration):
+        frame = reader.read(1)
+        longest = max(map(len, getattr(reader, "GSO", {}).values()), default=0)
+        while longest:
+            limit.take(text=text_bytes(frame.select_dtypes("str").to_numpy().ravel()))
+            frame = reader.read(1 + _TEXT_AT_ONCE // (longest * frame.shape[1]))
 
 
 def read_sas(path: Path, reading: Reading, limit: SizeLimit) -> Frames:

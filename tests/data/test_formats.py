@@ -226,6 +226,16 @@ def test_stata_gives_its_value_labels(tmp_path):
     assert read(tmp_path / "a.dta").to_dict("list") == frame.to_dict("list")
 
 
+def test_a_stata_file_that_repeats_a_long_text_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("fl_app.data.size_limits.SMALL_TABLE_BYTES", 2**20)
+    frame = pd.DataFrame({"note": ["x" * 20_000] * 3000}, dtype=object)
+    frame.to_stata(tmp_path / "a.dta", write_index=False, version=118)
+    with pytest.raises(UserError, match="mostly blanks or repeats"):
+        read(tmp_path / "a.dta")
+    frame[:30].to_stata(tmp_path / "b.dta", write_index=False, version=118)
+    assert read(tmp_path / "b.dta")["note"].tolist() == frame["note"][:30].tolist()
+
+
 def test_a_label_for_one_value_leaves_a_stata_column_its_numbers(tmp_path):
     frame = pd.DataFrame({"age": [31, 45, 99]})
     frame.to_stata(tmp_path / "a.dta", write_index=False, value_labels={"age": {99: "refused"}})
@@ -276,6 +286,16 @@ def test_a_file_that_mixes_encodings_is_refused_with_its_line(tmp_path, word, co
     content = f"y,t\na,{word}\n".encode() + "b,it’s\n".encode("cp1252")
     with pytest.raises(UserError, match=r"line 3 is not utf-8.*data\.encoding"):
         read(tmp_path / "a.csv", content, code_page=code_page)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "word"), [("cp1251", "Москва"), ("koi8-r", "Казань"), ("cp1253", "Αθήνα")]
+)
+def test_another_script_is_not_read_as_western_letters(tmp_path, encoding, word):
+    content = ("n,t\n" + f"1,{word}\n" * 50).encode(encoding)
+    with pytest.raises(UserError, match=r"data\.encoding=cp1251"):
+        read(tmp_path / "a.csv", content)
+    assert read(tmp_path / "a.csv", content, encoding=encoding)["t"][0] == word
 
 
 @pytest.mark.parametrize("word", ["déjà payé", "à côté", "été", "España", "Øre", "£5"])
