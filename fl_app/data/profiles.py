@@ -30,6 +30,9 @@ class Profile(Frozen):
     holds: Holds | None = None
     # The first and the ninth decile of its numbers' sizes, in half powers of ten: 3 is about 30.
     sizes: tuple[_Size, _Size] | None = None
+    # Of nine in ten of its numbers other than 0. Only an amount and a label have one, since other
+    # columns, such as longitudes, may well differ in it.
+    sign: Literal["negative", "positive"] | None = None
     digits: int = 0  # of its longest code, if its codes are digits
     padded: bool = False  # whether zeros fill them all up to that length
     ragged: bool = False  # whether some are shorter, and none begins with a zero
@@ -38,7 +41,9 @@ class Profile(Frozen):
 Profiles = dict[str, Profile]  # by `column_key`
 
 
-def profile_of(cells: np.ndarray, spelled: pd.Series | None = None) -> Profile:
+def profile_of(
+    cells: np.ndarray, spelled: pd.Series | None = None, signed: bool = False
+) -> Profile:
     """From (N,) cells. `spelled` is their text, if the column holds codes."""
     cells = cells[cells["kind"] != Kind.BLANK]
     if len(cells) <= _MIN_CELLS or _are_answers(cells):
@@ -50,6 +55,8 @@ def profile_of(cells: np.ndarray, spelled: pd.Series | None = None) -> Profile:
     numbers = cells["value"][cells["kind"] == Kind.NUMBER]
     are_varied = len(numbers) > _MIN_CELLS and len(np.unique(numbers)) >= _MIN_DIFFERENT_NUMBERS
     profile = Profile(holds=holds, sizes=sizes_of(numbers) if are_varied else None)
+    if signed and are_varied:
+        profile = _with_sign(profile, numbers[numbers != 0])
     return profile if spelled is None else _with_digits(profile, digit_codes(spelled))
 
 
@@ -71,6 +78,8 @@ def difference(own: Profile, other: Profile, whose: str = "the others") -> str |
             return f"holds far larger numbers than {whose} (another unit?)"
         if max(low, high) <= -_OTHER_UNIT:
             return f"holds far smaller numbers than {whose} (another unit?)"
+    if own.sign and other.sign and own.sign != other.sign:
+        return f"holds {own.sign} numbers where {whose} have {other.sign} ones"
     has_short_codes = 0 < own.digits < other.digits or (own.ragged and own.digits == other.digits)
     if other.padded and has_short_codes and not own.padded:
         return f"lacks the leading zeros that {whose} have"
@@ -107,13 +116,14 @@ def _check_column(name: str, column: Mapping[str, Profile], rows: Mapping[str, i
     }
 
     def support(party: str) -> tuple[int, int, bool, int]:
-        """How usual its column is. Other things being equal, text and cents are the odd ones."""
+        """How usual its column is. Other things being equal, text, minus and cents are odd."""
         own = column[party]
-        return allies[own], rows.get(party, 0), own.holds != "text", -sum(own.sizes or ())
+        is_plain = own.holds != "text" and own.sign != "negative"
+        return allies[own], rows.get(party, 0), is_plain, -sum(own.sizes or ())
 
     ranked = sorted(column, key=support)
     # Each trait is held against the most usual party that shows it.
-    for trait in ("holds", "sizes", "padded"):
+    for trait in ("holds", "sizes", "sign", "padded"):
         showing = [party for party in ranked if getattr(column[party], trait)]
         if not showing:
             continue
@@ -150,6 +160,13 @@ def _are_answers(cells: np.ndarray) -> bool:
     answers = {*numbers.astype(bool).tolist(), *IS_YES[np.isin(ANSWER_HASHES, words)].tolist()}
     other_words = np.count_nonzero(~np.isin(words, ANSWER_HASHES))
     return other_words == 0 or (other_words == 1 and len(answers) == 2)
+
+
+def _with_sign(profile: Profile, numbers: np.ndarray) -> Profile:
+    positive = np.mean(numbers > 0)
+    if max(positive, 1 - positive) <= _CLEAR_MAJORITY:
+        return profile
+    return profile.but(sign="positive" if positive > 0.5 else "negative")
 
 
 def _with_digits(profile: Profile, codes: pd.Series) -> Profile:

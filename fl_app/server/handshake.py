@@ -122,7 +122,8 @@ def _compare_columns(federation: Federation) -> None:
     nodes = federation.nodes
     names = shared_columns(federation, next(iter(nodes.hellos)))
     parties = {name: hello.profiles for name, hello in nodes.hellos.items()}
-    check_profiles(parties, names, rows={})
+    labels = dict.fromkeys(hello.roles.label or "" for hello in nodes.hellos.values())
+    check_profiles(parties, (*names, *labels), rows={})
     init = federation.plan.settings.init
     if init:
         columns = columns_of(ModelSpec.load(Path(init) / "model").agreed)

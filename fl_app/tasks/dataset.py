@@ -145,7 +145,8 @@ def _check_profiles(files: list[SourceFile]) -> None:
         parties = {file.name: file.profiles for file in files}
         rows = Counter({file.name: len(file.rows) for file in files})
     if len(parties) <= MAX_PARTIES:
-        check_profiles(parties, files[0].rows.columns, rows)
+        names = *files[0].rows.columns, files[0].roles.label or ""
+        check_profiles(parties, names, rows)
 
 
 def _compares_labels(task: Task, data: Data) -> bool:

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from fl_app.config.data import Data, Layout, Tag, tagged
+from fl_app.data.cells import cells_of
 from fl_app.data.codes import digit_codes
 from fl_app.data.columns import column_key, find_column
 from fl_app.data.contracts import declared_settings, settle
 from fl_app.data.conventions import Evidence, current_evidence
 from fl_app.data.labels import categories
-from fl_app.data.profiles import Profiles, profile_of
+from fl_app.data.profiles import Profile, Profiles, profile_of
 from fl_app.data.splits import split_by_name
 from fl_app.errors import UserError
 from fl_app.log import log
@@ -22,6 +23,7 @@ from fl_app.tasks.checks import misread
 from fl_app.tasks.encoders.column_cells import Kind, moments, role_cells
 from fl_app.tasks.equal_rows import are_equal_by_chance, keys_apart
 from fl_app.tasks.identifiers import identifiers_among, trends_among, without_columns
+from fl_app.tasks.numeric_labels import QUANTITY, has_quantity
 from fl_app.tasks.periods import dates_of, rows_in_period
 from fl_app.tasks.task import Rows, Task, column
 from fl_app.tasks.timeline import Timeline
@@ -145,21 +147,24 @@ def _with_equal_rows(task: Task, file: SourceFile) -> SourceFile:
 
 
 def _with_profiles(frame: pd.DataFrame, file: SourceFile) -> SourceFile:
-    """With a profile of each feature, unless `data.accept` lists it."""
+    """With a profile of each feature and of a quantity, unless `data.accept` lists it."""
     rows, data = file.rows, file.roles
     keys = set(map(column_key, (*data.columns, *data.attributes)))
-    keys = set(filter(rows.has_cells, keys)) - set(map(column_key, data.accept))
+    label = column_key(data.label or "") if has_quantity(data) else None
+    keys = set(filter(rows.has_cells, keys)) | ({label} if label else set())
+    keys -= set(map(column_key, data.accept))
+    signed = label, column_key(data.amount or "")
     codes = {contract.key for contract in data.contracts if contract.has_codes} & keys
     spelled = {column_key(name): frame[name] for name in frame if column_key(name) in codes}
 
+    def profile(sample: Rows, key: str) -> Profile:
+        cells = cells_of(sample[QUANTITY]) if key == label else sample[key]
+        text = spelled[key].iloc[sample.positions] if key in spelled else None
+        return profile_of(cells, text, signed=key in signed)
+
     def profiles(places: np.ndarray) -> Profiles:
         sample = rows.take(places[:: len(places) // _PROFILED_ROWS + 1])
-        return {
-            key: profile_of(sample[key], spelled[key].iloc[sample.positions])
-            if key in spelled
-            else profile_of(sample[key])
-            for key in sorted(keys)
-        }
+        return {key: profile(sample, key) for key in sorted(keys)}
 
     whole = profiles(np.arange(len(rows)))
     if file.clients is None or len(file.clients.categories) > MAX_PARTIES:

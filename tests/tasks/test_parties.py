@@ -428,3 +428,23 @@ def test_a_site_of_many_clients_is_compared_as_a_whole(train_on, dp):
     frames[1]["amount"] *= 100
     with pytest.raises(UserError, match=r"birch.*another unit"):
         train_on(frames, f"dp={dp}", *QUICK, roles=roles)
+
+
+@pytest.mark.parametrize(("factor", "message"), [(100, "far larger"), (-1, "negative")])
+def test_a_quantity_in_another_unit_or_sign_stops_the_run(train, banks, factor, message):
+    def change(frame):
+        return frame.assign(amount=factor * frame["amount"])
+
+    for config in banks:
+        config["data.label"] = "amount"
+    with pytest.raises(UserError, match=rf'"amount" of \S*birch\S* holds {message}'):
+        train(change, "data.label=amount")
+    assert train(change, "data.label=amount", accept="amount").result["test"]
+
+
+def test_a_bank_whose_amounts_are_negative_stops_the_run():
+    times = pd.date_range("2024-01-01", periods=300, freq="h")
+    data = {name: payments(seed).assign(time=times) for seed, name in enumerate("abc")}
+    data["b"]["amount"] *= -1
+    with pytest.raises(UserError, match=r'"amount" of b\S* holds negative'):
+        fl_app.train("data.label=fraud", "data.time=time", "data.amount=amount", data=data)

@@ -107,6 +107,8 @@ def _column(column: Contract, profile: Profile) -> str:
     if profile.sizes:
         low, high = map(_size, profile.sizes)
         words.append(f"about {low}" if low == high else f"mostly from about {low} to {high}")
+    if profile.sign:
+        words.append(f"nearly all {profile.sign}")
     if column.decimal and (column.kind == "number" or profile.sizes):
         words.append(_DECIMALS[column.decimal])
     if column.kind == "date" and column.dayfirst is not None:

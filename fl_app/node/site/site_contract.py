@@ -210,7 +210,8 @@ def _holds(contract: SiteContract, site: Site, settings: Settings) -> bool:
     task: Task = build(settings.task)
     try:
         dataset = _read(task, settings)
-        check_unchanged("the file", dataset.profiles, contract.profiles, dataset.rows.columns)
+        names = *dataset.rows.columns, dataset.roles.label or ""
+        check_unchanged("the file", dataset.profiles, contract.profiles, names)
     except UserError as error:
         log.warning("The file no longer fits its contract, so a new one is drafted. %s", error)
         return False
