@@ -29,6 +29,7 @@ from fl_app.tasks.encoders.bins import features_of
 from fl_app.tasks.encoders.column import columns_of
 
 _LONGEST_STEP = 1.0  # of the bias, and of an effect before the learning rate
+_LARGEST_EFFECT = 1e30  # so that no sum of effects overflows
 _FASTEST_FORGETTING = 0.4  # the largest weight of one round in the running means
 _ROUNDS_A_PRIOR = 4  # after so many, the priors and the features' shares are estimated anew
 _EVEN_SHARE = 0.3  # of the budget goes to all features alike, and the rest by their effects
@@ -42,8 +43,9 @@ _LEAF_PRIOR = 3.0  # deviations of the noise; it shrinks the leaves that noise w
 
 @dataclass(frozen=True, eq=False)
 class BinSums(Query):
-    """`sums` (2, outputs, bins of all features): the gradients and hessians under `forest`.
+    """`sums` (2, outputs, bins of all features): the gradients and hessians under a model.
 
+    That is `forest` plus `effects`, which change in each round and are faster to read as a table.
     Each feature's sums are multiplied by its scale. Then a unit's whole table is clipped. With
     `trees`, each of those stands in for a feature, and its leaves for the bins.
     """
@@ -51,6 +53,7 @@ class BinSums(Query):
     forest: Arrays
     shares: np.ndarray  # (features,) of a row's squared norm
     trees: Arrays = field(default_factory=dict)  # `RandomTrees`
+    effects: np.ndarray | None = None  # (outputs, bins of all features)
 
     @property
     def scales(self) -> np.ndarray:
@@ -69,13 +72,28 @@ class BinSums(Query):
         """(features, N) the bin of each row."""
         return RandomTrees(**self.trees).leaves(margins.bins) if self.trees else margins.bins
 
+    def margin_values(self, margins: Margins, plan: Plan) -> np.ndarray:
+        """(outputs, N) under the model, from the rows' margins under `forest`."""
+        if self.effects is None:
+            return margins.values
+        ends = np.cumsum([feature.bins for feature in features_of(plan.schema)])
+        # Too short a table must fail whatever the rows are.
+        effects = self.effects.astype(np.float64).reshape(len(margins.values), ends[-1])
+        tables = np.hsplit(effects.clip(-_LARGEST_EFFECT, _LARGEST_EFFECT), ends[:-1])
+        values = margins.values.copy()
+        for table, bins in zip(tables, margins.bins, strict=True):
+            values += table.take(bins, axis=1)
+        return values
+
     def sensitivity(self, plan: Plan) -> Sensitivity:
         return Sensitivity(plan.protection.clip)
 
     def compute(self, shard: Shard) -> Arrays:
         rows, loss = shard.rows(Split.TRAIN), shard.plan.schema.target.loss
         margins = margins_at(shard, rows, Forest.of(self.forest))
-        gradients = loss.gradients(margins.values, shard.examples.labels[rows])
+        gradients = loss.gradients(
+            self.margin_values(margins, shard.plan), shard.examples.labels[rows]
+        )
         # Crafted values can overflow for chosen rows, and a NaN would show that one is there.
         derivatives = np.nan_to_num(np.concatenate([gradients, loss.hessians(gradients)]))
         all_bins = self.bins(margins)
@@ -166,7 +184,12 @@ class PrivateTreeLearner(TreeLearner):
 
     def _additive_round(self, state: Arrays, ask: Sum) -> Arrays:
         forest, steps = Forest.of(state), int(state["steps"]) + 1
-        query = BinSums(forest.arrays(), state["shares"])
+        earlier = forest.first(int(state["earlier_splits"]))
+        # With the bias among the effects, the nodes get the same forest in every round.
+        effects = state["effects"].copy()
+        effects[:, self._effect_trees.spans[0]] += forest.bias[:, None]
+        unbiased = replace(earlier, bias=np.zeros_like(forest.bias))
+        query = BinSums(unbiased.arrays(), state["shares"], effects=effects)
         scales = query.scales[self._effect_trees.feature_of_bin]
         gradients, hessians = ask(query)["sums"] / scales
         noise = (self.plan.deviation(self.protection.clip) / scales) ** 2
@@ -183,8 +206,7 @@ class PrivateTreeLearner(TreeLearner):
         }
         evidence = Evidence(*(state[name] for name in Evidence._fields))
         state = state | self._fit_effects(evidence, state["priors"], steps)
-        bias = Forest.empty(forest.bias + shift).bias
-        earlier = replace(forest.first(int(state["earlier_splits"])), bias=bias)
+        earlier = replace(earlier, bias=Forest.empty(forest.bias + shift).bias)
         covers = evidence.curvatures.sum(axis=0)
         return state | self._effect_trees.added_to(earlier, state["effects"], covers).arrays()
 

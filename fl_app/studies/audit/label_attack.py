@@ -48,15 +48,14 @@ class LabelReading:
         targets.margins.follow(Forest.of(query.forest))
         if isinstance(query, Histograms):
             sums = [seen["histograms"] for seen in exchange.seen_by_server]
-            targets.weigh(
-                sums, query.cells(targets.margins, np.arange(len(targets.rows))), noise=0.0
-            )
+            cells = query.cells(targets.margins, np.arange(len(targets.rows)))
+            targets.weigh(targets.margins.values, sums, cells, noise=0.0)
         else:
             sizes = np.array(query.sizes(plan))
             sums = [seen["sums"] / query.scales.repeat(sizes) for seen in exchange.seen_by_server]
             cells = query.bins(targets.margins) + (sizes.cumsum() - sizes)[:, None]
             noise = plan.deviation(query.sensitivity(plan).norm) / query.scales[:, None]
-            targets.weigh(sums, cells, noise)
+            targets.weigh(query.margin_values(targets.margins, plan), sums, cells, noise)
 
     def result(self, model: Model) -> dict[str, Any] | None:
         """The share of labels that is found, and that the model alone tells of the same rows."""
@@ -94,15 +93,21 @@ class _Targets:
         self.evidence = np.zeros((output_count(classes), len(self.rows)))
         self.rounds = plan.settings.rounds
 
-    def weigh(self, sums: list[np.ndarray], cells: np.ndarray, noise: float | np.ndarray) -> None:
+    def weigh(
+        self,
+        margins: np.ndarray,
+        sums: list[np.ndarray],
+        cells: np.ndarray,
+        noise: float | np.ndarray,
+    ) -> None:
         """`sums` has (2, outputs, cells) for each site. `cells` is (k, n), with -1 for none.
 
-        `noise` is the deviation in all cells, or (k, 1).
+        `margins` is (outputs, n). `noise` is the deviation in all cells, or (k, 1).
         """
         seen = np.empty((2, len(self.evidence), *cells.shape))
         for site, own in enumerate(sums):
             seen[..., self.sites == site] = own[:, :, cells[:, self.sites == site]]
-        chances = probabilities(self.margins.values)
+        chances = probabilities(margins)
         # The other rows' gradients add up to about 0, with their hessian as the variance.
         others = seen[1] - LogLoss().hessians(chances)[:, None]
         # Without noise, too small a hessian shows that the target was not in the round's sample.

@@ -88,6 +88,9 @@ def test_no_unit_moves_the_sums_beyond_their_sensitivity(
     query = BinSums(any_forest(random, schema, splits, scale).arrays(), shares)
     if seed % 2:
         query = BinSums(query.forest, random.random(TREES), any_trees(random, schema)._asdict())
+    elif seed % 4:
+        effects = scale * random.normal(size=query.shapes(plan)["sums"][1:])
+        query = BinSums(query.forest, shares, effects=effects)
 
     def answer(rows):
         return query.compute(Shard("all", plan, only(population, rows), range(4)))["sums"]
@@ -96,6 +99,24 @@ def test_no_unit_moves_the_sums_beyond_their_sensitivity(
     units = rows if unit == "record" else population.owners(rows)
     moved = np.linalg.norm(answer(rows) - answer(rows[units != random.choice(units)]))
     assert moved <= query.sensitivity(plan).norm * (1 + 1e-9)
+
+
+@pytest.mark.parametrize("labels", [0, 1])
+def test_a_table_of_effects_gives_the_sums_of_its_trees(schemas, labels):
+    run, schema = schemas[labels]
+    plan, population = Plan(settings=run, run="r", agreed=schema), load_population(run)
+    shard = Shard("all", plan, population, range(4))
+    random = np.random.default_rng(0)
+    forest = any_forest(random, schema, 5, 1.0)
+    layout = EffectTrees(features_of(schema))
+    effects = random.normal(size=(forest.outputs, len(layout.feature_of_bin)))
+    with_trees = layout.added_to(forest, effects, np.ones(effects.shape[1]))
+
+    by_table = BinSums(forest.arrays(), even(schema), effects=effects).compute(shard)
+    by_trees = BinSums(with_trees.arrays(), even(schema)).compute(shard)
+    assert by_table["sums"] == pytest.approx(by_trees["sums"], abs=1e-3)
+    with pytest.raises(ValueError, match="reshape"):
+        BinSums(forest.arrays(), even(schema), effects=effects[:, :-1]).compute(shard)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
