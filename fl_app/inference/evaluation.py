@@ -108,25 +108,23 @@ class Bootstrap:
         count = len(self._groups)
         random = generator(seed, "scorecard")
         draws = random.multinomial(count, [1 / count] * count, _BOOTSTRAP_DRAWS)
-        self._draws = [np.ones(count), *draws]
+        self._draws = np.vstack([np.ones(count), draws])
 
     def metrics(self, logits: np.ndarray, schema: Schema, margin: float) -> list[Metrics]:
         """From logits (rows, width): the metrics of the rows as they are, then of each draw."""
-        from scipy import sparse  # slow to import, and scoring does without it
-
+        whole = Evaluation.of(self._task, schema, self._rows, logits)
+        places, scores = whole.scores.compacted()
         vectors, own_sums = [], []
         for group in self._groups:
             part = Evaluation.of(self._task, schema, self._rows.take(group), logits[group])
-            vectors.append(sparse.csr_array(part.scores.vector[None]))
+            vectors.append(part.scores.vector[places])
             own_sums.append(part.own_sums)
-        by_group = sparse.vstack(vectors)
-        own_by_group = np.array(own_sums)
-
-        def drawn(counts: np.ndarray) -> Evaluation:
-            scores = schema.target.scores_from(counts @ by_group)
-            return Evaluation(self._task, scores, counts @ own_by_group)
-
-        return [drawn(counts).metrics(margin) for counts in self._draws]
+        by_group = np.array(vectors)
+        drawn = zip(self._draws @ by_group, self._draws @ np.array(own_sums), strict=True)
+        return [
+            Evaluation(self._task, replace(scores, vector=vector), own).metrics(margin)
+            for vector, own in drawn
+        ]
 
 
 def paired_difference(

@@ -25,6 +25,7 @@ class ClassScores(Scores):
     """
 
     classes: int
+    uneven_edges: np.ndarray | None = None  # once `compacted` has merged the empty bins
 
     @staticmethod
     def size(classes: int, bins: int = FINE_BINS) -> int:
@@ -85,7 +86,18 @@ class ClassScores(Scores):
     @property
     def edges(self) -> np.ndarray:
         """(bins + 1,) the margins between which `histograms` counts."""
+        if self.uneven_edges is not None:
+            return self.uneven_edges
         return margin_edges(self.histograms.shape[1])
+
+    def compacted(self) -> tuple[np.ndarray, Self]:
+        if self.classes != 2:
+            return super().compacted()
+        used = np.flatnonzero(self.histograms.any(axis=0))
+        bins = self.histograms.shape[1]
+        places = np.concatenate([np.arange(_HEAD), _HEAD + used, _HEAD + bins + used])
+        edges = self.edges[np.append(used, bins)]
+        return places, replace(self, vector=self.vector[places], uneven_edges=edges)
 
     def distribution(self) -> tuple[np.ndarray, np.ndarray] | None:
         return (self.histograms.sum(axis=0), self.edges) if self.classes == 2 else None
@@ -104,7 +116,7 @@ class ClassScores(Scores):
     def curve(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Falling margins, with how many negatives and positives lie at or above each."""
         negatives, positives = self.histograms
-        used = np.flatnonzero(negatives + positives)[::-1]
+        used = np.flatnonzero(negatives + positives != 0)[::-1]
         # Each margin lies midway between two occupied bins, the safest place for new rows.
         midway = (used[:-1] + 1 + used[1:]) // 2
         cuts = np.concatenate([[len(negatives)], midway, used[-1:]])

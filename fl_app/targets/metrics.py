@@ -63,6 +63,13 @@ class Scores(ABC):
         """As those of rows without weights travel. `Target.unpacked` reads a sum of these."""
         return self.vector
 
+    def compacted(self) -> tuple[np.ndarray, Self]:
+        """The places of some entries of `vector`, and scores of only those with the same `metrics`.
+
+        The entries serve any resample of these rows as well.
+        """
+        return np.arange(len(self.vector)), self
+
     @abstractmethod
     def distribution(self) -> tuple[np.ndarray, np.ndarray] | None:
         """Where a row has a single score: the rows (K,) between ascending scores (K + 1,)."""
