@@ -21,6 +21,7 @@ LEAST_NOISE = 0.3  # less protects nothing, and is slow to account for
 _MOST_NOISE = 2.0**14
 _MOST_SUMS = 2**20  # of one kind in a run
 _GRID = 0.002  # the step of the privacy loss; a coarser one only overstates epsilon
+_TOLERANCE = 5e-4  # of a noise multiplier, relative
 _NEGLIGIBLE = 1e-13  # a delta
 
 
@@ -55,9 +56,7 @@ def epsilon(releases: Iterable[Release], delta: float) -> float:
     delta_left = delta - _threshold_delta(releases)
     if delta_left <= 0:
         return math.inf
-    if _is_unsampled(releases):
-        return _gaussian_epsilon(_precision(releases), delta_left)
-    return max(float(loss.get_epsilon_for_delta(delta_left)) for loss in _sides(releases))
+    return max(_epsilon_of_unit(side, delta_left) for side in _sides(releases))
 
 
 def total_epsilon(runs: Sequence[tuple[Release, ...]], delta: float) -> float:
@@ -68,7 +67,8 @@ def total_epsilon(runs: Sequence[tuple[Release, ...]], delta: float) -> float:
     if delta_left <= 0:
         return math.inf
     if all(map(_is_unsampled, runs)):
-        return _gaussian_epsilon(sum(map(_precision, runs)), delta_left)
+        precisions = [max(map(_precision, _sides(run))) for run in runs]
+        return _gaussian_epsilon(sum(precisions), delta_left)
     return _epsilon_of_runs(tuple(runs), delta_left)
 
 
@@ -116,36 +116,23 @@ def held_out_multiplier(dp: Dp, spent: tuple[Release, ...]) -> float:
 
 
 def _calibrate(releases: Callable[[float], list[Release]], budget: float, delta: float) -> float:
-    import dp_accounting
-
-    def accountant() -> Any:
-        return dp_accounting.pld.PLDAccountant(value_discretization_interval=_GRID)
-
-    def event(multiplier: float) -> Any:
-        events = []
-        for release in releases(multiplier):
-            gaussian = dp_accounting.GaussianDpEvent(release.multiplier)
-            sampled = dp_accounting.PoissonSampledDpEvent(release.rate, gaussian)
-            events.append(dp_accounting.SelfComposedDpEvent(sampled, release.times))
-        return dp_accounting.ComposedDpEvent(events)
-
-    def fits(multiplier: float) -> bool:
-        return accountant().compose(event(multiplier)).get_epsilon(delta) <= target
+    from scipy.optimize import brentq
 
     target = budget * 0.999  # which leaves room for the small delta of a threshold
-    if not fits(_MOST_NOISE):
+
+    def excess(multiplier: float) -> float:
+        return _epsilon_of_unit(tuple(releases(multiplier)), delta) - target
+
+    if excess(_MOST_NOISE) > 0:
         raise UserError("No amount of noise keeps this run within dp.epsilon; raise it.")
     # From above, since little noise is slow to account for.
     enough, too_little = _MOST_NOISE, 4.0
-    while fits(too_little):
+    while excess(too_little) <= 0:
         if too_little == LEAST_NOISE:
             return LEAST_NOISE
         enough, too_little = too_little, max(LEAST_NOISE, too_little / 2)
-    bracket = dp_accounting.ExplicitBracketInterval(math.log(too_little), math.log(enough))
-    found = dp_accounting.calibrate_dp_mechanism(
-        accountant, lambda log: event(math.exp(log)), target, delta, bracket, tol=1e-3
-    )
-    return math.exp(found)
+    found = brentq(excess, too_little, enough, rtol=_TOLERANCE)
+    return float(found) * (1 + _TOLERANCE)
 
 
 @lru_cache
@@ -165,10 +152,7 @@ def _is_unsampled(releases: Iterable[Release]) -> bool:
 
 def _precision(releases: Sequence[Release]) -> float:
     """Gaussian sums compose to one, whose inverse variance is the sum of theirs."""
-    return max(
-        sum(r.times / r.multiplier**2 for r in releases if r.held_out == held_out)
-        for held_out in (False, True)
-    )
+    return sum(release.times / release.multiplier**2 for release in releases)
 
 
 @lru_cache
@@ -182,12 +166,24 @@ def _threshold_delta(releases: Iterable[Release]) -> float:
     return sum(release.delta * release.times for release in releases)
 
 
-def _sides(releases: tuple[Release, ...]) -> list[Any]:
-    """The privacy loss of a unit that is trained on, and of one that is held out."""
-    return [
-        _composed(_loss(r.multiplier, r.rate, r.times) for r in releases if r.held_out == held_out)
-        for held_out in (False, True)
-    ]
+def _sides(releases: Sequence[Release]) -> list[tuple[Release, ...]]:
+    """What reads a unit that is trained on, and what reads one that is held out."""
+    return [tuple(r for r in releases if r.held_out == held_out) for held_out in (False, True)]
+
+
+@lru_cache
+def _epsilon_of_unit(releases: tuple[Release, ...], delta: float) -> float:
+    """For a unit that all these releases read."""
+    if _is_unsampled(releases):
+        return _gaussian_epsilon(_precision(releases), delta)
+    return float(_loss_of_unit(releases).get_epsilon_for_delta(delta))
+
+
+def _loss_of_unit(releases: tuple[Release, ...]) -> Any:
+    precision = _precision([release for release in releases if release.rate == 1])
+    losses = [_loss(precision**-0.5, 1.0, 1)] if precision else []
+    losses += [_loss(r.multiplier, r.rate, r.times) for r in releases if r.rate < 1 and r.times]
+    return _composed(losses)
 
 
 @lru_cache
@@ -198,7 +194,7 @@ def _epsilon_of_runs(runs: tuple[tuple[Release, ...], ...], delta: float) -> flo
 
 @lru_cache(maxsize=16)
 def _all_runs(runs: tuple[tuple[Release, ...], ...]) -> Any:
-    return _composed(map(_dearer_side, runs))
+    return _composed(list(map(_dearer_side, runs)))
 
 
 @lru_cache(maxsize=256)
@@ -206,7 +202,7 @@ def _dearer_side(releases: tuple[Release, ...]) -> Any:
     """A privacy loss whose delta is, at every epsilon, the larger of the two sides'."""
     from dp_accounting.pld import pld_pmf, privacy_loss_distribution
 
-    sides = _sides(releases)
+    sides = list(map(_loss_of_unit, _sides(releases)))
     if not any(release.held_out for release in releases):
         return sides[0]
     reach = max(side.get_epsilon_for_delta(_NEGLIGIBLE) for side in sides)
@@ -219,13 +215,8 @@ def _dearer_side(releases: tuple[Release, ...]) -> Any:
 
 @lru_cache(maxsize=64)
 def _loss(multiplier: float, rate: float, times: int) -> Any:
-    from dp_accounting.pld import privacy_loss_distribution
-
-    if not times:
-        return privacy_loss_distribution.identity(_GRID)
-    if rate == 1:
-        return _loss_of_one(multiplier / math.sqrt(times), rate)
-    return _loss_of_one(multiplier, rate).self_compose(times)
+    once = _loss_of_one(multiplier, rate)
+    return once.self_compose(times) if times > 1 else once
 
 
 @lru_cache(maxsize=16)
@@ -237,8 +228,9 @@ def _loss_of_one(multiplier: float, rate: float) -> Any:
     )
 
 
-def _composed(losses: Iterable[Any]) -> Any:
+def _composed(losses: Sequence[Any]) -> Any:
     from dp_accounting.pld import privacy_loss_distribution
 
-    nothing = privacy_loss_distribution.identity(_GRID)
-    return reduce(lambda total, loss: total.compose(loss), losses, nothing)
+    if not losses:
+        return privacy_loss_distribution.identity(_GRID)
+    return reduce(lambda total, loss: total.compose(loss), losses)
