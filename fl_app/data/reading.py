@@ -1,5 +1,6 @@
 """Users' files as tables."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -21,6 +22,8 @@ from fl_app.data.size_limits import SizeLimit, check_width
 from fl_app.data.values import texts, whole_characters
 from fl_app.errors import UserError
 
+_latest_log: dict[object, pd.DataFrame] = {}
+
 
 def read_table(path: Path, reading: Reading, parts: Sequence[Path] = ()) -> pd.DataFrame:
     """A whole file, or the `parts` (by default all) of the Hive table or the mail in a folder.
@@ -28,6 +31,25 @@ def read_table(path: Path, reading: Reading, parts: Sequence[Path] = ()) -> pd.D
     Text formats give verbatim `str` cells, and the others keep their types. A column that its
     format declares to hold codes is categorical.
     """
+    if path.name.lower().endswith((".xes", ".xes.gz")) and path.is_file():
+        return _read_log(path, reading)
+    return _read_anew(path, reading, parts)
+
+
+def _read_log(path: Path, reading: Reading) -> pd.DataFrame:
+    """XES is slow to parse. A site reads it several times in a run, mostly from a copy."""
+    with path.open("rb") as file:
+        content = hashlib.file_digest(file, "sha256").digest()
+    # Nothing else of `reading` bears on XES.
+    key = content, reading.settled and reading.settled.layout
+    frame = _latest_log.get(key)
+    if frame is None:
+        _latest_log.clear()
+        frame = _latest_log[key] = _read_anew(path, reading, ())
+    return frame.copy(deep=False)
+
+
+def _read_anew(path: Path, reading: Reading, parts: Sequence[Path]) -> pd.DataFrame:
     frames = list(_frames(path, reading, parts))
     attrs, frame = frames[0].attrs, _tidy(frames)
     del frames

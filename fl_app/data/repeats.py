@@ -37,6 +37,19 @@ def row_hashes(frame: pd.DataFrame | Records, without: str | None = None) -> lis
     ]
 
 
+def _frame_hashes(frame: pd.DataFrame) -> np.ndarray:
+    """(N,) int64 that are equal where `row_hashes` are. Each distinct cell is spelled only once."""
+    hashes = np.zeros(len(frame), np.int64)
+    for name, cells in frame.items():
+        if cells.dtype == object:  # which may hold lists, or both 1 and True
+            codes, distinct = np.arange(len(cells)), cells
+        else:
+            codes, distinct = pd.factorize(cells, use_na_sentinel=False)
+        key, texts = column_key(name), map(text_of, distinct.tolist())
+        hashes += np.array([digest((key, text)) if text else 0 for text in texts], np.int64)[codes]
+    return hashes
+
+
 def hash_of_others(frame: pd.DataFrame | Records, names: Collection[str]) -> Any:
     """(N,): a hash of the cells outside these columns, to stand in for them."""
     keys = set(map(column_key, names))
@@ -77,7 +90,7 @@ class Repeats(NamedTuple):
             if isinstance(part, Records):
                 hashes += np.array(row_hashes(part))[own].tolist()
             else:
-                hashes += row_hashes(part.iloc[own])
+                hashes += _frame_hashes(part.iloc[own]).tolist()
             start += len(part)
         _, firsts, inverse = np.unique(hashes, return_index=True, return_inverse=True)
         originals = alike[firsts[inverse]]
