@@ -1,13 +1,8 @@
-"""One round's question to the nodes: gradients and hessians by open node, feature and bin.
+"""One round's question to the nodes: gradients and hessians by open node, feature and bin."""
 
-A pass over the rows costs the same however many cells it fills. So features with few bins share
-one table of all their combinations, from which each feature's own sums follow.
-"""
-
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,71 +17,17 @@ from fl_app.protocol.query import Arrays, Query, Shapes
 from fl_app.protocol.shard import Shard
 from fl_app.randomness import mix, uniform
 from fl_app.tasks.encoders.bins import BINS, OTHER, Feature
-
-_ROWS_PER_CELL = 4  # with fewer, reading a shared table costs more than the pass that it saves
-_MAX_CELLS = 2**14  # more would not stay in the processor's cache
+from fl_app.threads import map_in_threads
 
 # A round merges neighbouring bins, which saves most of the bytes. It merges more of them where
 # many features or classes would take an open node beyond its share.
 _MAX_BINS = 64
 _MIN_BINS = 8
 _BINS_PER_NODE = 1024
-_ROWS_AT_ONCE = 2**15
-_SMALL_TABLE_VALUES = (
-    2**15
-)  # in a table whose histograms take less time than NumPy's calls for them
-
-
-class Axis(NamedTuple):
-    """One axis of a table."""
-
-    places: np.ndarray  # (N,) unsigned: each row's place along it
-    length: int
-
-
-def two_way_sums(nodes: Axis, features: list[Axis], derivatives: np.ndarray) -> list[np.ndarray]:
-    """For each feature, the (outputs, nodes, bins) sums of the (outputs, N) `derivatives`."""
-    most_cells = min(derivatives.shape[1] // _ROWS_PER_CELL, _MAX_CELLS)
-    lengths = [feature.length for feature in features]
-    sums = {}
-    for group in _joint_groups(lengths, most_cells // nodes.length):
-        table = _joint_histogram([features[member] for member in group] + [nodes], derivatives)
-        for member in group:
-            # (outputs, this feature, the later features, nodes)
-            table = table.reshape(len(derivatives), lengths[member], -1, nodes.length)
-            sums[member] = np.einsum("obln->onb", table)
-            table = table.sum(axis=1)
-    return [sums[member] for member in range(len(features))]
-
-
-def _joint_groups(lengths: list[int], most: int) -> list[list[int]]:
-    """Places in `lengths`, in few groups whose lengths multiply to at most `most` if they can."""
-    groups: list[list[int]] = []
-    products: list[int] = []
-    for member in np.argsort(lengths)[::-1].tolist():
-        for number, product in enumerate(products):
-            if product * lengths[member] <= most:
-                groups[number].append(member)
-                products[number] *= lengths[member]
-                break
-        else:
-            groups.append([member])
-            products.append(lengths[member])
-    return groups
-
-
-def _joint_histogram(axes: list[Axis], derivatives: np.ndarray) -> np.ndarray:
-    """(outputs, cells): the sums for every combination of places, the last axis running fastest."""
-    first, *others = axes
-    size = math.prod(axis.length for axis in axes)
-    narrowest = np.uint16 if size < 2**16 else np.uint32
-    cells: np.ndarray = first.places.astype(narrowest)
-    for axis in others:
-        cells *= axis.length
-        cells += axis.places
-    sums = np.zeros((len(derivatives), size), complex)
-    loops.accumulate(sums, cells, derivatives)
-    return sums
+_MARGINS_AT_ONCE = 2**15
+_SPARSE_SHARE = 0.7  # of the rows; leaving out a bin with fewer costs more than it saves
+_PARTS_A_ROW = 40  # gradients and hessians by feature, in a row of a usual table
+_LOTS = 16  # of features, for the threads to share
 
 
 class Block(NamedTuple):
@@ -101,8 +42,8 @@ class Block(NamedTuple):
 class _Sample(NamedTuple):
     """The n rows that a round sums."""
 
-    places: np.ndarray  # (n,), among the node's training rows
-    derivatives: np.ndarray  # (outputs, n): weighted gradients, plus i times the hessians
+    places: np.ndarray  # (n,) uint32, among the node's training rows
+    derivatives: np.ndarray  # (n, 2 * outputs): the weighted gradients, then the hessians
     error: float
     loss: float
 
@@ -147,10 +88,9 @@ class Histograms(Query):
         rows = shard.rows(Split.TRAIN)
         margins = margins_at(shard, rows, Forest.of(self.forest))
         sample = self._sample(shard, rows, margins)
-        is_small = len(sample.places) * len(margins.bins) <= _SMALL_TABLE_VALUES
-        sums = self._sums_at_once(margins, sample) if is_small else self._sums(margins, sample)
+        add_up = self._compiled_sums if loops.worth_compiling(len(rows)) else self._sums
         return {
-            "histograms": np.stack([sums.real, sums.imag]),
+            "histograms": add_up(margins, sample).reshape(2, len(margins.values), -1),
             "error": np.array([sample.error]),
             "loss": np.array([sample.loss]),
         }
@@ -166,8 +106,7 @@ class Histograms(Query):
         starts[:, :-1][uses] = (sizes.cumsum() - sizes.ravel())[uses.ravel()]
 
         trees = np.unique(self.trees)
-        everyone = np.arange(len(self.nodes))
-        slots = np.stack([self._slots_among(everyone, tree, margins, places) for tree in trees])
+        slots = np.stack([self._slots(tree, margins, places) for tree in trees])
         feature, tree = (uses @ (self.trees[:, None] == trees)).nonzero()
         bins = np.take_along_axis(self.merged.astype(np.uint8), margins.bins[:, places], axis=1)
         firsts = starts.take(slots[tree] + starts.shape[1] * feature[:, None])
@@ -182,27 +121,26 @@ class Histograms(Query):
     def _size(self) -> int:
         return int(np.count_nonzero(self.uses, axis=0) @ self._widths)
 
-    def _slots_among(
-        self, some: np.ndarray, tree: int, margins: Margins, places: np.ndarray
-    ) -> np.ndarray:
-        """The place in `nodes[some]` of each row's node in a tree, or `len(some)` for another."""
+    def _slots(self, tree: int, margins: Margins, places: np.ndarray) -> np.ndarray:
+        """(n,) uint16: the place in `nodes` of each row's node in a tree, or else `len(nodes)`."""
         forest = margins.forest
         assert forest is not None
-        slot_of = np.full(2 * len(forest) + 1, len(some), np.min_scalar_type(len(some)))
-        slot_of[self.nodes[some]] = np.arange(len(some))
-        starting = len(forest.entrances)
-        if tree == starting:
+        own = np.flatnonzero(self.trees == tree)
+        slot_of = np.full(2 * len(forest) + 1, len(self.nodes), np.uint16)
+        slot_of[self.nodes[own]] = own
+        if tree == len(forest.entrances):
             return np.full(len(places), slot_of[ROOT])
-        return slot_of.take(margins.nodes[tree - starting].take(places))
+        return slot_of.take(margins.nodes_in(tree).take(places))
 
     def _sample(self, shard: Shard, rows: np.ndarray, margins: Margins) -> _Sample:
         # Whether a row is drawn depends on the round and on its bins, wherever it is held.
         hashes = margins.hashes if self.certain_from else None
         multiplier = mix(shard.plan.settings.seed, self.number) | np.uint64(1)
         loss = shard.plan.schema.target.loss
+        at_once = _MARGINS_AT_ONCE // len(margins.values) + 1
 
         def sample_from(first: int) -> _Sample:
-            some = slice(first, first + _ROWS_AT_ONCE)
+            some = slice(first, first + at_once)
             gradients = loss.gradients(margins.values[:, some], shard.examples.labels[rows[some]])
             errors = loss.errors(gradients)
             weights = row_weights(shard, rows[some], self.factors)
@@ -212,56 +150,66 @@ class Histograms(Query):
                 drawn = np.flatnonzero(uniform(hashes[some] * multiplier) < chances)
                 weights = weights[drawn] / np.minimum(chances[drawn], 1.0)
                 gradients, errors = gradients.take(drawn, axis=1), errors[drawn]
-            derivatives = np.empty(gradients.shape, complex)
-            derivatives.real = on_grid(weights * gradients)
-            derivatives.imag = on_grid(weights * loss.hessians(gradients))
+            derivatives = on_grid(weights * np.concatenate([gradients, loss.hessians(gradients)]))
             error = on_grid(weights * errors).sum()
             total_loss = on_grid(weights * loss.values(errors)).sum()
-            return _Sample(first + drawn, derivatives, error, total_loss)
+            places = (first + drawn).astype(np.uint32)
+            return _Sample(places, np.ascontiguousarray(derivatives.T), error, total_loss)
 
-        firsts = range(0, max(1, len(rows)), _ROWS_AT_ONCE)
-        parts = loops.map_in_threads(sample_from, firsts, len(rows))
+        firsts = range(0, max(1, len(rows)), at_once)
+        parts = map_in_threads(sample_from, firsts, margins.values.size)
         return _Sample(
             places=np.concatenate([part.places for part in parts]),
-            derivatives=np.concatenate([part.derivatives for part in parts], axis=1),
+            derivatives=np.concatenate([part.derivatives for part in parts]),
             error=sum(part.error for part in parts),
             loss=sum(part.loss for part in parts),
         )
 
-    def _sums_at_once(self, margins: Margins, sample: _Sample) -> np.ndarray:
-        """As `_sums`, in far fewer calls but with more work for each row."""
-        cells = self.cells(margins, sample.places)
-        sums = np.zeros((len(sample.derivatives), self._size + 1), complex)  # the last is for -1
-        for output_sums, values in zip(sums, sample.derivatives, strict=True):
-            np.add.at(output_sums, cells.ravel(), np.tile(values, len(cells)))
-        return sums[:, :-1]
-
     def _sums(self, margins: Margins, sample: _Sample) -> np.ndarray:
-        """(outputs, cells) complex: the blocks' histograms, end to end."""
-        outputs, rows = sample.derivatives.shape
+        """(2 * outputs, cells): the blocks' histograms, end to end."""
+        cells = 1 + self.cells(margins, sample.places)  # so that other nodes add to a spare cell
+        sums = [
+            np.bincount(cells.ravel(), np.tile(values, len(cells)), 1 + self._size)[1:]
+            for values in sample.derivatives.T
+        ]
+        return np.array(sums, float)
 
-        def axis_of(block: Block) -> Axis:
-            bins = margins.bins[block.feature].take(sample.places)
-            return Axis(block.merged.take(bins), block.width)
+    def _compiled_sums(self, margins: Margins, sample: _Sample) -> np.ndarray:
+        """As `_sums`, feature by feature."""
+        from fl_app.learners.trees import compiled
+        from fl_app.learners.trees.compiled import NO_BIN
 
-        features = [block.feature for block in self.blocks]
-        axes = dict(zip(features, loops.map_in_threads(axis_of, self.blocks, rows), strict=True))
-        sums = {
-            block.feature: np.zeros((outputs, len(self.nodes), block.width), complex)
-            for block in self.blocks
-        }
+        features, count = len(margins.bins), len(self.nodes)
+        if (self.uses.shape, self.merged.shape) != ((count, features), (features, BINS)):
+            raise ValueError("The histograms do not fit this node's features.")
+        rows, parts = sample.derivatives.shape
+        trees = np.unique(self.trees)
+        slots_in = partial(self._slots, margins=margins, places=sample.places)
+        slots = np.stack(map_in_threads(slots_in, trees, rows))
+        totals = np.zeros((parts, count))
+        summands = compiled.Summands(sample.places, slots, sample.derivatives, totals)
 
-        def sum_tree(tree: int) -> None:
-            own = np.flatnonzero(self.trees == tree)
-            slots = Axis(self._slots_among(own, tree, margins, sample.places), len(own) + 1)
-            used = np.flatnonzero(self.uses[own].any(axis=0)).tolist()
-            found = two_way_sums(slots, [axes[feature] for feature in used], sample.derivatives)
-            for feature, histograms in zip(used, found, strict=True):
-                sums[feature][:, own] = histograms[:, :-1]
+        usual, shares = margins.usual
+        skips = shares >= (_SPARSE_SHARE if parts == 2 else _SPARSE_SHARE / 4)
+        if skips.any():
+            one_bin = np.zeros(BINS, np.uint8)
+            everyone = np.arange(count), np.arange(len(trees))
+            compiled.sum_feature(summands, margins.bins[0], one_bin, NO_BIN, *everyone, totals, 0)
 
-        loops.map_in_threads(sum_tree, np.unique(self.trees).tolist(), rows)
-        parts = [sums[block.feature][:, block.nodes].reshape(outputs, -1) for block in self.blocks]
-        return np.concatenate(parts, axis=1)
+        tree_uses = self.uses.T.astype(bool) @ (self.trees[:, None] == trees)
+        firsts = np.cumsum([0, *(len(block.nodes) * block.width for block in self.blocks)])
+        sums = np.empty((parts, self._size))
+
+        def sum_lot(lot: int) -> None:
+            for block, first in zip(self.blocks[lot::_LOTS], firsts[lot:-1:_LOTS], strict=True):
+                feature, merged, _, nodes = block
+                skipped = int(merged[usual[feature]]) if skips[feature] else NO_BIN
+                own_trees = np.flatnonzero(tree_uses[feature])
+                bins = margins.bins[feature]
+                compiled.sum_feature(summands, bins, merged, skipped, nodes, own_trees, sums, first)
+
+        map_in_threads(sum_lot, range(_LOTS), rows * features * parts // _PARTS_A_ROW)
+        return sums
 
 
 def draw_features(

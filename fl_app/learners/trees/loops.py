@@ -1,47 +1,32 @@
-"""The two inner loops: moving rows down trees, and summing gradients by node and bin.
+"""Moving rows down trees, and the choice between NumPy and Numba for the inner loops.
 
-Each is written in NumPy here, and for Numba in `compiled`. Both give the same bits. Numba is
-several times faster but takes a second to start, so only large inputs use it.
+Both give the same bits. Numba's loops in `compiled` are many times faster but take half a second
+to load, so only large inputs use them.
 """
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
-
 import numpy as np
-import torch
 
 from fl_app.learners.trees.forest import Forest, Routes
+from fl_app.threads import map_in_threads
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-MANY_ROWS = 45_000  # from so many on, the loops are compiled and run on all cores
-_ROWS_A_THREAD = 2**13
+MANY_VALUES = 80_000  # in a training table, which repay Numba's start within some 100 rounds
+_MANY_SCORED_ROWS = 45_000
+_ROWS_A_THREAD = 2**15
 _CACHED_NODES = 2**14  # NumPy's arrays of more would not stay in the processor's cache
 _NODES_AT_ONCE = 2**23
 
-_rows_in_process = 0
+_values_in_process = 0
 
 
-def declare_training_rows(rows: int) -> None:
-    """Say how many training rows all nodes of this process hold, as they share Numba's start."""
-    global _rows_in_process
-    _rows_in_process = rows
+def declare_training(values: int) -> None:
+    """Give rows times features times outputs for all nodes of a process, which share Numba."""
+    global _values_in_process
+    _values_in_process = values
 
 
-def _worth_compiling(rows: int) -> bool:
-    return max(rows, _rows_in_process) >= MANY_ROWS
-
-
-def map_in_threads(
-    function: Callable[[Item], Result], items: Iterable[Item], rows: int
-) -> list[Result]:
-    """The function's result for each item, from several threads if the work has many `rows`."""
-    if rows < MANY_ROWS:
-        return [function(item) for item in items]
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        return list(pool.map(function, items))
+def worth_compiling(rows: int) -> bool:
+    """Whether a loop over so many rows should be Numba's."""
+    return rows >= _MANY_SCORED_ROWS or _values_in_process >= MANY_VALUES
 
 
 def margins_of(
@@ -65,7 +50,7 @@ def descend(
     `bins` is (features, N). `nodes` (trees, N) and `margins` (outputs, N) are changed in place.
     """
     trees, rows = nodes.shape
-    if not _worth_compiling(rows):
+    if not worth_compiling(rows):
         loop = _descend
         at_once = max(1, _CACHED_NODES // max(1, trees))
     else:
@@ -78,23 +63,6 @@ def descend(
         loop(routes, bins, nodes, levels, margins, first, min(first + at_once, rows))
 
     map_in_threads(descend_from, range(0, rows, at_once), rows)
-
-
-def accumulate(sums: np.ndarray, cells: np.ndarray, derivatives: np.ndarray) -> None:
-    """Add the (outputs, N) `derivatives` to the (outputs, size) `sums` at the (N,) `cells`.
-
-    They are complex numbers, so that one addition serves the gradient and the hessian.
-    """
-    add_at: Callable[..., None]
-    if not _worth_compiling(len(cells)):
-        add_at = np.add.at
-        cells = cells.astype(np.intp)
-    else:
-        from fl_app.learners.trees import compiled
-
-        add_at = compiled.add_at
-    for output_sums, values in zip(sums, derivatives, strict=True):
-        add_at(output_sums, cells, values)
 
 
 def _descend(

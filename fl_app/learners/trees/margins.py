@@ -11,6 +11,9 @@ from fl_app.learners.trees.forest import Forest
 from fl_app.learners.trees.tree_options import TreeSettings
 from fl_app.protocol.shard import Shard
 from fl_app.randomness import mix
+from fl_app.tasks.encoders.bins import BINS
+
+_ROWS_FOR_USUAL = 1000
 
 
 class Margins:
@@ -25,7 +28,7 @@ class Margins:
         self.newest = newest
         self.forest: Forest | None = None
         self.values = np.zeros((0, len(bins)))  # (outputs, N)
-        self.nodes = np.zeros((0, len(bins)), np.int32)  # (newest trees, N)
+        self._nodes = np.zeros((newest, len(bins)), np.int32)  # see `nodes_in`
 
     @cached_property
     def hashes(self) -> np.ndarray:
@@ -35,23 +38,33 @@ class Margins:
             hashes += bins * multiplier
         return mix(hashes)
 
+    @cached_property
+    def usual(self) -> tuple[np.ndarray, np.ndarray]:
+        """(features,): about each one's most common bin, and the share of the rows in it."""
+        some = self.bins[:, :: self.bins.shape[1] // _ROWS_FOR_USUAL + 1]
+        counts = np.array([np.bincount(bins, minlength=BINS) for bins in some])
+        return counts.argmax(axis=1), counts.max(axis=1) / max(1, some.shape[1])
+
+    def nodes_in(self, tree: int) -> np.ndarray:
+        """(N,): each row's node in one of the newest trees. A new tree takes the oldest's place."""
+        return self._nodes[tree % self.newest]
+
     def follow(self, forest: Forest) -> None:
-        """Bring `values` and `nodes` up to date with a forest."""
+        """Bring the values and the nodes up to date with a forest."""
         # If this is interrupted, the next call starts afresh.
         earlier, self.forest = self.forest, None
         if earlier is not None and forest.extends(earlier):
             known_trees = len(earlier.entrances)
             levels = forest.depth(since=len(earlier))
-            nodes = self.nodes
+            loops.descend(forest.routes, self.bins, self._nodes[:known_trees], levels, self.values)
         else:
             known_trees = max(0, len(forest.entrances) - self.newest)
             levels = forest.depth()
             self.values = loops.margins_of(forest, self.bins, levels, known_trees)
-            nodes = self.nodes[:0]
-        entering = np.repeat(forest.entrances[known_trees:, None], self.bins.shape[1], axis=1)
-        nodes = np.concatenate([nodes, entering])
-        loops.descend(forest.routes, self.bins, nodes, levels, self.values)
-        self.nodes = nodes[-self.newest :]
+        for tree in range(known_trees, len(forest.entrances)):
+            nodes = self.nodes_in(tree)
+            nodes[:] = forest.entrances[tree]
+            loops.descend(forest.routes, self.bins, nodes[None], levels, self.values)
         self.forest = forest
 
 
@@ -62,10 +75,11 @@ def margins_at(shard: Shard, rows: np.ndarray, forest: Forest) -> Margins:
         depth = TreeSettings.of(shard.plan.settings.model).max_depth
         return Margins(shard.examples.inputs[rows], newest=depth)
 
-    bounds = shard.population.bounds[Split.TRAIN]
-    loops.declare_training_rows(bounds[-1] - bounds[0])
     checksum = zlib.crc32(np.ascontiguousarray(rows).data)
     margins = shard.cached(f"margins of {len(rows)} rows {checksum}", make)
-    forest.check(len(margins.bins), shard.plan.schema.target.outputs)
+    features, outputs = len(margins.bins), shard.plan.schema.target.outputs
+    forest.check(features, outputs)
+    bounds = shard.population.bounds[Split.TRAIN]
+    loops.declare_training((bounds[-1] - bounds[0]) * features * outputs)
     margins.follow(forest)
     return margins

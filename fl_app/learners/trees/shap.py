@@ -12,11 +12,11 @@ row *passes* (1) if they all let it through, or else not (0). The feature's *fac
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
-from fl_app.learners.trees import loops
+from fl_app.learners.trees.compiled import kernel
 from fl_app.learners.trees.forest import ROOT, Forest
+from fl_app.threads import map_in_threads
 
 _ROWS_AT_ONCE = 256  # side by side in vector instructions, and within the processor's cache
 _LEAST_SHARE = 1e-9  # so that no factor is zero
@@ -61,11 +61,11 @@ class Explainer:
             values[rows] = found.T
 
         work = len(bins) * len(self._trees)
-        loops.map_in_threads(explain_from, range(0, len(bins), _ROWS_AT_ONCE), work)
+        map_in_threads(explain_from, range(0, len(bins), _ROWS_AT_ONCE), work)
         return values, self._mean[outputs]
 
 
-@numba.njit(nogil=True, fastmath={"contract"})
+@kernel
 def _add_tree(
     parent: np.ndarray,
     earlier: np.ndarray,

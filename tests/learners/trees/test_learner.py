@@ -9,6 +9,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import log_loss
 
 import fl_app
+from fl_app import threads
 from fl_app.config.compose import compose
 from fl_app.data.splits import Split
 from fl_app.errors import UserError
@@ -59,14 +60,17 @@ def test_a_node_may_lose_its_cache_at_any_time(federate, two_classes, monkeypatc
     assert found.result["test"] == expected.result["test"]
 
 
-def test_the_loops_for_every_size_give_the_same_model(federate, three_classes, monkeypatch):
-    monkeypatch.setattr(histograms, "_SMALL_TABLE_VALUES", 10**9)
-    expected = federate(*three_classes)
-    monkeypatch.setattr(histograms, "_SMALL_TABLE_VALUES", 0)
+@pytest.mark.parametrize("labels", ["two_classes", "three_classes"])
+def test_the_loops_for_every_size_give_the_same_model(federate, request, labels, monkeypatch):
+    settings = [*request.getfixturevalue(labels), "model.subsample=0.7"]
+    monkeypatch.setattr(loops, "MANY_VALUES", 10**9)
+    expected = federate(*settings)
     monkeypatch.setattr(grower, "_BATCH_NUMBERS", 0)
-    for many_rows in 10**9, 1:
-        monkeypatch.setattr(loops, "MANY_ROWS", many_rows)
-        found = federate(*three_classes)
+    monkeypatch.setattr(loops, "MANY_VALUES", 0)
+    monkeypatch.setattr(threads, "MANY_ROWS", 0)
+    for sparse_share in 0, 2:
+        monkeypatch.setattr(histograms, "_SPARSE_SHARE", sparse_share)
+        found = federate(*settings)
         np.testing.assert_array_equal(found.model.weights, expected.model.weights)
         assert found.result["test"] == expected.result["test"]
 
