@@ -307,6 +307,14 @@ def headline_for(deployed, exact, over_majority):
     return headline(result)
 
 
+@pytest.mark.slow
+def test_a_client_with_swapped_labels_is_named(tmp_path, compare):
+    site = np.arange(1200) % 4
+    file = table(tmp_path, 1200, lambda x, rng: (x[:, 0] > 0) ^ (site == 3), site=site)[:-1]
+    result = compare(*file, "data.client=site", "model=linear", "seeds=2", "dp=none")
+    assert any("the rows of client 3 backwards" in sentence for sentence in result["decision"])
+
+
 def test_telling_sites_apart_is_not_taken_for_skill(tmp_path, compare):
     site = np.arange(1600) % 2
 

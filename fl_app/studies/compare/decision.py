@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fl_app.server.summary import Result
-from fl_app.studies.wording import difference, number
+from fl_app.studies.wording import difference, listed, number
 from fl_app.targets.metrics import LABELS, LOWER_IS_BETTER
 from fl_app.targets.significance import advantage
 
@@ -58,6 +58,11 @@ def support(result: Result) -> Iterator[str]:
     yield f"{sentence}."
     if result["deployment"] and result["deployment"]["error"]:
         yield f"A default deployment of these settings would stop: {result['deployment']['error']}"
+    if result.get("ranked_backwards"):
+        yield (
+            f"The shared model ranks the rows of {listed(result['ranked_backwards'])} backwards; "
+            "if the labels are swapped there, correct them and compare again."
+        )
     yield from _model_in_use(result, arms)
     yield from _telling_apart(result)
 

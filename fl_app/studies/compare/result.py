@@ -13,7 +13,7 @@ from fl_app.data import sources
 from fl_app.server.summary import Result
 from fl_app.server.trivial import verdict_metric
 from fl_app.studies.compare.setup import Setup
-from fl_app.studies.compare.trial import ALL, ARMS, OWN, Entry
+from fl_app.studies.compare.trial import ALL, ARMS, OWN, Entry, client_name
 from fl_app.studies.compare.verdict import details, first_screen
 from fl_app.studies.intervals import interval, within
 from fl_app.targets.significance import advantage
@@ -172,6 +172,12 @@ def summarise(
     for client, estimates in zip(clients, statistics.per_client(clients, metric), strict=True):
         about = describe(population, client, tuple(classes))
         per_client.append(about | _best_model(setup, client) | estimates)
+    backwards = []
+    if len(classes) == 2:
+        for client, found in zip(per_client, statistics.per_client(clients, "auc"), strict=True):
+            high = found[OWN]["federated"]["high"]
+            if high is not None and high < 0.5:
+                backwards.append(client_name(client))
     budget = {name: rate for name, rate in dict(settings.threshold).items() if rate}
     result = {
         "format": 3,
@@ -196,6 +202,7 @@ def summarise(
         "own_rows": statistics.overall(OWN) if clients else None,
         "own_alerts": statistics.alerts() if clients and len(classes) == 2 else None,
         "per_client": per_client,
+        "ranked_backwards": backwards,
         "training": _training(setup, entries),
         "overrides": list(settings.overrides),
     }
