@@ -86,6 +86,11 @@ def inherit_model(
     client = earlier["data"]["client"]
     if client and "data.client" not in given:
         log.warning('If the new data names its clients too, add "data.client=%s".', client)
+    for name, rule in earlier["threshold"].items():
+        if rule and not any(key.startswith("threshold.") for key in given):
+            log.warning(
+                'To decide alerts as the earlier run did, add "threshold.%s=%g".', name, rule
+            )
     if values["task"]["name"] in ("fraud", "spam") and not values["data"]["columns"]:
         # The new data may then have further columns.
         values["data"]["columns"] = _stored_roles(values).get("columns", [])

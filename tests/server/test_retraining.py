@@ -63,6 +63,14 @@ def test_sampled_rows_keep_their_weights(cli, exports):
     assert test["weighted_rows"] == pytest.approx(10 * test["rows"])
 
 
+def test_an_alert_budget_is_not_lost_in_silence(cli, exports):
+    first = "data.path=1500.csv", "data.label=y", "data.drop=day", "threshold.alert_rate=0.05"
+    cli("train", *first, "rounds=2", "output=a")
+    second = "data.path=2000.csv", "init=a", "rounds=2"
+    assert "threshold.alert_rate=0.05" in cli("train", *second, "output=b")
+    assert "earlier run did" not in cli("train", *second, "threshold.alert_rate=0.1", "output=c")
+
+
 def test_a_run_without_a_list_is_warned_of(cli, exports):
     cli("train", "data.path=1500.csv", "data.label=y", "refit=true", "rounds=2", "output=a")
     shutil.rmtree("a/clients")
