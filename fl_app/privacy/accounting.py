@@ -159,7 +159,10 @@ def _precision(releases: Sequence[Release]) -> float:
 def _gaussian_epsilon(precision: float, delta: float) -> float:
     import dp_accounting
 
-    return float(dp_accounting.get_epsilon_gaussian(precision**-0.5, delta)) if precision else 0.0
+    if not precision:
+        return 0.0
+    with np.errstate(divide="ignore"):  # under much noise, the search meets a delta of 0
+        return float(dp_accounting.get_epsilon_gaussian(precision**-0.5, delta))
 
 
 def _threshold_delta(releases: Iterable[Release]) -> float:
