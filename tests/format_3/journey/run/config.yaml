@@ -1,0 +1,158 @@
+task:
+  _target_: fl_app.jobs.journeys.journey_task.Journey
+  name: journey
+  min_count: 5
+  predict: next
+  outcome: null
+  ends: []
+  find_open: true
+  idle_days: null
+  inputs: full
+  history: 4
+  max_activities: 500
+  bins: 32768
+dataset: demo
+data:
+  header: true
+  header_row: null
+  encoding: null
+  delimiter: null
+  quoted: null
+  decimal: null
+  dayfirst: null
+  sheet: null
+  rename: {}
+  relabel: {}
+  lacks: []
+  path: /srv/rows.csv
+  size: null
+  label: null
+  positive: null
+  classes: []
+  text: null
+  case: case
+  activity: activity
+  order: step
+  lifecycle: null
+  cutoff: null
+  attributes: []
+  client: null
+  time: null
+  time_unit: null
+  group: null
+  split: null
+  weight: null
+  baseline: null
+  segment: null
+  entity: null
+  amount: null
+  counterparty: null
+  label_delay: null
+  windows:
+  - 1h
+  - 1d
+  - 7d
+  - 30d
+  counterparty_windows:
+  - 7d
+  - 14d
+  - 28d
+  raw: false
+  equal_rows: auto
+  accept: []
+  columns: []
+  drop: []
+  categories: []
+split:
+  validation: 0.1
+  test: 0.2
+  hold_out: true
+  validation_from: null
+  test_from: null
+partition:
+  name: null
+  alpha: 0.5
+  _target_: null
+num_clients: null
+model:
+  _target_: fl_app.tasks.models.MLP
+  name: mlp
+  learner: fl_app.learners.network.network_learner.NetworkLearner
+  hidden: 4
+  dropout: 0.2
+  layers: 1
+  activation: relu
+model_by_default: true
+client:
+  epochs: 1
+  batch_size: 32
+  lr: 0.25
+  optimizer: sgd
+  clip: null
+  steps_per_epoch: 128
+  momentum: 0.0
+  weight_decay: 0.0
+  schedule: constant
+  loss: null
+  mods: []
+strategy:
+  name: fedadam
+  _target_: null
+  mu: 0.01
+  lr: 0.006
+  momentum: 0.8
+  beta2: 0.999
+  tau: 5.0e-05
+  bad_share: 0.25
+  personal:
+  - output
+rounds: 3
+clients_per_round: 256
+eval_every: 1
+select: loss
+patience: 50
+refit: false
+target: null
+threshold:
+  alert_rate: null
+  false_positive_rate: null
+  review_cost: null
+stragglers: 0.0
+dropouts: 0.0
+attack:
+  share: 0.0
+  kind: scale
+  scale: -10.0
+share_risk: false
+secure_sum: null
+dp:
+  name: none
+  epsilon: null
+  delta: 1.0e-05
+  clip: 1.0
+  sample_rate: 0.1
+  schema_share: 0.3
+  floor: 4.5
+runtime: local
+num_nodes: null
+connection: null
+timeout: 3600.0
+deadline: 600.0
+quorum: 0.5
+device: cpu
+seed: 0
+seeds: 5
+output: /srv/run
+resume: null
+init: null
+public_schema: null
+tracking: none
+overrides:
+- data.path=rows.csv
+- rounds=3
+- output=run
+- task=journey
+- data.case=case
+- data.activity=activity
+- data.order=step
+- model.hidden=4
