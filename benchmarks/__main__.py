@@ -2,7 +2,8 @@
 
 python -m benchmarks                  A to F beside stock Flower and pfl, then trees, text, serving
 python -m benchmarks A C local pfl    only some workloads or systems (local, flwr, flower, pfl)
-python -m benchmarks trees [CASE...]  the trees beside XGBoost bagging (bank), LightGBM (million)
+python -m benchmarks trees [TABLE..]  the trees beside LightGBM at equal AUC: bank and million, or
+                                      wide, sparse, categories, classes, ten-million
 python -m benchmarks text             the linear model beside scikit-learn's pooled pipeline
 python -m benchmarks scale [PART...]  all parts, or some of: clients, rounds, skew
 python -m benchmarks width [WORD...]  every command, or the cases whose names hold a word

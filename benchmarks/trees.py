@@ -1,67 +1,118 @@
-"""The trees as whole processes, beside Flower's XGBoost bagging and pooled LightGBM.
+"""The trees as whole processes, beside pooled LightGBM at equal test AUC.
 
 All read the same file, whose columns say which client and which split a row belongs to.
+The score is the test AUC, or the test accuracy where there are more than two classes.
 """
 
 import json
 import re
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from benchmarks import tree_tables
 from benchmarks.measuring import BIN, ROOT, Cost, flwr_run, measure, note, show
 from fl_app.config.compose import compose
-from fl_app.data import sources
 from fl_app.data.splits import partition
 
 PEERS = ROOT / "benchmarks" / "peers_trees"
 CLIENTS = 5
+MOST_ROUNDS = 500
 
-System = Callable[[Path], tuple[Cost, float]]  # from a table to its cost and its test AUC
+TABLES: dict[str, Callable[[], pd.DataFrame]] = {
+    "bank": tree_tables.bank,
+    "million": partial(tree_tables.mixed, 1_000_000),
+    "wide": partial(tree_tables.mixed, 30_000, numbers=994),
+    "sparse": tree_tables.sparse,
+    "categories": tree_tables.many_categories,
+    "classes": tree_tables.many_classes,
+    "ten-million": partial(tree_tables.mixed, 10_000_000),
+}
+USUAL_TABLES = ["bank", "million"]
+HEADER = [
+    "table",
+    "system",
+    "rounds",
+    "test score",
+    "whole process, s",
+    "CPU, s",
+    "peak memory, MB",
+    "speed, times LightGBM's",
+]
+
+
+class Trial(NamedTuple):
+    """One process that trained and tested a model."""
+
+    cost: Cost
+    rounds: int
+    score: float
+    # Of our trees: each round's validation score, moved by the gap to the model's test score.
+    expected_scores: pd.Series | None = None
 
 
 def main(scratch: Path, only: list[str], repeats: int) -> None:
-    """Print the table. `only` may name its cases."""
-    cases: dict[str, tuple[Callable[[], pd.DataFrame], str, System]] = {
-        "bank": (_bank, "Flower's XGBoost bagging on Ray", _bagging),
-        "million": (_million, "LightGBM, pooled", _lightgbm),
-    }
+    """Print the table. `only` may name some of `TABLES`."""
+    if unknown := set(only) - set(TABLES):
+        raise SystemExit(f"There is no table {min(unknown)}; choose from {', '.join(TABLES)}.")
     rows = []
-    for name in only or cases:
-        make, peer_name, peer = cases[name]
+    for name in only or USUAL_TABLES:
         table = scratch / f"{name}.parquet"
-        _dealt(make()).to_parquet(table)
-        for system_name, system in ("fl-app", _ours), (peer_name, peer):
-            note(f"{name}: {system_name}")
-            trials = sorted((system(table) for _ in range(repeats)), key=lambda run: run[0].seconds)
-            cost, auc = trials[repeats // 2]
-            rows.append([name, system_name, cost.seconds, cost.megabytes, f"{auc:.4f}"])
-    show("Trees", ["table", "system", "whole process, s", "peak memory, MB", "test AUC"], rows)
+        _dealt(TABLES[name]()).to_parquet(table)
+        rows += _compare(name, table, repeats)
+        table.unlink()
+    show("Trees", HEADER, rows)
 
 
-def _bank() -> pd.DataFrame:
-    _, frame, _ = next(sources.tables(compose(["dataset=bank_marketing"])))
-    labels = (frame.pop("y") == "yes").astype(int)
-    for name, cells in frame.items():
-        numbers = pd.to_numeric(cells, errors="coerce")
-        frame[name] = numbers if numbers.notna().all() else cells.astype("str")
-    return frame.assign(label=labels)
+def _compare(name: str, table: Path, repeats: int) -> list[list[object]]:
+    note(f"{name}: LightGBM")
+    peer = _median([_lightgbm(table) for _ in range(repeats)])
+    note(f"{name}: fl-app")
+    _ours(table, rounds=2)  # compiles Numba's loops, which an installation does only once
+    default = _ours(table)
+    trials = {"LightGBM, pooled": peer, "fl-app, defaults": default}
+    equal = fewest_rounds(partial(_ours, table), default, peer.score)
+    if equal.score >= peer.score:
+        again = [_ours(table, equal.rounds) for _ in range(repeats - 1)]
+        trials["fl-app, equal score"] = _median([equal, *again])
+    else:
+        trials["fl-app, at its best"] = equal
+    if name == "bank":
+        note(f"{name}: XGBoost bagging")
+        trials["Flower's XGBoost bagging"] = _median([_bagging(table) for _ in range(repeats)])
+
+    rows: list[list[object]] = []
+    for system, (cost, rounds, score, _) in trials.items():
+        speed = (
+            peer.cost.seconds / cost.seconds if score >= peer.score else "never reaches its score"
+        )
+        figures = [cost.seconds, cost.cpu_seconds or "", cost.megabytes, speed]
+        rows.append([name, system, rounds, f"{score:.4f}", *figures])
+    return rows
 
 
-def _million() -> pd.DataFrame:
-    """Generated: 30 numbers, of which 20 matter through curves, products and steps."""
-    random = np.random.default_rng(0)
-    x = random.normal(size=(30, 1_000_000)).astype(np.float32)
-    curves = np.sin(2 * x[:5]).sum(axis=0)
-    products = (x[5:9] * x[9:13]).sum(axis=0) / 2
-    steps = ((x[13:16] > 0.5) & (x[16:19] < 0)).sum(axis=0)
-    margins = curves + products + steps + x[19] - 3
-    labels = random.logistic(size=len(margins)) < margins
-    return pd.DataFrame(x.T).add_prefix("x").assign(label=labels.astype(int))
+def fewest_rounds(train: Callable[[int], Trial], default: Trial, score: float) -> Trial:
+    """A trial with about the fewest rounds that reach a score, or else the best that there is.
+
+    A shorter run is the start of a longer one, so the longer one's curve says where to begin.
+    """
+    longest = default if default.score >= score else train(MOST_ROUNDS)
+    if longest.score < score:
+        return longest
+    assert longest.expected_scores is not None
+    rounds = int((longest.expected_scores >= score).idxmax())
+    while rounds < longest.rounds:
+        trial = train(rounds)
+        if trial.score >= score:
+            return trial
+        rounds += 1 + rounds // 30
+    return longest
 
 
 def _dealt(frame: pd.DataFrame) -> pd.DataFrame:
@@ -73,20 +124,31 @@ def _dealt(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.assign(client=owners, split=splits)
 
 
-def _ours(table: Path) -> tuple[Cost, float]:
+def _median(trials: list[Trial]) -> Trial:
+    return sorted(trials, key=lambda trial: trial.cost.seconds)[len(trials) // 2]
+
+
+def _ours(table: Path, rounds: int | None = None) -> Trial:
     run = Path(mkdtemp(dir=table.parent))
-    roles = [f"data.{role}={role}" for role in ("label", "client", "split")]
-    cost = measure([BIN / "fl-app", "train", f"data.path={table}", *roles, f"output={run}"])
-    return cost, json.loads((run / "result.json").read_text())["test"]["auc"]
+    settings = [f"data.{role}={role}" for role in ("label", "client", "split")]
+    if rounds:
+        settings.append(f"rounds={rounds}")
+    cost = measure([BIN / "fl-app", "train", f"data.path={table}", *settings, f"output={run}"])
+    result = json.loads((run / "result.json").read_text())
+    metric = "auc" if len(result["classes"]) == 2 else "accuracy"
+    curve = pd.read_csv(run / "metrics.csv", index_col="round")[f"validation_{metric}"]
+    score = result["test"][metric]
+    return Trial(cost, result["rounds"], score, curve + score - curve[result["best_round"]])
 
 
-def _bagging(table: Path) -> tuple[Cost, float]:
-    return _with_printed_auc(flwr_run(PEERS, {"table": str(table)}, CLIENTS))
+def _bagging(table: Path) -> Trial:
+    return _as_printed(flwr_run(PEERS, {"table": str(table)}, CLIENTS))
 
 
-def _lightgbm(table: Path) -> tuple[Cost, float]:
-    return _with_printed_auc(measure([sys.executable, PEERS / "on_lightgbm.py", table]))
+def _lightgbm(table: Path) -> Trial:
+    return _as_printed(measure([sys.executable, PEERS / "on_lightgbm.py", table]))
 
 
-def _with_printed_auc(cost: Cost) -> tuple[Cost, float]:
-    return cost, float(re.findall(r"test AUC ([\d.]+)", cost.output)[-1])
+def _as_printed(cost: Cost) -> Trial:
+    rounds, score = re.findall(r"rounds (\d+) test score ([\d.]+)", cost.output)[-1]
+    return Trial(cost, int(rounds), float(score))

@@ -63,4 +63,4 @@ def main(grid: Grid, context: Context) -> None:
         evaluate_fn=lambda round_, arrays: boosters.append(booster_of(arrays)),
     )
     best = max(boosters[1:], key=lambda booster: auc(booster, "validation"))
-    print("test AUC", auc(best, "test"))
+    print("rounds", ROUNDS, "test score", auc(best, "test"))
