@@ -9,7 +9,6 @@ import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
-from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
@@ -25,11 +24,17 @@ from tests.manual import ROOT, Check
 
 # tests/test_extending.py runs that page's commands at full length, and checks what they learn.
 GUIDES = [p for p in manual.PAGES if manual.commands(p, Check.HERE) and "extending" not in p]
-# What keeps a benchmark small. The others are stopped as they turn to their first measurement.
-TINY_BENCHMARKS = {
-    (): ["A", "local", "--rounds=3", "--repeats=1"],
-    ("payments",): ["3000"],
-    ("width",): ["stacked"],
+# The smallest real run of each benchmark, by its first argument.
+SMALL_BENCHMARKS = {
+    (): "A local --rounds=3",
+    ("parties",): "parties sms",
+    ("payments",): "payments 3000",
+    ("scale",): "scale rounds",
+    ("serving",): "serving export",
+    ("text",): "text",
+    ("trees",): "trees bank",
+    ("whole",): "whole 2",
+    ("width",): "width stacked",
 }
 
 
@@ -163,31 +168,18 @@ def test_a_command_on_flower_s_runtime_trains(cli, request, monkeypatch, command
     assert json.loads(Path(folder[1], "result.json").read_text())["test"]["rows"] > 0
 
 
-class Started(Exception):
-    """A benchmark has turned to its first measurement."""
-
-
-def stop(_):
-    raise Started
-
-
-def benchmark_arguments():
+def documented_benchmarks():
     commands = manual.all_commands(Check.BENCHMARK)
-    return sorted({command[3:] for command in commands})  # `make bench` has none
+    return sorted({command[3:4] for command in commands})  # `make bench` has no argument
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("arguments", benchmark_arguments(), ids=" ".join)
-def test_a_benchmark_starts(real_data, monkeypatch, capsys, arguments):
-    benchmarks = import_module("benchmarks.__main__")
-    monkeypatch.setattr(sys, "argv", ["", *arguments, *TINY_BENCHMARKS.get(arguments, ())])
-    if arguments in TINY_BENCHMARKS:
-        benchmarks.main()
-        assert "| --- |" in capsys.readouterr().out
-    else:
-        monkeypatch.setattr(f"benchmarks.{arguments[0]}.note", stop)
-        with pytest.raises(Started):
-            benchmarks.main()
+@pytest.mark.parametrize("benchmark", documented_benchmarks(), ids=" ".join)
+def test_a_benchmark_prints_its_figures(real_data, benchmark):
+    arguments = *SMALL_BENCHMARKS[benchmark].split(), "--repeats=1"
+    command = [sys.executable, "-m", "benchmarks", *arguments]
+    printed = subprocess.check_output(command, cwd=ROOT, text=True)
+    assert re.search(r"\| --- \|\n\|.*\| [\d.,]+ \|", printed), printed
 
 
 @each_command(Check.SAMPLES)
