@@ -174,10 +174,10 @@ def summarise(
         per_client.append(about | _best_model(setup, client) | estimates)
     backwards = []
     if len(classes) == 2:
-        for client, found in zip(per_client, statistics.per_client(clients, "auc"), strict=True):
+        for about, found in zip(per_client, statistics.per_client(clients, "auc"), strict=True):
             high = found[OWN]["federated"]["high"]
             if high is not None and high < 0.5:
-                backwards.append(client_name(client))
+                backwards.append(client_name(about))
     budget = {name: rate for name, rate in dict(settings.threshold).items() if rate}
     result = {
         "format": 3,
