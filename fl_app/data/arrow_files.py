@@ -16,6 +16,7 @@ from fl_app.errors import UserError
 MAX_CELLS = 2_000_000_000
 _CELLS_AT_ONCE = 2**22
 _BYTES_AT_ONCE = 2**25
+_BUFFER_BYTES = 2**12  # for each column
 _FRAME_STARTS = 0xFD2FB528, 0x184D2204  # the magic numbers of Zstandard and LZ4
 _LONGEST_BUFFER = 2**40
 
@@ -25,14 +26,18 @@ def read_parquet(path: Path, reading: Reading, limit: SizeLimit) -> Iterator[pd.
     from pyarrow.parquet import ParquetFile
 
     with path.open("rb") as file:
-        table = ParquetFile(file, coerce_int96_timestamp_unit="us")
+        # Page by page and on one thread, or Arrow would hold the whole file beside its rows.
+        table = ParquetFile(
+            file, coerce_int96_timestamp_unit="us", pre_buffer=False, buffer_size=_BUFFER_BYTES
+        )
         columns = max(1, table.metadata.num_columns)
         check_width(columns)
         cells = table.metadata.num_rows * columns
         if cells > MAX_CELLS:
             raise UserError(f"it has {cells:,} cells, and the limit is {MAX_CELLS:,}")
         _measure_parquet(file, table.metadata, limit)
-        yield from map(_as_frame, table.iter_batches(_CELLS_AT_ONCE // columns + 1))
+        batches = table.iter_batches(_CELLS_AT_ONCE // columns + 1, use_threads=False)
+        yield from map(_as_frame, batches)
 
 
 def _measure_parquet(file: BinaryIO, metadata: Any, limit: SizeLimit) -> None:
@@ -123,9 +128,12 @@ def _children(array: pa.Array) -> list[pa.Array]:
 
 
 def _as_frame(batch: pa.RecordBatch) -> pd.DataFrame:
-    table = pa.table(batch)
+    # With `pa.table`, a column of texts would keep all the batch's other columns in memory.
+    table = pa.Table.from_batches([batch])
     while any(map(pa.types.is_struct, table.schema.types)):
         table = table.flatten()
     table = table.drop_columns([n for n in table.column_names if n.startswith("__index_level_")])
     # Integers with gaps would otherwise become floats, which rounds long ids.
-    return table.to_pandas(ignore_metadata=True, integer_object_nulls=True, date_as_object=False)
+    return table.to_pandas(
+        ignore_metadata=True, integer_object_nulls=True, date_as_object=False, use_threads=False
+    )

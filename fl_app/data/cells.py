@@ -39,7 +39,7 @@ def cells_of(numbers: np.ndarray, kind: Kind = Kind.NUMBER, dtype: np.dtype = CE
     known = np.isfinite(numbers)
     cells = np.zeros(len(numbers), dtype)
     cells["kind"] = known * np.uint8(kind)
-    cells["value"] = np.where(known, numbers, 0)
+    cells["value"] = numbers if known.all() else np.where(known, numbers, 0)
     return cells
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from fl_app.config.data import Reading
 from fl_app.data.columns import column_key
@@ -53,6 +54,7 @@ def _read_anew(path: Path, reading: Reading, parts: Sequence[Path]) -> pd.DataFr
     frames = list(_frames(path, reading, parts))
     attrs, frame = frames[0].attrs, _tidy(frames)
     del frames
+    pa.default_memory_pool().release_unused()  # before the columns are read into cells
     unused = [name for name in frame if name.startswith("Unnamed: ") and not frame[name].count()]
     if unused:
         frame = frame.drop(columns=unused)

@@ -57,8 +57,10 @@ def _read_cells(column: pd.Series | Cells, contract: Contract) -> np.ndarray:
         days = moments.view(np.int64) / _MICROSECONDS_A_DAY
         return cells_of(np.where(np.isnat(moments), np.nan, days), Kind.DATE)
     if contract.reads("number") and column.dtype.kind in "fiu":
-        numbers = column.to_numpy(np.float64, na_value=np.nan)
-        if not (abs(numbers) >= contract.ids_from).any():
+        is_plain = isinstance(column.dtype, np.dtype)  # and then needs no copy
+        numbers = column.to_numpy() if is_plain else column.to_numpy(np.float64, na_value=np.nan)
+        lowest, highest = (float(end.reduce(numbers, initial=0)) for end in (np.fmin, np.fmax))
+        if max(-lowest, highest) < contract.ids_from:
             return cells_of(numbers, Kind.NUMBER)
     if isinstance(column.dtype, pd.StringDtype):
         return _read_strings(values.arrow_texts(column), contract, str(column.name))

@@ -5,8 +5,10 @@ import pandas as pd
 import pytest
 
 from fl_app.config.settings import Data
+from fl_app.data.cells import cells_of
 from fl_app.jobs.payments.payment_task import Fraud
 from fl_app.tasks.encoders.bins import OTHER, Binner, features_of
+from fl_app.tasks.encoders.column_cells import hash_rows
 from fl_app.tasks.task import Schema
 
 TASK = Fraud(bins=32768)
@@ -16,9 +18,9 @@ def rows_of(cells):
     return TASK.rows(pd.DataFrame({"x": cells}), Data(columns=("x",)), "the table")
 
 
-def agreed(binner, rows, min_count, floor=0):
+def agreed(binner, rows, min_count, floor=0, earlier=None):
     """The schema from the rows' counts, of which DP would hide those up to `floor`."""
-    schema = Schema(columns=rows.columns, classes=("a", "b"), encoder={})
+    schema = earlier or Schema(columns=rows.columns, classes=("a", "b"), encoder={})
     for step in range(binner.steps):
         pairs = zip(binner.cells(rows, schema, step), binner.sizes(schema, step), strict=True)
         counts = [np.bincount(own[own >= 0], minlength=size) for own, size in pairs]
@@ -96,3 +98,40 @@ def test_values_that_noise_has_hidden_still_get_bins_in_any_currency(rate):
     schema = agreed(binner, rows, min_count=0, floor=250)
     _, hours, most, none, shops = (len(set(bins)) for bins in binner.encode(rows, schema).T)
     assert hours == 12 and most >= 4 and none >= 20 and shops >= 17
+
+
+@pytest.mark.parametrize("kind", ["numbers", "close numbers", "dates", "words", "mixed"])
+def test_many_rows_get_the_bins_that_a_few_at_a_time_get(kind):
+    random = np.random.default_rng(0)
+    rows = 70_000
+    numbers = random.standard_t(2, rows)
+    words = np.char.add("shop ", random.integers(400, size=rows).astype(str)).astype(object)
+    cells = {
+        "numbers": np.where(numbers > 3, np.nan, numbers),
+        "close numbers": 1.7e9 + random.integers(100, size=rows),
+        "dates": pd.Timestamp("2024-01-01") + pd.to_timedelta(random.random(rows) * 900, "D"),
+        "words": words,
+        "mixed": np.where(numbers > 1, words, numbers.round(1)),
+    }[kind]
+    binner, table = Binner(TASK, 255), rows_of(cells)
+    schema = agreed(binner, table, min_count=5)
+    if binner.counts_again(schema):
+        schema = agreed(binner, table, min_count=5, earlier=schema)
+    order = random.permutation(rows)
+    few_at_a_time = [binner.encode(table.take(some), schema) for some in np.split(order, 70)]
+    expected = np.concatenate(few_at_a_time)
+    assert len(np.unique(expected, axis=0)) > 20
+    for count in rows, rows // 3:
+        found = binner.encode(table.take(order[:count]), schema)
+        np.testing.assert_array_equal(found, expected[:count])
+
+
+def test_a_rows_key_does_not_depend_on_the_rows_beside_it():
+    large = 2.0**40 + np.arange(70_000)
+    frame = pd.DataFrame({"a": np.where(np.arange(70_000) < 69_000, 0.5, large), "b": large})
+
+    def keys(part):
+        return hash_rows({name: cells_of(part[name].to_numpy()) for name in part}, len(part))
+
+    np.testing.assert_array_equal(keys(frame)[60_000:], keys(frame[60_000:]))
+    assert len(set(keys(frame)[69_000:])) == 1000

@@ -4,7 +4,7 @@ The parties count as they do for a network. Numbers and dates are then cut at th
 quantiles, and each common category gets a bin.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from typing import Annotated, Any
 
@@ -20,6 +20,7 @@ from fl_app.tasks.encoders.column_cells import (
     blocks,
     codes,
     from_origin,
+    map_cells,
     stacked,
     values_of,
 )
@@ -32,6 +33,9 @@ BINS = 256  # of one feature at most, so that a bin fits in a byte
 OTHER = 0  # the bin of blanks among numbers, and of rare or new values among categories
 
 _CODE_BITS = 34
+_SLOT_BITS = 14  # the last of a code, which a look-up table ignores
+_ROWS_FOR_TABLE = 4096  # fewer do not repay making one
+_UNSURE = -1
 DAYS_FROM_MONDAY = 3  # of 1 January 1970
 # A date's cycles, as their length in days and their bins: hour, weekday and season.
 _CYCLES = ((1.0, 24), (7.0, 7), (365.2425, 24))
@@ -183,29 +187,55 @@ class _Lookup:
         self.cycles = np.array([feature.cycle for feature in features])
         self.exact = {at: np.array(one.edges) for at, one in enumerate(features) if one.exact}
         self.offsets = np.arange(len(features), dtype=np.uint64) << np.uint64(_CODE_BITS)
-        starts, bins = zip(*(feature.intervals() for feature in features), strict=True)
+        self.intervals = [feature.intervals() for feature in features]
+        starts, bins = zip(*self.intervals, strict=True)
         self.starts = np.concatenate(starts) + np.repeat(self.offsets, list(map(len, starts)))
         self.bins = np.concatenate(bins)
 
     def bins_of(self, rows: Rows) -> np.ndarray:
         binned = np.empty((len(self.keys), len(rows)), np.uint8)
-        for some in blocks(len(self.keys), len(rows)):
-            cells = stacked([rows[key] for key in self.keys[some]])
-            if self.origins[some].any():
-                cells = from_origin(cells, self.origins[some, None])
-            for place in self.answers[some].nonzero()[0]:
-                cells[place] = in_one_spelling(cells[place])
-            cycles = self.cycles[some]
-            for place in np.flatnonzero(cycles):
-                days = cells["value"][place] + DAYS_FROM_MONDAY
-                cells["value"][place] = days % cycles[place]
-            wanted = codes(cells) + self.offsets[some, None]
-            binned[some] = self.bins[np.searchsorted(self.starts, wanted, side="right") - 1]
+        if len(rows) >= _ROWS_FOR_TABLE:
+            for feature, key in enumerate(self.keys):
+                binned[feature] = map_cells(self._by_table(feature), rows, key)
+        else:
+            for some in blocks(len(self.keys), len(rows)):
+                cells = stacked([rows[key] for key in self.keys[some]])
+                wanted = self._codes(cells, some) + self.offsets[some, None]
+                binned[some] = self.bins[self.starts.searchsorted(wanted, side="right") - 1]
         for feature, edges in self.exact.items():
             cells = rows[self.keys[feature]]
             found = 1 + edges.searchsorted(cells["value"] - self.origins[feature], side="right")
             binned[feature] = np.where(cells["kind"] == Kind.NUMBER.value, found, OTHER)
         return binned.T
+
+    def _codes(self, cells: np.ndarray, some: slice) -> np.ndarray:
+        """The codes of (features, N) cells, as these features read them."""
+        origins, answers, cycles = self.origins[some], self.answers[some], self.cycles[some]
+        if origins.any() or answers.any() or cycles.any():
+            cells = from_origin(cells, origins[:, None])  # a copy
+        for place in np.flatnonzero(answers):
+            cells[place] = in_one_spelling(cells[place])
+        for place in np.flatnonzero(cycles):
+            days = cells["value"][place] + DAYS_FROM_MONDAY
+            cells["value"][place] = days % cycles[place]
+        return codes(cells)
+
+    def _by_table(self, feature: int) -> Callable[[np.ndarray], np.ndarray]:
+        """Bins (N,) cells by their codes' leading bits, and searches where those do not tell."""
+        starts, bins = self.intervals[feature]
+        slots = (starts >> _SLOT_BITS).astype(np.int64)
+        lengths = np.diff(slots, append=1 << (_CODE_BITS - _SLOT_BITS))
+        table = bins.astype(np.int16).repeat(lengths)
+        table[slots[starts % (1 << _SLOT_BITS) > 0]] = _UNSURE
+
+        def look_up(cells: np.ndarray) -> np.ndarray:
+            (wanted,) = self._codes(cells[None], slice(feature, feature + 1))
+            found = table.take(wanted.view(np.int64) >> _SLOT_BITS)
+            unsure = np.flatnonzero(found == _UNSURE)
+            found[unsure] = bins[starts.searchsorted(wanted[unsure], side="right") - 1]
+            return found.astype(np.uint8)
+
+        return look_up
 
 
 def quantile_starts(mass: np.ndarray, bins: int, min_count: float) -> np.ndarray:

@@ -1,6 +1,6 @@
 """A table's columns as typed cells, and the codes by which cells are counted."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -16,11 +16,14 @@ from fl_app.data.labels import natural
 from fl_app.data.typed import read_column
 from fl_app.data.values import SECONDS_A_DAY, text_of, unix_units
 from fl_app.randomness import mix
+from fl_app.tasks.rows import Rows
+from fl_app.threads import map_in_threads
 
 FINE_BITS = 23  # of a cell's code, below those of its coarse bucket
 
 _CELLS_AT_ONCE = 2**16
 _EXACT_IN_FLOAT32 = 2**24
+_LARGEST = np.float32(3e38)
 _SIGN_BIT = np.int32(-(2**31))
 
 
@@ -94,13 +97,41 @@ def blocks(columns: int, rows: int) -> list[slice]:
     return [slice(first, first + size) for first in range(0, columns, size)]
 
 
+def map_cells(function: Callable[[np.ndarray], np.ndarray], rows: Rows, key: str) -> np.ndarray:
+    """`function(rows[key])`, for a function that treats each cell by itself."""
+    cells, picked = rows.inputs[key], rows.picked
+    # Picking cells takes longer than most functions do, and picking their results does not.
+    if picked is None or 2 * len(picked) < len(cells):
+        cells, picked = rows[key], None
+    results = _in_pieces(lambda some: function(cells[some]), len(cells))
+    return results if picked is None else results.take(picked)
+
+
+def _in_pieces(function: Callable[[slice], np.ndarray], rows: int) -> np.ndarray:
+    """The results for all rows, from pieces that stay in the processor's cache."""
+    if rows <= _CELLS_AT_ONCE:
+        return function(slice(rows))
+    pieces = [slice(first, first + _CELLS_AT_ONCE) for first in range(0, rows, _CELLS_AT_ONCE)]
+    return np.concatenate(map_in_threads(function, pieces, rows))
+
+
 def hash_rows(columns: dict[str, np.ndarray], rows: int) -> np.ndarray:
     """(rows,) uint64. In single precision, so that a file saved with fewer digits hashes alike."""
+
+    def hash_piece(some: slice) -> np.ndarray:
+        return _hash_rows([cells[some] for cells in columns.values()], len(range(rows)[some]))
+
+    return _in_pieces(hash_piece, rows)
+
+
+def _hash_rows(columns: list[np.ndarray], rows: int) -> np.ndarray:
     keys = np.zeros(rows, np.uint64)
     whole_parts = np.zeros(rows)
     has_small_number = np.zeros(rows, bool)
-    for cells in columns.values():
+    for cells in columns:
         keys = mix(keys ^ codes(cells))
+        if has_small_number.all():
+            continue
         is_number = cells["kind"] == Kind.NUMBER
         large = is_number & (abs(cells["value"]) > _EXACT_IN_FLOAT32)
         whole_parts[large] += np.floor(cells["value"][large])
@@ -111,12 +142,18 @@ def hash_rows(columns: dict[str, np.ndarray], rows: int) -> np.ndarray:
 
 def codes(cells: np.ndarray) -> np.ndarray:
     """34 bits a cell: its kind, then its hash or its float32 bits, arranged to sort by value."""
-    kind, value = cells["kind"], cells["value"]
-    limited = np.maximum(np.minimum(value, 3e38), -3e38) + 0.0  # the sum turns -0.0 into 0.0
-    bits = limited.astype(np.float32).view(np.int32)
-    ordered = (bits ^ ((bits >> 31) | _SIGN_BIT)).view(np.uint32)
+    kind = cells["kind"].copy()  # NumPy is much faster on contiguous arrays
+    value = cells["value"] + 0.0  # the sum turns -0.0 into 0.0
+    with np.errstate(over="ignore"):
+        single = value.astype(np.float32)
+    bits = single.clip(-_LARGEST, _LARGEST).view(np.int32)
+    bits ^= (bits >> 31) | _SIGN_BIT
+    ordered = bits.view(np.uint32)
     np.copyto(ordered, value, casting="unsafe", where=kind == Kind.TEXT.value)
-    return kind.astype(np.uint64) << np.uint64(32) | ordered
+    found = kind.astype(np.uint64)
+    found <<= np.uint64(32)
+    found |= ordered
+    return found
 
 
 def values_of(number_codes: np.ndarray) -> np.ndarray:

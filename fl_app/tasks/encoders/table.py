@@ -8,6 +8,7 @@ kinds of cells, so that a word among numbers can be noticed in prediction.
 
 from collections.abc import Iterator
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ from fl_app.tasks.encoders.column_cells import (
     Kind,
     codes,
     from_origin,
+    map_cells,
     places,
     values_of,
 )
@@ -67,20 +69,11 @@ class TableEncoder(Task):
 
     def cells(self, rows: Rows, schema: Schema, step: int) -> Iterator[np.ndarray]:
         for number, origin in enumerate(self._origins(schema, step)):
-            cells = rows[column_key(schema.columns[number])]
-            if step and schema.encoder["coarse"][number].get("answers"):
-                cells = in_one_spelling(cells)
-            code = codes(from_origin(cells, origin) if origin else cells).view(np.int64)
             if step == 0:
-                yield code >> FINE_BITS
-                continue
-            coarse = schema.encoder["coarse"][number]
-            if not coarse["buckets"]:
-                yield cells["kind"].astype(np.int64)
-                continue
-            bucket, bits = places(coarse["buckets"], code >> FINE_BITS), coarse["bits"]
-            within = (code >> (FINE_BITS - bits)) & ((1 << bits) - 1)
-            yield np.where(bucket < 0, -1, bucket << bits | within)
+                place = partial(_buckets_of, origin=origin)
+            else:
+                place = partial(_fine_bins_of, coarse=schema.encoder["coarse"][number])
+            yield map_cells(place, rows, column_key(schema.columns[number])).astype(np.int64)
 
     def agree(
         self, schema: Schema, step: int, counts: list[np.ndarray], min_count: float
@@ -202,6 +195,30 @@ def fine_bins(coarse: dict[str, Any], fine: np.ndarray) -> tuple[np.ndarray, np.
     counts = fine.sum(axis=1) if is_recounted else np.array(coarse["counts"])
     mass = shape * (counts / shape.sum(axis=1))[:, None]
     return bins.ravel(), mass.ravel(), FINE_BITS - bits
+
+
+def _codes_from(cells: np.ndarray, origin: float) -> np.ndarray:
+    return codes(from_origin(cells, origin) if origin else cells).view(np.int64)
+
+
+def _buckets_of(cells: np.ndarray, origin: float) -> np.ndarray:
+    """(N,): each cell's place in the first count."""
+    return (_codes_from(cells, origin) >> FINE_BITS).astype(np.int16)
+
+
+def _fine_bins_of(cells: np.ndarray, coarse: dict[str, Any]) -> np.ndarray:
+    """(N,): each cell's place in the second count, or -1."""
+    if coarse.get("answers"):
+        cells = in_one_spelling(cells)
+    if not coarse["buckets"]:
+        return cells["kind"]
+    bits = coarse["bits"]
+    bins = _codes_from(cells, coarse.get("origin", 0.0)) >> (FINE_BITS - bits)
+    firsts = np.full(_BUCKETS, -(1 << bits), np.int32)
+    firsts[coarse["buckets"]] = np.arange(len(coarse["buckets"])) << bits
+    found = firsts.take(bins >> bits)
+    found += bins.astype(np.int32) & ((1 << bits) - 1)
+    return np.maximum(found, -1)
 
 
 def _placeholders(bins: np.ndarray, mass: np.ndarray, shift: int, origin: float) -> np.ndarray:
