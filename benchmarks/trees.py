@@ -131,6 +131,7 @@ def _median(trials: list[Trial]) -> Trial:
 def _ours(table: Path, rounds: int | None = None) -> Trial:
     run = Path(mkdtemp(dir=table.parent))
     settings = [f"data.{role}={role}" for role in ("label", "client", "split")]
+    settings.append("model=trees")  # for many classes the default is a network
     if rounds:
         settings.append(f"rounds={rounds}")
     cost = measure([BIN / "fl-app", "train", f"data.path={table}", *settings, f"output={run}"])

@@ -15,11 +15,10 @@ from numpy import uint32, uint64
 
 from fl_app.learners.trees.forest import Routes
 
-NO_BIN = -1
-
 # The rows that go down a tree side by side. Their steps do not wait for each other.
 _ROWS_AT_ONCE = 4096
 _SUMMED_AT_ONCE = 2**14  # rows, whose derivatives stay in the processor's cache from tree to tree
+_SCATTERED_AT_ONCE = 2**10
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -74,115 +73,132 @@ def _child(routes: Routes, bins: np.ndarray, node: int, row: int) -> int:
     return uint32(routes.left[node] + routes.goes_right[uint32(routes.rule[node]) + bin_])
 
 
+@kernel
+def find_lanes(
+    nodes: np.ndarray, places: np.ndarray, firsts: np.ndarray, masks: np.ndarray, lanes: np.ndarray
+) -> None:
+    """Write the (n,) `lanes` of the rows at `places`. A node's rows take turns among its lanes."""
+    for row in range(uint64(len(places))):
+        node = uint32(nodes[places[row]])
+        lanes[row] = firsts[node] + (row & masks[node])
+
+
 class Summands(NamedTuple):
-    """What a round's n rows add to the histograms of every feature."""
+    """What a round's n rows add to the histograms of every feature. See `Lanes`."""
 
     places: np.ndarray  # (n,) uint32: among the node's training rows
-    slots: np.ndarray  # (trees, n) uint16: a row's place among the open nodes, or their number
+    lanes: np.ndarray  # (trees, n) uint16
+    bounds: np.ndarray  # (open nodes + 1,): where each one's lanes start; then come the spare ones
+    lane_count: int
     derivatives: np.ndarray  # (n, 2 * outputs): the gradients, then the hessians
-    totals: np.ndarray  # (2 * outputs, open nodes); needed only where a bin is skipped
 
 
 @kernel
-def sum_feature(
+def sum_all_rows(
+    summands: Summands, bins: np.ndarray, merged: np.ndarray, trees: np.ndarray
+) -> np.ndarray:
+    """(merged bins, lanes or more, 2 * outputs): one feature's sums in these `trees`."""
+    places, lanes, bounds, _, derivatives = summands
+    table, start_of = _empty_table(summands, merged)
+    cells = table.reshape(-1, table.shape[2])
+    parts = range(uint64(cells.shape[1]))
+    starts = np.empty(_SUMMED_AT_ONCE, uint32)
+    for first in range(0, len(places), _SUMMED_AT_ONCE):
+        some = slice(first, first + _SUMMED_AT_ONCE)
+        own_places, own_derivatives = places[some], derivatives[some]
+        rows = range(uint64(len(own_places)))
+        for row in rows:
+            starts[row] = start_of[bins[own_places[row]]]
+        for tree in trees:
+            own_lanes = lanes[tree, some]
+            if cells.shape[1] == 2:  # this is where a large table's time goes
+                for row in rows:
+                    _add_pair(cells, starts[row] + own_lanes[row], own_derivatives, row)
+                continue
+            for row in rows:
+                if own_lanes[row] < bounds[-1]:
+                    cell = starts[row] + own_lanes[row]
+                    for part in parts:
+                        cells[cell, part] += own_derivatives[row, part]
+    return table
+
+
+@kernel
+def sum_some_rows(
     summands: Summands,
     bins: np.ndarray,
     merged: np.ndarray,
-    skipped: int,
-    nodes: np.ndarray,
     trees: np.ndarray,
-    sums: np.ndarray,
-    first_cell: int,
-) -> None:
-    """Write one feature's histograms to the (2 * outputs, cells) `sums`, from `first_cell` on.
+    places: np.ndarray,
+    row_at: np.ndarray,
+) -> np.ndarray:
+    """`sum_all_rows` for the rows at `places`. `row_at` has their number among the n, or -1."""
+    _, lanes, bounds, _, derivatives = summands
+    table, start_of = _empty_table(summands, merged)
+    cells = table.reshape(-1, table.shape[2])
+    parts = range(uint64(cells.shape[1]))
+    rows, starts = np.empty(len(places), uint32), np.empty(len(places), uint32)
+    count = 0
+    for place in places:
+        rows[count] = row_at[place]
+        starts[count] = start_of[bins[place]]
+        count += row_at[place] >= 0
+    for first in range(0, count, _SCATTERED_AT_ONCE):
+        some = range(uint64(first), uint64(min(first + _SCATTERED_AT_ONCE, count)))
+        for tree in trees:
+            own_lanes = lanes[tree]
+            if cells.shape[1] == 2:
+                for at in some:
+                    _add_pair(cells, starts[at] + own_lanes[rows[at]], derivatives, rows[at])
+                continue
+            for at in some:
+                row = rows[at]
+                if own_lanes[row] < bounds[-1]:
+                    cell = starts[at] + own_lanes[row]
+                    for part in parts:
+                        cells[cell, part] += derivatives[row, part]
+    return table
 
-    `merged` and `nodes` are those of its `Block`, and `trees` the rows of `slots` that hold these
-    nodes. The rows in the merged bin `skipped` are not visited, since the totals give their sums.
-    """
-    places, slots, derivatives, totals = summands
-    parts, count = totals.shape
-    width = merged.max() + 1
-    # A bin's slots take an odd number of cache lines, or all bins would compete for the same few.
-    stride = count // 8 * 8 + 12
-    table = np.zeros((width * stride, parts))
+
+@kernel
+def join_lanes(
+    table: np.ndarray, bounds: np.ndarray, nodes: np.ndarray, sums: np.ndarray, first_cell: int
+) -> None:
+    """Write these nodes' histograms to the (2 * outputs, cells) `sums`, from `first_cell` on."""
+    width, _, parts = table.shape
+    for place, node in enumerate(nodes):
+        lanes = range(uint64(bounds[node]), uint64(bounds[node + 1]))
+        first = uint64(first_cell + place * width)
+        for bin_ in range(uint64(width)):
+            for part in range(uint64(parts)):
+                total = 0.0
+                for lane in lanes:
+                    total += table[bin_, lane, part]
+                sums[part, first + bin_] = total
+
+
+@kernel
+def add_rest(
+    totals: np.ndarray, nodes: np.ndarray, width: int, bin_: int, sums: np.ndarray, first_cell: int
+) -> None:
+    """After `join_lanes`, put into one bin what the histograms lack of their nodes' `totals`."""
+    for part in range(len(totals)):
+        for place, node in enumerate(nodes):
+            own = sums[part, first_cell + place * width :][:width]
+            own[bin_] += totals[part, node] - own.sum()
+
+
+@kernel
+def _empty_table(summands: Summands, merged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Zeros for `sum_all_rows`, and the cell at which each of the feature's bins starts."""
+    # A bin's lanes take an odd number of cache lines, or all bins would compete for the same few.
+    stride = summands.lane_count // 8 * 8 + 12
     start_of = np.empty(len(merged), uint32)
+    width = 0
     for bin_ in range(len(merged)):
         start_of[bin_] = merged[bin_] * stride
-
-    starts, rows = np.empty(_SUMMED_AT_ONCE, uint32), np.empty(_SUMMED_AT_ONCE, uint32)
-    for first in range(0, len(places), _SUMMED_AT_ONCE):
-        some = slice(first, first + _SUMMED_AT_ONCE)
-        own_places = places[some]
-        for row in range(uint64(len(own_places))):
-            starts[row] = start_of[bins[own_places[row]]]
-        if skipped == NO_BIN and parts == 2:
-            for tree in trees:
-                _add_all(table, starts, slots[tree, some], derivatives[some])
-            continue
-        kept = 0
-        for row in range(uint64(len(own_places))):
-            if starts[row] != skipped * stride:
-                rows[uint64(kept)] = row
-                kept += 1
-        for tree in trees:
-            _add_rows(table, starts, slots[tree, some], derivatives[some], rows[:kept], count)
-
-    for place, node in enumerate(nodes):
-        for part in range(parts):
-            rest = totals[part, node]
-            own = sums[part, first_cell + place * width :]
-            for bin_ in range(width):
-                own[bin_] = table[bin_ * stride + node, part]
-                rest -= own[bin_]
-            if skipped != NO_BIN:
-                own[skipped] = rest
-
-
-@kernel
-def _add_rows(
-    table: np.ndarray,
-    starts: np.ndarray,
-    slots: np.ndarray,
-    derivatives: np.ndarray,
-    rows: np.ndarray,
-    no_slot: int,
-) -> None:
-    """Add the derivatives of these `rows` to the table, at their `starts` plus their `slots`."""
-    parts = uint64(derivatives.shape[1])
-    if parts == 2:
-        for row in rows:
-            _add_pair(table, starts[row] + slots[row], derivatives, row)
-        return
-    for row in rows:
-        if slots[row] != no_slot:
-            cell = starts[row] + slots[row]
-            for part in range(parts):
-                table[cell, part] += derivatives[row, part]
-
-
-@kernel
-def _add_all(
-    table: np.ndarray, starts: np.ndarray, slots: np.ndarray, derivatives: np.ndarray
-) -> None:
-    """`_add_rows` for all rows and one output, which is where a large table's time goes.
-
-    It finds four rows' cells before it writes to any, so that the processor need not wait.
-    """
-    one, four = uint64(1), uint64(4)
-    fours = uint64(len(slots)) // four
-    for number in range(fours):
-        a = number * four
-        b = a + one
-        c = b + one
-        d = c + one
-        cell_a, cell_b = starts[a] + slots[a], starts[b] + slots[b]
-        cell_c, cell_d = starts[c] + slots[c], starts[d] + slots[d]
-        _add_pair(table, cell_a, derivatives, a)
-        _add_pair(table, cell_b, derivatives, b)
-        _add_pair(table, cell_c, derivatives, c)
-        _add_pair(table, cell_d, derivatives, d)
-    for row in range(fours * four, uint64(len(slots))):
-        _add_pair(table, starts[row] + slots[row], derivatives, row)
+        width = max(width, merged[bin_] + 1)
+    return np.zeros((width, stride, summands.derivatives.shape[1])), start_of
 
 
 @intrinsic

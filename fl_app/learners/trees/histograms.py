@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,9 @@ _BINS_PER_NODE = 1024
 _MARGINS_AT_ONCE = 2**15
 _SPARSE_SHARE = 0.7  # of the rows; leaving out a bin with fewer costs more than it saves
 _PARTS_A_ROW = 40  # gradients and hessians by feature, in a row of a usual table
+_CELLS_A_TREE = 2**9  # bins times lanes; more would not stay in the processor's nearest cache
+_LANES_A_TREE = 64
+_ROWS_A_CELL = 16  # with fewer, adding the lanes up would take longer than they save
 _LOTS = 16  # of features, for the threads to share
 
 
@@ -177,36 +180,48 @@ class Histograms(Query):
     def _compiled_sums(self, margins: Margins, sample: _Sample) -> np.ndarray:
         """As `_sums`, feature by feature."""
         from fl_app.learners.trees import compiled
-        from fl_app.learners.trees.compiled import NO_BIN
+        from fl_app.learners.trees.lanes import Lanes
 
         features, count = len(margins.bins), len(self.nodes)
         if (self.uses.shape, self.merged.shape) != ((count, features), (features, BINS)):
             raise ValueError("The histograms do not fit this node's features.")
         rows, parts = sample.derivatives.shape
+        # With several outputs, an addition is over before the next row's begins.
+        cells_a_tree = min(_CELLS_A_TREE, rows // _ROWS_A_CELL) if parts == 2 else 0
+        most_lanes = min(_LANES_A_TREE, int(cells_a_tree // np.median(self._widths)))
+        lanes = Lanes.deal(self.nodes, self.trees, margins, sample.places, most_lanes)
+        summands = compiled.Summands(sample.places, *lanes, sample.derivatives)
         trees = np.unique(self.trees)
-        slots_in = partial(self._slots, margins=margins, places=sample.places)
-        slots = np.stack(map_in_threads(slots_in, trees, rows))
-        totals = np.zeros((parts, count))
-        summands = compiled.Summands(sample.places, slots, sample.derivatives, totals)
 
+        # The rows in a feature's usual bin are not visited, since the totals give their sums.
         usual, shares = margins.usual
         skips = shares >= (_SPARSE_SHARE if parts == 2 else _SPARSE_SHARE / 4)
         if skips.any():
-            one_bin = np.zeros(BINS, np.uint8)
-            everyone = np.arange(count), np.arange(len(trees))
-            compiled.sum_feature(summands, margins.bins[0], one_bin, NO_BIN, *everyone, totals, 0)
+            one_bin, all_trees = np.zeros(BINS, np.uint8), np.arange(len(trees))
+            totals = np.empty((parts, count))
+            table = compiled.sum_all_rows(summands, margins.bins[0], one_bin, all_trees)
+            compiled.join_lanes(table, lanes.bounds, np.arange(count), totals, 0)
+            row_at = np.full(margins.bins.shape[1], -1, np.int32)
+            row_at[sample.places] = np.arange(rows)
 
         tree_uses = self.uses.T.astype(bool) @ (self.trees[:, None] == trees)
-        firsts = np.cumsum([0, *(len(block.nodes) * block.width for block in self.blocks)])
+        firsts = np.cumsum([0, *(len(block.nodes) * block.width for block in self.blocks)]).tolist()
         sums = np.empty((parts, self._size))
+
+        def sum_block(block: Block, first: int) -> None:
+            feature, merged, width, nodes = block
+            inputs = summands, margins.bins[feature], merged, tree_uses[feature].nonzero()[0]
+            if skips[feature]:
+                table = compiled.sum_some_rows(*inputs, margins.unusual_rows(feature), row_at)
+            else:
+                table = compiled.sum_all_rows(*inputs)
+            compiled.join_lanes(table, lanes.bounds, nodes, sums, first)
+            if skips[feature]:
+                compiled.add_rest(totals, nodes, width, merged[usual[feature]], sums, first)
 
         def sum_lot(lot: int) -> None:
             for block, first in zip(self.blocks[lot::_LOTS], firsts[lot:-1:_LOTS], strict=True):
-                feature, merged, _, nodes = block
-                skipped = int(merged[usual[feature]]) if skips[feature] else NO_BIN
-                own_trees = np.flatnonzero(tree_uses[feature])
-                bins = margins.bins[feature]
-                compiled.sum_feature(summands, bins, merged, skipped, nodes, own_trees, sums, first)
+                sum_block(block, first)
 
         map_in_threads(sum_lot, range(_LOTS), rows * features * parts // _PARTS_A_ROW)
         return sums

@@ -29,6 +29,7 @@ class Margins:
         self.forest: Forest | None = None
         self.values = np.zeros((0, len(bins)))  # (outputs, N)
         self._nodes = np.zeros((newest, len(bins)), np.int32)  # see `nodes_in`
+        self._unusual_rows: dict[int, np.ndarray] = {}
 
     @cached_property
     def hashes(self) -> np.ndarray:
@@ -44,6 +45,14 @@ class Margins:
         some = self.bins[:, :: self.bins.shape[1] // _ROWS_FOR_USUAL + 1]
         counts = np.array([np.bincount(bins, minlength=BINS) for bins in some])
         return counts.argmax(axis=1), counts.max(axis=1) / max(1, some.shape[1])
+
+    def unusual_rows(self, feature: int) -> np.ndarray:
+        """The ascending uint32 places of the rows outside a feature's `usual` bin."""
+        if feature not in self._unusual_rows:
+            usual = int(self.usual[0][feature])
+            places = np.flatnonzero(self.bins[feature] != usual)
+            self._unusual_rows[feature] = places.astype(np.uint32)
+        return self._unusual_rows[feature]
 
     def nodes_in(self, tree: int) -> np.ndarray:
         """(N,): each row's node in one of the newest trees. A new tree takes the oldest's place."""

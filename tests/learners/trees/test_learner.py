@@ -68,6 +68,7 @@ def test_the_loops_for_every_size_give_the_same_model(federate, request, labels,
     monkeypatch.setattr(grower, "_BATCH_NUMBERS", 0)
     monkeypatch.setattr(loops, "MANY_VALUES", 0)
     monkeypatch.setattr(threads, "MANY_ROWS", 0)
+    monkeypatch.setattr(histograms, "_ROWS_A_CELL", 1)  # so that a node has several lanes
     for sparse_share in 0, 2:
         monkeypatch.setattr(histograms, "_SPARSE_SHARE", sparse_share)
         found = federate(*settings)
