@@ -40,7 +40,7 @@ def row_hashes(frame: pd.DataFrame | Records, without: str | None = None) -> lis
 def _frame_hashes(frame: pd.DataFrame) -> np.ndarray:
     """(N,) int64 that are equal where `row_hashes` are. Each distinct cell is spelled only once."""
     hashes = np.zeros(len(frame), np.int64)
-    for name, cells in frame.items():
+    for name, cells in frame[_telling_columns(frame)].items():
         if cells.dtype == object:  # which may hold lists, or both 1 and True
             codes, distinct = np.arange(len(cells)), cells
         else:
