@@ -78,6 +78,13 @@ def own_log(monkeypatch):
     monkeypatch.setattr("fl_app.log.log.handlers", [logging.NullHandler()])
 
 
+@pytest.fixture(autouse=True)
+def no_own_models(monkeypatch):
+    """They would take most of these tests' time. Older versions make none here."""
+    with suppress(ImportError, AttributeError):
+        monkeypatch.setattr("fl_app.node.site.delivery.make_site_model", lambda *_: None)
+
+
 @pytest.fixture
 def by_hand():
     """Here the owners use the command."""

@@ -55,6 +55,13 @@ def own_log(monkeypatch):
     monkeypatch.setattr("fl_app.log.log.handlers", [logging.NullHandler()])
 
 
+@pytest.fixture(autouse=True)
+def no_own_models(monkeypatch):
+    """They would take most of these tests' time. Older versions make none here."""
+    with suppress(ImportError, AttributeError):
+        monkeypatch.setattr("fl_app.node.site.delivery.make_site_model", lambda *_: None)
+
+
 @pytest.fixture
 def sites(tmp_path):
     """Makes sites with these rows, and with no option but `options`."""
@@ -66,7 +73,6 @@ def sites(tmp_path):
             records = rows if isinstance(rows, list) else rows.to_dict("records")
             path.write_text("\n".join(map(json.dumps, records)))
             own = {"name": name, "folder": str(tmp_path / name), "data.path": str(path)}
-            # With a server named, the scorecard is left to the kit's own process.
             configs.append(own | {"data.label": "label", "server": "localhost:1"} | options)
         return Sites(configs)
 
