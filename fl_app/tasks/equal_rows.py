@@ -17,10 +17,11 @@ _MIN_CHANCE_TWINS = 0.05
 
 def are_equal_by_chance(rows: Rows) -> bool:
     """Whether most repeats are of rows whose cells would often meet if drawn independently."""
+    keys = np.sort(rows.keys)  # much faster than finding each key's first row
+    if np.count_nonzero(keys[1:] == keys[:-1]) < _MIN_SHARE * len(rows):
+        return False
     distinct, firsts, counts = np.unique(rows.keys, return_index=True, return_counts=True)
     repeats = counts - 1
-    if repeats.sum() < _MIN_SHARE * len(rows):
-        return False
     # Among the distinct rows, since copies make their own cells look common.
     examples = rows.take(firsts)
     twins = np.full(len(distinct), float(len(rows)))

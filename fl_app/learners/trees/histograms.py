@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fl_app.data.splits import Split
 from fl_app.learners.loss import on_grid, row_weights
 from fl_app.learners.trees import loops
 from fl_app.learners.trees.forest import ROOT, Forest
-from fl_app.learners.trees.margins import Margins, margins_at
+from fl_app.learners.trees.margins import Margins, training_margins
 from fl_app.protocol.messages import Plan
 from fl_app.protocol.query import Arrays, Query, Shapes
 from fl_app.protocol.shard import Shard
@@ -88,8 +87,7 @@ class Histograms(Query):
         return {"histograms": (2, outputs, self._size), "error": (1,), "loss": (1,)}
 
     def compute(self, shard: Shard) -> Arrays:
-        rows = shard.rows(Split.TRAIN)
-        margins = margins_at(shard, rows, Forest.of(self.forest))
+        rows, margins = training_margins(shard, Forest.of(self.forest))
         sample = self._sample(shard, rows, margins)
         add_up = self._compiled_sums if loops.worth_compiling(len(rows)) else self._sums
         return {
@@ -147,8 +145,9 @@ class Histograms(Query):
             gradients = loss.gradients(margins.values[:, some], shard.examples.labels[rows[some]])
             errors = loss.errors(gradients)
             weights = row_weights(shard, rows[some], self.factors)
-            drawn = np.arange(len(errors))
-            if hashes is not None:
+            if hashes is None:
+                drawn = np.arange(len(errors))
+            else:
                 chances = weights * errors / self.certain_from
                 drawn = np.flatnonzero(uniform(hashes[some] * multiplier) < chances)
                 weights = weights[drawn] / np.minimum(chances[drawn], 1.0)

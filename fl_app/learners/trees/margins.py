@@ -79,13 +79,26 @@ class Margins:
 
 def margins_at(shard: Shard, rows: np.ndarray, forest: Forest) -> Margins:
     """The up-to-date margins of these rows of a node."""
+    checksum = zlib.crc32(np.ascontiguousarray(rows).data)
+    return _followed(shard, rows, forest, f"margins of {len(rows)} rows {checksum}")
 
+
+def training_margins(shard: Shard, forest: Forest) -> tuple[np.ndarray, Margins]:
+    """A node's training rows and their up-to-date margins, without a checksum in every round."""
+    rows = shard.cached("training rows", lambda: shard.rows(Split.TRAIN))
+    return rows, _followed(shard, rows, forest, "margins of the training rows")
+
+
+def _followed(shard: Shard, rows: np.ndarray, forest: Forest, name: str) -> Margins:
     def make() -> Margins:
         depth = TreeSettings.of(shard.plan.settings.model).max_depth
-        return Margins(shard.examples.inputs[rows], newest=depth)
+        inputs = np.asarray(shard.examples.inputs)
+        by_feature = np.empty((inputs.shape[1], len(rows)), inputs.dtype)
+        for feature, bins in enumerate(inputs.T):  # which is how a table's bins lie in memory
+            by_feature[feature] = bins[rows]
+        return Margins(by_feature.T, newest=depth)
 
-    checksum = zlib.crc32(np.ascontiguousarray(rows).data)
-    margins = shard.cached(f"margins of {len(rows)} rows {checksum}", make)
+    margins = shard.cached(name, make)
     features, outputs = len(margins.bins), shard.plan.schema.target.outputs
     forest.check(features, outputs)
     bounds = shard.population.bounds[Split.TRAIN]

@@ -5,7 +5,7 @@ quantiles, and each common category gets a bin.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import fields
 from typing import Annotated, Any
 
 import numpy as np
@@ -283,4 +283,5 @@ def category_features(column: int, described: dict[str, Any]) -> Iterator[Featur
 
 def as_json(feature: Feature) -> dict[str, Any]:
     """As the schema holds it."""
-    return asdict(feature) | {"kind": int(feature.kind)}
+    values = {field.name: getattr(feature, field.name) for field in fields(feature)}
+    return values | {"kind": int(feature.kind)}
