@@ -23,7 +23,7 @@ _SCATTERED_AT_ONCE = 2**10
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile at the first call, and keep the code for later processes if a folder can take it."""
-    options = {"nogil": True, "fastmath": {"contract"}}
+    options: dict[str, Any] = {"nogil": True, "fastmath": {"contract"}}
     try:
         return numba.njit(function, cache=True, **options)
     except RuntimeError:  # neither the package's folder nor the user's cache can be written
@@ -68,7 +68,7 @@ def descend(
 
 
 @kernel
-def _child(routes: Routes, bins: np.ndarray, node: int, row: int) -> int:
+def _child(routes: Routes, bins: np.ndarray, node: int, row: int) -> uint32:
     bin_ = bins[uint32(routes.feature[node]), row]
     return uint32(routes.left[node] + routes.goes_right[uint32(routes.rule[node]) + bin_])
 
@@ -201,8 +201,7 @@ def _empty_table(summands: Summands, merged: np.ndarray) -> tuple[np.ndarray, np
     return np.zeros((width, stride, summands.derivatives.shape[1])), start_of
 
 
-@intrinsic
-def _add_pair(_: Any, table: Any, cell: Any, derivatives: Any, row: Any) -> Any:
+def _pair_addition(_: Any, table: Any, cell: Any, derivatives: Any, row: Any) -> Any:
     """`table[cell] += derivatives[row]` for contiguous arrays of two columns, in one instruction.
 
     Numba would add each number by itself, which takes half as long again.
@@ -221,3 +220,7 @@ def _add_pair(_: Any, table: Any, cell: Any, derivatives: Any, row: Any) -> Any:
         builder.store(total, target, align=8)
 
     return numba.void(table, numba.uint64, derivatives, numba.uint64), generate
+
+
+# Numba supplies the first argument, which its type hints do not say.
+_add_pair: Callable[..., None] = intrinsic(_pair_addition)
