@@ -122,7 +122,7 @@ class JourneyExport(TaskExport):
         return rows
 
     def feed(self, batch: Batch) -> Feed:
-        rows, roles = batch.rows, self.roles
+        rows, roles = batch.rows, self.scorer.roles_in(batch.frame, labels=False)
         log = read_events(batch.frame, roles, "the input")
         events = event_inputs.event_numbers(rows)
         names = np.asarray(activities(batch.frame, roles, "the input"), object)[log.positions]
