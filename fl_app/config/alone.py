@@ -12,6 +12,8 @@ MAX_ROUNDS_ALONE = 300  # rounds of a model that trains until validation stops i
 PATIENCE = 10  # rounds without a better validation metric
 _PATIENCE_ROWS = 1_000_000  # or this much training, which a large file reaches sooner
 _SET_BY_DP = ("task", "model", "client", "strategy", "rounds", "patience")  # some of their keys
+_WHOLE_TREES = "fl_app.learners.trees.whole_trees.WholeTreeLearner"
+_ROWS_FOR_TREES_ALONE = 5000  # events, beyond which the default network is slower and no better
 
 
 def without_dp(settings: Settings) -> Settings:
@@ -33,8 +35,12 @@ def without_dp(settings: Settings) -> Settings:
     return validate(values).but(data=settings.data)
 
 
-def candidates_alone(settings: Settings, classes: int) -> list[Settings]:
-    """The model of a run without `dp`, then the task's default for so many classes if another."""
+def candidates_alone(settings: Settings, classes: int, rows: int) -> list[Settings]:
+    """The model of a run without `dp`, then the task's default for so many classes if another.
+
+    For an event log there are whole trees too, which only a party by itself can train. With many
+    training `rows` they take the default's place.
+    """
     if not _is_built_in_task(settings):
         return [settings]  # a task of the user's own has no defaults that we know of
     if any(getattr(settings.model, key, None) for key in ("monotone_constraints", "class_weight")):
@@ -42,8 +48,21 @@ def candidates_alone(settings: Settings, classes: int) -> list[Settings]:
     defaults = for_classes(_defaults(settings.task.name).but(data=settings.data), classes)
     default = _trained_as(settings, defaults).but(init=None)
     if settings.model.is_network and settings.data.weight:
-        return [default]  # a network takes no weights
-    return [settings] if default.model == settings.model else [settings, default]
+        candidates = [default]  # a network takes no weights
+    else:
+        candidates = [settings] if default.model == settings.model else [settings, default]
+    if settings.task.name != "journey":
+        return candidates
+    if rows > _ROWS_FOR_TREES_ALONE:
+        is_chosen = not settings.model_by_default or settings.model != default.model
+        candidates = candidates[:1] if is_chosen else []
+    trees = _as_default_trees(default)
+    return [*candidates, trees.but(model=trees.model.but(learner=_WHOLE_TREES))]
+
+
+def to_go_on_with(settings: Settings) -> Settings:
+    """The settings of a lone model, with a learner that `init=` can use in a federation."""
+    return _as_default_trees(settings) if settings.model.learner == _WHOLE_TREES else settings
 
 
 def until_no_gain(settings: Settings, rows: int) -> Settings:
@@ -60,6 +79,10 @@ def until_no_gain(settings: Settings, rows: int) -> Settings:
 def _is_built_in_task(settings: Settings) -> bool:
     task = settings.task
     return task.name in read_group("task") and task.target == _defaults(task.name).task.target
+
+
+def _as_default_trees(settings: Settings) -> Settings:
+    return _trained_as(settings, _defaults(settings.task.name, "model=trees"))
 
 
 def _trained_as(settings: Settings, other: Settings) -> Settings:

@@ -57,7 +57,7 @@ class PartyModel:
 class Party:
     """One party with all that it has. It trains each lone model once, however often it blends.
 
-    >>> party = Party(population, candidates_alone(settings, classes))
+    >>> party = Party(population, candidates_alone(settings, classes, rows))
     >>> party.model_with(shared).model.logits(rows)
     """
 

@@ -71,7 +71,7 @@ def make_site_model(site: Site, shard: Shard, shared: Model) -> None:
     everything = load_population(own.but(split=own.split.but(hold_out=False)), site.name, classes)
     population = load_population(own, site.name, classes)
     rows = len(population.span(Split.TRAIN))
-    candidates = [until_no_gain(one, rows) for one in candidates_alone(own, len(classes))]
+    candidates = [until_no_gain(one, rows) for one in candidates_alone(own, len(classes), rows)]
     party = Party(_as_one_client(population), candidates)
     exact = until_no_gain(own, rows) if shard.plan.protection.exact else None
     made = party.model_with(model_for_site(shard, shared), exact)

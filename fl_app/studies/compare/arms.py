@@ -92,7 +92,7 @@ def _at_client(
 ) -> list[Entry]:
     """One client's entries. All of them share its lone model."""
     classes, rows = shared.model.spec.agreed.classes, len(trial.span(Split.TRAIN, client))
-    chosen, *others = candidates_alone(setup.plain, len(classes))
+    chosen, *others = candidates_alone(setup.plain, len(classes), rows)
     candidates = [setup.for_one_client(chosen, rows)]
     candidates += [until_no_gain(other, rows) for other in others]
     party = Party(trial.party(client), candidates)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from fl_app.config.alone import to_go_on_with
 from fl_app.config.settings import Settings
 from fl_app.data.splits import Split
 from fl_app.folder import write_config
@@ -37,5 +38,5 @@ def save_party_model(
         "per_client": [party],
         "test": test.metrics(model.spec.margin) or None,
     }
-    write_config(settings.but(output=str(folder)), folder)
+    write_config(to_go_on_with(settings).but(output=str(folder)), folder)
     Outcome(settings, with_own_scores(model, population), result, history, test.scores).save(folder)

@@ -191,7 +191,8 @@ def test_the_table_beats_a_bank_s_own_counts_on_the_handbook_s_payments(real_dat
     for bank in range(population.clients):
         own = population.only(range(bank, bank + 1))
         rows, test = len(own.span(Split.TRAIN)), own.rows.take(own.span(Split.TEST))
-        party = Party(own, [until_no_gain(one, rows) for one in candidates_alone(settings, 2)])
+        candidates = candidates_alone(settings, 2, rows)
+        party = Party(own, [until_no_gain(one, rows) for one in candidates])
         models = party.alone(("0", "1")).model, party.model_with(outcome.model).model
         margins = [np.diff(model.logits(test))[:, 0] for model in models]
         found.append([average_precision_score(test.labels == "1", margin) for margin in margins])
