@@ -82,7 +82,7 @@ def _compare(name: str, table: Path, repeats: int) -> list[list[object]]:
         again = [_ours(table, equal.rounds) for _ in range(repeats - 1)]
         trials["fl-app, equal score"] = _median([equal, *again])
     else:
-        trials["fl-app, at its best"] = equal
+        trials["fl-app, with more rounds allowed"] = equal
     if name == "bank":
         note(f"{name}: XGBoost bagging")
         trials["Flower's XGBoost bagging"] = _median([_bagging(table) for _ in range(repeats)])
@@ -98,7 +98,7 @@ def _compare(name: str, table: Path, repeats: int) -> list[list[object]]:
 
 
 def fewest_rounds(train: Callable[[int], Trial], default: Trial, score: float) -> Trial:
-    """A trial with about the fewest rounds that reach a score, or else the best that there is.
+    """A trial with the fewest rounds that reach a score, to within 3%, or else the longest.
 
     A shorter run is the start of a longer one, so the longer one's curve says where to begin.
     """
@@ -106,13 +106,19 @@ def fewest_rounds(train: Callable[[int], Trial], default: Trial, score: float) -
     if longest.score < score:
         return longest
     assert longest.expected_scores is not None
-    rounds = int((longest.expected_scores >= score).idxmax())
-    while rounds < longest.rounds:
+    too_few, enough = 0, longest
+    rounds = min(int((longest.expected_scores >= score).idxmax()), longest.rounds - 1)
+    step = 1 + rounds // 30
+    while enough.rounds - too_few > 1 + too_few // 30:
         trial = train(rounds)
         if trial.score >= score:
-            return trial
-        rounds += 1 + rounds // 30
-    return longest
+            enough = trial
+            rounds = max(rounds - step, (too_few + enough.rounds) // 2)
+        else:
+            too_few = rounds
+            rounds = min(rounds + step, (too_few + enough.rounds) // 2)
+        step *= 2
+    return enough
 
 
 def _dealt(frame: pd.DataFrame) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from benchmarks.trees import MOST_ROUNDS, Trial, fewest_rounds
 
 
 def trainer(optimism=0.0):
-    """Its score is a thousandth for each round, and its validation curve promises more."""
+    """Its score is a thousandth for each round, and its validation curve is off by `optimism`."""
 
     def train(rounds):
         numbers = np.arange(1, rounds + 1)
@@ -19,8 +19,8 @@ def trainer(optimism=0.0):
     return train
 
 
-@pytest.mark.parametrize("optimism", [0.0, 0.02])
-@pytest.mark.parametrize("needed", [80, 300])
+@pytest.mark.parametrize("optimism", [-0.02, 0.0, 0.02])
+@pytest.mark.parametrize("needed", [1, 80, 135, 300])
 def test_the_rounds_reach_the_score_with_few_to_spare(needed, optimism):
     train = trainer(optimism)
     found = fewest_rounds(train, train(135), needed / 1000)
