@@ -4,7 +4,7 @@ import math
 from functools import cache
 
 from fl_app.config import nested
-from fl_app.config.compose import compose, for_classes
+from fl_app.config.compose import MOST_TREES_CLASSES, compose, for_classes
 from fl_app.config.loading import read_group
 from fl_app.config.settings import Settings, validate
 
@@ -51,7 +51,7 @@ def candidates_alone(settings: Settings, classes: int, rows: int) -> list[Settin
         candidates = [default]  # a network takes no weights
     else:
         candidates = [settings] if default.model == settings.model else [settings, default]
-    if settings.task.name != "journey":
+    if settings.task.name != "journey" or classes > MOST_TREES_CLASSES:
         return candidates
     if rows > _ROWS_FOR_TREES_ALONE:
         is_chosen = not settings.model_by_default or settings.model != default.model

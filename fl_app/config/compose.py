@@ -26,7 +26,7 @@ _MODEL_DEFAULTS = ("model", "client", "strategy", "rounds", "patience", "clients
 _FOR_OWN_MODELS = ("data.weight", "data.counterparty", "model.class_weight", "patience")
 # The time and traffic of trees grow with the classes.
 _DEFAULT_TREES_CLASSES = 20
-_MOST_TREES_CLASSES = 100
+MOST_TREES_CLASSES = 100
 
 
 def compose(
@@ -89,9 +89,9 @@ def for_classes(settings: Settings, classes: int) -> Settings:
     if settings.model_by_default and not (tuned or settings.data.weight):
         log.info("With %s classes the default is model=mlp.", classes)
         return _with_model(settings, "mlp")
-    if classes > _MOST_TREES_CLASSES:
+    if classes > MOST_TREES_CLASSES:
         raise UserError(
-            f"model=trees takes up to {_MOST_TREES_CLASSES} classes, not {classes}; use model=mlp."
+            f"model=trees takes up to {MOST_TREES_CLASSES} classes, not {classes}; use model=mlp."
         )
     return settings
 

@@ -106,6 +106,11 @@ def test_a_large_log_spares_the_network_unless_it_was_chosen(more, rows, names):
     assert [WHOLE if one.model.learner == WHOLE else one.model.name for one in found] == names
 
 
+def test_hundreds_of_classes_are_left_to_the_network():
+    (found,) = candidates_alone(compose(["task=journey"]), 400, 100_000)
+    assert found.model.is_network
+
+
 def test_a_federation_refuses_them(overrides, tmp_path):
     with pytest.raises(UserError, match="only a party by itself"):
         fl_app.train(*overrides, "model=trees", f"model.learner={WHOLE}", f"output={tmp_path}")
