@@ -69,7 +69,7 @@ def _simulated(context: Context) -> bool:
 
 
 def _answer(message: Message, context: Context, site: Site | None) -> Message:
-    asked = message.content.config_records.get("ask", ConfigRecord())
+    asked = message.content.get("ask", ConfigRecord())  # see `wire.read`
     if asked.get("code") != code_hash():  # at a site, or on another machine of a Ray cluster
         raise Refusal(f"this node's fl-app ({code_hash()}) is not the server's; install the same")
     ask = Ask(message.metadata.message_type)

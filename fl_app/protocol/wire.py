@@ -76,10 +76,12 @@ def _adapters(kind: type[Query]) -> dict[str, TypeAdapter[Any]]:
 
 def read(message: Message) -> tuple[Plan, Request, Arrays]:
     """What a message of the server holds."""
-    asked = message.content.config_records["ask"]
+    # Not by `config_records` or `array_records`: these views refer to themselves, and so would
+    # keep every message in memory until Python next looks for garbage.
+    asked = message.content["ask"]
     plan = parse_plan(cast(str, asked["plan"]))
     request = Request.model_validate_json(cast(str, asked["request"]))
-    record = message.content.array_records.get("arrays", ArrayRecord())
+    record = cast(ArrayRecord, message.content.get("arrays", ArrayRecord()))
     return plan, request, from_record(record)
 
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from flwr.app import Message
+from flwr.app import ArrayRecord, Message
 from flwr.serverapp import Grid
 
 from fl_app.errors import UserError
@@ -196,8 +196,12 @@ def _reasons(replies: Mapping[str, Message]) -> str:
 
 def _part(reply: Message, size: int, masked: bool) -> Arrays:
     """A node's part of the sum with its unsummed arrays, or nothing if they are unfit."""
+    # Not by `array_records`; see `wire.read`.
+    record = reply.content.get("arrays") if reply.has_content() else None
+    if not isinstance(record, ArrayRecord):
+        return {}
     try:
-        arrays = wire.from_record(reply.content.array_records["arrays"])
+        arrays = wire.from_record(record)
         vector = arrays["sum"]
     except (KeyError, TypeError, ValueError):
         return {}

@@ -1,6 +1,10 @@
+import gc
+
 import numpy as np
 import pytest
+from flwr.app import Array
 
+from fl_app.garbage import collecting_seldom
 from fl_app.learners.network.private_rounds import ClippedGradients
 from fl_app.learners.noised_evaluation import NoisedEvaluate
 from fl_app.protocol import wire
@@ -37,3 +41,13 @@ def test_a_field_of_another_type_than_declared_is_refused(query):
     (call,), arrays = wire.encode([query])
     with pytest.raises(Refusal, match="with such a type"):
         wire.decode(call, arrays)
+
+
+def test_a_round_s_messages_are_freed_without_a_garbage_collection(federate):
+    def arrays_left_by(rounds):
+        gc.collect()
+        federate("task=fraud", "data.size=1000", f"rounds={rounds}")
+        return sum(type(found) is Array for found in gc.get_objects())
+
+    with collecting_seldom():
+        assert arrays_left_by(rounds=8) <= arrays_left_by(rounds=2)
