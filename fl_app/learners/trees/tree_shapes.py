@@ -226,7 +226,7 @@ def _sum_sides(
     for row in rows:
         side = uint32(places[bins[row]] > cut)
         sides[side, sample.labels[row]] += sample.weights[row]
-        right += side
+        right += int(side)
     return right
 
 
