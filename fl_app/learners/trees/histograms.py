@@ -89,6 +89,7 @@ class Histograms(Query):
     def compute(self, shard: Shard) -> Arrays:
         rows, margins = training_margins(shard, Forest.of(self.forest))
         sample = self._sample(shard, rows, margins)
+        loops.count_round(margins.bins.size * len(margins.values))
         add_up = self._compiled_sums if loops.worth_compiling(len(rows)) else self._sums
         return {
             "histograms": add_up(margins, sample).reshape(2, len(margins.values), -1),

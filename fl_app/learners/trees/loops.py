@@ -1,7 +1,7 @@
 """Moving rows down trees, and the choice between NumPy and Numba for the inner loops.
 
 Both give the same bits. Numba's loops in `compiled` are many times faster but take half a second
-to load, so only large inputs use them.
+to load, so only large inputs use them, and a process that trains many small models.
 """
 
 import numpy as np
@@ -9,13 +9,15 @@ import numpy as np
 from fl_app.learners.trees.forest import Forest, Routes
 from fl_app.threads import map_in_threads
 
-MANY_VALUES = 80_000  # in a training table, which repay Numba's start within some 100 rounds
+MANY_VALUES = 80_000  # in a training table, which repay Numba's start within `_USUAL_ROUNDS`
+_USUAL_ROUNDS = 100
 _MANY_SCORED_ROWS = 45_000
 _ROWS_A_THREAD = 2**15
 _CACHED_NODES = 2**14  # NumPy's arrays of more would not stay in the processor's cache
 _NODES_AT_ONCE = 2**23
 
 _values_in_process = 0
+_values_summed = 0
 
 
 def declare_training(values: int) -> None:
@@ -24,9 +26,16 @@ def declare_training(values: int) -> None:
     _values_in_process = values
 
 
+def count_round(values: int) -> None:
+    """Give rows times features times outputs of the histograms that a node is about to sum."""
+    global _values_summed
+    _values_summed += values
+
+
 def worth_compiling(rows: int) -> bool:
     """Whether a loop over so many rows should be Numba's."""
-    return rows >= _MANY_SCORED_ROWS or _values_in_process >= MANY_VALUES
+    values = max(_values_in_process, _values_summed // _USUAL_ROUNDS)
+    return rows >= _MANY_SCORED_ROWS or values >= MANY_VALUES
 
 
 def margins_of(
