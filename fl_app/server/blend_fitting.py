@@ -44,20 +44,23 @@ class Validation:
         from scipy.optimize import minimize  # slow to import
 
         rows = np.arange(len(self.labels))
+        # The biases' prior deviation. With many classes, free ones would learn the validation rows'
+        # chance mix of classes, which costs a point or two of accuracy on other rows.
+        deviation = 1 / max(1, logits.shape[1] - 1)
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
             scale = np.exp(point[0])
-            calibrated = log_probabilities(scale * logits + point[1:])
+            calibrated = log_probabilities(scale * logits + deviation * point[1:])
             loss = -self.weights @ calibrated[rows, self.labels]
             errors = np.exp(calibrated)
             errors[rows, self.labels] -= 1
             errors *= self.weights[:, None]
-            gradient = np.append(scale * np.vdot(errors, logits), errors.sum(axis=0))
+            gradient = np.append(scale * np.vdot(errors, logits), deviation * errors.sum(axis=0))
             return loss + point @ point / 2, gradient + point
 
         start = np.zeros(1 + logits.shape[1])
         best = minimize(objective, start, jac=True, method="L-BFGS-B", options=_TOLERANCES)
-        return Calibration(float(np.exp(best.x[0])), best.x[1:], best.fun)
+        return Calibration(float(np.exp(best.x[0])), deviation * best.x[1:], best.fun)
 
 
 class NumericValidation(Validation):

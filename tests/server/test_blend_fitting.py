@@ -61,3 +61,14 @@ def test_a_threshold_from_a_few_positives_is_steadier_than_their_labels_would_se
         ours.append(choose_margin(validation, goal))
         by_labels.append(validation.choose_margin(goal))
     assert np.std(ours) < np.std(by_labels) / 2 and -1 < np.mean(ours) < 0.3
+
+
+def test_with_many_classes_a_useless_shared_part_leaves_a_calibrated_model_as_good():
+    random = np.random.default_rng(0)
+    own = log_softmax(2 * random.normal(size=(20_200, 60)), axis=1)
+    shared = log_softmax(random.normal(size=own.shape), axis=1)
+    labels = (own + random.gumbel(size=own.shape)).argmax(axis=1)
+    blend = fit_blend(own[:200], shared[:200], Validation(labels[:200], np.ones(200)), exact=False)
+    blended = log_softmax(blend.logits(own, shared, np.arange(60)).astype(float), axis=1)
+    losses = [log_loss(labels[200:], np.exp(logits[200:])) for logits in (blended, own)]
+    assert losses[0] < losses[1] + 0.02
