@@ -20,7 +20,7 @@ from fl_app.targets.metrics import LABELS
 from fl_app.tasks.population import Population
 from fl_app.tasks.task import Schema
 
-SEEDS = 3  # unless a data set's settings say otherwise
+SEEDS = 3
 _CARDS = "data.label=fraud data.time=ts data.entity=card data.amount=amount"
 # By name: the file in FL_APP_DATA_DIR, its settings, and the metric.
 DATA = {
@@ -44,7 +44,7 @@ DATA = {
         "data.label=category data.text=text num_clients=5",
         "accuracy",
     ),
-    "municipalities": ("logs/municipalities", "task=journey seeds=1", "accuracy"),
+    "municipalities": ("logs/municipalities", "task=journey", "accuracy"),
 }
 _ARMS = ("other tool", "local", "deployed", "best")
 _HEADER = ["data", "parties", "metric", "LightGBM or TF-IDF alone", "alone", "default deployment"]

@@ -64,7 +64,7 @@ class Shown(HTMLParser):
     def is_inert(self):
         sources = [own.get("src", "") for tag, own in self.elements if tag in ("script", "img")]
         handlers = [name for _, own in self.elements for name in own if name.startswith("on")]
-        return not handlers and all(one.startswith((f"{ROOT}/live.js", "data:")) for one in sources)
+        return not handlers and all(re.match(r"/\w+/live\.js|data:", one) for one in sources)
 
 
 def console(folder, role="site", *, opened=True):
