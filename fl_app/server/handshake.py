@@ -177,8 +177,10 @@ def _trainers(federation: Federation, resumed: Agreement | None) -> dict[str, in
     nodes = federation.nodes
     protection = federation.protection
     trainers = {name: hello.trainers for name, hello in nodes.hellos.items()}
-    if resumed and nodes.deployed and not protection.exact:
-        return {name: resumed.trainers[name] for name in trainers}  # noised only once
+    are_same_nodes = resumed and (nodes.deployed or trainers.keys() == resumed.trainers.keys())
+    if resumed and are_same_nodes and not protection.exact:
+        # They are noised only once, and were counted before any found dates moved rows.
+        return {name: resumed.trainers[name] for name in trainers}
     # A simulation may move to another number of nodes, unless cohorts are drawn per node.
     per_node = nodes.deployed or (protection.hides_parties and not protection.within_clients)
     if resumed and per_node and trainers != resumed.trainers:
