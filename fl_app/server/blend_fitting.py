@@ -15,6 +15,7 @@ _SHARES = np.linspace(0, 1, 11)  # of the shared part, which are tried
 # by this many nats. A model of exact sums has learnt from the party's rows and more, while noise
 # can leave a model far behind the party's own.
 _TRUST_IN_EXACT_SUMS, _TRUST_IN_NOISED_SUMS = 6.0, -1.0
+_FEW_CLASSES = 5  # whose biases the validation rows may set freely
 _ROWS_FOR_A_THRESHOLD = 50  # of the rarer class; with fewer, single labels would decide it
 _TOLERANCES = {"ftol": 1e-6, "gtol": 0.02}  # of a loss that is summed over the rows
 
@@ -46,7 +47,7 @@ class Validation:
         rows = np.arange(len(self.labels))
         # The biases' prior deviation. With many classes, free ones would learn the validation rows'
         # chance mix of classes, which costs a point or two of accuracy on other rows.
-        deviation = 1 / max(1, logits.shape[1] - 1)
+        deviation = min(1.0, _FEW_CLASSES / logits.shape[1]) ** 2
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
             scale = np.exp(point[0])
