@@ -50,14 +50,27 @@ def own_state_folder(tmp_path_factory):
         yield
 
 
+def seed_noise(patch, name):
+    from fl_app.privacy import noise
+
+    stream = np.random.default_rng(zlib.crc32(name.encode()))
+    patch.setattr(noise, "os", SimpleNamespace(urandom=stream.bytes))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_fixture_setup(fixturedef):
+    """A module's fixture is set up before `repeatable_noise`, so its noise follows its own name."""
+    with pytest.MonkeyPatch.context() as patch:
+        if fixturedef.scope == "module":
+            seed_noise(patch, fixturedef.argname)
+        return (yield)
+
+
 @pytest.fixture(autouse=True)
 def repeatable_noise(request, monkeypatch):
     """A test's noise follows its name, so that no test fails by chance. See `secret_noise`."""
-    from fl_app.privacy import noise
-
     if not request.node.get_closest_marker("secret_noise"):
-        stream = np.random.default_rng(zlib.crc32(request.node.name.encode()))
-        monkeypatch.setattr(noise, "os", SimpleNamespace(urandom=stream.bytes))
+        seed_noise(monkeypatch, request.node.name)
 
 
 @pytest.fixture(autouse=True)
