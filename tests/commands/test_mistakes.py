@@ -106,6 +106,7 @@ def test_an_xes_file_implies_its_task():
     assert compose(["data.path=log.xes", "task=fraud"]).task.name == "fraud"
 
 
+@pytest.mark.slow
 def test_help_and_mistyped_settings_need_no_torch():
     calls = [["--help"], *([name, "--help"] for name in COMMANDS)]
     calls += [[name, "round=3"] for name in COMMANDS]

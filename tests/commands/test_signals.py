@@ -3,7 +3,10 @@ import subprocess
 import sys
 import time
 
+import pytest
 
+
+@pytest.mark.slow
 def test_sigterm_leaves_a_checkpoint_a_hint_and_no_partial_file(tmp_path):
     settings = "task=fraud", "model=mlp", "rounds=100000", "patience=null", "output=run"
     command = [sys.executable, "-m", "fl_app", "train", *settings]

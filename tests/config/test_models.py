@@ -90,6 +90,7 @@ def test_a_task_file_may_define_its_model_itself(conf):
     assert settings.model.is_network
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["resume", "init", "public_schema"])
 def test_a_later_run_follows_the_stored_model(conf, tmp_path, key):
     for name in ("mlp", "stumps"):
@@ -107,6 +108,7 @@ def test_init_may_change_only_the_keys_that_the_model_frees(conf, tmp_path):
         compose([f"init={folder}", "model.bins=5"], conf)
 
 
+@pytest.mark.slow
 def test_a_sweep_over_models_gives_each_its_own_keys(conf, tmp_path):
     axes = "model=stumps,mlp", "model.layers=1,2", "model.rate=0.1,0.2", "client.lr=0.3"
     sweep = Sweep(["task=table", *axes, f"output={tmp_path / 'out'}"], conf)

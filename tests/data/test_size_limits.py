@@ -105,6 +105,7 @@ print(status["VmHWM"].split()[0])
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory of a sheet is limited on Linux")
 def test_small_files_with_huge_tables_are_refused_in_little_memory(tmp_path):
     for name, write in FILES.items():

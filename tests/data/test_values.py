@@ -290,6 +290,7 @@ CONTRACTS = st.builds(
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 
 
+@pytest.mark.slow
 @seeded
 @given(st.lists(SPELLINGS, min_size=1, max_size=12), CONTRACTS)
 def test_a_long_column_is_read_as_its_cells_are_one_by_one(spelled, contract):

@@ -45,6 +45,7 @@ def test_what_a_site_has_after_a_default_deployment(
     assert not agrees(graph, feed, graph.predictor.predict(rows)).any()
 
 
+@pytest.mark.slow
 def test_a_shared_model_with_fewer_classes_and_another_column(agrees, tmp_path):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"x": rng.normal(size=900), "town": rng.choice(["Ulm", "Kiel"], 900)})

@@ -75,6 +75,7 @@ def with_a_noised_table(model):
     return Model(model.spec.but(agreed=model.spec.agreed.but(risk=risk.stored)), model.module)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noised", [False, True])
 def test_a_port_of_the_payments_features_gets_the_scores(
     exported, agrees, samples, tmp_path, noised
@@ -144,6 +145,7 @@ def journey_inputs(log, carried):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

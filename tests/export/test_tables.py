@@ -101,6 +101,7 @@ def on_edges(graph, frame, rng):
     return frame
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, pytest.param(4, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("model", MODELS)
 def test_the_graph_scores_as_predict_does(exported, agrees, model, classes):
@@ -142,6 +143,7 @@ def test_the_hour_and_the_weekday_come_from_the_time(exported, agrees):
     assert np.flatnonzero(unsure).tolist() == [0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["trees", "mlp"])
 def test_a_quantity_in_large_units(exported, agrees, model):
     frame = table(np.random.default_rng(0), 1500, classes=200)

@@ -36,6 +36,7 @@ def texts(rng, rows):
     return np.array([text() for _ in range(rows)], object)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("classes", "columns", "settings"),
     [(2, "text", ""), (3, "subject,text", ""), (2, "text", "dp=record dp.epsilon=50")],

@@ -339,6 +339,7 @@ def test_a_damaged_model_is_refused(model, tmp_path, part):
         fl_app.load(tmp_path)
 
 
+@pytest.mark.slow
 def test_predicting_imports_neither_hydra_nor_flower(trained, tmp_path):
     run = trained["fraud"][0]
     arguments = ["predict", f"run={run}", f"input={run}.csv", f"output={tmp_path / 'out.csv'}"]

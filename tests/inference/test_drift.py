@@ -79,6 +79,7 @@ def test_noise_on_few_rows_is_no_drift(payments, tmp_path, caplog, seed):
     assert '"channel" (' in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setting", ["refit=false", "refit=true"])
 def test_memorised_rows_have_not_moved_but_unknown_words_have(tmp_path, caplog, setting):
     random = np.random.default_rng(0)

@@ -97,6 +97,7 @@ def scored(client, rows, **query):
     return pd.DataFrame(response.json())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [pytest.param(name, marks=[] if name == "cards" else pytest.mark.slow) for name in TASKS],
@@ -187,6 +188,7 @@ def test_headers_that_do_not_end_lose_their_connection(client, length):
         assert connection.recv(1) == b""
 
 
+@pytest.mark.slow
 def test_history_outlasts_a_kill(runs):
     rows = as_rows(payments().drop(columns="fraud"))
     with serving(runs["cards"]) as client:

@@ -97,6 +97,7 @@ def test_a_case_keeps_its_history_when_its_id_loses_its_zeros(model, claims):
     assert_same(model.predict(last, history=both), model.predict(last, history=both[-1:]))
 
 
+@pytest.mark.slow
 def test_events_scored_one_by_one_get_what_the_whole_log_gives(model, claims):
     short = claims[claims["case"].isin(["c1", "c2"])]
     long = pd.DataFrame({"case": "long", "activity": "check", "clerk": None}, index=range(300))

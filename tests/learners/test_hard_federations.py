@@ -96,6 +96,7 @@ def test_a_round_that_nobody_answers_changes_nothing():
     assert same == {(0, True), (1, False)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extra", ["strategy=fedavg", "strategy=median clients_per_round=3"])
 def test_traffic_is_that_of_the_messages(extra):
     seen = {"received": 0, "sent": 0}

@@ -22,6 +22,7 @@ from fl_app.tasks.population import load_population
 PRIVATE = "task=fraud", "model=mlp", "data.size=20000", "dp=record", "rounds=4"
 
 
+@pytest.mark.slow
 def test_a_private_model_alerts_within_its_budget(federate):
     test = federate(*PRIVATE).result["test"]
     assert test["recall"] > 0.2 and test["precision"] > 0.2
@@ -85,6 +86,7 @@ def test_over_a_hundred_runs_with_rare_positives_the_intervals_hold(
         assert held >= 90 and told >= 50
 
 
+@pytest.mark.slow
 def test_a_private_journey_counts_rows_and_not_cases(federate, both_choices, monkeypatch):
     monkeypatch.setattr("fl_app.server.budget.needs_scores", lambda *_: True)
     run = "task=journey", "data.size=6000", "rounds=1"
@@ -106,6 +108,7 @@ def test_a_metric_that_the_noise_drowns_is_withheld():
     assert metrics["accuracy"] > 0.99 and metrics["rows"] == 10_004
 
 
+@pytest.mark.slow
 def test_a_repeated_request_for_the_scores_is_free(federate, recorder, banks, monkeypatch):
     app, lost = client_app.app, []
 
@@ -124,6 +127,7 @@ def test_a_repeated_request_for_the_scores_is_free(federate, recorder, banks, mo
     assert spent == pytest.approx(result["privacy"]["epsilon"]) and spent <= 4
 
 
+@pytest.mark.slow
 def test_a_deployment_shows_its_intervals_in_the_summary_the_report_and_the_card(
     federate, recorder, banks, cli, tmp_path
 ):

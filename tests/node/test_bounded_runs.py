@@ -142,6 +142,7 @@ def ledger(config):
     return json.loads(Path(config["folder"], "ledger.json").read_text())["runs"]
 
 
+@pytest.mark.slow
 def test_the_first_run_waits_for_one_approval_of_the_contract_and_the_roster(
     federate, configs, approve, cli
 ):
@@ -162,6 +163,7 @@ def test_the_first_run_waits_for_one_approval_of_the_contract_and_the_roster(
     assert "No run waits" in cli("approve", configs[0]["folder"])
 
 
+@pytest.mark.slow
 def test_a_later_approval_shows_only_what_has_changed(train, federate, configs, approve):
     train(configs)
     for config in configs:
@@ -173,6 +175,7 @@ def test_a_later_approval_shows_only_what_has_changed(train, federate, configs, 
     assert "age" in shown and "birch" not in shown and "guaranteed" not in shown
 
 
+@pytest.mark.slow
 def test_peers_that_are_set_later_hold(train, configs):
     train(configs)
     birch, cedar = (own_fingerprint(Site.from_config(config, 0)) for config in configs[1:])
@@ -225,6 +228,7 @@ def test_of_two_runs_at_once_the_first_gets_its_model_and_the_second_spends_noth
     assert len(ledger(configs[0])) == 1 and any(Path(configs[0]["folder"]).glob("runs/*/shared"))
 
 
+@pytest.mark.slow
 def test_a_run_keeps_the_rows_that_it_began_with_also_after_a_restart(
     train, configs, federate, tmp_path, monkeypatch
 ):
@@ -247,6 +251,7 @@ def test_a_run_keeps_the_rows_that_it_began_with_also_after_a_restart(
     assert result["model_at"] == list(NAMES)
 
 
+@pytest.mark.slow
 def test_a_faulty_query_is_refused_whether_or_not_a_row_would_be_scored(train, configs, tmp_path):
     def is_refused(folder, late_rows):
         own = [config | {"data.time": "day", "max-epsilon": 100} for config in configs]
@@ -265,6 +270,7 @@ def test_a_faulty_query_is_refused_whether_or_not_a_row_would_be_scored(train, c
     assert without == with_one and "does not fit the run's schema" in with_one
 
 
+@pytest.mark.slow
 def test_one_failure_on_the_rows_stops_a_site_until_its_owner_has_looked(
     train, configs, approve, monkeypatch
 ):
@@ -288,6 +294,7 @@ def test_one_failure_on_the_rows_stops_a_site_until_its_owner_has_looked(
     train(configs)
 
 
+@pytest.mark.slow
 def test_an_older_ledger_does_not_reset_the_budget(train, configs):
     configs[0]["max-epsilon"] = 6.5
     file = Path(configs[0]["folder"], "ledger.json")

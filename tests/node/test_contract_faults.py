@@ -63,6 +63,7 @@ def xes(traces):
     return f"<log>{''.join(body)}</log>".encode()
 
 
+@pytest.mark.slow
 def test_a_case_with_another_attribute_type_moves_the_counts_by_one(sites, first_counts):
     traces = [f'<string key="branch" value="{10 + number % 3}"/>' for number in range(600)]
     own = {"data.attributes": "case:branch", "data.accept": "case:branch"}
@@ -72,6 +73,7 @@ def test_a_case_with_another_attribute_type_moves_the_counts_by_one(sites, first
     assert np.linalg.norm(first_counts("task=journey") - before) <= 1 + 1e-9
 
 
+@pytest.mark.slow
 def test_a_row_in_another_code_page_moves_the_counts_by_one(sites, first_counts):
     lines = [f"{['Genève', 'Liège'][n % 2]},{n},{n % 2}\n" for n in range(1000)]
     content = "".join(["city,amount,fraud\n", *lines]).encode("cp1252")
@@ -139,6 +141,7 @@ def test_a_run_s_ends_do_not_choose_the_cases_that_a_contract_tells_of(sites):
     assert contract_for(site, settings).classes == ("lost", "won")
 
 
+@pytest.mark.slow
 def test_sites_keep_the_activities_that_a_few_cases_have(federate, recorder, sites):
     steps = [("open", f"check {case % 30}", "close") for case in range(240)]
     events = [(case, *event) for case, own in enumerate(steps) for event in enumerate(own)]

@@ -71,6 +71,7 @@ def test_an_exact_round_is_never_of_a_few_of_a_site_s_clients(train, banks):
         train(configs, *EXACT, "clients_per_round=3")
 
 
+@pytest.mark.slow
 def test_understating_a_site_s_clients_does_not_single_one_out(train, banks):
     grid = train([bank | {"data.client": "hour"} for bank in banks], *EXACT)
     heard = grid.of(TrainCohort)[-3]
@@ -78,6 +79,7 @@ def test_understating_a_site_s_clients_does_not_single_one_out(train, banks):
     assert "min-cohort = 10" in ask_again(grid, heard, plan).error.reason
 
 
+@pytest.mark.slow
 def test_a_client_with_only_a_stray_label_does_not_stop_an_exact_run(train, banks, tmp_path):
     rows = pd.read_csv(banks[0]["data.path"], dtype=str)
     rows.loc[:3, ["hour", "fraud"]] = "99", "unsure"
@@ -87,6 +89,7 @@ def test_a_client_with_only_a_stray_label_does_not_stop_an_exact_run(train, bank
     assert grid.heard[-1].ask == Ask.DELIVER
 
 
+@pytest.mark.slow
 def test_the_number_of_clients_is_noised_and_charged(train, sites):
     configs = [site | {"data.client": "hour", "max-epsilon": 100} for site in sites]
     told = [
@@ -104,12 +107,14 @@ def test_choosing_dp_client_does_not_stretch_the_budget_of_a_row(train, sites):
     assert ledger(sites[0]).spent(1e-5)["client"] <= 2 and 3.8 < spent(sites[0]) < 5
 
 
+@pytest.mark.slow
 def test_a_site_s_monthly_files_are_one_client(train, sites, tmp_path, samples):
     shutil.copytree(samples / "banks", tmp_path / "months")
     sites[0]["data.path"] = str(tmp_path / "months")
     assert train(sites, *RUN, "dp=client", "data.classes=0,1").heard[-1].plan.trainers["alder"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("made_up", [1, 100])
 def test_made_up_peers_neither_unmask_a_site_nor_thin_its_noise(train, sites, made_up):
     grid = train(sites, *RUN)
@@ -154,6 +159,7 @@ def test_a_refusal_does_not_name_a_site_s_client(train, banks, tmp_path, caplog)
     assert "Zebulon" in caplog.text and "Zebulon" not in str(error.value)
 
 
+@pytest.mark.slow
 def test_the_server_cannot_swap_a_peer_s_masking_key(train, sites):
     grid = train(sites, *RUN)
     heard = grid.of(ClippedGradients)[-3]
@@ -162,6 +168,7 @@ def test_the_server_cannot_swap_a_peer_s_masking_key(train, sites):
     assert "not signed" in reply.error.reason
 
 
+@pytest.mark.slow
 def test_the_settings_cannot_change_during_a_run(train, sites):
     grid = train(sites, *RUN)
     heard = grid.of(ClippedGradients)[-3]
@@ -169,6 +176,7 @@ def test_the_settings_cannot_change_during_a_run(train, sites):
     assert "changed since it began" in ask_again(grid, heard, plan).error.reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("same", [True, False])
 def test_showing_sites_different_models_gives_garbage(train, sites, same, monkeypatch):
     monkeypatch.setattr("fl_app.server.federation.Federation.deliver", lambda *_: None)
@@ -181,6 +189,7 @@ def test_showing_sites_different_models_gives_garbage(train, sites, same, monkey
     assert (np.median(np.abs(masking.unmask(parts))) < 1e3) == same
 
 
+@pytest.mark.slow
 def test_noise_and_sampling_rates_are_bounded(train, sites):
     grid = train(sites, *RUN)
     heard = grid.of(ClippedGradients)[-3]
@@ -190,6 +199,7 @@ def test_noise_and_sampling_rates_are_bounded(train, sites):
     assert "out of bounds" in ask_again(grid, heard, request=request).error.reason
 
 
+@pytest.mark.slow
 def test_a_new_key_in_the_roster_waits_for_the_owner(train, sites, cli):
     train(sites, *RUN)
     shutil.rmtree(sites[2]["folder"])
@@ -204,6 +214,7 @@ def test_a_new_key_in_the_roster_waits_for_the_owner(train, sites, cli):
     assert "No run waits" in cli("approve", sites[0]["folder"])
 
 
+@pytest.mark.slow
 def test_an_exact_run_without_one_of_the_pinned_sites_waits(train, banks, tmp_path):
     fourth = banks[0] | {"name": "elm", "folder": str(tmp_path / "elm")}
     train([*banks, fourth], *EXACT)
@@ -211,6 +222,7 @@ def test_an_exact_run_without_one_of_the_pinned_sites_waits(train, banks, tmp_pa
         train(banks, *EXACT, "deadline=0.01")
 
 
+@pytest.mark.slow
 def test_an_owner_who_approves_each_run_sees_it_before_anything_leaves(
     federate, recorder, train, sites
 ):
@@ -242,6 +254,7 @@ def test_no_sum_is_answered_without_a_roster_of_peers(recorder, sites):
     assert "does not list its own key" in reply.error.reason
 
 
+@pytest.mark.slow
 def test_delivering_again_costs_nothing(federate, recorder, sites, tmp_path):
     first = federate(*RUN, f"output={tmp_path}/run", grid=recorder(3, sites)).result
     before = ledger(sites[0])
@@ -250,6 +263,7 @@ def test_delivering_again_costs_nothing(federate, recorder, sites, tmp_path):
     assert (again["test"], again["threshold"]) == (first["test"], first["threshold"])
 
 
+@pytest.mark.slow
 def test_a_site_that_leaves_after_its_greeting_takes_no_class_along(federate, recorder, sites):
     class Leaving(recorder):
         def get_node_ids(self):
@@ -260,6 +274,7 @@ def test_a_site_that_leaves_after_its_greeting_takes_no_class_along(federate, re
     assert result["classes"] == ["0", "1"] and result["model_at"] == ["alder", "birch"]
 
 
+@pytest.mark.slow
 def test_a_private_run_goes_on_without_a_site_and_keeps_its_noise(federate, recorder, sites):
     class Leaving(recorder):
         def get_node_ids(self):

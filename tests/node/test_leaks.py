@@ -103,6 +103,7 @@ def messages(*added):
     return [[*rows, *({"label": "ham", "text": text} for text in added)], rows, rows]
 
 
+@pytest.mark.slow
 def test_two_default_runs_do_not_show_the_message_that_was_added(train, sites):
     def word_counts(*added):
         grid = sites(messages(*added))
@@ -127,6 +128,7 @@ def test_no_settings_put_a_few_rows_words_into_the_model(train, sites, overrides
         train(sites(messages(), **EXACT), "spam", "dp=none", *overrides)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overrides", [[], ["data.columns=amount,customer"]])
 def test_customers_names_stay_out_of_the_schema(train, sites, payments, overrides):
     for name, table in zip(NAMES, payments, strict=True):
@@ -139,6 +141,7 @@ def test_customers_names_stay_out_of_the_schema(train, sites, payments, override
     assert len(known) < 10  # of 180, and noise makes some
 
 
+@pytest.mark.slow
 def test_a_name_repeated_in_one_message_stays_out_of_the_vocabulary(train, sites):
     def vocabulary(*added):
         grid = sites(messages(*added), **EXACT)
@@ -157,6 +160,7 @@ def test_a_json_key_from_one_row_is_no_column_name(train, sites, payments):
     assert "distance_km" in str(grid.greetings()) and "DE8937" not in str(grid.greetings())
 
 
+@pytest.mark.slow
 def test_a_stray_label_is_no_class(train, sites, payments):
     payments[0]["label"] = ["call-me-on-555"] * 3 + list(map(str, payments[0]["label"][3:]))
     grid = sites(payments)
@@ -164,6 +168,7 @@ def test_a_stray_label_is_no_class(train, sites, payments):
     assert "call-me" not in str(grid.greetings())
 
 
+@pytest.mark.slow
 def test_the_number_of_clients_does_not_move_with_one_row(train, sites, payments):
     def told():
         grid = sites(payments, **{"data.client": "hour"})
@@ -199,6 +204,7 @@ def test_a_clipping_norm_that_float32_cannot_keep_is_refused(train, sites, payme
         train(sites(payments), "fraud", *PRIVATE, "dp.clip=1e-30")
 
 
+@pytest.mark.slow
 def test_deleting_the_ledger_does_not_reset_the_budget(train, sites, payments, tmp_path):
     train(sites(payments), "fraud", *PRIVATE)
     Path(tmp_path, "alder", "ledger.json").unlink()

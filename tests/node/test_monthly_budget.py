@@ -114,6 +114,7 @@ def test_three_kits_train_for_24_months_on_one_approval(
     assert "13 default runs left for this month's rows" in cli("status", sites[0]["folder"])
 
 
+@pytest.mark.slow
 def test_a_spent_month_drops_out_and_a_new_one_has_its_own_budget(sites, federate, recorder, read):
     def train(month):
         federate(*RUN, "rounds=2", cutoff(month), grid=recorder(3, sites))

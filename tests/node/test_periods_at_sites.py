@@ -68,6 +68,7 @@ def sites(tmp_path, monkeypatch):
     return configs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first_rows", [0, pytest.param(1, marks=SLOW)])
 @pytest.mark.parametrize("job", [pytest.param(j, marks=() if j == "table" else SLOW) for j in JOBS])
 def test_a_site_does_not_show_whether_it_has_a_row_before_the_cutoff(
@@ -82,6 +83,7 @@ def test_a_site_does_not_show_whether_it_has_a_row_before_the_cutoff(
     assert not approvals.waiting(Path(configs[0]["folder"]))
 
 
+@pytest.mark.slow
 def test_a_file_for_each_month_may_lie_outside_the_period(sites, federate, recorder):
     configs = sites(PAYMENTS, rows("2024-01-01"), rows("2024-02-01"))
     configs[0]["max-epsilon"] = 5  # so January is spent after one run
@@ -97,6 +99,7 @@ def test_a_run_cannot_spend_the_months_to_come(sites, federate, recorder):
     assert not Ledger.load(Site.from_config(configs[0], 0)).runs
 
 
+@pytest.mark.slow
 def test_a_blend_is_not_tested_on_the_paid_months_training_rows(
     sites, federate, recorder, monkeypatch
 ):
@@ -113,6 +116,7 @@ def test_a_blend_is_not_tested_on_the_paid_months_training_rows(
     assert days[populations[0].span(Split.VALIDATION)].min() > pd.Timestamp("2024-06-12")
 
 
+@pytest.mark.slow
 def test_a_greeting_tells_only_the_name_of_a_column_that_is_left_out(sites, federate, recorder):
     frame = rows("2024-01-01").sort_values("day")[["day", "amount", "fraud"]]
     frame["turnover"] = frame["amount"].cumsum()

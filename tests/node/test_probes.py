@@ -35,6 +35,7 @@ def approve(bank):
     approvals.approve(folder, approvals.waiting(folder).id)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "how"),
     [
@@ -52,6 +53,7 @@ def test_a_gross_mismatch_is_named_before_any_budget_is_spent(train, banks, tmp_
     train()
 
 
+@pytest.mark.slow
 def test_richer_customers_and_a_code_of_the_site_s_own_are_no_mismatch(train, banks, tmp_path):
     for change in (lambda amount: amount * 5, lambda amount: 10**6):
         change_amounts(banks[1], tmp_path, change)
@@ -77,6 +79,7 @@ def test_the_run_cannot_protect_less_by_choosing_another_task(federate, recorder
         federate("task=spam", "data.text=what", *RUN[1:3], grid=recorder(3, sites))
 
 
+@pytest.mark.slow
 def test_approving_a_private_run_unpins_no_site(federate, recorder, train, banks, tmp_path):
     fourth = banks[0] | {"name": "elm", "folder": str(tmp_path / "elm")}
     federate(*RUN, "num_nodes=4", grid=recorder(4, [*banks, fourth]))

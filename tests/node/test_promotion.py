@@ -71,6 +71,7 @@ def alder(tmp_path, monkeypatch):
     return Alder(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_further_month_is_promoted_on_its_own_rows_though_the_rule_drifts(alder):
     first = alder.train(months(1, 11, drift=0.15))
     assert first.promoted and first.comparison is None and alder.current == first.run
@@ -87,6 +88,7 @@ def test_a_further_month_is_promoted_on_its_own_rows_though_the_rule_drifts(alde
     assert roc_auc_score(december["y"], tested) < compared.current - 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("timed", [True, False])
 def test_the_same_file_again_is_compared_on_rows_that_neither_had_trained_on(alder, timed):
     export = months(1, 3)
@@ -98,6 +100,7 @@ def test_the_same_file_again_is_compared_on_rows_that_neither_had_trained_on(ald
     assert again.comparison.new == pytest.approx(again.comparison.current)
 
 
+@pytest.mark.slow
 def test_a_worse_model_is_withheld_and_the_owner_can_promote_it_and_go_back(alder, cli):
     first = alder.train(months(1, 3))
     blind = alder.train(months(1, 4), "data.drop=a")
@@ -120,6 +123,7 @@ def test_a_worse_model_is_withheld_and_the_owner_can_promote_it_and_go_back(alde
     assert alder.current == first.run
 
 
+@pytest.mark.slow
 def test_a_thin_month_is_withheld_although_its_few_rows_show_nothing(alder):
     first = alder.train(months(1, 4))
     thin = alder.train(months(5, 5, rows=90))
@@ -127,6 +131,7 @@ def test_a_thin_month_is_withheld_although_its_few_rows_show_nothing(alder):
     assert "shrunk from 1,600 labelled rows in the last run to 90" in thin.notices[0]
 
 
+@pytest.mark.slow
 def test_swapped_labels_are_withheld_although_the_new_model_fits_them(alder):
     first = alder.train(months(1, 1))
     export = months(2, 2)
@@ -136,6 +141,7 @@ def test_swapped_labels_are_withheld_although_the_new_model_fits_them(alder):
     assert "The shared model ranks this site's rows backwards" in swapped.notices[0]
 
 
+@pytest.mark.slow
 def test_swapped_labels_are_withheld_although_a_merchants_history_swaps_with_them(alder):
     def export(month):
         frame = months(1, month)
@@ -151,12 +157,14 @@ def test_swapped_labels_are_withheld_although_a_merchants_history_swaps_with_the
     assert not swapped.promoted and "swapped" in swapped.reason and alder.current == first.run
 
 
+@pytest.mark.slow
 def test_a_model_of_another_positive_class_is_not_swapped_in(alder):
     first = alder.train(months(1, 2))
     other = alder.train(months(1, 3), "data.positive=0")
     assert "something else" in other.reason and alder.current == first.run
 
 
+@pytest.mark.slow
 def test_with_approve_models_only_the_owner_promotes(alder, cli):
     alder.config["approve-models"] = True
     first = alder.train(months(1, 2))
@@ -167,6 +175,7 @@ def test_with_approve_models_only_the_owner_promotes(alder, cli):
     assert second.comparison and not second.promoted and alder.current == first.run
 
 
+@pytest.mark.slow
 def test_a_run_whose_own_part_fails_is_in_the_record(alder, monkeypatch):
     first = alder.train(months(1, 2))
     monkeypatch.setattr(delivery, "Party", lambda *_: {}["a cell of the file"])

@@ -153,6 +153,7 @@ def test_a_name_that_one_case_repeats_is_not_told(tmp_path):
     assert json.loads((tmp_path / "contract.json").read_text())["classes"] == ["a", "b"]
 
 
+@pytest.mark.slow
 def test_nothing_of_a_draft_leaves_before_it_is_approved(federate, recorder, banks, by_hand):
     def train(*overrides):
         run = "task=fraud", "runtime=deployment", "num_nodes=3", "rounds=1", "deadline=0.01"

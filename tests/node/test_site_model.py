@@ -57,6 +57,7 @@ def auc(run, rows):
     return roc_auc_score(rows["y"], fl_app.load(run).predict(rows)["p_1"])
 
 
+@pytest.mark.slow
 def test_under_dp_a_site_that_differs_keeps_its_skill(frames, tmp_path, cli):
     frames = {name: frame.assign(score=frame["a"]) for name, frame in frames.items()}
     outcome = deploy(tmp_path, frames, "model=linear", "output=run", **{"data.baseline": "score"})
@@ -97,6 +98,7 @@ def test_under_dp_a_site_that_differs_keeps_its_skill(frames, tmp_path, cli):
         fl_app.load(odd)
 
 
+@pytest.mark.slow
 def test_a_site_keeps_a_class_that_the_federation_does_not_name(tmp_path):
     def labelled(rows, seed, classes):
         frame = draw(rows, "a", seed)
@@ -117,6 +119,7 @@ def test_a_site_keeps_a_class_that_the_federation_does_not_name(tmp_path):
     assert far_out["reason_1"].str.startswith("b = ").mean() > 0.5
 
 
+@pytest.mark.slow
 def test_a_site_with_one_class_gets_the_shared_model(frames, tmp_path):
     frames["small"] = frames["small"][frames["small"]["y"] == 0]
     outcome = deploy(tmp_path, frames, "model=linear", "data.classes=0,1")
@@ -124,6 +127,7 @@ def test_a_site_with_one_class_gets_the_shared_model(frames, tmp_path):
     assert model.shared is None and np.array_equal(model.weights, outcome.model.weights)
 
 
+@pytest.mark.slow
 def test_a_refit_puts_the_shared_model_of_all_rows_into_each_blend(frames, tmp_path):
     outcome = deploy(tmp_path, frames, "model=linear", "dp=none", "refit=true")
     tested, refitted = sorted((tmp_path / "odd" / "runs").iterdir())
@@ -146,6 +150,7 @@ def test_a_failure_of_the_own_part_stays_in_the_sites_log(frames, tmp_path, monk
     assert list(tmp_path.glob("odd/runs/*/shared/model/schema.json"))
 
 
+@pytest.mark.slow
 def test_under_dp_only_the_own_part_has_the_weights(tmp_path, caplog):
     def sampled(seed):  # one negative in ten is kept
         frame = draw(3000, "a", seed)
@@ -161,6 +166,7 @@ def test_under_dp_only_the_own_part_has_the_weights(tmp_path, caplog):
     assert shared.mean() > 0.3
 
 
+@pytest.mark.slow
 def test_under_dp_the_own_part_reads_counterparties_and_serves_with_history(tmp_path):
     export = transactions(6000).rename(columns={"fraud": "y"})
     banks = {name: own.drop(columns="bank") for name, own in export.groupby("bank", observed=True)}

@@ -77,6 +77,7 @@ def spent(config):
     return Ledger.load(Site.from_config(config, 0)).spent(1e-5)
 
 
+@pytest.mark.slow
 def test_a_site_ends_with_the_model_its_record_and_a_scorecard_of_its_own_rows(configs, tmp_path):
     outcome = train(configs, "model=mlp", "rounds=10")
     (folder,) = (tmp_path / "alder" / "runs").iterdir()
@@ -164,6 +165,7 @@ def test_the_server_hears_that_training_has_left_the_secure_sum_s_range(configs)
         train(configs, "client.lr=1e12", "client.batch_size=1000")
 
 
+@pytest.mark.slow
 def test_the_run_says_which_numbers_are_categories(configs, no_scorecard):
     plain, coded = (train(configs, *o).model.spec for o in ([], ["data.categories=hour"]))
     assert coded.roles.categories == ("hour",) and coded.agreed != plain.agreed
@@ -192,6 +194,7 @@ def test_a_node_without_a_file_does_not_fall_back_to_generated_data(configs):
         train(configs)
 
 
+@pytest.mark.slow
 def test_the_ledger_adds_up_runs_and_stops_at_the_limit(configs, no_scorecard):
     configs["birch"]["max-epsilon"] = 6.5
     stated = train(configs, *PRIVATE).result["privacy"]["epsilon"]
@@ -221,6 +224,7 @@ def test_the_lone_model_is_the_same_whether_or_not_the_run_had_dp(configs, tmp_p
     assert one["alone"] == other["alone"] and one["federated"] != other["federated"]
 
 
+@pytest.mark.slow
 def test_under_dp_exact_metrics_stay_at_the_site(configs, recorder, monkeypatch):
     monkeypatch.setattr("fl_app.server.one_party.train_alone", lambda *_: None)
     sites = recorder(3, configs.values())
@@ -233,6 +237,7 @@ def test_under_dp_exact_metrics_stay_at_the_site(configs, recorder, monkeypatch)
     assert "a sum without noise" in reply[heard.node].error.reason
 
 
+@pytest.mark.slow
 def test_a_finished_exact_run_gets_no_more_rounds_on_changed_data(configs, tmp_path, no_scorecard):
     train(configs, f"output={tmp_path}/run")
     file = Path(configs["birch"]["data.path"])
@@ -259,6 +264,7 @@ def test_a_user_s_own_task_gets_a_scorecard_under_dp(configs, tmp_path):
     assert json.loads(file.read_text())["figures"]["auc"]["alone"] > 0.6
 
 
+@pytest.mark.slow
 def test_a_site_lost_during_counting_is_waited_for_with_pauses(configs, monkeypatch):
     def app(message, context):
         asked.append(message.metadata.message_type)

@@ -29,6 +29,7 @@ def spent(config):
     return Ledger.load(site).total(site)
 
 
+@pytest.mark.slow
 def test_a_stopped_private_run_goes_on_within_its_budget(stored, federate, recorder, tmp_path):
     before = spent(stored[0])
     result = federate(f"resume={tmp_path / 'run'}", grid=recorder(2, stored)).result
@@ -37,6 +38,7 @@ def test_a_stopped_private_run_goes_on_within_its_budget(stored, federate, recor
     assert result["privacy"]["epsilon"] <= 4
 
 
+@pytest.mark.slow
 def test_the_default_run_works_and_adds_to_the_ledger(stored, federate, recorder, tmp_path):
     run = "task=fraud", "runtime=deployment", "num_nodes=2"
     assert federate(*run, grid=recorder(2, stored)).result["classes"] == ["0", "1"]

@@ -64,6 +64,7 @@ def test_updates_give_away_nearly_all_of_a_client_s_words(federate, real_data):
     assert found["guessing"]["recall"] < 0.8
 
 
+@pytest.mark.slow
 def test_only_the_noise_of_dp_hides_rare_words(cli, monkeypatch):
     monkeypatch.setattr(attack_runs, "REFERENCE_MODELS", 1)
     rng = np.random.default_rng(0)
@@ -146,6 +147,7 @@ def test_a_row_within_a_protected_client_has_twice_the_epsilon(unit, cases_are_c
     assert dp_limit(arm) == pytest.approx(0.01 * math.exp(epsilons))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["record", "client"])
 def test_the_report_shows_every_protection_and_can_be_rebuilt(
     cli, tmp_path, dialects, monkeypatch, kind
@@ -165,6 +167,7 @@ def test_the_report_shows_every_protection_and_can_be_rebuilt(
     assert report.read_text() == html
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dp", "clients"), [((), 200), (("dp=record",), 2)])
 def test_journeys_are_attacked_case_by_case(cli, monkeypatch, dp, clients):
     monkeypatch.setattr(attack_runs, "REFERENCE_MODELS", 1)

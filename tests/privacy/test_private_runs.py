@@ -189,6 +189,7 @@ def test_noise_and_sampling_do_not_follow_the_seed(federate, recorder):
     assert np.abs(one - other).max() > 1e-3
 
 
+@pytest.mark.slow
 def test_exact_figures_choose_neither_the_round_nor_the_threshold(federate, monkeypatch):
     # Where the noised scores show nothing, only the exact ones could move the threshold.
     nothing = ClassScores(np.zeros(ClassScores.size(2)), 2)
@@ -223,6 +224,7 @@ def lose(monkeypatch, ask, times):
     monkeypatch.setattr(client_app, "app", losing)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ask", [CountCells, ClippedGradients])
 def test_a_failed_attempt_is_charged(federate, recorder, banks, monkeypatch, ask):
     lose(monkeypatch, ask, 1)

@@ -127,6 +127,7 @@ def test_a_site_answers_no_query_unmasked_or_twice(federate, recorder, banks):
             assert not reply.has_content() and reply.error.code == fault
 
 
+@pytest.mark.slow
 def test_after_a_lost_reply_everyone_is_rekeyed_and_asked_again(
     federate, recorder, banks, monkeypatch
 ):

@@ -28,6 +28,7 @@ def test_scoring_adds_little_to_a_round(federate, recorder, more):
     assert 0 < scored - unscored < 33_000
 
 
+@pytest.mark.slow
 def test_under_dp_a_site_sends_no_scores_in_a_round(federate, recorder, banks):
     grid = recorder(3, banks)
     federate(*SMALL, *PRIVATE, "runtime=deployment", grid=grid)

@@ -59,6 +59,7 @@ def test_the_card_agrees_with_scikit_learn(cli, claims, by, setting):
     assert "<b>south" not in page
 
 
+@pytest.mark.slow
 def test_a_private_runs_card_tells_nothing_of_its_rows(cli, claims):
     card = card_of(cli, "dp=record", "dp.epsilon=8", "model=mlp")
     assert not {"groups", "period", "rows"} & card.keys()
@@ -66,6 +67,7 @@ def test_a_private_runs_card_tells_nothing_of_its_rows(cli, claims):
     assert next(iter(card["importance"])) == "amount"
 
 
+@pytest.mark.slow
 def test_a_site_has_its_own_card_and_keeps_its_conventions(cli, tmp_path, monkeypatch, samples):
     monkeypatch.setattr("fl_app.node.handler.print_log", lambda: None)
     grid = LocalGrid(3)

@@ -95,6 +95,7 @@ def test_names_stay_text_in_the_page_the_charts_and_the_csv(comparison):
     assert "'=1+cmd|x" in names and "=1+cmd|x" not in names
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_a_report_fits_a_phone_and_its_pictures_load(comparison, tmp_path):
     probe = tmp_path / "probe.html"
@@ -112,6 +113,7 @@ def test_a_report_fits_a_phone_and_its_pictures_load(comparison, tmp_path):
     assert "<title>true,true,9</title>" in shown
 
 
+@pytest.mark.slow
 def test_a_runs_report_needs_neither_its_model_nor_its_code(awkward, tmp_path):
     run = fl_app.train(*awkward, f"output={tmp_path}")
     assert not (tmp_path / "report.html").exists()

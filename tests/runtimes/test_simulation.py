@@ -99,6 +99,7 @@ def test_a_run_stays_on_loopback_and_ctrl_c_leaves_a_checkpoint_and_no_process(t
     assert api.train("resume=run", "runtime=local", f"rounds={rounds}").result["rounds"] == rounds
 
 
+@pytest.mark.slow
 def test_the_superlink_ends_even_if_the_command_is_killed_outright():
     with psutil.Popen([sys.executable, "-c", IDLE_COMMAND], stdout=subprocess.PIPE) as command:
         home = command.stdout.readline().decode().strip()

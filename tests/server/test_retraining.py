@@ -78,6 +78,7 @@ def test_a_run_without_a_list_is_warned_of(cli, exports):
     assert "the test figures are too good" in " ".join(printed.split())
 
 
+@pytest.mark.slow
 def test_sites_keep_their_own_lists(federate, recorder, banks, tmp_path):
     run = "task=fraud", "runtime=deployment", "dp=none", "rounds=2"
     (tmp_path / "a").mkdir()

@@ -219,6 +219,7 @@ def test_a_client_alone_has_a_schema_of_its_own_rows():
     assert set(own.encoder["vocabulary"]) < set(pooled.encoder["vocabulary"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 3])
 def test_shuffled_labels_give_no_clear_gain(tmp_path, compare, classes):
     def shuffled(x, rng):
@@ -261,6 +262,7 @@ def test_clients_that_each_see_half_the_pattern_gain(tmp_path, compare):
     assert result["arms"]["federated"]["false_positive_rate"]["mean"] < 0.1
 
 
+@pytest.mark.slow
 def test_tiny_and_one_class_clients_get_no_verdict_on_their_own_rows(tmp_path, compare):
     file = table(tmp_path, 600, linear)
     rows = pd.read_csv(tmp_path / "rows.csv").assign(site=["tiny"] * 20 + ["large"] * 580)
@@ -315,6 +317,7 @@ def test_a_client_with_swapped_labels_is_named(tmp_path, compare):
     assert any("the rows of client 3 backwards" in sentence for sentence in result["decision"])
 
 
+@pytest.mark.slow
 def test_telling_sites_apart_is_not_taken_for_skill(tmp_path, compare):
     site = np.arange(1600) % 2
 
@@ -328,6 +331,7 @@ def test_telling_sites_apart_is_not_taken_for_skill(tmp_path, compare):
     assert any("telling the clients apart" in sentence for sentence in result["decision"])
 
 
+@pytest.mark.slow
 def test_an_attacked_federation_leaves_no_client_worse_off(tmp_path, compare):
     attack = "num_clients=2", "attack.share=1", "attack.kind=flip", "rounds=3", "seeds=3"
     result = compare(*table(tmp_path, 1500, linear), *attack)
@@ -338,6 +342,7 @@ def test_an_attacked_federation_leaves_no_client_worse_off(tmp_path, compare):
     assert "deployed" not in auc and "A default deployment of these settings would stop" in said
 
 
+@pytest.mark.slow
 def test_of_many_clients_a_stated_sample_trains_alone(compare):
     result = compare(*SMALL, "num_clients=300", "partition=dirichlet", "rounds=1", "seeds=1")
     assert len(result["per_client"]) == 20
@@ -414,6 +419,7 @@ def test_an_interval_ends_where_its_metric_does():
     assert gain["loss"]["low"] < -1
 
 
+@pytest.mark.slow
 def test_a_split_by_time_counts_the_luck_of_its_one_test_set(tmp_path, compare):
     file = table(tmp_path, 600, linear, day=np.arange(600))
     auc = compare(*file, "data.time=day", "rounds=2", "seeds=3")["arms"]["scikit_learn"]["auc"]
@@ -443,6 +449,7 @@ def test_every_seed_has_the_same_positive_class(tmp_path):
     assert len({setup.seeded(seed).federated.data.positive for seed in setup.seeds} - {None}) == 1
 
 
+@pytest.mark.slow
 def test_real_messages(real_data, compare):
     result = compare("dataset=sms", "seeds=1", "rounds=1")
     assert all(result["arms"][arm]["auc"]["mean"] > 0.95 for arm in (*THREE, "scikit_learn"))

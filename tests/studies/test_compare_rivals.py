@@ -29,6 +29,7 @@ def numbers(rows):
     return pd.DataFrame(np.random.default_rng(0).normal(size=(rows, 3)), columns=list("abc"))
 
 
+@pytest.mark.slow
 def test_a_weak_chosen_model_weakens_neither_the_lone_nor_the_independent_arm(tmp_path):
     frame = numbers(1500)
     frame["y"] = (frame["a"].abs() > 1).astype(int)  # which no straight line separates
@@ -40,6 +41,7 @@ def test_a_weak_chosen_model_weakens_neither_the_lone_nor_the_independent_arm(tm
     assert any("Another tool does clearly better" in sentence for sentence in result["verdict"])
 
 
+@pytest.mark.slow
 def test_clients_that_disagree_each_get_a_model_of_their_own(tmp_path):
     frame = numbers(900).assign(site=["north", "north", "south"] * 300)
     frame["y"] = ((frame["a"] > 0) == (frame["site"] == "north")).astype(int)
@@ -54,6 +56,7 @@ def test_clients_that_disagree_each_get_a_model_of_their_own(tmp_path):
     assert main(["report", f"run={folder / south['best_model']}"]) == 0
 
 
+@pytest.mark.slow
 def test_rare_positives_go_by_average_precision_against_the_model_in_use(tmp_path):
     frame = numbers(4000)
     frame["y"] = (frame["a"] + frame["b"] > 2.6).astype(int)
@@ -83,6 +86,7 @@ def test_a_baseline_that_cannot_be_compared_is_refused(tmp_path, classes, score,
         setup_for(frame, tmp_path, "data.baseline=score")
 
 
+@pytest.mark.slow
 def test_with_privacy_the_verdict_says_whether_training_alone_is_better(tmp_path):
     frame = numbers(600)
     frame["y"] = (frame["a"] > 0).astype(int)
@@ -93,6 +97,7 @@ def test_with_privacy_the_verdict_says_whether_training_alone_is_better(tmp_path
     assert "training alone" in sentence and "still beats" not in sentence
 
 
+@pytest.mark.slow
 def test_the_first_screen_has_four_figures_for_each_client_and_the_money_caught(tmp_path, cli):
     frame = numbers(1200).assign(bank=["north", "south"] * 600, amount=np.arange(1200) % 97 + 1.0)
     frame["y"] = (frame["a"] + 0.5 * frame["b"] + np.sin(np.arange(1200)) > 1.2).astype(int)
@@ -127,6 +132,7 @@ def test_character_ngrams_by_word_are_those_of_the_whole_text():
     assert np.array_equal(_count_ngrams(np.array(texts))[1].toarray(), expected.toarray())
 
 
+@pytest.mark.slow
 def test_a_journeys_times_go_by_their_error_in_days(tmp_path, samples):
     random = np.random.default_rng(0)
     events = []

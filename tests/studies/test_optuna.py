@@ -6,6 +6,7 @@ SEARCH = "train", "-m", "task=fraud", "data.size=1500", "rounds=2", "hydra/sweep
 SPACE = "client.lr=tag(log,interval(0.001,1))", "model.hidden=int(interval(4,16))"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("select", "best_of"), [("auc", max), ("loss", min)])
 def test_optuna_seeks_the_best_validation_metric(cli, tmp_path, select, best_of):
     trials = "hydra.sweeper.n_trials=4", "hydra.sweeper.sampler.seed=0"
@@ -24,6 +25,7 @@ def test_a_direction_that_seeks_the_worst_is_refused(cli):
     assert "worst" in printed
 
 
+@pytest.mark.slow
 def test_lists_ranges_and_groups_are_searched_and_a_failed_trial_ends_nothing(cli, tmp_path):
     space = "strategy=fedavg,median", "client.epochs=range(1,3)", "num_clients=2"
     trials = "hydra.sweeper.n_trials=6", "hydra.sweeper.n_jobs=4"

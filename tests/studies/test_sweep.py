@@ -37,6 +37,7 @@ def finished(values, validation, test=0.5):
     return common | {"values": values, "figures": metrics}
 
 
+@pytest.mark.slow
 def test_a_sweep_ends_with_a_table_csv_files_and_a_report(here, capsys):
     folder = here / "my sweep (1) ${x}"
     grid = "strategy=glob([fedavg,fedprox])", "strategy.mu=0.1,1", "seed=range(2)"
@@ -117,6 +118,7 @@ def test_ctrl_c_keeps_the_runs_that_have_ended(here, monkeypatch, capsys):
     assert (here / "out/report.html").exists()
 
 
+@pytest.mark.slow
 def test_a_dp_sweep_says_what_it_spends(capsys):
     assert sweep("data.size=3000", "dp=none,record", "dp.epsilon=1,4", "output=out") == 0
     assert "spends its epsilon again: these 2 cost up to epsilon 5" in capsys.readouterr().out
@@ -124,6 +126,7 @@ def test_a_dp_sweep_says_what_it_spends(capsys):
     assert list(spent) == pytest.approx([0, 1, 4], rel=0.02)
 
 
+@pytest.mark.slow
 def test_joblib_workers_and_a_sweep_kept_in_a_file(here):
     (here / "conf/experiment").mkdir(parents=True)
     (here / "conf/experiment/mine.yaml").write_text(
@@ -139,6 +142,7 @@ def test_joblib_workers_and_a_sweep_kept_in_a_file(here):
     assert {path.name for path in here.iterdir()} == {"conf", "out", "one"}
 
 
+@pytest.mark.slow
 def test_jobs_return_their_validation_figure_and_leave_nothing_in_memory(here, monkeypatch):
     returned, alive = [], []
 

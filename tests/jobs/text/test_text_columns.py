@@ -43,6 +43,7 @@ def run(tmp_path_factory):
     return trained(tmp_path_factory.mktemp("joint") / "run", *JOINT)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dp", ["dp=none", "dp=record"])
 def test_the_joint_model_beats_the_text_and_the_columns_alone(tmp_path, dp):
     def auc(name, *settings):
@@ -101,6 +102,7 @@ def test_a_model_that_reads_only_the_text_says_so(tmp_path):
         trained(tmp_path / "run", *JOINT, "model=gru")
 
 
+@pytest.mark.slow
 def test_sites_train_on_text_and_columns_under_dp(federate, recorder, banks, tmp_path):
     for number, site in enumerate(banks):
         TRAINING[number::3].to_csv(tmp_path / f"{number}.csv", index=False)

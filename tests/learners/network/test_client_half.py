@@ -206,6 +206,7 @@ def test_compare_scores_each_client_with_its_personal_model(tmp_path):
     assert means["federated"] > 0.9 and means["centralized"] < 0.65
 
 
+@pytest.mark.slow
 def test_a_site_s_model_builds_on_its_personal_one(federate, banks, recorder, monkeypatch):
     monkeypatch.setattr(delivery, "make_site_model", make_site_model)
     monkeypatch.setattr("fl_app.server.one_party.train_alone", lambda *_: None)
@@ -261,6 +262,7 @@ def test_lost_state_is_not_silently_begun_anew(federate, tmp_path):
         federate(f"resume={tmp_path}", "rounds=5")
 
 
+@pytest.mark.slow
 def test_sites_keep_their_state_through_a_failed_sum(federate, banks, recorder, tmp_path):
     run = (
         "task=fraud",
@@ -289,6 +291,7 @@ def test_sites_keep_their_state_through_a_failed_sum(federate, banks, recorder, 
     assert len(list(tmp_path.glob("alder/runs/*/clients/state.sqlite"))) == 2
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_clients_state(federate, monkeypatch):
     monkeypatch.setattr(client_half, "NUMBERS_AT_ONCE", 2**17)
     run = "task=journey", "strategy=scaffold", "data.size=1000", "model.hidden=128", "rounds=2"

@@ -210,6 +210,7 @@ def test_a_mod_that_cannot_work_says_so(federate, mod, extra, said):
         federate(*PLAIN, f"client.mods=[{mod}]", *extra)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setting", "code"),
     [

@@ -19,6 +19,7 @@ class Masked(nn.Module):
         return self.output(self.hidden(rows).relu() @ (self.affinity + self.mask).softmax(1).T)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extra", ["strategy=fedadam", "secure_sum=true"])
 def test_a_model_with_a_causal_mask_trains_and_keeps_its_mask(extra, tmp_path):
     model = f"model._target_={__name__}:Masked", "model.hidden=16"

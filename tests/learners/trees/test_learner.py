@@ -166,6 +166,7 @@ def test_mistakes(federate, two_classes, overrides, message):
         federate(*two_classes, *overrides.split())
 
 
+@pytest.mark.slow
 def test_with_many_classes_the_default_is_the_network(cli, tmp_path):
     x = np.random.default_rng(0).uniform(0, 21, 1000)
     pd.DataFrame({"x": x, "many": x.astype(int), "few": x.clip(max=19).astype(int)}).to_csv(

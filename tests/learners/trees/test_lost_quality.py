@@ -39,6 +39,7 @@ def test_neighbouring_large_numbers_get_bins_of_their_own(tmp_path, digits):
     assert ours > theirs - 0.02 > 0.8
 
 
+@pytest.mark.slow
 def test_thousands_of_categories_get_bins(tmp_path):
     random = np.random.default_rng(0)
     town = random.integers(0, 2500, 60_000)

@@ -68,6 +68,7 @@ def only(population, rows):
     return replace(population, rows=population.rows.take(rows), bounds=bounds)
 
 
+@pytest.mark.slow
 @settings(max_examples=40, deadline=None)
 @given(
     labels=st.integers(0, 1),

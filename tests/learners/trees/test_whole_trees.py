@@ -61,6 +61,7 @@ def shape_of(bins, labels):
     return grow_shape(sample, settings, np.random.default_rng(0))
 
 
+@pytest.mark.slow
 def test_a_nodes_sums_are_those_of_the_rows_that_its_cuts_let_through():
     rng = np.random.default_rng(0)
     bins = rng.integers(256, size=(5, 500)).astype(np.uint8)
@@ -80,6 +81,7 @@ def test_nothing_is_split_where_the_rows_or_their_labels_are_all_alike():
     assert len(shape_of(0 * bins, np.arange(50) % 4).parent) == 1
 
 
+@pytest.mark.slow
 def test_they_find_the_rule_and_validate_the_model_that_they_give(overrides, monkeypatch):
     monkeypatch.setattr("fl_app.learners.trees.whole_trees._ROWS_A_TREE", 4000)
     monkeypatch.setattr("fl_app.learners.trees.whole_trees._ROWS_AT_ONCE", 500)

@@ -57,6 +57,7 @@ def trained(train_claims):
     }
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, database=None, max_examples=25)
 @given(st.lists(events, min_size=2, max_size=25), st.data())
 def test_no_feature_uses_a_later_event(trained, claims, drawn, data):
@@ -136,6 +137,7 @@ def test_unix_times_are_times(trained, claims, unit):
     np.testing.assert_allclose(rows["CLOCK"], expected["CLOCK"], rtol=1e-14)
 
 
+@pytest.mark.slow
 def test_hundreds_of_sparse_columns_do_little_harm(train_claims, claims):
     flags = pd.DataFrame(np.random.default_rng(0).random((len(claims), 200)) < 0.02)
     wide = claims.join(flags.astype(int).add_prefix("x"))

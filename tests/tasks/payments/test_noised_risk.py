@@ -62,6 +62,7 @@ def test_all_shares_but_a_site_s_own_add_up_to_discrete_laplace_noise(sites):
     assert chisquare(np.bincount(noise.clip(-5, 5) + 5), expected).pvalue > 0.001
 
 
+@pytest.mark.slow
 def test_the_table_is_the_true_counts_with_noise_in_every_cell(sites, federate, recorder):
     grid = recorder(3, sites)
     result = federate(*RUN, JANUARY, grid=grid).result
@@ -159,6 +160,7 @@ def test_with_approve_models_a_refresh_waits_for_the_owner(
     assert spent(sites[0]) == before
 
 
+@pytest.mark.slow
 def test_it_needs_consent_an_approval_and_a_budget(sites, federate, recorder, by_hand):
     def train(*overrides):
         federate(*RUN, JANUARY, *overrides, grid=recorder(3, sites))

@@ -286,6 +286,7 @@ def sites(banks, tmp_path):
     return banks
 
 
+@pytest.mark.slow
 def test_sites_share_and_refresh_what_a_simulation_does(
     sites, recorder, federate, tmp_path, monkeypatch
 ):
@@ -328,6 +329,7 @@ def test_a_site_refuses_what_it_has_not_agreed_to(sites, recorder, federate, cha
         federate(*DEPLOYED, *SETTINGS, "share_risk=true", grid=recorder(3, sites))
 
 
+@pytest.mark.slow
 def test_times_may_be_unix_times_but_not_a_spreadsheets_days(tmp_path):
     def hours(times):
         data = saved(tmp_path, EXPORT.assign(time=times))
